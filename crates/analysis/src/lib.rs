@@ -1,0 +1,1 @@
+//! Records to answers: process state, resolved samples and their text.

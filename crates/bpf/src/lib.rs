@@ -1,0 +1,1 @@
+//! BPF objects and the code that probeline puts around their programs.

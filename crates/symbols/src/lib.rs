@@ -1,0 +1,1 @@
+//! Addresses to names, and copied stacks to frames.

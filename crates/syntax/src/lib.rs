@@ -1,0 +1,1 @@
+//! The languages that users type: events, section names and configuration.

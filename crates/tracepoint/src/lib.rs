@@ -1,0 +1,1 @@
+//! Tracepoint formats: their fields, and the text that they print.
