@@ -1,1 +1,33 @@
 //! Tracepoint formats: their fields, and the text that they print.
+//!
+//! ```
+//! use probeline_tracepoint::{TracingData, tracing_data};
+//!
+//! let format = "name: tick\nID: 7\nformat:\n\
+//!     \tfield:u8 count;\toffset:0;\tsize:1;\tsigned:0;\n\n\
+//!     print fmt: \"count=%u\", REC->count\n";
+//! let stored = tracing_data::encode(4096, &[("demo", format)], b"");
+//!
+//! let data = TracingData::parse(&stored)?;
+//! let printer = data.printer(7).expect("the format was stored");
+//! let mut text = Vec::new();
+//! printer.print(&mut text, &[42], &mut |_address, _out| None);
+//! assert_eq!(text, b"count=42");
+//! # Ok::<(), probeline_tracepoint::TracingDataError>(())
+//! ```
+
+mod constant_strings;
+mod escape;
+mod field;
+mod format;
+mod machine;
+mod print;
+pub mod tracing_data;
+
+pub use constant_strings::ConstantStrings;
+pub use escape::escape_into;
+pub use field::{Field, FieldKind};
+pub use format::{Format, FormatError};
+pub use machine::Machine;
+pub use print::{KernelSymbols, Printer};
+pub use tracing_data::{Tracepoint, TracingData, TracingDataError};

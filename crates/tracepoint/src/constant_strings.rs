@@ -1,0 +1,31 @@
+//! The kernel's constant strings, which payloads refer to by address.
+
+/// The table in tracefs's `printk_formats`.
+#[derive(Debug, Default)]
+pub struct ConstantStrings {
+    /// Sorted by address.
+    entries: Vec<(u64, Box<[u8]>)>,
+}
+
+impl ConstantStrings {
+    /// Reads lines of `0xADDRESS : "text"`. An address on any other line prints as a number.
+    pub fn parse(text: &[u8]) -> Self {
+        let mut entries: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(entry).collect();
+        entries.sort_by_key(|&(address, _)| address);
+        Self { entries }
+    }
+
+    /// The string at this address, with newlines, tabs and quotes as tracefs spells them.
+    pub fn get(&self, address: u64) -> Option<&[u8]> {
+        let index = self.entries.binary_search_by_key(&address, |&(address, _)| address).ok()?;
+        Some(&self.entries[index].1)
+    }
+}
+
+fn entry(line: &[u8]) -> Option<(u64, Box<[u8]>)> {
+    let (address, text) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+    let address = str::from_utf8(address).ok()?.trim().strip_prefix("0x")?;
+    let text = text.strip_prefix(b":")?.trim_ascii().strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+    let text = text.strip_suffix(b"\\n").unwrap_or(text);
+    Some((u64::from_str_radix(address, 16).ok()?, text.into()))
+}
