@@ -1,0 +1,335 @@
+//! The grammar of an event list.
+
+use super::{Event, Item, Modifiers, Source, Term, TracepointPattern, names};
+use crate::{SyntaxError, number};
+
+const BREAK_ON_READ: u32 = 1;
+const BREAK_ON_WRITE: u32 = 2;
+const BREAK_ON_EXECUTE: u32 = 4;
+/// No path is longer, which bounds the search for one.
+const PATH_MAX: usize = 4096;
+
+type Result<T> = std::result::Result<T, SyntaxError>;
+
+/// Parses the argument of one `-e`.
+///
+/// A slash separates both folders and terms, so `is_file` settles where a program's path ends.
+pub fn parse(text: &str, is_file: impl Fn(&str) -> bool) -> Result<Vec<Item>> {
+    let mut parser = Parser { text, at: 0, is_file: &is_file };
+    let items = parser.list(Parser::item)?;
+    match parser.rest().chars().next() {
+        None => Ok(items),
+        Some(found) => parser.fault(format!("unexpected '{found}' after an event")),
+    }
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    at: usize,
+    is_file: &'a dyn Fn(&str) -> bool,
+}
+
+impl<'a> Parser<'a> {
+    fn rest(&self) -> &'a str {
+        &self.text[self.at..]
+    }
+
+    fn fault<T>(&self, message: impl Into<String>) -> Result<T> {
+        Err(SyntaxError::new(self.at, message))
+    }
+
+    fn eat(&mut self, expected: &str) -> bool {
+        let found = self.rest().starts_with(expected);
+        self.at += if found { expected.len() } else { 0 };
+        found
+    }
+
+    fn peek_until(&self, stops: &str) -> &'a str {
+        self.rest().split(|c| stops.contains(c)).next().unwrap_or_default()
+    }
+
+    fn take_until(&mut self, stops: &str) -> &'a str {
+        let taken = self.peek_until(stops);
+        self.at += taken.len();
+        taken
+    }
+
+    fn word(&mut self) -> &'a str {
+        self.take_until(",{}/: \t\r\n")
+    }
+
+    fn skip_spaces(&mut self) {
+        self.at = self.text.len() - self.rest().trim_start().len();
+    }
+
+    fn list<T>(&mut self, element: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut elements = Vec::new();
+        loop {
+            self.skip_spaces();
+            elements.push(element(self)?);
+            self.skip_spaces();
+            if !self.eat(",") {
+                return Ok(elements);
+            }
+        }
+    }
+
+    fn item(&mut self) -> Result<Item> {
+        let name = self.peek_until(",{}/:");
+        if !self.rest()[name.len()..].starts_with('{') || self.existing_path().is_some() {
+            return self.event().map(Item::Single);
+        }
+        self.at += name.len() + 1;
+        let mut members = self.list(Self::event)?;
+        if !self.eat("}") {
+            return self.fault("expected '}' to end the group");
+        }
+        if self.eat(":") {
+            let modifiers = self.modifiers()?;
+            members.iter_mut().for_each(|member| member.modifiers.add(&modifiers));
+        }
+        Ok(Item::Group { name: (!name.is_empty()).then(|| name.to_owned()), members })
+    }
+
+    fn event(&mut self) -> Result<Event> {
+        let start = self.at;
+        let source = self.source()?;
+        let has_terms = self.eat("/");
+        let terms = if has_terms { self.terms()? } else { Vec::new() };
+        let modifiers =
+            if self.eat(":") || has_terms { self.modifiers()? } else { Modifiers::default() };
+        Ok(Event { span: start..self.at, source, terms, modifiers })
+    }
+
+    fn modifiers(&mut self) -> Result<Modifiers> {
+        let start = self.at;
+        Modifiers::parse(self.word(), start)
+    }
+
+    fn source(&mut self) -> Result<Source> {
+        if let Some(path) = self.existing_path().or_else(|| self.missing_path()) {
+            self.at += path.len();
+            let source = if path.ends_with(".c") { Source::BpfSource } else { Source::BpfObject };
+            return Ok(source(path.to_owned()));
+        }
+        if self.eat("mem:") {
+            return self.breakpoint();
+        }
+        if ["/", "./", "../"].iter().any(|start| self.rest().starts_with(start)) {
+            return self.fault("the path of a BPF program must end in .c, .o or .obj");
+        }
+        let first = self.word();
+        if first.is_empty() {
+            return self.fault("expected an event");
+        }
+        if let Some((pmu, config)) = names::lookup(first) {
+            return Ok(Source::Known { pmu, config });
+        }
+        let before_colon = self.at;
+        let second = if self.eat(":") { self.word() } else { "" };
+        if let (Ok(pmu), Some(config)) = (first.parse(), number::unsigned(second)) {
+            return Ok(Source::Known { pmu, config });
+        }
+        if Modifiers::could_be(second) {
+            self.at = before_colon;
+            return Ok(Source::Named(first.to_owned()));
+        }
+        Ok(Source::Tracepoint(TracepointPattern { system: first.into(), name: second.into() }))
+    }
+
+    /// The prefixes of `text` that have the form of a program's path, shortest first.
+    fn path_candidates(text: &'a str) -> impl DoubleEndedIterator<Item = &'a str> {
+        let text = &text[..text.floor_char_boundary(PATH_MAX)];
+        let ends = text.match_indices(['/', ':', ',', '}', ' ']).map(|(end, _)| end);
+        (ends.chain([text.len()]).map(|end| &text[..end]))
+            .filter(|path| [".c", ".o", ".obj"].iter().any(|suffix| path.ends_with(suffix)))
+    }
+
+    fn existing_path(&self) -> Option<&'a str> {
+        Self::path_candidates(self.rest()).rfind(|path| (self.is_file)(path))
+    }
+
+    /// Text that can only be meant as a path, so that the error can say that it is missing.
+    fn missing_path(&self) -> Option<&'a str> {
+        Self::path_candidates(self.peek_until(",{}=:")).next_back()
+    }
+
+    fn breakpoint(&mut self) -> Result<Source> {
+        let address = self.number("an address")?;
+        let has_length = self.rest().strip_prefix('/').is_some_and(|rest| {
+            rest.starts_with(|c: char| c.is_ascii_digit()) // Otherwise the slash opens terms.
+        });
+        let length = (has_length && self.eat("/")).then(|| self.number("a length")).transpose()?;
+
+        let mut access = 0;
+        if [":r", ":w", ":x"].iter().any(|start| self.rest().starts_with(start)) {
+            self.at += 1;
+            for letter in self.peek_until(",{}/: ").chars() {
+                let bit = match letter {
+                    'r' => BREAK_ON_READ,
+                    'w' => BREAK_ON_WRITE,
+                    'x' => BREAK_ON_EXECUTE,
+                    _ => return self.fault("a breakpoint's access is made of r, w and x"),
+                };
+                if access & bit != 0 {
+                    return self.fault(format!("'{letter}' is repeated"));
+                }
+                access |= bit;
+                self.at += 1;
+            }
+        } else {
+            access = BREAK_ON_READ | BREAK_ON_WRITE;
+        }
+        let on_code = access == BREAK_ON_EXECUTE && cfg!(target_arch = "x86_64");
+        let length = length.unwrap_or(if on_code { 8 } else { 4 });
+        Ok(Source::Breakpoint { address, length, access })
+    }
+
+    fn number(&mut self, what: &str) -> Result<u64> {
+        let start = self.at;
+        number::unsigned(self.word()).ok_or_else(|| {
+            SyntaxError::new(start, format!("expected {what}, in decimal or 0x hex"))
+        })
+    }
+
+    fn terms(&mut self) -> Result<Vec<Term>> {
+        let terms = if self.rest().starts_with('/') { Vec::new() } else { self.list(Self::term)? };
+        if self.eat("/") { Ok(terms) } else { self.fault("expected '/' to end the terms") }
+    }
+
+    fn term(&mut self) -> Result<Term> {
+        let offset = self.at;
+        self.take_until(",/=[");
+        if self.eat("[") {
+            self.take_until("]/");
+            if !self.eat("]") {
+                return self.fault("expected ']' to end the indices");
+            }
+        }
+        let key = self.text[offset..self.at].trim_end().to_owned();
+        if key.is_empty() {
+            return self.fault("expected a term");
+        }
+        let value = self.eat("=").then(|| self.value()).transpose()?;
+        Ok(Term { offset, key, value })
+    }
+
+    fn value(&mut self) -> Result<String> {
+        let Some(quote) = ["'", "\""].into_iter().find(|quote| self.eat(quote)) else {
+            return Ok(self.take_until(",/").trim().to_owned());
+        };
+        let value = self.take_until(quote).to_owned();
+        if self.eat(quote) { Ok(value) } else { self.fault(format!("expected a closing {quote}")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILES: &[&str] = &["a.c", "./my dir/é.bpf.c", "/x.o/y.o", "odd,{name}.o"];
+
+    fn items(text: &str) -> Result<Vec<Item>> {
+        parse(text, |path| FILES.contains(&path))
+    }
+
+    fn single(text: &str) -> Event {
+        match &items(text).unwrap()[..] {
+            [Item::Single(event)] => event.clone(),
+            other => panic!("{text}: {other:?}"),
+        }
+    }
+
+    fn terms(text: &str) -> Vec<(String, Option<String>)> {
+        single(text).terms.into_iter().map(|term| (term.key, term.value)).collect()
+    }
+
+    #[test]
+    fn every_form_of_event() {
+        let tracepoint = |system: &str, name: &str| {
+            Source::Tracepoint(TracepointPattern { system: system.into(), name: name.into() })
+        };
+        for (text, source, modifiers) in [
+            ("cycles:u", Source::Known { pmu: 0, config: 0 }, "u"),
+            ("cs/max-stack=5/kpp", Source::Known { pmu: 1, config: 3 }, "kpp"),
+            ("4:0x1a8:k", Source::Known { pmu: 4, config: 0x1a8 }, "k"),
+            ("cpu/event=0xe,inv/u", Source::Named("cpu".into()), "u"),
+            ("cpu/name=x.o/", Source::Named("cpu".into()), ""),
+            ("slots:u", Source::Named("slots".into()), "u"),
+            ("sched:sched_[sw]*", tracepoint("sched", "sched_[sw]*"), ""),
+            ("9p:9p_client_req:k", tracepoint("9p", "9p_client_req"), "k"),
+            ("mem:0x10/8:w:u", Source::Breakpoint { address: 16, length: 8, access: 2 }, "u"),
+            ("mem:16/name=b/", Source::Breakpoint { address: 16, length: 4, access: 3 }, ""),
+            ("a.c//k", Source::BpfSource("a.c".into()), "k"),
+            ("a.c:k", Source::BpfSource("a.c".into()), "k"),
+            ("./my dir/é.bpf.c/no-inherit/", Source::BpfSource(FILES[1].into()), ""),
+            ("/x.o/y.o", Source::BpfObject(FILES[2].into()), ""),
+            ("odd,{name}.o", Source::BpfObject(FILES[3].into()), ""),
+            ("dir/missing.o/map:m.event=e.c/", Source::BpfObject("dir/missing.o".into()), ""),
+        ] {
+            let event = single(text);
+            assert_eq!((event.source, event.modifiers.as_str()), (source, modifiers), "{text}");
+            assert_eq!(event.span, 0..text.len());
+        }
+    }
+
+    #[test]
+    fn commas_in_indices_and_quotes_stay_in_their_term() {
+        assert_eq!(
+            terms("a.c/map:m.value[0,2...4]=-1,name='a,b/c',inherit/"),
+            [
+                ("map:m.value[0,2...4]".into(), Some("-1".into())),
+                ("name".into(), Some("a,b/c".into())),
+                ("inherit".into(), None),
+            ]
+        );
+    }
+
+    #[test]
+    fn a_groups_modifiers_add_to_its_members() {
+        let parsed = items("cs, g{cycles:up,a.c}:Sp,missing.o").unwrap();
+        let [Item::Single(_), Item::Group { name, members }, Item::Single(_)] = &parsed[..] else {
+            panic!("{parsed:?}");
+        };
+        assert_eq!(name.as_deref(), Some("g"));
+        let modifiers: Vec<_> = members.iter().map(|member| member.modifiers.as_str()).collect();
+        assert_eq!(modifiers, ["upSp", "Sp"]);
+    }
+
+    #[test]
+    fn faults_are_placed() {
+        for (text, offset, message) in [
+            ("", 0, "expected an event"),
+            ("cs,,cs", 3, "expected an event"),
+            ("cycles:uz", 8, "unknown modifier 'z'"),
+            ("cycles:pppp", 10, "highest precision"),
+            ("cs/period=1", 11, "expected '/'"),
+            ("{cs,{cs}}", 4, "expected an event"),
+            ("{cs", 3, "expected '}'"),
+            ("mem:zz", 4, "expected an address"),
+            ("mem:1:ww", 7, "repeated"),
+            ("./prog.txt", 0, "must end in .c"),
+        ] {
+            let error = items(text).unwrap_err();
+            assert_eq!(error.offset, offset, "{text}: {error}");
+            assert!(error.message.contains(message), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn any_text_parses_or_is_refused_at_a_character() {
+        let pieces = ["cs", "a.c", "mem:", "1", "/", ":", ",", "{", "}", "[", "]", "=", "'", "é"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let text = crate::jumble(&mut random, &pieces);
+            match items(&text) {
+                Err(error) => assert!(text.is_char_boundary(error.offset), "{text}"),
+                Ok(parsed) => {
+                    if let [Item::Single(event)] = &parsed[..] {
+                        assert_eq!(event.span, 0..text.len(), "{text}");
+                    }
+                }
+            }
+        }
+    }
+}
