@@ -1,1 +1,23 @@
 //! Addresses to names, and copied stacks to frames.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Identify a file or the running kernel | [`build_id`] |
+//! | Name an offset in a program or library | [`Binary`] |
+//! | Name a kernel address | [`Kallsyms`] |
+//! | Walk a `--call-graph dwarf` sample | [`unwind`] |
+//!
+//! Names are the ones `perf script` 6.12 prints. They come from untrusted files and may hold
+//! control characters, so escape them on output. Nothing here makes a system call: files arrive
+//! through [`Files`]. Loaded data is `Send + Sync`.
+
+mod binary;
+pub mod build_id;
+mod demangle;
+mod files;
+pub mod kallsyms;
+pub mod unwind;
+
+pub use binary::{Binary, LoadError, Symbol};
+pub use files::{Bytes, Files};
+pub use kallsyms::{Kallsyms, KernelSymbol};

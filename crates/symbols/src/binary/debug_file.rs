@@ -1,0 +1,66 @@
+//! Finding the separate file that holds a stripped binary's symbols.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use object::Endian;
+
+use super::image::{Image, string_at};
+use crate::{Bytes, Files, build_id};
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+
+/// The first debug file that belongs to `image` and has a readable symbol table.
+pub(super) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Bytes> {
+    let id = build_id::of_elf(image.bytes());
+    let link = Link::of(image);
+    let linked = link.iter().flat_map(|link| link.paths(path));
+    let candidates = id.and_then(path_by_build_id).into_iter().chain(linked);
+    candidates.filter_map(|candidate| files.read(&candidate).ok()).find(|file| {
+        let Ok(debug) = Image::parse(file) else { return false };
+        let belongs = match id {
+            Some(id) => build_id::of_elf(debug.bytes()) == Some(id),
+            None => {
+                link.as_ref().is_some_and(|link| link.checksum == crc32fast::hash(debug.bytes()))
+            }
+        };
+        belongs && debug.symtab().is_ok_and(|symbols| !symbols.defined.is_empty())
+    })
+}
+
+fn path_by_build_id(id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = id.split_at_checked(1)?;
+    Some(
+        format!(
+            "{DEBUG_ROOT}/.build-id/{}/{}.debug",
+            build_id::to_hex(first),
+            build_id::to_hex(rest)
+        )
+        .into(),
+    )
+}
+
+/// The contents of `.gnu_debuglink`.
+struct Link<'a> {
+    name: &'a OsStr,
+    checksum: u32,
+}
+
+impl<'a> Link<'a> {
+    fn of(image: &'a Image) -> Option<Self> {
+        let (name, checksum) = image.section(".gnu_debuglink")?.data.split_last_chunk()?;
+        let name = string_at(name, 0);
+        // A traced program must not steer its reader to files elsewhere.
+        (!name.contains(&b'/')).then(|| Self {
+            name: OsStr::from_bytes(name),
+            checksum: image.endian.read_u32(*checksum),
+        })
+    }
+
+    fn paths(&self, binary: &Path) -> [PathBuf; 3] {
+        let folder = binary.parent().unwrap_or(binary);
+        let mirror = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(folder));
+        [folder.join(self.name), folder.join(".debug").join(self.name), mirror.join(self.name)]
+    }
+}

@@ -1,0 +1,126 @@
+//! Programs and libraries: loading one, and naming offsets in it.
+
+mod debug_file;
+pub(crate) mod image;
+mod plt;
+mod table;
+
+use std::io;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use crate::unwind::FrameInfo;
+use crate::{Bytes, Files, build_id};
+use image::{Image, Segment};
+use table::Table;
+
+/// Why a binary cannot be used. The messages read well after the file's path.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    /// The file is missing or unreadable.
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    /// The file is of some other format.
+    #[error("not an ELF file")]
+    NotElf,
+    /// The file's headers or tables are broken.
+    #[error("truncated or damaged ELF file: {0}")]
+    Malformed(#[from] object::Error),
+    /// The file is not the one that was recorded.
+    #[error(
+        "its build id is {}, but the recording has {}",
+        found.as_deref().map_or_else(|| "missing".into(), build_id::to_hex),
+        build_id::to_hex(expected)
+    )]
+    BuildIdMismatch {
+        /// The id in the recording.
+        expected: Vec<u8>,
+        /// The id in the file.
+        found: Option<Vec<u8>>,
+    },
+}
+
+/// The symbol that holds an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol<'a> {
+    /// The demangled name.
+    pub name: &'a str,
+    /// How far into the symbol the offset lies.
+    pub offset: u64,
+}
+
+/// A loaded ELF file. It does not depend on where it is mapped, so load it once and share it
+/// among all processes and threads.
+pub struct Binary {
+    file: Bytes,
+    debug_file: Option<Bytes>,
+    segments: Vec<Segment>,
+    symbols: Table,
+    frame_info: OnceLock<Option<FrameInfo>>,
+}
+
+impl Binary {
+    /// Loads the file at `path`, with the symbols of its separate debug file if it has one.
+    pub fn load(
+        files: &dyn Files,
+        path: &Path,
+        expected_build_id: Option<&[u8]>,
+    ) -> Result<Self, LoadError> {
+        Self::new(files.read(path)?, expected_build_id, |image| {
+            debug_file::find(files, path, image)
+        })
+    }
+
+    /// Loads an image that is in no file, such as the vDSO.
+    pub fn from_bytes(bytes: Bytes, expected_build_id: Option<&[u8]>) -> Result<Self, LoadError> {
+        Self::new(bytes, expected_build_id, |_| None)
+    }
+
+    fn new(
+        file: Bytes,
+        expected_build_id: Option<&[u8]>,
+        find_debug_file: impl FnOnce(&Image) -> Option<Bytes>,
+    ) -> Result<Self, LoadError> {
+        let image = Image::parse(&file)?;
+        let found = build_id::of_elf(image.bytes());
+        if let Some(expected) = expected_build_id
+            && !found.is_some_and(|found| build_id::matches(expected, found))
+        {
+            let (expected, found) = (expected.to_vec(), found.map(<[u8]>::to_vec));
+            return Err(LoadError::BuildIdMismatch { expected, found });
+        }
+        let debug_file = find_debug_file(&image);
+        let debug_image = debug_file.as_ref().map(Image::parse).transpose()?;
+        let symtab = debug_image.as_ref().unwrap_or(&image).symtab()?;
+        let symbols = Table::new(symtab, image.dynsym()?, plt::stubs(&image)?);
+        let segments = image.segments;
+        Ok(Self { file, debug_file, segments, symbols, frame_info: OnceLock::new() })
+    }
+
+    /// The file's build id.
+    pub fn build_id(&self) -> Option<&[u8]> {
+        build_id::of_elf((*self.file).as_ref())
+    }
+
+    /// The symbol at `file_offset`, which for a mapped address is `address - start + pgoff`.
+    /// A name is demangled on first use.
+    pub fn lookup(&self, file_offset: u64) -> Option<Symbol<'_>> {
+        self.symbols.lookup(self.link_address(file_offset)?)
+    }
+
+    /// The address that the file's own symbols and debug information give to `file_offset`.
+    pub fn link_address(&self, file_offset: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| segment.address_of(file_offset))
+    }
+
+    /// The file's contents from `file_offset` on.
+    pub(crate) fn bytes_at(&self, file_offset: u64) -> Option<&[u8]> {
+        (*self.file).as_ref().get(usize::try_from(file_offset).ok()?..)
+    }
+
+    pub(crate) fn frame_info(&self) -> Option<&FrameInfo> {
+        self.frame_info
+            .get_or_init(|| FrameInfo::new(&self.file, self.debug_file.as_ref()))
+            .as_ref()
+    }
+}

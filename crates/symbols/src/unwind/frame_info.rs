@@ -1,0 +1,103 @@
+//! One binary's call frame information, handed to framehop.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use framehop::aarch64::{PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
+use framehop::x86_64::{UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
+use object::elf;
+
+use super::registers::ARM64_ADDRESS_BITS;
+use super::{Arch, Cache, Registers, Stack};
+use crate::Bytes;
+use crate::binary::image::{Image, Section, Slice};
+
+/// framehop caches rules by address. Giving each binary 4 GiB of a made-up address space lets
+/// one cache serve every process, wherever each maps the file.
+static NEXT_WINDOW: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) struct FrameInfo {
+    link_base: u64,
+    window: u64,
+    unwinder: ArchUnwinder,
+}
+
+enum ArchUnwinder {
+    X86_64(UnwinderX86_64<Slice>),
+    Arm64(UnwinderAarch64<Slice>),
+}
+
+impl FrameInfo {
+    pub fn new(file: &Bytes, debug_file: Option<&Bytes>) -> Option<Self> {
+        let image = Image::parse(file).ok()?;
+        let debug_image = debug_file.and_then(|file| Image::parse(file).ok());
+        let debug_frame = [Some(&image), debug_image.as_ref()].into_iter().find_map(|image| {
+            image?.section(".debug_frame").filter(|section| !section.is_compressed())
+        });
+        let data = |section: &Section| section.data.clone();
+        let link_base = image.base_address().filter(|base| base.checked_add(1 << 32).is_some())?;
+        let sections = ExplicitModuleSectionInfo {
+            base_svma: link_base,
+            eh_frame_svma: image.section(".eh_frame").map(Section::addresses),
+            eh_frame: image.section(".eh_frame").map(data),
+            eh_frame_hdr_svma: image.section(".eh_frame_hdr").map(Section::addresses),
+            eh_frame_hdr: image.section(".eh_frame_hdr").map(data),
+            debug_frame: debug_frame.map(data),
+            ..ExplicitModuleSectionInfo::default()
+        };
+        let window = u64::from(NEXT_WINDOW.fetch_add(1, Ordering::Relaxed)) << 32;
+        let module =
+            Module::new(String::new(), window..window + u64::from(u32::MAX), window, sections);
+        let unwinder = match image.machine {
+            elf::EM_X86_64 => ArchUnwinder::X86_64(holding(module)),
+            elf::EM_AARCH64 => ArchUnwinder::Arm64(holding(module)),
+            _ => return None,
+        };
+        Some(Self { link_base, window, unwinder })
+    }
+
+    /// Replaces `registers`, whose frame is at `link_address` in this file, with the caller's.
+    pub(super) fn step(
+        &self,
+        link_address: u64,
+        registers: &mut Registers,
+        stack: Stack,
+        cache: &mut Cache,
+    ) -> Option<()> {
+        let relative = u32::try_from(link_address.checked_sub(self.link_base)?).ok()?;
+        let address = self.window + u64::from(relative);
+        let frame = if registers.is_return {
+            FrameAddress::from_return_address(address.checked_add(1)?)?
+        } else {
+            FrameAddress::from_instruction_pointer(address)
+        };
+        let read = &mut |address| stack.read(address).ok_or(());
+        match (&self.unwinder, registers.arch) {
+            (ArchUnwinder::X86_64(unwinder), Arch::X86_64) => {
+                let mut state = UnwindRegsX86_64::new(registers.pc, registers.sp, registers.fp);
+                let caller =
+                    unwinder.unwind_frame(frame, &mut state, &mut cache.x86_64, read).ok()??;
+                registers.return_to(caller, state.sp(), state.bp())
+            }
+            (ArchUnwinder::Arm64(unwinder), Arch::Arm64) => {
+                let mask = PtrAuthMask(ARM64_ADDRESS_BITS);
+                let mut state = UnwindRegsAarch64::new_with_ptr_auth_mask(
+                    mask,
+                    registers.lr,
+                    registers.sp,
+                    registers.fp,
+                );
+                let caller =
+                    unwinder.unwind_frame(frame, &mut state, &mut cache.arm64, read).ok()??;
+                registers.return_to(caller, state.sp(), state.fp())
+            }
+            _ => None,
+        }
+    }
+}
+
+fn holding<U: Unwinder + Default>(module: U::Module) -> U {
+    let mut unwinder = U::default();
+    unwinder.add_module(module);
+    unwinder
+}
