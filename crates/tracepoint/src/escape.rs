@@ -3,12 +3,27 @@
 /// Appends `bytes`, writing each byte of a control character or of invalid UTF-8 as `\xNN`.
 #[inline]
 pub fn escape_into(out: &mut Vec<u8>, bytes: &[u8]) {
-    // Without an early exit the test is vectorized, and nearly every name passes it.
-    if bytes.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) {
+    if is_plain(bytes) {
         out.extend_from_slice(bytes);
     } else {
         escape_characters(out, bytes);
     }
+}
+
+/// Escapes what `out` already holds from `start` on.
+#[inline]
+pub(crate) fn escape_tail(out: &mut Vec<u8>, start: usize) {
+    let tail = &out[start..];
+    if !is_plain(tail) && !str::from_utf8(tail).is_ok_and(|text| !text.contains(char::is_control)) {
+        let tail = out.split_off(start);
+        escape_characters(out, &tail);
+    }
+}
+
+/// Without an early exit the test is vectorized, and nearly every name passes it.
+#[inline]
+fn is_plain(bytes: &[u8]) -> bool {
+    bytes.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
 }
 
 fn escape_characters(out: &mut Vec<u8>, bytes: &[u8]) {

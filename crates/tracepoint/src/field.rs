@@ -1,6 +1,7 @@
 //! One field of a tracepoint's payload.
 
 use crate::Machine;
+use crate::c_type::IntType;
 
 /// Where a field keeps its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +62,16 @@ impl Field {
             return None;
         }
         machine.integer(self.bytes(payload, machine)?, self.signed)
+    }
+
+    /// The bytes in one element of an array, if its bounds or its type tell.
+    pub fn element_size(&self, machine: Machine) -> Option<usize> {
+        let declared = self.length.filter(|_| self.kind == FieldKind::Array && self.size > 0);
+        match declared {
+            Some(length) if self.size.is_multiple_of(length) => Some(self.size / length),
+            _ if self.is_pointer() => Some(machine.long_size),
+            _ => IntType::named(self.type_name.split_whitespace(), machine).map(IntType::size),
+        }
     }
 
     pub(crate) fn place(&self) -> Place {

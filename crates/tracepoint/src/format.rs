@@ -108,7 +108,7 @@ fn parse_field(line: &str) -> Option<Field> {
 
     let (kind, type_name) = match (dynamic, bounds) {
         // A probe's array of strings is an array of locations, not of characters.
-        (Some(_), _) if name_bounds.is_some() && type_bounds.is_some() => (FieldKind::Array, "u32"),
+        (Some(_), _) if declaration.contains("[][") => (FieldKind::Array, "u32"),
         (Some(kind), _) => (kind, type_name),
         (None, Some(_)) => (FieldKind::Array, type_name),
         (None, None) if size == 0 => (FieldKind::Array, type_name),

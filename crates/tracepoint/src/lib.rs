@@ -1,5 +1,8 @@
 //! Tracepoint formats: their fields, and the text that they print.
 //!
+//! A [`Printer`] is made in `compile`, which turns a format's `print fmt` into the typed nodes of
+//! `tree`. Those are evaluated for each payload and write their text through `render`.
+//!
 //! ```
 //! use probeline_tracepoint::{TracingData, tracing_data};
 //!
@@ -16,18 +19,24 @@
 //! # Ok::<(), probeline_tracepoint::TracingDataError>(())
 //! ```
 
+mod c_type;
+mod compile;
 mod constant_strings;
 mod escape;
 mod field;
+mod field_list;
 mod format;
 mod machine;
-mod print;
+mod printer;
+mod render;
 pub mod tracing_data;
+mod tree;
 
+pub use compile::CompileError;
 pub use constant_strings::ConstantStrings;
 pub use escape::escape_into;
 pub use field::{Field, FieldKind};
 pub use format::{Format, FormatError};
 pub use machine::Machine;
-pub use print::{KernelSymbols, Printer};
+pub use printer::{KernelSymbols, Printer};
 pub use tracing_data::{Tracepoint, TracingData, TracingDataError};
