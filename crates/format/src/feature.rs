@@ -17,6 +17,7 @@ pub const PMU_MAPPINGS: u8 = 16;
 pub const GROUP_DESC: u8 = 17;
 pub const SAMPLE_TIME: u8 = 21;
 pub const CLOCKID: u8 = 23;
+pub const DIR_FORMAT: u8 = 24;
 pub const COMPRESSED: u8 = 27;
 pub const CLOCK_DATA: u8 = 29;
 /// In a pipe, an empty feature of this number ends the list.

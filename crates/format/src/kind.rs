@@ -61,4 +61,6 @@ pub mod misc {
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     /// On a build-id entry: its length byte is valid.
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
+    /// On LOST_SAMPLES: a BPF filter dropped them on purpose.
+    pub const LOST_SAMPLES_BPF: u16 = 1 << 15;
 }

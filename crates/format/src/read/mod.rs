@@ -1,0 +1,183 @@
+//! Reads a recording, in file or pipe form, as batches of records in time order.
+
+mod layout;
+mod metadata;
+mod queue;
+mod source;
+mod unpack;
+
+use std::io::{BufReader, Read};
+use std::mem;
+
+use self::layout::PIPE_HEADER_SIZE;
+pub use self::metadata::{Group, KERNEL_PATH, Metadata};
+use self::queue::Queue;
+pub use self::queue::{Batch, Entry};
+use self::source::{Frame, Source};
+use self::unpack::Unpacker;
+use crate::attr::Flags;
+use crate::error::Error;
+use crate::kind;
+use crate::record::HEADER_SIZE;
+
+const STREAM_BUFFER: usize = 256 << 10;
+
+/// Something that the user should know about a recording that is otherwise sound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum Warning {
+    #[error("ignored the text that follows the last record, at offset {0:#x}")]
+    StrayText(u64),
+    #[error("{0} records were stored too late to be put in time order")]
+    OutOfOrder(u64),
+    #[error("skipped {0} records of unknown types")]
+    UnknownRecords(u64),
+    #[error("the recording holds a hardware trace (AUX data), which is not decoded")]
+    AuxTrace,
+}
+
+/// A recording being read.
+///
+/// ```
+/// # fn count(file: &[u8]) -> Result<usize, probeline_format::Error> {
+/// use probeline_format::{Reader, kind};
+///
+/// let mut reader = Reader::from_slice(file)?;
+/// let mut samples = 0;
+/// while let Some(batch) = reader.next_batch()? {
+///     samples += batch.entries().filter(|entry| entry.record.kind == kind::SAMPLE).count();
+/// }
+/// # Ok(samples) }
+/// ```
+pub struct Reader<'a> {
+    source: Source<'a>,
+    unpacker: Unpacker,
+    queue: Queue,
+    stray_text_at: Option<u64>,
+    batch_lent: bool,
+    ended: bool,
+}
+
+impl<'a> Reader<'a> {
+    /// Opens a whole recording in either form. Records are borrowed from it unless compressed.
+    pub fn from_slice(file: &'a [u8]) -> Result<Self, Error> {
+        let mut queue = Queue::default();
+        let is_pipe = layout::is_pipe(file)?;
+        let mut rest = PIPE_HEADER_SIZE..file.len();
+        if !is_pipe {
+            let data = layout::read_sections(file, &mut queue.metadata)?;
+            (rest, queue.fault) = (data.range, data.fault);
+        }
+        Ok(Self::start(Source::Slice { file, rest, is_pipe }, queue))
+    }
+
+    /// Opens a recording in pipe form, and waits for the description of its events.
+    pub fn from_stream(input: impl Read + 'a) -> Result<Self, Error> {
+        let mut input = BufReader::with_capacity(STREAM_BUFFER, Box::new(input) as Box<dyn Read>);
+        let (offset, mut buffer) = (PIPE_HEADER_SIZE as u64, Vec::new());
+        source::append(&mut input, offset, &mut buffer)
+            .map_err(|source| Error::Io { source, offset: 0 })?;
+        if !layout::is_pipe(&buffer)? {
+            return Err(Error::NotAStream);
+        }
+        Ok(Self::start(Source::Stream { input, offset, buffer }, Queue::default()))
+    }
+
+    /// Reads the records that come before the first sample, since they describe the events.
+    fn start(source: Source<'a>, queue: Queue) -> Self {
+        use kind::{COMPRESSED, COMPRESSED2, FINISHED_INIT, FINISHED_ROUND, SAMPLE};
+        let unpacker = Unpacker::default();
+        let mut reader =
+            Self { source, unpacker, queue, stray_text_at: None, batch_lent: false, ended: false };
+        while let Some(kind) = reader.advance() {
+            if matches!(kind, SAMPLE | FINISHED_ROUND | FINISHED_INIT | COMPRESSED | COMPRESSED2) {
+                break;
+            }
+        }
+        reader
+    }
+
+    /// Stops sorting, which is quicker and takes less memory when order does not matter.
+    pub fn unordered(mut self) -> Self {
+        self.queue.flush();
+        self.queue.keep_stored_order = true;
+        self
+    }
+
+    /// The recording's description, as far as it has been read.
+    pub fn metadata(&self) -> &Metadata {
+        &self.queue.metadata
+    }
+
+    /// Takes the fault met so far, for callers that will not read on to the end.
+    pub fn take_fault(&mut self) -> Option<Error> {
+        self.queue.fault.take()
+    }
+
+    /// The next of the kernel's records, or `None` at the end.
+    ///
+    /// An error comes last, after every record that could be read in spite of it.
+    pub fn next_batch(&mut self) -> Result<Option<Batch<'_>>, Error> {
+        if mem::take(&mut self.batch_lent) {
+            self.queue.discard_batch();
+        }
+        while !(self.ended
+            || self.queue.has_full_batch()
+            || self.queue.has_ready() && self.source.may_block())
+        {
+            self.advance();
+        }
+        if !self.queue.has_ready() {
+            return self.take_fault().map_or(Ok(None), Err);
+        }
+        self.batch_lent = true;
+        Ok(Some(self.queue.batch(self.source.file().unwrap_or_default())))
+    }
+
+    /// What was odd about the records read so far.
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> + use<> {
+        // Overwrite rings are dumped long after they were written.
+        let events = &self.queue.metadata.events;
+        let backward = events.iter().any(|event| event.attr.flags.contains(Flags::WRITE_BACKWARD));
+        let (late, unknown) = (self.queue.late(), self.queue.unknown);
+        let warnings = [
+            self.stray_text_at.map(Warning::StrayText),
+            (late > 0 && !backward).then_some(Warning::OutOfOrder(late)),
+            (unknown > 0).then_some(Warning::UnknownRecords(unknown)),
+            self.queue.has_aux_trace.then_some(Warning::AuxTrace),
+        ];
+        warnings.into_iter().flatten()
+    }
+
+    /// Queues one stored record and returns its type, or ends the reading.
+    #[inline]
+    fn advance(&mut self) -> Option<u32> {
+        let offset = self.source.offset();
+        let body_at = self.source.file().map(|_| offset as usize + HEADER_SIZE);
+        let fault = match self.source.next() {
+            Ok(Frame::Record(record)) => {
+                if !matches!(record.kind, kind::COMPRESSED | kind::COMPRESSED2) {
+                    self.queue.push(record, offset, body_at);
+                    return Some(record.kind);
+                }
+                match self.unpacker.unpack(record, |inner| self.queue.push(inner, offset, None)) {
+                    Ok(()) => return Some(record.kind),
+                    Err(damage) => Some(damage.at(offset)),
+                }
+            }
+            Ok(frame) => {
+                self.stray_text_at = matches!(frame, Frame::StrayText).then_some(offset);
+                let cut = Error::Truncated { part: "a compressed record", offset };
+                self.unpacker.is_inside_record().then_some(cut)
+            }
+            Err(error) => Some(error),
+        };
+        self.queue.fault = match self.queue.fault.take() {
+            Some(Error::Unfinished { .. }) => Some(Error::Unfinished { offset }),
+            earlier => earlier.or(fault),
+        };
+        self.queue.flush();
+        self.ended = true;
+        None
+    }
+}

@@ -1,0 +1,179 @@
+//! Takes records in stored order, and holds them until they can be handed out in time order.
+
+use std::mem;
+
+use super::metadata::Metadata;
+use crate::error::{Damage, Error};
+use crate::order::Sorter;
+use crate::record::Record;
+use crate::{kind, sample};
+
+/// Past this many bytes of copies, records are released without waiting for a round to end.
+const MAX_COPIED: usize = 2 << 30;
+/// How many records that need no sorting make a batch.
+const FULL_BATCH: usize = 16 << 10;
+
+/// A kernel record with its place in the recording.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    /// The record itself.
+    pub record: Record<'a>,
+    /// The index of its event in [`Metadata::events`].
+    pub event: usize,
+    /// Its offset, or that of the compressed record that completed it.
+    pub offset: u64,
+}
+
+/// Records in time order. Batches are cheap to copy, and threads can share one.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    /// The recording's description, as far as it has been read.
+    pub metadata: &'a Metadata,
+    slots: &'a [Slot],
+    file: &'a [u8],
+    copies: &'a [u8],
+}
+
+impl<'a> Batch<'a> {
+    /// The records, oldest first.
+    pub fn entries(self) -> impl ExactSizeIterator<Item = Entry<'a>> {
+        self.slots.iter().map(move |slot| {
+            let bytes = if slot.copied { self.copies } else { self.file };
+            let body = &bytes[slot.body_at..][..slot.body_len.into()];
+            let record = Record { kind: slot.kind.into(), misc: slot.misc, body };
+            Entry { record, event: slot.event as usize, offset: slot.offset }
+        })
+    }
+}
+
+/// An [`Entry`] that borrows nothing.
+#[derive(Clone, Copy, Debug)]
+struct Slot {
+    offset: u64,
+    body_at: usize,
+    event: u32,
+    body_len: u16,
+    misc: u16,
+    kind: u8,
+    /// Whether the body is among the copies and not in the file.
+    copied: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub metadata: Metadata,
+    /// The first fault met.
+    pub fault: Option<Error>,
+    /// Records of types newer than this reader.
+    pub unknown: u64,
+    pub has_aux_trace: bool,
+    pub keep_stored_order: bool,
+    sorter: Sorter<Slot>,
+    ready: Vec<Slot>,
+    released: bool,
+    copies: Vec<u8>,
+    spare: Vec<u8>,
+}
+
+impl Queue {
+    /// Takes a record. `body_at` is where the file has its body; without that it is copied.
+    #[inline]
+    pub fn push(&mut self, record: Record<'_>, offset: u64, body_at: Option<usize>) {
+        let taken = match record.kind {
+            kind::MMAP..=kind::AUX_OUTPUT_HW_ID => self.enqueue(record, offset, body_at),
+            kind::FINISHED_ROUND => {
+                self.sorter.end_round(&mut self.ready);
+                self.released = !self.ready.is_empty();
+                Ok(())
+            }
+            kind::HEADER_TRACING_DATA => {
+                self.metadata.add_feature(crate::feature::TRACING_DATA, record.body)
+            }
+            // These are unpacked before they get here, and never nest.
+            kind::COMPRESSED | kind::COMPRESSED2 => Err(Damage::Compression),
+            kind::HEADER_ATTR..=kind::FINISHED_INIT => {
+                self.has_aux_trace |= record.kind == kind::AUXTRACE;
+                self.metadata.add_record(record)
+            }
+            _ => {
+                self.unknown += 1;
+                Ok(())
+            }
+        };
+        if let Err(damage) = taken {
+            self.fault.get_or_insert(damage.at(offset));
+        }
+    }
+
+    #[inline]
+    fn enqueue(
+        &mut self,
+        record: Record<'_>,
+        offset: u64,
+        body_at: Option<usize>,
+    ) -> Result<(), Damage> {
+        let event = self.metadata.events.index_of(record)?;
+        let time = sample::time_of(record, &self.metadata.events[event].attr)
+            .ok_or(Damage::ShortRecord(record.kind))?;
+        let slot = Slot {
+            offset,
+            body_at: body_at.unwrap_or(self.copies.len()),
+            event: event as u32,
+            body_len: record.body.len() as u16,
+            misc: record.misc,
+            kind: record.kind as u8,
+            copied: body_at.is_none(),
+        };
+        if slot.copied {
+            self.copies.extend_from_slice(record.body);
+        }
+        if time == 0 || time == u64::MAX || self.keep_stored_order {
+            self.ready.push(slot);
+        } else {
+            self.sorter.push(time, slot);
+        }
+        if self.copies.len() > MAX_COPIED {
+            self.flush();
+        }
+        Ok(())
+    }
+
+    /// Releases every record.
+    pub fn flush(&mut self) {
+        self.sorter.flush(&mut self.ready);
+        self.released = true;
+    }
+
+    pub fn late(&self) -> u64 {
+        self.sorter.late()
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn has_full_batch(&self) -> bool {
+        self.has_ready() && (self.released || self.ready.len() >= FULL_BATCH)
+    }
+
+    pub fn batch<'a>(&'a self, file: &'a [u8]) -> Batch<'a> {
+        Batch { metadata: &self.metadata, slots: &self.ready, file, copies: &self.copies }
+    }
+
+    /// Forgets the last batch.
+    pub fn discard_batch(&mut self) {
+        self.ready.clear();
+        // A record outlasts one release at most, so it is moved once at most.
+        if mem::take(&mut self.released) && !self.copies.is_empty() {
+            self.spare.clear();
+            for slot in self.sorter.waiting_mut().filter(|slot| slot.copied) {
+                let body = &self.copies[slot.body_at..][..slot.body_len.into()];
+                slot.body_at = self.spare.len();
+                self.spare.extend_from_slice(body);
+            }
+            mem::swap(&mut self.copies, &mut self.spare);
+        } else if self.sorter.waiting_mut().next().is_none() {
+            self.copies.clear();
+        }
+    }
+}
