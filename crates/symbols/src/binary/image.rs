@@ -33,9 +33,15 @@ impl Slice {
     }
 }
 
+impl From<Vec<u8>> for Slice {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { range: 0..bytes.len(), file: Arc::new(bytes) }
+    }
+}
+
 impl Default for Slice {
     fn default() -> Self {
-        Self { file: Arc::new([]), range: 0..0 }
+        Vec::new().into()
     }
 }
 

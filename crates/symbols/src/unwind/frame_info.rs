@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use framehop::aarch64::{PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::x86_64::{UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
+use gimli::{DebugFrame, EhFrame, LittleEndian};
 use object::elf;
 
+use super::expressions::may_loop;
 use super::registers::ARM64_ADDRESS_BITS;
-use super::{Arch, Cache, Registers, Stack};
+use super::{Arch, Cache, Registers, Stack, signing};
 use crate::Bytes;
 use crate::binary::image::{Image, Section, Slice};
 
@@ -35,14 +37,25 @@ impl FrameInfo {
             image?.section(".debug_frame").filter(|section| !section.is_compressed())
         });
         let data = |section: &Section| section.data.clone();
-        let link_base = image.base_address().filter(|base| base.checked_add(1 << 32).is_some())?;
+        let eh_frame = image.section(".eh_frame");
+        let decodable = |table: Slice| match image.machine {
+            elf::EM_AARCH64 => signing::without_markers(&table).map_or(table, Slice::from),
+            _ => table,
+        };
+        // Entries for discarded functions have address 0, and must not fall below the base.
+        let link_base = image.base_address()? & !0x7fff_ffff;
+        link_base.checked_add(1 << 32)?;
+        // `.eh_frame_hdr` is left out, as it could point at entries that were never checked.
         let sections = ExplicitModuleSectionInfo {
             base_svma: link_base,
-            eh_frame_svma: image.section(".eh_frame").map(Section::addresses),
-            eh_frame: image.section(".eh_frame").map(data),
-            eh_frame_hdr_svma: image.section(".eh_frame_hdr").map(Section::addresses),
-            eh_frame_hdr: image.section(".eh_frame_hdr").map(data),
-            debug_frame: debug_frame.map(data),
+            eh_frame_svma: eh_frame.map(Section::addresses),
+            eh_frame: eh_frame
+                .map(data)
+                .map(decodable)
+                .filter(|data| !may_loop(&EhFrame::new(data, LittleEndian))),
+            debug_frame: debug_frame
+                .map(data)
+                .filter(|data| !may_loop(&DebugFrame::new(data, LittleEndian))),
             ..ExplicitModuleSectionInfo::default()
         };
         let window = u64::from(NEXT_WINDOW.fetch_add(1, Ordering::Relaxed)) << 32;

@@ -4,8 +4,10 @@
 //! is mapped. So there is nothing to build for a process: [`frames`] only asks which file an
 //! address is in. Keep one [`Cache`] for each thread.
 
+mod expressions;
 mod frame_info;
 mod registers;
+mod signing;
 
 use std::ops::Deref;
 
@@ -29,9 +31,10 @@ pub struct Cache {
 /// The user call chain of a sample as perf prints it, innermost first: the sampled instruction,
 /// then each return address less one, which lies inside the call. Look these up as they are.
 ///
-/// `stack` is the valid part of the copy (`dyn_size` bytes). `locate` gives the binary (a
-/// reference or an `Arc`) and file offset of an address in the sampled process. Code that has no
-/// unwind table is followed by its frame pointer. The chain ends where the copy does.
+/// `stack` is the valid part of the copy (`dyn_size` bytes); if it is empty, so is the chain.
+/// `locate` gives the binary (a reference or an `Arc`) and file offset of an address in the sampled
+/// process. The chain ends where the copy does, or at a frame that `locate` cannot place. Code that
+/// has no unwind table is followed by its frame pointer.
 pub fn frames<B: Deref<Target = Binary>>(
     mut registers: Registers,
     stack: &[u8],
@@ -39,34 +42,28 @@ pub fn frames<B: Deref<Target = Binary>>(
     mut locate: impl FnMut(u64) -> Option<(B, u64)>,
 ) -> impl Iterator<Item = u64> {
     let stack = Stack { start: registers.sp, bytes: stack };
-    let first = registers.pc;
-    let callers = std::iter::from_fn(move || {
-        let address = registers.lookup_address();
-        let place = locate(address);
-        let place = place.as_ref().map(|(binary, offset)| (&**binary, *offset));
-        step(&mut registers, place, stack, cache)?;
+    let first = (!stack.bytes.is_empty()).then_some(registers.pc);
+    let chain = std::iter::successors(first, move |&address| {
+        let (binary, offset) = locate(address)?;
+        step(&mut registers, &binary, offset, stack, cache)?;
         Some(registers.lookup_address())
     });
-    std::iter::once(first).filter(|&pc| pc != 0).chain(callers.fuse()).take(MAX_FRAMES)
+    chain.take_while(|&address| address != 0).take(MAX_FRAMES)
 }
 
-/// Replaces `registers` with the caller's.
+/// Replaces `registers`, whose frame is at `offset` in `binary`, with the caller's.
 fn step(
     registers: &mut Registers,
-    place: Option<(&Binary, u64)>,
+    binary: &Binary,
+    offset: u64,
     stack: Stack,
     cache: &mut Cache,
 ) -> Option<()> {
-    if let Some((binary, offset)) = place {
-        let code = binary.bytes_at(offset.checked_add(registers.is_return.into())?);
-        if code.is_some_and(|code| registers.is_signal_return(code)) {
-            return registers.leave_signal_handler(stack);
-        }
-        if let Some((info, address)) = binary.frame_info().zip(binary.link_address(offset)) {
-            return info.step(address, registers, stack, cache);
-        }
+    let code = binary.bytes_at(offset.checked_add(registers.is_return.into())?)?;
+    if registers.is_signal_return(code) {
+        return registers.leave_signal_handler(stack);
     }
-    registers.follow_frame_pointer(stack)
+    binary.frame_info()?.step(binary.link_address(offset)?, registers, stack, cache)
 }
 
 /// The copied stack, which begins at the sampled stack pointer.

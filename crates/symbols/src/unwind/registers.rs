@@ -1,4 +1,4 @@
-//! The registers that lead to a return address, and the steps that need no unwind table.
+//! The registers that lead to a return address, and the step out of a signal handler.
 
 use super::Stack;
 
@@ -86,12 +86,6 @@ impl Registers {
         };
         self.is_return = false;
         (self.pc != 0).then_some(())
-    }
-
-    /// On both architectures a frame pointer leads to the caller's, then the return address.
-    pub(super) fn follow_frame_pointer(&mut self, stack: Stack) -> Option<()> {
-        let sp = self.fp.checked_add(16).filter(|&sp| sp > self.sp)?;
-        self.return_to(stack.read(sp - 8)?, sp, stack.read(self.fp)?)
     }
 
     pub(super) fn return_to(&mut self, address: u64, sp: u64, fp: u64) -> Option<()> {

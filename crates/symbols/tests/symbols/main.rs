@@ -1,0 +1,8 @@
+//! The crate's public interface, on programs compiled here and images built in memory.
+
+mod binary;
+mod damage;
+mod demangle;
+mod kallsyms;
+mod support;
+mod unwind;
