@@ -1,3 +1,9 @@
 //! The kernel's interfaces behind safe types; all of probeline's unsafe code.
 
+pub mod bpf;
 pub mod mapped_file;
+pub mod perf_event;
+pub mod ring;
+pub mod shared_memory;
+pub mod signal;
+pub mod workload;

@@ -1,0 +1,28 @@
+//! Code that finds a thread in the target's table.
+
+use super::assembler::{Assembler, Helper, Operation::*, Width::U32};
+use crate::control::{Control, TID_LIMIT};
+use crate::instruction::{R0, R1, R2};
+
+impl Assembler {
+    /// From a thread id in `r0`, puts the address of its word in `r1` and its bit in `r2`.
+    pub(super) fn locate_thread(&mut self, control: Control) {
+        self.apply(And, R0, TID_LIMIT as i32 - 1);
+        self.set(R2, R0);
+        self.apply(ShiftRight, R2, 5);
+        self.apply(ShiftLeft, R2, 2);
+        self.set_map_value(R1, control.map, control.layout.target());
+        self.apply(Add, R1, R2);
+        self.apply(And, R0, 31);
+        self.set(R2, 1);
+        self.apply(ShiftLeft, R2, R0);
+    }
+
+    /// Makes `r0` non-zero if the running thread is in the target.
+    pub(super) fn test_running_thread(&mut self, control: Control) {
+        self.call(Helper::CurrentPidTgid);
+        self.locate_thread(control);
+        self.load(U32, R0, R1, 0);
+        self.apply(And, R0, R2);
+    }
+}

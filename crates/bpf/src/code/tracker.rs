@@ -1,0 +1,81 @@
+//! Raw tracepoint programs that keep the target's table as perf's own inheritance would.
+//!
+//! Nothing runs when a thread exits: its bit stays, so its last events are seen, and is
+//! overwritten when the id is used again.
+
+use super::assembler::{Assembler, Condition::*, Helper, Operation::*, Width::*};
+use crate::control::{AWAITED_PID, Control};
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R6};
+
+/// A program, and the raw tracepoint that it belongs on.
+pub struct Tracker {
+    /// The tracepoint's name.
+    pub tracepoint: &'static std::ffi::CStr,
+    /// The program.
+    pub code: Vec<Instruction>,
+}
+
+/// A pid namespace, by what `stat` says of its file in `/proc/PID/ns`.
+#[derive(Clone, Copy, Debug)]
+pub struct PidNamespace {
+    /// The device.
+    pub device: u64,
+    /// The inode.
+    pub inode: u64,
+}
+
+/// Gives each new thread its creator's bit if `inherit`, and otherwise clears it.
+///
+/// `pid_offset` is that of `pid` in the kernel's `task_struct`.
+pub fn new_tasks(control: Control, pid_offset: u32, inherit: bool) -> Tracker {
+    let mut code = Assembler::default();
+    let outsider = code.label();
+    code.load(U64, R3, R1, 0);
+    code.apply(Add, R3, pid_offset as i32);
+    code.set_sum(R1, FRAME, -4);
+    code.set(R2, 4);
+    code.call(Helper::ReadKernel);
+
+    if inherit {
+        code.test_running_thread(control);
+        code.jump_if(R0, Equal, 0, outsider);
+        code.load(U32, R0, FRAME, -4);
+        code.locate_thread(control);
+        code.atomic(Or, U32, R1, R2);
+        code.return_with(0);
+    }
+    code.place(outsider);
+    code.load(U32, R0, FRAME, -4);
+    code.locate_thread(control);
+    code.apply(Xor, R2, -1);
+    code.atomic(And, U32, R1, R2);
+    code.return_with(0);
+    Tracker { tracepoint: c"task_newtask", code: code.finish() }
+}
+
+/// Adds the awaited process to the target when it calls exec.
+///
+/// Exec renames the task right where it enables perf's `enable_on_exec` events, so programs and
+/// ordinary events start together.
+pub fn first_exec(control: Control, namespace: PidNamespace) -> Tracker {
+    let mut code = Assembler::default();
+    let done = code.label();
+    code.set_map_value(R6, control.map, AWAITED_PID);
+    code.set_64(R1, namespace.device);
+    code.set_64(R2, namespace.inode);
+    code.set_sum(R3, FRAME, -8);
+    code.set(R4, 8);
+    code.call(Helper::NamespacePidTgid);
+    code.jump_if(R0, NotEqual, 0, done);
+    code.load(U32, R0, FRAME, -8);
+    code.load(U32, R1, R6, 0);
+    code.jump_if(R0, NotEqual, R1, done);
+
+    code.store(U32, R6, 0, 0);
+    code.call(Helper::CurrentPidTgid);
+    code.locate_thread(control);
+    code.atomic(Or, U32, R1, R2);
+    code.place(done);
+    code.return_with(0);
+    Tracker { tracepoint: c"task_rename", code: code.finish() }
+}

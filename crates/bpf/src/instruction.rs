@@ -1,0 +1,91 @@
+//! BPF instructions.
+
+use std::os::fd::RawFd;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// One 8-byte slot of a program. A 64-bit load takes two.
+#[repr(C)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+pub struct Instruction {
+    pub(crate) opcode: u8,
+    registers: u8,
+    pub(crate) offset: i16,
+    pub(crate) immediate: i32,
+}
+
+/// One of `r0` to `r10`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Register(u8);
+
+pub(crate) const R0: Register = Register(0);
+pub(crate) const R1: Register = Register(1);
+pub(crate) const R2: Register = Register(2);
+pub(crate) const R3: Register = Register(3);
+pub(crate) const R4: Register = Register(4);
+pub(crate) const R5: Register = Register(5);
+pub(crate) const R6: Register = Register(6);
+pub(crate) const R7: Register = Register(7);
+pub(crate) const R8: Register = Register(8);
+pub(crate) const R9: Register = Register(9);
+pub(crate) const FRAME: Register = Register(10);
+
+/// In a 64-bit load the source register says what the constant is.
+pub(crate) const MAP: Register = Register(1);
+pub(crate) const MAP_VALUE: Register = Register(2);
+/// Not the kernel's: the constant is an index into an object's legacy maps.
+pub(crate) const LEGACY_MAP: Register = Register(15);
+
+/// The parts of an opcode.
+pub(crate) mod opcode {
+    pub const CLASS: u8 = 0x07;
+    pub const LOAD: u8 = 0x01;
+    pub const STORE_CONSTANT: u8 = 0x02;
+    pub const STORE: u8 = 0x03;
+    pub const ALU32: u8 = 0x04;
+    pub const JUMP: u8 = 0x05;
+    pub const JUMP32: u8 = 0x06;
+    pub const ALU: u8 = 0x07;
+
+    pub const FROM_REGISTER: u8 = 0x08;
+    pub const MEMORY: u8 = 0x60;
+    pub const ATOMIC: u8 = 0xc0;
+
+    pub const LOAD_64: u8 = 0x18;
+    pub const CALL: u8 = 0x85;
+    pub const EXIT: u8 = 0x95;
+}
+
+impl Instruction {
+    pub(crate) fn new(
+        opcode: u8,
+        to: Register,
+        from: Register,
+        offset: i16,
+        immediate: i32,
+    ) -> Self {
+        Self { opcode, registers: to.0 | from.0 << 4, offset, immediate }
+    }
+
+    pub(crate) fn destination(self) -> Register {
+        Register(self.registers & 0xf)
+    }
+
+    pub(crate) fn source(self) -> Register {
+        Register(self.registers >> 4)
+    }
+}
+
+/// Points the references that [`crate::object::Object`] left in `code` at the maps made for them.
+pub fn link_legacy_maps(code: &mut [Instruction], maps: &[RawFd]) {
+    for load in code {
+        if load.opcode == opcode::LOAD_64
+            && load.source() == LEGACY_MAP
+            && let Some(&map) = maps.get(load.immediate as usize)
+        {
+            *load = Instruction::new(load.opcode, load.destination(), MAP, 0, map);
+        }
+    }
+}

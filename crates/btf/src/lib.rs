@@ -1,0 +1,175 @@
+//! BTF, the type information of the kernel and of BPF objects.
+//!
+//! Parsing only notes where each type starts, so the kernel's 100,000 types cost one quick pass.
+
+mod types;
+
+pub use types::{Kind, Member, Type, TypeId};
+
+const MAGIC: u16 = 0xeb9f;
+/// The kernel allows no longer chain of typedefs and qualifiers, nor deeper nesting.
+pub const MAX_DEPTH: usize = 32;
+
+/// The bytes are not BTF in this machine's byte order, or are cut short.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the type information (BTF) is damaged")]
+pub struct Damaged;
+
+/// An indexed BTF blob.
+pub struct Btf<'a> {
+    bytes: &'a [u8],
+    strings: &'a [u8],
+    /// Where in `bytes` each type starts. Id 0, `void`, has no entry.
+    starts: Vec<usize>,
+}
+
+impl<'a> Btf<'a> {
+    /// Indexes `bytes`.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Damaged> {
+        Self::index(bytes).ok_or(Damaged)
+    }
+
+    fn index(bytes: &'a [u8]) -> Option<Self> {
+        bytes.strip_prefix(&MAGIC.to_ne_bytes())?;
+        let part = |at| {
+            let start = word(bytes, 4)? as usize + word(bytes, at)? as usize;
+            Some(start..start + word(bytes, at + 4)? as usize)
+        };
+        let (types, strings) = (part(8)?, bytes.get(part(16)?)?);
+        let bytes = bytes.get(..types.end)?;
+        let mut starts = Vec::new();
+        let mut at = types.start;
+        while at < types.end {
+            starts.push(at);
+            at += types::encoded_size(word(bytes, at + 4)?)?;
+        }
+        (at == types.end).then_some(Self { bytes, strings, starts })
+    }
+
+    /// The id of every type but `void`.
+    pub fn ids(&self) -> impl Iterator<Item = TypeId> + use<> {
+        1..=self.starts.len() as TypeId
+    }
+
+    /// Where in the blob a type is encoded. Its first word is its name's offset.
+    pub fn position(&self, id: TypeId) -> Option<usize> {
+        self.starts.get((id as usize).checked_sub(1)?).copied()
+    }
+
+    /// A type.
+    pub fn get(&self, id: TypeId) -> Option<Type<'a>> {
+        if id == 0 { Some(Type::VOID) } else { types::decode(self, id) }
+    }
+
+    /// The types with this name.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = Type<'a>> {
+        let has_name = move |start: usize| {
+            let text = self.strings.get(word(self.bytes, start)? as usize..)?;
+            text.strip_prefix(name.as_bytes())?.strip_prefix(b"\0")
+        };
+        let ids =
+            self.ids().zip(&self.starts).filter(move |(_, start)| has_name(**start).is_some());
+        ids.filter_map(|(id, _)| self.get(id))
+    }
+
+    /// A type without its typedefs and qualifiers.
+    pub fn resolve(&self, mut id: TypeId) -> Option<Type<'a>> {
+        for _ in 0..MAX_DEPTH {
+            match self.get(id)? {
+                Type { kind: Kind::Typedef(next) | Kind::Qualified(next), .. } => id = next,
+                resolved => return Some(resolved),
+            }
+        }
+        None
+    }
+
+    /// The members of a struct or union, with those of its unnamed members in their place.
+    pub fn members(&self, id: TypeId) -> Vec<Member<'a>> {
+        let mut found = Vec::new();
+        // Forged types can nest without end.
+        let mut budget = usize::from(u16::MAX);
+        let mut pending = vec![Member { name: "", type_id: id, bit_offset: 0, bit_size: 0 }];
+        while let Some(member) = pending.pop().filter(|_| budget > 0) {
+            if !member.name.is_empty() {
+                found.push(member);
+            } else if let Some(Kind::Composite { members, .. }) =
+                self.resolve(member.type_id).map(|outer| outer.kind)
+            {
+                budget = budget.saturating_sub(members.len());
+                pending.extend(members.into_iter().rev().map(|inner| Member {
+                    bit_offset: inner.bit_offset.saturating_add(member.bit_offset),
+                    ..inner
+                }));
+            }
+        }
+        found
+    }
+
+    /// The offset in bytes of a member of the struct with this name.
+    pub fn offset_of(&self, structure: &str, member: &str) -> Option<u32> {
+        let mut members = self.named(structure).flat_map(|found| self.members(found.id));
+        members.find(|candidate| candidate.name == member).map(|found| found.bit_offset / 8)
+    }
+
+    fn string(&self, offset: u32) -> Option<&'a str> {
+        std::ffi::CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?)
+            .ok()?
+            .to_str()
+            .ok()
+    }
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    bytes.get(at..)?.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `struct task { int flags; union { pid_t pid; }; }` and `enum { LOW = -1 }`.
+    fn blob() -> Vec<u8> {
+        let strings = b"\0int\0pid_t\0pid\0task\0flags\0LOW\0";
+        let types: &[&[u32]] = &[
+            &[1, 1 << 24, 4, 1 << 24 | 32],
+            &[5, 8 << 24, 1],
+            &[0, 5 << 24 | 1, 4, 11, 2, 0],
+            &[15, 4 << 24 | 2, 8, 20, 1, 0, 0, 3, 32],
+            &[0, 1 << 31 | 6 << 24 | 1, 4, 26, u32::MAX],
+        ];
+        let size = types.concat().len() as u32 * 4;
+        let header = [1 << 16 | u32::from(MAGIC), 24, 0, size, size, strings.len() as u32];
+        let words = header.into_iter().chain(types.concat());
+        words.flat_map(u32::to_ne_bytes).chain(*strings).collect()
+    }
+
+    #[test]
+    fn members_are_found_inside_unnamed_ones() {
+        let bytes = blob();
+        let btf = Btf::parse(&bytes).unwrap();
+        assert_eq!(btf.offset_of("task", "pid"), Some(4));
+        assert_eq!(btf.offset_of("task", "tgid"), None);
+        assert_eq!(btf.offset_of("tas", "pid"), None);
+        assert_eq!(btf.resolve(2).unwrap().name, "int");
+        assert_eq!(
+            btf.get(5).unwrap().kind,
+            Kind::Enum { size: 4, signed: true, values: vec![("LOW", -1)] }
+        );
+    }
+
+    #[test]
+    fn damaged_blobs_are_refused_or_read_without_a_panic() {
+        let whole = blob();
+        assert!((0..whole.len()).all(|length| Btf::parse(&whole[..length]).is_err()));
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..5_000 {
+            let mut bytes = whole.clone();
+            bytes[random.usize(..whole.len())] = random.u8(..8);
+            bytes[random.usize(..whole.len())] = random.u8(..);
+            let Ok(btf) = Btf::parse(&bytes) else { continue };
+            for id in btf.ids() {
+                assert!(btf.members(id).iter().all(|member| !member.name.is_empty()));
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Maps, programs and objects, through libbpf.
+
+mod c_header;
+mod map;
+mod object;
+mod program;
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use libbpf_rs::libbpf_sys as ffi;
+
+pub use c_header::{LIBBPF_HEADERS, c_declarations};
+pub use map::{Map, map_type};
+pub use object::{LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine};
+pub use program::{Link, Program, ProgramType};
+
+/// libbpf returns a negated errno.
+fn check(result: c_int) -> io::Result<c_int> {
+    if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
+}
+
+/// # Safety
+/// `result` must be an error, or a descriptor that nothing else owns.
+unsafe fn new_descriptor(result: c_int) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// The kernel takes up to 15 letters, digits, dots and underscores as a name.
+fn kernel_name(name: &str) -> std::ffi::CString {
+    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._".contains(byte);
+    std::ffi::CString::new(name.bytes().filter(allowed).take(15).collect::<Vec<_>>())
+        .unwrap_or_default()
+}

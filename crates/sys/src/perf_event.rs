@@ -1,0 +1,105 @@
+//! `perf_event_open` and what is done with its descriptors.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use probeline_format::attr::{Attr, Flags, ReadFormat, pmu};
+use zerocopy::IntoBytes;
+
+const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
+const ENABLE: libc::Ioctl = 0x2400;
+const DISABLE: libc::Ioctl = 0x2401;
+const SET_OUTPUT: libc::Ioctl = 0x2405;
+const GET_ID: libc::Ioctl = libc::_IOR::<*mut u64>(b'$' as u32, 7);
+
+/// An event, open on one CPU.
+#[derive(Debug)]
+pub struct PerfEvent(OwnedFd);
+
+impl PerfEvent {
+    /// Opens an event for a thread, or for every task.
+    pub fn open(
+        attr: &Attr,
+        tid: Option<u32>,
+        cpu: u32,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        // The kernel writes to an attr whose size it dislikes.
+        let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
+        let tid = tid.map_or(-1, |tid| tid as libc::pid_t);
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
+        // SAFETY: `attr` is as large as it says. Pointers inside it are only read, and checked.
+        let fd = unsafe {
+            libc::syscall(libc::SYS_perf_event_open, &raw mut attr, tid, cpu, leader, CLOSE_ON_EXEC)
+        };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as libc::c_int) }))
+    }
+
+    /// Opens an event that records nothing, as a place to attach a program to a tracepoint.
+    /// The program then runs on every CPU.
+    pub fn tracepoint_hook(id: u64, any_cpu: u32) -> io::Result<Self> {
+        let attr = Attr { flags: Flags::DISABLED, ..Attr::new(pmu::TRACEPOINT, id) };
+        Self::open(&attr, None, any_cpu, None)
+    }
+
+    /// The same for a kprobe that only this descriptor can see, and that ends with it.
+    pub fn kprobe_hook(kprobe_pmu: u32, function: &CStr, any_cpu: u32) -> io::Result<Self> {
+        let config1 = function.as_ptr().expose_provenance() as u64;
+        let attr = Attr { flags: Flags::DISABLED, config1, ..Attr::new(kprobe_pmu, 0) };
+        Self::open(&attr, None, any_cpu, None)
+    }
+
+    fn control(&self, request: libc::Ioctl, value: libc::c_int) -> io::Result<()> {
+        // SAFETY: the requests that come here take a plain number.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, value as libc::c_ulong) })
+    }
+
+    /// Starts or stops the event, in every task that inherited it.
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        self.control(if enabled { ENABLE } else { DISABLE }, 0)
+    }
+
+    /// Sends the event's records to the ring of `owner`.
+    pub fn share_ring(&self, owner: &Self) -> io::Result<()> {
+        self.control(SET_OUTPUT, owner.0.as_raw_fd())
+    }
+
+    /// The number that marks the event's records.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: this request writes one u64.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), GET_ID, &raw mut id) }).map(|()| id)
+    }
+
+    /// How many of the event's records found the ring full.
+    ///
+    /// The event must have been opened with `format`, which has `ID` and `LOST`.
+    pub fn lost(&self, format: ReadFormat) -> io::Result<u64> {
+        const LARGEST_READ: usize = 16 << 10;
+        let mut words = [0_u64; LARGEST_READ / 8];
+        let length = rustix::io::read(&self.0, words.as_mut_bytes())? / 8;
+        let words = &words[..length];
+        let own = if format.contains(ReadFormat::GROUP) {
+            let id = self.id()?;
+            words.rchunks_exact(3).find(|member| member[1] == id).unwrap_or_default()
+        } else {
+            words
+        };
+        own.last().copied().ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn check(result: libc::c_int) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
