@@ -2,7 +2,7 @@
 
 use crate::{Field, FieldKind};
 
-/// The longest format that is read. The kernel's longest are under a tenth of this.
+/// The longest format that is read. Real ones take a few kilobytes.
 const MAX_TEXT: usize = 1 << 20;
 /// The most fields in a format.
 const MAX_FIELDS: usize = 1024;
@@ -40,7 +40,8 @@ pub struct Format {
 }
 
 impl Format {
-    /// Reads a format. `print fmt` is left to [`Printer`](crate::Printer).
+    /// Reads a format of up to 1 MiB and 1,024 fields. `print fmt` is left to
+    /// [`Printer`](crate::Printer).
     pub fn parse(text: &str) -> Result<Self, FormatError> {
         if text.len() > MAX_TEXT {
             return Err(FormatError::TooLong);

@@ -26,6 +26,7 @@ pub type KernelSymbols<'a> = dyn FnMut(u64, &mut Vec<u8>) -> Option<u64> + 'a;
 ///
 /// | Limit | Value |
 /// | --- | --- |
+/// | Arguments | 1,024 |
 /// | Nesting of an expression | 128 |
 /// | Operators in one argument that depend on the payload | 512 |
 /// | A string literal | 16 KiB |

@@ -11,6 +11,8 @@ use crate::{Field, Format, Machine};
 const MAX_NESTING: usize = 128;
 /// Bounds the depth of the tree, which a chain such as `a + b + c` deepens without nesting.
 const MAX_OPERATORS: usize = 512;
+/// Bounds the work for one payload.
+const MAX_ARGUMENTS: usize = 1024;
 
 pub struct Parser<'a> {
     tokens: &'a [Token<'a>],
@@ -74,6 +76,9 @@ impl<'a> Parser<'a> {
         let mut arguments = Vec::new();
         while !self.tokens.is_empty() {
             self.expect(",")?;
+            if arguments.len() == MAX_ARGUMENTS {
+                return Err(CompileError::Limit("arguments"));
+            }
             self.operators = 0;
             arguments.push(self.expression()?);
         }
