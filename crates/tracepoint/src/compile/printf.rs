@@ -3,6 +3,7 @@
 use super::value::{Number, Value};
 use super::{CompileError, Result};
 use crate::c_type::IntType;
+use crate::render::bytes::FixedText;
 use crate::render::network::AddressStyle;
 use crate::render::number::{Layout, Radix};
 use crate::tree::{Conversion, Dump, Integer, MAX_WIDTH, Operator, Piece, Spec, Template, Text};
@@ -17,12 +18,12 @@ pub fn template(text: &[u8], arguments: Vec<Value>, machine: Machine) -> Result<
     loop {
         push_literal(&mut literal, reader.take_while(|byte| byte != b'%'));
         if !reader.accept(b"%") {
-            return Ok(Template { pieces, end: literal });
+            return Ok(Template { pieces, end: FixedText::new(literal) });
         } else if reader.accept(b"%") {
             literal.push(b'%');
         } else {
             let conversion = reader.conversion()?;
-            pieces.push(Piece { before: std::mem::take(&mut literal), conversion });
+            pieces.push(Piece { before: FixedText::new(std::mem::take(&mut literal)), conversion });
         }
     }
 }

@@ -4,6 +4,31 @@ use super::number;
 use crate::Machine;
 use crate::escape::hex_pair;
 
+/// Text that is written for every sample. It is kept in blocks, since copies of a fixed size need
+/// no call.
+#[derive(Debug)]
+pub struct FixedText {
+    blocks: Vec<[u8; 16]>,
+    length: usize,
+}
+
+impl FixedText {
+    pub fn new(mut text: Vec<u8>) -> Self {
+        let length = text.len();
+        text.resize(length.next_multiple_of(16), 0);
+        Self { blocks: text.as_chunks().0.to_vec(), length }
+    }
+
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.length;
+        for block in &self.blocks {
+            out.extend_from_slice(block);
+        }
+        out.truncate(end);
+    }
+}
+
 /// Writes each item, with a separator between them.
 #[inline]
 pub fn join<T>(

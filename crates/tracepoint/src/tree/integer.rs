@@ -24,7 +24,7 @@ pub enum Integer {
 
 impl Integer {
     /// Most arguments are a bare field, which is worth reading without a call.
-    #[inline]
+    #[inline(always)]
     pub fn evaluate(&self, sample: &Sample<'_>) -> Option<u64> {
         match *self {
             Self::Field { offset, of } => load(sample.payload.get(offset..)?, of, sample),
@@ -35,7 +35,8 @@ impl Integer {
 
     fn compute(&self, sample: &Sample<'_>) -> Option<u64> {
         match self {
-            Self::Constant(_) | Self::Field { .. } => self.evaluate(sample),
+            Self::Constant(value) => Some(*value),
+            Self::Field { offset, of } => load(sample.payload.get(*offset..)?, *of, sample),
             Self::Element(memory, of) => load(memory.bytes(sample)?, *of, sample),
             Self::Length(place) => Some(place.bytes(sample.payload, sample.machine)?.len() as u64),
             Self::Cast(operand, to) => Some(to.wrap(operand.evaluate(sample)?)),
@@ -53,7 +54,11 @@ impl Integer {
 
 #[inline]
 fn load(bytes: &[u8], of: IntType, sample: &Sample<'_>) -> Option<u64> {
-    sample.machine.integer(bytes.get(..of.size())?, of.signed)
+    // Where a whole word can be read, one load serves every size.
+    match bytes.first_chunk() {
+        Some(&word) if !sample.machine.big_endian => Some(of.wrap(u64::from_le_bytes(word))),
+        _ => sample.machine.integer(bytes.get(..of.size())?, of.signed),
+    }
 }
 
 /// A pointer into a field's data. Nothing past the end of that data can be read through it.

@@ -4,6 +4,7 @@ use super::{Integer, Sample, Text};
 use crate::KernelSymbols;
 use crate::escape::escape_tail;
 use crate::printer::MAX_OUTPUT;
+use crate::render::bytes::FixedText;
 use crate::render::number::{self, Layout, Radix};
 
 /// The greatest width, and the greatest precision of a number.
@@ -13,13 +14,13 @@ pub const MAX_WIDTH: usize = 4096;
 pub struct Template {
     pub pieces: Vec<Piece>,
     /// The text after the last conversion.
-    pub end: Vec<u8>,
+    pub end: FixedText,
 }
 
 #[derive(Debug)]
 pub struct Piece {
     /// The text since the previous conversion.
-    pub before: Vec<u8>,
+    pub before: FixedText,
     pub conversion: Conversion,
 }
 
@@ -57,13 +58,13 @@ impl Template {
     ) -> Option<()> {
         let limit = out.len() + MAX_OUTPUT;
         for piece in &self.pieces {
-            out.extend_from_slice(&piece.before);
+            piece.before.write(out);
             piece.conversion.write(out, sample, symbols)?;
             if out.len() > limit {
                 return None;
             }
         }
-        out.extend_from_slice(&self.end);
+        self.end.write(out);
         Some(())
     }
 }
