@@ -1,0 +1,45 @@
+//! Finds what a case left in the kernel.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use anyhow::{Context, Result};
+use libbpf_rs::query::{LinkInfoIter, MapInfoIter, ProgInfoIter};
+
+/// Every armed kprobe, including those that a perf event owns.
+const KPROBES: &str = "/sys/kernel/debug/kprobes/list";
+/// The kprobe and uprobe events that were defined by name.
+const DYNAMIC_EVENTS: &str = "/sys/kernel/tracing/dynamic_events";
+
+/// A description of each BPF object and probe in the kernel.
+pub struct KernelObjects(BTreeSet<String>);
+
+impl KernelObjects {
+    pub fn list() -> Result<Self> {
+        let mut all = BTreeSet::new();
+        all.extend(ProgInfoIter::default().map(|p| format!("BPF program {} {:?}", p.id, p.name)));
+        all.extend(MapInfoIter::default().map(|map| format!("BPF map {} {:?}", map.id, map.name)));
+        all.extend(LinkInfoIter::default().map(|link| format!("BPF link {}", link.id)));
+        for (kind, path) in [("kprobe", KPROBES), ("probe event", DYNAMIC_EVENTS)] {
+            let list = fs::read_to_string(path).context(path)?;
+            all.extend(list.lines().map(|line| format!("{kind} {line}")));
+        }
+        Ok(Self(all))
+    }
+
+    /// Describes the objects that have appeared since this list was made, and do not go away.
+    pub fn leftovers(&self) -> Result<Vec<String>> {
+        let mut left = Vec::new();
+        let clean = super::poll(|| {
+            let now = Self::list()?;
+            left =
+                now.0.difference(&self.0).map(|it| format!("left in the kernel: {it}")).collect();
+            Ok(left.is_empty())
+        })?;
+        // A name that stays taken would fail later cases too.
+        if !clean && let Err(error) = fs::write(DYNAMIC_EVENTS, "") {
+            left.push(format!("cannot clear {DYNAMIC_EVENTS}: {error}"));
+        }
+        Ok(left)
+    }
+}

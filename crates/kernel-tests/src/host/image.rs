@@ -1,0 +1,139 @@
+//! Builds and gathers the files that the guest holds.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::layout;
+
+/// Each workload's name, its source, and what it needs beyond `WORKLOAD_FLAGS`.
+const WORKLOADS: [(&str, &str, &[&str]); 7] = [
+    ("writes", "examples/writes.c", &[]),
+    ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
+    ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
+    ("server", "crates/kernel-tests/workloads/server.c", &[]),
+    ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
+    ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),
+    ("stores", "crates/kernel-tests/workloads/stores.c", &["-fno-pie", "-no-pie"]),
+];
+const WORKLOAD_FLAGS: &str =
+    "-O1 -g -pthread -fno-omit-frame-pointer -fno-optimize-sibling-calls -Wall -Wextra -Werror";
+
+/// A tree of files to lay over the guest's root.
+pub struct Image(TempDir);
+
+impl Image {
+    pub fn build(checkout: &Path) -> Result<Self> {
+        let image = Self(TempDir::new()?);
+        image.add_program(&probeline(checkout)?, "/usr/bin/probeline")?;
+        image.add_program(&perf_6_12(checkout)?, "/usr/bin/perf-6.12")?;
+        // perf runs addr2line to find inlined frames.
+        for program in ["/usr/bin/perf", "/usr/bin/addr2line"] {
+            image.add_program(Path::new(program), program).context("scripts/test installs it")?;
+        }
+        image.add_program(&env::current_exe()?, layout::TEST_BINARY)?;
+
+        for (name, source, flags) in WORKLOADS {
+            let mut gcc = Command::new("gcc");
+            gcc.args(WORKLOAD_FLAGS.split(' ')).args(flags).arg(checkout.join(source));
+            output_of(gcc.arg("-o").arg(image.place("/usr/bin")?.join(name)))?;
+        }
+
+        image.add_sources(&checkout.join("examples"), layout::PROGRAMS)?;
+        image.add_sources(&checkout.join("crates/kernel-tests/programs"), layout::PROGRAMS)?;
+        let shared = checkout.join("../shared/programs");
+        if shared.exists() {
+            image.add_sources(&shared, layout::SHARED_PROGRAMS)?;
+        }
+        // Whatever this user's umask, `nobody` must be able to use the files.
+        output_of(Command::new("chmod").args(["-R", "u+w,go=rX"]).arg(image.0.path()))?;
+        Ok(image)
+    }
+
+    /// The options that make `scripts/guest` boot with these files.
+    pub fn guest_options(&self) -> [OsString; 4] {
+        ["--clang".into(), "--copy".into(), self.0.path().into(), "/".into()]
+    }
+
+    /// Makes a directory of the guest's, and returns where it is on the host.
+    fn place(&self, directory: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = self.0.path().join(directory.as_ref().strip_prefix("/")?);
+        fs::create_dir_all(&path)?;
+        Ok(path)
+    }
+
+    fn add_program(&self, program: &Path, destination: &str) -> Result<()> {
+        let (directory, name) = destination.rsplit_once('/').context("a relative destination")?;
+        fs::copy(program, self.place(directory)?.join(name))
+            .with_context(|| format!("cannot copy {}", program.display()))?;
+        Ok(())
+    }
+
+    /// Copies sources, and compiles those that need no header: clang is slow under emulation.
+    fn add_sources(&self, from: &Path, to: &str) -> Result<()> {
+        let directory = self.place(to)?;
+        for entry in fs::read_dir(from).with_context(|| from.display().to_string())? {
+            let source = entry?.path();
+            let extension = source.extension().unwrap_or_default();
+            if extension != "c" && extension != "h" {
+                continue;
+            }
+            let name = source.file_name().unwrap_or_default();
+            let copy = directory.join(name);
+            ensure!(!copy.exists(), "two programs are named {}", name.display());
+            let text = fs::read(&source)?;
+            fs::write(&copy, &text)?;
+
+            let text = String::from_utf8_lossy(&text);
+            let has_headers = text.lines().any(|line| line.trim_start().starts_with("#include"));
+            if extension == "c" && !has_headers {
+                for (suffix, debug_info) in [("o", "-g"), ("nobtf.o", "-g0")] {
+                    let mut clang = Command::new("clang");
+                    clang.args(["-target", "bpf", "-O2", "-fno-builtin", debug_info, "-c"]);
+                    clang.current_dir(&directory).arg(name);
+                    output_of(clang.arg("-o").arg(copy.with_extension(suffix)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The binary under test. Cargo is asked every time, so that it is never stale.
+fn probeline(checkout: &Path) -> Result<PathBuf> {
+    if let Some(path) = env::var_os("PROBELINE_TEST_BINARY") {
+        // Cargo starts a test in its crate's directory, which is not where the user typed this.
+        return Ok(checkout.join(path));
+    }
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(checkout).args(["build", "--release", "--package", "probeline"]);
+    let messages = output_of(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let executable = |message: Value| message["executable"].as_str().map(PathBuf::from);
+    messages
+        .lines()
+        .filter_map(|line| executable(serde_json::from_str(line).ok()?))
+        .find(|path| path.ends_with("probeline"))
+        .context("cargo built no probeline")
+}
+
+fn perf_6_12(checkout: &Path) -> Result<PathBuf> {
+    Ok(match env::var_os("PROBELINE_PERF_6_12") {
+        Some(path) => checkout.join(path),
+        None => {
+            output_of(&mut Command::new(checkout.join("scripts/build-perf")))?.trim_end().into()
+        }
+    })
+}
+
+fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}

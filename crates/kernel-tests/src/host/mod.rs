@@ -1,0 +1,107 @@
+//! Boots each kernel with the cases inside, and counts the verdicts. Nothing here traces.
+
+mod image;
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::verdict::Verdict;
+use crate::{Case, layout};
+use image::Image;
+
+const KERNELS: [&str; 2] = ["6.1", "6.12"];
+/// How long past a case's own limit a guest may be silent: enough to boot, or to clean up.
+const GRACE: Duration = Duration::from_secs(180);
+
+#[derive(Default)]
+struct Tally {
+    passed: usize,
+    skipped: usize,
+    failures: Vec<String>,
+}
+
+pub fn run(cases: &[&Case], show_passing: bool) -> Result<ExitCode> {
+    let kernels = kernels()?;
+    let mut tally = Tally::default();
+    if !cases.is_empty() {
+        let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
+        let image = Image::build(&checkout)?;
+        for kernel in kernels {
+            println!("\nrunning {} cases on Linux {kernel}", cases.len());
+            let mut guest = Command::new(checkout.join("scripts/guest"));
+            guest.args([kernel, "--timeout", "0"]).args(image.guest_options());
+            guest.args(["--", r#"exec "$@""#, layout::TEST_BINARY, "--exact"]);
+            guest.args(show_passing.then_some("--nocapture"));
+            guest.args(cases.iter().map(|case| case.name()));
+            boot(guest, kernel, cases, &mut tally)?;
+        }
+    }
+
+    let Tally { passed, skipped, failures } = tally;
+    println!();
+    failures.iter().for_each(|failure| println!("failed: {failure}"));
+    if passed == 0 && failures.is_empty() {
+        println!("failed: no kernel case ran; --list shows their names");
+    }
+    println!("{passed} passed, {} failed, {skipped} skipped", failures.len());
+    Ok(if passed > 0 && failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn kernels() -> Result<Vec<&'static str>> {
+    let Some(wanted) = env::var_os("PROBELINE_TEST_KERNEL") else {
+        return Ok(KERNELS.into());
+    };
+    match KERNELS.into_iter().find(|kernel| wanted == *kernel) {
+        Some(kernel) => Ok(vec![kernel]),
+        None => bail!("PROBELINE_TEST_KERNEL is {wanted:?}; use {}", KERNELS.join(" or ")),
+    }
+}
+
+/// Passes on what the guest prints. A case for which it gives no verdict has failed.
+fn boot(mut guest: Command, kernel: &str, cases: &[&Case], tally: &mut Tally) -> Result<()> {
+    guest.stdin(Stdio::null()).stdout(Stdio::piped());
+    let mut guest = guest.spawn().context("running scripts/guest")?;
+    let output = BufReader::new(guest.stdout.take().context("the guest's output")?);
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || output.split(b'\n').try_for_each(|line| sender.send(line)));
+
+    let earlier_failures = tally.failures.len();
+    let mut pending = cases.iter().peekable();
+    loop {
+        let patience = GRACE + pending.peek().map_or(Duration::ZERO, |case| case.time_limit);
+        let line = match lines.recv_timeout(patience) {
+            Ok(line) => String::from_utf8_lossy(&line?).into_owned(),
+            Err(RecvTimeoutError::Disconnected) => break,
+            Err(RecvTimeoutError::Timeout) => {
+                println!("the guest was silent for {patience:?}");
+                kill_process(Pid::from_child(&guest), Signal::TERM)?;
+                break;
+            }
+        };
+        println!("{line}");
+        if let Some((verdict, name)) = Verdict::parse(&line)
+            && pending.next_if(|case| case.name() == name).is_some()
+        {
+            match verdict {
+                Verdict::Passed => tally.passed += 1,
+                Verdict::Skipped => tally.skipped += 1,
+                Verdict::Failed => tally.failures.push(format!("{name} on Linux {kernel}")),
+            }
+        }
+    }
+
+    let ended = guest.wait()?;
+    let unfinished = |case: &&Case| format!("{} on Linux {kernel}: the guest died", case.name());
+    tally.failures.extend(pending.map(unfinished));
+    if !ended.success() && tally.failures.len() == earlier_failures {
+        tally.failures.push(format!("the guest of Linux {kernel} ended with {ended}"));
+    }
+    Ok(())
+}

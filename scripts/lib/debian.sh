@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# What the scripts take from Debian: installed packages, and kernels kept in the user's cache.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/probeline
+lists_updated=
+
+say() { echo "${0##*/}: $*" >&2; }
+die() {
+  say "$@"
+  exit "${failure_status:-1}"
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    command -v sudo >/dev/null || die "this needs root, and sudo is not installed: $*"
+    sudo "$@"
+  fi
+}
+
+update_package_lists() {
+  [[ -z $lists_updated ]] || return 0
+  lists_updated=yes
+  # One unreachable third-party source fails the update, though Debian's own lists are fine.
+  as_root apt-get update -qq || say "apt-get update failed; going on with the lists at hand"
+}
+
+install_packages() {
+  local package missing=()
+  command -v dpkg-query >/dev/null || die "this needs Debian 12, to install: $*"
+  for package; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  update_package_lists
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+install_build_tools() {
+  command -v cargo >/dev/null || die "cargo is not on PATH; install Rust with rustup first"
+  install_packages gcc libc6-dev make pkg-config libelf-dev zlib1g-dev clang
+}
+
+# install_guest_tools SERIES...
+install_guest_tools() {
+  local series
+  install_packages qemu-system-x86 cpio
+  for series; do
+    [[ -s $cache/vmlinuz-$series ]] || update_package_lists
+    fetch_kernel "$series"
+  done
+}
+
+# Print a file of a package without installing it: unpack_from PACKAGE PATTERN
+unpack_from() (
+  download=$(mktemp -d)
+  trap 'rm -rf "$download"' EXIT
+  cd "$download" || exit
+  apt-get download "$1" >log 2>&1 ||
+    die "cannot download $1 (run apt-get update): $(tail -n 3 log)"
+  dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards "$2"
+)
+
+# Put the newest kernel of a series at $cache/vmlinuz-SERIES, unless one is there.
+fetch_kernel() {
+  local kernel=$cache/vmlinuz-$1 package
+  [[ ! -s $kernel ]] || return 0
+  package=$(apt-cache search --names-only "^linux-image-${1//./\\.}\\.[0-9]+(-[0-9]+|\\+deb[0-9]+[^-]*)-cloud-amd64\$" |
+    cut -d ' ' -f 1 | sort -V | tail -n 1)
+  [[ $package ]] ||
+    die "apt offers no Linux $1; enable Debian 12's security archive and run apt-get update"
+  say "fetching $package"
+  mkdir -p "$cache"
+  # The rename keeps a parallel or interrupted run from leaving half a kernel.
+  if ! unpack_from "$package" './boot/vmlinuz-*' >"$kernel.$$"; then
+    rm -f "$kernel.$$"
+    die "cannot fetch Linux $1"
+  fi
+  mv "$kernel.$$" "$kernel"
+}
