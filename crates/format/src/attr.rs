@@ -83,6 +83,8 @@ pub mod pmu {
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
+    /// All page faults, the minor ones and the major ones.
+    pub const FAULTS: [u64; 3] = [2, 5, 6];
     pub const DUMMY: u64 = 9;
     pub const BPF_OUTPUT: u64 = 10;
 }

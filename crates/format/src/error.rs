@@ -6,6 +6,8 @@ use std::io;
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]
 pub enum Error {
+    #[error("it ended before a recording began")]
+    Empty,
     #[error("not a perf.data recording: it does not start with PERFILE2")]
     NotARecording,
     #[error("recorded on a machine of the opposite byte order, which is not supported")]

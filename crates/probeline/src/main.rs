@@ -1,5 +1,8 @@
 //! The `probeline` command.
 
+mod commands;
+mod input;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -9,13 +12,25 @@ use clap::{Parser, Subcommand};
 #[command(version)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Script(commands::script::Args),
+    Evlist(commands::evlist::Args),
+}
 
 fn main() -> ExitCode {
-    Cli::parse();
-    ExitCode::SUCCESS
+    let outcome = match Cli::parse().command {
+        Command::Script(args) => commands::script::run(args),
+        Command::Evlist(args) => commands::evlist::run(args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

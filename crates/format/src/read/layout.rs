@@ -19,6 +19,7 @@ pub(super) fn is_pipe(start: &[u8]) -> Result<bool, Error> {
     match start.read::<u64>() {
         Some(MAGIC) => {}
         Some(magic) if magic.swap_bytes() == MAGIC => return Err(Error::OppositeByteOrder),
+        None if start.0.is_empty() => return Err(Error::Empty),
         _ => return Err(Error::NotARecording),
     }
     match start.read::<u64>().ok_or(Error::Truncated { part: "the header", offset: 8 })? {

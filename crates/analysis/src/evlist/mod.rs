@@ -1,0 +1,95 @@
+//! `evlist`: a recording's events, in the layouts of perf 6.12.
+
+mod attr_text;
+
+use std::io::{self, Write};
+
+use probeline_format::Metadata;
+use probeline_format::attr::{Attr, Flags, pmu};
+
+pub use self::attr_text::describe;
+use crate::event_list::EventList;
+use crate::text::escaped;
+
+/// What to say about each event beside its name.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Its whole attr.
+    pub verbose: bool,
+    /// Its frequency or period, which `verbose` includes.
+    pub frequency: bool,
+    /// A tracepoint's fields.
+    pub trace_fields: bool,
+    /// Instead of all that, one line for each group.
+    pub groups: bool,
+}
+
+/// Lists the events, and returns hints at options that would show more.
+pub fn write(
+    metadata: &Metadata,
+    options: Options,
+    out: &mut dyn Write,
+) -> io::Result<Vec<&'static str>> {
+    let list = EventList::new(metadata);
+    if options.groups {
+        write_groups(metadata, &list.names, out)?;
+    } else {
+        for (event, name) in metadata.events.iter().zip(&list.names) {
+            let details = details(&event.attr, options, metadata, &list);
+            let colon = if details.is_empty() { "" } else { ": " };
+            writeln!(out, "{name}{colon}{}", details.join(", "))?;
+        }
+    }
+    let has_tracepoints = metadata.events.iter().any(|event| event.attr.pmu == pmu::TRACEPOINT);
+    let hints = [
+        (has_tracepoints && !options.trace_fields)
+            .then_some("'probeline evlist --trace-fields' to show fields for tracepoint events"),
+        (!metadata.groups.is_empty() && !options.groups)
+            .then_some("'probeline evlist -g' to show group information"),
+    ];
+    Ok(hints.into_iter().flatten().collect())
+}
+
+fn details(attr: &Attr, options: Options, metadata: &Metadata, list: &EventList) -> Vec<String> {
+    let mut details = Vec::new();
+    if options.verbose {
+        let pmu_name = metadata.pmu_names.get(&attr.pmu).map(escaped);
+        details.push(describe(attr, pmu_name.as_deref(), list.tracepoint_name(attr).as_deref()));
+    } else if options.frequency {
+        let unit = if attr.flags.contains(Flags::FREQ) { "freq" } else { "period" };
+        details.push(format!("sample_{unit}={}", attr.sample_period));
+    }
+    if options.trace_fields {
+        details.push(match list.tracepoint(attr) {
+            Some(tracepoint) => {
+                let names = tracepoint.format.own_fields().map(|field| escaped(&field.name));
+                match names.collect::<Vec<_>>().join(",") {
+                    none if none.is_empty() => "(no trace field)".into(),
+                    names => format!("trace_fields: {names}"),
+                }
+            }
+            None if attr.pmu == pmu::TRACEPOINT => "(no format recorded)".into(),
+            None => "(not a tracepoint)".into(),
+        });
+    }
+    details
+}
+
+fn write_groups(metadata: &Metadata, names: &[String], out: &mut dyn Write) -> io::Result<()> {
+    let mut index = 0;
+    while let Some(name) = names.get(index) {
+        let group = metadata.groups.iter().find(|group| group.members.start == index);
+        match group.and_then(|group| Some((group, names.get(group.members.clone())?))) {
+            Some((group, members @ [_, _, ..])) => {
+                let name = group.name.as_ref().map(escaped).unwrap_or_default();
+                writeln!(out, "{name}{{{}}}", members.join(","))?;
+                index += members.len();
+            }
+            _ => {
+                writeln!(out, "{name}")?;
+                index += 1;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! Counts what a recording says is missing from it.
+
+use std::collections::BTreeMap;
+
+use crate::Warning;
+
+#[derive(Default)]
+pub(crate) struct Losses {
+    /// From `LOST` records, which do not say whose records a ring dropped.
+    in_rings: u64,
+    /// From `LOST_SAMPLES`. A recorder's describe the same drops again, so the two never add up.
+    by_event: BTreeMap<usize, u64>,
+    throttles: BTreeMap<usize, u64>,
+}
+
+impl Losses {
+    pub fn add_ring_loss(&mut self, count: u64) {
+        self.in_rings = self.in_rings.saturating_add(count);
+    }
+
+    pub fn add_event_loss(&mut self, event: usize, count: u64) {
+        let total = self.by_event.entry(event).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    pub fn add_throttle(&mut self, event: usize) {
+        *self.throttles.entry(event).or_default() += 1;
+    }
+
+    pub fn warnings(&self, names: &[String]) -> Vec<Warning> {
+        let attributed = self.by_event.values().fold(0, |sum, &count| count.saturating_add(sum));
+        let in_all = (self.in_rings > attributed).then_some(Warning::LostRecords(self.in_rings));
+        let lost = self.by_event.iter().filter(|&(_, &count)| count > 0);
+        let lost = lost
+            .map(|(&event, &count)| Warning::LostOfEvent { event: names[event].clone(), count });
+        let throttled = (self.throttles.iter())
+            .map(|(&event, &count)| Warning::Throttled { event: names[event].clone(), count });
+        in_all.into_iter().chain(lost).chain(throttled).collect()
+    }
+}

@@ -1,0 +1,223 @@
+//! `-F`: which pieces of a sample are printed.
+
+use std::str::FromStr;
+
+use bitflags::bitflags;
+use probeline_format::attr::{Attr, SampleType, pmu, software};
+
+bitflags! {
+    /// Pieces of a sample's text.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub(super) struct Fields: u32 {
+        const COMM = 1 << 0;
+        const PID = 1 << 1;
+        const TID = 1 << 2;
+        const CPU = 1 << 3;
+        const TIME = 1 << 4;
+        const PERIOD = 1 << 5;
+        const EVENT = 1 << 6;
+        const TRACE = 1 << 7;
+        const ADDR = 1 << 8;
+        const DATA_SRC = 1 << 9;
+        const WEIGHT = 1 << 10;
+        const INS_LAT = 1 << 11;
+        const RETIRE_LAT = 1 << 12;
+        const IP = 1 << 13;
+        const SYM = 1 << 14;
+        const SYMOFF = 1 << 15;
+        const DSO = 1 << 16;
+        const BPF_OUTPUT = 1 << 17;
+        const PHYS_ADDR = 1 << 18;
+        const DATA_PAGE_SIZE = 1 << 19;
+        const CODE_PAGE_SIZE = 1 << 20;
+    }
+}
+
+/// perf's other fields.
+const UNSUPPORTED: &str = "srcline iregs uregs brstack brstacksym brstackoff brstackinsn \
+    brstackinsnlen brstackdisasm brcntr callindent insn insnlen disasm synth metric misc srccode \
+    ipc tod machine_pid vcpu flags dsoff cgroup";
+
+/// Why a choice of fields cannot be honoured.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum FieldError {
+    #[error("unknown field {0:?}; the fields are {all}", all = Fields::all().names())]
+    Unknown(String),
+    #[error("perf's field {0:?} is not supported; the fields are {all}", all = Fields::all().names())]
+    Unsupported(String),
+    #[error("unknown event type {0:?}; the types are hw, sw, trace, raw and break")]
+    UnknownType(String),
+    #[error("no fields are named")]
+    Empty,
+    #[error("a list either names all its fields or adjusts the defaults with + and -, not both")]
+    Mixed,
+    #[error("cannot print {0}: not sampled by any event that -F applies to")]
+    NotSampled(String),
+    #[error("cannot print {field} without {needs}; add that to -F")]
+    Needs { field: &'static str, needs: &'static str },
+}
+
+impl Fields {
+    const LOCATION: Self = Self::IP.union(Self::SYM).union(Self::SYMOFF).union(Self::DSO);
+
+    fn names(self) -> String {
+        let names = self.iter_names().map(|(name, _)| name.to_lowercase());
+        names.collect::<Vec<_>>().join(", ").replace("bpf_output", "bpf-output")
+    }
+
+    fn named(name: &str) -> Result<Self, FieldError> {
+        Self::all().iter().find(|field| field.names() == name).ok_or_else(|| {
+            match UNSUPPORTED.split(' ').any(|known| known == name) {
+                true => FieldError::Unsupported(name.into()),
+                false => FieldError::Unknown(name.into()),
+            }
+        })
+    }
+
+    /// The fields that the event's samples can fill.
+    fn sampled_by(attr: &Attr) -> Self {
+        use SampleType as S;
+        let needs = [
+            (Self::PID | Self::TID, S::TID),
+            (Self::CPU, S::CPU),
+            (Self::TIME, S::TIME),
+            (Self::ADDR, S::ADDR),
+            (Self::DATA_SRC, S::DATA_SRC),
+            (Self::WEIGHT, S::WEIGHT | S::WEIGHT_STRUCT),
+            (Self::INS_LAT | Self::RETIRE_LAT, S::WEIGHT_STRUCT),
+            (Self::IP, S::IP),
+            (Self::PHYS_ADDR, S::PHYS_ADDR),
+            (Self::DATA_PAGE_SIZE, S::DATA_PAGE_SIZE),
+            (Self::CODE_PAGE_SIZE, S::CODE_PAGE_SIZE),
+        ];
+        let missing = needs.into_iter().filter(|(_, bits)| !attr.sample_type.intersects(*bits));
+        let mut fields = missing.fold(Self::all(), |fields, (missing, _)| fields - missing);
+        fields.set(Self::TRACE, attr.pmu == pmu::TRACEPOINT);
+        fields.set(Self::BPF_OUTPUT, attr.is_software(software::BPF_OUTPUT));
+        fields
+    }
+}
+
+/// The kinds of event that have their own default fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum EventType {
+    Hardware,
+    Software,
+    Tracepoint,
+    Raw,
+    Breakpoint,
+    Other,
+}
+
+impl EventType {
+    pub fn of(attr: &Attr) -> Self {
+        match attr.pmu {
+            pmu::HARDWARE | pmu::HW_CACHE => Self::Hardware,
+            pmu::SOFTWARE => Self::Software,
+            pmu::TRACEPOINT => Self::Tracepoint,
+            pmu::RAW => Self::Raw,
+            pmu::BREAKPOINT => Self::Breakpoint,
+            _ => Self::Other,
+        }
+    }
+
+    fn defaults(self, tracepoint_chains: bool) -> Fields {
+        let common = Fields::COMM | Fields::TID | Fields::CPU | Fields::TIME | Fields::EVENT;
+        match self {
+            Self::Tracepoint if tracepoint_chains => common | Fields::TRACE | Fields::LOCATION,
+            Self::Tracepoint => common | Fields::TRACE,
+            Self::Raw => Fields::all() - Fields::PID,
+            Self::Other => common | Fields::LOCATION,
+            _ => common | Fields::PERIOD | Fields::LOCATION | Fields::BPF_OUTPUT,
+        }
+    }
+}
+
+/// One `-F` option: `[TYPE:]a,b` or `[TYPE:]+a,-b`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldChoice {
+    only: Option<EventType>,
+    added: Fields,
+    removed: Fields,
+}
+
+impl FromStr for FieldChoice {
+    type Err = FieldError;
+
+    fn from_str(text: &str) -> Result<Self, FieldError> {
+        let (only, list) = match text.split_once(':') {
+            None if text.is_empty() => return Err(FieldError::Empty),
+            None => (None, text),
+            Some(("hw", list)) => (Some(EventType::Hardware), list),
+            Some(("sw", list)) => (Some(EventType::Software), list),
+            Some(("trace", list)) => (Some(EventType::Tracepoint), list),
+            Some(("raw", list)) => (Some(EventType::Raw), list),
+            Some(("break", list)) => (Some(EventType::Breakpoint), list),
+            Some((other, _)) => return Err(FieldError::UnknownType(other.into())),
+        };
+        let adjusts = list.starts_with(['+', '-']);
+        let mut added = Fields::empty();
+        let mut removed = if adjusts { Fields::empty() } else { Fields::all() };
+        for item in list.split(',').filter(|item| !item.is_empty()) {
+            let name = item.strip_prefix(['+', '-']);
+            if name.is_some() != adjusts {
+                return Err(FieldError::Mixed);
+            }
+            let field = Fields::named(name.unwrap_or(item))?;
+            added.set(field, !item.starts_with('-'));
+            removed |= field;
+        }
+        Ok(Self { only, added, removed })
+    }
+}
+
+/// The fields to print for each event. A later choice overrides an earlier one.
+pub(super) fn choose(
+    choices: &[FieldChoice],
+    attrs: &[&Attr],
+    show_chains: bool,
+) -> Result<Vec<Fields>, FieldError> {
+    let tracepoint_chains = show_chains
+        && (attrs.iter())
+            .any(|it| it.pmu == pmu::TRACEPOINT && it.sample_type.contains(SampleType::CALLCHAIN));
+    let (mut asked, mut granted) = (Fields::empty(), Fields::empty());
+    let mut chosen = Vec::new();
+    for attr in attrs {
+        let of_type = EventType::of(attr);
+        let (mut fields, mut named) = (of_type.defaults(tracepoint_chains), Fields::empty());
+        for choice in choices.iter().filter(|it| it.only.is_none_or(|only| only == of_type)) {
+            fields = (fields - choice.removed) | choice.added;
+            named = (named - choice.removed) | choice.added;
+        }
+        fields &= Fields::sampled_by(attr);
+        if !attr.is_software(software::DUMMY) {
+            asked |= named;
+            granted |= named & fields & printable(fields);
+        }
+        chosen.push(fields);
+    }
+    // A payload is there for the events that have one, so asking for it is never wrong.
+    let refused = asked - granted - Fields::TRACE - Fields::BPF_OUTPUT;
+    let needs = |field, needs| Err(FieldError::Needs { field, needs });
+    match refused {
+        _ if refused.is_empty() => Ok(chosen),
+        _ if !(refused & (Fields::IP | !Fields::LOCATION)).is_empty() => {
+            Err(FieldError::NotSampled((refused & (Fields::IP | !Fields::LOCATION)).names()))
+        }
+        _ if refused.contains(Fields::SYM) => needs("sym", "ip or addr"),
+        _ if refused.contains(Fields::DSO) => needs("dso", "ip or addr"),
+        _ => needs("symoff", "sym"),
+    }
+}
+
+/// Leaves out the fields that only describe another one, which is absent.
+fn printable(mut fields: Fields) -> Fields {
+    if !fields.intersects(Fields::IP | Fields::ADDR) {
+        fields -= Fields::LOCATION;
+    }
+    if !fields.contains(Fields::SYM) {
+        fields -= Fields::SYMOFF;
+    }
+    fields
+}

@@ -1,0 +1,31 @@
+//! What the user should know about an answer that is otherwise complete.
+
+/// A gap in a recording, or in what could be made of it. Names are already escaped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum Warning {
+    #[error(transparent)]
+    Format(#[from] probeline_format::Warning),
+    #[error("lost {0} records in all to full ring buffers")]
+    LostRecords(u64),
+    #[error("lost {count} records of event '{event}'")]
+    LostOfEvent { event: String, count: u64 },
+    #[error("the kernel throttled event '{event}' {count} times, taking no samples meanwhile")]
+    Throttled { event: String, count: u64 },
+    #[error("no kernel symbols: the recording is not known to be of the running kernel")]
+    OtherKernel,
+    #[error("no kernel symbols: the symbol list hides its addresses from this user")]
+    HiddenKernelAddresses,
+    #[error("no kernel symbols: the recording does not say where the kernel was loaded")]
+    KernelNotPlaced,
+    #[error("no kernel symbols: {0}")]
+    BadKallsyms(String),
+    #[error("no symbols for {path}: {reason}")]
+    BadBinary { path: String, reason: String },
+    #[error("cannot unwind the copied stacks: only 64-bit tasks on x86-64 and arm64 are supported")]
+    CannotUnwind,
+    #[error("cannot read the tracepoint formats: {0}")]
+    BadTracingData(String),
+    #[error("the recording has no format for '{0}', so its fields are not shown")]
+    NoFormat(String),
+}

@@ -1,0 +1,56 @@
+//! `probeline evlist`: lists the events of a recording.
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use probeline_analysis::evlist::{self, Options};
+
+use crate::input::RecordingArgs;
+
+/// List the events of a recording
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  probeline evlist                               Name the events in perf.data
+  probeline evlist -v                            Show how each was opened
+  probeline evlist -i old.data --trace-fields    Show the fields of tracepoints")]
+pub struct Args {
+    #[command(flatten)]
+    recording: RecordingArgs,
+
+    /// Show every attribute that is set
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// Show the sampling frequency or period
+    #[arg(short = 'F', long)]
+    freq: bool,
+
+    /// Show each group of events on one line
+    #[arg(short, long, conflicts_with_all = ["verbose", "freq", "trace_fields"])]
+    group: bool,
+
+    /// Show the fields of tracepoints
+    #[arg(long)]
+    trace_fields: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let recording = args.recording.open()?;
+    let mut reader = recording.reader()?;
+    let options = Options {
+        verbose: args.verbose,
+        frequency: args.freq,
+        trace_fields: args.trace_fields,
+        groups: args.group,
+    };
+    let hints = match evlist::write(reader.metadata(), options, &mut io::stdout().lock()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+        written => written.context("cannot write the output")?,
+    };
+    for hint in hints {
+        // A hint is not worth failing for.
+        let _ = writeln!(io::stderr(), "# Tip: use {hint}");
+    }
+    reader.take_fault().map_or(Ok(()), |fault| Err(recording.explain(fault)))
+}

@@ -1,0 +1,116 @@
+//! Finds and opens a recording by perf's rules.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use probeline_format::{Error, Reader};
+use probeline_sys::mapped_file::MappedFile;
+
+const DEFAULT_PATH: &str = "perf.data";
+
+/// The options that choose a recording.
+#[derive(clap::Args)]
+pub struct RecordingArgs {
+    /// The recording, or - for standard input [default: a pipe on standard input, else perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+
+    /// Read the file even if another user owns it
+    #[arg(short, long)]
+    force: bool,
+}
+
+/// An open recording.
+pub struct Recording {
+    /// How messages refer to it.
+    name: String,
+    contents: Contents,
+}
+
+enum Contents {
+    Mapped(MappedFile),
+    Stream(File),
+}
+
+impl RecordingArgs {
+    pub fn open(&self) -> Result<Recording> {
+        match self.input.as_deref() {
+            Some(path) if path == "-" => {
+                ensure!(
+                    !io::stdin().is_terminal(),
+                    "standard input is a terminal; pipe a recording in, or name one with -i FILE"
+                );
+                Recording::new("standard input".into(), standard_input()?)
+            }
+            Some(path) => self.open_path(path),
+            None => match standard_input()? {
+                input if input.metadata()?.file_type().is_fifo() => {
+                    Recording::new("standard input".into(), input)
+                }
+                _ => self.open_path(Path::new(DEFAULT_PATH)),
+            },
+        }
+    }
+
+    fn open_path(&self, path: &Path) -> Result<Recording> {
+        let name = path.to_string_lossy().replace(char::is_control, "\u{fffd}");
+        let file = File::open(path).map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::NotFound if path == DEFAULT_PATH => "  (try 'probeline record' first)",
+                ErrorKind::PermissionDenied => "  (read it as the user who recorded it)",
+                _ => "",
+            };
+            anyhow!("failed to open {name}: {error}{advice}")
+        })?;
+        let metadata = file.metadata().with_context(|| format!("failed to open {name}"))?;
+        ensure!(!metadata.is_dir(), "{name} is a directory; name a recording with -i FILE");
+        let trusted = [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid());
+        if !trusted && !self.force {
+            bail!("File {name} not owned by current user or root (use -f to override)");
+        }
+        Recording::new(name, file)
+    }
+}
+
+fn standard_input() -> Result<File> {
+    Ok(io::stdin().as_fd().try_clone_to_owned().context("cannot use standard input")?.into())
+}
+
+impl Recording {
+    fn new(name: String, file: File) -> Result<Self> {
+        let metadata = file.metadata().with_context(|| format!("failed to open {name}"))?;
+        let contents = if metadata.is_file() {
+            ensure!(metadata.len() > 0, "zero-sized data ({name}), nothing to do!");
+            Contents::Mapped(MappedFile::new(&file).with_context(|| format!("cannot map {name}"))?)
+        } else {
+            Contents::Stream(file)
+        };
+        Ok(Self { name, contents })
+    }
+
+    /// Starts reading.
+    pub fn reader(&self) -> Result<Reader<'_>> {
+        match &self.contents {
+            Contents::Mapped(file) => Reader::from_slice(file),
+            Contents::Stream(stream) => Reader::from_stream(stream),
+        }
+        .map_err(|error| self.explain(error))
+    }
+
+    /// Adds the recording's name and a next step to a fault in it.
+    pub fn explain(&self, error: Error) -> anyhow::Error {
+        let advice = match error {
+            Error::Empty => "; to read a file, name it with -i FILE",
+            Error::NotAStream => "; name the file with -i FILE, or record with -o-",
+            Error::OppositeByteOrder | Error::Directory => "; read it with perf",
+            Error::Unfinished { .. } => "; was it killed, or is it still running?",
+            Error::Truncated { .. } | Error::Damaged { .. } => "; copy or record it again",
+            Error::NotARecording | Error::Io { .. } => "",
+        };
+        anyhow!("{}: {:#}{advice}", self.name, anyhow!(error))
+    }
+}
