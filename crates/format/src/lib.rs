@@ -11,6 +11,7 @@ mod read;
 mod record;
 mod sample;
 mod side_band;
+pub mod write;
 
 pub use cursor::Word;
 pub use error::{Damage, Error};

@@ -1,11 +1,26 @@
 //! The `probeline` command.
 
 mod commands;
+mod compile;
+mod events;
+mod host;
 mod input;
+mod messages;
+mod output;
+mod programs;
+mod session;
 
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::commands::Ending;
+use crate::events::EventError;
+
+// perf's exit statuses, which a recorded command's own are unlikely to be mistaken for.
+const BAD_USAGE: u8 = 129;
+const FAILED: u8 = 255;
 
 /// Record BPF programs as perf events, and read the result
 #[derive(Parser)]
@@ -17,20 +32,42 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(Box<commands::record::Args>),
     Script(commands::script::Args),
     Evlist(commands::evlist::Args),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Script(args) => commands::script::run(args),
-        Command::Evlist(args) => commands::evlist::run(args),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
         Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            let _ = error.print();
+            return if error.use_stderr() { BAD_USAGE.into() } else { ExitCode::SUCCESS };
         }
+    };
+    let outcome = match command {
+        Command::Record(args) => commands::record::run(&args),
+        Command::Script(args) => commands::script::run(args).map(|()| Ending::Status(0)),
+        Command::Evlist(args) => commands::evlist::run(args).map(|()| Ending::Status(0)),
+    };
+    match outcome.unwrap_or_else(report) {
+        Ending::Status(status) => status.into(),
+        Ending::Signal(signal) => {
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+            (128 + signal as u8).into()
+        }
+    }
+}
+
+fn report(error: anyhow::Error) -> Ending {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        Ending::Signal(signal_hook::consts::SIGPIPE)
+    } else if error.is::<EventError>() {
+        messages::always(error);
+        Ending::Status(BAD_USAGE)
+    } else {
+        messages::always(format_args!("error: {error:#}"));
+        Ending::Status(FAILED)
     }
 }

@@ -1,6 +1,7 @@
 //! The kernel's interfaces behind safe types; all of probeline's unsafe code.
 
 pub mod bpf;
+pub mod clock;
 pub mod mapped_file;
 pub mod perf_event;
 pub mod ring;

@@ -1,4 +1,12 @@
 //! One module for each subcommand.
 
 pub mod evlist;
+pub mod record;
 pub mod script;
+
+/// How the process ends.
+pub enum Ending {
+    Status(u8),
+    /// By this signal, which a shell tells apart from any status.
+    Signal(i32),
+}

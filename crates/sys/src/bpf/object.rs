@@ -172,11 +172,11 @@ impl OpenObject {
 
     /// Changes the number of entries of the map with this name, if there is one.
     pub fn resize_map(&mut self, name: &str, entries: u32) -> io::Result<()> {
-        let mut named = self.0.maps().filter(|(_, definition)| definition.name == name);
-        // SAFETY: the map is live.
-        named.try_for_each(|(map, _)| {
-            check(unsafe { ffi::bpf_map__set_max_entries(map, entries) }).map(drop)
-        })
+        for (map, _) in self.0.maps().filter(|(_, definition)| definition.name == name) {
+            // SAFETY: the map is live.
+            check(unsafe { ffi::bpf_map__set_max_entries(map, entries) })?;
+        }
+        Ok(())
     }
 
     /// Makes the maps, and relocates the programs for this kernel.
@@ -276,10 +276,9 @@ unsafe fn line_records<'a>(program: *mut ffi::bpf_program) -> &'a mut [ffi::bpf_
 /// # Safety
 /// `start` must be null, or point to `length` items that nothing else uses during `'a`.
 unsafe fn array<'a, T>(start: *mut T, length: u32) -> &'a mut [T] {
-    // SAFETY: the caller's promise.
     if start.is_null() {
-        &mut []
-    } else {
-        unsafe { std::slice::from_raw_parts_mut(start, length as usize) }
+        return &mut [];
     }
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts_mut(start, length as usize) }
 }

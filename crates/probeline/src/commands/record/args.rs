@@ -1,0 +1,238 @@
+//! `record`'s command line, and what it means.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use probeline_format::attr::SampleType;
+use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
+use probeline_syntax::number;
+use probeline_sys::clock::CLOCKS;
+
+use crate::compile::CompileArgs;
+use crate::events::attr::{Sampling, highest_frequency};
+use crate::host::{cpus, kernel};
+use crate::messages::{Verbosity, note, warn};
+use crate::session::{RunningTasks, Target};
+
+const DEFAULT_EVENT: &str = "cycles:P";
+const DEFAULT_RING_KIB: u64 = 512;
+
+const HELP: &str = "\
+Events:
+  prog.c  prog.o  prog.c/TERMS/   a BPF program; terms include map:NAME.event=EVENT
+  cycles  cpu-clock  page-faults  hardware and software events
+  L1-dcache-load-misses  r003c    cache and raw events
+  cpu/event=0x3c,umask=0/         an event of a PMU
+  sched:sched_switch  'sched:*'   tracepoints
+  mem:0x601040/8:w                a breakpoint
+  '{cycles,instructions}:u'       a group, with a modifier
+
+Examples:
+  probeline record -g -e large_writes.c -- ./workload
+  probeline record -a -e bpf-output/name=evt/ -e prog.c/map:channel.event=evt/ sleep 10
+  probeline record -F99 --call-graph dwarf -p 1234
+  probeline record -o- -e cycles:u ./workload | probeline script -i-";
+
+/// Record events, BPF programs among them, into a perf.data file
+#[derive(clap::Args)]
+#[command(args_override_self = true, after_help = HELP)]
+pub struct Args {
+    /// The events to record, separated by commas; may be repeated [default: cycles]
+    #[arg(short, long, value_name = "EVENTS")]
+    event: Vec<String>,
+
+    /// The file to write, or - for stdout [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    /// The size of each CPU's ring: pages, or bytes with B, K, M or G [default: 512K]
+    #[arg(short, long, value_name = "PAGES", value_parser = parse_pages)]
+    mmap_pages: Option<u64>,
+
+    /// Leave out the build ids of user programs
+    #[arg(short = 'B', long)]
+    pub no_buildid: bool,
+
+    /// Check the options and compile the programs, but record nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Print only errors and losses
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// Show commands, attrs and the verifier's whole log
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+
+    /// The command to run. With another target, it only sets how long to record
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+
+    /// Record every task on every CPU; the default when there is no command
+    #[arg(short, long, help_heading = "Target")]
+    all_cpus: bool,
+
+    /// Record every task on these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "CPUS", help_heading = "Target")]
+    cpu: Option<String>,
+
+    /// Record these processes
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', help_heading = "Target")]
+    pid: Vec<u32>,
+
+    /// Record these threads
+    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', help_heading = "Target")]
+    tid: Vec<u32>,
+
+    /// Leave out the threads and processes that the target starts
+    #[arg(short = 'i', long, help_heading = "Target")]
+    no_inherit: bool,
+
+    /// Take a sample once in this many events
+    #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq", help_heading = "Samples")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
+    count: Option<u64>,
+
+    /// Take this many samples a second, or "max" [default: 4000]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency, help_heading = "Samples")]
+    freq: Option<u64>,
+
+    /// Record call chains, by frame pointers unless --call-graph says otherwise
+    #[arg(short = 'g', help_heading = "Samples")]
+    call_chains: bool,
+
+    /// Record call chains: fp[,DEPTH] or dwarf[,STACK_BYTES]
+    #[arg(long, value_name = "MODE", value_parser = parse_call_graph, help_heading = "Samples")]
+    call_graph: Option<Settings>,
+
+    /// Record the address of the data that each sample touched
+    #[arg(short, long, help_heading = "Samples")]
+    data: bool,
+
+    /// Record each sample's CPU
+    #[arg(long, help_heading = "Samples")]
+    sample_cpu: bool,
+
+    /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
+    #[arg(short = 'k', long, value_name = "CLOCK", value_parser = parse_clock, help_heading = "Samples")]
+    clockid: Option<i32>,
+
+    #[command(flatten)]
+    pub compile: CompileArgs,
+}
+
+impl Args {
+    pub fn verbosity(&self) -> Verbosity {
+        match (self.quiet, self.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (false, 0) => Verbosity::Normal,
+            (false, _) => Verbosity::Verbose,
+        }
+    }
+
+    pub fn events(&self) -> Vec<String> {
+        if self.event.is_empty() { vec![DEFAULT_EVENT.into()] } else { self.event.clone() }
+    }
+
+    /// The target, unless it is the command.
+    pub fn target(&self) -> Result<Option<Target>> {
+        if !self.pid.is_empty() || !self.tid.is_empty() {
+            if self.all_cpus || self.cpu.is_some() {
+                warn(
+                    "-p and -t override -a and -C: only the named tasks are recorded, on every CPU",
+                );
+            }
+            return Ok(Some(Target::Running(RunningTasks::new(&self.pid, &self.tid)?)));
+        }
+        let Some(list) = &self.cpu else {
+            return Ok((self.all_cpus || self.command.is_empty()).then_some(Target::Cpus(None)));
+        };
+        let Some(ranges) = number::ranges(list, "-") else {
+            bail!("-C takes CPUs such as 0,2-3, not '{list}'")
+        };
+        let mut chosen = cpus::online()?;
+        if let Some(absent) = ranges.iter().cloned().flatten().find(|cpu| !chosen.contains(cpu)) {
+            bail!("CPU {absent} is not online; see /sys/devices/system/cpu/online");
+        }
+        chosen.retain(|cpu| ranges.iter().any(|range| range.contains(cpu)));
+        Ok(Some(Target::Cpus(Some(chosen))))
+    }
+
+    /// `target` is what [`Self::target`] returned.
+    pub fn sampling(&self, target: Option<&Target>) -> Sampling {
+        let mut defaults = self.call_graph.clone().unwrap_or_default();
+        defaults.call_graph =
+            defaults.call_graph.or(self.call_chains.then_some(CallGraph::FramePointer));
+        defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
+        defaults.inherit = Some(!self.no_inherit && (self.tid.is_empty() || !self.pid.is_empty()));
+
+        let mut fields = SampleType::empty();
+        fields.set(SampleType::ADDR | SampleType::DATA_SRC, self.data);
+        fields.set(SampleType::CPU, self.sample_cpu || matches!(target, Some(Target::Cpus(_))));
+        Sampling { defaults, fields, clock: self.clockid, from_exec: target.is_none() }
+    }
+
+    /// The pages in each ring, which the kernel wants to be a power of two.
+    pub fn ring_pages(&self) -> usize {
+        let page_kib = rustix::param::page_size() as u64 >> 10;
+        let Some(asked) = self.mmap_pages else {
+            // The most that an ordinary user may lock, less the ring's page of positions.
+            let allowed =
+                kernel::setting("perf_event_mlock_kb").and_then(|kib| u64::try_from(kib).ok());
+            let pages = allowed
+                .map_or(DEFAULT_RING_KIB / page_kib, |kib| (kib / page_kib).saturating_sub(1));
+            return 1 << pages.max(1).ilog2();
+        };
+        let pages = asked.next_power_of_two();
+        if pages != asked {
+            note(format_args!(
+                "rings have {pages} pages ({} KiB), the next power of two",
+                pages * page_kib
+            ));
+        }
+        pages as usize
+    }
+}
+
+fn parse_pages(text: &str) -> Result<u64, String> {
+    const LARGEST_RING: u64 = 1 << 40;
+    let page = rustix::param::page_size() as u64;
+    let pages = number::size(text).map(|bytes| bytes.div_ceil(page)).or_else(|| text.parse().ok());
+    (pages.filter(|pages| (1..=LARGEST_RING / page).contains(pages)))
+        .ok_or_else(|| "expected a number of pages, or a size such as 8M".into())
+}
+
+fn parse_frequency(text: &str) -> Result<u64, String> {
+    let frequency =
+        if text.eq_ignore_ascii_case("max") { highest_frequency() } else { text.parse().ok() };
+    frequency
+        .filter(|&frequency| frequency > 0)
+        .ok_or_else(|| "expected a number above 0, or max".into())
+}
+
+fn parse_call_graph(text: &str) -> Result<Settings, String> {
+    let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size)));
+    let mut settings =
+        Settings { call_graph: Some(CallGraph::parse(mode)?), ..Settings::default() };
+    match (settings.call_graph, size) {
+        (Some(CallGraph::Dwarf), Some(size)) => {
+            settings.stack_size = Some(terms::stack_size(size)?)
+        }
+        (_, Some(depth)) => {
+            settings.max_stack = Some(depth.parse().map_err(|_| "the depth must be at most 65535")?)
+        }
+        (_, None) => {}
+    }
+    Ok(settings)
+}
+
+fn parse_clock(text: &str) -> Result<i32, String> {
+    let text = text.to_ascii_lowercase();
+    let name = text.trim_start_matches("clock_");
+    let found = CLOCKS.iter().find(|(id, names)| names.contains(&name) || text.parse() == Ok(*id));
+    found
+        .map(|(id, _)| *id)
+        .ok_or_else(|| format!("expected one of {}", CLOCKS.map(|(_, names)| names[0]).join(", ")))
+}

@@ -1,0 +1,46 @@
+//! The include options of a kernel build directory, which only its Makefile knows.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, bail, ensure};
+
+use super::tools;
+
+/// An external module whose one object's recipe prints the options instead of compiling.
+const KBUILD: &str = "obj-y := options.o\n$(obj)/options.o: FORCE\n\t@echo $(LINUXINCLUDE)\n";
+
+/// Asks the build in `directory`, with `scratch` as the module's folder.
+pub fn include_options(
+    directory: &Path,
+    make_options: &str,
+    scratch: &Path,
+) -> Result<Vec<String>> {
+    let directory = std::path::absolute(directory)?;
+    ensure!(
+        directory.join("include/generated/autoconf.h").is_file(),
+        "llvm.kbuild-dir '{}' is not a kernel build directory: it has no include/generated/autoconf.h",
+        directory.display()
+    );
+    std::fs::write(scratch.join("Kbuild"), KBUILD)?;
+    let mut make = Command::new("make");
+    make.args(["-s", "--no-print-directory", "-C"])
+        .arg(&directory)
+        .arg(format!("M={}", scratch.display()));
+    make.args(tools::split_options(make_options)?).arg("options.o");
+    let outcome = tools::run(&mut make, Stdio::null())?;
+    let Some(printed) = outcome.product else {
+        bail!("make failed in llvm.kbuild-dir '{}':\n{}", directory.display(), outcome.diagnostics);
+    };
+
+    // The paths are relative to the build, while the user's own are relative to where we are.
+    let printed = String::from_utf8_lossy(&printed);
+    let options = printed.lines().last().unwrap_or_default().split_whitespace().map(|word| {
+        match word.strip_prefix("-I") {
+            Some(path) => format!("-I{}", directory.join(path).display()),
+            None if word.starts_with('-') => word.to_owned(),
+            None => directory.join(word).display().to_string(),
+        }
+    });
+    Ok(options.collect())
+}

@@ -1,0 +1,187 @@
+//! From a program's C source to its object.
+
+mod config;
+mod headers;
+mod kbuild;
+mod tools;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use self::config::Config;
+use self::headers::Headers;
+use self::tools::Outcome;
+use crate::host::{cpus, kernel};
+use crate::messages::{say, warn};
+
+const BASE_OPTIONS: &[&str] = &[
+    "-target",
+    "bpf",
+    "-O2",
+    "-g",
+    "-nostdlibinc",
+    "-fno-stack-protector",
+    // Recent kernels embed tagged structs without a name, and get the wrong layout without this.
+    "-fms-extensions",
+    "-Wno-microsoft-anon-tag",
+    "-Wno-unused-value",
+    "-Wno-pointer-sign",
+];
+
+/// The command line's say in compiling, which replaces the configuration's.
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Compiling .c events")]
+pub struct CompileArgs {
+    /// The clang to run [default: clang, or the newest clang-N, on PATH]
+    #[arg(long, value_name = "PATH")]
+    clang_path: Option<String>,
+
+    /// Options for clang, in place of llvm.clang-opt in ~/.perfconfig
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    clang_opt: Vec<String>,
+}
+
+impl CompileArgs {
+    pub fn is_given(&self) -> bool {
+        self.clang_path.is_some() || !self.clang_opt.is_empty()
+    }
+}
+
+pub struct Compiler {
+    config: Config,
+    clang: PathBuf,
+}
+
+impl Compiler {
+    pub fn new(args: &CompileArgs) -> Result<Self> {
+        let mut config = Config::load()?;
+        if !args.clang_opt.is_empty() {
+            config.clang_options = args.clang_opt.join(" ");
+        }
+        if config.kbuild_dir.is_empty() && !config.kbuild_options.is_empty() {
+            warn("llvm.kbuild-opts has no effect without llvm.kbuild-dir");
+        }
+        let clang = tools::find("clang", args.clang_path.as_ref().unwrap_or(&config.clang_path)).map_err(|error| {
+            anyhow!("{error}\nInstall clang (apt install clang), name it with --clang-path, or use a compiled .o file.")
+        })?;
+        Ok(Self { config, clang })
+    }
+
+    pub fn compile(&self, source: &str, text: &[u8]) -> Result<Vec<u8>> {
+        let scratch = (tempfile::Builder::new().prefix("probeline-"))
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir()
+            .context("cannot make a folder for headers; set TMPDIR")?;
+        let headers = Headers::write(scratch.path().join("include"))?;
+        let kernel_options = match self.config.kbuild_dir.as_str() {
+            "" => Vec::new(),
+            directory => {
+                let make_options = &self.config.kbuild_options;
+                let mut options =
+                    kbuild::include_options(directory.as_ref(), make_options, scratch.path())?;
+                options.push("-Wno-macro-redefined".into()); // It has its own LINUX_VERSION_CODE.
+                options
+            }
+        };
+        let clang =
+            || tools::run(&mut self.command(source, &headers, &kernel_options)?, Stdio::null());
+
+        // Only a program that wants all of the kernel's types waits for them. One that includes
+        // them through another header shows that by failing.
+        let mut outcome = None;
+        if !String::from_utf8_lossy(text).contains("vmlinux.h") {
+            headers.add_common_types()?;
+            outcome = Some(clang()?)
+                .filter(|first| !first.diagnostics.contains("'vmlinux.h' file not found"));
+        }
+        let outcome = outcome.map_or_else(|| headers.add_all_types().and_then(|()| clang()), Ok)?;
+
+        let mut object = product(source, outcome)?;
+        if self.uses_llc() {
+            object = product(source, self.llc(&object, scratch.path())?)?;
+        }
+        if self.config.dump_object {
+            dump(&Path::new(source).with_extension("o"), &object)?;
+        }
+        Ok(object)
+    }
+
+    fn uses_llc(&self) -> bool {
+        !self.config.llc_options.is_empty()
+    }
+
+    fn command(
+        &self,
+        source: &str,
+        headers: &Headers,
+        kernel_options: &[String],
+    ) -> Result<Command> {
+        let config = &self.config;
+        let emit_llvm = self.uses_llc().then_some("-emit-llvm");
+        if config.command_template.is_empty() {
+            let mut clang = Command::new(&self.clang);
+            clang
+                .args(BASE_OPTIONS)
+                .args(emit_llvm)
+                .args(tools::split_options(&config.clang_options)?);
+            clang.args(kernel_options).args(headers.options()).args(["-o", "-", "-c"]);
+            // clang would take these for an option and for a file of options.
+            clang
+                .arg(Path::new(if source.starts_with(['-', '@']) { "." } else { "" }).join(source));
+            return Ok(clang);
+        }
+
+        // The template is the user's own shell command. Names reach it only as variables.
+        let mut shell = Command::new("/bin/sh");
+        shell.arg("-c").arg(&config.command_template);
+        shell.env("CLANG_EXEC", &self.clang).env("CLANG_SOURCE", std::path::absolute(source)?);
+        shell
+            .env("CLANG_OPTIONS", &config.clang_options)
+            .env("CLANG_EMIT_LLVM", emit_llvm.unwrap_or(""));
+        shell.env("NR_CPUS", cpus::possible()?.to_string());
+        shell.env("LINUX_VERSION_CODE", format!("{:#x}", kernel::version_code()));
+        shell.env("PERF_BPF_INC_OPTIONS", format!("-nostdlibinc {}", headers.options().join(" ")));
+        shell.env("KERNEL_INC_OPTIONS", kernel_options.join(" ")).env("WORKING_DIR", ".");
+        shell.env_remove("LLVM_OPTIONS_PIPE");
+        Ok(shell)
+    }
+
+    fn llc(&self, bitcode: &[u8], scratch: &Path) -> Result<Outcome> {
+        let input = scratch.join("program.bc");
+        fs::write(&input, bitcode)?;
+        let path = tools::find("llc", &self.config.llc_path).map_err(|error| {
+            anyhow!("{error}\nllvm.opts needs it: install llvm, or set llvm.llc-path.")
+        })?;
+        let mut llc = Command::new(path);
+        llc.arg("-march=bpf").args(tools::split_options(&self.config.llc_options)?);
+        tools::run(llc.args(["-filetype=obj", "-o", "-"]), File::open(input)?.into())
+    }
+}
+
+fn product(source: &str, outcome: Outcome) -> Result<Vec<u8>> {
+    let Some(product) = outcome.product else {
+        bail!("BPF source file '{source}' does not compile\n{}", outcome.diagnostics);
+    };
+    say(outcome.diagnostics);
+    Ok(product)
+}
+
+/// Replaces whatever is at `path`, so that a link which someone left there is not followed.
+fn dump(path: &Path, object: &[u8]) -> Result<()> {
+    say(format_args!("LLVM: dumping {}", path.display()));
+    let write = || {
+        let folder = path.parent().unwrap_or(path);
+        let mut file = tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o644))
+            .tempfile_in(folder)?;
+        file.write_all(object)?;
+        file.persist(path).map(drop).map_err(std::io::Error::from)
+    };
+    write()
+        .with_context(|| format!("llvm.dump-obj is set, but {} cannot be written", path.display()))
+}

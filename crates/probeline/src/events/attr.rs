@@ -1,0 +1,198 @@
+//! From options, terms and modifiers to an attr, by perf's rules.
+
+use anyhow::{Result, ensure};
+use probeline_format::attr::{Attr, Flags, ReadFormat, SampleType, pmu, software};
+use probeline_syntax::event::Modifiers;
+use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
+
+use crate::host::kernel;
+use crate::messages::warn;
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+const DEFAULT_STACK_SIZE: u32 = 8192;
+/// Every register that the kernel can sample.
+const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { (1 << 33) - 1 } else { 0xff_0fff };
+
+/// What the command line asks of every event.
+#[derive(Default)]
+pub struct Sampling {
+    /// What an event's own terms override.
+    pub defaults: Settings,
+    /// Fields to add to each sample.
+    pub fields: SampleType,
+    pub clock: Option<i32>,
+    /// Whether events start when the command calls exec.
+    pub from_exec: bool,
+}
+
+impl Sampling {
+    /// The attr of the event that reports tasks and mappings to the reader of `events`.
+    ///
+    /// It is an event of its own so that each other event's count of losses is of samples alone.
+    pub fn tracking<'a>(&self, events: impl Iterator<Item = &'a Attr>) -> Attr {
+        let mut attr = Attr { sample_period: 1, ..Attr::new(pmu::SOFTWARE, software::DUMMY) };
+        self.set_basics(&mut attr);
+        attr.sample_type |= self.fields & SampleType::CPU;
+        attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV | Flags::TASK | Flags::KSYMBOL;
+        attr.flags |= Flags::MMAP | Flags::MMAP2 | Flags::COMM | Flags::COMM_EXEC;
+        for event in events {
+            attr.flags |= event.flags & Flags::INHERIT;
+            if event.sample_type.intersects(SampleType::ADDR | SampleType::STACK_USER) {
+                attr.flags |= Flags::MMAP_DATA;
+            }
+        }
+        attr
+    }
+
+    fn set_basics(&self, attr: &mut Attr) {
+        attr.sample_type =
+            SampleType::IP | SampleType::TID | SampleType::TIME | SampleType::IDENTIFIER;
+        attr.read_format = ReadFormat::ID | ReadFormat::LOST;
+        attr.flags |= Flags::DISABLED | Flags::SAMPLE_ID_ALL;
+        attr.flags.set(Flags::ENABLE_ON_EXEC, self.from_exec);
+        attr.flags.set(Flags::USE_CLOCKID, self.clock.is_some());
+        attr.clockid = self.clock.unwrap_or(0);
+    }
+
+    pub fn inherits(&self, own: &Settings) -> bool {
+        own.inherit.or(self.defaults.inherit).unwrap_or(true)
+    }
+
+    /// Completes an attr of which only the type and configs are set.
+    pub fn configure(
+        &self,
+        mut attr: Attr,
+        own: &Settings,
+        rate: Option<Rate>,
+        modifiers: &Modifiers,
+    ) -> Result<Attr> {
+        self.set_basics(&mut attr);
+        attr.sample_type |= self.fields;
+        attr.flags.set(Flags::INHERIT, self.inherits(own));
+
+        let has_payload = attr.pmu == pmu::TRACEPOINT || attr.is_software(software::BPF_OUTPUT);
+        if has_payload {
+            attr.sample_type |= SampleType::RAW | SampleType::CPU;
+        }
+        let is_discrete = has_payload || attr.pmu == pmu::BREAKPOINT;
+        match rate.unwrap_or(if is_discrete {
+            Rate::Period(1)
+        } else {
+            Rate::Frequency(DEFAULT_FREQUENCY)
+        }) {
+            Rate::Frequency(frequency) => {
+                attr.sample_period = allowed_frequency(frequency);
+                attr.flags |= Flags::FREQ;
+                attr.sample_type |= SampleType::PERIOD;
+            }
+            Rate::Period(period) => {
+                attr.sample_period = period;
+                // A software event that samples its period records every hit, whatever was asked.
+                attr.sample_type.set(SampleType::PERIOD, has_payload && period == 1);
+            }
+        }
+        if own.time == Some(false) {
+            attr.sample_type -= SampleType::TIME;
+        }
+        if let Some(branches) = own.branch_type.filter(|&branches| branches != 0) {
+            attr.sample_type |= SampleType::BRANCH_STACK;
+            attr.branch_sample_type = branches;
+        }
+        self.set_call_graph(&mut attr, own)?;
+        set_modifiers(&mut attr, modifiers);
+        Ok(attr)
+    }
+
+    fn set_call_graph(&self, attr: &mut Attr, own: &Settings) -> Result<()> {
+        let implied = own.max_stack.map(|_| CallGraph::FramePointer);
+        let mode =
+            own.call_graph.or(self.defaults.call_graph).or(implied).unwrap_or(CallGraph::Off);
+        ensure!(
+            own.stack_size.is_none() || mode == CallGraph::Dwarf,
+            "stack-size needs call-graph=dwarf"
+        );
+        if mode != CallGraph::Off {
+            attr.sample_type |= SampleType::CALLCHAIN;
+            attr.sample_max_stack = own.max_stack.or(self.defaults.max_stack).unwrap_or(0);
+        }
+        if mode == CallGraph::Dwarf {
+            attr.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
+            attr.sample_regs_user = USER_REGISTERS;
+            attr.sample_stack_user =
+                own.stack_size.or(self.defaults.stack_size).unwrap_or(DEFAULT_STACK_SIZE);
+            attr.flags |= Flags::EXCLUDE_CALLCHAIN_USER;
+        }
+        Ok(())
+    }
+}
+
+/// The highest frequency that the kernel allows at the moment.
+pub fn highest_frequency() -> Option<u64> {
+    kernel::setting("perf_event_max_sample_rate")?.try_into().ok()
+}
+
+fn allowed_frequency(wanted: u64) -> u64 {
+    let allowed = highest_frequency().unwrap_or(wanted).min(wanted);
+    if allowed < wanted {
+        warn(format_args!(
+            "sampling at {allowed} Hz, not {wanted} Hz; to sample faster, raise kernel.perf_event_max_sample_rate"
+        ));
+    }
+    allowed
+}
+
+fn set_modifiers(attr: &mut Attr, modifiers: &Modifiers) {
+    let has = |letter| modifiers.has(letter);
+    let levels =
+        [('u', Flags::EXCLUDE_USER), ('k', Flags::EXCLUDE_KERNEL), ('h', Flags::EXCLUDE_HV)];
+    let sides = [('G', Flags::EXCLUDE_GUEST), ('H', Flags::EXCLUDE_HOST)];
+    // Naming any of a set excludes the rest of it.
+    for set in
+        [&levels[..], &sides].into_iter().filter(|set| set.iter().any(|&(letter, _)| has(letter)))
+    {
+        set.iter().for_each(|&(letter, excluded)| attr.flags.set(excluded, !has(letter)));
+    }
+    if !has('G') && (modifiers.as_str().is_empty() || "upP".chars().any(has)) {
+        attr.flags |= Flags::EXCLUDE_GUEST;
+    }
+    for (letter, flag) in
+        [('I', Flags::EXCLUDE_IDLE), ('D', Flags::PINNED), ('e', Flags::EXCLUSIVE)]
+    {
+        attr.flags.set(flag, has(letter));
+    }
+    attr.set_precise_ip(if has('P') { 3 } else { modifiers.precision() });
+    if has('S') {
+        attr.sample_type |= SampleType::READ;
+        attr.flags -= Flags::INHERIT; // The kernel cannot sum inherited counts inside a sample.
+    }
+}
+
+/// Turns `member` into an event that is scheduled, started and stopped with `leader`.
+pub fn join_group(leader: &mut Attr, member: &mut Attr) {
+    member.flags -= Flags::DISABLED | Flags::ENABLE_ON_EXEC | Flags::PINNED | Flags::EXCLUSIVE;
+    if leader.sample_type.contains(SampleType::READ) {
+        // The leader's samples carry every member's count, and members take none of their own.
+        leader.read_format |= ReadFormat::GROUP;
+        member.read_format = leader.read_format;
+        member.sample_type |= leader.sample_type;
+        member.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
+        member.sample_period = 0;
+        member.flags -= Flags::FREQ | Flags::INHERIT;
+    }
+}
+
+/// The event through which a BPF program writes the samples that `stored` describes.
+///
+/// The kernel lets a program write only to an event that is running on its CPU and that no task
+/// inherits. So this one is for every task and always on, and the program's gate does the choosing.
+pub fn program_output(stored: &Attr) -> Attr {
+    let kept = Flags::SAMPLE_ID_ALL | Flags::USE_CLOCKID;
+    let kept = kept | Flags::EXCLUDE_CALLCHAIN_KERNEL | Flags::EXCLUDE_CALLCHAIN_USER;
+    Attr {
+        pmu: pmu::SOFTWARE,
+        config: software::BPF_OUTPUT,
+        sample_period: 1,
+        flags: stored.flags & kept,
+        ..*stored
+    }
+}

@@ -1,0 +1,132 @@
+//! Finds the events that are not BPF programs.
+
+use anyhow::{Result, bail};
+use probeline_format::attr::{Attr, pmu, software};
+use probeline_syntax::event::{Event, Source, Term, TracepointPattern, names, terms};
+
+use super::{EventError, Found, Place, Writer, with_advice};
+use crate::host::pmu::{Pmu, set_config};
+use crate::host::tracefs::{Tracefs, Tracepoint};
+use crate::messages::suggestion;
+
+/// `terms` are those of the event's terms that are not common to all events.
+pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>, EventError> {
+    let text = &place.argument[typed.span.clone()];
+    let plain = |attr: Attr| {
+        let is_output = attr.is_software(software::BPF_OUTPUT);
+        let writer = if is_output { Writer::Program } else { Writer::Kernel };
+        Found { name: text.to_owned(), attr, writer, tracepoint: None, cpus: None }
+    };
+    let configured = |mut attr: Attr| {
+        apply(place, terms, &[], |term| set_config(&mut attr, &term.key, term.value.as_deref()))?;
+        Ok(vec![plain(attr)])
+    };
+    match &typed.source {
+        Source::Known { pmu: pmu::TRACEPOINT, .. } => {
+            Err(place.fault("name a tracepoint as category:name"))
+        }
+        &Source::Known { pmu, config } => configured(Attr::new(pmu, config)),
+        &Source::Breakpoint { address, length, access } => configured(Attr {
+            bp_type: access,
+            config1: address,
+            config2: length,
+            ..Attr::new(pmu::BREAKPOINT, 0)
+        }),
+        Source::Named(name) => {
+            let found = of_pmus(place, name, terms)?;
+            let is_alone = found.len() == 1;
+            let event = |(pmu, attr): (Pmu, Attr)| Found {
+                name: if is_alone { text.to_owned() } else { format!("{}/{text}/", pmu.name) },
+                cpus: pmu.cpus(),
+                ..plain(attr)
+            };
+            Ok(found.into_iter().map(event).collect())
+        }
+        Source::Tracepoint(pattern) => {
+            apply(place, terms, &[], |_| Ok(false))?;
+            let event = |tracepoint: Tracepoint| {
+                let attr = Attr::new(pmu::TRACEPOINT, tracepoint.format.id);
+                Found { name: tracepoint.name(), tracepoint: Some(tracepoint), ..plain(attr) }
+            };
+            Ok(tracepoints(pattern)
+                .map_err(|error| place.fault(error))?
+                .into_iter()
+                .map(event)
+                .collect())
+        }
+        Source::BpfSource(_) | Source::BpfObject(_) => Ok(Vec::new()),
+    }
+}
+
+/// The tracepoints that match, of which there must be one at least.
+pub fn tracepoints(pattern: &TracepointPattern) -> Result<Vec<Tracepoint>> {
+    let tracefs = Tracefs::find()?;
+    let found = tracefs.matching(pattern)?;
+    if found.is_empty() {
+        let advice = suggestion(&pattern.to_string(), tracefs.names()).unwrap_or_else(|| {
+            "This kernel's are listed in /sys/kernel/tracing/available_events.".into()
+        });
+        bail!("unknown tracepoint '{pattern}'\n{advice}");
+    }
+    Ok(found)
+}
+
+/// The PMU with this name, or else each PMU that has an event with this name.
+fn of_pmus(place: &Place, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)>, EventError> {
+    let (pmus, event) = match Pmu::named(name) {
+        Some(pmu) => (vec![pmu], None),
+        None => {
+            let (having, others): (Vec<_>, Vec<_>) = Pmu::all()
+                .into_iter()
+                .partition(|pmu| pmu.events().iter().any(|event| event == name));
+            if having.is_empty() {
+                let known = others
+                    .iter()
+                    .flat_map(|pmu| pmu.events().into_iter().chain([pmu.name.clone()]));
+                let advice = suggestion(name, known.chain(names::all().map(str::to_owned)));
+                let advice = advice
+                    .or_else(|| Some("'probeline record --help' shows the kinds of event.".into()));
+                return Err(
+                    place.fault(with_advice(format_args!("unknown event or PMU '{name}'"), advice))
+                );
+            }
+            (having, Some(name))
+        }
+    };
+    let configure = |pmu: Pmu| {
+        if pmu.number == pmu::TRACEPOINT {
+            return Err(place.fault("name a tracepoint as category:name"));
+        }
+        let mut attr = Attr::new(pmu.number, 0);
+        if let Some(event) = event {
+            pmu.apply(&mut attr, event, None).map_err(|error| place.fault(error))?;
+        }
+        apply(place, terms, &pmu.terms(), |term| {
+            pmu.apply(&mut attr, &term.key, term.value.as_deref())
+        })?;
+        Ok((pmu, attr))
+    };
+    pmus.into_iter().map(configure).collect()
+}
+
+/// Gives each term to `take`, which returns whether it knows it. `own` are the names that it knows.
+pub fn apply(
+    place: &Place,
+    terms: &[&Term],
+    own: &[String],
+    mut take: impl FnMut(&Term) -> Result<bool>,
+) -> Result<(), EventError> {
+    for term in terms {
+        let place = place.at(term.offset);
+        if !take(term).map_err(|error| place.fault(error))? {
+            let known: Vec<_> =
+                own.iter().map(String::as_str).chain(terms::COMMON.iter().copied()).collect();
+            let advice = suggestion(&term.key, &known)
+                .unwrap_or_else(|| format!("It takes {}.", known.join(", ")));
+            return Err(
+                place.fault(format_args!("unknown term '{}' for this event\n{advice}", term.key))
+            );
+        }
+    }
+    Ok(())
+}

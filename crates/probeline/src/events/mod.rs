@@ -1,0 +1,215 @@
+//! From the `-e` arguments to the events of a recording.
+
+pub mod attr;
+mod error;
+mod kernel_events;
+
+use std::ops::Range;
+use std::path::Path;
+
+use probeline_format::attr::{Attr, Flags, SampleType, software};
+use probeline_syntax::event::terms::{Rate, Settings};
+use probeline_syntax::event::{self as syntax, Item, Modifiers, Source};
+
+use self::attr::Sampling;
+pub use self::error::{EventError, Place, with_advice};
+pub use self::kernel_events::{apply as apply_terms, tracepoints};
+use crate::host::tracefs::Tracepoint;
+use crate::messages::warn;
+use crate::programs::{self, ObjectPlan};
+
+const TRACKING_NAME: &str = "dummy:u";
+
+/// Who writes an event's samples.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writer {
+    Kernel,
+    /// A BPF program, or the emitter behind one.
+    Program,
+}
+
+pub struct Event {
+    pub name: String,
+    /// The attr that the recording shows.
+    pub attr: Attr,
+    pub writer: Writer,
+    pub modifiers: Modifiers,
+    /// The layout of its payload.
+    pub tracepoint: Option<Tracepoint>,
+    /// The only CPUs that its PMU can be opened on.
+    pub cpus: Option<Vec<u32>>,
+    /// The index of the event that the kernel schedules it with.
+    pub leader: Option<usize>,
+}
+
+/// An event that is known but not yet configured.
+pub struct Found {
+    pub name: String,
+    /// Only its type and configs.
+    pub attr: Attr,
+    pub writer: Writer,
+    pub tracepoint: Option<Tracepoint>,
+    pub cpus: Option<Vec<u32>>,
+}
+
+/// Everything that a run records.
+#[derive(Default)]
+pub struct Selection {
+    /// The last one is the tracking event.
+    pub events: Vec<Event>,
+    pub groups: Vec<(Option<String>, Range<usize>)>,
+    pub objects: Vec<ObjectPlan>,
+}
+
+impl Selection {
+    /// Parses and resolves `arguments`, compiling what needs it. Nothing is put into the kernel.
+    pub fn new(
+        arguments: &[String],
+        sampling: &Sampling,
+        reader: programs::Reader,
+    ) -> Result<Self, EventError> {
+        let mut builder = Builder { selection: Self::default(), sampling, reader };
+        for argument in arguments {
+            let place = Place { argument: argument.clone(), offset: 0 };
+            let items = syntax::parse(argument, |path| Path::new(path).is_file());
+            for item in items.map_err(|error| place.syntax(error))? {
+                match item {
+                    Item::Single(event) => builder.add(&place, &event)?,
+                    Item::Group { name, members } => builder.add_group(&place, name, &members)?,
+                }
+            }
+        }
+        builder.finish()
+    }
+
+    pub fn tracking(&self) -> usize {
+        self.events.len() - 1
+    }
+}
+
+struct Builder<'a, 'b> {
+    selection: Selection,
+    sampling: &'a Sampling,
+    reader: programs::Reader<'b>,
+}
+
+impl Builder<'_, '_> {
+    fn add(&mut self, argument: &Place, typed: &syntax::Event) -> Result<(), EventError> {
+        let place = argument.at(typed.span.start);
+        let (settings, terms) =
+            Settings::take(&typed.terms).map_err(|error| place.syntax(error))?;
+        let first = self.selection.events.len();
+        let found = match &typed.source {
+            Source::BpfSource(_) | Source::BpfObject(_) => {
+                let inherit = self.sampling.inherits(&settings);
+                let (plan, found) = self.reader.plan(&place, typed, &terms, first, inherit)?;
+                self.selection.objects.push(plan);
+                found
+            }
+            _ => kernel_events::find(&place, typed, &terms)?,
+        };
+        if settings.name.is_some() && found.len() > 1 {
+            return Err(
+                place.fault(format_args!("one name cannot serve these {} events", found.len()))
+            );
+        }
+        for found in found {
+            let event = self.configure(found, &settings, &typed.modifiers);
+            self.selection.events.push(event.map_err(|error| place.fault(error))?);
+        }
+        Ok(())
+    }
+
+    fn configure(
+        &self,
+        found: Found,
+        own: &Settings,
+        modifiers: &Modifiers,
+    ) -> anyhow::Result<Event> {
+        let Found { name, attr, writer, tracepoint, cpus } = found;
+        let name = own.name.clone().unwrap_or(name);
+        let mut rate = own.rate.or(self.sampling.defaults.rate);
+        if writer == Writer::Program {
+            anyhow::ensure!(
+                !modifiers.has('S'),
+                "the S modifier does not work on a BPF program's events"
+            );
+            let can_skip = tracepoint.is_some() && matches!(rate, Some(Rate::Period(_)));
+            if !can_skip && rate.take().is_some_and(|rate| rate != Rate::Period(1)) {
+                warn(format_args!(
+                    "{name} keeps every sample that its program gives, whatever the sampling rate"
+                ));
+            }
+        }
+        let mut attr = self.sampling.configure(attr, own, rate, modifiers)?;
+        if let (Writer::Program, Some(tracepoint)) = (writer, &tracepoint) {
+            // The kernel gives a program's samples period 0. Without the field, the attr's counts.
+            attr.sample_type -= SampleType::PERIOD;
+            // Since Linux 6.11 these show programs the kernel's frames, but perf's samples have none.
+            attr.flags.set(Flags::EXCLUDE_CALLCHAIN_KERNEL, tracepoint.system == "syscalls");
+        }
+        Ok(Event {
+            name,
+            attr,
+            writer,
+            modifiers: modifiers.clone(),
+            tracepoint,
+            cpus,
+            leader: None,
+        })
+    }
+
+    fn add_group(
+        &mut self,
+        place: &Place,
+        name: Option<String>,
+        members: &[syntax::Event],
+    ) -> Result<(), EventError> {
+        let first = self.selection.events.len();
+        members.iter().try_for_each(|member| self.add(place, member))?;
+        let events = &mut self.selection.events;
+        // A program's events are always running, so they need no scheduling with the others.
+        let mut scheduled =
+            (0..).zip(&mut *events).skip(first).filter(|(_, e)| e.writer == Writer::Kernel);
+        if let Some((index, leader)) = scheduled.next() {
+            for (_, member) in scheduled {
+                attr::join_group(&mut leader.attr, &mut member.attr);
+                member.leader = Some(index);
+            }
+        }
+        if events.len() > first + 1 {
+            self.selection.groups.push((name, first..events.len()));
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Selection, EventError> {
+        let mut selection = self.selection;
+        for object in &mut selection.objects {
+            object.find_map_events(&mut selection.events)?;
+        }
+        for (index, event) in selection.events.iter().enumerate() {
+            if event.attr.is_software(software::BPF_OUTPUT)
+                && !selection.objects.iter().any(|o| o.uses(index))
+            {
+                let name = &event.name;
+                warn(format_args!(
+                    "no program writes to {name}; connect one with PROGRAM/map:MAP.event={name}/"
+                ));
+            }
+        }
+        self.reader.warn_of_unused_options();
+
+        let attr = self.sampling.tracking(selection.events.iter().map(|event| &event.attr));
+        selection.events.push(Event {
+            name: TRACKING_NAME.into(),
+            attr,
+            writer: Writer::Kernel,
+            modifiers: Modifiers::default(),
+            tracepoint: None,
+            cpus: None,
+            leader: None,
+        });
+        Ok(selection)
+    }
+}

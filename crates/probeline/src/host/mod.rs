@@ -1,0 +1,28 @@
+//! What `/proc`, `/sys` and tracefs say of this machine.
+
+pub mod cpus;
+pub mod kernel;
+pub mod pmu;
+pub mod tasks;
+pub mod tracefs;
+
+use std::path::Path;
+
+use anyhow::Context;
+
+/// A one-line file, without its newline.
+fn read_line(path: impl AsRef<Path>) -> anyhow::Result<String> {
+    let path = path.as_ref();
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_end().to_owned())
+}
+
+/// The names in a folder, sorted; none if it cannot be read.
+fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,123 @@
+//! Running processes. Any of them may exit while it is being read, so absence is no error.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use probeline_bpf::code::tracker::PidNamespace;
+use probeline_format::write::Mapping;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+pub fn processes() -> Vec<u32> {
+    numbers_in("/proc")
+}
+
+/// A process's threads, the main one first.
+pub fn threads(pid: u32) -> Vec<Thread> {
+    let mut tids = numbers_in(&format!("/proc/{pid}/task"));
+    tids.sort_by_key(|&tid| tid != pid);
+    tids.into_iter().map(|tid| Thread { pid, tid }).collect()
+}
+
+fn numbers_in(folder: &str) -> Vec<u32> {
+    super::names_in(folder).iter().filter_map(|name| name.parse().ok()).collect()
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    status_field(tid, "Tgid:")
+}
+
+pub fn parent_of(pid: u32) -> Option<u32> {
+    status_field(pid, "PPid:")
+}
+
+fn status_field(tid: u32, name: &str) -> Option<u32> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+}
+
+impl Thread {
+    fn read(self, file: &str) -> Option<Vec<u8>> {
+        fs::read(format!("/proc/{}/task/{}/{file}", self.pid, self.tid)).ok()
+    }
+
+    pub fn name(self) -> Option<Vec<u8>> {
+        const LONGEST: usize = 15; // Kernel workers show more than a record can hold.
+        let mut name = self.read("comm")?;
+        name.truncate(name.len().saturating_sub(1).min(LONGEST));
+        Some(name)
+    }
+
+    /// The text for [`mappings`]. A thread that has exited, even the main one, has none.
+    pub fn maps(self) -> Option<Vec<u8>> {
+        self.read("maps").filter(|text| !text.is_empty())
+    }
+}
+
+/// Reads lines such as `55d0-55e0 r-xp 00002000 fe:01 1234    /bin/ls`.
+pub fn mappings(maps: &[u8]) -> impl Iterator<Item = Mapping<'_>> {
+    const SHARED: u32 = 1;
+    const PRIVATE: u32 = 2;
+    maps.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let pair = |text: &'_ str, mark| {
+            let (first, second) = text.split_once(mark)?;
+            Some([u64::from_str_radix(first, 16).ok()?, u64::from_str_radix(second, 16).ok()?])
+        };
+        let ([start, end], access, pgoff) = (pair(field()?, '-')?, field()?, hex(field()?)?);
+        let (device, inode) = (pair(field()?, ':')?, field()?.parse().ok()?);
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
+        Some(Mapping {
+            start,
+            len: end.checked_sub(start)?,
+            pgoff,
+            device: device.map(|number| number as u32),
+            inode,
+            prot: (0..)
+                .zip("rwx".chars())
+                .map(|(bit, c)| u32::from(access.contains(c)) << bit)
+                .sum(),
+            flags: if access.contains('s') { SHARED } else { PRIVATE },
+            path: if path.is_empty() { b"//anon" } else { path },
+        })
+    })
+}
+
+/// The namespace in which we see process ids.
+pub fn pid_namespace() -> Result<PidNamespace> {
+    let file = fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self/ns/pid")?;
+    // The kernel packs a device's two numbers differently inside than it does for `stat`.
+    let device = u64::from(rustix::fs::major(file.dev()) << 20 | rustix::fs::minor(file.dev()));
+    Ok(PidNamespace { device, inode: file.ino() })
+}
+
+/// Whether the ids that we see are the kernel's own.
+pub fn in_first_pid_namespace() -> Result<bool> {
+    const FIRST: u64 = 0xefff_fffc;
+    Ok(pid_namespace()?.inode == FIRST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_keep_their_spaces_and_bytes() {
+        let maps = b"1000-3000 r-xp 00002000 fe:01 77    /my dir/\xff.so (deleted)\n\
+                     4000-5000 rw-s 00000000 00:00 0 \n";
+        let found: Vec<_> =
+            mappings(maps).map(|m| (m.len, m.pgoff, m.prot, m.flags, m.path)).collect();
+        let path = &b"/my dir/\xff.so (deleted)"[..];
+        assert_eq!(found, [(0x2000, 0x2000, 5, 2, path), (0x1000, 0, 3, 1, b"//anon")]);
+    }
+}

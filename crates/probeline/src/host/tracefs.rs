@@ -1,0 +1,92 @@
+//! The kernel's tracepoints. Nothing here writes to tracefs.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use probeline_syntax::event::TracepointPattern;
+use probeline_tracepoint::Format;
+
+use super::names_in;
+
+const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+
+/// A tracepoint, with the description that a recording stores.
+#[derive(Clone)]
+pub struct Tracepoint {
+    pub system: String,
+    pub text: String,
+    pub format: Format,
+}
+
+impl Tracepoint {
+    pub fn parse(system: &str, text: String) -> Result<Self> {
+        Ok(Self { system: system.to_owned(), format: Format::parse(&text)?, text })
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.system, self.format.name)
+    }
+}
+
+pub struct Tracefs(PathBuf);
+
+impl Tracefs {
+    pub fn find() -> Result<Self> {
+        let [usual, _] = MOUNT_POINTS;
+        for mount_point in MOUNT_POINTS.map(Path::new) {
+            match fs::read_dir(mount_point.join("events")) {
+                Ok(_) => return Ok(Self(mount_point.to_owned())),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    bail!("no permission to read {}; run as root", mount_point.display())
+                }
+                Err(_) => {}
+            }
+        }
+        bail!("tracefs is not mounted; run: mount -t tracefs tracefs {usual}")
+    }
+
+    /// The tracepoints that match, in order of their names.
+    pub fn matching(&self, pattern: &TracepointPattern) -> Result<Vec<Tracepoint>> {
+        let events = self.0.join("events");
+        let mut found = Vec::new();
+        for system in expand(&events, &pattern.system)? {
+            for name in expand(&events.join(&system), &pattern.name)? {
+                let path = events.join(&system).join(name).join("format");
+                let text = match fs::read_to_string(&path) {
+                    Err(e)
+                        if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+                    {
+                        continue;
+                    }
+                    text => {
+                        text.map_err(Into::into).and_then(|text| Tracepoint::parse(&system, text))
+                    }
+                };
+                found.push(text.with_context(|| format!("cannot read {}", path.display()))?);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Every `system:name`.
+    pub fn names(&self) -> Vec<String> {
+        let list = fs::read_to_string(self.0.join("available_events")).unwrap_or_default();
+        list.lines().map(str::to_owned).collect()
+    }
+
+    /// The constant strings that some tracepoints record by address.
+    pub fn printk_formats(&self) -> Vec<u8> {
+        fs::read(self.0.join("printk_formats")).unwrap_or_default()
+    }
+}
+
+fn expand(folder: &Path, pattern: &str) -> Result<Vec<String>> {
+    if !pattern.contains(['*', '?', '[']) {
+        return Ok(vec![pattern.to_owned()]);
+    }
+    let glob = glob::Pattern::new(pattern).with_context(|| format!("bad pattern '{pattern}'"))?;
+    // ftrace's own records look like tracepoints, but most cannot be opened.
+    Ok(names_in(folder).into_iter().filter(|name| glob.matches(name) && name != "ftrace").collect())
+}

@@ -1,0 +1,89 @@
+//! What probeline says on stderr.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::OnceLock;
+
+/// How much is said.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+static VERBOSITY: OnceLock<Verbosity> = OnceLock::new();
+
+pub fn set_verbosity(verbosity: Verbosity) {
+    VERBOSITY.get_or_init(|| verbosity);
+}
+
+pub fn at_least(verbosity: Verbosity) -> bool {
+    *VERBOSITY.get().unwrap_or(&Verbosity::Normal) >= verbosity
+}
+
+/// Says something that `-q` must not hide. Names inside it cannot act on the terminal.
+pub fn always(text: impl Display) {
+    let mut bytes = Vec::new();
+    for line in text.to_string().lines() {
+        probeline_tracepoint::escape_into(&mut bytes, line.replace('\t', "    ").as_bytes());
+        bytes.push(b'\n');
+    }
+    // With stderr gone there is nowhere to complain, and no reason to spoil a recording.
+    let _ = std::io::stderr().write_all(&bytes);
+}
+
+pub fn say(text: impl Display) {
+    if at_least(Verbosity::Normal) {
+        always(text);
+    }
+}
+
+/// Something was done differently from how it was typed, to the same end.
+pub fn note(text: impl Display) {
+    say(format_args!("note: {text}"));
+}
+
+/// The result may not be what the user expects.
+pub fn warn(text: impl Display) {
+    say(format_args!("warning: {text}"));
+}
+
+pub fn verbose(text: impl Display) {
+    if at_least(Verbosity::Verbose) {
+        always(text);
+    }
+}
+
+/// "Did you mean …?" with the candidates nearest to a mistyped name, if any is near.
+pub fn suggestion<S: AsRef<str>>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = S>,
+) -> Option<String> {
+    const MOST_SHOWN: usize = 5;
+    let most_edits = (typed.len() / 4).clamp(1, 3);
+    let distance = |candidate: &str| {
+        let extra = candidate.len().abs_diff(typed.len());
+        let edits = (extra <= most_edits).then(|| strsim::osa_distance(typed, candidate));
+        (edits.filter(|&edits| edits <= most_edits)).or_else(|| {
+            (typed.len() > 3 && candidate.contains(typed)).then_some(most_edits + extra)
+        })
+    };
+    let near =
+        candidates.into_iter().filter_map(|c| Some((distance(c.as_ref())?, c.as_ref().to_owned())));
+    let near: std::collections::BTreeSet<_> = near.collect();
+    let names: Vec<_> = near.into_iter().take(MOST_SHOWN).map(|(_, name)| name).collect();
+    (!names.is_empty()).then(|| format!("Did you mean {}?", names.join(", ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::suggestion;
+
+    #[test]
+    fn typos_come_before_longer_names() {
+        let names = ["vfs_read.cold", "vfs_reed", "vfs_write", "vfs_reed"];
+        assert_eq!(suggestion("vfs_read", names).unwrap(), "Did you mean vfs_reed, vfs_read.cold?");
+        assert_eq!(suggestion("nothing_like_it", names), None);
+    }
+}

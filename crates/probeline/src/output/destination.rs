@@ -1,0 +1,122 @@
+//! Where a recording goes, without harm to what is there until the recording has begun.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
+
+const DEFAULT_NAME: &str = "perf.data";
+const STDOUT_NAME: &str = "-";
+
+pub struct Destination {
+    /// As the user knows it.
+    pub name: String,
+    pub file: File,
+    kind: Kind,
+}
+
+enum Kind {
+    /// A pipe or a device, which is written in one pass.
+    Stream,
+    /// A file that has a temporary name until it is published.
+    File { temporary: Option<TempPath>, path: PathBuf },
+}
+
+impl Destination {
+    /// Opens the argument of `-o`.
+    pub fn open(argument: Option<&Path>) -> Result<Self> {
+        let default = if stdout_leads_to_a_reader() { STDOUT_NAME } else { DEFAULT_NAME };
+        let path = argument.unwrap_or(Path::new(default));
+        let name = path.display().to_string();
+        let (file, kind) =
+            open(path).with_context(|| format!("cannot write the recording to '{name}'"))?;
+        ensure!(
+            !file.is_terminal(),
+            "a recording is not text; pipe it to probeline script, or name a file with -o"
+        );
+        Ok(Self { name, file, kind })
+    }
+
+    pub fn is_stream(&self) -> bool {
+        matches!(self.kind, Kind::Stream)
+    }
+
+    /// Whether anything else on our stdout would end up inside the recording.
+    pub fn takes_stdout(&self) -> bool {
+        self.file
+            .metadata()
+            .is_ok_and(|own| status_of(io::stdout()).is_some_and(|stdout| same_file(&own, &stdout)))
+    }
+
+    /// Gives the file its name. A recording that had the name becomes `NAME.old`.
+    pub fn publish(&mut self) -> Result<()> {
+        let Kind::File { temporary, path } = &mut self.kind else { return Ok(()) };
+        let Some(temporary) = temporary.take() else { return Ok(()) };
+        if fs::metadata(&*path).is_ok_and(|previous| previous.len() > 0) {
+            let old = path.with_added_extension("old");
+            fs::rename(&*path, &old)
+                .with_context(|| format!("cannot keep '{}' as '{}'", self.name, old.display()))?;
+        }
+        temporary
+            .persist(path)
+            .with_context(|| format!("cannot write the recording to '{}'", self.name))
+    }
+}
+
+fn open(path: &Path) -> Result<(File, Kind)> {
+    if path == STDOUT_NAME {
+        return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), Kind::Stream));
+    }
+    let mut path = path.to_owned();
+    match fs::symlink_metadata(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        entry => {
+            // Someone else's link or FIFO could lead our writes, or the recording, anywhere.
+            let entry = entry?;
+            let is_trusted = [0, rustix::process::geteuid().as_raw()].contains(&entry.uid());
+            ensure!(!entry.is_dir(), "it is a folder");
+            ensure!(entry.is_file() || is_trusted, "it is another user's link or special file");
+            if !fs::metadata(&path)?.is_file() {
+                return Ok((File::options().write(true).open(&path)?, Kind::Stream));
+            }
+            if entry.is_symlink() {
+                path = fs::canonicalize(&path)?;
+            }
+            let old = path.with_added_extension("old");
+            ensure!(
+                !old.is_dir(),
+                "'{}' is a folder, so the previous recording cannot be kept",
+                old.display()
+            );
+        }
+    }
+    ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "it is a folder's name");
+    let folder = path.parent().context("it has no name")?;
+    let made = tempfile::Builder::new().prefix(".probeline-").make_in(folder, |temporary| {
+        use std::os::unix::fs::OpenOptionsExt;
+        File::options().read(true).write(true).create_new(true).mode(0o600).open(temporary)
+    });
+    let (file, temporary) = made?.into_parts();
+    Ok((file, Kind::File { temporary: Some(temporary), path }))
+}
+
+/// Like perf we take a pipe on stdout for a reader of the recording. One that also carries our
+/// messages cannot be that, and is someone's log.
+fn stdout_leads_to_a_reader() -> bool {
+    let pipe = status_of(io::stdout()).filter(|stdout| stdout.file_type().is_fifo());
+    pipe.is_some_and(|pipe| {
+        !status_of(io::stderr()).is_some_and(|stderr| same_file(&pipe, &stderr))
+    })
+}
+
+fn status_of(stream: impl AsFd) -> Option<Metadata> {
+    File::from(stream.as_fd().try_clone_to_owned().ok()?).metadata().ok()
+}
+
+fn same_file(a: &Metadata, b: &Metadata) -> bool {
+    (a.dev(), a.ino()) == (b.dev(), b.ino())
+}

@@ -1,0 +1,78 @@
+//! Decides when, and for which tasks, an object's programs run.
+
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Context, Result, ensure};
+use probeline_bpf::code::tracker::{self, Tracker};
+use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout};
+use probeline_btf::Btf;
+use probeline_sys::bpf::{Link, Map, Program, ProgramType};
+use probeline_sys::shared_memory::SharedMemory;
+
+use crate::host::{kernel, tasks};
+use crate::session::Target;
+
+pub struct Gate {
+    map: Map,
+    memory: SharedMemory,
+    layout: Layout,
+    trackers: Vec<Link>,
+}
+
+impl Gate {
+    /// Makes a closed gate that from now on follows the target, and with `inherit` its children.
+    pub fn new(hooks: usize, target: &Target, inherit: bool) -> Result<Self> {
+        let layout = Layout { hooks: hooks as u32, has_target: !matches!(target, Target::Cpus(_)) };
+        let (map, memory) =
+            Map::shared("probeline_gate", layout.size()).context("cannot make a map")?;
+        let mut gate = Self { map, memory, layout, trackers: Vec::new() };
+        if layout.has_target {
+            let pid_offset = Btf::parse(kernel::btf()?)?.offset_of("task_struct", "pid");
+            let pid_offset = pid_offset.context("the kernel's BTF has no task_struct")?;
+            gate.track(tracker::new_tasks(gate.control(), pid_offset, inherit))?;
+        }
+        match target {
+            Target::Cpus(_) => {}
+            Target::Command(pid) => {
+                gate.memory.word(AWAITED_PID).store(*pid, SeqCst);
+                gate.track(tracker::first_exec(gate.control(), tasks::pid_namespace()?))?;
+            }
+            Target::Running(running) => {
+                ensure!(
+                    tasks::in_first_pid_namespace()?,
+                    "inside a pid namespace, BPF programs cannot follow -p or -t\n\
+                     Give a command or -a instead, or record from the host."
+                );
+                // A thread that starts during one pass, before its creator is marked, is in the next.
+                for thread in (0..2).flat_map(|_| running.threads()) {
+                    let (word, bit) = layout.target_bit(thread.tid);
+                    gate.memory.word(word).fetch_or(bit, SeqCst);
+                }
+            }
+        }
+        Ok(gate)
+    }
+
+    fn track(&mut self, Tracker { tracepoint, code }: Tracker) -> Result<()> {
+        let program = Program::load("probeline_track", ProgramType::RawTracepoint, &code);
+        let link = program.and_then(|program| program.attach_raw(tracepoint));
+        self.trackers
+            .push(link.with_context(|| format!("cannot follow the target on {tracepoint:?}"))?);
+        Ok(())
+    }
+
+    pub fn control(&self) -> Control {
+        Control { map: self.map.as_raw_fd(), layout: self.layout }
+    }
+
+    /// Starts or stops all of the object's programs at one instant.
+    pub fn set_open(&self, open: bool) {
+        self.memory.word(ENABLED).store(open.into(), SeqCst);
+    }
+
+    /// How many of a hook's selected hits could not even be offered to a ring.
+    pub fn unsent(&self, hook: usize) -> u64 {
+        self.memory.double_word(self.layout.unsent(hook as u32)).load(SeqCst)
+    }
+}

@@ -1,0 +1,119 @@
+//! When the kernel refuses an event or a ring: what to try instead, or what to tell the user.
+
+use std::io;
+
+use anyhow::anyhow;
+use probeline_format::attr::{Flags, ReadFormat, pmu, software};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use crate::events::{Event, Writer};
+use crate::host::kernel;
+use crate::messages::{note, verbose, warn};
+
+/// Changes `event` as perf would after this error. False if nothing is left to try.
+pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool {
+    let Event { name, attr, modifiers, .. } = event;
+    let Some(errno) = Errno::from_io_error(error) else { return false };
+    let is_invalid = matches!(errno, Errno::INVAL | Errno::OPNOTSUPP);
+    let is_absent = matches!(errno, Errno::NOENT | Errno::NXIO | Errno::NODEV | Errno::OPNOTSUPP);
+    let names_a_level = "ukh".chars().any(|letter| modifiers.has(letter));
+    verbose(format_args!("opening {name} failed: {error}"));
+
+    if is_invalid && modifiers.has('P') && attr.precise_ip() > 0 {
+        attr.set_precise_ip(attr.precise_ip() - 1);
+    } else if is_absent && (attr.pmu, attr.config) == (pmu::HARDWARE, 0) {
+        note(format_args!("this machine cannot sample cycles, so {name} falls back to cpu-clock"));
+        (attr.pmu, attr.config) = (pmu::SOFTWARE, software::CPU_CLOCK);
+        attr.set_precise_ip(0);
+        if let Some(rest) = name.strip_prefix("cycles").or_else(|| name.strip_prefix("cpu-cycles"))
+        {
+            *name = format!("cpu-clock{rest}").trim_end_matches(":P").to_owned();
+        }
+    } else if errno == Errno::ACCESS
+        && for_tasks
+        && !names_a_level
+        && !attr.flags.contains(Flags::EXCLUDE_KERNEL)
+        && attr.pmu != pmu::TRACEPOINT
+        && paranoia() == 2
+    {
+        note(format_args!("{name} samples only user space, since kernel.perf_event_paranoid is 2"));
+        attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV;
+        *name += if name.contains([':', '/']) { "u" } else { ":u" };
+    } else if is_invalid && attr.flags.contains(Flags::EXCLUDE_GUEST) && !modifiers.has('H') {
+        attr.flags -= Flags::EXCLUDE_GUEST; // Some PMUs cannot exclude anything.
+    } else if is_invalid && modifiers.has('W') && event.leader.take().is_some() {
+        warn(format_args!("{name} does not fit in its weak group, and is scheduled apart from it"));
+        attr.flags |= Flags::DISABLED;
+    } else {
+        return false;
+    }
+    true
+}
+
+fn paranoia() -> i64 {
+    kernel::setting("perf_event_paranoid").unwrap_or(2)
+}
+
+/// Explains why `event` cannot be opened.
+pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Error {
+    let Event { name, attr, .. } = event;
+    let for_tasks = for_tasks && event.writer == Writer::Kernel;
+    let reason = match Errno::from_io_error(error) {
+        Some(Errno::ACCESS | Errno::PERM) => {
+            let needed = match () {
+                () if attr.pmu == pmu::TRACEPOINT => -1,
+                () if !for_tasks => 0,
+                () if attr.flags.contains(Flags::EXCLUDE_USER) => 1,
+                () => 2,
+            };
+            match paranoia() {
+                _ if kernel::may_load_bpf() => "the kernel does not allow it to be sampled".to_owned(),
+                level if level > needed => format!(
+                    "no permission, since kernel.perf_event_paranoid is {level}\n\
+                     Run probeline as root, or allow it with: sysctl kernel.perf_event_paranoid={needed}"
+                ),
+                _ => "no permission\nAnother user's tasks and kernel addresses take root.".to_owned(),
+            }
+        }
+        Some(Errno::NOENT | Errno::NXIO | Errno::NODEV) => {
+            "this machine does not have the event\nVirtual machines often have no PMU; cpu-clock always works.".into()
+        }
+        Some(Errno::OPNOTSUPP) if attr.precise_ip() > 0 => "it cannot be that precise\nUse fewer p modifiers, or P.".into(),
+        Some(Errno::OPNOTSUPP) => "its PMU cannot take such samples".into(),
+        Some(Errno::NOSPC) => "all of the CPU's breakpoints are in use".into(),
+        Some(Errno::OVERFLOW) => "its call chains would be deeper than kernel.perf_event_max_stack".into(),
+        Some(Errno::MFILE) => "there are too many open files\nRaise ulimit -n, or record fewer events or threads.".into(),
+        Some(Errno::INVAL) if attr.pmu == pmu::BREAKPOINT => "the CPU cannot watch that\n\
+             The length must be 1, 2, 4 or 8 and divide the address; x86 watches w, rw or x."
+            .into(),
+        Some(Errno::INVAL) if !kernel::is_at_least(6, 0) && attr.read_format.contains(ReadFormat::LOST) => {
+            "counting lost events takes Linux 6.0 or later".into()
+        }
+        Some(Errno::INVAL) if event.leader.is_some() => {
+            "it does not fit in its group\nMembers must share a PMU and its counters, and agree on inherit.".into()
+        }
+        Some(Errno::INVAL) => "its PMU refuses these settings, or can only count and not sample".into(),
+        _ => error.to_string(),
+    };
+    anyhow!("cannot open {name}: {reason}")
+}
+
+/// Explains why `rings` rings of `pages` pages cannot be mapped.
+pub fn of_ring(error: &io::Error, pages: usize, rings: usize) -> anyhow::Error {
+    let size = (pages as u64 + 1).saturating_mul(rustix::param::page_size() as u64) >> 10;
+    let reason = match Errno::from_io_error(error) {
+        Some(Errno::PERM) => {
+            let per_cpu = kernel::setting("perf_event_mlock_kb").unwrap_or(0);
+            let limit = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX) >> 10;
+            format!(
+                "that is over the locked-memory limit\n\
+                 All of a user's recordings share kernel.perf_event_mlock_kb ({per_cpu} KiB for each CPU); \
+                 beyond that, ulimit -l ({limit} KiB) applies.\n\
+                 Raise one of them, or use smaller rings with -m."
+            )
+        }
+        _ => format!("{error}\nUse smaller rings with -m."),
+    };
+    anyhow!("cannot map {rings} rings of {size} KiB: {reason}")
+}

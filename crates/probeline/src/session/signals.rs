@@ -1,0 +1,39 @@
+//! The signals that end a recording, as a descriptor to wait on.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
+
+impl Signals {
+    pub fn catch() -> io::Result<Self> {
+        let (read, write) = UnixStream::pair()?;
+        // SIGUSR2 is caught only so that, as in perf, it does no harm.
+        let hangup = (!probeline_sys::signal::is_ignored(SIGHUP)).then_some(SIGHUP);
+        let caught = [SIGINT, SIGTERM, SIGCHLD, SIGUSR2].into_iter().chain(hangup);
+        SignalDelivery::with_pipe(read, write, SignalOnly, caught).map(Self)
+    }
+
+    /// A signal to stop that has come since the last call.
+    pub fn take_stop(&mut self) -> Option<i32> {
+        self.0.pending().filter(|signal| [SIGINT, SIGTERM, SIGHUP].contains(signal)).last()
+    }
+
+    /// Sleeps until any signal has come.
+    pub fn wait(&self) -> io::Result<()> {
+        Ok(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(self, PollFlags::IN)], None))
+            .map(drop)?)
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.get_read().as_fd()
+    }
+}
