@@ -230,12 +230,6 @@ impl<'a> Registers<'a> {
         let mask = if abi == 0 { 0 } else { mask };
         Some(Self { abi, mask, values: body.words(mask.count_ones().into())? })
     }
-
-    /// The register with this perf number, if it was sampled.
-    pub fn get(&self, number: u32) -> Option<u64> {
-        let bit = 1_u64.checked_shl(number).filter(|bit| self.mask & bit != 0)?;
-        self.values.get((self.mask & (bit - 1)).count_ones() as usize).map(|word| word.get())
-    }
 }
 
 impl<'a> Counts<'a> {

@@ -24,12 +24,8 @@ pub struct Options {
     pub groups: bool,
 }
 
-/// Lists the events, and returns hints at options that would show more.
-pub fn write(
-    metadata: &Metadata,
-    options: Options,
-    out: &mut dyn Write,
-) -> io::Result<Vec<&'static str>> {
+/// Lists the events, then hints at options that would show more.
+pub fn write(metadata: &Metadata, options: Options, out: &mut dyn Write) -> io::Result<()> {
     let list = EventList::new(metadata);
     if options.groups {
         write_groups(metadata, &list.names, out)?;
@@ -47,7 +43,7 @@ pub fn write(
         (!metadata.groups.is_empty() && !options.groups)
             .then_some("'probeline evlist -g' to show group information"),
     ];
-    Ok(hints.into_iter().flatten().collect())
+    hints.into_iter().flatten().try_for_each(|hint| writeln!(out, "# Tip: use {hint}"))
 }
 
 fn details(attr: &Attr, options: Options, metadata: &Metadata, list: &EventList) -> Vec<String> {

@@ -128,7 +128,6 @@ impl EventType {
             Self::Tracepoint if tracepoint_chains => common | Fields::TRACE | Fields::LOCATION,
             Self::Tracepoint => common | Fields::TRACE,
             Self::Raw => Fields::all() - Fields::PID,
-            Self::Other => common | Fields::LOCATION,
             _ => common | Fields::PERIOD | Fields::LOCATION | Fields::BPF_OUTPUT,
         }
     }

@@ -31,6 +31,7 @@ pub(super) struct Layout {
 #[derive(Default)]
 pub(super) struct Scratch {
     unwind_cache: unwind::Cache,
+    widest_data_source: usize,
     pub could_not_unwind: bool,
 }
 
@@ -104,7 +105,7 @@ impl Layout {
                 Some(offset)
             });
         }
-        self.write_access(out, sample, resolver);
+        self.write_access(out, sample, resolver, scratch);
         if self.chain {
             self.write_chain(out, sample, resolver, scratch);
         } else if self.has(Fields::IP) {
@@ -129,7 +130,13 @@ impl Layout {
         out.push(b'\n');
     }
 
-    fn write_access(&self, out: &mut Vec<u8>, sample: &Sample<'_>, resolver: Resolver<'_>) {
+    fn write_access(
+        &self,
+        out: &mut Vec<u8>,
+        sample: &Sample<'_>,
+        resolver: Resolver<'_>,
+        scratch: &mut Scratch,
+    ) {
         if self.has(Fields::ADDR) {
             out.hex(sample.addr, 16, b' ');
             if self.names_addr && self.has(Fields::SYM | Fields::DSO) {
@@ -137,7 +144,7 @@ impl Layout {
             }
         }
         if self.has(Fields::DATA_SRC) {
-            memory::write_data_source(out, sample.data_src);
+            memory::write_data_source(out, sample.data_src, &mut scratch.widest_data_source);
         }
         if self.has(Fields::WEIGHT) {
             let mask = if self.split_weight { u32::MAX.into() } else { u64::MAX };

@@ -17,14 +17,30 @@ const LEVELS: [&str; 11] = [
     "I/O",
     "Uncached",
 ];
+/// `mem_lvl_num`, from 1.
+const NUMBERED_LEVELS: [&str; 14] = [
+    "L1",
+    "L2",
+    "L3",
+    "L4",
+    "L2 MHB",
+    "Memory-side Cache",
+    "Unknown level 7",
+    "Uncached",
+    "CXL",
+    "I/O",
+    "Any cache",
+    "LFB/MAB",
+    "RAM",
+    "PMEM",
+];
 const HOPS: [&str; 5] =
     ["", "core, same node ", "node, same socket ", "socket, same board ", "board "];
 const SNOOPS: [&str; 7] = ["N/A", "None", "Hit", "Miss", "HitM", "Fwd", "Peer"];
-const TLBS: [&str; 4] = ["L1", "L2", "Walker", "Fault"];
-const WIDTH: usize = 16 + 85;
+const TLBS: [&str; 5] = ["N/A", "L1", "L2", "Walker", "Fault"];
 
-/// Appends `perf_mem_data_src` as a number and in words.
-pub(super) fn write_data_source(out: &mut Vec<u8>, source: u64) {
+/// Appends `perf_mem_data_src` as a number and in words, padded to the `widest` one so far.
+pub(super) fn write_data_source(out: &mut Vec<u8>, source: u64, widest: &mut usize) {
     let bits = |shift: u32, len: u32| (source >> shift) & ((1 << len) - 1);
     let start = out.len();
     out.hex(source, 16, b' ');
@@ -36,7 +52,7 @@ pub(super) fn write_data_source(out: &mut Vec<u8>, source: u64) {
     out.put("|SNP ");
     write_any(out, &SNOOPS, bits(19, 5) | bits(38, 2) << 5);
     out.put("|TLB ");
-    write_any(out, &TLBS, bits(29, 4));
+    write_any(out, &TLBS, bits(26, 1) | bits(29, 4) << 1);
     out.put(if bits(27, 1) != 0 { " hit" } else { "" });
     out.put(if bits(28, 1) != 0 { " miss" } else { "" });
     out.put("|LCK ");
@@ -48,30 +64,21 @@ pub(super) fn write_data_source(out: &mut Vec<u8>, source: u64) {
         6 => " Data Addr",
         _ => " N/A",
     });
-    out.resize(out.len().max(start + WIDTH), b' ');
+    *widest = (out.len() - start).max(*widest);
+    out.resize(start + *widest, b' ');
 }
 
 fn write_level(out: &mut Vec<u8>, flags: u64, number: u64, remote: bool, hops: u64) {
     let outcome = match flags {
         _ if flags & 2 != 0 => "hit",
         _ if flags & 4 != 0 => "miss",
-        _ => "N/A",
+        _ => "",
     };
     // The number supersedes the flags, unless it is unset or says "not available".
-    if !matches!(number, 0 | 15) {
+    if let Some(level) = NUMBERED_LEVELS.get((number as usize).wrapping_sub(1)) {
         out.put(if remote { "Remote " } else { "" });
         out.put(HOPS.get(hops as usize).unwrap_or(&""));
-        match number {
-            1..=4 => out.put([b'L', b'0' + number as u8]),
-            5..=14 => out.put(
-                ["L2 MHB", "Memory-side Cache", "Unknown level 7", "Uncached", "CXL", "I/O"]
-                    .iter()
-                    .chain(&["Any cache", "LFB/MAB", "RAM", "PMEM"])
-                    .nth(number as usize - 5)
-                    .unwrap_or(&""),
-            ),
-            _ => {}
-        }
+        out.put(level);
     } else if flags >> 3 != 0 {
         write_any(out, &LEVELS, flags >> 3);
     } else {
@@ -94,8 +101,35 @@ fn write_any(out: &mut Vec<u8>, names: &[&str], bits: u64) {
 /// Appends a space and a size such as `4K`.
 pub(super) fn write_page_size(out: &mut Vec<u8>, size: u64) {
     out.push(b' ');
-    let Some(log) = size.checked_ilog(1024) else { return out.put("N/A") };
-    let unit = log.min(3);
+    let Some(below) = size.checked_sub(1) else { return out.put("N/A") };
+    // As in perf, exactly 1,024 of a unit stay in that unit.
+    let unit = below.max(1).ilog(1024).min(3);
     out.decimal(size >> (10 * unit), 0, b' ');
     out.push(b"BKMG"[unit as usize]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_sources_are_padded_to_the_widest_so_far() {
+        let (mut out, mut widest) = (Vec::new(), 0);
+        write_data_source(&mut out, 0x118_6810_0242, &mut widest);
+        write_data_source(&mut out, 0x1c_4400_0082, &mut widest);
+        let expected = [
+            "     11868100242 |OP LOAD|LVL LFB/MAB hit|SNP None|TLB L1 or L2 hit|LCK No|BLK  N/A",
+            "      1c44000082 |OP LOAD|LVL PMEM miss|SNP N/A|TLB N/A or L2|LCK No|BLK  N/A      ",
+        ];
+        assert_eq!(String::from_utf8(out).unwrap(), expected.concat());
+    }
+
+    #[test]
+    fn page_sizes_use_perfs_units() {
+        let mut out = Vec::new();
+        for size in [0, 1, 1024, 4096, 2 << 20, 1 << 30, 16 << 30] {
+            write_page_size(&mut out, size);
+        }
+        assert_eq!(out, b" N/A 1B 1024B 4K 2M 1024M 16G");
+    }
 }

@@ -29,10 +29,17 @@ struct Image {
 
 #[derive(Clone)]
 enum Extension {
-    /// `shown` is its escaped path, and `name` is what the symbol list calls it.
-    Module { shown: String, name: String },
+    Module(Module),
     /// A BPF program or a trampoline: one symbol, escaped.
     Generated(String),
+}
+
+#[derive(Clone)]
+struct Module {
+    path: Vec<u8>,
+    escaped_path: String,
+    /// `[name]`, escaped.
+    label: String,
 }
 
 struct Symbols {
@@ -52,10 +59,12 @@ impl Kernel {
                 build_id: mmap.build_id.map(<[u8]>::to_vec),
             });
         } else if matches!(mmap.path, [b'/' | b'[', ..]) {
-            let shown = escaped(mmap.path);
-            let file = shown.rsplit('/').next().unwrap_or_default().trim_matches(['[', ']']);
-            let name = file.split('.').next().unwrap_or_default().replace('-', "_");
-            self.extensions.map(mmap.start, mmap.len, 0, Extension::Module { shown, name });
+            let escaped_path = escaped(mmap.path);
+            let file = escaped_path.rsplit('/').next().unwrap_or_default().trim_matches(['[', ']']);
+            let label =
+                format!("[{}]", file.split('.').next().unwrap_or_default().replace('-', "_"));
+            let module = Module { path: mmap.path.to_vec(), escaped_path, label };
+            self.extensions.map(mmap.start, mmap.len, 0, Extension::Module(module));
         }
     }
 
@@ -87,7 +96,11 @@ impl Kernel {
             Some((Extension::Generated(name), offset)) => {
                 Location { object: Some(name), symbol: Some((name, offset)) }
             }
-            Some((Extension::Module { shown, name }, _)) => {
+            Some((Extension::Module(module), _)) => {
+                // perf shows a module's path only if the recording has its build id.
+                let identified = metadata.build_ids.contains_key(&module.path);
+                let shown = if identified { &module.escaped_path } else { &module.label };
+                let name = module.label.trim_matches(['[', ']']);
                 // Modules move independently, so a list from another boot cannot place them.
                 let same_boot = symbols().filter(|symbols| symbols.shift == 0);
                 let found = same_boot.and_then(|symbols| symbols.table.lookup(address));

@@ -27,14 +27,13 @@ impl State {
         match *record {
             SideBand::Mmap(mmap) if mmap.kernel => self.kernel.map(&mmap),
             SideBand::Mmap(mmap) => self.tasks.map(&mmap, self.objects.mapped_by(&mmap)),
-            SideBand::Comm { tid, name, .. } => self.tasks.rename(tid, name),
+            // An exec keeps the mappings: it is sampled with the old program's addresses on its stack.
+            SideBand::Comm { pid, tid, name, .. } => self.tasks.rename(pid, tid, name),
             SideBand::Fork(task) => self.tasks.fork(task),
             SideBand::Ksymbol { address, len, name, removed } => {
                 self.kernel.set_generated(address, len, (!removed).then_some(name));
             }
-            // A task is still sampled for a while after its EXIT, so it stays until its id is
-            // reused. Likewise an exec is sampled with the old program's addresses on its stack.
-            SideBand::Exit(_) => {}
+            SideBand::Exit(task) => self.tasks.exit(task.tid),
             SideBand::Lost { .. } | SideBand::LostSamples { .. } | SideBand::Other => {}
         }
     }

@@ -1,5 +1,6 @@
 //! Threads' names and processes' mappings.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use probeline_format::{Mmap, Task};
@@ -13,46 +14,80 @@ use crate::text::escaped;
 pub(crate) type Space = AddressSpace<Arc<Object>>;
 
 pub(crate) struct Tasks {
-    /// Escaped, by thread.
-    names: FxHashMap<i32, Arc<str>>,
-    /// By process. A child shares its parent's until either maps something.
-    spaces: FxHashMap<i32, Arc<Space>>,
+    threads: FxHashMap<i32, Thread>,
+    processes: FxHashMap<i32, Process>,
+}
+
+struct Thread {
+    pid: i32,
+    /// Escaped.
+    name: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+struct Process {
+    /// A child shares its parent's until either maps something.
+    space: Arc<Space>,
+    /// How many of [`Tasks::threads`] belong to it.
+    threads: usize,
 }
 
 impl Default for Tasks {
     fn default() -> Self {
-        Self { names: FxHashMap::from_iter([(0, "swapper".into())]), spaces: FxHashMap::default() }
+        let mut tasks = Self { threads: FxHashMap::default(), processes: FxHashMap::default() };
+        tasks.rename(0, 0, b"swapper");
+        tasks
     }
 }
 
 impl Tasks {
     pub fn name(&self, tid: i32) -> Option<&str> {
-        self.names.get(&tid).map(|name| &**name)
+        self.threads.get(&tid)?.name.as_deref()
     }
 
     pub fn space(&self, pid: i32) -> Option<&Space> {
-        self.spaces.get(&pid).map(|space| &**space)
+        self.processes.get(&pid).map(|process| &*process.space)
     }
 
-    pub(super) fn rename(&mut self, tid: i32, name: &[u8]) {
-        self.names.insert(tid, escaped(name).into());
+    pub(super) fn rename(&mut self, pid: i32, tid: i32, name: &[u8]) {
+        self.set_thread(tid, Thread { pid, name: Some(escaped(name).into()) });
     }
 
     pub(super) fn map(&mut self, mmap: &Mmap<'_>, object: Arc<Object>) {
-        let space = Arc::make_mut(self.spaces.entry(mmap.pid).or_default());
+        let space = Arc::make_mut(&mut self.processes.entry(mmap.pid).or_default().space);
         space.map(mmap.start, mmap.len, mmap.pgoff, object);
     }
 
     pub(super) fn fork(&mut self, task: Task) {
-        match self.names.get(&task.ptid).cloned() {
-            Some(name) => self.names.insert(task.tid, name),
-            None => self.names.remove(&task.tid),
-        };
+        let name = self.threads.get(&task.ptid).and_then(|parent| parent.name.clone());
+        self.set_thread(task.tid, Thread { pid: task.pid, name });
         if task.tid == task.pid && task.pid != task.ppid {
-            match self.spaces.get(&task.ppid).filter(|_| !task.already_running).cloned() {
-                Some(space) => self.spaces.insert(task.pid, space),
-                None => self.spaces.remove(&task.pid),
-            };
+            let parent = self.processes.get(&task.ppid).filter(|_| !task.already_running);
+            let space = parent.map(|parent| Arc::clone(&parent.space)).unwrap_or_default();
+            self.processes.entry(task.pid).or_default().space = space;
+        }
+    }
+
+    pub(super) fn exit(&mut self, tid: i32) {
+        if let Some(thread) = self.threads.remove(&tid) {
+            self.leave_process(thread.pid);
+        }
+    }
+
+    fn set_thread(&mut self, tid: i32, thread: Thread) {
+        self.processes.entry(thread.pid).or_default().threads += 1;
+        if let Some(replaced) = self.threads.insert(tid, thread) {
+            self.leave_process(replaced.pid);
+        }
+    }
+
+    /// A process outlives its first thread, and goes with its last.
+    fn leave_process(&mut self, pid: i32) {
+        if let Entry::Occupied(mut process) = self.processes.entry(pid) {
+            process.get_mut().threads -= 1;
+            if process.get().threads == 0 {
+                process.remove();
+            }
         }
     }
 }

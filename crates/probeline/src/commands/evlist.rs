@@ -1,6 +1,6 @@
 //! `probeline evlist`: lists the events of a recording.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 
 use anyhow::{Context, Result};
 use probeline_analysis::evlist::{self, Options};
@@ -44,13 +44,9 @@ pub fn run(args: Args) -> Result<()> {
         trace_fields: args.trace_fields,
         groups: args.group,
     };
-    let hints = match evlist::write(reader.metadata(), options, &mut io::stdout().lock()) {
+    match evlist::write(reader.metadata(), options, &mut io::stdout().lock()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
         written => written.context("cannot write the output")?,
-    };
-    for hint in hints {
-        // A hint is not worth failing for.
-        let _ = writeln!(io::stderr(), "# Tip: use {hint}");
     }
     reader.take_fault().map_or(Ok(()), |fault| Err(recording.explain(fault)))
 }
