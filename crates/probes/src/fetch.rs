@@ -1,0 +1,68 @@
+//! How a value is found when a probe is hit.
+
+/// One of a probe's arguments.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Argument {
+    /// The name of its field in a sample: a C identifier.
+    pub name: String,
+    /// The way to its value, or for a string to the address of its first byte.
+    pub fetch: Fetch,
+    /// What the value is.
+    pub shape: Shape,
+}
+
+/// A 64-bit value, and what is done to it in turn.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fetch {
+    /// The first value.
+    pub start: Start,
+    /// The steps from there.
+    pub steps: Vec<Step>,
+}
+
+/// Where a [`Fetch`] begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Start {
+    /// The register at this offset in the kernel's `pt_regs`.
+    Register(u16),
+    /// A number.
+    Constant(u64),
+    /// The address at which the probed instruction is running. Globals lie at a fixed distance.
+    ProbedAddress,
+    /// The address of the running `task_struct`.
+    CurrentTask,
+}
+
+/// One step of a [`Fetch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Adds a number.
+    Add(i64),
+    /// Reads 1, 2, 4 or 8 bytes at the address, and extends them with zeros. This can fail.
+    Load(Memory, u8),
+    /// Keeps `width` bits from bit `shift` up, and extends them with zeros or with their sign.
+    #[expect(missing_docs, reason = "described above")]
+    Bits { shift: u8, width: u8, signed: bool },
+}
+
+/// Whose address it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    /// The kernel's.
+    Kernel,
+    /// The running process's.
+    User,
+}
+
+/// What an [`Argument`] is. A sample holds an integer's low bytes, and a program gets all 64 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shape {
+    /// An integer of this many bytes, shown with its sign.
+    Signed(u8),
+    /// The same, shown in decimal.
+    Unsigned(u8),
+    /// The same, shown in hex.
+    Hex(u8),
+    /// Text that ends with a NUL.
+    String(Memory),
+}

@@ -1,0 +1,3 @@
+//! From a probe's text to places in code and the way to each argument.
+
+pub mod fetch;
