@@ -33,14 +33,26 @@ pub fn run(cases: &[&Case], show_passing: bool) -> Result<ExitCode> {
     if !cases.is_empty() {
         let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
         let image = Image::build(&checkout)?;
-        for kernel in kernels {
-            println!("\nrunning {} cases on Linux {kernel}", cases.len());
+        let run_on = |kernel| {
+            println!("running {} cases on Linux {kernel}", cases.len());
             let mut guest = Command::new(checkout.join("scripts/guest"));
             guest.args([kernel, "--timeout", "0"]).args(image.guest_options());
             guest.args(["--", r#"exec "$@""#, layout::TEST_BINARY, "--exact"]);
             guest.args(show_passing.then_some("--nocapture"));
             guest.args(cases.iter().map(|case| case.name()));
-            boot(guest, kernel, cases, &mut tally)?;
+            boot(guest, kernel, cases)
+        };
+        // Each guest keeps one core busy.
+        let tallies: Vec<_> = thread::scope(|scope| {
+            let guests: Vec<_> =
+                kernels.into_iter().map(|kernel| scope.spawn(move || run_on(kernel))).collect();
+            guests.into_iter().map(|guest| guest.join().expect("a guest's thread")).collect()
+        });
+        for own in tallies {
+            let Tally { passed, skipped, failures } = own?;
+            tally.passed += passed;
+            tally.skipped += skipped;
+            tally.failures.extend(failures);
         }
     }
 
@@ -65,14 +77,14 @@ fn kernels() -> Result<Vec<&'static str>> {
 }
 
 /// Passes on what the guest prints. A case for which it gives no verdict has failed.
-fn boot(mut guest: Command, kernel: &str, cases: &[&Case], tally: &mut Tally) -> Result<()> {
+fn boot(mut guest: Command, kernel: &str, cases: &[&Case]) -> Result<Tally> {
     guest.stdin(Stdio::null()).stdout(Stdio::piped());
     let mut guest = guest.spawn().context("running scripts/guest")?;
     let output = BufReader::new(guest.stdout.take().context("the guest's output")?);
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || output.split(b'\n').try_for_each(|line| sender.send(line)));
 
-    let earlier_failures = tally.failures.len();
+    let mut tally = Tally::default();
     let mut pending = cases.iter().peekable();
     loop {
         let patience = GRACE + pending.peek().map_or(Duration::ZERO, |case| case.time_limit);
@@ -80,12 +92,12 @@ fn boot(mut guest: Command, kernel: &str, cases: &[&Case], tally: &mut Tally) ->
             Ok(line) => String::from_utf8_lossy(&line?).into_owned(),
             Err(RecvTimeoutError::Disconnected) => break,
             Err(RecvTimeoutError::Timeout) => {
-                println!("the guest was silent for {patience:?}");
+                println!("{kernel:>4}| the guest was silent for {patience:?}");
                 kill_process(Pid::from_child(&guest), Signal::TERM)?;
                 break;
             }
         };
-        println!("{line}");
+        println!("{kernel:>4}| {line}");
         if let Some((verdict, name)) = Verdict::parse(&line)
             && pending.next_if(|case| case.name() == name).is_some()
         {
@@ -100,8 +112,8 @@ fn boot(mut guest: Command, kernel: &str, cases: &[&Case], tally: &mut Tally) ->
     let ended = guest.wait()?;
     let unfinished = |case: &&Case| format!("{} on Linux {kernel}: the guest died", case.name());
     tally.failures.extend(pending.map(unfinished));
-    if !ended.success() && tally.failures.len() == earlier_failures {
+    if !ended.success() && tally.failures.is_empty() {
         tally.failures.push(format!("the guest of Linux {kernel} ended with {ended}"));
     }
-    Ok(())
+    Ok(tally)
 }
