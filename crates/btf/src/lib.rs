@@ -4,7 +4,7 @@
 
 mod types;
 
-pub use types::{Kind, Member, Type, TypeId};
+pub use types::{Encoding, Kind, Member, Type, TypeId};
 
 const MAGIC: u16 = 0xeb9f;
 /// The kernel allows no longer chain of typedefs and qualifiers, nor deeper nesting.
@@ -21,12 +21,20 @@ pub struct Btf<'a> {
     strings: &'a [u8],
     /// Where in `bytes` each type starts. Id 0, `void`, has no entry.
     starts: Vec<usize>,
+    /// The blob that this one continues: its ids and string offsets come first.
+    base: Option<&'a Btf<'a>>,
 }
 
 impl<'a> Btf<'a> {
     /// Indexes `bytes`.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Damaged> {
         Self::index(bytes).ok_or(Damaged)
+    }
+
+    /// Indexes a module's `bytes`, which continue the kernel's. The result has the types of both.
+    pub fn parse_split(base: &'a Btf<'a>, bytes: &'a [u8]) -> Result<Self, Damaged> {
+        let own = Self::index(bytes).filter(|_| base.base.is_none()).ok_or(Damaged)?;
+        Ok(Self { base: Some(base), ..own })
     }
 
     fn index(bytes: &'a [u8]) -> Option<Self> {
@@ -43,17 +51,32 @@ impl<'a> Btf<'a> {
             starts.push(at);
             at += types::encoded_size(word(bytes, at + 4)?)?;
         }
-        (at == types.end).then_some(Self { bytes, strings, starts })
+        (at == types.end).then_some(Self { bytes, strings, starts, base: None })
+    }
+
+    fn base_count(&self) -> TypeId {
+        self.base.map_or(0, |base| base.starts.len() as TypeId)
     }
 
     /// The id of every type but `void`.
     pub fn ids(&self) -> impl Iterator<Item = TypeId> + use<> {
-        1..=self.starts.len() as TypeId
+        1..=self.base_count() + self.starts.len() as TypeId
     }
 
-    /// Where in the blob a type is encoded. Its first word is its name's offset.
+    /// [`Self::ids`] without those of the base.
+    pub fn own_ids(&self) -> impl Iterator<Item = TypeId> + use<> {
+        self.ids().skip(self.base_count() as usize)
+    }
+
+    /// Where in this blob one of its own types is encoded. Its first word is its name's offset.
     pub fn position(&self, id: TypeId) -> Option<usize> {
-        self.starts.get((id as usize).checked_sub(1)?).copied()
+        self.starts.get(id.checked_sub(self.base_count() + 1)? as usize).copied()
+    }
+
+    /// The bytes from a type's start on.
+    fn encoded(&self, id: TypeId) -> Option<&'a [u8]> {
+        let owner = self.base.filter(|_| id <= self.base_count()).unwrap_or(self);
+        owner.bytes.get(owner.position(id)?..)
     }
 
     /// A type.
@@ -61,15 +84,36 @@ impl<'a> Btf<'a> {
         if id == 0 { Some(Type::VOID) } else { types::decode(self, id) }
     }
 
-    /// The types with this name.
+    /// The types with this name, those of the base first.
     pub fn named(&self, name: &str) -> impl Iterator<Item = Type<'a>> {
-        let has_name = move |start: usize| {
-            let text = self.strings.get(word(self.bytes, start)? as usize..)?;
+        let has_name = move |id| {
+            let text = self.strings_from(word(self.encoded(id)?, 0)?)?;
             text.strip_prefix(name.as_bytes())?.strip_prefix(b"\0")
         };
-        let ids =
-            self.ids().zip(&self.starts).filter(move |(_, start)| has_name(**start).is_some());
-        ids.filter_map(|(id, _)| self.get(id))
+        self.ids().filter(move |&id| has_name(id).is_some()).filter_map(|id| self.get(id))
+    }
+
+    /// What a [`Kind::Int`] stands for. `None` for any other type.
+    pub fn encoding(&self, id: TypeId) -> Option<Encoding> {
+        types::encoding(self.encoded(id)?)
+    }
+
+    /// Whether a [`Kind::Composite`] is a union.
+    pub fn is_union(&self, id: TypeId) -> bool {
+        self.encoded(id).is_some_and(types::is_union)
+    }
+
+    /// Whether a type's typedefs and qualifiers include this tag. `__user` is the tag `user` on
+    /// the type that is pointed to.
+    pub fn has_tag(&self, mut id: TypeId, tag: &str) -> bool {
+        for _ in 0..MAX_DEPTH {
+            match self.get(id) {
+                Some(Type { kind: Kind::Qualified(_), name, .. }) if name == tag => return true,
+                Some(Type { kind: Kind::Typedef(next) | Kind::Qualified(next), .. }) => id = next,
+                _ => break,
+            }
+        }
+        false
     }
 
     /// A type without its typedefs and qualifiers.
@@ -111,11 +155,16 @@ impl<'a> Btf<'a> {
         members.find(|candidate| candidate.name == member).map(|found| found.bit_offset / 8)
     }
 
+    fn strings_from(&self, offset: u32) -> Option<&'a [u8]> {
+        let base = self.base.map_or(&[][..], |base| base.strings);
+        match (offset as usize).checked_sub(base.len()) {
+            Some(own) => self.strings.get(own..),
+            None => base.get(offset as usize..),
+        }
+    }
+
     fn string(&self, offset: u32) -> Option<&'a str> {
-        std::ffi::CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?)
-            .ok()?
-            .to_str()
-            .ok()
+        std::ffi::CStr::from_bytes_until_nul(self.strings_from(offset)?).ok()?.to_str().ok()
     }
 }
 
@@ -137,10 +186,36 @@ mod tests {
             &[15, 4 << 24 | 2, 8, 20, 1, 0, 0, 3, 32],
             &[0, 1 << 31 | 6 << 24 | 1, 4, 26, u32::MAX],
         ];
+        assemble(types, strings)
+    }
+
+    fn assemble(types: &[&[u32]], strings: &[u8]) -> Vec<u8> {
         let size = types.concat().len() as u32 * 4;
         let header = [1 << 16 | u32::from(MAGIC), 24, 0, size, size, strings.len() as u32];
         let words = header.into_iter().chain(types.concat());
-        words.flat_map(u32::to_ne_bytes).chain(*strings).collect()
+        words.flat_map(u32::to_ne_bytes).chain(strings.iter().copied()).collect()
+    }
+
+    #[test]
+    fn a_split_blob_continues_the_ids_and_strings_of_its_base() {
+        let bytes = blob();
+        let base = Btf::parse(&bytes).unwrap();
+        // `struct job { pid_t pid; }`, `pid_t __user` and `_Bool`. The base has 30 bytes of text.
+        let types: &[&[u32]] =
+            &[&[30, 4 << 24 | 1, 4, 11, 2, 0], &[34, 18 << 24, 2], &[39, 1 << 24, 1, 4 << 24 | 8]];
+        let bytes = assemble(types, b"job\0user\0_Bool\0");
+        let module = Btf::parse_split(&base, &bytes).unwrap();
+        assert_eq!(module.own_ids().collect::<Vec<_>>(), [6, 7, 8]);
+        assert_eq!(module.named("job").next().unwrap().id, 6);
+        assert_eq!(module.offset_of("job", "pid"), Some(0));
+        assert_eq!(module.offset_of("task", "pid"), Some(4));
+        assert_eq!(module.resolve(7).unwrap().name, "int");
+        assert!(module.has_tag(7, "user") && !module.has_tag(2, "user"));
+        assert_eq!(
+            [1, 2, 8].map(|id| module.encoding(id)),
+            [Some(Encoding::Number), None, Some(Encoding::Bool)]
+        );
+        assert!(module.is_union(3) && !module.is_union(4));
     }
 
     #[test]

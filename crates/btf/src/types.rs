@@ -65,7 +65,7 @@ pub enum Kind<'a> {
         values: Vec<(&'a str, i64)>,
     },
     Typedef(TypeId),
-    /// `const`, `volatile`, `restrict` or a tag.
+    /// `const`, `volatile`, `restrict` or a tag. Only a tag has a name.
     Qualified(TypeId),
     /// A function, with its [`Kind::Prototype`].
     Function(TypeId),
@@ -76,6 +76,17 @@ pub enum Kind<'a> {
     Variable(TypeId),
     /// An ELF section, with the offset of each of its [`Kind::Variable`]s.
     Section(Vec<(TypeId, u32)>),
+}
+
+/// What an integer stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// A number. Compilers mostly give `char` this encoding too, and only its name tells.
+    Number,
+    /// A character.
+    Char,
+    /// `_Bool`.
+    Bool,
 }
 
 /// A member of a struct or union.
@@ -113,9 +124,22 @@ pub(crate) fn encoded_size(info: u32) -> Option<usize> {
     Some(12 + extra)
 }
 
+pub(crate) fn encoding(bytes: &[u8]) -> Option<Encoding> {
+    let is_int = kind_and_count(word(bytes, 4)?).0 == INT;
+    is_int.then_some(match word(bytes, 12)? >> 24 {
+        bits if bits & 4 != 0 => Encoding::Bool,
+        bits if bits & 2 != 0 => Encoding::Char,
+        _ => Encoding::Number,
+    })
+}
+
+pub(crate) fn is_union(bytes: &[u8]) -> bool {
+    word(bytes, 4).is_some_and(|info| kind_and_count(info).0 == UNION)
+}
+
 pub(crate) fn decode<'a>(btf: &Btf<'a>, id: TypeId) -> Option<Type<'a>> {
-    let start = btf.position(id)?;
-    let field = |index: usize| word(btf.bytes, start + 4 * index);
+    let bytes = btf.encoded(id)?;
+    let field = |index: usize| word(bytes, 4 * index);
     let text = |index| btf.string(field(index)?);
     let (info, size) = (field(1)?, field(2)?);
     let target = size; // One word serves as either.
