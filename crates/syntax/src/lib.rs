@@ -3,9 +3,13 @@
 pub mod config;
 pub mod event;
 pub mod number;
+pub mod probe;
 pub mod section;
+mod suggestion;
 
 use std::ops::Range;
+
+pub use suggestion::suggestion;
 
 /// A range of bytes in the text that was parsed.
 pub type Span = Range<usize>;

@@ -1,0 +1,205 @@
+//! The arguments of kernel functions, from BTF.
+
+use std::collections::HashMap;
+
+use probeline_btf::{Btf, Kind, TypeId};
+
+use super::btf::{self, Prototype};
+use super::{Resolver, renamed};
+use crate::arguments::types::{Location, Type, Variable};
+use crate::arguments::{self, Scope, convention};
+use crate::error::Unreadable;
+use crate::fetch::{Fetch, Memory, Start};
+use crate::{Error, Place, Resolved, Site, pattern};
+
+/// A place in a kernel function.
+pub(super) struct Target<'a> {
+    pub symbol: &'a str,
+    pub module: Option<&'a str>,
+    pub offset: u64,
+    /// Whether the user knows the function by an older name.
+    pub is_renamed: bool,
+    pub place: Result<Place, Error>,
+}
+
+/// The functions that have this name, or any name, with their prototypes' ids.
+fn functions<'a>(
+    types: impl Iterator<Item = probeline_btf::Type<'a>>,
+) -> impl Iterator<Item = (&'a str, TypeId)> {
+    types.filter_map(|ty| if let Kind::Function(id) = ty.kind { Some((ty.name, id)) } else { None })
+}
+
+impl Resolver<'_> {
+    /// Runs `work` with the types of the kernel, and those of a module if it has any.
+    fn with_btf<T>(&self, module: Option<&str>, work: impl FnOnce(Option<&Btf>) -> T) -> T {
+        let kernel = self.kernel.btf();
+        let joined = module.and_then(|module| btf::join(kernel?, &self.kernel.module_btf(module)?));
+        work(joined.as_deref().or(kernel).and_then(|bytes| Btf::parse(bytes).ok()).as_ref())
+    }
+
+    pub(super) fn first_in_btf<'n>(&self, names: &'n [String]) -> Option<&'n str> {
+        let find = |module| {
+            self.with_btf(module, |btf| {
+                names
+                    .iter()
+                    .find(|name| btf.is_some_and(|btf| functions(btf.named(name)).next().is_some()))
+            })
+        };
+        // A module's types include the kernel's.
+        find(self.module)
+            .filter(|_| self.module.is_none() || find(None).is_none())
+            .map(String::as_str)
+    }
+
+    pub(super) fn sites(
+        &self,
+        mut targets: Vec<Target>,
+        mut notes: Vec<String>,
+    ) -> Result<Resolved, Error> {
+        targets.sort_by_key(|target| target.module);
+        let mut attempts = Vec::new();
+        for group in targets.chunk_by(|a, b| a.module == b.module) {
+            self.with_btf(group[0].module, |btf| {
+                let mut prototypes: HashMap<&str, Vec<TypeId>> = HashMap::new();
+                if let Some(btf) = btf.filter(|_| !self.probe.arguments.is_empty()) {
+                    let mut add = |(name, id)| prototypes.entry(name).or_default().push(id);
+                    match group {
+                        [only] => functions(btf.named(pattern::source_name(only.symbol)))
+                            .for_each(&mut add),
+                        _ => functions(btf.ids().filter_map(|id| btf.get(id))).for_each(&mut add),
+                    }
+                }
+                for target in group {
+                    let ids = prototypes.get(pattern::source_name(target.symbol));
+                    // A module's own function comes after any namesake in the kernel.
+                    let prototype = ids.and_then(|ids| btf::prototype(btf?, *ids.last()?));
+                    attempts.push(self.site(target, btf, prototype, &mut notes));
+                }
+            });
+        }
+        Resolved::new(attempts, notes)
+    }
+
+    fn site(
+        &self,
+        target: &Target,
+        btf: Option<&Btf>,
+        prototype: Option<Prototype>,
+        notes: &mut Vec<String>,
+    ) -> Result<Site, Error> {
+        let (probe, architecture) = (self.probe, self.architecture);
+        let place = target.place.clone()?;
+        let is_entry = target.offset == 0 && !target.symbol.contains(".cold");
+        let mut scope = Scope {
+            architecture,
+            function: target.symbol,
+            memory: Memory::Kernel,
+            is_entry,
+            types: btf.map_or(&(), |btf| btf),
+            variables: self.parameters(target, btf, prototype.as_ref()),
+            global: &|name| self.global(name),
+            returns: prototype.map_or(Type::Opaque, |prototype| prototype.returns),
+            old_registers: Vec::new(),
+            is_syscall: false,
+            comm_offset: &|| btf?.offset_of("task_struct", "comm"),
+        };
+        let call = target.symbol.strip_prefix(architecture.syscall_prefix);
+        if call.is_some() {
+            scope.returns = Type::Int { size: 8, signed: true };
+        }
+        let unpacked = match call {
+            _ if !is_entry => None,
+            Some(call) => {
+                let wanted = arguments::names_variables(probe);
+                let parameters = wanted.then(|| self.kernel.syscall_parameters(call)).flatten();
+                if parameters.is_none() && target.is_renamed {
+                    let cause = format!("the kernel has no tracepoint that describes {call}");
+                    scope.variables = Err(Unreadable::new(cause, "Use $arg1 to $arg6."));
+                }
+                scope.is_syscall = target.is_renamed;
+                Some(renamed::syscall(architecture, btf, &parameters.unwrap_or_default()))
+            }
+            None if target.is_renamed => btf.and_then(|btf| renamed::fork(architecture, btf)),
+            None => None,
+        };
+        if let Some(renamed::Unpacked { parameters, old_registers }) = unpacked {
+            if call.is_none() && !probe.is_return && !probe.arguments.is_empty() {
+                notes.push(
+                    "clone_flags no longer holds the exit signal, which is args->exit_signal"
+                        .into(),
+                );
+            }
+            if !parameters.is_empty() || scope.variables.is_ok() {
+                let real = scope
+                    .variables
+                    .into_iter()
+                    .flatten()
+                    .map(|real| Variable { is_parameter: false, ..real });
+                // The wrapper's `regs` is kernel memory, unlike all else behind a system call.
+                let real = real.filter(|_| !scope.is_syscall);
+                scope.variables = Ok(real.chain(parameters).collect());
+            }
+            if target.is_renamed && !probe.is_return {
+                scope.old_registers = old_registers;
+            }
+        }
+        let arguments = scope.arguments(probe, notes)?;
+        Ok(Site {
+            place,
+            function: target.symbol.into(),
+            is_entry,
+            arguments,
+            old_registers: scope.old_registers,
+        })
+    }
+
+    fn parameters(
+        &self,
+        target: &Target,
+        btf: Option<&Btf>,
+        prototype: Option<&Prototype>,
+    ) -> Result<Vec<Variable>, Unreadable> {
+        let advice = "Use registers or $argN, or install the kernel's debug package.";
+        let (btf, prototype) = match (btf, prototype) {
+            _ if target.offset != 0 || target.symbol.contains(".cold") => {
+                let advice = "Use registers, or install the kernel's debug package.";
+                return Err(Unreadable::new(
+                    "BTF locates parameters only at a function's entry",
+                    advice,
+                ));
+            }
+            _ if pattern::has_changed_parameters(target.symbol) => {
+                return Err(Unreadable::new(
+                    "the compiler changed the parameters of this copy",
+                    advice,
+                ));
+            }
+            (Some(btf), Some(prototype)) => (btf, prototype),
+            (Some(_), None) => {
+                return Err(Unreadable::new("BTF does not describe the function", advice));
+            }
+            (None, _) => return Err(Unreadable::new("the kernel has no BTF", advice)),
+        };
+        let (names, types): (Vec<_>, Vec<_>) = prototype.parameters.iter().cloned().unzip();
+        let locations =
+            convention::locate(self.architecture, btf, Memory::Kernel, &prototype.returns, &types);
+        let parameters = names.into_iter().zip(types).zip(locations);
+        Ok(parameters
+            .map(|((name, ty), location)| Variable { name, ty, location, is_parameter: true })
+            .collect())
+    }
+
+    /// A global from the symbol list, which knows no types.
+    pub(super) fn global(&self, name: &str) -> Option<Variable> {
+        let location = match self.symbols.variable(name)?.address {
+            address if address >> 63 == 1 => {
+                Location::Memory(Fetch::new(Start::Constant(address)), Memory::Kernel)
+            }
+            _ => Location::Missing(Unreadable::new(
+                "it is a per-CPU variable, or the kernel hides its address",
+                "Run as root, and read per-CPU variables with bpf_this_cpu_ptr.",
+            )),
+        };
+        Some(Variable { name: name.into(), ty: Type::Opaque, location, is_parameter: false })
+    }
+}

@@ -1,0 +1,132 @@
+//! The result of resolving a probe.
+
+use crate::Error;
+use crate::fetch::{Argument, Fetch, Shape};
+
+/// One probe may cover this many places.
+pub const MAX_PLACES: usize = 1024;
+
+/// An instruction, as the kernel is told of it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    /// In a kernel function.
+    KernelSymbol {
+        /// The module that holds it. The kprobe PMU takes `module:name`.
+        module: Option<String>,
+        /// The function's symbol.
+        name: String,
+        /// Bytes from its entry.
+        offset: u64,
+    },
+    /// An address in the running kernel.
+    KernelAddress(u64),
+    /// An offset in the program or library.
+    FileOffset(u64),
+}
+
+/// One place of a probe, and how to read the arguments there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// Where it is.
+    pub place: Place,
+    /// The function that it is in, for messages.
+    pub function: String,
+    /// Whether it is a function's first instruction, where the return address is not yet saved.
+    pub is_entry: bool,
+    /// The arguments. Their names and shapes are the same at every site of a probe.
+    pub arguments: Vec<Argument>,
+    /// At the entry of a function that was asked for by an old name: each argument register, and
+    /// what the old function would have had in it.
+    pub old_registers: Vec<(u16, Fetch)>,
+}
+
+/// Where a probe goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resolved {
+    /// At least one site.
+    pub sites: Vec<Site>,
+    /// What the user should be told.
+    pub notes: Vec<String>,
+    /// Whether the function was taken from BTF unchecked. If the kernel then answers `ENOENT` or
+    /// `EADDRNOTAVAIL`, resolve it again with [`crate::Lookup::Thorough`].
+    pub is_unchecked: bool,
+}
+
+pub(crate) fn check_count(places: usize) -> Result<(), Error> {
+    if places > MAX_PLACES { Err(Error::TooManyPlaces(places)) } else { Ok(()) }
+}
+
+impl Resolved {
+    /// Keeps the sites that work, and makes their arguments alike. `attempts` is not empty.
+    pub(crate) fn new(
+        attempts: Vec<Result<Site, Error>>,
+        mut notes: Vec<String>,
+    ) -> Result<Self, Error> {
+        let total = attempts.len();
+        let failure = attempts.iter().find_map(|attempt| attempt.as_ref().err()).cloned();
+        let mut sites: Vec<_> = attempts.into_iter().flatten().collect();
+        match failure {
+            Some(error) if sites.is_empty() => return Err(error),
+            Some(error) => notes.push(format!(
+                "leaving out {} of {total} places; at the first, {}",
+                total - sites.len(),
+                error.to_string().lines().next().unwrap_or_default()
+            )),
+            None => {}
+        }
+        keep_common_arguments(&mut sites, &mut notes);
+        let mut seen = std::collections::HashSet::new();
+        notes.retain(|note| seen.insert(note.clone()));
+        Ok(Self { sites, notes, is_unchecked: false })
+    }
+}
+
+fn keep_common_arguments(sites: &mut [Site], notes: &mut Vec<String>) {
+    let Some(first) = sites.first() else { return };
+    let shape_everywhere = |wanted: &Argument| {
+        let shape = sites.iter().try_fold(wanted.shape, |shape, site| {
+            widen(shape, site.arguments.iter().find(|a| a.name == wanted.name)?.shape)
+        });
+        Some((wanted.name.clone(), shape?))
+    };
+    let common: Vec<_> = first.arguments.iter().filter_map(shape_everywhere).collect();
+    let mut dropped = std::collections::BTreeSet::new();
+    for site in sites {
+        let mut rest = std::mem::take(&mut site.arguments);
+        for (name, shape) in &common {
+            let found = rest.extract_if(.., |argument| argument.name == *name);
+            site.arguments.extend(found.map(|argument| Argument { shape: *shape, ..argument }));
+        }
+        dropped.extend(rest.into_iter().map(|argument| argument.name));
+    }
+    if !dropped.is_empty() {
+        let names = Vec::from_iter(dropped).join(", ");
+        notes.push(format!("leaving out what cannot be read alike at every place: {names}"));
+    }
+}
+
+/// A shape that holds both. Every fetch extends its integer to 64 bits.
+fn widen(one: Shape, other: Shape) -> Option<Shape> {
+    match (one, other) {
+        _ if one == other => Some(one),
+        (Shape::String(_), _) | (_, Shape::String(_)) => None,
+        (Shape::Signed(a), Shape::Signed(b)) => Some(Shape::Signed(a.max(b))),
+        (Shape::Unsigned(a), Shape::Unsigned(b)) => Some(Shape::Unsigned(a.max(b))),
+        (Shape::Hex(a), Shape::Hex(b)) => Some(Shape::Hex(a.max(b))),
+        _ => Some(Shape::Hex(8)),
+    }
+}
+
+pub(crate) fn outside(function: &str, offset: u64, size: u64) -> Error {
+    Error::place(
+        format!("{function}+{offset} is outside the function, which is {size} bytes long"),
+        "Use a smaller offset.",
+    )
+}
+
+pub(crate) fn not_an_entry(function: &str) -> Error {
+    Error::place(
+        format!("%return needs a function's entry, and this place in {function} is none"),
+        "Name the function itself.",
+    )
+}
