@@ -51,9 +51,12 @@ impl Config {
             warn(format_args!("{} is ignored, because another user can write it", path.display()));
             return Ok(());
         }
-        let text = io::read_to_string(file.take(SIZE_LIMIT + 1))?;
-        ensure!(text.len() as u64 <= SIZE_LIMIT, "it is larger than 1 MiB");
-        let entries = config::parse(&text)?;
+        let mut bytes = Vec::new();
+        file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than 1 MiB");
+        ensure!(!bytes.contains(&0), "it is not UTF-8 text; save it as that");
+        // perf accepts any bytes, and comments are where the odd ones are.
+        let entries = config::parse(&String::from_utf8_lossy(&bytes))?;
         Ok(entries
             .iter()
             .filter(|entry| entry.section == "llvm")
