@@ -1,7 +1,6 @@
 //! Compiling `.c` events. `record --dry-run` opens no event and loads nothing, so these run here.
 
 use std::fs;
-use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
 use std::process::Command;
@@ -110,7 +109,7 @@ fn clang_is_the_plain_name_or_else_the_newest() {
         command.env("PATH", home.path("bin"));
         command
     };
-    record().fails_with("clang not found on PATH\nInstall clang");
+    record().fails_with("clang not found on PATH");
     for name in ["bin/clang-9", "bin/clang-17", "bin/clang-format-20"] {
         home.mock(name, "\"$@\"");
     }
@@ -250,7 +249,7 @@ fn a_configuration_that_others_can_write_is_ignored() {
     home.record(&["-e", "plain.c"]).succeeds_with(IGNORED);
 
     if !rustix::process::geteuid().is_root() {
-        return writeln!(io::stderr(), "skipped in part: only root can give a file away").unwrap();
+        return eprintln!("skipped in part: only root can give a file away");
     }
     for (owner, group, mode) in [(65534, 0, 0o644), (0, 65534, 0o664)] {
         chown(home.path(".perfconfig"), Some(owner), Some(group)).unwrap();

@@ -51,7 +51,7 @@ impl Headers {
         for (name, text) in LIBBPF_HEADERS {
             headers.create(&format!("bpf/{name}"), text)?;
         }
-        for (name, text) in BUNDLED {
+        for (name, text) in BUNDLED.iter().chain(probeline_builtins::HEADERS) {
             headers.create(name, text)?;
         }
         for name in STAND_INS.iter().flat_map(|name| [name.to_string(), format!("uapi/{name}")]) {

@@ -1,0 +1,42 @@
+//! Compiles `programs/*.bpf.c`, so that using a built-in program needs no clang.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=programs");
+    println!("cargo::rerun-if-env-changed=CLANG");
+    let variable = |name| env::var(name).expect(name);
+    let clang = env::var("CLANG").unwrap_or("clang".into());
+    let libbpf = variable("DEP_BPF_INCLUDE");
+    let arch = if variable("CARGO_CFG_TARGET_ARCH") == "aarch64" { "arm64" } else { "x86" };
+
+    let has_clang = Command::new(&clang).arg("--version").output().is_ok();
+    if !has_clang {
+        println!(
+            "cargo::warning=cannot run {clang}, so the built-in programs will need clang when \
+             they are used; install it, or name it in CLANG"
+        );
+    }
+    for entry in fs::read_dir("programs")? {
+        let source = entry?.file_name().to_string_lossy().into_owned();
+        let Some(name) = source.strip_suffix(".bpf.c") else { continue };
+        let object = PathBuf::from(variable("OUT_DIR")).join(Path::new(name).with_extension("o"));
+        if !has_clang {
+            fs::write(object, "")?;
+            continue;
+        }
+        let status = Command::new(&clang)
+            .current_dir("programs")
+            .args(["-target", "bpfel", "-mcpu=v2", "-O2", "-g", "-Wall", "-nostdlibinc"])
+            .args(["-fno-stack-protector", "-D__KERNEL__", &format!("-D__TARGET_ARCH_{arch}")])
+            // No path of the build machine's gets into the object.
+            .args(["-fdebug-compilation-dir=.", &format!("-fdebug-prefix-map={libbpf}=libbpf")])
+            .args(["-I.", "-isystem", &libbpf, "-c", &source, "-o"])
+            .arg(object)
+            .status()?;
+        assert!(status.success(), "{clang} cannot compile {source}");
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+// What the built-in programs share. It declares the little that they need of the kernel, so they
+// compile with no vmlinux.h; libbpf finds the real offsets when it loads them.
+#pragma once
+
+#include <stdbool.h>
+
+typedef unsigned char __u8;
+typedef unsigned short __u16, __be16;
+typedef int __s32;
+typedef unsigned int __u32, __be32, __wsum;
+typedef long long __s64;
+typedef unsigned long long __u64;
+
+#define RELOCATED __attribute__((preserve_access_index))
+
+#ifdef __TARGET_ARCH_arm64
+struct user_pt_regs {
+	__u64 regs[31], sp, pc;
+} RELOCATED;
+#else
+struct pt_regs {
+	unsigned long ax, sp;
+} RELOCATED;
+#endif
+
+struct thread_info {
+	unsigned long flags;
+	__u32 status;
+} RELOCATED;
+
+struct mm_struct {
+	unsigned long arg_start, arg_end;
+} RELOCATED;
+
+struct task_struct {
+	struct thread_info thread_info;
+	struct mm_struct *mm;
+	int pid;
+} RELOCATED;
+
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+enum {
+	BPF_MAP_TYPE_HASH = 1,
+	BPF_MAP_TYPE_ARRAY = 2,
+	BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4,
+	BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+	BPF_MAP_TYPE_TASK_STORAGE = 29,
+};
+
+#define BPF_ANY 0
+#define BPF_NOEXIST 1
+#define BPF_F_NO_PREALLOC 1
+#define BPF_F_CURRENT_CPU 0xffffffffULL
+#define BPF_LOCAL_STORAGE_GET_F_CREATE 1
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+// The events that the program could not keep track of. probeline reports them.
+__u64 dropped;
+
+static inline int drop(void)
+{
+	__sync_fetch_and_add(&dropped, 1);
+	return 0;
+}
+
+#define MAP(name, kind, key_type, value_type, entries) \
+	struct { \
+		__uint(type, BPF_MAP_TYPE_##kind); \
+		__uint(max_entries, entries); \
+		__type(key, key_type); \
+		__type(value, value_type); \
+	} name SEC(".maps")
+
+// A value for each thread. It starts as zero, and goes away with its thread.
+#define THREAD_MAP(name, value_type) \
+	struct { \
+		__uint(type, BPF_MAP_TYPE_TASK_STORAGE); \
+		__uint(map_flags, BPF_F_NO_PREALLOC); \
+		__type(key, int); \
+		__type(value, value_type); \
+	} name SEC(".maps")
+
+#define find_for(task, map) bpf_task_storage_get(map, task, 0, 0)
+#define create_for(task, map) bpf_task_storage_get(map, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE)
+
+// The map through which emit() writes samples. The pointer puts the payload's type into BTF.
+#define EVENTS(payload) \
+	payload *unused_payload; \
+	MAP(events, PERF_EVENT_ARRAY, int, int, 0)
+
+#define emit(ctx, event) \
+	bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, event, sizeof(*(event)))
+
+// Slot i counts the values from 2^i up to 2^(i+1).
+#define HISTOGRAM(name) MAP(name, ARRAY, __u32, __u64, 64)
+
+static inline void count_in(void *histogram, __u64 value)
+{
+	__u32 slot = 0;
+
+	for (int bits = 32; bits; bits /= 2)
+		if (value >> (slot + bits))
+			slot += bits;
+	__u64 *count = bpf_map_lookup_elem(histogram, &slot);
+	if (count)
+		__sync_fetch_and_add(count, 1);
+}
+
+// Shows that a text was cut, by ending its array with "...".
+#define mark_cut(text) __builtin_memcpy(text + sizeof(text) - 4, "...", 4)

@@ -1,0 +1,151 @@
+//! The BPF programs that ship inside probeline, and are chosen by name.
+//!
+//! Each has a global `__u64 dropped` if it can fail to keep track of an event.
+
+/// One program.
+#[derive(Debug)]
+pub struct Builtin {
+    /// What follows `-e`.
+    pub name: &'static str,
+    /// What it records, in a line.
+    pub summary: &'static str,
+    /// Its C source, which needs [`HEADERS`] and libbpf's.
+    pub source: &'static str,
+    /// Its object, unless probeline was built without clang.
+    pub object: Option<&'static [u8]>,
+    /// Its default terms, in event syntax. The user's own override them.
+    pub terms: &'static str,
+    /// The short terms that it takes.
+    pub settings: &'static [Setting],
+}
+
+/// A short term, such as `min=`.
+#[derive(Debug)]
+pub struct Setting {
+    /// Its name.
+    pub term: &'static str,
+    /// What it sets.
+    pub meaning: &'static str,
+    /// The general term that gets its value.
+    pub stands_for: &'static str,
+    /// Whether the program cannot run without it.
+    pub required: bool,
+}
+
+/// The headers that the sources share, by the name that they include.
+pub const HEADERS: &[(&str, &str)] = &[
+    ("probeline/builtin.h", include_str!("../programs/probeline/builtin.h")),
+    ("probeline/calls.h", include_str!("../programs/probeline/calls.h")),
+    ("probeline/syscalls.h", include_str!("../programs/probeline/syscalls.h")),
+    ("probeline/syscalls-arm64.inc", include_str!("../programs/probeline/syscalls-arm64.inc")),
+    ("probeline/syscalls-x86.inc", include_str!("../programs/probeline/syscalls-x86.inc")),
+];
+
+const FUNCTION: Setting = Setting {
+    term: "func",
+    meaning: "a kernel function, or FILE:FUNCTION in a program or library",
+    stands_for: "attach",
+    required: true,
+};
+
+const MINIMUM: Setting = Setting {
+    term: "min",
+    meaning: "the shortest time to record (default 1ms)",
+    stands_for: "var:min_ns",
+    required: false,
+};
+
+const FAILED: Setting = Setting {
+    term: "failed",
+    meaning: "1 to record only the failures",
+    stands_for: "var:only_failed",
+    required: false,
+};
+
+macro_rules! builtin {
+    ($name:literal, $summary:literal, $terms:literal, $settings:expr) => {
+        Builtin {
+            name: $name,
+            summary: $summary,
+            source: include_str!(concat!("../programs/", $name, ".bpf.c")),
+            object: match include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o")).as_slice() {
+                [] => None,
+                object => Some(object),
+            },
+            terms: $terms,
+            settings: $settings,
+        }
+    };
+}
+
+/// Every program.
+pub const ALL: &[Builtin] = &[
+    builtin!(
+        "slow-calls",
+        "The slow calls of a function, with their stacks",
+        "name=slow-calls,call-graph=fp,map:events.type=event",
+        &[FUNCTION, MINIMUM]
+    ),
+    builtin!(
+        "latency",
+        "A histogram of the time that a function takes",
+        "map:latency.save=log2:ns",
+        &[FUNCTION]
+    ),
+    builtin!(
+        "off-cpu",
+        "Where threads wait, and for how long",
+        "name=offcpu-time,call-graph=fp,map:events.type=event",
+        &[MINIMUM]
+    ),
+    builtin!(
+        "runqueue-latency",
+        "A histogram of the time that runnable threads wait for a CPU",
+        "all-tasks:on_wakeup,all-tasks:on_first_wakeup,map:runqueue_latency.save=log2:ns",
+        &[]
+    ),
+    builtin!(
+        "slow-syscalls",
+        "The slow system calls, with their stacks",
+        "name=slow-syscalls,call-graph=fp,map:events.type=event",
+        &[MINIMUM]
+    ),
+    builtin!(
+        "syscall-counts",
+        "How often each system call is made",
+        "map:syscall_counts.save",
+        &[]
+    ),
+    builtin!(
+        "opens",
+        "The files that are opened, with the flags and the result",
+        "name=opens,map:events.type=event",
+        &[FAILED]
+    ),
+    builtin!(
+        "execs",
+        "The programs that are started, with their arguments",
+        "name=execs,map:events.type=event",
+        &[]
+    ),
+];
+
+/// The program of this name.
+pub fn find(name: &str) -> Option<&'static Builtin> {
+    ALL.iter().find(|builtin| builtin.name == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn objects_hold_no_path_of_the_build() {
+        for Builtin { name, object, .. } in ALL {
+            let text = String::from_utf8_lossy(object.expect("the tests need clang"));
+            assert!(text.contains(".BTF.ext"), "{name}");
+            assert!(!text.contains(env!("CARGO_MANIFEST_DIR")), "{name}");
+            assert!(!text.contains("libbpf-sys"), "{name}");
+        }
+    }
+}
