@@ -1,8 +1,24 @@
 //! The kernel tests, one module to a topic. See `docs/testing.md`.
 
+mod compiling;
+mod errors;
+mod events;
 mod harness;
+mod lifecycle;
+mod programs;
+mod reading;
+mod targets;
 mod workloads;
 
 fn main() -> std::process::ExitCode {
-    probeline_kernel_tests::run(&[harness::CASES, workloads::CASES])
+    probeline_kernel_tests::run(&[
+        harness::CASES,
+        workloads::CASES,
+        programs::CASES,
+        compiling::CASES,
+        targets::CASES,
+        events::CASES,
+        lifecycle::CASES,
+        errors::CASES,
+    ])
 }

@@ -159,9 +159,14 @@ impl Emitter<'_> {
 
         code.set_sum(R1, PAYLOAD, LENGTH);
         code.store(U64, R1, 0, 0);
-        code.apply(Add, LENGTH, 4 + 7);
-        code.apply(And, LENGTH, !7);
-        code.apply(Add, LENGTH, -4);
+        code.apply(Add, LENGTH, 3);
+        code.apply(Or, LENGTH, 7);
+        code.apply(Add, LENGTH, -3);
+        // The verifier loses the bound in the rounding.
+        let bounded = code.label();
+        code.jump_if(LENGTH, AtMost, LONGEST_PAYLOAD + 4, bounded);
+        code.set(LENGTH, LONGEST_PAYLOAD + 4);
+        code.place(bounded);
     }
 }
 

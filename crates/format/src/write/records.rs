@@ -68,6 +68,14 @@ impl SyntheticRecords {
         self.push(kind::MMAP, misc::KERNEL, &mut body);
     }
 
+    /// A function of a BPF program.
+    pub fn bpf_function(&mut self, address: u64, len: u32, name: &str) {
+        const BPF: u16 = 1;
+        let mut body = Vec::new();
+        body.put(&address).put(&len).put(&[BPF, 0]).put_text(name.as_bytes());
+        self.push(kind::KSYMBOL, 0, &mut body);
+    }
+
     /// A thread that is already running. `parent` is a process for a main thread.
     pub fn thread(&mut self, pid: u32, tid: u32, parent: u32) {
         self.push(

@@ -4,10 +4,11 @@ pub mod attr;
 mod error;
 mod kernel_events;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use probeline_format::attr::{Attr, Flags, SampleType, software};
+use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
 use probeline_syntax::event::{self as syntax, Item, Modifiers, Source};
 
@@ -198,6 +199,7 @@ impl Builder<'_, '_> {
                 ));
             }
         }
+        warn_of_twins(&selection.events);
         self.reader.warn_of_unused_options();
 
         let attr = self.sampling.tracking(selection.events.iter().map(|event| &event.attr));
@@ -211,5 +213,21 @@ impl Builder<'_, '_> {
             leader: None,
         });
         Ok(selection)
+    }
+}
+
+/// Newer kernels prepare one sample for all such events, so all bear the id of the first.
+fn warn_of_twins(events: &[Event]) {
+    let counted = (software::TASK_CLOCK + 1)..software::DUMMY;
+    let mut seen = BTreeMap::new();
+    for Event { name, attr, .. } in events {
+        if attr.pmu == pmu::SOFTWARE
+            && counted.contains(&attr.config)
+            && let Some(twin) = seen.insert(attr.config, name)
+        {
+            warn(format_args!(
+                "{twin} and {name} are the same software event, and the kernel may credit one with the other's samples"
+            ));
+        }
     }
 }

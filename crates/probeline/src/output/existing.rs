@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use probeline_format::KERNEL_PATH;
 use probeline_format::attr::{Flags, SampleType};
 use probeline_format::write::SyntheticRecords;
+use probeline_sys::bpf::{CompiledFunction, compiled_functions};
 
 use crate::events::Event;
 use crate::host::kernel;
@@ -39,6 +40,9 @@ pub fn describe_kernel(records: &mut SyntheticRecords, events: &[Event]) {
             range.end - range.start,
             0,
         );
+    }
+    for CompiledFunction { address, length, name } in compiled_functions() {
+        records.bpf_function(address, length, &name);
     }
 }
 

@@ -28,7 +28,7 @@ pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool 
         attr.set_precise_ip(0);
         if let Some(rest) = name.strip_prefix("cycles").or_else(|| name.strip_prefix("cpu-cycles"))
         {
-            *name = format!("cpu-clock{rest}").trim_end_matches(":P").to_owned();
+            *name = format!("cpu-clock{}", rest.replace(":P", ":")).trim_end_matches(':').into();
         }
     } else if errno == Errno::ACCESS
         && for_tasks

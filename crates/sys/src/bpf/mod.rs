@@ -4,6 +4,7 @@ mod c_header;
 mod map;
 mod object;
 mod program;
+mod running_code;
 
 use std::ffi::c_int;
 use std::io;
@@ -15,6 +16,7 @@ pub use c_header::{LIBBPF_HEADERS, c_declarations};
 pub use map::{Map, map_type};
 pub use object::{LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine};
 pub use program::{Link, Program, ProgramType};
+pub use running_code::{CompiledFunction, compiled_functions};
 
 /// libbpf returns a negated errno.
 fn check(result: c_int) -> io::Result<c_int> {

@@ -1,0 +1,59 @@
+//! `.c` events, where the kernel matters. `crates/probeline/tests/compiling.rs` has the rest.
+
+use probeline_kernel_tests::*;
+
+use crate::reading::*;
+
+cases![
+    clang_options_work_on_either_side,
+    the_common_headers_need_no_kernel_tree,
+    objects_need_no_clang
+];
+
+fn clang_options_work_on_either_side() {
+    write(
+        "example.c",
+        "#if LINUX_VERSION_CODE != 0x50000\n#error not overridden\n#endif\n#include \"large_writes.c\"\n",
+    );
+    let option = "--clang-opt \"-DLINUX_VERSION_CODE=0x50000\"";
+    for arguments in [format!("{option} -e ./example.c"), format!("-e ./example.c {option}")] {
+        let run = sh(format!("probeline record {arguments} -- writes")).ok();
+        assert!(run.stderr.starts_with("[ perf record: "), "{}", run.stderr);
+        assert_eq!(samples_of(WRITE, &script()), 100);
+    }
+}
+
+fn the_common_headers_need_no_kernel_tree() {
+    write(
+        "sizes.c",
+        r#"
+        #include <uapi/linux/bpf.h>
+        #include <linux/ptrace.h>
+        #include <linux/version.h>
+        #include <stdbool.h>
+        #include <stdint.h>
+        #include <bpf/bpf_helpers.h>
+        #include <bpf/bpf_tracing.h>
+        _Static_assert(BPF_FUNC_perf_event_output == 25 && BPF_F_CURRENT_CPU == 0xffffffff && BPF_ANY == 0, "");
+        _Static_assert(LINUX_VERSION_CODE >= KERNEL_VERSION(6, 1, 0) && __NR_CPUS__ == 2, "");
+        struct file { u8 of_our_own; };
+        SEC("large=vfs_write") int large(struct pt_regs *ctx) { return PT_REGS_PARM3(ctx) > 4096; }
+        "#,
+    );
+    assert_eq!(recorded("perf_bpf_probe:large", "-e sizes.c writes"), 100);
+
+    write("types.h", "#include <vmlinux.h>\n#include <linux/types.h>\n");
+    write(
+        "indirect.c",
+        "#include \"types.h\"\nint size = sizeof(struct mm_struct);\n#include \"return_two.c\"\n",
+    );
+    assert_eq!(recorded(WRITE, "-e indirect.c writes 3"), 3);
+}
+
+fn objects_need_no_clang() {
+    let without_clang = "PATH=/nowhere /usr/bin/env \"$(command -v probeline)\" record";
+    sh(format!("{without_clang} -e large_writes.o \"$(command -v writes)\"")).ok();
+    assert_eq!(samples_of(WRITE, &script()), 100);
+    let message = sh(format!("{without_clang} -e large_writes.c true")).fails().stderr;
+    assert_has(&message, "\\___ clang not found on PATH\n\nInstall clang");
+}

@@ -1,0 +1,68 @@
+//! What the cases use to read a recording, with stock perf as the oracle.
+
+use probeline_kernel_tests::*;
+
+pub const WRITE: &str = "syscalls:sys_enter_write";
+
+/// `probeline script`'s text for `perf.data`.
+pub fn script() -> String {
+    sh("probeline script").ok().stdout
+}
+
+/// The same, after checking that perf 6.12 prints it to the letter and perf 6.1 the same samples.
+pub fn agreed_script() -> String {
+    let text = script();
+    // perf writes a dump's high bytes raw.
+    let theirs = sh("perf-6.12 script --no-inline | LC_ALL=C tr '\\240-\\377' .").ok().stdout;
+    assert_same_lines(&text, &theirs);
+    let samples = |reader| {
+        let listing = sh(format!("{reader} script -G -F tid,time,event")).ok().stdout;
+        listing.split_whitespace().map(str::to_owned).collect::<Vec<_>>()
+    };
+    assert_eq!(samples("perf"), samples("probeline"));
+    text
+}
+
+/// How many of `text`'s samples are of this event.
+pub fn samples_of(event: &str, text: &str) -> usize {
+    text.lines().filter(|line| line.contains(&format!(" {event}:"))).count()
+}
+
+/// Records with these arguments, and counts the samples of `event`.
+pub fn recorded(event: &str, arguments: &str) -> usize {
+    sh(format!("probeline record {arguments}")).ok();
+    samples_of(event, &script())
+}
+
+/// The function of each frame of each call chain, leaf first.
+pub fn chains(text: &str) -> Vec<Vec<&str>> {
+    let function = |frame| str::split_whitespace(frame).nth(1)?.split('+').next();
+    let samples = text.split("\n\n").filter(|sample| !sample.is_empty());
+    samples.map(|sample| sample.lines().skip(1).filter_map(function).collect()).collect()
+}
+
+/// Starts a recorder with no command, and waits until it records.
+pub fn start_recorder(arguments: &str) -> Background {
+    let recorder = spawn(format!("probeline record {arguments}"));
+    recorder.await_stderr("Press Ctrl-C");
+    recorder
+}
+
+/// Stops it as a user would, and returns its messages.
+pub fn stop_recorder(recorder: Background) -> String {
+    recorder.ctrl_c();
+    let run = recorder.wait();
+    assert_eq!(run.signal, Some(Signal::INT));
+    run.stderr
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, expected: &str) {
+    assert!(text.contains(expected), "expected {expected:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_same_lines(ours: &str, theirs: &str) {
+    ours.lines().zip(theirs.lines()).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
+    assert_eq!(ours.lines().count(), theirs.lines().count());
+}
