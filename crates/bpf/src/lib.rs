@@ -16,4 +16,5 @@ pub mod code;
 pub mod control;
 pub mod instruction;
 pub mod object;
+pub mod survey;
 pub mod verifier;

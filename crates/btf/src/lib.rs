@@ -2,8 +2,10 @@
 //!
 //! Parsing only notes where each type starts, so the kernel's 100,000 types cost one quick pass.
 
+mod extension;
 mod types;
 
+pub use extension::CoreRelocation;
 pub use types::{Encoding, Kind, Member, Type, TypeId};
 
 const MAGIC: u16 = 0xeb9f;

@@ -1,0 +1,310 @@
+//! Follows a program's instructions until what is known of its registers stops changing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::calls::Sent;
+use super::image::{Image, Patch, SLOT, Slot, after};
+use super::state::{Region, State, Value};
+use super::{Address, Program};
+
+/// How many paths are kept apart at one instruction.
+const MAX_PATHS: usize = 8;
+/// The kernel allows eight frames, and as many again in a callback that it calls later.
+const MAX_FRAMES: usize = 16;
+const FRAME_POINTER: usize = 10;
+
+const LOAD_64: u8 = 0x18;
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+const FROM_REGISTER: u8 = 0x08;
+/// The bits of a load or store that say "plain, and eight bytes".
+const WHOLE_REGISTER: u8 = 0x78;
+
+/// The analysis of one program. A method gives `None` where the code cannot be followed.
+pub(super) struct Flow<'a> {
+    pub image: &'a Image<'a>,
+    pub budget: usize,
+    pub found: Program,
+    pub throws: bool,
+    pub sent: BTreeSet<Sent>,
+    /// The maps that counters are read from.
+    pub counters: BTreeSet<Address>,
+    /// For each reservation, the registers that were given it, and where.
+    pub holders: BTreeMap<Address, BTreeSet<(Address, u8)>>,
+    /// The lowest offset that each function uses in its frame.
+    pub deepest: BTreeMap<Address, i32>,
+    results: BTreeMap<(Address, [Value; 5]), Value>,
+    frames: usize,
+}
+
+/// The paths through one call of a function.
+#[derive(Default)]
+struct Paths {
+    states: BTreeMap<Address, Vec<State>>,
+    pending: BTreeSet<(Address, usize)>,
+}
+
+impl<'a> Flow<'a> {
+    pub fn new(image: &'a Image<'a>, budget: usize) -> Self {
+        Self {
+            image,
+            budget,
+            found: Program::default(),
+            throws: false,
+            sent: BTreeSet::new(),
+            counters: BTreeSet::new(),
+            holders: BTreeMap::new(),
+            deepest: BTreeMap::new(),
+            results: BTreeMap::new(),
+            frames: 0,
+        }
+    }
+
+    pub fn program(&mut self, start: Address) -> Program {
+        let mut arguments = [Value::Unknown; 5];
+        arguments[0] = Value::Context;
+        let result = self.function(start, arguments);
+        let outputs = self.outputs();
+        let Program { reads_context, makes_tail_calls, calls_printk, .. } = self.found;
+        Program {
+            always_returns_zero: matches!(result, Some(Value::Constant(result)) if result as u32 == 0)
+                && !(makes_tail_calls || self.throws),
+            reads_context: reads_context
+                || makes_tail_calls
+                || matches!(result, None | Some(Value::Context)),
+            calls_printk,
+            makes_tail_calls,
+            incomplete: result.is_none(),
+            outputs,
+        }
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Option<()> {
+        self.budget = self.budget.checked_sub(steps)?;
+        Some(())
+    }
+
+    /// What a function returns when it is given these arguments.
+    pub fn function(&mut self, start: Address, arguments: [Value; 5]) -> Option<Value> {
+        if let Some(&known) = self.results.get(&(start, arguments)) {
+            return Some(known);
+        }
+        // A timer's callback can name itself.
+        self.results.insert((start, arguments), Value::Unknown);
+        self.frames = Some(self.frames + 1).filter(|&frames| frames <= MAX_FRAMES)?;
+        let (mut paths, mut result) = (Paths::default(), None);
+        self.reach(&mut paths, start, State::on_entry(start, arguments))?;
+        while let Some((at, index)) = paths.pending.pop_first() {
+            let state = paths.states[&at][index].clone();
+            if let Some(value) = self.block(start, &mut paths, at, state)? {
+                result = Some(result.map_or(value, |earlier: Value| earlier.join(value)));
+            }
+        }
+        self.frames -= 1;
+        let result = result.unwrap_or(Value::Unknown);
+        self.results.insert((start, arguments), result);
+        Some(result)
+    }
+
+    fn reach(&mut self, paths: &mut Paths, at: Address, state: State) -> Option<()> {
+        self.spend(state.weight())?;
+        let known = paths.states.entry(at).or_default();
+        let like = known.iter().position(|other| other.is_like(&state));
+        let index = like.unwrap_or(known.len().min(MAX_PATHS - 1));
+        if let Some(other) = known.get_mut(index) {
+            let before = other.clone();
+            self.found.reads_context |= other.join(&state);
+            if *other == before {
+                return Some(());
+            }
+        } else {
+            known.push(state);
+        }
+        paths.pending.insert((at, index));
+        Some(())
+    }
+
+    /// Runs to the next jump or jump target. Gives the function's result if it returns first.
+    fn block(
+        &mut self,
+        function: Address,
+        paths: &mut Paths,
+        mut at: Address,
+        mut state: State,
+    ) -> Option<Option<Value>> {
+        loop {
+            self.spend(1)?;
+            let slot = self.image.slot(at)?;
+            let mut next = at + SLOT;
+            if let Some(target) = slot.target(at) {
+                return self.jump(paths, slot, [next, target], state).map(|()| None);
+            }
+            let written = match (slot.opcode, slot.opcode & 7) {
+                (EXIT, _) => return Some(Some(state.registers[0])),
+                (CALL, _) => Some((0, self.call(function, at, slot, &mut state)?)),
+                (LOAD_64, _) => {
+                    next += SLOT;
+                    Some((slot.to, self.constant(at, slot)?))
+                }
+                // The old packet loads read the context that is in r6.
+                (_, 0) => {
+                    self.found.reads_context = true;
+                    Some((0, Value::Unknown))
+                }
+                (_, 1) => Some((slot.to, self.load(function, slot, &state))),
+                (_, 2 | 3) => {
+                    self.store(function, slot, &mut state);
+                    None
+                }
+                _ => Some((slot.to, self.compute(function, at, slot, &mut state))),
+            };
+            if let Some((register, value)) = written {
+                state.registers[register] = value;
+                if let Value::Pointer(Region::Reservation(call), Some(0)) = value {
+                    self.holders.entry(call).or_default().insert((next, register as u8));
+                }
+            }
+            at = next;
+            if self.image.jump_targets.contains(&at) {
+                return self.reach(paths, at, state).map(|()| None);
+            }
+        }
+    }
+
+    fn jump(
+        &mut self,
+        paths: &mut Paths,
+        slot: Slot,
+        to: [Address; 2],
+        state: State,
+    ) -> Option<()> {
+        const IF_EQUAL: u8 = 0x15;
+        const IF_DIFFERENT: u8 = 0x55;
+        if slot.opcode & 0xf0 == 0 {
+            return self.reach(paths, to[1], state);
+        }
+        self.consume(state.registers[slot.to]);
+        if slot.opcode & FROM_REGISTER != 0 {
+            self.consume(state.registers[slot.from]);
+        }
+        for (to, equal_after) in to.into_iter().zip([IF_DIFFERENT, IF_EQUAL]) {
+            let mut state = state.clone();
+            // `if (!p) return 0` can be compiled as returning `p`.
+            if slot.opcode == equal_after && slot.immediate == 0 {
+                state.registers[slot.to] = Value::Constant(0);
+            }
+            self.reach(paths, to, state)?;
+        }
+        Some(())
+    }
+
+    /// Notes that a value is used for more than being passed on.
+    pub fn consume(&mut self, value: Value) {
+        self.found.reads_context |= value == Value::Context;
+    }
+
+    fn constant(&mut self, at: Address, slot: Slot) -> Option<Value> {
+        let high = self.image.slot(at + SLOT)?.immediate;
+        let place = match self.image.patches.get(&at) {
+            None => {
+                return Some(Value::Constant((high as u64) << 32 | slot.immediate as u32 as u64));
+            }
+            Some(Patch::Symbol(symbol)) => symbol.wrapping_add_signed(slot.immediate.into()),
+            Some(_) => return Some(Value::Unknown),
+        };
+        Some(if self.image.maps.contains_key(&place) {
+            Value::Map(place)
+        } else if self.image.slot(place).is_some() {
+            self.function(place, [Value::Unknown; 5])?;
+            Value::Unknown
+        } else {
+            Value::Pointer(Region::Global(place >> 32 << 32), Some(place as i32))
+        })
+    }
+
+    /// The offset in the running function's own frame that a pointer and an offset name.
+    fn in_frame(&mut self, function: Address, base: Value, offset: i16) -> Option<i32> {
+        let Value::Pointer(Region::Stack(owner), Some(start)) = base else { return None };
+        let offset = start.checked_add(offset.into()).filter(|_| owner == function)?;
+        let deepest = self.deepest.entry(function).or_default();
+        *deepest = offset.min(*deepest);
+        Some(offset)
+    }
+
+    fn load(&mut self, function: Address, slot: Slot, state: &State) -> Value {
+        let base = state.registers[slot.from];
+        self.consume(base);
+        let offset = self.in_frame(function, base, slot.offset);
+        let value = offset.map_or(Value::Unknown, |offset| state.reload(offset));
+        if slot.opcode & !7 == WHOLE_REGISTER {
+            return value;
+        }
+        self.consume(value);
+        Value::Unknown
+    }
+
+    fn store(&mut self, function: Address, slot: Slot, state: &mut State) {
+        const ATOMIC: u8 = 0xc0;
+        const FETCH: i32 = 0x01;
+        const COMPARE_AND_EXCHANGE: i32 = 0xf1;
+        let base = state.registers[slot.to];
+        self.consume(base);
+        let value = match slot.opcode & 7 {
+            2 => Value::Constant(slot.immediate as u64),
+            _ => state.registers[slot.from],
+        };
+        let whole = Some(value).filter(|_| slot.opcode & !7 == WHOLE_REGISTER);
+        let offset = self.in_frame(function, base, slot.offset);
+        self.found.reads_context |= offset.is_some_and(|offset| state.spill(offset, whole));
+        if offset.and(whole).is_none() {
+            self.consume(value);
+        }
+        if slot.opcode & 0xe0 == ATOMIC && slot.immediate & FETCH != 0 {
+            let fetched = if slot.immediate == COMPARE_AND_EXCHANGE { 0 } else { slot.from };
+            state.registers[fetched] = Value::Unknown;
+        }
+    }
+
+    fn compute(&mut self, function: Address, at: Address, slot: Slot, state: &mut State) -> Value {
+        const MOVE: u8 = 0xb0;
+        const SWAP_BYTES: u8 = 0xd0;
+        let (operation, wide) = (slot.opcode & 0xf0, slot.opcode & 7 == 7);
+        let operand = if slot.opcode & FROM_REGISTER != 0 && operation != SWAP_BYTES {
+            state.registers[slot.from]
+        } else if self.image.patches.contains_key(&at) {
+            Value::Unknown
+        } else {
+            Value::Constant(slot.immediate as u64)
+        };
+        // An offset makes a move extend the sign.
+        if operation == MOVE && wide && slot.offset == 0 {
+            return operand;
+        }
+        self.consume(operand);
+        if operation == MOVE {
+            return match operand {
+                Value::Constant(value) if slot.offset == 0 => Value::Constant(value as u32 as u64),
+                _ => Value::Unknown,
+            };
+        }
+        let before = state.registers[slot.to];
+        self.consume(before);
+        let result = before.compute(operation, operand, wide);
+        let frame = state.registers[FRAME_POINTER];
+        let exposed = self.in_frame(function, result, 0);
+        if let Some(offset) = exposed.or([before, operand].contains(&frame).then_some(i32::MIN)) {
+            self.found.reads_context |= state.expose(offset);
+        }
+        result
+    }
+
+    /// The function of the object's own that a call names, if it names one.
+    pub fn callee(&self, at: Address, slot: Slot) -> Option<Address> {
+        const OWN_FUNCTION: usize = 1;
+        match self.image.patches.get(&at) {
+            Some(Patch::Symbol(symbol)) => Some(after(*symbol, slot.immediate)),
+            None if slot.from == OWN_FUNCTION => Some(after(at, slot.immediate)),
+            _ => None,
+        }
+    }
+}

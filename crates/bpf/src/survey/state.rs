@@ -1,0 +1,153 @@
+//! What is known of the registers and the stack at one instruction.
+
+use std::collections::BTreeMap;
+
+use super::Address;
+
+const STACK_SIZE: i32 = 512;
+
+/// What a register holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Value {
+    /// Anything but the context.
+    Unknown,
+    Constant(u64),
+    /// The context, at least on some path.
+    Context,
+    Map(Address),
+    /// With its offset, if that is constant.
+    Pointer(Region, Option<i32>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Region {
+    /// The frame of this function.
+    Stack(Address),
+    /// A value of this map.
+    MapValue(Address),
+    /// The section that starts here.
+    Global(Address),
+    /// What this call reserved.
+    Reservation(Address),
+}
+
+impl Value {
+    /// What is known of a register that holds one of the two.
+    pub fn join(self, other: Self) -> Self {
+        match (self, other) {
+            _ if self == other => self,
+            (Self::Context, _) | (_, Self::Context) => Self::Context,
+            // The verifier lets no null pointer reach a use.
+            (pointer @ Self::Pointer(..), Self::Constant(0))
+            | (Self::Constant(0), pointer @ Self::Pointer(..)) => pointer,
+            (Self::Pointer(one, _), Self::Pointer(another, _)) if one == another => {
+                Self::Pointer(one, None)
+            }
+            _ => Self::Unknown,
+        }
+    }
+
+    /// The result of an arithmetic operation other than a move.
+    pub fn compute(self, operation: u8, operand: Self, wide: bool) -> Self {
+        const ADD: u8 = 0x00;
+        match (self, operand) {
+            (Self::Constant(left), Self::Constant(right)) => {
+                let (mask, shift) =
+                    if wide { (u64::MAX, right & 63) } else { (u32::MAX.into(), right & 31) };
+                let result = match operation {
+                    ADD => left.wrapping_add(right),
+                    0x10 => left.wrapping_sub(right),
+                    0x40 => left | right,
+                    0x50 => left & right,
+                    0x60 => left << shift,
+                    0x70 => (left & mask) >> shift,
+                    0xc0 if wide => (left as i64 >> shift) as u64,
+                    _ => return Self::Unknown,
+                };
+                Self::Constant(result & mask)
+            }
+            (Self::Pointer(region, offset), other) | (other, Self::Pointer(region, offset))
+                if wide && operation == ADD =>
+            {
+                let moved = match other {
+                    Self::Constant(step) => offset.zip(i32::try_from(step as i64).ok()),
+                    _ => None,
+                };
+                Self::Pointer(region, moved.and_then(|(offset, step)| offset.checked_add(step)))
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct State {
+    /// Sixteen, so that no instruction names one that is missing.
+    pub registers: [Value; 16],
+    /// The registers that were put aside on the stack, by offset.
+    spills: BTreeMap<i32, Value>,
+    /// From this offset up the stack has had its address taken, so anything may read or write it.
+    /// Compilers spill below that.
+    exposed: i32,
+}
+
+impl State {
+    pub fn on_entry(function: Address, arguments: [Value; 5]) -> Self {
+        let mut registers = [Value::Unknown; 16];
+        registers[1..=5].copy_from_slice(&arguments);
+        registers[10] = Value::Pointer(Region::Stack(function), Some(0));
+        Self { registers, spills: BTreeMap::new(), exposed: 0 }
+    }
+
+    /// What copying or joining it costs, in steps.
+    pub fn weight(&self) -> usize {
+        16 + self.spills.len()
+    }
+
+    /// Whether the two agree on their maps and pointer arguments. Paths that do not are kept apart,
+    /// because compilers merge calls that differ only in those.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let mut pairs = self.registers.iter().zip(&other.registers).enumerate();
+        pairs.all(|(register, pair)| match pair {
+            (Value::Map(_), Value::Map(_)) => pair.0 == pair.1,
+            (Value::Pointer(..), Value::Pointer(..)) if register <= 5 => pair.0 == pair.1,
+            _ => true,
+        })
+    }
+
+    /// Widens this state to cover `other` too. Returns whether the context is lost from sight.
+    pub fn join(&mut self, other: &Self) -> bool {
+        for (mine, theirs) in self.registers.iter_mut().zip(other.registers) {
+            *mine = mine.join(theirs);
+        }
+        for (offset, mine) in &mut self.spills {
+            *mine = mine.join(other.reload(*offset));
+        }
+        self.spills.extend(other.spills.iter().filter(|(_, value)| **value == Value::Context));
+        self.expose(other.exposed)
+    }
+
+    /// Gives up on the stack from `offset` up. Returns whether the context was there.
+    pub fn expose(&mut self, offset: i32) -> bool {
+        self.exposed = self.exposed.min(offset.max(-STACK_SIZE));
+        self.spills.split_off(&(self.exposed - 7)).into_values().any(|it| it == Value::Context)
+    }
+
+    /// Stores a whole register, or `None` for less. Returns whether the context is lost from sight.
+    pub fn spill(&mut self, offset: i32, value: Option<Value>) -> bool {
+        let old = self.spills.remove(&(offset & !7));
+        let tracked = offset % 8 == 0 && (-STACK_SIZE..=self.exposed - 8).contains(&offset);
+        match value {
+            Some(value) if tracked => {
+                self.spills.insert(offset, value);
+                false
+            }
+            _ => [old, value].contains(&Some(Value::Context)),
+        }
+    }
+
+    /// What the slot around `offset` holds.
+    pub fn reload(&self, offset: i32) -> Value {
+        self.spills.get(&(offset & !7)).copied().unwrap_or(Value::Unknown)
+    }
+}
