@@ -4,6 +4,7 @@ mod compiling;
 mod errors;
 mod events;
 mod harness;
+mod headers;
 mod lifecycle;
 mod programs;
 mod reading;
@@ -16,6 +17,7 @@ fn main() -> std::process::ExitCode {
         workloads::CASES,
         programs::CASES,
         compiling::CASES,
+        headers::CASES,
         targets::CASES,
         events::CASES,
         lifecycle::CASES,

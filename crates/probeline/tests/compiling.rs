@@ -205,6 +205,19 @@ fn a_kernel_build_supplies_its_include_options() {
     record().fails_with("is not a kernel build directory");
     home.write("build/include/generated/autoconf.h", "#define CONFIG_ANSWER 42\n");
     record().succeeds_quietly();
+
+    // A real tree's assembly is an error for the BPF target, even where it is not used.
+    let assembly = if cfg!(target_arch = "aarch64") { "=w" } else { "=a" };
+    let unused = format!("static inline void unused(int x) {{ asm(\"\" : \"{assembly}\"(x)); }}\n");
+    home.write("build/arch/mock/asm/bits.h", unused);
+    home.write("kernel.c", "#include <asm/bits.h>\n#include \"plain.c\"\n");
+    record().succeeds_quietly();
+    home.write(
+        "kernel.c",
+        "#include <asm/bits.h>\nstruct s {} __attribute__((preserve_access_index));",
+    );
+    record().fails_with("unknown attribute 'preserve_access_index'");
+
     home.write("build/Makefile", "$(error broken tree)\n");
     record().fails_with("broken tree");
     home.configure("kbuild-dir = \"\"\nkbuild-opts = FLAVOUR=mock");
@@ -265,4 +278,17 @@ fn diagnostics_point_at_the_users_file_and_line() {
     home.record(&["-e", "src/bad.c"]).fails_with("\nsrc/bad.c:3:27: error: use of undeclared");
     home.write("odd.c", format!("{PROGRAM}#warning look here\n"));
     home.record(&["-e", "odd.c"]).succeeds_with("odd.c:3:2: warning: look here");
+}
+
+#[test]
+fn the_built_in_programs_compile_from_source() {
+    let home = Home::new();
+    // Their hooks depend on the kernel, so the proof is the object.
+    home.configure("dump-obj");
+    for builtin in probeline_builtins::ALL {
+        home.write("builtin.c", builtin.source);
+        let output = home.record(&["-e", "builtin.c"]).output().unwrap();
+        let messages = String::from_utf8_lossy(&output.stderr);
+        assert!(messages.starts_with("LLVM: dumping builtin.o"), "{}: {messages}", builtin.name);
+    }
 }

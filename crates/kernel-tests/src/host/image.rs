@@ -13,11 +13,12 @@ use tempfile::TempDir;
 use crate::layout;
 
 /// Each workload's name, its source, and what it needs beyond `WORKLOAD_FLAGS`.
-const WORKLOADS: [(&str, &str, &[&str]); 7] = [
+const WORKLOADS: [(&str, &str, &[&str]); 8] = [
     ("writes", "examples/writes.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
     ("server", "crates/kernel-tests/workloads/server.c", &[]),
+    ("requests", "crates/kernel-tests/workloads/requests.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
     ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),
     ("stores", "crates/kernel-tests/workloads/stores.c", &["-fno-pie", "-no-pie"]),

@@ -9,6 +9,8 @@
 #endif
 
 #ifndef __VMLINUX_H__
+#include <stdint.h>
+
 typedef signed char __s8, s8;
 typedef short __s16, s16;
 typedef int __s32, s32;
@@ -36,4 +38,10 @@ typedef unsigned long size_t;
 #endif
 #ifndef __aligned_u64
 #define __aligned_u64 __u64 __attribute__((aligned(8)))
+#endif
+#ifndef __force
+#define __force
+#endif
+#ifndef __always_inline
+#define __always_inline inline __attribute__((always_inline))
 #endif

@@ -8,29 +8,11 @@ use anyhow::Result;
 use probeline_btf::{Btf, Kind, Type};
 use probeline_sys::bpf::{LIBBPF_HEADERS, c_declarations};
 
+use super::bundled::{self, TARGET_ARCH};
 use crate::host::{cpus, kernel};
 
-/// Our own headers, by the name that a program includes.
-const BUNDLED: &[(&str, &str)] = &[
-    ("probeline/types.h", include_str!("../../include/probeline/types.h")),
-    ("linux/version.h", include_str!("../../include/linux/version.h")),
-];
-
-/// The kernel's headers, with and without `uapi/`, that `probeline/types.h` stands in for.
-const STAND_INS: &[&str] = &[
-    "asm/ptrace.h",
-    "asm/types.h",
-    "linux/bpf.h",
-    "linux/bpf_perf_event.h",
-    "linux/ptrace.h",
-    "linux/types.h",
-];
-
-/// The structs that those headers declare for tracing programs.
+/// The structs that `<linux/bpf.h>` declares for tracing programs.
 const STRUCTS: &[&str] = &[
-    "pt_regs",
-    "user_pt_regs",
-    "bpf_perf_event_data",
     "bpf_perf_event_value",
     "bpf_pidns_info",
     "bpf_raw_tracepoint_args",
@@ -39,7 +21,10 @@ const STRUCTS: &[&str] = &[
     "bpf_timer",
 ];
 
-const TARGET_ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x86" };
+/// Makes clang's `<stdint.h>` and `<stddef.h>` agree with the kernel's typedefs of the same names.
+const KERNEL_INTEGERS: &str = "#undef __INT64_TYPE__\n#define __INT64_TYPE__ long long\n\
+    #undef __UINT64_TYPE__\n#define __UINT64_TYPE__ unsigned long long\n\
+    #undef __WCHAR_TYPE__\n#define __WCHAR_TYPE__ unsigned short\n";
 
 /// A folder to search for headers.
 pub struct Headers(PathBuf);
@@ -51,11 +36,8 @@ impl Headers {
         for (name, text) in LIBBPF_HEADERS {
             headers.create(&format!("bpf/{name}"), text)?;
         }
-        for (name, text) in BUNDLED.iter().chain(probeline_builtins::HEADERS) {
-            headers.create(name, text)?;
-        }
-        for name in STAND_INS.iter().flat_map(|name| [name.to_string(), format!("uapi/{name}")]) {
-            headers.create(&name, "#include <probeline/types.h>\n")?;
+        for (name, text) in bundled::headers() {
+            headers.create(&name, &text)?;
         }
 
         // As a header and not as options, these give way to the user's own -D without a warning.
@@ -65,8 +47,9 @@ impl Headers {
             ("__NR_CPUS__", cpus::possible()?),
             ("LINUX_VERSION_CODE", kernel::version_code()),
         ];
-        let define = |(name, value)| format!("#ifndef {name}\n#define {name} {value}\n#endif\n");
-        headers.create("probeline/defaults.h", &defaults.map(define).concat())?;
+        let define = |(name, value)| bundled::define(name, value);
+        let defaults = defaults.map(define).concat() + KERNEL_INTEGERS;
+        headers.create("probeline/defaults.h", &defaults)?;
         Ok(headers)
     }
 
@@ -110,6 +93,12 @@ impl Headers {
         c_declarations(bytes, Btf::parse(bytes)?.ids(), &file)?;
         file.write_all(END.as_bytes())?;
         self.create("probeline/kernel.h", "#include <vmlinux.h>\n").map(drop)
+    }
+
+    /// Restores a struct that `<bpf/bpf_helpers.h>` had before libbpf 1.0.
+    pub fn add_map_definition(&self) -> Result<()> {
+        let mut file = File::options().append(true).open(self.0.join("probeline/defaults.h"))?;
+        Ok(file.write_all(b"#include <probeline/map_def.h>\n")?)
     }
 
     fn create(&self, name: &str, text: &str) -> Result<File> {

@@ -37,10 +37,13 @@ pub fn include_options(
     let printed = String::from_utf8_lossy(&printed);
     let options = printed.lines().last().unwrap_or_default().split_whitespace().map(|word| {
         match word.strip_prefix("-I") {
-            Some(path) => format!("-I{}", directory.join(path).display()),
+            // As system headers, they keep their warnings to themselves.
+            Some(path) => format!("-isystem{}", directory.join(path).display()),
             None if word.starts_with('-') => word.to_owned(),
             None => directory.join(word).display().to_string(),
         }
     });
-    Ok(options.collect())
+    // The first is for its own LINUX_VERSION_CODE, and the second is what kbuild gives each file.
+    let extra = ["-Wno-macro-redefined", "-DKBUILD_MODNAME=\"probeline\""];
+    Ok(options.chain(extra.map(String::from)).collect())
 }

@@ -1,5 +1,6 @@
 //! From a program's C source to its object.
 
+mod bundled;
 mod config;
 mod headers;
 mod kbuild;
@@ -19,9 +20,22 @@ use self::tools::Outcome;
 use crate::host::{cpus, kernel};
 use crate::messages::{say, warn};
 
+const FOR_BPF: &[&str] = &["-target", "bpf"];
+
+/// A kernel tree's headers are full of this machine's assembly, so they parse only for this machine.
+/// The result is bitcode, which is then optimized and compiled for BPF.
+const FOR_THIS_MACHINE: &[&str] = &[
+    "-emit-llvm",
+    "-Xclang",
+    "-disable-llvm-passes",
+    "-fno-pic",
+    "-fno-jump-tables",
+    "-fno-asynchronous-unwind-tables",
+    // Without CO-RE, a program that relies on `preserve_access_index` would read the wrong bytes.
+    "-Werror=unknown-attributes",
+];
+
 const BASE_OPTIONS: &[&str] = &[
-    "-target",
-    "bpf",
     "-O2",
     "-g",
     "-nostdlibinc",
@@ -82,14 +96,13 @@ impl Compiler {
             "" => Vec::new(),
             directory => {
                 let make_options = &self.config.kbuild_options;
-                let mut options =
-                    kbuild::include_options(directory.as_ref(), make_options, scratch.path())?;
-                options.push("-Wno-macro-redefined".into()); // It has its own LINUX_VERSION_CODE.
-                options
+                kbuild::include_options(directory.as_ref(), make_options, scratch.path())?
             }
         };
-        let clang =
-            || tools::run(&mut self.command(source, &headers, &kernel_options)?, Stdio::null());
+        let clang_for = |target| {
+            tools::run(&mut self.command(source, target, &headers, &kernel_options)?, Stdio::null())
+        };
+        let clang = || clang_for(FOR_BPF);
 
         // Only a program that wants all of the kernel's types waits for them. One that includes
         // them through another header shows that by failing.
@@ -99,11 +112,25 @@ impl Compiler {
             outcome = Some(clang()?)
                 .filter(|first| !first.diagnostics.contains("'vmlinux.h' file not found"));
         }
-        let outcome = outcome.map_or_else(|| headers.add_all_types().and_then(|()| clang()), Ok)?;
+        let mut outcome =
+            outcome.map_or_else(|| headers.add_all_types().and_then(|()| clang()), Ok)?;
+        // Newer programs declare this struct themselves, so it cannot always be there.
+        if outcome.diagnostics.contains("incomplete type 'struct bpf_map_def'") {
+            headers.add_map_definition()?;
+            outcome = clang()?;
+        }
+        let uses_tree = !kernel_options.is_empty() && self.config.command_template.is_empty();
+        if uses_tree && outcome.product.is_none() && outcome.diagnostics.contains("/asm/") {
+            let bitcode = product(source, clang_for(FOR_THIS_MACHINE)?)?;
+            let mut clang = Command::new(&self.clang);
+            clang.args(FOR_BPF).args(self.uses_llc().then_some("-emit-llvm"));
+            clang.args(["-O2", "-Wno-override-module", "-x", "ir", "-c", "-", "-o", "-"]);
+            outcome = tools::run(&mut clang, as_input(&bitcode, scratch.path())?)?;
+        }
 
         let mut object = product(source, outcome)?;
         if self.uses_llc() {
-            object = product(source, self.llc(&object, scratch.path())?)?;
+            object = product(source, self.llc(as_input(&object, scratch.path())?)?)?;
         }
         if self.config.dump_object {
             dump(&Path::new(source).with_extension("o"), &object)?;
@@ -118,6 +145,7 @@ impl Compiler {
     fn command(
         &self,
         source: &str,
+        target: &[&str],
         headers: &Headers,
         kernel_options: &[String],
     ) -> Result<Command> {
@@ -126,6 +154,7 @@ impl Compiler {
         if config.command_template.is_empty() {
             let mut clang = Command::new(&self.clang);
             clang
+                .args(target)
                 .args(BASE_OPTIONS)
                 .args(emit_llvm)
                 .args(tools::split_options(&config.clang_options)?);
@@ -151,16 +180,20 @@ impl Compiler {
         Ok(shell)
     }
 
-    fn llc(&self, bitcode: &[u8], scratch: &Path) -> Result<Outcome> {
-        let input = scratch.join("program.bc");
-        fs::write(&input, bitcode)?;
+    fn llc(&self, bitcode: Stdio) -> Result<Outcome> {
         let path = tools::find("llc", &self.config.llc_path).map_err(|error| {
             anyhow!("{error}\nllvm.opts needs it: install llvm, or set llvm.llc-path.")
         })?;
         let mut llc = Command::new(path);
         llc.arg("-march=bpf").args(tools::split_options(&self.config.llc_options)?);
-        tools::run(llc.args(["-filetype=obj", "-o", "-"]), File::open(input)?.into())
+        tools::run(llc.args(["-filetype=obj", "-o", "-"]), bitcode)
     }
+}
+
+fn as_input(bitcode: &[u8], scratch: &Path) -> Result<Stdio> {
+    let path = scratch.join("program.bc");
+    fs::write(&path, bitcode)?;
+    Ok(File::open(path)?.into())
 }
 
 fn product(source: &str, outcome: Outcome) -> Result<Vec<u8>> {
