@@ -12,7 +12,8 @@ __attribute__((noipa)) static void wait_for_backend(void)
 {
 	struct timespec time = { .tv_nsec = 300 * 1000 * 1000 };
 
-	if (nanosleep(&time, NULL) < 0)
+	// Unlike nanosleep(), syscall() leaves the frame pointer alone.
+	if (syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, NULL) < 0)
 		err(1, "nanosleep");
 }
 
