@@ -4,14 +4,14 @@
 //! a system call: the kernel is described through [`Kernel`], and files arrive through
 //! [`probeline_symbols::Files`]. Errors and notes quote names from those files, so escape them.
 
-#![expect(dead_code, reason = "parts serve only DWARF")]
-
 mod architecture;
 mod arguments;
+mod dwarf;
 mod error;
 pub mod fetch;
 mod kernel;
 mod pattern;
+mod program;
 mod site;
 mod user;
 

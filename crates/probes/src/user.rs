@@ -2,17 +2,125 @@
 
 use std::path::Path;
 
-use probeline_symbols::Files;
-use probeline_syntax::probe::Probe;
+use probeline_btf::Btf;
+use probeline_symbols::{Bytes, Files, debug_file};
+use probeline_syntax::probe::{Base, Probe, Value};
 
-use crate::{Architecture, Error, Resolved};
+use crate::error::Unreadable;
+use crate::fetch::{Fetch, Memory, Start};
+use crate::program::{Elf, Host, Program, Symbol};
+use crate::{Architecture, Error, Kernel, Place, Resolved};
 
 /// Finds a probe's sites in the file at `path`, which should have no symbolic links in it.
+/// The kernel is asked only for its BTF, and only for `$comm`.
 pub fn resolve_user(
-    _: &Probe,
-    _: &Path,
-    _: &dyn Files,
-    _: &Architecture,
+    probe: &Probe,
+    path: &Path,
+    files: &dyn Files,
+    kernel: &dyn Kernel,
+    architecture: &Architecture,
 ) -> Result<Resolved, Error> {
-    Err(Error::place("probes in programs are not supported", "Probe the kernel."))
+    fn contents(file: &Bytes) -> &[u8] {
+        (**file).as_ref()
+    }
+    let name = path.to_string_lossy();
+    let file = files
+        .read(path)
+        .map_err(|error| Error::File { file: name.to_string(), cause: error.to_string() })?;
+    let debug = debug_file::of(files, path, &file);
+    let supplement = debug_file::supplement(files, debug.as_ref().unwrap_or(&file));
+    let [debug, supplement] = [&debug, &supplement].map(|file| file.as_ref().map(contents));
+    let elf = Elf::parse(&name, contents(&file), debug, supplement, architecture)?;
+    if elf.is_relocatable() {
+        return Err(Error::File { file: name.into(), cause: "it is not linked".into() });
+    }
+    if elf.is_go() {
+        check_go(probe)?;
+    }
+    Program::resolve(&elf, probe, architecture, &Process { probe, kernel, architecture })
+}
+
+fn check_go(probe: &Probe) -> Result<(), Error> {
+    if probe.is_return {
+        return Err(Error::place(
+            "%return would crash a Go program, which moves its stacks",
+            "Probe the function's return instructions, as function+offset.",
+        ));
+    }
+    if probe.arguments.iter().any(|a| matches!(a.value, Value::Raw(Base::Argument(_), _))) {
+        return Err(Error::place(
+            "$argN follows C's calling convention, and Go has its own",
+            "Use the parameter's name, or a register.",
+        ));
+    }
+    Ok(())
+}
+
+struct Process<'a> {
+    probe: &'a Probe,
+    kernel: &'a dyn Kernel,
+    architecture: &'a Architecture,
+}
+
+impl Host for Process<'_> {
+    fn memory(&self) -> Memory {
+        Memory::User
+    }
+
+    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<Place, Error> {
+        let Symbol { name, .. } = function;
+        if self.probe.is_return && address == elf.entry() {
+            let cause = format!("{name} has no return address, so %return would crash the program");
+            return Err(Error::place(cause, "Probe main%return."));
+        }
+        let offset = address - function.address;
+        let located = elf.code(function.address).filter(|(_, code)| offset < code.len() as u64);
+        let (start, code) = located.ok_or_else(|| {
+            Error::place(
+                format!("{name} is not in the file's code"),
+                "Check that the file is intact.",
+            )
+        })?;
+        // The kernel would write its breakpoint into the middle of an instruction.
+        match instruction_start(code, offset, self.architecture) {
+            Some(found) if found == offset => Ok(Place::FileOffset(start + offset)),
+            found => Err(Error::place(
+                format!("{name}+{offset} is not known to be the start of an instruction"),
+                found.map_or(
+                    "The code before it cannot be decoded; use a smaller offset.".into(),
+                    |found| format!("The instruction there starts at {name}+{found}."),
+                ),
+            )),
+        }
+    }
+
+    fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable> {
+        match (elf.has_fixed_addresses(), self.probe.is_return) {
+            (true, _) => Ok(Fetch::new(Start::Constant(address))),
+            (false, false) => {
+                Ok(Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64))
+            }
+            (false, true) => Err(Unreadable::new(
+                "a return probe cannot find the globals of a position-independent file",
+                "Read it at the function's entry, or on its last line.",
+            )),
+        }
+    }
+
+    fn comm_offset(&self) -> Option<u32> {
+        Btf::parse(self.kernel.btf()?).ok()?.offset_of("task_struct", "comm")
+    }
+}
+
+/// Where the instruction starts that holds the byte at `offset` of a function's code.
+fn instruction_start(code: &[u8], offset: u64, architecture: &Architecture) -> Option<u64> {
+    if let Some(size) = architecture.instruction_size {
+        return Some(offset - offset % size);
+    }
+    if offset == 0 {
+        return Some(0);
+    }
+    let instructions = iced_x86::Decoder::new(64, code, iced_x86::DecoderOptions::NONE).into_iter();
+    let mut valid = instructions.take_while(|instruction| !instruction.is_invalid());
+    valid.find(|instruction| instruction.next_ip() > offset).map(|instruction| instruction.ip())
 }

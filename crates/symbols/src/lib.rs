@@ -18,6 +18,6 @@ mod files;
 pub mod kallsyms;
 pub mod unwind;
 
-pub use binary::{Binary, LoadError, Symbol};
+pub use binary::{Binary, LoadError, Symbol, debug_file};
 pub use files::{Bytes, Files};
 pub use kallsyms::{Kallsyms, KernelSymbol};

@@ -31,7 +31,11 @@ fn functions<'a>(
 
 impl Resolver<'_> {
     /// Runs `work` with the types of the kernel, and those of a module if it has any.
-    fn with_btf<T>(&self, module: Option<&str>, work: impl FnOnce(Option<&Btf>) -> T) -> T {
+    pub(super) fn with_btf<T>(
+        &self,
+        module: Option<&str>,
+        work: impl FnOnce(Option<&Btf>) -> T,
+    ) -> T {
         let kernel = self.kernel.btf();
         let joined = module.and_then(|module| btf::join(kernel?, &self.kernel.module_btf(module)?));
         work(joined.as_deref().or(kernel).and_then(|bytes| Btf::parse(bytes).ok()).as_ref())
@@ -195,11 +199,15 @@ impl Resolver<'_> {
             address if address >> 63 == 1 => {
                 Location::Memory(Fetch::new(Start::Constant(address)), Memory::Kernel)
             }
-            _ => Location::Missing(Unreadable::new(
-                "it is a per-CPU variable, or the kernel hides its address",
-                "Run as root, and read per-CPU variables with bpf_this_cpu_ptr.",
-            )),
+            _ => Location::Missing(no_address()),
         };
         Some(Variable { name: name.into(), ty: Type::Opaque, location, is_parameter: false })
     }
+}
+
+pub(super) fn no_address() -> Unreadable {
+    Unreadable::new(
+        "it is a per-CPU variable, or the kernel hides its address",
+        "Run as root, and read per-CPU variables with bpf_this_cpu_ptr.",
+    )
 }

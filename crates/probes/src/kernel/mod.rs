@@ -3,10 +3,11 @@
 mod btf;
 mod function;
 mod renamed;
+mod source;
 mod symbols;
 
 use probeline_symbols::Bytes;
-use probeline_syntax::probe::{Point, Position, Probe};
+use probeline_syntax::probe::{Point, Position, Probe, Value};
 
 use crate::pattern::{self, Pattern};
 use crate::{Architecture, Error, Place, Resolved, site};
@@ -60,12 +61,41 @@ pub fn resolve_kernel(
     let module = module.as_deref();
     let resolver =
         Resolver { probe, kernel, architecture, module, symbols: Symbols::new(kernel, module) };
-    match &probe.point {
+    let from_btf = match &probe.point {
         Point::Function { name, file: None, position: Position::Offset(offset) } => {
             resolver.by_name(name, *offset, lookup)
         }
-        Point::Address(address) => resolver.by_address(*address),
-        _ => resolver.by_source(),
+        Point::Address(address) => return resolver.by_address(*address),
+        point => {
+            return resolver.by_source().unwrap_or_else(|| {
+                Err(Error::place(
+                    format!("'{point}' needs the kernel's DWARF, which is not installed"),
+                    "Install the kernel's debug package, or probe a function by its name alone.",
+                ))
+            });
+        }
+    };
+    // DWARF knows more: locals, the types of globals, and functions that are always inlined.
+    let wants_locals = probe.arguments.iter().any(|argument| argument.value == Value::Variables);
+    match from_btf {
+        Ok(mut resolved) if wants_locals => {
+            resolver.by_source().filter(Result::is_ok).unwrap_or_else(|| {
+                resolved
+                    .notes
+                    .push("$vars holds only parameters: locals need the kernel's DWARF".into());
+                Ok(resolved)
+            })
+        }
+        Err(Error::Argument { ref function, .. })
+            if function.starts_with(architecture.syscall_prefix) =>
+        {
+            from_btf
+        }
+        Err(Error::Argument { .. } | Error::NotFound { .. }) => resolver
+            .by_source()
+            .filter(|result| !matches!(result, Err(Error::NotFound { .. })))
+            .unwrap_or(from_btf),
+        _ => from_btf,
     }
 }
 
@@ -76,10 +106,6 @@ fn module_name(text: &str) -> String {
 }
 
 impl Resolver<'_> {
-    fn by_source(&self) -> Result<Resolved, Error> {
-        Err(Error::place("source lines are not supported", "Use a function's name."))
-    }
-
     fn by_name(&self, name: &str, offset: u64, lookup: Lookup) -> Result<Resolved, Error> {
         let names = renamed::later_names(name, self.architecture);
         let is_wild = Pattern::new(name)?.is_wild();

@@ -11,6 +11,24 @@ use crate::{Bytes, Files, build_id};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
+/// The separate debug file of `file`, which was read from `path`.
+pub fn of(files: &dyn Files, path: &Path, file: &Bytes) -> Option<Bytes> {
+    find(files, path, &Image::parse(file).ok()?)
+}
+
+/// The DWARF that `dwz` moved out of `file`, to share it with the rest of a package.
+pub fn supplement(files: &dyn Files, file: &Bytes) -> Option<Bytes> {
+    let image = Image::parse(file).ok()?;
+    let link = &image.section(".gnu_debugaltlink")?.data;
+    let name = string_at(link, 0);
+    let id = link.get(name.len() + 1..)?;
+    let named = Some(PathBuf::from(OsStr::from_bytes(name)))
+        .filter(|path| path.starts_with(DEBUG_ROOT) && path.iter().all(|part| part != ".."));
+    let candidates = path_by_build_id(id).into_iter().chain(named);
+    let mut found = candidates.filter_map(|candidate| files.read(&candidate).ok());
+    found.find(|file| build_id::of_elf((**file).as_ref()) == Some(id))
+}
+
 /// The first debug file that belongs to `image` and has a readable symbol table.
 pub(super) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Bytes> {
     let id = build_id::of_elf(image.bytes());

@@ -1,6 +1,6 @@
 //! Programs and libraries: loading one, and naming offsets in it.
 
-mod debug_file;
+pub mod debug_file;
 pub(crate) mod image;
 mod plt;
 mod table;

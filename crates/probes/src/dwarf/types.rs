@@ -1,0 +1,155 @@
+//! Types and their members.
+
+use gimli::UnitOffset;
+
+use super::{Debug, Die, Instance, MAX_DEPTH, Value};
+use crate::arguments::types::{Member, Type, Types};
+
+/// Forged types can hold themselves many times over.
+const MAX_MEMBERS: usize = 1 << 16;
+
+impl<'a> Debug<'a> {
+    fn composite(&'a self, id: u64) -> Option<Die<'a>> {
+        self.die(((id >> 32) as usize, UnitOffset(id as u32 as usize)))
+    }
+
+    pub fn returns(&'a self, instance: &Instance) -> Type {
+        self.die(instance.id).map_or(Type::Opaque, |function| function.ty())
+    }
+}
+
+impl<'a> Types for &'a Debug<'a> {
+    fn members(&self, id: u64) -> Vec<Member> {
+        let mut found = Vec::new();
+        if let Some(composite) = self.composite(id) {
+            composite.collect_members(0, 0, &mut found, &mut { MAX_MEMBERS });
+        }
+        found
+    }
+}
+
+impl Die<'_> {
+    /// The type of a variable or member, or of a function's result.
+    pub(super) fn ty(&self) -> Type {
+        self.type_within(0)
+    }
+
+    fn type_within(&self, depth: usize) -> Type {
+        let die =
+            self.holder(gimli::DW_AT_type).and_then(|holder| holder.follow(gimli::DW_AT_type));
+        let Some(die) = die.filter(|_| depth < MAX_DEPTH) else { return Type::Opaque };
+        let size = die.own_number(gimli::DW_AT_byte_size).unwrap_or(0);
+        let inner = || die.type_within(depth + 1);
+        match die.tag() {
+            gimli::DW_TAG_base_type => match die.own(gimli::DW_AT_encoding) {
+                Some(Value::Encoding(gimli::DW_ATE_float)) => Type::Float { size },
+                Some(Value::Encoding(gimli::DW_ATE_complex_float)) => {
+                    Type::Array { element: Type::Float { size: size / 2 }.into(), length: 2 }
+                }
+                Some(Value::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char)) => {
+                    Type::Int { size, signed: true }
+                }
+                _ => Type::Int { size, signed: false },
+            },
+            gimli::DW_TAG_enumeration_type => {
+                Type::Int { size, signed: matches!(inner(), Type::Int { signed: true, .. }) }
+            }
+            gimli::DW_TAG_pointer_type
+            | gimli::DW_TAG_reference_type
+            | gimli::DW_TAG_rvalue_reference_type => {
+                Type::Pointer { target: inner().into(), user: false }
+            }
+            gimli::DW_TAG_array_type if !die.entry.has_attr(gimli::DW_AT_GNU_vector) => {
+                let ranges = die
+                    .children()
+                    .into_iter()
+                    .filter(|child| child.tag() == gimli::DW_TAG_subrange_type);
+                ranges.take(MAX_DEPTH).collect::<Vec<_>>().iter().rfold(
+                    inner(),
+                    |element, range| {
+                        let last = || range.own_number(gimli::DW_AT_upper_bound)?.checked_add(1);
+                        let length =
+                            range.own_number(gimli::DW_AT_count).or_else(last).unwrap_or(0);
+                        Type::Array { element: element.into(), length }
+                    },
+                )
+            }
+            gimli::DW_TAG_structure_type | gimli::DW_TAG_union_type | gimli::DW_TAG_class_type => {
+                Type::Composite {
+                    id: (die.number as u64) << 32 | die.entry.offset().0 as u64,
+                    size,
+                }
+            }
+            gimli::DW_TAG_typedef
+            | gimli::DW_TAG_const_type
+            | gimli::DW_TAG_volatile_type
+            | gimli::DW_TAG_restrict_type
+            | gimli::DW_TAG_atomic_type => inner(),
+            _ => Type::Opaque,
+        }
+    }
+
+    fn collect_members(
+        &self,
+        start: u64,
+        depth: usize,
+        into: &mut Vec<Member>,
+        budget: &mut usize,
+    ) {
+        let mut bases = Vec::new();
+        for child in self.definition().unwrap_or_else(|| self.clone()).children() {
+            let is_part = matches!(child.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance);
+            let Some(offset) = child.bit_offset().filter(|_| is_part && *budget > 0) else {
+                continue;
+            };
+            *budget -= 1;
+            let (ty, bit_offset) = (child.ty(), start.saturating_add(offset));
+            match (child.name(), &ty) {
+                (Some(name), _) => {
+                    let bit_size = child.own_number(gimli::DW_AT_bit_size).unwrap_or(0);
+                    into.push(Member { name: name.into(), ty, bit_offset, bit_size });
+                }
+                (None, &Type::Composite { id, .. }) if depth < MAX_DEPTH => {
+                    if let Some(inner) = self.debug.composite(id) {
+                        // A class's own members hide those that it inherits.
+                        let list = if child.tag() == gimli::DW_TAG_member {
+                            &mut *into
+                        } else {
+                            &mut bases
+                        };
+                        inner.collect_members(bit_offset, depth + 1, list, budget);
+                    }
+                }
+                (None, _) => {}
+            }
+        }
+        into.append(&mut bases);
+    }
+
+    /// Nothing for a static member or a virtual base, which have no fixed place.
+    fn bit_offset(&self) -> Option<u64> {
+        if self.entry.has_attr(gimli::DW_AT_declaration) {
+            return None;
+        }
+        let bytes = match self.entry.attr(gimli::DW_AT_data_member_location) {
+            Some(attribute) => attribute.udata_value()?,
+            None => return Some(self.own_number(gimli::DW_AT_data_bit_offset).unwrap_or(0)),
+        };
+        let start = bytes.checked_mul(8)?;
+        // The older form counts down from the top of a container, and can be negative.
+        let Some(from_top) = self.entry.attr(gimli::DW_AT_bit_offset) else { return Some(start) };
+        let from_top = from_top.udata_value().or_else(|| Some(from_top.sdata_value()? as u64))?;
+        let container = self.own_number(gimli::DW_AT_byte_size).unwrap_or_else(|| self.ty().size());
+        let end = start.wrapping_add(container.wrapping_mul(8)).wrapping_sub(from_top);
+        end.checked_sub(self.own_number(gimli::DW_AT_bit_size)?)
+    }
+
+    /// For a struct that this unit only declares, the one in another unit.
+    fn definition(&self) -> Option<Self> {
+        let is_declaration = |die: &Self| die.entry.has_attr(gimli::DW_AT_declaration);
+        let name = self.name().filter(|_| is_declaration(self))?;
+        self.debug
+            .outer_entries(self.number)
+            .find(|die| die.tag() == self.tag() && !is_declaration(die) && die.name() == Some(name))
+    }
+}

@@ -1,0 +1,140 @@
+//! Resolving a probe in an ELF file, be it a program, a library, the kernel or a module.
+
+mod elf;
+mod names;
+mod points;
+
+use probeline_syntax::probe::Probe;
+
+use crate::arguments::types::{Location, Type, Variable};
+use crate::arguments::{self, Scope};
+use crate::dwarf::{Debug, Frame, Instance, Sections};
+use crate::error::Unreadable;
+use crate::fetch::{Fetch, Memory};
+use crate::{Architecture, Error, Place, Resolved, Site, pattern, site};
+pub(crate) use elf::{Elf, Symbol};
+
+/// Where the file's code runs: in a process, or in the kernel.
+pub(crate) trait Host {
+    fn memory(&self) -> Memory;
+    /// The place of an address in `function`, if it may be probed.
+    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<Place, Error>;
+    /// Where the data that is linked at `address` lies while the code at `probed` runs.
+    fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable>;
+    /// The offset of `comm` in `task_struct`.
+    fn comm_offset(&self) -> Option<u32>;
+}
+
+/// An instruction to probe.
+struct Spot<'a> {
+    address: u64,
+    /// The function whose code holds it.
+    symbol: Symbol<'a>,
+    /// The function whose variables are in view, which may be inlined in the other.
+    instance: Option<&'a Instance>,
+}
+
+pub(crate) struct Program<'a> {
+    elf: &'a Elf<'a>,
+    debug: &'a Debug<'a>,
+    probe: &'a Probe,
+    architecture: &'a Architecture,
+    host: &'a dyn Host,
+}
+
+impl<'a> Program<'a> {
+    pub fn resolve(
+        elf: &Elf,
+        probe: &Probe,
+        architecture: &Architecture,
+        host: &dyn Host,
+    ) -> Result<Resolved, Error> {
+        let sections = Sections::load(elf)?;
+        let debug = Debug::new(&sections);
+        let program = Program { elf, debug: &debug, probe, architecture, host };
+        let mut notes = Vec::new();
+        let mut spots = program.spots(&mut notes)?;
+        let mut seen = std::collections::HashSet::new();
+        spots.retain(|spot| spot.as_ref().map_or(true, |spot| seen.insert(spot.address)));
+        site::check_count(spots.len())?;
+        let attempts = spots.into_iter().map(|spot| program.site(spot?, &mut notes)).collect();
+        Resolved::new(attempts, notes)
+    }
+
+    fn site(&self, spot: Spot<'a>, notes: &mut Vec<String>) -> Result<Site, Error> {
+        let Spot { mut address, symbol, instance } = spot;
+        let inlined = instance.filter(|instance| instance.is_inlined());
+        let mut function = names::readable(symbol.name);
+        if let Some(inlined) = inlined {
+            function = format!("{} (inlined in {function})", self.debug.name(inlined));
+        }
+        let starts_function = |address| address == symbol.address && !symbol.name.contains(".cold");
+        if self.probe.is_return && !starts_function(address) {
+            return Err(site::not_an_entry(&function));
+        }
+
+        let probed = std::cell::Cell::new(address);
+        let locate = |target| self.host.locate(self.elf, target, probed.get());
+        let frame = |address| Frame {
+            debug: self.debug,
+            architecture: self.architecture,
+            memory: self.host.memory(),
+            address,
+            is_entry: starts_function(address),
+            locate: &locate,
+        };
+        let variables = match instance {
+            Some(_) if !arguments::names_variables(self.probe) => Ok(Vec::new()),
+            Some(instance) => {
+                let is_copy = pattern::has_changed_parameters(symbol.name);
+                frame(address).variables(instance, is_copy).or_else(|why| {
+                    if !self.probe.is_return {
+                        address = self.debug.prologue_end(instance).filter(|end| symbol.addresses().contains(end)).ok_or(why)?;
+                        probed.set(address);
+                        notes.push(format!("probing {function} after its prologue, where its parameters can be read"));
+                        return frame(address).variables(instance, is_copy);
+                    }
+                    Ok(Vec::new())
+                })
+            }
+            None => Err(Unreadable::new(
+                format!("{} has no debug information for the function", self.elf.name),
+                "Install its debug package or rebuild it with -g, or use $argN or registers.",
+            )),
+        };
+        let place = self.host.place(self.elf, &symbol, address)?;
+        let frame = frame(address);
+        let scope = Scope {
+            architecture: self.architecture,
+            function: &function,
+            memory: self.host.memory(),
+            is_entry: frame.is_entry && inlined.is_none(),
+            types: &self.debug,
+            variables,
+            global: &|name| {
+                frame.global(name, instance).or_else(|| self.symbol_variable(name, address))
+            },
+            returns: instance.map_or(Type::Opaque, |instance| self.debug.returns(instance)),
+            old_registers: Vec::new(),
+            is_syscall: false,
+            comm_offset: &|| self.host.comm_offset(),
+        };
+        let arguments = scope.arguments(self.probe, notes)?;
+        Ok(Site { place, is_entry: frame.is_entry, function, arguments, old_registers: Vec::new() })
+    }
+
+    /// A global of which only the size is known.
+    fn symbol_variable(&self, name: &str, probed: u64) -> Option<Variable> {
+        let named: Vec<_> =
+            self.elf.variables.iter().filter(|symbol| symbol.name == name).collect();
+        let [symbol] = named[..] else { return None };
+        let address = self.host.locate(self.elf, symbol.address, probed);
+        let location =
+            address.map_or_else(Location::Missing, |at| Location::Memory(at, self.host.memory()));
+        let ty = match symbol.size {
+            size @ (1 | 2 | 4 | 8) => Type::Int { size, signed: false },
+            _ => Type::Opaque,
+        };
+        Some(Variable { name: name.into(), ty, location, is_parameter: false })
+    }
+}

@@ -1,0 +1,226 @@
+//! From a probe's point to instructions.
+
+use probeline_syntax::probe::{Point, Position};
+
+use super::{Program, Spot, Symbol, names};
+use crate::dwarf::Instance;
+use crate::pattern::{self, Pattern};
+use crate::{Error, site};
+
+/// Each place that the point stands for, or why that one cannot be probed.
+type Spots<'a> = Vec<Result<Spot<'a>, Error>>;
+
+impl<'a> Program<'a> {
+    /// Never empty.
+    pub(super) fn spots(&self, notes: &mut Vec<String>) -> Result<Spots<'a>, Error> {
+        let point = &self.probe.point;
+        let needs_source = matches!(
+            point,
+            Point::Line(..)
+                | Point::Function { file: Some(_), .. }
+                | Point::Function { position: Position::Line(_), .. }
+        );
+        if needs_source && self.debug.is_empty() {
+            return Err(self.no_debug_information());
+        }
+        match point {
+            &Point::Address(address) => Ok(vec![self.at_address(address)]),
+            Point::Line(file, line) => self.at_line(file, (*line).into(), None, notes),
+            Point::Function { name, file, position } => {
+                let entries =
+                    self.entries(&Pattern::new(name)?, file.as_deref(), *position, notes)?;
+                site::check_count(entries.len())?;
+                let within = |entry| match (entry, *position) {
+                    (Ok(entry), Position::Line(line @ 1..)) => {
+                        self.below(&entry, line, notes).unwrap_or_else(|error| vec![Err(error)])
+                    }
+                    (Ok(entry), Position::Offset(offset @ 1..)) => vec![offset_from(entry, offset)],
+                    (entry, _) => vec![entry],
+                };
+                Ok(entries.into_iter().flat_map(within).collect())
+            }
+        }
+    }
+
+    fn no_debug_information(&self) -> Error {
+        Error::place(
+            format!("{} has no debug information for '{}'", self.elf.name, self.probe.point),
+            "Install its debug package or rebuild it with -g, or probe a function by its name alone.",
+        )
+    }
+
+    /// `address` is as the file was linked, or else an offset in it.
+    fn at_address(&self, address: u64) -> Result<Spot<'a>, Error> {
+        let linked = if self.elf.code(address).is_some() {
+            Some(address)
+        } else {
+            self.elf.address_of(address)
+        };
+        let spot = linked.and_then(|address| {
+            // A stripped file still has the bounds of its functions in its unwind table.
+            let symbol = self.elf.function_at(address).or_else(|| {
+                let (address, size) = self.debug.unwound_function(address)?;
+                Some(Symbol { name: "(unnamed)", address, size, is_indirect: false })
+            })?;
+            Some(Spot { address, symbol, instance: self.debug.function_at(address) })
+        });
+        spot.ok_or_else(|| {
+            Error::place(
+                format!("no function of {} is at {address:#x}", self.elf.name),
+                "Take the address from objdump -d.",
+            )
+        })
+    }
+
+    fn entries(
+        &self,
+        pattern: &Pattern,
+        file: Option<&str>,
+        position: Position,
+        notes: &mut Vec<String>,
+    ) -> Result<Spots<'a>, Error> {
+        let name = pattern.text;
+        let is_in_file = |instance: Option<&Instance>| {
+            file.is_none_or(|file| instance.is_some_and(|found| self.debug.is_from(found, file)))
+        };
+        let mut symbols: Vec<_> = self
+            .elf
+            .functions
+            .iter()
+            .filter(|symbol| names::matches(pattern, symbol.name))
+            .collect();
+        symbols.dedup_by_key(|symbol| symbol.address);
+        if file.is_none() {
+            site::check_count(symbols.len())?;
+        }
+        let mut spots = Vec::new();
+        for &symbol in symbols {
+            let instance = self.debug.function_at(symbol.address);
+            match symbol.is_indirect {
+                _ if !is_in_file(instance) => {}
+                true if pattern.is_wild() => spots.push(Err(indirect(symbol.name))),
+                true => return Err(indirect(symbol.name)),
+                false => spots.push(Ok(Spot { address: symbol.address, symbol, instance })),
+            }
+        }
+        if spots.len() > 1 && !pattern.is_wild() {
+            notes.push(format!(
+                "{} functions or versions are named {name}; probing them all",
+                spots.len()
+            ));
+        }
+
+        let is_wanted = |name: &str| names::matches(pattern, name);
+        let mut copies =
+            if self.probe.inlines { self.debug.inlined_copies(&is_wanted) } else { Vec::new() };
+        copies.retain(|copy| is_in_file(Some(copy)));
+        let copies: Vec<_> =
+            copies.into_iter().filter_map(|copy| self.spot(copy.entry, copy)).collect();
+        let obstacle = match position {
+            _ if self.probe.is_return => "%return",
+            Position::Offset(1..) => "an offset",
+            _ => "",
+        };
+        match (copies.len(), spots.is_empty()) {
+            (0, true) => return Err(self.not_found(name, file)),
+            (0, false) => {}
+            _ if obstacle.is_empty() => spots.extend(copies.into_iter().map(Ok)),
+            (_, true) => {
+                let cause =
+                    format!("{name} is always inlined, and {obstacle} needs a real function");
+                return Err(Error::place(cause, "Probe one of its lines, or its caller."));
+            }
+            (count, false) => notes.push(format!(
+                "{obstacle} cannot cover the calls of {name} that were inlined ({count})"
+            )),
+        }
+        Ok(spots)
+    }
+
+    /// Nothing for code that the linker dropped.
+    fn spot(&self, address: u64, instance: &'a Instance) -> Option<Spot<'a>> {
+        Some(Spot { address, symbol: self.elf.function_at(address)?, instance: Some(instance) })
+    }
+
+    fn below(
+        &self,
+        entry: &Spot<'a>,
+        lines: u32,
+        notes: &mut Vec<String>,
+    ) -> Result<Spots<'a>, Error> {
+        let declared = entry.instance.and_then(|instance| self.debug.declaration(instance));
+        let (file, line) = declared.ok_or_else(|| self.no_debug_information())?;
+        self.at_line(
+            &file.to_string_lossy(),
+            line.saturating_add(lines.into()),
+            entry.instance,
+            notes,
+        )
+    }
+
+    fn at_line(
+        &self,
+        file: &str,
+        line: u64,
+        within: Option<&'a Instance>,
+        notes: &mut Vec<String>,
+    ) -> Result<Spots<'a>, Error> {
+        let found = self.debug.line(file, line, within);
+        let starts = found
+            .starts
+            .iter()
+            .filter(|(_, instance)| self.probe.inlines || !instance.is_inlined());
+        let spots: Vec<_> = starts
+            .filter_map(|&(address, instance)| self.spot(address, instance))
+            .map(Ok)
+            .collect();
+        if spots.is_empty() {
+            let near: Vec<_> =
+                found.nearest.iter().flatten().map(|line| line.to_string()).collect();
+            let advice = match &near[..] {
+                _ if !found.starts.is_empty() => {
+                    "It has only inlined code: leave out inlines=no.".into()
+                }
+                [] => "Check the file's name, and that it was compiled with -g.".into(),
+                near => format!("The nearest lines with code: {}.", near.join(", ")),
+            };
+            let function =
+                within.map(|within| format!(" in {}", self.debug.name(within))).unwrap_or_default();
+            return Err(Error::place(format!("{file}:{line} has no code{function}"), advice));
+        }
+        if found.is_scattered {
+            notes.push(format!("the compiler split or repeated {file}:{line}; probing its first part in each function"));
+        }
+        Ok(spots)
+    }
+
+    fn not_found(&self, name: &str, file: Option<&str>) -> Error {
+        let entries = self.elf.functions.iter().filter(|symbol| pattern::is_entry(symbol.name));
+        let known =
+            entries.map(|symbol| names::readable(symbol.name)).filter(|known| known != name);
+        let advice = probeline_syntax::suggestion(name, known).unwrap_or_else(|| {
+            match self.debug.is_empty() {
+                true => "It may be in a library, inlined or stripped: install the debug package, or rebuild with -g.",
+                false => "It may be in a library, or have been optimised away.",
+            }
+            .into()
+        });
+        let name = file.map_or(name.into(), |file| format!("{name}@{file}"));
+        Error::NotFound { name, file: Some(self.elf.name.into()), advice }
+    }
+}
+
+fn offset_from(entry: Spot, offset: u64) -> Result<Spot, Error> {
+    let Symbol { name, size, address, .. } = entry.symbol;
+    match address.checked_add(offset).filter(|_| offset < size) {
+        Some(address) => Ok(Spot { address, ..entry }),
+        None => Err(site::outside(name, offset, size)),
+    }
+}
+
+fn indirect(name: &str) -> Error {
+    Error::place(
+        format!("{name} is an indirect function (IFUNC): its code only chooses an implementation"),
+        format!("Probe the implementations, which the debug package names, such as __{name}_*."),
+    )
+}

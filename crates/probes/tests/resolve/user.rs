@@ -1,0 +1,255 @@
+//! Programs are stopped at each site, and the fetches are followed through their memory.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use probeline_probes::fetch::{Argument, Memory, Shape, Start, Step};
+use probeline_probes::{Architecture, Error, Place, Resolved, resolve_user};
+use probeline_symbols::{Bytes, Files};
+use probeline_syntax::probe;
+use tempfile::TempDir;
+
+use crate::kernel::Fake;
+use crate::run;
+
+struct Disk;
+
+impl Files for Disk {
+    fn read(&self, path: &Path) -> io::Result<Bytes> {
+        Ok(Arc::new(fs::read(path)?))
+    }
+}
+
+struct Program {
+    folder: TempDir,
+    compiler: String,
+}
+
+impl Program {
+    fn new(compiler: &str, sources: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        run(folder.path(), "gcc -c @breakpoints.c");
+        run(folder.path(), &format!("{compiler} -o program {sources} breakpoints.o"));
+        Self { folder, compiler: compiler.into() }
+    }
+
+    fn c(compiler: &str) -> Self {
+        Self::new(compiler, "@program.c @other.c")
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.path().join("program")
+    }
+
+    fn resolve(&self, text: &str) -> Result<Resolved, Error> {
+        resolve_user(
+            &probe::parse(text).unwrap(),
+            &self.path(),
+            &Disk,
+            &Fake::default(),
+            Architecture::NATIVE,
+        )
+    }
+
+    #[track_caller]
+    fn refuses(&self, text: &str, words: &str) {
+        let message = self.resolve(text).unwrap_err().to_string();
+        assert!(message.contains(words), "{}: {text}: {message}", self.compiler);
+    }
+
+    /// Checks the arguments at each hit. Hits are separated by `;`.
+    #[track_caller]
+    fn shows(&self, text: &str, expected: &str) {
+        let sites =
+            self.resolve(text).unwrap_or_else(|e| panic!("{}: {text}: {e}", self.compiler)).sites;
+        let offsets = sites.iter().map(|site| match site.place {
+            Place::FileOffset(offset) => format!(" {offset}"),
+            _ => panic!("{site:?}"),
+        });
+        let mut command = Command::new(self.path());
+        command.env("BREAKPOINTS", offsets.collect::<String>());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut hits = Vec::new();
+        let mut hit = [[0; 8]; 21];
+        while child.stdout.as_mut().unwrap().read_exact(hit.as_flattened_mut()).is_ok() {
+            let [site, registers @ ..] = hit.map(u64::from_ne_bytes);
+            let memory = File::open(format!("/proc/{}/mem", child.id())).unwrap();
+            let values =
+                sites[site as usize].arguments.iter().map(|a| evaluate(a, &registers, &memory));
+            hits.push(values.collect::<Vec<_>>().join(" "));
+            child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        }
+        assert!(child.wait().unwrap().success());
+        assert_eq!(hits.join("; "), expected, "{}: {text}", self.compiler);
+    }
+}
+
+fn evaluate(argument: &Argument, registers: &[u64], memory: &File) -> String {
+    let read = |address, size: u8| {
+        let mut bytes = [0; 8];
+        memory.read_exact_at(&mut bytes[..size.into()], address).unwrap();
+        u64::from_le_bytes(bytes)
+    };
+    let start = match argument.fetch.start {
+        Start::Register(offset) => registers[usize::from(offset / 8)],
+        Start::Constant(value) => value,
+        Start::ProbedAddress => registers[usize::from(Architecture::NATIVE.ip / 8)],
+        Start::CurrentTask => panic!("{argument:?}"),
+    };
+    let value = argument.fetch.steps.iter().fold(start, |value, step| match *step {
+        Step::Add(number) => value.wrapping_add_signed(number),
+        Step::Load(Memory::User, size) => read(value, size),
+        Step::Load(Memory::Kernel, _) => panic!("{argument:?}"),
+        Step::Bits { shift, width, signed: false } => value << (64 - shift - width) >> (64 - width),
+        Step::Bits { shift, width, signed: true } => {
+            ((value << (64 - shift - width)) as i64 >> (64 - width)) as u64
+        }
+    });
+    let text = match argument.shape {
+        Shape::String(Memory::Kernel) => panic!("{argument:?}"),
+        Shape::String(Memory::User) => {
+            (value..).map(|at| read(at, 1) as u8 as char).take_while(|&c| c != '\0').collect()
+        }
+        _ => (value as i64).to_string(),
+    };
+    format!("{}={text}", argument.name)
+}
+
+fn check_values(compiler: &str) {
+    for options in ["-O0 -gdwarf-4", "-O0 -gdwarf-5 -no-pie", "-O2 -gdwarf-4", "-O2 -gdwarf-5"] {
+        let program = Program::c(&format!("{compiler} {options}"));
+        program.shows("many $params", "a=-1 b=65535 c=-3 d=4 e=5 f=6 g=-7 h=1099511627776");
+        program.shows(
+            "many a:u8 a:s64 a:u16 $arg4 %cx $arg7:s32 $stack2",
+            "a=255 a_2=-1 a_3=65535 arg4=4 cx=4 arg7=-7 stack2=1099511627776",
+        );
+        program.refuses("many real", "floating-point");
+        program.shows(
+            "by_value pair.low pair.middle pair.high mixed.whole big.words[4] after",
+            "low=1 middle=-2 high=3 whole=4 words=9 after=10",
+        );
+        program.shows("walk node->label:string node->next->tag:string node->number node->grid[1][2] node->hidden->value", "label=first tag=end number=-3 grid=-6 value=77");
+        program.shows(
+            "walk node->flag node->wide node->negative n=+28(%di):b20@1/32 s=+0(+8($arg1)):string",
+            "flag=1 wide=70000 negative=-4 n=70000 s=first",
+        );
+        program.shows(
+            "walk counter last.label[1] first.next->real secret.value",
+            "counter=-7 label=97 real=9 value=77",
+        );
+        program.shows("lines:4 i local", "i=0 local=42; i=1 local=52; i=2 local=62");
+        program.shows("program.c:55 local", "local=72");
+        program.shows("lines $vars", "start=21");
+        program.shows("twin which", "which=1; which=2");
+        program.shows("twin@other.c which", "which=2");
+        program.shows("[wl]*[ks] n=counter", "n=-7; n=-7");
+        program.shows("inlined:2 value", "value=21; value=72");
+        program.shows("program.c:44 value", "value=21; value=72");
+        program.shows("inlined n=counter", "n=-7; n=-7");
+        program.refuses("inlined%return", "always inlined");
+        program.refuses("inlines=no;inlined", "not found");
+    }
+}
+
+#[test]
+fn values_from_gcc() {
+    check_values("gcc");
+}
+
+#[test]
+fn values_from_clang() {
+    check_values("clang");
+}
+
+#[test]
+fn cpp_functions_by_either_name() {
+    for compiler in ["g++ -O0 -g", "g++ -O2 -g", "clang++ -O0 -g", "clang++ -O2 -g"] {
+        let program = Program::new(compiler, "@classes.cc");
+        program.shows("ns::f x", "x=4; x=5");
+        program.shows("ns::f(long) x", "x=5");
+        program.shows("_ZN2ns1fEi x", "x=4");
+        program.shows("ns::Shape::grow this->inherited this->own by", "inherited=1 own=2 by=3");
+        program.shows("ns::take shape.own after", "own=2 after=6");
+        program.shows("ns::small n=%ip:b1@63/64", "n=0");
+    }
+}
+
+#[test]
+fn mistakes_are_explained() {
+    let program = Program::c("gcc -O0 -g");
+    program.refuses("wakl", "Did you mean walk?");
+    program.refuses("walk nod", "There are: node.");
+    program.refuses("walk node->x", "next, label, tag, number, real, flag");
+    program.refuses("walk node->tag[8]", "from 0 to 7");
+    program.refuses("by_value pair", "Name one of its members");
+    program.refuses("lines local", "does not exist yet");
+    program.refuses("lines:2 $arg1", "only at the entry");
+    program.refuses("lines%return start", "gone when a function returns");
+    program.refuses("lines%return counter", "position-independent");
+    program.refuses("lines $retval", "Add %return");
+    program.refuses("program.c:41", "nearest lines with code: 40, 44");
+    program.refuses("chosen", "IFUNC");
+    program.refuses("_start%return", "would crash");
+    assert!(program.resolve("twin").unwrap().notes[0].starts_with("2 functions"));
+    Program::c("gcc -O2 -g").refuses("inlines=no;program.c:44", "only inlined code");
+
+    run(program.folder.path(), "objcopy --add-section .go.buildinfo=breakpoints.o program");
+    program.refuses("walk%return", "crash a Go program");
+}
+
+#[test]
+fn offsets_are_those_of_instructions() {
+    let program = Program::c("gcc -O0 -g");
+    let listing =
+        Command::new("objdump").args(["-w", "--disassemble=lines"]).arg(program.path()).output();
+    let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
+    let address = |line: &str| u64::from_str_radix(line.split_once(":\t")?.0.trim(), 16).ok();
+    let starts: Vec<_> = listing.lines().filter_map(address).collect();
+    let allowed = (0..200).filter(|offset| program.resolve(&format!("lines+{offset}")).is_ok());
+    assert_eq!(allowed.map(|offset| starts[0] + offset).collect::<Vec<_>>(), starts);
+    program.refuses("lines+4000", "outside the function");
+
+    run(program.folder.path(), "strip program");
+    program.shows(&format!("{:#x} %di", starts[1]), "di=21");
+    program.refuses(&format!("{:#x}", starts[1] + 1), "start of an instruction");
+}
+
+#[test]
+fn debug_information_may_be_elsewhere_or_missing() {
+    let program = Program::c("gcc -O2 -g -rdynamic");
+    run(
+        program.folder.path(),
+        "objcopy --only-keep-debug --compress-debug-sections program p.debug",
+    );
+    run(program.folder.path(), "objcopy --strip-all --add-gnu-debuglink=p.debug program");
+    program.shows("twin which", "which=1; which=2");
+
+    fs::remove_file(program.folder.path().join("p.debug")).unwrap();
+    program.shows("lines $arg1 counter", "arg1=21 counter=-7");
+    program.refuses("lines start", "rebuild it with -g");
+    program.refuses("lines:2", "no debug information");
+    program.refuses("twin", "stripped");
+}
+
+#[test]
+fn damaged_files_cause_no_panic() {
+    let program = Program::c("gcc -O2 -g");
+    let whole = fs::read(program.path()).unwrap();
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut outcomes = [0, 0];
+    for _ in 0..300 {
+        let mut bytes = whole.clone();
+        for _ in 0..40 {
+            bytes[random.usize(..whole.len())] = random.u8(..);
+        }
+        fs::write(program.path(), bytes).unwrap();
+        for text in ["* $vars", "walk node->hidden->value counter", "lines:4 i", "program.c:44"] {
+            outcomes[usize::from(program.resolve(text).is_ok())] += 1;
+        }
+    }
+    assert!(outcomes.iter().all(|&count| count > 100), "{outcomes:?}");
+}
