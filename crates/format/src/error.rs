@@ -48,6 +48,10 @@ pub enum Damage {
     Compression,
     #[error("one compressed record unpacks to more than {0} MiB")]
     Oversized(usize),
+    #[error("a part of a payload type, saved map or program summary is missing or malformed")]
+    Attachment,
+    #[error("payload types and saved maps take more than 256 MiB for one, or 1 GiB in all")]
+    OversizedAttachment,
 }
 
 impl Damage {

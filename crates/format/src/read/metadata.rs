@@ -5,12 +5,13 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
+use super::Attachments;
 use crate::attr::Attr;
 use crate::cursor::{Cursor, Word, until_nul};
 use crate::error::Damage;
 use crate::events::{Event, Events};
 use crate::record::Record;
-use crate::{feature, kind};
+use crate::{attachment, feature, kind};
 
 /// The name under which a recording lists the kernel.
 pub const KERNEL_PATH: &[u8] = b"[kernel.kallsyms]";
@@ -35,7 +36,9 @@ pub struct Metadata {
     pub os_release: Option<Vec<u8>>,
     /// As from `uname -m`.
     pub arch: Option<Vec<u8>>,
-    /// Grows when events, their names or their formats change.
+    /// Payload types, saved maps and program summaries.
+    pub attachments: Attachments,
+    /// Grows when events, their names, their formats or their payload types change.
     pub revision: u64,
     /// Names by position, kept because some pipes send them before the events.
     names: Vec<Vec<u8>>,
@@ -151,6 +154,10 @@ impl Metadata {
                 let [what, id]: [u64; 2] = body.read().ok_or(short)?;
                 if what == UPDATE_NAME {
                     self.events.rename(self.events.index_of_id(id)?, until_nul(body.0));
+                    self.revision += 1;
+                } else if what == attachment::UPDATE_KIND
+                    && self.attachments.add(self.events.index_of_id(id)?, body)?
+                {
                     self.revision += 1;
                 }
             }

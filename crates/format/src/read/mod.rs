@@ -1,5 +1,6 @@
 //! Reads a recording, in file or pipe form, as batches of records in time order.
 
+mod attachments;
 mod layout;
 mod metadata;
 mod queue;
@@ -9,6 +10,7 @@ mod unpack;
 use std::io::{BufReader, Read};
 use std::mem;
 
+pub use self::attachments::Attachments;
 use self::layout::PIPE_HEADER_SIZE;
 pub use self::metadata::{Group, KERNEL_PATH, Metadata};
 use self::queue::Queue;
@@ -34,6 +36,8 @@ pub enum Warning {
     UnknownRecords(u64),
     #[error("the recording holds a hardware trace (AUX data), which is not decoded")]
     AuxTrace,
+    #[error("skipped {0} records of types, maps or summaries that need a newer probeline")]
+    NewerAttachments(u64),
 }
 
 /// A recording being read.
@@ -140,11 +144,13 @@ impl<'a> Reader<'a> {
         let events = &self.queue.metadata.events;
         let backward = events.iter().any(|event| event.attr.flags.contains(Flags::WRITE_BACKWARD));
         let (late, unknown) = (self.queue.late(), self.queue.unknown);
+        let newer = self.queue.metadata.attachments.unknown;
         let warnings = [
             self.stray_text_at.map(Warning::StrayText),
             (late > 0 && !backward).then_some(Warning::OutOfOrder(late)),
             (unknown > 0).then_some(Warning::UnknownRecords(unknown)),
             self.queue.has_aux_trace.then_some(Warning::AuxTrace),
+            (newer > 0).then_some(Warning::NewerAttachments(newer)),
         ];
         warnings.into_iter().flatten()
     }
@@ -168,7 +174,13 @@ impl<'a> Reader<'a> {
             Ok(frame) => {
                 self.stray_text_at = matches!(frame, Frame::StrayText).then_some(offset);
                 let cut = Error::Truncated { part: "a compressed record", offset };
-                self.unpacker.is_inside_record().then_some(cut)
+                let unfinished = Error::Truncated { part: "a saved map or type", offset };
+                (self.unpacker.is_inside_record().then_some(cut)).or(self
+                    .queue
+                    .metadata
+                    .attachments
+                    .is_inside_one()
+                    .then_some(unfinished))
             }
             Err(error) => Some(error),
         };

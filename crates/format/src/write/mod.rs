@@ -8,7 +8,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 pub use features::Features;
 pub use layout::{FileLayout, TooManyDescriptors, pipe_start};
-pub use records::{FINISHED_ROUND, Mapping, SyntheticRecords};
+pub use records::{FINISHED_ROUND, Mapping, OutputSample, SyntheticRecords, TooLong};
 
 use crate::attr::Attr;
 use crate::kind::misc;

@@ -1,6 +1,7 @@
 //! Records that the recorder makes itself, for what happened before it started or went unrecorded.
 
 use super::{BuildId, Put};
+use crate::attachment::{self, Part, ProgramSummary};
 use crate::attr::{Attr, SampleType};
 use crate::kind::{self, misc};
 use crate::sample::size_of_fields;
@@ -31,7 +32,31 @@ impl Mapping<'_> {
     }
 }
 
-/// A run of records without times, which a reader applies as soon as it meets them.
+/// A payload that did not come through a perf ring, with its origin.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "perf_event_open(2) describes each field of a sample")]
+pub struct OutputSample<'a> {
+    pub id: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub cpu: u32,
+    pub payload: &'a [u8],
+}
+
+/// Something that a recording has no room for. Nothing of it was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it has {size} bytes, and a recording can hold {limit}")]
+#[expect(missing_docs, reason = "the message says it")]
+pub struct TooLong {
+    pub size: usize,
+    pub limit: usize,
+}
+
+/// The largest record that is a whole number of words.
+const MAX_RECORD: usize = u16::MAX as usize & !7;
+
+/// A run of records. Only samples have times; a reader applies the rest as soon as it meets them.
 pub struct SyntheticRecords {
     bytes: Vec<u8>,
     /// Its id, 0, means the first event, so it has that event's size.
@@ -55,6 +80,11 @@ impl SyntheticRecords {
     /// The records so far.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// Forgets the records, and keeps their memory for the next ones.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
     }
 
     fn push(&mut self, kind: u32, misc: u16, body: &mut Vec<u8>) {
@@ -117,5 +147,74 @@ impl SyntheticRecords {
             0,
             Vec::new().put(&count).put(&*trailer(attr, id)),
         );
+    }
+
+    /// A sample of the `bpf-output` event with this attr, in user mode, at address 0, of period 1.
+    /// A call chain, if the attr has one, is empty. The attr must have `RAW` and nothing after it.
+    pub fn output_sample(&mut self, attr: &Attr, sample: &OutputSample) -> Result<(), TooLong> {
+        use SampleType as S;
+        let fields = [
+            (S::IDENTIFIER, sample.id),
+            (S::IP, 0),
+            (S::TID, zerocopy::transmute!([sample.pid, sample.tid])),
+            (S::TIME, sample.time),
+            (S::ADDR, 0),
+            (S::ID, sample.id),
+            (S::STREAM_ID, sample.id),
+            (S::CPU, zerocopy::transmute!([sample.cpu, 0])),
+            (S::PERIOD, 1),
+            (S::CALLCHAIN, 0),
+        ];
+        let known = fields.iter().fold(S::RAW, |known, (field, _)| known | *field);
+        debug_assert!(attr.sample_type.contains(S::RAW) && known.contains(attr.sample_type));
+
+        let before = 8 + size_of_fields(attr, known - S::RAW) + 4;
+        let (size, limit) = (sample.payload.len(), MAX_RECORD - before);
+        if size > limit {
+            return Err(TooLong { size, limit });
+        }
+        let total = (before + size).next_multiple_of(8);
+        let end = self.bytes.len() + total;
+        self.bytes.put(&kind::SAMPLE).put(&[misc::USER, total as u16]);
+        for (_, value) in fields.iter().filter(|(field, _)| attr.sample_type.contains(*field)) {
+            self.bytes.put(value);
+        }
+        self.bytes.put(&((total - before) as u32)).put(sample.payload).resize(end, 0);
+        Ok(())
+    }
+
+    /// The encoded types of the payloads of the event that has this id. They belong before
+    /// [`Self::finished_init`] and any sample, where a reader looks for the events' description.
+    pub fn payload_types(&mut self, id: u64, encoded: &[u8]) -> Result<(), TooLong> {
+        self.attach(id, attachment::PAYLOAD_TYPES, encoded)
+    }
+
+    /// An encoded map. `id` is that of any event in the recording.
+    pub fn saved_map(&mut self, id: u64, encoded: &[u8]) -> Result<(), TooLong> {
+        self.attach(id, attachment::SAVED_MAP, encoded)
+    }
+
+    /// What a program did. `id` is that of any event in the recording.
+    pub fn program_summary(&mut self, id: u64, summary: &ProgramSummary) -> Result<(), TooLong> {
+        let counts = [summary.runs, summary.emitted, summary.lost, summary.missed];
+        let mut body = Vec::new();
+        body.put(&counts.map(|count| count.unwrap_or(attachment::UNKNOWN)));
+        self.attach(id, attachment::PROGRAM_SUMMARY, body.put_string(summary.name.as_bytes()))
+    }
+
+    fn attach(&mut self, id: u64, topic: u16, bytes: &[u8]) -> Result<(), TooLong> {
+        const PART_SIZE: usize = MAX_RECORD - 24 - size_of::<Part>();
+        if bytes.len() > attachment::SIZE_LIMIT {
+            return Err(TooLong { size: bytes.len(), limit: attachment::SIZE_LIMIT });
+        }
+        for offset in (0..bytes.len().max(1)).step_by(PART_SIZE) {
+            let piece = &bytes[offset..bytes.len().min(offset + PART_SIZE)];
+            let [total, offset, length] = [bytes.len(), offset, piece.len()].map(|n| n as u32);
+            let part = Part { version: attachment::VERSION, topic, total, offset, length };
+            let mut body = Vec::new();
+            body.put(&[attachment::UPDATE_KIND, id]).put(&part).put(piece);
+            self.bytes.put_record(kind::EVENT_UPDATE, 0, &body);
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,42 @@
+//! What probeline adds to a recording, in `EVENT_UPDATE` records that perf passes over.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The kind of update that marks the records as ours.
+pub(crate) const UPDATE_KIND: u64 = u64::from_le_bytes(*b"probelin");
+pub(crate) const VERSION: u16 = 1;
+
+pub(crate) const PAYLOAD_TYPES: u16 = 1;
+pub(crate) const SAVED_MAP: u16 = 2;
+pub(crate) const PROGRAM_SUMMARY: u16 = 3;
+
+/// The most bytes in one set of payload types or one saved map.
+pub const SIZE_LIMIT: usize = 256 << 20;
+/// How a count that is not known is stored.
+pub(crate) const UNKNOWN: u64 = u64::MAX;
+
+/// What precedes each part of an attachment, after the update's kind and id.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct Part {
+    pub version: u16,
+    pub topic: u16,
+    pub total: u32,
+    pub offset: u32,
+    pub length: u32,
+}
+
+/// What a BPF program did during a recording. A count is `None` where it is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProgramSummary {
+    /// Its name, not yet escaped.
+    pub name: String,
+    /// How often it ran.
+    pub runs: Option<u64>,
+    /// The events that it sent.
+    pub emitted: Option<u64>,
+    /// The events that it could not send.
+    pub lost: Option<u64>,
+    /// How often its hook was hit and it did not run.
+    pub missed: Option<u64>,
+}

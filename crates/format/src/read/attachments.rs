@@ -1,0 +1,80 @@
+//! Puts probeline's additions to a recording together from their parts.
+
+use std::mem;
+
+use rustc_hash::FxHashMap;
+
+use crate::attachment::{self, Part, ProgramSummary, SIZE_LIMIT, UNKNOWN};
+use crate::cursor::Cursor;
+use crate::error::Damage;
+
+/// Compression could otherwise make a small file take any amount of memory.
+const TOTAL_LIMIT: usize = 4 * SIZE_LIMIT;
+/// What keeping an attachment costs beyond its bytes.
+const OVERHEAD: usize = 128;
+
+/// What probeline added to a recording. The payload crate decodes types and maps.
+#[derive(Debug, Default)]
+pub struct Attachments {
+    /// The types of `bpf-output` payloads, by the index of their event.
+    pub payload_types: FxHashMap<usize, Vec<u8>>,
+    /// BPF maps as they were at the end. They follow the samples.
+    pub saved_maps: Vec<Vec<u8>>,
+    /// What each BPF program did. These follow the samples.
+    pub programs: Vec<ProgramSummary>,
+    /// How many are of a version or topic that this reader does not know.
+    pub(super) unknown: u64,
+    /// The event, topic and size of the one whose start is in `partial`.
+    expected: Option<(usize, u16, u32)>,
+    partial: Vec<u8>,
+    kept: usize,
+}
+
+impl Attachments {
+    pub(super) fn is_inside_one(&self) -> bool {
+        self.expected.is_some()
+    }
+
+    /// Takes in a part. Returns whether it completed an event's payload types.
+    pub(super) fn add(&mut self, event: usize, mut body: Cursor<'_>) -> Result<bool, Damage> {
+        let part: Part = body.read().ok_or(Damage::Attachment)?;
+        if part.version != attachment::VERSION {
+            self.unknown += 1;
+            return Ok(false);
+        }
+        let (identity, expected) = ((event, part.topic, part.total), self.expected.take());
+        let mut whole = mem::take(&mut self.partial);
+        let bytes = body.bytes(part.length).ok_or(Damage::Attachment)?;
+        if expected.is_some_and(|expected| expected != identity)
+            || part.offset as usize != whole.len()
+            || whole.len() + bytes.len() > part.total as usize
+        {
+            return Err(Damage::Attachment);
+        }
+        self.kept += bytes.len() + OVERHEAD;
+        if part.total as usize > SIZE_LIMIT || self.kept > TOTAL_LIMIT {
+            return Err(Damage::OversizedAttachment);
+        }
+        whole.extend_from_slice(bytes);
+        if whole.len() < part.total as usize {
+            (self.expected, self.partial) = (Some(identity), whole);
+            return Ok(false);
+        }
+        match part.topic {
+            attachment::PAYLOAD_TYPES => drop(self.payload_types.insert(event, whole)),
+            attachment::SAVED_MAP => self.saved_maps.push(whole),
+            attachment::PROGRAM_SUMMARY => {
+                self.programs.push(summary(Cursor(&whole)).ok_or(Damage::Attachment)?);
+            }
+            _ => self.unknown += 1,
+        }
+        Ok(part.topic == attachment::PAYLOAD_TYPES)
+    }
+}
+
+fn summary(mut body: Cursor<'_>) -> Option<ProgramSummary> {
+    let counts: [u64; 4] = body.read()?;
+    let [runs, emitted, lost, missed] = counts.map(|count| (count != UNKNOWN).then_some(count));
+    let name = String::from_utf8_lossy(body.string()?).into();
+    Some(ProgramSummary { name, runs, emitted, lost, missed })
+}
