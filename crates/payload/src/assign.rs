@@ -1,0 +1,136 @@
+//! Sets a value, or a part of one, from a user's text.
+
+use crate::place::little_endian;
+use crate::{PathError, Place, Shape, Type, escaped, listed};
+
+const UNITS: [(&str, i128); 8] = [
+    ("ns", 1),
+    ("us", 1_000),
+    ("ms", 1_000_000),
+    ("s", 1_000_000_000),
+    ("k", 1 << 10),
+    ("K", 1 << 10),
+    ("M", 1 << 20),
+    ("G", 1 << 30),
+];
+
+/// Why a value cannot be set. Names and text are already escaped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum AssignError {
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error("'{0}' is not an integer; write one such as 42, -1, 0x2a, 10ms or 4k")]
+    NotAnInteger(String),
+    #[error("{text} is out of range: it must be from {least} to {most}")]
+    OutOfRange { text: String, least: i128, most: i128 },
+    #[error("'{0}' is not a bool; write true, false, 1 or 0")]
+    NotABool(String),
+    #[error("'{0}' is not a number")]
+    NotAFloat(String),
+    #[error("'{text}' is neither a number nor one of: {known}")]
+    NotAnEnumerator { text: String, known: String },
+    #[error("the text has {length} bytes, and {room} fit before the NUL")]
+    TooLong { length: usize, room: u32 },
+    #[error("it is a struct; set one of its fields: {0}")]
+    Struct(String),
+    #[error("it is an array of {0}; set one element, such as [0]")]
+    Array(u32),
+    #[error("it has no type, and {0} bytes are not the size of an integer; compile with -g")]
+    NoIntegerSize(usize),
+    #[error("it has no type, so '{0}' cannot be found in it; compile with -g")]
+    NoType(String),
+    #[error("its type has {needs} bytes, but it has {has}")]
+    WrongSize { needs: u32, has: usize },
+}
+
+/// Sets the part that `path` names, such as `.field[2]` or nothing, of the value in `bytes`.
+/// After an error they are unchanged.
+pub fn assign(of: &Type, path: &str, text: &str, bytes: &mut [u8]) -> Result<(), AssignError> {
+    if bytes.len() < of.size() as usize {
+        return Err(AssignError::WrongSize { needs: of.size(), has: bytes.len() });
+    }
+    let place = of.place(path)?;
+    let in_range = |number| check(number, text, place.width(), Some(place.of.is_signed()));
+    let number = match place.of.shape() {
+        Shape::Integer { .. } | Shape::Char { .. } | Shape::Pointer => in_range(integer(text)?)?,
+        Shape::Bool => match text {
+            "true" | "1" => 1,
+            "false" | "0" => 0,
+            _ => return Err(AssignError::NotABool(escaped(text))),
+        },
+        Shape::Float => match place.of.size() {
+            4 => text.parse().map(|number: f32| number.to_bits().into()),
+            _ => text.parse().map(|number: f64| number.to_bits().into()),
+        }
+        .map_err(|_| AssignError::NotAFloat(escaped(text)))?,
+        Shape::Enum { signed, values } => match values.iter().find(|(name, _)| name == text) {
+            Some(&(_, value)) if *signed => in_range(value.into())?,
+            Some(&(_, value)) => in_range((value as u64).into())?,
+            None => in_range(integer(text).map_err(|_| AssignError::NotAnEnumerator {
+                text: escaped(text),
+                known: listed(values.iter().map(|(name, _)| &**name)),
+            })?)?,
+        },
+        Shape::Array { element, length } if element.is_byte() => {
+            if text.len() >= *length as usize {
+                let room = length.saturating_sub(1);
+                return Err(AssignError::TooLong { length: text.len(), room });
+            }
+            let array = &mut bytes[place.start()..][..*length as usize];
+            array.fill(0);
+            array[..text.len()].copy_from_slice(text.as_bytes());
+            return Ok(());
+        }
+        Shape::Array { length, .. } => return Err(AssignError::Array(*length)),
+        Shape::Struct(fields) => {
+            return Err(AssignError::Struct(listed(fields.iter().map(|field| &*field.name))));
+        }
+    };
+    store(place, number, bytes);
+    Ok(())
+}
+
+/// Sets bytes that have no type as an integer, signed or not.
+pub fn assign_integer(text: &str, bytes: &mut [u8]) -> Result<(), AssignError> {
+    let size = bytes.len();
+    if !matches!(size, 1 | 2 | 4 | 8) {
+        return Err(AssignError::NoIntegerSize(size));
+    }
+    let number = check(integer(text)?, text, 8 * size as u32, None)?;
+    bytes.copy_from_slice(&number.to_le_bytes()[..size]);
+    Ok(())
+}
+
+fn integer(text: &str) -> Result<i128, AssignError> {
+    let with_unit = UNITS.iter().find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, *scale)));
+    let (number, scale) = with_unit.unwrap_or((text, 1));
+    let digits = number.strip_prefix('-').unwrap_or(number);
+    match probeline_syntax::number::signed(number) {
+        Some(number) => Ok(number * scale),
+        // Too long for 64 bits, which the caller's range will say.
+        None if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) => {
+            Ok(i128::MAX)
+        }
+        None => Err(AssignError::NotAnInteger(escaped(text))),
+    }
+}
+
+/// With no `signed`, a number may be of either kind. Text gives no more than 64 bits.
+fn check(number: i128, text: &str, width: u32, signed: Option<bool>) -> Result<i128, AssignError> {
+    let half = 1_i128 << (width.min(64) - 1);
+    let least = if signed == Some(false) { 0 } else { -half };
+    let most = if signed == Some(true) { half - 1 } else { 2 * half - 1 };
+    if (least..=most).contains(&number) {
+        Ok(number)
+    } else {
+        Err(AssignError::OutOfRange { text: escaped(text), least, most })
+    }
+}
+
+fn store(place: Place, number: i128, bytes: &mut [u8]) {
+    let (bytes, shift) = (&mut bytes[place.span()], place.bit_offset % 8);
+    let mask = u128::MAX >> (128 - place.width()) << shift;
+    let merged = little_endian(bytes) & !mask | (number as u128) << shift & mask;
+    bytes.copy_from_slice(&merged.to_le_bytes()[..bytes.len()]);
+}

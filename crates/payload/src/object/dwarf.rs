@@ -1,0 +1,170 @@
+//! The local variables of an object's functions, which BTF leaves out.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+use gimli::{AttributeValue, Operation, UnitOffset};
+use probeline_bpf::survey::Address;
+
+pub(super) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+pub(super) type Entry<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
+pub(super) type Unit<'a, 'b> = gimli::UnitRef<'b, Bytes<'a>>;
+
+/// A type: its unit's index, and its place there.
+pub(super) type TypeId = (usize, UnitOffset);
+
+/// A compiler writes one unit. Each has tables to parse, which forged ones could share.
+const MAX_UNITS: usize = 64;
+/// The most address ranges that are read.
+const MAX_RANGES: usize = 1 << 20;
+const FRAME_POINTER: u16 = 10;
+
+pub(super) struct Dwarf<'a> {
+    sections: gimli::Dwarf<Bytes<'a>>,
+    units: Vec<gimli::Unit<Bytes<'a>>>,
+}
+
+/// A variable or parameter of a function, or of one that was inlined in it.
+pub(super) struct Local<'a> {
+    pub name: &'a str,
+    pub of: TypeId,
+    /// Where it is kept while each range of instructions runs.
+    pub homes: Vec<(Range<Address>, Home)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Home {
+    Register(u16),
+    /// From the frame pointer if negative. LLVM long counted from the bottom of the frame.
+    Frame(i64),
+}
+
+impl<'a> Dwarf<'a> {
+    /// Takes the units up to any damage.
+    pub fn new(sections: &'a gimli::DwarfSections<Vec<u8>>) -> Self {
+        let sections = sections.borrow(|bytes| Bytes::new(bytes, gimli::LittleEndian));
+        let mut headers = sections.units();
+        let units = std::iter::from_fn(|| sections.unit(headers.next().ok()??).ok());
+        Self { units: units.take(MAX_UNITS).collect(), sections }
+    }
+
+    pub fn unit(&self, index: usize) -> Unit<'a, '_> {
+        self.units[index].unit_ref(&self.sections)
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(usize, &Entry<'a>)) {
+        for (index, unit) in self.units.iter().enumerate() {
+            let mut entries = unit.entries();
+            while let Ok(Some(entry)) = entries.next_dfs() {
+                visit(index, entry);
+            }
+        }
+    }
+
+    /// The types with this name, and the names of all structs.
+    pub fn types_named(&self, wanted: &str) -> (Vec<TypeId>, BTreeSet<String>) {
+        use gimli::{DW_TAG_base_type, DW_TAG_enumeration_type, DW_TAG_typedef};
+        let (mut found, mut structs) = (Vec::new(), BTreeSet::new());
+        self.for_each(|index, entry| {
+            let unit = self.unit(index);
+            let name = name(unit, entry);
+            let is_typedef = entry.tag() == DW_TAG_typedef;
+            let target = reference(entry, gimli::DW_AT_type).filter(|_| is_typedef);
+            let target = target.and_then(|target| unit.entry(target).ok());
+            let is_unnamed = |it: Entry<'a>| is_struct(&it) && self::name(unit, &it).is_empty();
+            if is_struct(entry) || target.is_some_and(is_unnamed) {
+                structs.insert(name.to_owned());
+            }
+            let is_scalar = [DW_TAG_base_type, DW_TAG_enumeration_type].contains(&entry.tag());
+            if name == wanted && (is_struct(entry) || is_typedef || is_scalar) {
+                found.push((index, entry.offset()));
+            }
+        });
+        (found, structs)
+    }
+
+    /// The locals of each function, by its start.
+    pub fn locals(&self) -> HashMap<Address, Vec<Local<'a>>> {
+        let mut functions: HashMap<_, Vec<_>> = HashMap::new();
+        let mut scopes: Vec<(isize, Vec<Range<Address>>)> = Vec::new();
+        let mut left = MAX_RANGES;
+        self.for_each(|index, entry| {
+            let unit = self.unit(index);
+            while scopes.pop_if(|(depth, _)| *depth >= entry.depth()).is_some() {}
+            match entry.tag() {
+                gimli::DW_TAG_subprogram
+                | gimli::DW_TAG_lexical_block
+                | gimli::DW_TAG_inlined_subroutine => {
+                    let mut all = unit.die_ranges(entry).ok();
+                    let all = std::iter::from_fn(|| all.as_mut()?.next().ok()?);
+                    let ranges: Vec<_> = all.take(left).map(|it| it.begin..it.end).collect();
+                    left -= ranges.len();
+                    scopes.push((entry.depth(), ranges));
+                }
+                gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
+                    let function = scopes.first().and_then(|(_, ranges)| ranges.first());
+                    let Some((function, (_, scope))) = function.zip(scopes.last()) else { return };
+                    let origin = reference(entry, gimli::DW_AT_abstract_origin);
+                    let origin = origin.and_then(|origin| unit.entry(origin).ok());
+                    let declared = origin.as_ref().unwrap_or(entry);
+                    let Some(of) = reference(declared, gimli::DW_AT_type) else { return };
+                    let homes = homes(unit, entry, scope, &mut left);
+                    let local = Local { name: name(unit, declared), of: (index, of), homes };
+                    functions.entry(function.start).or_default().push(local);
+                }
+                _ => {}
+            }
+        });
+        functions
+    }
+}
+
+fn homes<'a>(
+    unit: Unit<'a, '_>,
+    entry: &Entry<'a>,
+    scope: &[Range<Address>],
+    left: &mut usize,
+) -> Vec<(Range<Address>, Home)> {
+    let all: Vec<_> = match entry.attr_value(gimli::DW_AT_location) {
+        None => Vec::new(),
+        Some(AttributeValue::Exprloc(expression)) => {
+            scope.iter().take(*left).map(|range| (range.clone(), expression)).collect()
+        }
+        Some(list) => {
+            let mut list = unit.attr_locations(list).ok().flatten();
+            let list = std::iter::from_fn(|| list.as_mut()?.next().ok()?);
+            list.take(*left).map(|it| (it.range.begin..it.range.end, it.data)).collect()
+        }
+    };
+    *left -= all.len();
+    let home = |expression: gimli::Expression<Bytes<'a>>| {
+        let mut operations = expression.operations(unit.encoding());
+        let home = match operations.next().ok()?? {
+            Operation::Register { register } => Home::Register(register.0),
+            Operation::FrameOffset { offset } => Home::Frame(offset),
+            Operation::RegisterOffset { register, offset, .. } if register.0 == FRAME_POINTER => {
+                Home::Frame(offset)
+            }
+            _ => return None,
+        };
+        operations.next().ok()?.is_none().then_some(home)
+    };
+    all.into_iter().filter_map(|(range, expression)| Some((range, home(expression)?))).collect()
+}
+
+pub(super) fn is_struct(entry: &Entry) -> bool {
+    [gimli::DW_TAG_structure_type, gimli::DW_TAG_union_type].contains(&entry.tag())
+        && entry.attr(gimli::DW_AT_byte_size).is_some()
+}
+
+pub(super) fn name<'a>(unit: Unit<'a, '_>, entry: &Entry<'a>) -> &'a str {
+    let text = entry.attr_value(gimli::DW_AT_name).and_then(|name| unit.attr_string(name).ok());
+    text.and_then(|text| text.to_string().ok()).unwrap_or_default()
+}
+
+pub(super) fn reference(entry: &Entry, attribute: gimli::DwAt) -> Option<UnitOffset> {
+    match entry.attr_value(attribute)? {
+        AttributeValue::UnitRef(offset) => Some(offset),
+        _ => None,
+    }
+}

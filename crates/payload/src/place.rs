@@ -1,0 +1,123 @@
+//! A part of a value, such as `.peer.port`: found once, then read from any number of values.
+
+use crate::{Field, Shape, Type, Value, escaped, listed};
+
+/// Where in a value one of its parts is.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    /// The part's type.
+    pub of: &'a Type,
+    pub(crate) bit_offset: u64,
+    /// The width of a bit-field; otherwise 0.
+    pub(crate) bits: u32,
+}
+
+/// Why a path leads nowhere. Names are already escaped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum PathError {
+    #[error("there is no field '{name}'; the fields are: {known}")]
+    NoField { name: String, known: String },
+    #[error("'.{0}' follows something that is not a struct")]
+    NotAStruct(String),
+    #[error("'[{0}]' follows something that is not an array")]
+    NotAnArray(u64),
+    #[error("index {index} is past the end of an array of {length}")]
+    PastTheEnd { index: u64, length: u32 },
+    #[error("expected .FIELD or [INDEX] at '{0}'")]
+    Syntax(String),
+}
+
+impl Type {
+    /// The part that a path such as `peers[2].port` names. The empty path names the whole.
+    pub fn place(&self, path: &str) -> Result<Place<'_>, PathError> {
+        let (mut place, mut rest) = (Place::whole(self), path);
+        while !rest.is_empty() {
+            let syntax = PathError::Syntax(escaped(rest));
+            if let Some(inside) = rest.strip_prefix('[') {
+                let (index, after) = inside.split_once(']').ok_or(syntax.clone())?;
+                let index = probeline_syntax::number::unsigned(index).ok_or(syntax)?;
+                (place, rest) = (place.index(index)?, after);
+            } else {
+                let first = (rest.len() == path.len()).then_some(rest);
+                let text = rest.strip_prefix('.').or(first).ok_or(syntax)?;
+                let (name, after) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
+                (place, rest) = (place.named(name)?, after);
+            }
+        }
+        Ok(place)
+    }
+
+    /// The value that `bytes` start with, or `None` if they end too soon for any of it.
+    pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Option<Value<'a>> {
+        Place::whole(self).read(bytes)
+    }
+}
+
+impl<'a> Place<'a> {
+    pub(crate) fn whole(of: &'a Type) -> Self {
+        Self { of, bit_offset: 0, bits: 0 }
+    }
+
+    pub(crate) fn field(self, field: &'a Field) -> Self {
+        let bit_offset = self.bit_offset + u64::from(field.bit_offset);
+        Self { of: &field.of, bit_offset, bits: field.bits }
+    }
+
+    fn named(self, name: &str) -> Result<Self, PathError> {
+        let Shape::Struct(fields) = self.of.shape() else {
+            return Err(PathError::NotAStruct(escaped(name)));
+        };
+        let found = fields.iter().find(|field| field.name == name).ok_or_else(|| {
+            let known = listed(fields.iter().map(|field| &*field.name));
+            PathError::NoField { name: escaped(name), known }
+        })?;
+        Ok(self.field(found))
+    }
+
+    fn index(self, index: u64) -> Result<Self, PathError> {
+        let Shape::Array { element, length } = self.of.shape() else {
+            return Err(PathError::NotAnArray(index));
+        };
+        if index >= u64::from(*length) {
+            return Err(PathError::PastTheEnd { index, length: *length });
+        }
+        let bit_offset = self.bit_offset + index * u64::from(element.size()) * 8;
+        Ok(Self { of: element, bit_offset, bits: 0 })
+    }
+
+    pub(crate) fn start(self) -> usize {
+        (self.bit_offset / 8) as usize
+    }
+
+    /// How many bits a number here has.
+    pub(crate) fn width(self) -> u32 {
+        if self.bits == 0 { self.of.size() * 8 } else { self.bits }
+    }
+
+    /// The bytes that a number here has bits in.
+    pub(crate) fn span(self) -> std::ops::Range<usize> {
+        self.start()..(self.bit_offset + u64::from(self.width())).div_ceil(8) as usize
+    }
+
+    /// The bits of a number of up to 64, with its sign extended.
+    #[inline]
+    pub(crate) fn word(self, bytes: &[u8]) -> Option<u64> {
+        let shift = self.bit_offset % 8;
+        let word = match bytes.get(self.start()..)?.first_chunk() {
+            Some(word) if shift == 0 => u64::from_le_bytes(*word),
+            _ => (little_endian(bytes.get(self.span())?) >> shift) as u64,
+        };
+        let spare = 64 - self.width();
+        Some(match self.of.is_signed() {
+            true => ((word << spare) as i64 >> spare) as u64,
+            false => word << spare >> spare,
+        })
+    }
+}
+
+/// The number in up to 16 bytes.
+#[inline]
+pub(crate) fn little_endian(bytes: &[u8]) -> u128 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u128::from(byte))
+}
