@@ -100,7 +100,9 @@ fn keep_common_arguments(sites: &mut [Site], notes: &mut Vec<String>) {
         dropped.extend(rest.into_iter().map(|argument| argument.name));
     }
     if !dropped.is_empty() {
-        let names = Vec::from_iter(dropped).join(", ");
+        const MOST_SHOWN: usize = 12;
+        let more = (dropped.len() > MOST_SHOWN).then(|| "…".into());
+        let names = Vec::from_iter(dropped.into_iter().take(MOST_SHOWN).chain(more)).join(", ");
         notes.push(format!("leaving out what cannot be read alike at every place: {names}"));
     }
 }

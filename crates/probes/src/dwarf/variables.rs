@@ -1,5 +1,7 @@
 //! The variables in view at an instruction.
 
+use std::cell::LazyCell;
+
 use gimli::Operation;
 
 use super::{Debug, Die, Frame, Instance, MAX_DEPTH, Value, covers};
@@ -19,27 +21,28 @@ impl<'a> Frame<'a, '_> {
         let (Some(function), Some(outermost)) = (self.debug.die(instance.id), outermost) else {
             return Ok(Vec::new());
         };
+        let in_prologue = LazyCell::new(|| {
+            let end = (!instance.is_inlined()).then(|| self.debug.prologue_end(instance)).flatten();
+            end.is_some_and(|end| (instance.entry..end).contains(&self.address))
+        });
         let describe = |die: &Die<'a>| Variable {
             name: die.name().unwrap_or_default().into(),
             ty: die.ty(),
-            location: self.location(die, Some(&outermost)),
+            location: if !self.holds_at_entry(die, &outermost) && (self.is_entry || *in_prologue) {
+                let cause = "it does not exist yet in the function's prologue";
+                Location::Missing(Unreadable::new(cause, "Probe a later line."))
+            } else {
+                self.location(die, Some(&outermost))
+            },
             is_parameter: die.tag() == gimli::DW_TAG_formal_parameter,
         };
         let parameters = parameters(&function);
         let mut all: Vec<_> = parameters.iter().map(describe).collect();
 
         let is_early = |die: &Die<'a>| self.is_entry && !self.holds_at_entry(die, &outermost);
-        if parameters.iter().any(is_early) {
-            let types: Vec<_> = all.iter().map(|parameter| parameter.ty.clone()).collect();
-            if is_copy
-                || instance.is_inlined()
-                || !follows_convention(&function, &parameters, &types)
-            {
-                return Err(Unreadable::new(
-                    "the parameters are not yet in place",
-                    "Probe the function's first line.",
-                ));
-            }
+        let types: Vec<_> = all.iter().map(|parameter| parameter.ty.clone()).collect();
+        let is_plain_entry = self.is_entry && !is_copy && !instance.is_inlined();
+        if is_plain_entry && follows_convention(&function, &parameters, &types) {
             let passed = convention::locate(
                 self.architecture,
                 &self.debug,
@@ -47,25 +50,26 @@ impl<'a> Frame<'a, '_> {
                 &function.ty(),
                 &types,
             );
+            let is_public = function.holder(gimli::DW_AT_external).is_some();
             for ((variable, die), location) in all.iter_mut().zip(&parameters).zip(passed) {
-                if is_early(die) {
+                // clang can start a parameter's location list after the prologue.
+                let starts_late = matches!(variable.location, Location::Missing(_))
+                    && die.entry.has_attr(gimli::DW_AT_location);
+                if is_early(die) || (is_public && starts_late) {
                     variable.location = location;
                 }
             }
+        } else if parameters.iter().any(is_early) {
+            return Err(Unreadable::new(
+                "the parameters are not yet in place",
+                "Probe the function's first line.",
+            ));
         }
 
         let mut blocks = vec![function];
         for _ in 0..MAX_DEPTH {
             let children: Vec<_> = blocks.iter().flat_map(Die::children).collect();
-            for local in children.iter().filter(|child| is_variable(child)) {
-                let mut variable = describe(local);
-                if is_early(local) {
-                    let cause = "it does not exist yet at the function's entry";
-                    variable.location =
-                        Location::Missing(Unreadable::new(cause, "Probe a later line."));
-                }
-                all.push(variable);
-            }
+            all.extend(children.iter().filter(|child| is_variable(child)).map(describe));
             blocks = children;
             blocks.retain(|block| {
                 block.tag() == gimli::DW_TAG_lexical_block && covers(&block.ranges(), self.address)

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use probeline_btf::{Btf, Kind, TypeId};
+use probeline_syntax::probe::Point;
 
 use super::btf::{self, Prototype};
 use super::{Resolver, renamed};
@@ -120,6 +121,10 @@ impl Resolver<'_> {
                     let cause = format!("the kernel has no tracepoint that describes {call}");
                     scope.variables = Err(Unreadable::new(cause, "Use $arg1 to $arg6."));
                 }
+                if parameters.is_some() && scope.variables.is_err() {
+                    // BTF knows a call without arguments only by an alias.
+                    scope.variables = Ok(Vec::new());
+                }
                 scope.is_syscall = target.is_renamed;
                 Some(renamed::syscall(architecture, btf, &parameters.unwrap_or_default()))
             }
@@ -148,6 +153,11 @@ impl Resolver<'_> {
             }
         }
         let arguments = scope.arguments(probe, notes)?;
+        let is_shared =
+            matches!((&place, &probe.point), (Place::KernelAddress(_), Point::Function { .. }));
+        if is_shared && arguments::names_variables(probe) {
+            notes.push(format!("BTF describes only one of the functions named {}; the others may have different parameters", target.symbol));
+        }
         Ok(Site {
             place,
             function: target.symbol.into(),

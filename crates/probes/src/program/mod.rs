@@ -73,6 +73,13 @@ impl<'a> Program<'a> {
             return Err(site::not_an_entry(&function));
         }
 
+        if self.probe.is_return && symbol.name.starts_with("_Z") {
+            notes.push(
+                "an exception or panic that passes through a %return probe aborts the program"
+                    .into(),
+            );
+        }
+
         let probed = std::cell::Cell::new(address);
         let locate = |target| self.host.locate(self.elf, target, probed.get());
         let frame = |address| Frame {

@@ -86,7 +86,8 @@ impl Kernel for Fake {
             ("count", "size_t"),
             ("time", "struct timespec *"),
         ];
-        (call == "write").then(|| all.map(|(name, ty)| (name.into(), ty.into())).into())
+        let count = if call == "write" { all.len() } else { 0 };
+        Some(all[..count].iter().map(|&(name, ty)| (name.into(), ty.into())).collect())
     }
 
     fn debug_file(&self, _: Option<&str>) -> Option<Bytes> {
@@ -228,7 +229,7 @@ fn old_names_keep_their_arguments() {
         [[], [], []]
     );
     assert_eq!(
-        places(&kernel.resolve(X86, "sys_getpid").unwrap()),
+        places(&kernel.resolve(X86, "sys_getpid $params").unwrap()),
         [symbol(None, "__x64_sys_getpid", 0)]
     );
 }
@@ -242,7 +243,9 @@ fn wildcards_namesakes_and_copies() {
     assert!(
         wild.sites.iter().all(|site| site.arguments[0].shape == wild.sites[0].arguments[0].shape)
     );
-    assert!(kernel.resolve(X86, "vfs_* buf").unwrap().notes[0].starts_with("leaving out 1 of 3"));
+    let notes = kernel.resolve(X86, "vfs_* buf").unwrap().notes;
+    assert!(notes[0].starts_with("BTF describes only one of the functions named vfs_read"));
+    assert!(notes[1].starts_with("leaving out 1 of 3"));
 
     assert!(kernel.resolve(X86, "helper").unwrap().is_unchecked);
     let both = resolve_kernel(&probe::parse("helper").unwrap(), &kernel, X86, Lookup::Thorough);

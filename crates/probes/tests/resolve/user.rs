@@ -187,6 +187,7 @@ fn mistakes_are_explained() {
     program.refuses("walk node->tag[8]", "from 0 to 7");
     program.refuses("by_value pair", "Name one of its members");
     program.refuses("lines local", "does not exist yet");
+    program.refuses("lines+1 start", "does not exist yet");
     program.refuses("lines:2 $arg1", "only at the entry");
     program.refuses("lines%return start", "gone when a function returns");
     program.refuses("lines%return counter", "position-independent");
