@@ -59,6 +59,7 @@ fn everything() -> Vec<u8> {
     let mut records = SyntheticRecords::new(&full);
     records.payload_types(11, b"types").unwrap();
     records.payload_types(20, &noise(70_000)).unwrap();
+    records.kernel_mapping(b"[kernel.kallsyms]_text", 0xffff << 48, 4096, 0xffff << 48);
     records.name(5, 6, b"dd");
     records.finished_init();
     let sample = OutputSample { id: 11, pid: 5, tid: 6, time: 2_000, cpu: 1, payload: b"hello" };
