@@ -34,6 +34,11 @@ impl Payload {
         &self.variants
     }
 
+    /// How many fields and enumerators it has at every depth: a measure of its memory.
+    pub fn parts(&self) -> usize {
+        self.variants.iter().map(|variant| variant.of.parts()).sum()
+    }
+
     /// Which of [`Self::variants`] a sample's raw data is, and that data without known padding.
     #[inline]
     pub fn identify<'a>(&self, raw: &'a [u8]) -> Option<(usize, &'a [u8])> {

@@ -37,6 +37,8 @@ pub(super) enum Home {
     Register(u16),
     /// From the frame pointer if negative. LLVM long counted from the bottom of the frame.
     Frame(i64),
+    /// Optimized away, or on the stack after all: clang loses track of some initialized ones.
+    Untold,
 }
 
 impl<'a> Dwarf<'a> {
@@ -126,7 +128,12 @@ fn homes<'a>(
     left: &mut usize,
 ) -> Vec<(Range<Address>, Home)> {
     let all: Vec<_> = match entry.attr_value(gimli::DW_AT_location) {
-        None => Vec::new(),
+        None if entry.attr(gimli::DW_AT_const_value).is_some() => Vec::new(),
+        None => {
+            let ranges = &scope[..scope.len().min(*left)];
+            *left -= ranges.len();
+            return ranges.iter().map(|range| (range.clone(), Home::Untold)).collect();
+        }
         Some(AttributeValue::Exprloc(expression)) => {
             scope.iter().take(*left).map(|range| (range.clone(), expression)).collect()
         }

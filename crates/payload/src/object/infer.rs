@@ -182,7 +182,7 @@ impl Detective<'_, '_> {
             let homes = || {
                 local.homes.iter().filter_map(|(range, home)| match *home {
                     Home::Frame(start) => Some((range, i64::from(i16::try_from(start).ok()?))),
-                    Home::Register(_) => None,
+                    Home::Register(_) | Home::Untold => None,
                 })
             };
             let here = homes().find(|(range, _)| range.contains(&output.at));
@@ -192,21 +192,45 @@ impl Detective<'_, '_> {
         // The frame is larger than the code shows if the bottom of its lowest variable is unused.
         let tops = slots.iter().map(|(_, of, start, _)| (start + i64::from(of.size()) + 7) & !7);
         let frame_size = tops.fold(i64::from(used), i64::max);
-        let (mut in_scope, mut elsewhere, mut is_covered) = (Vec::new(), Vec::new(), false);
+        let (mut in_scope, mut elsewhere, mut covering) = (Vec::new(), Vec::new(), Vec::new());
         for (name, of, start, is_here) in &slots {
             let start = if *start < 0 { *start } else { start - frame_size };
-            let Ok(offset) = u32::try_from(i64::from(at) - start) else { continue };
-            is_covered |= offset < of.size();
+            let offset = u32::try_from(i64::from(at) - start).ok();
+            let Some(offset) = offset.filter(|&offset| offset < of.size()) else { continue };
             let found = part(name, of, offset, output.size);
-            if *is_here || function != output.function {
+            covering.push(found);
+            if *is_here {
                 in_scope.extend(found);
             } else if offset == 0 && output.size == Some(of.size()) {
                 // Variables of different scopes share slots, and a merged call is in neither.
                 elsewhere.extend(found);
             }
         }
-        let found = Finding::of(in_scope).or_else(|| Finding::of(elsewhere));
-        found.or(is_covered.then_some(Finding::Untyped))
+        let untold = self.untold(output, function);
+        let of_its_size = untold.iter().filter(|(_, of)| output.size == Some(of.size()));
+        elsewhere.extend(of_its_size.map(|(name, of)| (*name, of)));
+        let mut found = Finding::of(in_scope).or_else(|| Finding::of(elsewhere));
+        // A call in another function is in no scope of this one's.
+        if function != output.function {
+            found = found.or_else(|| Finding::of(covering.iter().flatten().copied()));
+        }
+        let may_be_inside = untold.iter().any(|(_, of)| output.size < Some(of.size()));
+        found.or((may_be_inside || !covering.is_empty()).then_some(Finding::Untyped))
+    }
+
+    /// The variables that DWARF gives no place, and that the call could be sending.
+    fn untold(&self, output: &Output, function: Address) -> Vec<(&str, Type)> {
+        let is_untold = |local: &&Local| {
+            local.homes.iter().any(|(scope, home)| {
+                *home == Home::Untold && (function != output.function || scope.contains(&output.at))
+            })
+        };
+        let locals = self.locals_of(function).iter().filter(is_untold);
+        let typed = locals.filter_map(|local| Some((local.name, self.read(local.of)?)));
+        // Unused numbers and pointers are too common to mean anything.
+        typed
+            .filter(|(_, of)| matches!(of.shape(), Shape::Struct(_) | Shape::Array { .. }))
+            .collect()
     }
 
     /// From the pointers that are given the reservation.

@@ -181,6 +181,15 @@ impl Type {
         if let Shape::Struct(fields) = &self.shape { fields } else { &[] }
     }
 
+    /// How many types and enumerators it is made of.
+    pub(crate) fn parts(&self) -> usize {
+        1 + match &self.shape {
+            Shape::Enum { values, .. } => values.len(),
+            Shape::Array { element, .. } => element.parts(),
+            _ => self.fields().iter().map(|field| field.of.parts()).sum(),
+        }
+    }
+
     fn is_whole_number(&self) -> bool {
         use Shape::{Bool, Char, Enum, Integer};
         matches!(self.shape, Integer { .. } | Char { .. } | Bool | Enum { .. })
