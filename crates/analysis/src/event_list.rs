@@ -1,11 +1,17 @@
-//! A recording's events with their names and tracepoint formats.
+//! A recording's events with their names, tracepoint formats and payload types.
 
 use probeline_format::Metadata;
-use probeline_format::attr::{Attr, pmu};
+use probeline_format::attr::{Attr, pmu, software};
+use probeline_payload::Payload;
 use probeline_tracepoint::{Tracepoint, TracingData};
 
 use crate::text::escaped;
 use crate::{Warning, event_name};
+
+/// A few forged bytes can describe a large type, so those of all events share a limit.
+const MAX_PAYLOAD_PARTS: usize = 1 << 20;
+/// What a failure to read types counts for, since it can take as long as the largest success.
+const FAILURE_PARTS: usize = MAX_PAYLOAD_PARTS / 16;
 
 #[derive(Default)]
 pub(crate) struct EventList {
@@ -14,6 +20,10 @@ pub(crate) struct EventList {
     pub formats: Option<TracingData>,
     /// Why there are no formats, if the recording has some.
     pub warning: Option<Warning>,
+    /// For each event, the types of its payloads.
+    pub payloads: Vec<Option<Payload>>,
+    /// The names of the events whose payload types cannot be read.
+    pub bad_payloads: Vec<String>,
 }
 
 impl EventList {
@@ -30,7 +40,23 @@ impl EventList {
                 .unwrap_or_else(|| event_name::from_attr(&event.attr)),
         });
         list.names = names.collect();
+        list.read_payloads(metadata);
         list
+    }
+
+    fn read_payloads(&mut self, metadata: &Metadata) {
+        let mut parts = 0;
+        for (index, event) in metadata.events.iter().enumerate() {
+            let stored = metadata.attachments.payload_types.get(&index);
+            let stored = stored.filter(|_| event.attr.is_software(software::BPF_OUTPUT));
+            let payload = stored.filter(|_| parts < MAX_PAYLOAD_PARTS);
+            let payload = payload.and_then(|bytes| Payload::decode(bytes).ok());
+            if stored.is_some() {
+                parts += payload.as_ref().map_or(FAILURE_PARTS, Payload::parts);
+                self.bad_payloads.extend(payload.is_none().then(|| self.names[index].clone()));
+            }
+            self.payloads.push(payload);
+        }
     }
 
     pub fn tracepoint(&self, attr: &Attr) -> Option<&Tracepoint> {

@@ -28,4 +28,6 @@ pub enum Warning {
     BadTracingData(String),
     #[error("the recording has no format for '{0}', so its fields are not shown")]
     NoFormat(String),
+    #[error("cannot read the payload types of '{0}', so its fields are not shown")]
+    BadPayloadTypes(String),
 }

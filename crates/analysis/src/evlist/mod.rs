@@ -5,7 +5,8 @@ mod attr_text;
 use std::io::{self, Write};
 
 use probeline_format::Metadata;
-use probeline_format::attr::{Attr, Flags, pmu};
+use probeline_format::attr::{Flags, pmu};
+use probeline_payload::{Payload, Variant};
 
 pub use self::attr_text::describe;
 use crate::event_list::EventList;
@@ -18,7 +19,7 @@ pub struct Options {
     pub verbose: bool,
     /// Its frequency or period, which `verbose` includes.
     pub frequency: bool,
-    /// A tracepoint's fields.
+    /// The fields of a tracepoint or a typed payload.
     pub trace_fields: bool,
     /// Instead of all that, one line for each group.
     pub groups: bool,
@@ -30,8 +31,8 @@ pub fn write(metadata: &Metadata, options: Options, out: &mut dyn Write) -> io::
     if options.groups {
         write_groups(metadata, &list.names, out)?;
     } else {
-        for (event, name) in metadata.events.iter().zip(&list.names) {
-            let details = details(&event.attr, options, metadata, &list);
+        for (index, name) in list.names.iter().enumerate() {
+            let details = details(index, options, metadata, &list);
             let colon = if details.is_empty() { "" } else { ": " };
             writeln!(out, "{name}{colon}{}", details.join(", "))?;
         }
@@ -46,7 +47,8 @@ pub fn write(metadata: &Metadata, options: Options, out: &mut dyn Write) -> io::
     hints.into_iter().flatten().try_for_each(|hint| writeln!(out, "# Tip: use {hint}"))
 }
 
-fn details(attr: &Attr, options: Options, metadata: &Metadata, list: &EventList) -> Vec<String> {
+fn details(index: usize, options: Options, metadata: &Metadata, list: &EventList) -> Vec<String> {
+    let attr = &metadata.events[index].attr;
     let mut details = Vec::new();
     if options.verbose {
         let pmu_name = metadata.pmu_names.get(&attr.pmu).map(escaped);
@@ -65,10 +67,21 @@ fn details(attr: &Attr, options: Options, metadata: &Metadata, list: &EventList)
                 }
             }
             None if attr.pmu == pmu::TRACEPOINT => "(no format recorded)".into(),
-            None => "(not a tracepoint)".into(),
+            None if list.bad_payloads.contains(&list.names[index]) => "(damaged types)".into(),
+            None => list.payloads[index].as_ref().map_or("(not a tracepoint)".into(), typed_fields),
         });
     }
     details
+}
+
+/// The fields of each of the types, with `|` between types.
+fn typed_fields(payload: &Payload) -> String {
+    let names = |variant: &Variant| {
+        variant.of.fields().iter().map(|field| escaped(&field.name)).collect::<Vec<_>>().join(",")
+    };
+    let mut lists: Vec<_> = payload.variants().iter().map(names).collect();
+    lists.dedup();
+    format!("trace_fields: {}", lists.join(" | "))
 }
 
 fn write_groups(metadata: &Metadata, names: &[String], out: &mut dyn Write) -> io::Result<()> {

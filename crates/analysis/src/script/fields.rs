@@ -141,6 +141,13 @@ pub struct FieldChoice {
     removed: Fields,
 }
 
+impl FieldChoice {
+    /// Whether it names all its fields, so that the text is likely to be for a program.
+    pub(super) fn replaces_defaults(&self) -> bool {
+        self.removed.is_all()
+    }
+}
+
 impl FromStr for FieldChoice {
     type Err = FieldError;
 
@@ -172,9 +179,11 @@ impl FromStr for FieldChoice {
 }
 
 /// The fields to print for each event. A later choice overrides an earlier one.
+/// An event that `is_typed` has the defaults of a tracepoint.
 pub(super) fn choose(
     choices: &[FieldChoice],
     attrs: &[&Attr],
+    is_typed: impl Fn(usize) -> bool,
     show_chains: bool,
 ) -> Result<Vec<Fields>, FieldError> {
     let tracepoint_chains = show_chains
@@ -182,14 +191,20 @@ pub(super) fn choose(
             .any(|it| it.pmu == pmu::TRACEPOINT && it.sample_type.contains(SampleType::CALLCHAIN));
     let (mut asked, mut granted) = (Fields::empty(), Fields::empty());
     let mut chosen = Vec::new();
-    for attr in attrs {
+    for (index, attr) in attrs.iter().enumerate() {
         let of_type = EventType::of(attr);
         let (mut fields, mut named) = (of_type.defaults(tracepoint_chains), Fields::empty());
+        let mut sampled = Fields::sampled_by(attr);
+        if is_typed(index) {
+            let has_chain = attr.sample_type.contains(SampleType::CALLCHAIN);
+            fields = EventType::Tracepoint.defaults(show_chains && has_chain);
+            sampled |= Fields::TRACE;
+        }
         for choice in choices.iter().filter(|it| it.only.is_none_or(|only| only == of_type)) {
             fields = (fields - choice.removed) | choice.added;
             named = (named - choice.removed) | choice.added;
         }
-        fields &= Fields::sampled_by(attr);
+        fields &= sampled;
         if !attr.is_software(software::DUMMY) {
             asked |= named;
             granted |= named & fields & printable(fields);

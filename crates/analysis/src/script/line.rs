@@ -2,6 +2,7 @@
 
 use probeline_format::kind::misc;
 use probeline_format::{Origin, Sample};
+use probeline_payload::PayloadPrinter;
 use probeline_symbols::unwind;
 use probeline_tracepoint::{Printer, escape_into};
 
@@ -18,6 +19,9 @@ pub(super) struct Layout {
     /// The event's name, aligned, with its colon.
     pub label: String,
     pub printer: Option<Printer>,
+    pub payload: Option<PayloadPrinter>,
+    /// What takes this layout's place for the samples that its `payload` knows.
+    pub typed: Option<Box<Layout>>,
     /// Whether a call chain takes the place of the sampled address.
     pub chain: bool,
     /// Whether `addr` is one that has a symbol: that of a page fault.
@@ -39,6 +43,13 @@ impl Layout {
     #[inline]
     fn has(&self, fields: Fields) -> bool {
         self.fields.intersects(fields)
+    }
+
+    /// The layout for a sample with this raw data.
+    #[inline]
+    pub fn suiting(&self, raw: &[u8]) -> &Self {
+        let knows = |typed: &&Self| typed.payload.as_ref().is_some_and(|types| types.knows(raw));
+        self.typed.as_deref().filter(knows).unwrap_or(self)
     }
 
     /// Appends who, where and when: the part that samples share with other records.
@@ -104,6 +115,9 @@ impl Layout {
                 escape_into(out, name.as_bytes());
                 Some(offset)
             });
+        }
+        if let Some(payload) = self.payload.as_ref().filter(|_| self.has(Fields::TRACE)) {
+            payload.print(out, sample.raw);
         }
         self.write_access(out, sample, resolver, scratch);
         if self.chain {

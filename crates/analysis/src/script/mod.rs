@@ -7,8 +7,9 @@ mod memory;
 
 use std::io::{self, Write};
 
-use probeline_format::attr::{Attr, SampleType, software};
+use probeline_format::attr::{Attr, SampleType, pmu, software};
 use probeline_format::{Batch, Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, kind};
+use probeline_payload::{PayloadPrinter, SavedMap};
 
 use self::fields::Fields;
 pub use self::fields::{FieldChoice, FieldError};
@@ -34,6 +35,8 @@ pub struct Options {
     pub hide_call_graph: bool,
     /// A line for each `LOST` record.
     pub show_lost_events: bool,
+    /// Only what perf prints: payloads as bytes, and no saved maps.
+    pub untyped: bool,
 }
 
 /// Why the text is not complete.
@@ -42,6 +45,9 @@ pub enum Error {
     /// Part of the recording is unreadable. The rest was printed.
     #[error(transparent)]
     Recording(#[from] probeline_format::Error),
+    /// A saved map is unreadable. The rest was printed.
+    #[error("cannot read a saved map")]
+    SavedMap(#[from] probeline_payload::Malformed),
     /// The fields do not suit the recording's events.
     #[error(transparent)]
     Fields(#[from] FieldError),
@@ -86,10 +92,34 @@ impl<'a> Script<'a> {
 
     /// Prints all that `reader` has left. `out` is flushed after each batch, to keep up with a pipe.
     pub fn run(&mut self, reader: &mut Reader<'_>, out: &mut dyn Write) -> Result<(), Error> {
-        while let Some(batch) = reader.next_batch()? {
-            self.print_batch(batch, out)?;
+        let fault = loop {
+            match reader.next_batch() {
+                Ok(Some(batch)) => self.print_batch(batch, out)?,
+                end => break end.err(),
+            }
+        };
+        let maps = self.print_maps(reader.metadata(), out);
+        fault.or(self.damage.take()).map_or(maps, |error| Err(error.into()))
+    }
+
+    fn print_maps(&mut self, metadata: &Metadata, out: &mut dyn Write) -> Result<(), Error> {
+        if self.options.untyped || self.options.fields.iter().any(FieldChoice::replaces_defaults) {
+            return Ok(());
         }
-        self.damage.take().map_or(Ok(()), |error| Err(error.into()))
+        let mut outcome = Ok(());
+        for bytes in &metadata.attachments.saved_maps {
+            match SavedMap::decode(bytes) {
+                Ok(map) => {
+                    self.text.push(b'\n');
+                    map.write(&mut self.text);
+                    out.write_all(&self.text)?;
+                    self.text.clear();
+                }
+                Err(error) => outcome = Err(error.into()),
+            }
+        }
+        out.flush()?;
+        outcome
     }
 
     /// What was lost, or could not be shown, in the records so far.
@@ -99,6 +129,7 @@ impl<'a> Script<'a> {
             .map(|(_, name)| Warning::NoFormat(name.clone()));
         (self.events.warning.clone().into_iter())
             .chain(without_format)
+            .chain(self.events.bad_payloads.iter().cloned().map(Warning::BadPayloadTypes))
             .chain(self.state.warnings())
             .chain(self.scratch.could_not_unwind.then_some(Warning::CannotUnwind))
             .chain(self.losses.warnings(&self.events.names))
@@ -130,14 +161,24 @@ impl<'a> Script<'a> {
     fn lay_out(&mut self, metadata: &Metadata) -> Result<(), FieldError> {
         let attrs: Vec<&Attr> = metadata.events.iter().map(|event| &event.attr).collect();
         let show_chains = !self.options.hide_call_graph;
-        let chosen = fields::choose(&self.options.fields, &attrs, show_chains)?;
-        let events = EventList::new(metadata);
+        let mut events = EventList::new(metadata);
+        if self.options.untyped {
+            events.payloads.fill(None);
+            events.bad_payloads.clear();
+        }
+        let choices = &self.options.fields;
+        let plain = fields::choose(choices, &attrs, |_| false, show_chains)?;
+        let is_typed = |index: usize| events.payloads[index].is_some();
+        let typed = fields::choose(choices, &attrs, is_typed, show_chains)?;
         let width = events.names.iter().map(String::len).max().unwrap_or(0);
-        let layout = |((attr, fields), name): ((&Attr, Fields), &String)| Layout {
+        let layout = |attr: &Attr, name: &String, fields: Fields| Layout {
             fields,
             label: " ".repeat(width - name.len()) + name + ": ",
-            printer: (events.formats.as_ref().filter(|_| fields.contains(Fields::TRACE)))
+            printer: (events.formats.as_ref())
+                .filter(|_| fields.contains(Fields::TRACE) && attr.pmu == pmu::TRACEPOINT)
                 .and_then(|formats| formats.printer(attr.config)),
+            payload: None,
+            typed: None,
             chain: show_chains
                 && fields.contains(Fields::IP)
                 && attr.sample_type.contains(SampleType::CALLCHAIN),
@@ -145,7 +186,15 @@ impl<'a> Script<'a> {
             split_weight: attr.sample_type.contains(SampleType::WEIGHT_STRUCT),
             nanoseconds: self.options.nanoseconds,
         };
-        self.layouts = attrs.into_iter().zip(chosen).zip(&events.names).map(layout).collect();
+        let both = |(index, attr): (usize, &Attr)| {
+            let name = &events.names[index];
+            let typed = events.payloads[index].clone().map(|payload| {
+                let payload = Some(PayloadPrinter::new(payload));
+                Box::new(Layout { payload, ..layout(attr, name, typed[index]) })
+            });
+            Layout { typed, ..layout(attr, name, plain[index]) }
+        };
+        self.layouts = attrs.into_iter().enumerate().map(both).collect();
         self.events = events;
         self.revision = metadata.revision;
         Ok(())
@@ -156,7 +205,7 @@ impl<'a> Script<'a> {
         let sample = Sample::parse(entry.record, &metadata.events[entry.event].attr)?;
         let resolver = Resolver::new(&self.state, sample.origin.pid, metadata, self.host);
         self.counters.split(&metadata.events, entry.event, &sample, |event, period| {
-            let layout = &self.layouts[event];
+            let layout = self.layouts[event].suiting(sample.raw);
             if !layout.fields.is_empty() {
                 layout.write_sample(&mut self.text, &sample, period, resolver, &mut self.scratch);
             }

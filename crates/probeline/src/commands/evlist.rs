@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with_all = ["verbose", "freq", "trace_fields"])]
     group: bool,
 
-    /// Show the fields of tracepoints
+    /// Show the fields of tracepoints and of typed BPF output
     #[arg(long)]
     trace_fields: bool,
 }

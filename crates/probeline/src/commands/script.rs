@@ -44,6 +44,10 @@ pub struct Args {
     #[arg(long)]
     show_lost_events: bool,
 
+    /// Print BPF output as bytes and leave out saved maps, as perf does
+    #[arg(long)]
+    untyped: bool,
+
     /// Take kernel symbols from this copy of the recorded machine's /proc/kallsyms
     #[arg(long, value_name = "FILE")]
     kallsyms: Option<PathBuf>,
@@ -58,6 +62,7 @@ pub fn run(args: Args) -> Result<()> {
         nanoseconds: args.ns,
         hide_call_graph: args.hide_call_graph,
         show_lost_events: args.show_lost_events,
+        untyped: args.untyped,
     };
     // The text comes in large pieces, which `Stdout` would search for newlines and split.
     let out = io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?;
