@@ -51,6 +51,14 @@ PROGRAM(spills) {
     output(ctx, &old, 0, data, sizeof data);
     return 0;
 }
+#ifdef ENDLESS
+#define LEVEL(name, next) APART long name(long n) { n <<= 2; \
+    return next(n) + next(n + 1) + next(n + 2) + next(n + 3); }
+APART long z(long n) { return n + now(); }
+LEVEL(a, z) LEVEL(b, a) LEVEL(c, b) LEVEL(d, c) LEVEL(e, d) LEVEL(f, e) LEVEL(g, f) LEVEL(h, g)
+LEVEL(i, h) LEVEL(j, i) LEVEL(k, j) LEVEL(l, k) LEVEL(m, l) LEVEL(o, m)
+PROGRAM(endless) { o(1); return 0; }
+#endif
 #ifdef CO_RE
 struct task { int first; };
 PROGRAM(relocated) { return __builtin_preserve_field_info(((struct task *)0)->first, 0); }
@@ -130,4 +138,11 @@ fn code_that_cannot_be_followed_gets_the_cautious_answers() {
         }
     }
     assert!(incomplete > 0);
+}
+
+#[test]
+fn calls_that_multiply_are_given_up_on_without_harm_to_other_programs() {
+    let survey = Survey::of(&compile(&["-DENDLESS"])).unwrap();
+    assert!(survey.programs["endless"].incomplete);
+    assert!(survey.programs["quiet"].always_returns_zero);
 }

@@ -166,7 +166,10 @@ impl<'a> Btf<'a> {
     }
 
     fn string(&self, offset: u32) -> Option<&'a str> {
-        std::ffi::CStr::from_bytes_until_nul(self.strings_from(offset)?).ok()?.to_str().ok()
+        // Every forged member could otherwise name the whole blob.
+        const LONGEST: usize = 4096;
+        let rest = self.strings_from(offset)?;
+        std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(LONGEST)]).ok()?.to_str().ok()
     }
 }
 

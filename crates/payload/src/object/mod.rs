@@ -1,7 +1,9 @@
 //! The types that an object describes, in BTF and in DWARF.
 
+mod declarations;
 mod dwarf;
 mod dwarf_types;
+mod evidence;
 mod infer;
 mod relocate;
 mod roles;
@@ -13,6 +15,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use probeline_bpf::object::ObjectError;
 use probeline_btf::{Btf, Kind, TypeId};
 
+use self::declarations::{declarations, map_declarations};
 use self::dwarf::Dwarf;
 pub use self::infer::Inference;
 use crate::types::{Budget, MAX_PARTS, from_btf};
@@ -251,34 +254,4 @@ impl<'a> Catalog<'a> {
 fn can_be_stored(of: &Type) -> bool {
     let mut out = crate::wire::Writer::default();
     crate::wire::Reader::new(&out.optional_type(Some(of)).0).optional_type().is_ok()
-}
-
-/// The section, name and type of each variable.
-fn declarations<'a>(btf: &Btf<'a>) -> impl Iterator<Item = (&'a str, &'a str, TypeId)> {
-    btf.ids().filter_map(|id| btf.get(id)).flat_map(move |section| {
-        let variables = if let Kind::Section(all) = section.kind { all } else { Vec::new() };
-        variables.into_iter().filter_map(move |(id, _)| {
-            let variable = btf.get(id)?;
-            let Kind::Variable(of) = variable.kind else { return None };
-            Some((section.name, variable.name, of))
-        })
-    })
-}
-
-/// Each map's name, and the types of its key and value. A legacy map may have a struct of the two.
-fn map_declarations<'a>(btf: &Btf<'a>) -> impl Iterator<Item = (&'a str, [Option<TypeId>; 2])> {
-    declarations(btf).filter_map(move |(section, name, id)| {
-        let legacy = name.strip_prefix("____btf_map_");
-        let name = legacy.or((section == ".maps").then_some(name))?;
-        let members = btf.members(id);
-        let member = |name| {
-            let id = members.iter().find(|member| member.name == name)?.type_id;
-            match btf.resolve(id)?.kind {
-                _ if legacy.is_some() => Some(id),
-                Kind::Pointer(target) => Some(target),
-                _ => None,
-            }
-        };
-        Some((name, ["key", "value"].map(member)))
-    })
 }

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use probeline_btf::{Btf, Kind, TypeId};
 
-use super::{Catalog, declarations, map_declarations};
+use super::Catalog;
+use super::declarations::{declarations, map_declarations};
 
 /// The names of structs, or of their typedefs.
 #[derive(Default)]

@@ -37,7 +37,8 @@ impl Counts {
             let has_slots = map.key_or_integer().is_some_and(|key| key.is_integer());
             return has_slots.then_some(Self::Entries(value)).ok_or(NotAHistogram);
         }
-        let fields = value.into_struct("counts").ok_or(NotAHistogram)?.fields().to_vec();
+        let value = value.into_struct("counts").filter(|of| !of.has_overlap());
+        let fields = value.ok_or(NotAHistogram)?.fields().to_vec();
         let (arrays, others): (Vec<_>, _) = fields.into_iter().partition(|it| is_counts(&it.of));
         let [array] = arrays.try_into().map_err(|_| NotAHistogram)?;
         Ok(Self::Inside { array, others })
@@ -68,15 +69,15 @@ pub(super) fn write(out: &mut Vec<u8>, map: &SavedMap, counts: &Counts, unit: &s
             keys.write(out, key);
             out.push(b']');
         }
+        // Only the CPUs that counted have set the other fields, such as a name.
+        let used = copies.chunks(size).find(|copy| copy.iter().any(|&byte| byte != 0));
         for field in others {
             let place = Place::whole(&field.of).field(field);
             put(out, format_args!(" {}=", escaped(&field.name)));
             if field.of.is_integer() {
                 put(out, format_args!("{}", total(place, copies)));
             } else {
-                // Such as a name, which only the CPUs that counted have set.
-                let mut used = copies.chunks(size).filter(|copy| copy.iter().any(|&b| b != 0));
-                let value = place.read(used.next().unwrap_or(&copies[..size]));
+                let value = place.read(used.unwrap_or(&copies[..size]));
                 value.into_iter().for_each(|value| value.write(out));
             }
             if is_cut(out, start) {

@@ -116,7 +116,7 @@ fn is_zero(bytes: &[u8]) -> bool {
 fn can_be_added(of: &Type) -> bool {
     match of.shape() {
         Shape::Array { element, .. } => !element.is_byte() && can_be_added(element),
-        Shape::Struct(fields) => fields.iter().all(|field| can_be_added(&field.of)),
+        Shape::Struct(fields) => !of.has_overlap() && fields.iter().all(|it| can_be_added(&it.of)),
         _ => of.is_integer(),
     }
 }

@@ -190,6 +190,15 @@ impl Type {
         }
     }
 
+    /// Whether its fields share bits, as those of a union do.
+    pub(crate) fn has_overlap(&self) -> bool {
+        let end = |field: &Field| match field.bits {
+            0 => u64::from(field.bit_offset) + u64::from(field.of.size) * 8,
+            bits => u64::from(field.bit_offset) + u64::from(bits),
+        };
+        self.fields().windows(2).any(|pair| end(&pair[0]) > pair[1].bit_offset.into())
+    }
+
     fn is_whole_number(&self) -> bool {
         use Shape::{Bool, Char, Enum, Integer};
         matches!(self.shape, Integer { .. } | Char { .. } | Bool | Enum { .. })

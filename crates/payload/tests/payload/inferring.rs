@@ -11,7 +11,7 @@ struct path { u32 length; char text[60]; };
 typedef struct { u64 p, q, r, s, t; } hidden_t;
 struct setting { u64 v[6]; };
 MAP(stack) MAP(ring) MAP(number) MAP(words) MAP(mixed) MAP(clash) MAP(copied) MAP(tail) MAP(shared)
-MAP(constant) MAP(inner) MAP(sized) MAP(coincidence) MAP(left) MAP(right) MAP(called) MAP(__bpf_stdout__)
+MAP(confirmed) MAP(constant) MAP(inner) MAP(sized) MAP(coincidence) MAP(left) MAP(right) MAP(called) MAP(__bpf_stdout__)
 MAP(declared, struct twin *value;) MAP(heap, u32 *key; struct path *value;)
 MAP(settings, u32 *key; struct setting *value;)
 struct { int type, key, value, entries; } legacy SEC("maps");
@@ -37,6 +37,11 @@ PROGRAM(c) {
     return 0;
 }
 PROGRAM(initialized) { struct event e = {1, 2, "x"}; SEND(constant, e); return 0; }
+PROGRAM(twice) {
+    struct setting s = {{now()}}, *stored = lookup(&settings, ctx);
+    SEND(confirmed, s); SEND(confirmed, *stored);
+    return 0;
+}
 PROGRAM(d) {
     if (now()) { struct event e = {now()}; SEND(mixed, e); SEND(clash, e); }
     else { struct twin t = {now()}; SEND(clash, t); struct small s = {now()}; SEND(mixed, s); }
@@ -83,6 +88,7 @@ fn payloads_are_typed_only_where_that_is_certain() {
     let cases = [
         ("stack", "event.bytes:32", "twin?"),
         ("constant", "event.bytes:32", "twin?"),
+        ("confirmed", "setting.v:48", "setting.v:48"),
         ("ring", "event.bytes:32", "twin?"),
         ("number", "unsigned long long.elapsed:8", "untyped"),
         ("words", "untyped", "twin?"),
