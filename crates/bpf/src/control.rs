@@ -10,32 +10,61 @@ pub const AWAITED_PID: u32 = 4;
 /// The kernel's highest `pid_max`, so that no setting can outgrow the table.
 pub const TID_LIMIT: u32 = 1 << 22;
 
-const HOOKS: u32 = 8;
-const HOOK_SIZE: u32 = 16;
+/// How many copies each [`Tally`] has, so that busy CPUs seldom share a cache line.
+pub(crate) const SHARDS: u32 = 64;
+pub(crate) const CACHE_LINE: u32 = 64;
+const EVENT_SIZE: u32 = 16;
+
+/// What is counted for each program, in `u64`s.
+#[derive(Clone, Copy, Debug)]
+pub enum Tally {
+    /// How often it got past the gate.
+    Runs,
+    /// The samples and records that it put into a ring.
+    Emitted,
+    /// Those that it could not.
+    Lost,
+    /// Its calls of `bpf_printk`.
+    Prints,
+    /// Not a count: the negated errno of a loss that was not for lack of room.
+    Error,
+}
 
 /// Where the parts of variable size are.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
-    /// How many places the object's programs are attached to.
-    pub hooks: u32,
-    /// Whether the programs run only for some tasks.
+    /// How many programs the object has.
+    pub programs: u32,
+    /// One more than the highest index of an event that they write to.
+    pub events: u32,
+    /// Whether any of them runs only for some tasks.
     pub has_target: bool,
 }
 
 impl Layout {
-    /// A `u64`: how many hits were selected. It is kept only when the period is above 1.
-    pub fn selected(self, hook: u32) -> u32 {
-        HOOKS + hook * HOOK_SIZE
+    /// The first copy of one of a program's tallies.
+    pub(crate) fn tally(self, program: u32, tally: Tally) -> u32 {
+        CACHE_LINE + program * SHARDS * CACHE_LINE + tally as u32 * 8
     }
 
-    /// A `u64`: how many selected hits never reached the ring's own count of losses.
-    pub fn unsent(self, hook: u32) -> u32 {
-        self.selected(hook) + 8
+    /// Every copy of one of a program's tallies.
+    pub fn tallies(self, program: u32, tally: Tally) -> impl Iterator<Item = u32> {
+        (0..SHARDS).map(move |shard| self.tally(program, tally) + shard * CACHE_LINE)
+    }
+
+    /// A `u64`: how many hits were selected for an event. It is kept only for periods above 1.
+    pub(crate) fn selected(self, event: u32) -> u32 {
+        self.tally(self.programs, Tally::Runs) + event * EVENT_SIZE
+    }
+
+    /// A `u64`: how many of an event's samples were lost without the kernel counting them.
+    pub fn unsent(self, event: u32) -> u32 {
+        self.selected(event) + 8
     }
 
     /// `u32`s with one bit for each thread id, which is set if the thread is in the target.
-    pub fn target(self) -> u32 {
-        self.selected(self.hooks)
+    pub(crate) fn target(self) -> u32 {
+        self.selected(self.events)
     }
 
     /// The offset of the word that holds a thread's bit, and that bit.

@@ -35,6 +35,10 @@ pub(crate) const FRAME: Register = Register(10);
 /// In a 64-bit load the source register says what the constant is.
 pub(crate) const MAP: Register = Register(1);
 pub(crate) const MAP_VALUE: Register = Register(2);
+/// The constant is the distance to a function of the program's own.
+const FUNCTION: Register = Register(4);
+/// The same in a call.
+const OWN_FUNCTION: Register = Register(1);
 /// Not the kernel's: the constant is an index into an object's legacy maps.
 pub(crate) const LEGACY_MAP: Register = Register(15);
 
@@ -75,6 +79,44 @@ impl Instruction {
 
     pub(crate) fn source(self) -> Register {
         Register(self.registers >> 4)
+    }
+
+    /// The number of the kernel's helper that this calls.
+    pub(crate) fn helper(self) -> Option<i32> {
+        (self.opcode == opcode::CALL && self.source() == R0).then_some(self.immediate)
+    }
+
+    /// Whether this calls a function of the program's own, or takes its address.
+    pub(crate) fn names_function(self) -> bool {
+        matches!(
+            (self.opcode, self.source()),
+            (opcode::CALL, OWN_FUNCTION) | (opcode::LOAD_64, FUNCTION)
+        )
+    }
+
+    /// How far past the next instruction the one that this refers to is.
+    pub(crate) fn distance(self) -> Option<i32> {
+        match self.opcode {
+            _ if self.names_function() => Some(self.immediate),
+            opcode::CALL | opcode::EXIT => None,
+            opcode::JUMP32 => Some(self.immediate),
+            other => [opcode::JUMP, opcode::JUMP32]
+                .contains(&(other & opcode::CLASS))
+                .then_some(self.offset.into()),
+        }
+    }
+
+    /// The same instruction with another [`Self::distance`], if it can hold it.
+    pub(crate) fn with_distance(self, distance: i32) -> Option<Self> {
+        if self.names_function() || self.opcode == opcode::JUMP32 {
+            return Some(Self { immediate: distance, ..self });
+        }
+        match i16::try_from(distance) {
+            Ok(offset) => Some(Self { offset, ..self }),
+            // The long jump came with Linux 6.6.
+            Err(_) => (self.opcode == opcode::JUMP)
+                .then(|| Self::new(opcode::JUMP32, R0, R0, 0, distance)),
+        }
     }
 }
 

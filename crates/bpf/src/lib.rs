@@ -16,5 +16,6 @@ pub mod code;
 pub mod control;
 pub mod instruction;
 pub mod object;
+pub mod probe_format;
 pub mod survey;
 pub mod verifier;

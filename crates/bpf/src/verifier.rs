@@ -13,8 +13,8 @@ pub struct Rejection<'a> {
 }
 
 impl<'a> Rejection<'a> {
-    /// Reads the log of a program whose own instructions start at index `shift`.
-    pub fn find(log: &'a str, shift: usize) -> Self {
+    /// Reads the log of a wrapped program. `original` gives an index as it was before wrapping.
+    pub fn find(log: &'a str, original: impl Fn(usize) -> Option<usize>) -> Self {
         let is_remark = |line: &&str| {
             let is_state = line.split_once(": ").is_some_and(|(at, _)| at.parse::<usize>().is_ok());
             let starts =
@@ -31,7 +31,7 @@ impl<'a> Rejection<'a> {
             reason => reason,
         };
         let mut steps = log.lines().rev().filter_map(step);
-        let instruction = steps.find_map(|(at, text)| Some((at.checked_sub(shift)?, text)));
+        let instruction = steps.find_map(|(at, text)| Some((original(at)?, text)));
         Self { instruction, reason }
     }
 }
@@ -56,12 +56,15 @@ mod tests {
             instruction: Some((11, "r0 = *(u32 *)(r1 +0)")),
             reason: "R1 invalid mem access 'scalar'".into(),
         };
-        assert_eq!(Rejection::find(log, 20), expected);
+        assert_eq!(Rejection::find(log, |at| at.checked_sub(20)), expected);
     }
 
     #[test]
     fn a_fault_in_the_wrapper_is_laid_at_the_instruction_that_led_there() {
         let log = "20: (05) goto pc-12\n9: (bc) w0 = w0\nR0 !read_ok\n";
-        assert_eq!(Rejection::find(log, 20).instruction, Some((0, "goto pc-12")));
+        assert_eq!(
+            Rejection::find(log, |at| at.checked_sub(20)).instruction,
+            Some((0, "goto pc-12"))
+        );
     }
 }

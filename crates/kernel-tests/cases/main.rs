@@ -1,5 +1,6 @@
 //! The kernel tests, one module to a topic. See `docs/testing.md`.
 
+mod builtins;
 mod compiling;
 mod errors;
 mod events;

@@ -23,7 +23,7 @@ fn recordings() -> Vec<(PathBuf, usize)> {
 
 /// Writes past the test runner's capture, so that a skip is seen.
 fn skip(reason: &str) {
-    writeln!(io::stderr(), "skipped: {reason}").unwrap();
+    io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
 }
 
 fn run(program: &str, args: &[&str], recording: &Path) -> io::Result<Output> {

@@ -26,12 +26,12 @@ pub fn size(text: &str) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(1 << shift)
 }
 
-/// Numbers and rising ranges, such as `0,2-5` when `to` is `-`.
-pub fn ranges(text: &str, to: &str) -> Option<Vec<RangeInclusive<u32>>> {
+/// Numbers and rising ranges, such as `0,2-5`.
+pub fn ranges(text: &str) -> Option<Vec<RangeInclusive<u32>>> {
     let bound = |text: &str| u32::try_from(unsigned(text.trim())?).ok();
     text.split(',')
         .map(|item| {
-            let (first, last) = item.split_once(to).unwrap_or((item, item));
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
             Some(bound(first)?..=bound(last)?).filter(|range| !range.is_empty())
         })
         .collect()
@@ -62,10 +62,9 @@ mod tests {
 
     #[test]
     fn ranges_rise() {
-        assert_eq!(ranges("0,2-5", "-"), Some(vec![0..=0, 2..=5]));
-        assert_eq!(ranges("1...0x3", "..."), Some(vec![1..=3]));
+        assert_eq!(ranges("0,2-5"), Some(vec![0..=0, 2..=5]));
         for bad in ["", "1,", "5-2", "1-2-3"] {
-            assert_eq!(ranges(bad, "-"), None, "{bad}");
+            assert_eq!(ranges(bad), None, "{bad}");
         }
     }
 }

@@ -4,13 +4,15 @@ use std::io;
 
 /// Each clock's id and names.
 pub const CLOCKS: [(i32, &[&str]); 5] = [
-    (libc::CLOCK_MONOTONIC, &["monotonic", "mono"]),
+    (MONOTONIC, &["monotonic", "mono"]),
     (libc::CLOCK_MONOTONIC_RAW, &["monotonic_raw", "raw"]),
     (REALTIME, &["realtime", "real"]),
     (libc::CLOCK_BOOTTIME, &["boottime", "boot"]),
     (libc::CLOCK_TAI, &["tai"]),
 ];
 
+/// The one that BPF programs read.
+pub const MONOTONIC: i32 = libc::CLOCK_MONOTONIC;
 /// The wall clock.
 pub const REALTIME: i32 = libc::CLOCK_REALTIME;
 

@@ -47,10 +47,22 @@ impl PerfEvent {
         Self::open(&attr, None, any_cpu, None)
     }
 
-    /// The same for a kprobe that only this descriptor can see, and that ends with it.
-    pub fn kprobe_hook(kprobe_pmu: u32, function: &CStr, any_cpu: u32) -> io::Result<Self> {
-        let config1 = function.as_ptr().expose_provenance() as u64;
-        let attr = Attr { flags: Flags::DISABLED, config1, ..Attr::new(kprobe_pmu, 0) };
+    /// The same for a kprobe or uprobe that only this descriptor can see, and that ends with it.
+    ///
+    /// It is at `offset` in a kernel function or a file, or with no `name` at that kernel address.
+    pub fn probe_hook(
+        probe_pmu: u32,
+        name: Option<&CStr>,
+        offset: u64,
+        is_return: bool,
+        any_cpu: u32,
+    ) -> io::Result<Self> {
+        let attr = Attr {
+            flags: Flags::DISABLED,
+            config1: name.map_or(0, |name| name.as_ptr().expose_provenance() as u64),
+            config2: offset,
+            ..Attr::new(probe_pmu, is_return.into())
+        };
         Self::open(&attr, None, any_cpu, None)
     }
 

@@ -2,7 +2,8 @@
 
 use std::os::fd::RawFd;
 
-use crate::instruction::{Instruction, MAP, MAP_VALUE, R0, Register, opcode};
+use super::helper::Helper;
+use crate::instruction::{FRAME, Instruction, MAP, MAP_VALUE, R0, R1, R2, Register, opcode};
 
 #[derive(Clone, Copy)]
 pub enum Operand {
@@ -24,14 +25,28 @@ impl From<i32> for Operand {
 
 #[derive(Clone, Copy)]
 pub enum Width {
+    U8 = 0x10,
     U16 = 0x08,
     U32 = 0x00,
     U64 = 0x18,
 }
 
+impl Width {
+    /// The width of an integer of 1, 2, 4 or 8 bytes.
+    pub fn of(size: u8) -> Self {
+        match size {
+            1 => Self::U8,
+            2 => Self::U16,
+            4 => Self::U32,
+            _ => Self::U64,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Operation {
     Add = 0x00,
+    Multiply = 0x20,
     Or = 0x40,
     And = 0x50,
     ShiftLeft = 0x60,
@@ -39,37 +54,29 @@ pub enum Operation {
     Remainder = 0x90,
     Xor = 0xa0,
     Move = 0xb0,
+    ShiftRightSigned = 0xc0,
 }
 
-/// Comparisons are unsigned.
 #[derive(Clone, Copy)]
 pub enum Condition {
     Equal = 0x10,
     NotEqual = 0x50,
     AtMost = 0xb0,
-}
-
-/// The kernel's functions, by their numbers.
-#[derive(Clone, Copy)]
-pub enum Helper {
-    MapLookup = 1,
-    TailCall = 12,
-    CurrentPidTgid = 14,
-    PerfEventOutput = 25,
-    ReadKernel = 113,
-    NamespacePidTgid = 120,
-    FunctionAddress = 173,
-    AttachCookie = 174,
+    BelowSigned = 0xc0,
 }
 
 #[derive(Clone, Copy)]
 pub struct Label(usize);
 
+/// A conditional jump cannot reach its label.
+#[derive(Debug)]
+pub struct TooFar;
+
 #[derive(Default)]
 pub struct Assembler {
     code: Vec<Instruction>,
     labels: Vec<usize>,
-    jumps: Vec<(usize, Label)>,
+    references: Vec<(usize, Label)>,
 }
 
 impl Assembler {
@@ -78,18 +85,39 @@ impl Assembler {
         Label(self.labels.len() - 1)
     }
 
-    /// Puts `label` at the next instruction, and returns that instruction's index.
-    pub fn place(&mut self, label: Label) -> usize {
-        self.labels[label.0] = self.code.len();
+    /// The index that the next instruction will have.
+    pub fn position(&self) -> usize {
         self.code.len()
     }
 
-    pub fn finish(mut self) -> Vec<Instruction> {
-        for (at, label) in self.jumps {
+    /// Puts `label` at the next instruction.
+    pub fn place(&mut self, label: Label) {
+        self.labels[label.0] = self.position();
+    }
+
+    /// Finishes code that is all ours, and so is short.
+    pub fn finish(self) -> Vec<Instruction> {
+        self.try_finish().expect("labels are placed, and near")
+    }
+
+    pub fn try_finish(mut self) -> Result<Vec<Instruction>, TooFar> {
+        for (at, label) in self.references {
             let distance = self.labels[label.0] as i128 - at as i128 - 1;
-            self.code[at].offset = distance.try_into().expect("labels are placed, and near");
+            let distance = distance.try_into().map_err(|_| TooFar)?;
+            self.code[at] = self.code[at].with_distance(distance).ok_or(TooFar)?;
         }
-        self.code
+        Ok(self.code)
+    }
+
+    /// Appends an instruction as it is.
+    pub fn copy(&mut self, instruction: Instruction) {
+        self.code.push(instruction);
+    }
+
+    /// Appends a jump, a call or the address of a function, and makes it refer to `label`.
+    pub fn copy_referring(&mut self, instruction: Instruction, label: Label) {
+        self.references.push((self.position(), label));
+        self.copy(instruction);
     }
 
     fn push(&mut self, opcode: u8, to: Register, from: Register, offset: i16, immediate: i32) {
@@ -167,12 +195,12 @@ impl Assembler {
     }
 
     pub fn jump(&mut self, to: Label) {
-        self.jumps.push((self.code.len(), to));
+        self.references.push((self.position(), to));
         self.push(opcode::JUMP, R0, R0, 0, 0);
     }
 
     pub fn jump_if(&mut self, left: Register, is: Condition, right: impl Into<Operand>, to: Label) {
-        self.jumps.push((self.code.len(), to));
+        self.references.push((self.position(), to));
         self.push_with(opcode::JUMP | is as u8, left, right.into());
     }
 
@@ -180,8 +208,29 @@ impl Assembler {
         self.push(opcode::CALL, R0, R0, 0, helper as i32);
     }
 
+    pub fn exit(&mut self) {
+        self.push(opcode::EXIT, R0, R0, 0, 0);
+    }
+
     pub fn return_with(&mut self, result: i32) {
         self.set(R0, result);
-        self.push(opcode::EXIT, R0, R0, 0, 0);
+        self.exit();
+    }
+
+    /// Lowers `register` to `most`, in a way that the verifier follows.
+    pub fn limit(&mut self, register: Register, most: i32) {
+        let within = self.label();
+        self.jump_if(register, Condition::AtMost, most, within);
+        self.set(register, most);
+        self.place(within);
+    }
+
+    /// Puts the address of an array's value in `r0`, with the stack at `key` as room for the index.
+    pub fn look_up(&mut self, array: RawFd, index: i32, key: i16, absent: Label) {
+        self.store(Width::U32, FRAME, key, index);
+        self.set_map(R1, array);
+        self.set_sum(R2, FRAME, i32::from(key));
+        self.call(Helper::MapLookup);
+        self.jump_if(R0, Condition::Equal, 0, absent);
     }
 }

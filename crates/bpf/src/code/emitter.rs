@@ -1,128 +1,89 @@
-//! The program that turns a selected hit into a sample, one for each hook.
+//! The program that turns a selected hit into a sample.
 //!
 //! It is a program of its own, reached by a tail call, so that it can be specialised to the hook
 //! and can use helpers that the licence of the user's program may not allow.
 
 use std::os::fd::RawFd;
 
-use probeline_tracepoint::{FieldKind, Format};
+use probeline_probes::fetch::{Argument, Memory, Shape};
+use probeline_tracepoint::{Field, FieldKind, Format};
 
-use super::assembler::{Assembler, Condition::*, Helper, Label, Operation::*, Width::*};
-use super::{PASS_ON, STACK_SIZE};
-use crate::control::Control;
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, Register};
+use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width, Width::*};
+use super::frame::STACK_SIZE;
+use super::helper::Helper;
+use super::ledger::{self, Ledger, Sink, Written};
+use super::{Context, Error};
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5};
 use crate::instruction::{R6 as CONTEXT, R7 as PAYLOAD, R8 as LENGTH};
+use crate::probe_format::FAULTS;
 
 /// The kernel builds no longer tracepoint record.
 const LONGEST_PAYLOAD: i32 = 8192;
-/// The size of the per-CPU value in which long payloads are built, with room for padding.
-pub const SCRATCH_SIZE: u32 = LONGEST_PAYLOAD as u32 + 16;
+const LONGEST_STRING: i32 = 4096;
+/// In front of each scratch buffer is a word that is set while it is in use.
+const BUSY: i16 = -8;
+/// The size of a buffer in which long payloads are built, with room for a last string and padding.
+pub const SCRATCH_SIZE: u32 = (LONGEST_PAYLOAD + LONGEST_STRING) as u32 + 24;
+/// How many each CPU needs, since interrupts and preemption nest one hook's emitter in another's.
+pub const SCRATCH_BUFFERS: u32 = 4;
 
 const CURRENT_CPU: i32 = -1;
-const ENOENT: i32 = 2;
-const ENOSPC: i32 = 28;
-
-/// Where a payload's own fields come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// They are the tracepoint's record, which is the program's context.
-    Tracepoint,
-    /// There is one, the probed function's address.
-    FunctionEntry,
-}
+/// Eight bytes of stack for keys and reads.
+const SPARE: i16 = -8;
 
 /// All that an emitter is specialised to.
 pub struct Emitter<'a> {
+    /// Where its counts go.
+    pub ledger: Ledger,
+    /// What its hook gives it.
+    pub context: &'a Context,
     /// The payload's layout.
     pub format: &'a Format,
-    /// Where its fields come from.
-    pub origin: Origin,
-    /// The hook's number within its object.
-    pub hook: u32,
+    /// The fields after the common ones. A tracepoint needs none, since its context is its record.
+    pub fields: &'a [Argument],
     /// One hit in this many is sent.
     pub period: u64,
-    /// The object's shared memory.
-    pub control: Control,
-    /// A per-CPU array whose only value has [`SCRATCH_SIZE`] bytes.
+    /// A per-CPU array of [`SCRATCH_BUFFERS`] values of [`SCRATCH_SIZE`] bytes.
     pub scratch: RawFd,
-    /// A perf event array with the hook's event in each recorded CPU's slot.
-    pub output: RawFd,
-    /// Whether all CPUs are recorded, so that an empty slot is a loss.
-    pub every_cpu: bool,
+    /// A perf event array with the event in each recorded CPU's slot.
+    pub output: Sink,
+    /// Makes it do nothing unless one of the programs that count themselves here is running.
+    pub presence: Option<RawFd>,
 }
 
 impl Emitter<'_> {
     /// The program.
-    pub fn assemble(&self) -> Vec<Instruction> {
+    pub fn assemble(&self) -> Result<Vec<Instruction>, Error> {
         let mut code = Assembler::default();
-        let (unsent, done) = (code.label(), code.label());
+        let done = code.label();
+        let written = Written { sinks: &[self.output], saved: 0 };
         code.set(CONTEXT, R1);
-        if self.period > 1 {
-            self.count(&mut code, self.control.layout.selected(self.hook), R0);
-            code.set_64(R1, self.period);
-            code.apply(Add, R0, 1);
-            code.apply(Remainder, R0, R1);
-            code.jump_if(R0, NotEqual, 0, done);
-        }
-        self.build_payload(&mut code, unsent);
+        self.choose_hits(&mut code, done);
 
-        code.set(R1, CONTEXT);
-        code.set_map(R2, self.output);
-        code.set_32(R3, CURRENT_CPU);
-        code.set(R4, PAYLOAD);
-        code.set(R5, LENGTH);
-        code.call(Helper::PerfEventOutput);
-        code.jump_if(R0, Equal, 0, done);
-        code.jump_if(R0, Equal, -ENOSPC, done); // The kernel counts a full ring itself.
-        if !self.every_cpu {
-            code.jump_if(R0, Equal, -ENOENT, done);
-        }
-        code.place(unsent);
-        self.count(&mut code, self.control.layout.unsent(self.hook), R0);
-        code.place(done);
-        code.return_with(PASS_ON);
-        code.finish()
-    }
-
-    fn count(&self, code: &mut Assembler, counter: u32, before: Register) {
-        code.set_map_value(R1, self.control.map, counter);
-        code.set(before, 1);
-        code.atomic(Add, U64, R1, before);
-    }
-
-    fn build_payload(&self, code: &mut Assembler, unsent: Label) {
         let ends = self.format.fields.iter().map(|field| field.offset + field.size);
         let fixed = ends.max().unwrap_or(0).clamp(8, LONGEST_PAYLOAD as usize) as i16;
-        let is_dynamic = |kind| matches!(kind, FieldKind::DataLoc | FieldKind::RelLoc);
-        let has_dynamic = self.format.fields.iter().any(|field| is_dynamic(field.kind));
+        let has_dynamic = self.format.fields.iter().any(|field| dynamic_base(field).is_some());
         // With its 4-byte size in front a payload fills whole words. The kernel would pad it with
         // whatever the ring held before, so it is padded here with zeros.
         let padded = ((fixed + 4 + 7) & !7) - 4;
-
-        if has_dynamic || padded > STACK_SIZE {
-            code.store(U32, FRAME, -4, 0);
-            code.set_map(R1, self.scratch);
-            code.set_sum(R2, FRAME, -4);
-            code.call(Helper::MapLookup);
-            code.jump_if(R0, Equal, 0, unsent);
-            code.set(PAYLOAD, R0);
+        let needs_scratch = has_dynamic || padded + 4 - SPARE > STACK_SIZE;
+        if needs_scratch {
+            self.claim_scratch(&mut code, written, done);
         } else {
-            code.set_sum(PAYLOAD, FRAME, -i32::from(padded + 4));
+            code.set_sum(PAYLOAD, FRAME, i32::from(SPARE - padded - 4));
         }
-        code.store(U32, PAYLOAD, padded - 4, 0);
-        code.store(U32, PAYLOAD, padded - 8, 0);
+        let is_record = *self.context == Context::Tracepoint;
+        for offset in (if is_record { padded - 8 } else { 8 }..padded).step_by(4) {
+            code.store(U32, PAYLOAD, offset, 0);
+        }
         code.set(LENGTH, i32::from(fixed));
-
-        match self.origin {
-            Origin::Tracepoint => copy_record(code),
-            Origin::FunctionEntry => {
-                code.set(R1, CONTEXT);
-                code.call(Helper::FunctionAddress);
-                code.store(U64, PAYLOAD, 8, R0);
-            }
+        if is_record {
+            self.copy_record(&mut code, has_dynamic);
+        } else {
+            self.fetch_fields(&mut code)?;
         }
         if has_dynamic {
-            self.add_dynamic_fields(code);
+            pad(&mut code);
         } else {
             code.set(LENGTH, i32::from(padded));
         }
@@ -132,16 +93,65 @@ impl Emitter<'_> {
         code.store(U16, PAYLOAD, 2, 0);
         code.call(Helper::CurrentPidTgid);
         code.store(U32, PAYLOAD, 4, R0);
+
+        code.set(R1, CONTEXT);
+        code.set_map(R2, self.output.map);
+        code.set_32(R3, CURRENT_CPU);
+        code.set(R4, PAYLOAD);
+        code.set(R5, LENGTH);
+        code.call(Helper::PerfEventOutput);
+        self.ledger.account(&mut code, written);
+        if needs_scratch {
+            code.store(U32, PAYLOAD, BUSY, 0);
+        }
+        code.place(done);
+        code.return_with(self.context.harmless_result());
+        Ok(code.finish())
     }
 
-    /// Extends the payload to the end of the strings and arrays that follow the fixed fields.
-    fn add_dynamic_fields(&self, code: &mut Assembler) {
+    fn choose_hits(&self, code: &mut Assembler, skip: Label) {
+        if let Some(presence) = self.presence {
+            code.look_up(presence, 0, SPARE, skip);
+            code.load(U64, R0, R0, 0);
+            code.jump_if(R0, Equal, 0, skip);
+        }
+        if self.period > 1 {
+            let control = self.ledger.control;
+            code.set_map_value(R1, control.map, control.layout.selected(self.output.event));
+            ledger::increment(code);
+            code.set_64(R1, self.period);
+            code.apply(Add, R2, 1);
+            code.apply(Remainder, R2, R1);
+            code.jump_if(R2, NotEqual, 0, skip);
+        }
+    }
+
+    fn claim_scratch(&self, code: &mut Assembler, written: Written, done: Label) {
+        let (claimed, none) = (code.label(), code.label());
+        for buffer in 0..SCRATCH_BUFFERS {
+            code.look_up(self.scratch, buffer as i32, SPARE, none);
+            code.set(R1, 1);
+            code.atomic(Or, U32, R0, R1);
+            code.jump_if(R1, Equal, 0, claimed);
+        }
+        code.place(none);
+        self.ledger.lose(code, written);
+        code.jump(done);
+        code.place(claimed);
+        code.set_sum(PAYLOAD, R0, -i32::from(BUSY));
+    }
+
+    fn copy_record(&self, code: &mut Assembler, has_dynamic: bool) {
+        let copy = |code: &mut Assembler| {
+            code.set(R1, PAYLOAD);
+            code.set(R2, LENGTH);
+            code.set(R3, CONTEXT);
+            code.call(Helper::ReadKernel);
+        };
+        copy(code);
+        // The fixed fields say where the strings and arrays behind them end.
         for field in &self.format.fields {
-            let base = match field.kind {
-                FieldKind::DataLoc => 0,
-                FieldKind::RelLoc => field.offset + field.size,
-                FieldKind::Scalar | FieldKind::Array => continue,
-            };
+            let Some(base) = dynamic_base(field) else { continue };
             let shorter = code.label();
             code.load(U16, R1, PAYLOAD, field.offset as i16);
             code.load(U16, R2, PAYLOAD, field.offset as i16 + 2);
@@ -151,28 +161,78 @@ impl Emitter<'_> {
             code.set(LENGTH, R1);
             code.place(shorter);
         }
-        let fits = code.label();
-        code.jump_if(LENGTH, AtMost, LONGEST_PAYLOAD, fits);
-        code.set(LENGTH, LONGEST_PAYLOAD);
-        code.place(fits);
-        copy_record(code);
+        if has_dynamic {
+            code.limit(LENGTH, LONGEST_PAYLOAD);
+            copy(code);
+        }
+    }
 
-        code.set_sum(R1, PAYLOAD, LENGTH);
-        code.store(U64, R1, 0, 0);
-        code.apply(Add, LENGTH, 3);
-        code.apply(Or, LENGTH, 7);
-        code.apply(Add, LENGTH, -3);
-        // The verifier loses the bound in the rounding.
-        let bounded = code.label();
-        code.jump_if(LENGTH, AtMost, LONGEST_PAYLOAD + 4, bounded);
-        code.set(LENGTH, LONGEST_PAYLOAD + 4);
-        code.place(bounded);
+    fn fetch_fields(&self, code: &mut Assembler) -> Result<(), Error> {
+        let own = self.format.fields.iter().filter(|field| !field.is_common());
+        let faults =
+            own.clone().find(|field| field.name == FAULTS).map(|field| field.offset as i16);
+        for (number, (argument, field)) in self.fields.iter().zip(own).enumerate() {
+            let (failed, next) = (code.label(), code.label());
+            let offset = field.offset as i16;
+            // Leads to the code for a failure even where nothing can fail, as the verifier demands.
+            code.set(R0, 0);
+            code.jump_if(R0, NotEqual, 0, failed);
+            self.context.fetch(code, &argument.fetch, SPARE, failed)?;
+            match argument.shape {
+                Shape::String(memory) => append_string(code, memory, offset, failed),
+                _ => code.store(Width::of(field.size as u8), PAYLOAD, offset, R0),
+            }
+            code.jump(next);
+            code.place(failed);
+            if let Shape::String(_) = argument.shape {
+                // Readers look for the NUL, so an empty string points at the zero common fields.
+                code.store(U32, PAYLOAD, offset, 1 << 16 | 2);
+            }
+            if let Some(faults) = faults {
+                code.load(U64, R1, PAYLOAD, faults);
+                code.set_64(R2, 1 << number);
+                code.apply(Or, R1, R2);
+                code.store(U64, PAYLOAD, faults, R1);
+            }
+            code.place(next);
+        }
+        Ok(())
     }
 }
 
-fn copy_record(code: &mut Assembler) {
-    code.set(R1, PAYLOAD);
-    code.set(R2, LENGTH);
-    code.set(R3, CONTEXT);
-    code.call(Helper::ReadKernel);
+/// For a string or array behind the fixed fields, the offset that its own is counted from.
+fn dynamic_base(field: &Field) -> Option<usize> {
+    match field.kind {
+        FieldKind::DataLoc => Some(0),
+        FieldKind::RelLoc => Some(field.offset + field.size),
+        FieldKind::Scalar | FieldKind::Array => None,
+    }
+}
+
+/// Appends the string at `r0`, and notes its place in the field at `offset`.
+fn append_string(code: &mut Assembler, memory: Memory, offset: i16, failed: Label) {
+    let (has_room, fits) = (code.label(), code.label());
+    code.jump_if(LENGTH, AtMost, LONGEST_PAYLOAD, has_room);
+    code.jump(failed);
+    code.place(has_room);
+    code.set(R3, R0);
+    code.set_sum(R1, PAYLOAD, LENGTH);
+    code.set(R2, LONGEST_STRING);
+    code.read_string(memory);
+    code.jump_if(R0, AtMost, LONGEST_STRING, fits);
+    code.jump(failed);
+    code.place(fits);
+    code.store(U16, PAYLOAD, offset, LENGTH);
+    code.store(U16, PAYLOAD, offset + 2, R0);
+    code.apply(Add, LENGTH, R0);
+}
+
+fn pad(code: &mut Assembler) {
+    let longest = LONGEST_PAYLOAD + LONGEST_STRING;
+    code.set_sum(R1, PAYLOAD, LENGTH);
+    code.store(U64, R1, 0, 0);
+    code.apply(Add, LENGTH, 3);
+    code.apply(Or, LENGTH, 7);
+    code.apply(Add, LENGTH, -3);
+    code.limit(LENGTH, longest + 4); // The verifier loses the bound in the rounding.
 }

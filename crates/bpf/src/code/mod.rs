@@ -1,12 +1,43 @@
 //! The instructions that probeline generates.
 
 mod assembler;
+mod context;
 pub mod emitter;
+mod frame;
+mod helper;
+mod ledger;
+mod prologue;
+mod ring_buffer;
 mod target;
 pub mod tracker;
 pub mod wrapper;
 
-/// What a program returns so that other users of its hook still see the hit.
-const PASS_ON: i32 = 1;
-/// The bytes of stack that the verifier allows.
-const STACK_SIZE: i16 = 512;
+pub use context::Context;
+pub use ledger::{Ledger, Sink};
+pub use ring_buffer::Stamp;
+
+/// Why code cannot be put around a program.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(
+        "it uses nearly all of its stack, and probeline needs {0} bytes more\nKeep large variables in a per-CPU array."
+    )]
+    NoRoom(i16),
+    #[error("it is too long to add instructions to\nSplit it into functions that are not inlined.")]
+    TooLong,
+    #[error("it jumps outside itself, or through a table")]
+    StrayJump,
+    #[error(
+        "it calls probe_argument({0}), but its section has no such argument\nThey count from 0."
+    )]
+    NoSuchArgument(usize),
+    #[error(
+        "it calls probe_argument() in a function that is not inlined\nMark that function __always_inline."
+    )]
+    ArgumentOutOfReach,
+    #[error(
+        "its arguments need a register that fentry and fexit do not give\nUse the function's parameters, or $retval."
+    )]
+    NoRegister,
+}

@@ -3,9 +3,10 @@
 //! Nothing runs when a thread exits: its bit stays, so its last events are seen, and is
 //! overwritten when the id is used again.
 
-use super::assembler::{Assembler, Condition::*, Helper, Operation::*, Width::*};
+use super::assembler::{Assembler, Condition::*, Operation::*, Width::*};
+use super::helper::Helper;
 use crate::control::{AWAITED_PID, Control};
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R6};
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 /// A program, and the raw tracepoint that it belongs on.
 pub struct Tracker {
@@ -61,11 +62,7 @@ pub fn first_exec(control: Control, namespace: PidNamespace) -> Tracker {
     let mut code = Assembler::default();
     let done = code.label();
     code.set_map_value(R6, control.map, AWAITED_PID);
-    code.set_64(R1, namespace.device);
-    code.set_64(R2, namespace.inode);
-    code.set_sum(R3, FRAME, -8);
-    code.set(R4, 8);
-    code.call(Helper::NamespacePidTgid);
+    code.ids_in(namespace, -8);
     code.jump_if(R0, NotEqual, 0, done);
     code.load(U32, R0, FRAME, -8);
     code.load(U32, R1, R6, 0);

@@ -52,6 +52,8 @@ pub struct Object {
     /// The maps of its `maps` section, which libbpf does not see. Once they are made,
     /// [`crate::instruction::link_legacy_maps`] completes the code that uses them.
     pub legacy_maps: Vec<MapDefinition>,
+    /// The programs that its program arrays are declared to hold.
+    pub tail_called: Vec<String>,
 }
 
 impl Object {
@@ -65,8 +67,21 @@ impl Object {
         let mut editor = Editor { bytes, sections, symbols, image: bytes.to_vec() };
         untyped_symbols::mark_functions(&mut editor)?;
         let legacy_maps = legacy_maps::extract(&mut editor)?;
-        Ok(Self { image: editor.image, legacy_maps })
+        Ok(Self { tail_called: named_by_maps(&editor)?, image: editor.image, legacy_maps })
     }
+}
+
+fn named_by_maps(editor: &Editor) -> Result<Vec<String>, ObjectError> {
+    let Some((_, section)) = editor.sections.section_by_name(LE, b".rel.maps") else {
+        return Ok(Vec::new());
+    };
+    let relocations =
+        section.rel(LE, editor.bytes)?.map_or(&[][..], |(relocations, _)| relocations);
+    let name = |relocation: &elf::Rel64<_>| {
+        let symbol = editor.symbols.symbol(object::SymbolIndex(relocation.r_sym(LE) as usize))?;
+        Ok(String::from_utf8_lossy(editor.symbols.symbol_name(LE, symbol)?).into_owned())
+    };
+    relocations.iter().map(name).collect()
 }
 
 /// The parsed original, and the copy that is being changed.

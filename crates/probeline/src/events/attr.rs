@@ -13,6 +13,10 @@ const DEFAULT_STACK_SIZE: u32 = 8192;
 /// Every register that the kernel can sample.
 const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { (1 << 33) - 1 } else { 0xff_0fff };
 
+/// What makes an event report tasks and mappings.
+pub const SIDE_BAND: Flags = (Flags::TASK.union(Flags::KSYMBOL).union(Flags::MMAP))
+    .union(Flags::MMAP2.union(Flags::COMM).union(Flags::COMM_EXEC));
+
 /// What the command line asks of every event.
 #[derive(Default)]
 pub struct Sampling {
@@ -33,8 +37,8 @@ impl Sampling {
         let mut attr = Attr { sample_period: 1, ..Attr::new(pmu::SOFTWARE, software::DUMMY) };
         self.set_basics(&mut attr);
         attr.sample_type |= self.fields & SampleType::CPU;
-        attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV | Flags::TASK | Flags::KSYMBOL;
-        attr.flags |= Flags::MMAP | Flags::MMAP2 | Flags::COMM | Flags::COMM_EXEC;
+        attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV | SIDE_BAND;
+        attr.flags.set(Flags::INHERIT, self.inherits(&Settings::default()));
         for event in events {
             attr.flags |= event.flags & Flags::INHERIT;
             if event.sample_type.intersects(SampleType::ADDR | SampleType::STACK_USER) {
@@ -50,8 +54,7 @@ impl Sampling {
         attr.read_format = ReadFormat::ID | ReadFormat::LOST;
         attr.flags |= Flags::DISABLED | Flags::SAMPLE_ID_ALL;
         attr.flags.set(Flags::ENABLE_ON_EXEC, self.from_exec);
-        attr.flags.set(Flags::USE_CLOCKID, self.clock.is_some());
-        attr.clockid = self.clock.unwrap_or(0);
+        self.clock.inspect(|&clock| set_clock(attr, clock));
     }
 
     pub fn inherits(&self, own: &Settings) -> bool {
@@ -124,6 +127,11 @@ impl Sampling {
         }
         Ok(())
     }
+}
+
+pub fn set_clock(attr: &mut Attr, clock: i32) {
+    attr.flags |= Flags::USE_CLOCKID;
+    attr.clockid = clock;
 }
 
 /// The highest frequency that the kernel allows at the moment.

@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 use probeline_format::attr::{Attr, pmu, software};
 use probeline_syntax::event::{Event, Source, Term, TracepointPattern, names, terms};
+use probeline_syntax::suggestion;
 
 use super::{EventError, Found, Place, Writer, with_advice};
 use crate::host::pmu::{Pmu, set_config};
 use crate::host::tracefs::{Tracefs, Tracepoint};
-use crate::messages::suggestion;
 
 /// `terms` are those of the event's terms that are not common to all events.
 pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>, EventError> {
@@ -15,7 +15,7 @@ pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>,
     let plain = |attr: Attr| {
         let is_output = attr.is_software(software::BPF_OUTPUT);
         let writer = if is_output { Writer::Program } else { Writer::Kernel };
-        Found { name: text.to_owned(), attr, writer, tracepoint: None, cpus: None }
+        Found { writer, ..Found::new(text.to_owned(), attr) }
     };
     let configured = |mut attr: Attr| {
         apply(place, terms, &[], |term| set_config(&mut attr, &term.key, term.value.as_deref()))?;
@@ -83,7 +83,9 @@ fn of_pmus(place: &Place, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)
                 let known = others
                     .iter()
                     .flat_map(|pmu| pmu.events().into_iter().chain([pmu.name.clone()]));
-                let advice = suggestion(name, known.chain(names::all().map(str::to_owned)));
+                let programs = probeline_builtins::ALL.iter().map(|builtin| builtin.name);
+                let advice =
+                    suggestion(name, known.chain(names::all().chain(programs).map(str::to_owned)));
                 let advice = advice
                     .or_else(|| Some("'probeline record --help' shows the kinds of event.".into()));
                 return Err(

@@ -10,7 +10,8 @@ use std::path::Path;
 
 use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
-use probeline_syntax::event::{self as syntax, Item, Modifiers, Source};
+use probeline_syntax::event::{self as syntax, Item, Modifiers};
+use probeline_sys::clock;
 
 use self::attr::Sampling;
 pub use self::error::{EventError, Place, with_advice};
@@ -27,6 +28,8 @@ pub enum Writer {
     Kernel,
     /// A BPF program, or the emitter behind one.
     Program,
+    /// We do, from the records of a BPF ring buffer.
+    Recorder,
 }
 
 pub struct Event {
@@ -41,6 +44,8 @@ pub struct Event {
     pub cpus: Option<Vec<u32>>,
     /// The index of the event that the kernel schedules it with.
     pub leader: Option<usize>,
+    /// Whether it is opened for every task, whatever the target.
+    pub every_task: bool,
 }
 
 /// An event that is known but not yet configured.
@@ -51,13 +56,35 @@ pub struct Found {
     pub writer: Writer,
     pub tracepoint: Option<Tracepoint>,
     pub cpus: Option<Vec<u32>>,
+    /// Whether it happens in user space, if it is a program's and the `u` and `k` modifiers apply.
+    pub in_user_space: Option<bool>,
+    /// Whether it is beside what was asked for, so that `name=` does not mean it.
+    pub is_incidental: bool,
+}
+
+impl Found {
+    /// An event that the kernel writes.
+    pub fn new(name: String, attr: Attr) -> Self {
+        let (tracepoint, cpus, in_user_space) = (None, None, None);
+        Self {
+            name,
+            attr,
+            writer: Writer::Kernel,
+            tracepoint,
+            cpus,
+            in_user_space,
+            is_incidental: false,
+        }
+    }
 }
 
 /// Everything that a run records.
 #[derive(Default)]
 pub struct Selection {
-    /// The last one is the tracking event.
+    /// The last one is a dummy that follows the target, and owns the rings.
     pub events: Vec<Event>,
+    /// The index of the dummy that reports tasks and mappings.
+    pub tracking: usize,
     pub groups: Vec<(Option<String>, Range<usize>)>,
     pub objects: Vec<ObjectPlan>,
 }
@@ -82,10 +109,6 @@ impl Selection {
         }
         builder.finish()
     }
-
-    pub fn tracking(&self) -> usize {
-        self.events.len() - 1
-    }
 }
 
 struct Builder<'a, 'b> {
@@ -97,22 +120,25 @@ struct Builder<'a, 'b> {
 impl Builder<'_, '_> {
     fn add(&mut self, argument: &Place, typed: &syntax::Event) -> Result<(), EventError> {
         let place = argument.at(typed.span.start);
-        let (settings, terms) =
-            Settings::take(&typed.terms).map_err(|error| place.syntax(error))?;
-        let first = self.selection.events.len();
-        let found = match &typed.source {
-            Source::BpfSource(_) | Source::BpfObject(_) => {
-                let inherit = self.sampling.inherits(&settings);
-                let (plan, found) = self.reader.plan(&place, typed, &terms, first, inherit)?;
+        let program = programs::Program::named(&typed.source);
+        let terms = match &program {
+            Some(program) => program.terms(&place, typed, self.sampling)?,
+            None => typed.terms.clone(),
+        };
+        let (settings, terms) = Settings::take(&terms).map_err(|error| place.syntax(error))?;
+        let found = match program {
+            Some(program) => {
+                let (first, inherit) =
+                    (self.selection.events.len(), self.sampling.inherits(&settings));
+                let (plan, found) = self.reader.plan(&place, program, &terms, first, inherit)?;
                 self.selection.objects.push(plan);
                 found
             }
-            _ => kernel_events::find(&place, typed, &terms)?,
+            None => kernel_events::find(&place, typed, &terms)?,
         };
-        if settings.name.is_some() && found.len() > 1 {
-            return Err(
-                place.fault(format_args!("one name cannot serve these {} events", found.len()))
-            );
+        let named = found.iter().filter(|found| !found.is_incidental).count();
+        if settings.name.is_some() && named != 1 {
+            return Err(place.fault(format_args!("one name cannot serve these {named} events")));
         }
         for found in found {
             let event = self.configure(found, &settings, &typed.modifiers);
@@ -127,10 +153,10 @@ impl Builder<'_, '_> {
         own: &Settings,
         modifiers: &Modifiers,
     ) -> anyhow::Result<Event> {
-        let Found { name, attr, writer, tracepoint, cpus } = found;
-        let name = own.name.clone().unwrap_or(name);
+        let Found { name, attr, writer, tracepoint, cpus, in_user_space, is_incidental } = found;
+        let name = own.name.clone().filter(|_| !is_incidental).unwrap_or(name);
         let mut rate = own.rate.or(self.sampling.defaults.rate);
-        if writer == Writer::Program {
+        if writer != Writer::Kernel {
             anyhow::ensure!(
                 !modifiers.has('S'),
                 "the S modifier does not work on a BPF program's events"
@@ -149,15 +175,19 @@ impl Builder<'_, '_> {
             // Since Linux 6.11 these show programs the kernel's frames, but perf's samples have none.
             attr.flags.set(Flags::EXCLUDE_CALLCHAIN_KERNEL, tracepoint.system == "syscalls");
         }
-        Ok(Event {
-            name,
-            attr,
-            writer,
-            modifiers: modifiers.clone(),
-            tracepoint,
-            cpus,
-            leader: None,
-        })
+        if let Some(in_user_space) = in_user_space
+            && attr.flags.contains(if in_user_space {
+                Flags::EXCLUDE_USER
+            } else {
+                Flags::EXCLUDE_KERNEL
+            })
+        {
+            let place = if in_user_space { "user space" } else { "the kernel" };
+            warn(format_args!("{name} happens in {place}, so its modifiers exclude all of it"));
+            attr.flags |= Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL;
+        }
+        let (modifiers, every_task) = (modifiers.clone(), writer != Writer::Kernel);
+        Ok(Event { name, attr, writer, modifiers, tracepoint, cpus, leader: None, every_task })
     }
 
     fn add_group(
@@ -187,7 +217,7 @@ impl Builder<'_, '_> {
     fn finish(self) -> Result<Selection, EventError> {
         let mut selection = self.selection;
         for object in &mut selection.objects {
-            object.find_map_events(&mut selection.events)?;
+            object.find_events(&mut selection.events)?;
         }
         for (index, event) in selection.events.iter().enumerate() {
             if event.attr.is_software(software::BPF_OUTPUT)
@@ -202,8 +232,23 @@ impl Builder<'_, '_> {
         warn_of_twins(&selection.events);
         self.reader.warn_of_unused_options();
 
-        let attr = self.sampling.tracking(selection.events.iter().map(|event| &event.attr));
-        selection.events.push(Event {
+        selection.add_dummies(self.sampling);
+        if self.sampling.clock.is_none()
+            && selection.events.iter().any(|e| e.writer == Writer::Recorder)
+        {
+            // Programs cannot read perf's own clock, and all times must be on one.
+            selection
+                .events
+                .iter_mut()
+                .for_each(|event| attr::set_clock(&mut event.attr, clock::MONOTONIC));
+        }
+        Ok(selection)
+    }
+}
+
+impl Selection {
+    fn add_dummies(&mut self, sampling: &Sampling) {
+        let dummy = |attr, every_task| Event {
             name: TRACKING_NAME.into(),
             attr,
             writer: Writer::Kernel,
@@ -211,8 +256,16 @@ impl Builder<'_, '_> {
             tracepoint: None,
             cpus: None,
             leader: None,
-        });
-        Ok(selection)
+            every_task,
+        };
+        let mut attr = sampling.tracking(self.events.iter().map(|event| &event.attr));
+        self.tracking = self.events.len();
+        if self.objects.iter().any(ObjectPlan::sees_all_tasks) {
+            self.events
+                .push(dummy(Attr { flags: attr.flags - Flags::ENABLE_ON_EXEC, ..attr }, true));
+            attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA;
+        }
+        self.events.push(dummy(attr, false));
     }
 }
 

@@ -16,7 +16,7 @@ pub fn possible() -> Result<u32> {
 }
 
 pub(super) fn read_list(path: &Path) -> Result<Vec<u32>> {
-    let ranges = number::ranges(&super::read_line(path)?, "-");
+    let ranges = number::ranges(&super::read_line(path)?);
     Ok(ranges
         .with_context(|| format!("{} lists no CPUs", path.display()))?
         .into_iter()

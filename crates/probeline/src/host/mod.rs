@@ -1,8 +1,10 @@
 //! What `/proc`, `/sys` and tracefs say of this machine.
 
 pub mod cpus;
+pub mod files;
 pub mod kernel;
 pub mod pmu;
+pub mod probing;
 pub mod tasks;
 pub mod tracefs;
 

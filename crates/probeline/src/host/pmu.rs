@@ -104,7 +104,7 @@ fn parse_value(key: &str, value: Option<&str>) -> Result<u64> {
 fn scatter(attr: &mut Attr, format: &str, value: u64) -> Result<()> {
     let parsed = format
         .split_once(':')
-        .and_then(|(word, bits)| Some((config_word(attr, word)?, number::ranges(bits, "-")?)));
+        .and_then(|(word, bits)| Some((config_word(attr, word)?, number::ranges(bits)?)));
     let Some((word, ranges)) = parsed else { bail!("its format '{format}' is not understood") };
     let (mut rest, mut width) = (value, 0);
     for bit in ranges.into_iter().flatten().take_while(|&bit| bit < u64::BITS) {

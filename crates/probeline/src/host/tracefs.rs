@@ -76,6 +76,11 @@ impl Tracefs {
         list.lines().map(str::to_owned).collect()
     }
 
+    /// The functions that ftrace can hook, as the kernel lists them.
+    pub fn functions(&self) -> Option<String> {
+        fs::read_to_string(self.0.join("available_filter_functions")).ok()
+    }
+
     /// The constant strings that some tracepoints record by address.
     pub fn printk_formats(&self) -> Vec<u8> {
         fs::read(self.0.join("printk_formats")).unwrap_or_default()

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use probeline_analysis::{Host, KernelIdentity};
-use probeline_symbols::{Bytes, Files, build_id, kallsyms};
-use probeline_sys::mapped_file::{MappedFile, open_regular};
+use probeline_symbols::{Bytes, Files, kallsyms};
+
+use crate::host::files::LocalFiles;
+use crate::host::{kernel, tasks};
 
 /// Far above the 20 MiB of the largest kernels.
 const MAX_KALLSYMS: u64 = 256 << 20;
@@ -36,15 +38,14 @@ fn read_kallsyms(path: &Path) -> Result<String> {
 
 impl Files for ThisMachine {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        Ok(Arc::new(MappedFile::new(&open_regular(path)?)?))
+        LocalFiles.read(path)
     }
 }
 
 impl Host for ThisMachine {
     fn kernel(&self) -> KernelIdentity {
-        let notes = fs::read("/sys/kernel/notes").unwrap_or_default();
         KernelIdentity {
-            build_id: build_id::of_notes(&notes).map(<[u8]>::to_vec),
+            build_id: kernel::build_id(),
             release: Some(rustix::system::uname().release().to_bytes().to_vec()),
         }
     }
@@ -59,16 +60,10 @@ impl Host for ThisMachine {
 
     fn vdso(&self) -> io::Result<Bytes> {
         let maps = fs::read("/proc/self/maps")?;
-        let (start, end) =
-            vdso_range(&String::from_utf8_lossy(&maps)).ok_or(ErrorKind::NotFound)?;
-        let mut image = vec![0; (end - start) as usize];
+        let vdso = tasks::mappings(&maps).find(|mapping| mapping.path == b"[vdso]");
+        let (start, len) = vdso.map(|vdso| (vdso.start, vdso.len)).ok_or(ErrorKind::NotFound)?;
+        let mut image = vec![0; len as usize];
         File::open("/proc/self/mem")?.read_exact_at(&mut image, start)?;
         Ok(Arc::new(image))
     }
-}
-
-fn vdso_range(maps: &str) -> Option<(u64, u64)> {
-    let line = maps.lines().find(|line| line.split_whitespace().nth(5) == Some("[vdso]"))?;
-    let (start, end) = line.split(' ').next()?.split_once('-')?;
-    Some((u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?))
 }

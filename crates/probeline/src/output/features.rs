@@ -28,7 +28,7 @@ pub fn describe(selection: &Selection, entries: &[EventEntry]) -> Result<Feature
     features.add(feature::CMDLINE, &(std::env::args_os().len() as u32));
     std::env::args_os().for_each(|word| features.add_string(feature::CMDLINE, word.as_bytes()));
 
-    let attr = &selection.events[selection.tracking()].attr;
+    let attr = &selection.events[selection.tracking].attr;
     if attr.flags.contains(Flags::USE_CLOCKID) {
         const VERSION: i32 = 1;
         features.add(feature::CLOCKID, &clock::resolution(attr.clockid)?);

@@ -1,14 +1,13 @@
-//! A user's BPF object, from its file to its hooks.
+//! A BPF object, from its file to its hooks.
 //!
-//! An [`ObjectPlan`] is all that can be checked without privilege. [`RunningObject`] is the same
-//! in the kernel; everything it holds is a descriptor, so nothing outlives the process.
+//! An [`ObjectPlan`] is what the object and its terms ask for. A [`RunningObject`] is the same in
+//! the kernel; everything it holds is a descriptor, so nothing outlives the process.
 
-mod gate;
-mod hook;
-mod load;
-mod map_settings;
 mod plan;
-mod rejection;
+mod point;
+mod running;
+mod source;
 
-pub use load::RunningObject;
 pub use plan::{ObjectPlan, Reader};
+pub use running::{RingBufferEvent, RunningObject};
+pub use source::Program;

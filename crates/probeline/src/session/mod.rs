@@ -6,10 +6,11 @@ mod target;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use probeline_format::attr::{Attr, Flags};
-use probeline_format::write::FINISHED_ROUND;
+use probeline_format::attr::{Attr, Flags, software};
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -20,25 +21,21 @@ pub use self::target::{RunningTasks, Target};
 use crate::events::{Event, Writer, attr};
 use crate::host::cpus;
 
-/// Rings wake us when they are half full. This bounds how long a sparse event waits.
-const LONGEST_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
-
 /// An event on one CPU, for one thread or for all.
-struct Descriptor {
-    event: PerfEvent,
-    id: u64,
-    tid: Option<u32>,
-    cpu: u32,
+pub struct Descriptor {
+    pub event: PerfEvent,
+    pub id: u64,
+    pub tid: Option<u32>,
+    pub cpu: u32,
 }
 
 pub struct Session {
-    /// For each event. The last one, the tracking event, owns the rings.
+    /// For each event. The last one follows the target, and owns the rings.
     descriptors: Vec<Vec<Descriptor>>,
     /// One for each CPU, shared by all events.
     rings: Vec<Ring>,
-    /// The positions among the tracking event's descriptors of those whose tasks still live.
+    /// The positions among the last event's descriptors of those whose tasks still live.
     watched: Vec<usize>,
-    every_cpu: bool,
 }
 
 impl Session {
@@ -52,25 +49,20 @@ impl Session {
                 (running.threads().iter().map(|t| Some(t.tid)).collect(), &online)
             }
         };
-        let mut session = Self {
-            descriptors: Vec::new(),
-            rings: Vec::new(),
-            watched: Vec::new(),
-            every_cpu: *chosen == online,
-        };
-        let tracking = events.len() - 1;
-        for (index, event) in events.iter_mut().enumerate() {
+        let mut session = Self { descriptors: Vec::new(), rings: Vec::new(), watched: Vec::new() };
+        for event in events {
             // A task may be named or mapped on one CPU and sampled on another.
-            let mut cpus = if index == tracking { &online } else { chosen }.clone();
+            let mut cpus =
+                if event.attr.is_software(software::DUMMY) { &online } else { chosen }.clone();
             cpus.retain(|cpu| event.cpus.as_ref().is_none_or(|own| own.contains(cpu)));
             ensure!(
                 !cpus.is_empty(),
                 "{} exists on none of the CPUs that are recorded",
                 event.name
             );
-            let tids = if event.writer == Writer::Program { &[None][..] } else { &tids };
-            let descriptors =
-                session.open_event(event, tids, &cpus, matches!(target, Target::Command(_)))?;
+            let tids = if event.every_task { &[None][..] } else { &tids };
+            let from_exec = matches!(target, Target::Command(_)) && !event.every_task;
+            let descriptors = session.open_event(event, tids, &cpus, from_exec)?;
             ensure!(
                 !descriptors.is_empty(),
                 "the target exited before {} could be opened",
@@ -78,7 +70,7 @@ impl Session {
             );
             session.descriptors.push(descriptors);
         }
-        session.watched = (0..session.descriptors[tracking].len()).collect();
+        session.watched = (0..session.last_descriptors().len()).collect();
         session.map_rings(pages, online.len())?;
         Ok(session)
     }
@@ -142,16 +134,12 @@ impl Session {
         self.descriptors[event].iter().map(|descriptor| descriptor.id).collect()
     }
 
-    /// An event's descriptor on each CPU, if it is open for all tasks.
-    pub fn by_cpu(&self, event: usize) -> Option<Vec<(u32, &PerfEvent)>> {
-        self.descriptors[event]
-            .iter()
-            .map(|d| d.tid.is_none().then_some((d.cpu, &d.event)))
-            .collect()
+    pub fn descriptors(&self, event: usize) -> &[Descriptor] {
+        &self.descriptors[event]
     }
 
-    pub fn has_every_cpu(&self) -> bool {
-        self.every_cpu
+    fn last_descriptors(&self) -> &[Descriptor] {
+        self.descriptors.last().map_or(&[], Vec::as_slice)
     }
 
     pub fn set_enabled(&self, event: usize, enabled: bool) -> io::Result<()> {
@@ -169,19 +157,20 @@ impl Session {
     }
 
     /// Sleeps until there may be something to do. False once all of the target's tasks have exited.
-    pub fn wait(&mut self, signals: &Signals) -> io::Result<bool> {
-        let tracking = self.descriptors.last().map_or(&[][..], Vec::as_slice);
+    pub fn wait(&mut self, others: &[BorrowedFd], limit: Duration) -> io::Result<bool> {
+        let tracking = self.last_descriptors();
         let mut fds: Vec<_> = self
             .watched
             .iter()
             .map(|&at| PollFd::new(&tracking[at].event, PollFlags::IN))
             .collect();
-        fds.push(PollFd::new(signals, PollFlags::IN));
-        match poll(&mut fds, Some(&LONGEST_WAIT)) {
+        fds.extend(others.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
+        match poll(&mut fds, Timespec::try_from(limit).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let mut alive = fds.iter().map(|fd| !fd.revents().contains(PollFlags::HUP));
+        let alive: Vec<_> = fds.iter().map(|fd| !fd.revents().contains(PollFlags::HUP)).collect();
+        let mut alive = alive.into_iter();
         self.watched.retain(|_| alive.next() == Some(true));
         Ok(!self.watched.is_empty())
     }
@@ -192,9 +181,6 @@ impl Session {
         for ring in &mut self.rings {
             found |= ring.drain(|pieces| pieces.into_iter().try_for_each(&mut write))?;
         }
-        if found {
-            write(&FINISHED_ROUND)?;
-        }
         Ok(found)
     }
 }
@@ -202,6 +188,6 @@ impl Session {
 fn kernel_attr(event: &Event) -> Attr {
     match event.writer {
         Writer::Kernel => event.attr,
-        Writer::Program => attr::program_output(&event.attr),
+        Writer::Program | Writer::Recorder => attr::program_output(&event.attr),
     }
 }

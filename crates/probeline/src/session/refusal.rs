@@ -7,7 +7,7 @@ use probeline_format::attr::{Flags, ReadFormat, pmu, software};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::events::{Event, Writer};
+use crate::events::Event;
 use crate::host::kernel;
 use crate::messages::{note, verbose, warn};
 
@@ -58,7 +58,7 @@ fn paranoia() -> i64 {
 /// Explains why `event` cannot be opened.
 pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Error {
     let Event { name, attr, .. } = event;
-    let for_tasks = for_tasks && event.writer == Writer::Kernel;
+    let for_tasks = for_tasks && !event.every_task;
     let reason = match Errno::from_io_error(error) {
         Some(Errno::ACCESS | Errno::PERM) => {
             let needed = match () {

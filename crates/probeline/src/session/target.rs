@@ -14,6 +14,13 @@ pub enum Target {
     Running(RunningTasks),
 }
 
+impl Target {
+    /// Whether no CPU is left out.
+    pub fn has_every_cpu(&self) -> bool {
+        !matches!(self, Self::Cpus(Some(_)))
+    }
+}
+
 /// The arguments of `-p` and `-t`.
 pub struct RunningTasks {
     processes: Vec<u32>,

@@ -2,6 +2,7 @@
 
 mod modifiers;
 pub mod names;
+pub mod object_terms;
 mod parser;
 pub mod terms;
 

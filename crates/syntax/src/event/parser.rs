@@ -115,7 +115,7 @@ impl<'a> Parser<'a> {
         if self.eat("mem:") {
             return self.breakpoint();
         }
-        if ["/", "./", "../"].iter().any(|start| self.rest().starts_with(start)) {
+        if starts_as_path(self.rest()) {
             return self.fault("the path of a BPF program must end in .c, .o or .obj");
         }
         let first = self.word();
@@ -200,11 +200,12 @@ impl<'a> Parser<'a> {
     fn term(&mut self) -> Result<Term> {
         let offset = self.at;
         self.take_until(",/=[");
-        if self.eat("[") {
+        while self.eat("[") {
             self.take_until("]/");
             if !self.eat("]") {
                 return self.fault("expected ']' to end the indices");
             }
+            self.take_until(",/=[");
         }
         let key = self.text[offset..self.at].trim_end().to_owned();
         if key.is_empty() {
@@ -216,11 +217,21 @@ impl<'a> Parser<'a> {
 
     fn value(&mut self) -> Result<String> {
         let Some(quote) = ["'", "\""].into_iter().find(|quote| self.eat(quote)) else {
-            return Ok(self.take_until(",/").trim().to_owned());
+            let start = self.at;
+            // The slashes of the file in FILE:FUNCTION do not end the terms.
+            if starts_as_path(self.rest()) && self.peek_until(",").contains(':') {
+                self.take_until(":");
+            }
+            self.take_until(",/");
+            return Ok(self.text[start..self.at].trim().to_owned());
         };
         let value = self.take_until(quote).to_owned();
         if self.eat(quote) { Ok(value) } else { self.fault(format!("expected a closing {quote}")) }
     }
+}
+
+fn starts_as_path(text: &str) -> bool {
+    ["/", "./", "../"].iter().any(|start| text.starts_with(start))
 }
 
 #[cfg(test)]
@@ -276,9 +287,10 @@ mod tests {
     #[test]
     fn commas_in_indices_and_quotes_stay_in_their_term() {
         assert_eq!(
-            terms("a.c/map:m.value[0,2...4]=-1,name='a,b/c',inherit/"),
+            terms("a.c/map:m.value[0,2...4].a[1]=-1,attach=./bin/a:f,name='a,b/c',inherit/"),
             [
-                ("map:m.value[0,2...4]".into(), Some("-1".into())),
+                ("map:m.value[0,2...4].a[1]".into(), Some("-1".into())),
+                ("attach".into(), Some("./bin/a:f".into())),
                 ("name".into(), Some("a,b/c".into())),
                 ("inherit".into(), None),
             ]

@@ -76,28 +76,6 @@ pub struct Settings {
     pub branch_type: Option<u64>,
 }
 
-/// `map:NAME.value[INDICES]=N` or `map:NAME.event[INDICES]=EVENT`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MapSetting {
-    /// Where the term starts.
-    pub offset: usize,
-    /// The map's name.
-    pub map: String,
-    /// The slots to fill; `None` is all of them.
-    pub indices: Option<Vec<RangeInclusive<u32>>>,
-    /// What to fill them with.
-    pub content: MapContent,
-}
-
-/// What a [`MapSetting`] stores.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum MapContent {
-    /// A number.
-    Value(i128),
-    /// The event of this name.
-    Event(String),
-}
-
 impl CallGraph {
     /// Parses a mode's name.
     pub fn parse(mode: &str) -> Result<Self, String> {
@@ -196,28 +174,6 @@ impl Term {
     fn parse_with<T>(&self, parse: fn(&str) -> Result<T, String>) -> Result<T, SyntaxError> {
         parse(self.text()?).map_err(|message| self.fault(message))
     }
-
-    /// The setting that this term makes, if it starts with `map:`.
-    pub fn map_setting(&self) -> Result<Option<MapSetting>, SyntaxError> {
-        let Some(target) = self.key.strip_prefix("map:") else { return Ok(None) };
-        let (target, indices) = match target.strip_suffix(']').and_then(|t| t.split_once('[')) {
-            None => (target, None),
-            Some((target, "all")) => (target, None),
-            Some((target, indices)) => {
-                let fault = || self.fault("indices are 'all', or rising ones such as [0,2,5...9]");
-                (target, Some(number::ranges(indices, "...").ok_or_else(fault)?))
-            }
-        };
-        let (map, content) = match target.rsplit_once('.') {
-            Some((map, "event")) => (map, MapContent::Event(self.text()?.to_owned())),
-            Some((map, "value")) => {
-                let fault = || self.fault("a map's value is a number, in decimal or 0x hex");
-                (map, MapContent::Value(number::signed(self.text()?).ok_or_else(fault)?))
-            }
-            _ => return Err(self.fault("expected map:NAME.value=NUMBER or map:NAME.event=EVENT")),
-        };
-        Ok(Some(MapSetting { offset: self.offset, map: map.to_owned(), indices, content }))
-    }
 }
 
 #[cfg(test)]
@@ -247,20 +203,6 @@ mod tests {
         for bad in ["period=0", "time=2", "name", "call-graph=lbr", "stack-size=65529", "overwrite"]
         {
             assert_eq!(Settings::take(&[term(bad)]).unwrap_err().offset, 7, "{bad}");
-        }
-    }
-
-    #[test]
-    fn map_settings() {
-        let setting = term("map:m.value[1,3...5]=-2").map_setting().unwrap().unwrap();
-        assert_eq!(setting.indices, Some(vec![1..=1, 3..=5]));
-        assert_eq!((setting.map.as_str(), setting.content), ("m", MapContent::Value(-2)));
-        let setting = term("map:out.event[all]=evt").map_setting().unwrap().unwrap();
-        assert_eq!((setting.indices, setting.content), (None, MapContent::Event("evt".into())));
-        for bad in
-            ["map:m=1", "map:m.size=1", "map:m.value", "map:m.value=x", "map:m.value[2...1]=1"]
-        {
-            assert!(term(bad).map_setting().is_err(), "{bad}");
         }
     }
 }

@@ -17,7 +17,25 @@ pub mod map_type {
     pub const PROG_ARRAY: u32 = ffi::BPF_MAP_TYPE_PROG_ARRAY;
     pub const PERF_EVENT_ARRAY: u32 = ffi::BPF_MAP_TYPE_PERF_EVENT_ARRAY;
     pub const PERCPU_ARRAY: u32 = ffi::BPF_MAP_TYPE_PERCPU_ARRAY;
+    pub const STACK_TRACE: u32 = ffi::BPF_MAP_TYPE_STACK_TRACE;
     pub const RINGBUF: u32 = ffi::BPF_MAP_TYPE_RINGBUF;
+
+    /// Those whose every index has a value.
+    pub const ARRAYS: [u32; 2] = [ARRAY, PERCPU_ARRAY];
+    /// Those with a value for each CPU.
+    pub const PER_CPU: [u32; 3] =
+        [PERCPU_ARRAY, ffi::BPF_MAP_TYPE_PERCPU_HASH, ffi::BPF_MAP_TYPE_LRU_PERCPU_HASH];
+    /// Those that hold plain data by key.
+    pub const DATA: [u32; 8] = [
+        ARRAY,
+        HASH,
+        PER_CPU[0],
+        PER_CPU[1],
+        PER_CPU[2],
+        ffi::BPF_MAP_TYPE_LRU_HASH,
+        ffi::BPF_MAP_TYPE_LPM_TRIE,
+        STACK_TRACE,
+    ];
 }
 
 /// A map in the kernel.
@@ -88,18 +106,76 @@ impl Map {
         &self.definition
     }
 
-    /// Stores a value in a hash, an array or an array of descriptors.
-    pub fn set(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
-        use map_type::{ARRAY, HASH, PERF_EVENT_ARRAY, PROG_ARRAY};
-        let MapDefinition { map_type, key_size, value_size, .. } = self.definition;
-        if !matches!(map_type, HASH | ARRAY | PROG_ARRAY | PERF_EVENT_ARRAY)
-            || (key.len(), value.len()) != (key_size as usize, value_size as usize)
-        {
-            return Err(io::ErrorKind::InvalidInput.into());
+    /// How many values a key has: one, or one for each possible CPU.
+    pub fn copies(&self) -> io::Result<usize> {
+        match map_type::PER_CPU.contains(&self.definition.map_type) {
+            true => libbpf_rs::num_possible_cpus().map_err(io::Error::other),
+            false => Ok(1),
         }
-        let (key, value) = (key.as_ptr().cast(), value.as_ptr().cast());
-        // SAFETY: for these types the kernel reads one key and one value, of the sizes checked.
-        check(unsafe { ffi::bpf_map_update_elem(self.as_raw_fd(), key, value, 0) }).map(drop)
+    }
+
+    /// How far apart a key's values are in what the kernel reads or writes.
+    fn stride(&self) -> usize {
+        let MapDefinition { map_type, value_size, .. } = self.definition;
+        (value_size as usize).next_multiple_of(if map_type::PER_CPU.contains(&map_type) {
+            8
+        } else {
+            1
+        })
+    }
+
+    /// Checks that the kernel will use one key of this size, and [`Self::copies`] strides.
+    fn check_access(&self, key: &[u8]) -> io::Result<()> {
+        let MapDefinition { map_type, key_size, .. } = self.definition;
+        let is_plain = map_type::DATA.contains(&map_type)
+            || [map_type::PROG_ARRAY, map_type::PERF_EVENT_ARRAY].contains(&map_type);
+        if is_plain && key.len() == key_size as usize {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::InvalidInput.into())
+        }
+    }
+
+    /// Stores a value, for every CPU if the map has one for each.
+    pub fn set(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
+        self.check_access(key)?;
+        let mut padded = value.to_vec();
+        padded.resize(self.stride(), 0);
+        let values = padded.repeat(self.copies()?);
+        let (key, values) = (key.as_ptr().cast(), values.as_ptr().cast());
+        // SAFETY: the kernel reads as much as was checked and made above.
+        check(unsafe { ffi::bpf_map_update_elem(self.as_raw_fd(), key, values, 0) }).map(drop)
+    }
+
+    /// A key's values, one after another with no padding. `None` if it has none.
+    pub fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        self.check_access(key)?;
+        let mut values = vec![0_u8; self.stride() * self.copies()?];
+        let (key, out) = (key.as_ptr().cast(), values.as_mut_ptr().cast());
+        // SAFETY: the kernel reads and writes as much as was checked and made above.
+        let found =
+            unless_absent(check(unsafe { ffi::bpf_map_lookup_elem(self.as_raw_fd(), key, out) }))?;
+        let size = self.definition.value_size as usize;
+        Ok(found.then(|| {
+            values.chunks(self.stride().max(1)).flat_map(|value| &value[..size]).copied().collect()
+        }))
+    }
+
+    /// Every key.
+    pub fn keys(&self) -> io::Result<Vec<Vec<u8>>> {
+        let mut keys: Vec<Vec<u8>> = Vec::new();
+        loop {
+            let mut key = vec![0_u8; self.definition.key_size as usize];
+            let previous = keys.last().map_or(std::ptr::null(), |key| key.as_ptr().cast());
+            // SAFETY: both are keys of the map's size, and null asks for the first.
+            let next = unsafe {
+                ffi::bpf_map_get_next_key(self.as_raw_fd(), previous, key.as_mut_ptr().cast())
+            };
+            if !unless_absent(check(next))? {
+                return Ok(keys);
+            }
+            keys.push(key);
+        }
     }
 
     /// Stores an event or a program. The slot is emptied when this map is dropped.
@@ -111,5 +187,18 @@ impl Map {
 impl AsRawFd for Map {
     fn as_raw_fd(&self) -> RawFd {
         self.fd.as_raw_fd()
+    }
+}
+
+impl AsFd for Map {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+fn unless_absent(result: io::Result<i32>) -> io::Result<bool> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        result => result.map(|_| true),
     }
 }

@@ -4,6 +4,7 @@ mod c_header;
 mod map;
 mod object;
 mod program;
+mod ring_buffer;
 mod running_code;
 
 use std::ffi::c_int;
@@ -16,6 +17,7 @@ pub use c_header::{LIBBPF_HEADERS, c_declarations};
 pub use map::{Map, map_type};
 pub use object::{LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine};
 pub use program::{Link, Program, ProgramType};
+pub use ring_buffer::RingBuffer;
 pub use running_code::{CompiledFunction, compiled_functions};
 
 /// libbpf returns a negated errno.

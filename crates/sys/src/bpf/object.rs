@@ -4,7 +4,7 @@
 //! probeline's own code goes in, with no relocation left to disturb.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
@@ -46,8 +46,8 @@ pub struct ProgramInfo {
     pub name: String,
     /// The name of its section.
     pub section: String,
-    /// How many instructions its function has, without those that it calls.
-    pub entry_length: usize,
+    /// False if its section starts with `?`, which asks not to load it unless it is chosen.
+    pub is_default: bool,
 }
 
 /// The line of C that some instructions came from.
@@ -91,6 +91,13 @@ impl Handle {
             };
             (map, definition)
         })
+    }
+
+    fn map_of_section(&self, section: &str) -> Option<*mut ffi::bpf_map> {
+        let name = CString::new(section).ok()?;
+        // SAFETY: the object is live, and the name is only read during the call.
+        let map = unsafe { ffi::bpf_object__find_map_by_name(self.0.as_ptr(), name.as_ptr()) };
+        NonNull::new(map).map(NonNull::as_ptr)
     }
 
     /// A descriptor of our own for one that the object holds.
@@ -148,7 +155,7 @@ impl OpenObject {
             ProgramInfo {
                 name: text(ffi::bpf_program__name(program)),
                 section: text(ffi::bpf_program__section_name(program)),
-                entry_length: ffi::bpf_program__insn_cnt(program) as usize,
+                is_default: ffi::bpf_program__autoload(program),
             }
         };
         self.0.programs().map(describe).collect()
@@ -159,22 +166,85 @@ impl OpenObject {
         self.0.maps().map(|(_, definition)| definition).collect()
     }
 
-    /// Sets a program's type, in place of whatever libbpf made of its section's name.
-    pub fn set_type(&mut self, index: usize, program_type: ProgramType) -> io::Result<()> {
+    /// Has a program loaded as this type, in place of whatever libbpf made of its section's name.
+    pub fn set_type(
+        &mut self,
+        index: usize,
+        program_type: ProgramType,
+        is_sleepable: bool,
+    ) -> io::Result<()> {
         let program = self.0.program(index);
+        let (number, attach_type) = program_type.numbers();
         // SAFETY: the program is live.
         unsafe {
+            check(ffi::bpf_program__set_autoload(program, true))?;
+            if program_type == ProgramType::Usdt {
+                return Ok(()); // libbpf attaches these, and chooses how by their section.
+            }
             check(ffi::bpf_program__set_type(program, ffi::BPF_PROG_TYPE_UNSPEC))?;
-            check(ffi::bpf_program__set_type(program, program_type as u32))?;
-            check(ffi::bpf_program__set_expected_attach_type(program, 0)).map(drop)
+            check(ffi::bpf_program__set_type(program, number))?;
+            check(ffi::bpf_program__set_flags(
+                program,
+                if is_sleepable { ffi::BPF_F_SLEEPABLE } else { 0 },
+            ))?;
+            check(ffi::bpf_program__set_expected_attach_type(program, attach_type)).map(drop)
         }
     }
 
-    /// Changes the number of entries of the map with this name, if there is one.
-    pub fn resize_map(&mut self, name: &str, entries: u32) -> io::Result<()> {
-        for (map, _) in self.0.maps().filter(|(_, definition)| definition.name == name) {
+    /// Names the function or tracepoint of a program whose type takes one from BTF.
+    pub fn set_target(&mut self, index: usize, name: &CStr) -> Result<(), LibbpfError> {
+        let program = self.0.program(index);
+        // SAFETY: the program is live, and the name is only read during the call.
+        logged(|| {
+            check(unsafe { ffi::bpf_program__set_attach_target(program, 0, name.as_ptr()) })
+                .map(drop)
+        })
+    }
+
+    /// Leaves a program out.
+    pub fn skip(&mut self, index: usize) -> io::Result<()> {
+        // SAFETY: the program is live.
+        check(unsafe { ffi::bpf_program__set_autoload(self.0.program(index), false) }).map(drop)
+    }
+
+    /// Keeps the maps that ask to be pinned from it, and returns their names.
+    pub fn unpin_maps(&mut self) -> Vec<String> {
+        // SAFETY: the map is live, and a null path clears its own.
+        let unpin = |&(map, _): &(*mut _, _)| unsafe {
+            !ffi::bpf_map__pin_path(map).is_null()
+                && ffi::bpf_map__set_pin_path(map, ptr::null()) == 0
+        };
+        self.0.maps().filter(unpin).map(|(_, definition)| definition.name).collect()
+    }
+
+    /// The first contents of a section of global variables.
+    pub fn globals(&mut self, section: &str) -> Option<&mut [u8]> {
+        let map = self.0.map_of_section(section)?;
+        let mut size = 0;
+        // SAFETY: the map is live and has that many bytes, and `self` is borrowed exclusively.
+        unsafe {
+            let start = ffi::bpf_map__initial_value(map, &mut size).cast::<u8>();
+            Some(array(start, size as u32))
+        }
+    }
+
+    /// The name of the map that holds a section of global variables.
+    pub fn map_of_section(&self, section: &str) -> Option<String> {
+        let wanted = self.0.map_of_section(section)?;
+        self.0.maps().find(|&(map, _)| map == wanted).map(|(_, definition)| definition.name)
+    }
+
+    /// Gives the map of this name this number of entries, and these sizes of keys and values.
+    pub fn resize_map(&mut self, wanted: &MapDefinition) -> io::Result<()> {
+        for (map, now) in self.0.maps().filter(|(_, now)| now.name == wanted.name) {
             // SAFETY: the map is live.
-            check(unsafe { ffi::bpf_map__set_max_entries(map, entries) })?;
+            unsafe {
+                check(ffi::bpf_map__set_max_entries(map, wanted.max_entries))?;
+                check(ffi::bpf_map__set_key_size(map, wanted.key_size))?;
+                if now.value_size != wanted.value_size {
+                    check(ffi::bpf_map__set_value_size(map, wanted.value_size))?;
+                }
+            }
         }
         Ok(())
     }
@@ -199,6 +269,17 @@ impl PreparedObject {
             let start = ffi::bpf_program__insns(program).cast::<Instruction>();
             array(start.cast_mut(), ffi::bpf_program__insn_cnt(program) as u32).to_vec()
         }
+    }
+
+    /// The maps, which exist by now.
+    pub fn maps(&self) -> io::Result<Vec<Map>> {
+        // SAFETY: the map is live.
+        let made = self.0.maps().filter(|&(map, _)| unsafe { ffi::bpf_map__autocreate(map) });
+        made.map(|(map, definition)| {
+            // SAFETY: the map is live.
+            Ok(Map::adopt(self.0.duplicate(unsafe { ffi::bpf_map__fd(map) })?, definition))
+        })
+        .collect()
     }
 
     /// Where a program's instructions came from, in their order. Empty unless compiled with `-g`.
@@ -232,38 +313,67 @@ impl PreparedObject {
             // The first record of each kind must stay at instruction 0, and now covers the wrapper.
             let functions = functions.iter_mut().skip(1).map(|record| &mut record.insn_off);
             let lines = line_records(program).iter_mut().skip(1).map(|record| &mut record.insn_off);
-            functions.chain(lines).for_each(|at| *at = at.wrapping_add(wrapped.shift as u32));
+            for at in functions.chain(lines) {
+                *at = wrapped.places.get(*at as usize).map_or(u32::MAX, |place| place.start as u32);
+            }
         }
         Ok(())
     }
 
     /// Has the kernel verify every program.
     pub fn load(self) -> Result<LoadedObject, LibbpfError> {
-        let handle = self.0;
-        logged(|| {
-            // SAFETY: the object is live, and so are the programs and maps that it lists.
-            unsafe {
-                check(ffi::bpf_object__load(handle.0.as_ptr()))?;
-                let programs = (handle.programs())
-                    .map(|program| handle.duplicate(ffi::bpf_program__fd(program)).map(Program));
-                let maps = handle.maps().map(|(map, definition)| {
-                    Ok(Map::adopt(handle.duplicate(ffi::bpf_map__fd(map))?, definition))
-                });
-                Ok(LoadedObject {
-                    programs: programs.collect::<io::Result<_>>()?,
-                    maps: maps.collect::<io::Result<_>>()?,
-                })
-            }
-        })
+        // SAFETY: the object is live.
+        logged(|| check(unsafe { ffi::bpf_object__load(self.0.0.as_ptr()) }))?;
+        Ok(LoadedObject { handle: self.0, usdt_links: Vec::new() })
     }
 }
 
-/// What an object put into the kernel.
+/// An object whose programs are in the kernel.
 pub struct LoadedObject {
-    /// Its programs, in the order of [`OpenObject::programs`].
-    pub programs: Vec<Program>,
-    /// Its maps.
-    pub maps: Vec<Map>,
+    handle: Handle,
+    usdt_links: Vec<NonNull<ffi::bpf_link>>,
+}
+
+impl LoadedObject {
+    /// One of the programs that were not skipped.
+    pub fn program(&self, index: usize) -> io::Result<Program> {
+        let program = self.handle.program(index);
+        // SAFETY: these only read a live program.
+        let (fd, attach_type) = unsafe {
+            (ffi::bpf_program__fd(program), ffi::bpf_program__expected_attach_type(program))
+        };
+        Ok(Program { fd: self.handle.duplicate(fd)?, attach_type })
+    }
+
+    /// Attaches a program to each place of a static probe, in every process, while `self` lives.
+    pub fn attach_usdt(
+        &mut self,
+        index: usize,
+        file: &CStr,
+        provider: &CStr,
+        name: &CStr,
+    ) -> Result<(), LibbpfError> {
+        let program = self.handle.program(index);
+        let link = logged(|| {
+            let [file, provider, name] = [file, provider, name].map(CStr::as_ptr);
+            // SAFETY: the program is live, the strings are only read, and null options are allowed.
+            let link = unsafe {
+                ffi::bpf_program__attach_usdt(program, -1, file, provider, name, ptr::null())
+            };
+            NonNull::new(link).ok_or_else(io::Error::last_os_error)
+        })?;
+        self.usdt_links.push(link);
+        Ok(())
+    }
+}
+
+impl Drop for LoadedObject {
+    fn drop(&mut self) {
+        for link in &self.usdt_links {
+            // SAFETY: we own the link, and the object that it refers to is dropped after this.
+            unsafe { ffi::bpf_link__destroy(link.as_ptr()) };
+        }
+    }
 }
 
 /// # Safety

@@ -11,47 +11,82 @@ use crate::perf_event::PerfEvent;
 
 /// What a program can be attached to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(u32)]
 pub enum ProgramType {
     /// Kprobes and uprobes.
-    Probe = ffi::BPF_PROG_TYPE_KPROBE,
+    Probe,
+    /// Static probes in user programs.
+    Usdt,
     /// Tracepoints, seeing their records.
-    Tracepoint = ffi::BPF_PROG_TYPE_TRACEPOINT,
+    Tracepoint,
     /// Tracepoints, seeing their arguments.
-    RawTracepoint = ffi::BPF_PROG_TYPE_RAW_TRACEPOINT,
+    RawTracepoint,
+    /// One tracepoint, seeing its arguments with their types.
+    BtfTracepoint,
+    /// One function's entry.
+    Fentry,
+    /// One function's return.
+    Fexit,
+    /// Hardware and software events.
+    Sample,
+}
+
+impl ProgramType {
+    /// The kernel's program type and attach type.
+    pub(super) fn numbers(self) -> (u32, u32) {
+        match self {
+            Self::Probe | Self::Usdt => (ffi::BPF_PROG_TYPE_KPROBE, 0),
+            Self::Tracepoint => (ffi::BPF_PROG_TYPE_TRACEPOINT, 0),
+            Self::RawTracepoint => (ffi::BPF_PROG_TYPE_RAW_TRACEPOINT, 0),
+            Self::BtfTracepoint => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_RAW_TP),
+            Self::Fentry => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_FENTRY),
+            Self::Fexit => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_FEXIT),
+            Self::Sample => (ffi::BPF_PROG_TYPE_PERF_EVENT, 0),
+        }
+    }
 }
 
 /// A program in the kernel.
-pub struct Program(pub(super) OwnedFd);
+pub struct Program {
+    pub(super) fd: OwnedFd,
+    pub(super) attach_type: u32,
+}
 
 /// An attachment, which ends when this is dropped or the process dies.
-pub struct Link(#[expect(dead_code, reason = "held for its lifetime")] OwnedFd);
+pub struct Link(OwnedFd);
 
 impl Program {
     /// Loads generated code.
     pub fn load(name: &str, program_type: ProgramType, code: &[Instruction]) -> io::Result<Self> {
-        let (name, licence) = (kernel_name(name), c"Dual MIT/GPL");
-        // SAFETY: `Instruction` is laid out as `bpf_insn`, and libbpf only passes the address on.
-        // Null options are allowed. The descriptor is new.
-        unsafe {
-            new_descriptor(ffi::bpf_prog_load(
-                program_type as u32,
-                name.as_ptr(),
-                licence.as_ptr(),
-                code.as_ptr().cast(),
-                code.len() as _,
-                std::ptr::null_mut(),
-            ))
-        }
-        .map(Self)
+        let (number, expected_attach_type) = program_type.numbers();
+        load(
+            name,
+            number,
+            code,
+            ffi::bpf_prog_load_opts { expected_attach_type, ..Default::default() },
+        )
     }
 
-    /// Attaches to an event's tracepoint or probe. The program can read `cookie`.
+    /// Loads generated code that this program can reach by a tail call.
+    pub fn load_sibling(&self, name: &str, code: &[Instruction]) -> io::Result<Self> {
+        let info = self.info()?;
+        // Only a module's BTF must be named, and opening any takes CAP_SYS_ADMIN.
+        // SAFETY: the call returns a new descriptor.
+        let btf = unsafe { new_descriptor(ffi::bpf_btf_get_fd_by_id(info.attach_btf_obj_id)) };
+        let options = ffi::bpf_prog_load_opts {
+            expected_attach_type: self.attach_type,
+            attach_btf_id: info.attach_btf_id,
+            attach_btf_obj_fd: btf.as_ref().map_or(0, |btf| btf.as_raw_fd() as u32),
+            ..Default::default()
+        };
+        load(name, info.type_, code, options)
+    }
+
+    /// Attaches to an event, or to its tracepoint or probe. The program can read `cookie`.
     pub fn attach(&self, hook: &PerfEvent, cookie: u64) -> io::Result<Link> {
         let size = size_of::<ffi::bpf_link_create_opts>();
         let mut options = ffi::bpf_link_create_opts { sz: size as _, ..Default::default() };
         options.__bindgen_anon_1.perf_event.bpf_cookie = cookie;
-        let (program, hook) = (self.0.as_raw_fd(), hook.as_fd().as_raw_fd());
+        let (program, hook) = (self.fd.as_raw_fd(), hook.as_fd().as_raw_fd());
         // SAFETY: `options` outlives the call, which returns a new descriptor.
         unsafe {
             new_descriptor(ffi::bpf_link_create(program, hook, ffi::BPF_PERF_EVENT, &options))
@@ -59,27 +94,80 @@ impl Program {
         .map(Link)
     }
 
-    /// Attaches to a raw tracepoint.
-    pub fn attach_raw(&self, tracepoint: &CStr) -> io::Result<Link> {
-        // SAFETY: the name outlives the call, which returns a new descriptor.
-        unsafe {
-            new_descriptor(ffi::bpf_raw_tracepoint_open(tracepoint.as_ptr(), self.0.as_raw_fd()))
-        }
-        .map(Link)
+    /// Attaches to a raw tracepoint, or with no name to what the program was loaded for.
+    pub fn attach_raw(&self, tracepoint: Option<&CStr>) -> io::Result<Link> {
+        let name = tracepoint.map_or(std::ptr::null(), CStr::as_ptr);
+        // SAFETY: the name is null or outlives the call, which returns a new descriptor.
+        unsafe { new_descriptor(ffi::bpf_raw_tracepoint_open(name, self.fd.as_raw_fd())) }.map(Link)
     }
 
     /// How often the kernel skipped the program because another was running on the same CPU.
     pub fn skipped_runs(&self) -> io::Result<u64> {
+        Ok(self.info()?.recursion_misses)
+    }
+
+    fn info(&self) -> io::Result<ffi::bpf_prog_info> {
         let mut info = ffi::bpf_prog_info::default();
         let mut size = size_of_val(&info) as u32;
         // SAFETY: `info` has the size given, and its own pointers are null.
-        check(unsafe { ffi::bpf_prog_get_info_by_fd(self.0.as_raw_fd(), &mut info, &mut size) })?;
-        Ok(info.recursion_misses)
+        check(unsafe { ffi::bpf_prog_get_info_by_fd(self.fd.as_raw_fd(), &mut info, &mut size) })?;
+        Ok(info)
+    }
+}
+
+/// A refusal ends with the verifier's reason.
+fn load(
+    name: &str,
+    number: u32,
+    code: &[Instruction],
+    mut options: ffi::bpf_prog_load_opts,
+) -> io::Result<Program> {
+    let (name, licence) = (kernel_name(name), c"Dual MIT/GPL");
+    let mut log = vec![0_u8; 1 << 20];
+    options.sz = size_of_val(&options) as _;
+    // With no log level, libbpf asks for a log only after a failure.
+    (options.log_buf, options.log_size) = (log.as_mut_ptr().cast(), log.len() as u32);
+    // SAFETY: `Instruction` is laid out as `bpf_insn`, and the log is as long as it says. All
+    // outlive the call, which returns a new descriptor.
+    let loaded = unsafe {
+        let (name, licence, start) = (name.as_ptr(), licence.as_ptr(), code.as_ptr().cast());
+        new_descriptor(ffi::bpf_prog_load(
+            number,
+            name,
+            licence,
+            start,
+            code.len() as _,
+            &mut options,
+        ))
+    };
+    let explain = |error: io::Error| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        let reason = probeline_bpf::verifier::Rejection::find(&log, Some).reason;
+        io::Error::new(error.kind(), format!("{error} {reason}").trim_end().to_owned())
+    };
+    Ok(Program { fd: loaded.map_err(explain)?, attach_type: options.expected_attach_type })
+}
+
+impl Link {
+    /// How many hits its kprobe could not handle. Zero for other hooks, and before Linux 6.7.
+    pub fn missed_hits(&self) -> io::Result<u64> {
+        let mut info = ffi::bpf_link_info::default();
+        let mut size = size_of_val(&info) as u32;
+        // SAFETY: `info` has the size given, and its own pointers are null. Its unions hold only
+        // integers, so any member can be read.
+        unsafe {
+            check(ffi::bpf_link_get_info_by_fd(self.0.as_raw_fd(), &mut info, &mut size))?;
+            let event = info.__bindgen_anon_1.perf_event;
+            let is_kprobe = info.type_ == ffi::BPF_LINK_TYPE_PERF_EVENT
+                && [ffi::BPF_PERF_EVENT_KPROBE, ffi::BPF_PERF_EVENT_KRETPROBE]
+                    .contains(&event.type_);
+            Ok(if is_kprobe { event.__bindgen_anon_1.kprobe.missed } else { 0 })
+        }
     }
 }
 
 impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }

@@ -20,7 +20,9 @@ const DEFAULT_RING_KIB: u64 = 512;
 
 const HELP: &str = "\
 Events:
-  prog.c  prog.o  prog.c/TERMS/   a BPF program; terms include map:NAME.event=EVENT
+  prog.c  prog.o  prog.c/TERMS/   a BPF program; terms include var:NAME=VALUE
+  slow-calls/func=vfs_read/       a built-in program: also latency, off-cpu, runqueue-latency,
+                                  slow-syscalls, syscall-counts, opens and execs
   cycles  cpu-clock  page-faults  hardware and software events
   L1-dcache-load-misses  r003c    cache and raw events
   cpu/event=0x3c,umask=0/         an event of a PMU
@@ -41,6 +43,10 @@ pub struct Args {
     /// The events to record, separated by commas; may be repeated [default: cycles]
     #[arg(short, long, value_name = "EVENTS")]
     event: Vec<String>,
+
+    /// Also record where threads wait, and for how long: the same as -e off-cpu
+    #[arg(long)]
+    off_cpu: bool,
 
     /// The file to write, or - for stdout [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
@@ -133,7 +139,9 @@ impl Args {
     }
 
     pub fn events(&self) -> Vec<String> {
-        if self.event.is_empty() { vec![DEFAULT_EVENT.into()] } else { self.event.clone() }
+        let named =
+            if self.event.is_empty() { vec![DEFAULT_EVENT.into()] } else { self.event.clone() };
+        named.into_iter().chain(self.off_cpu.then(|| "off-cpu".into())).collect()
     }
 
     /// The target, unless it is the command.
@@ -149,15 +157,16 @@ impl Args {
         let Some(list) = &self.cpu else {
             return Ok((self.all_cpus || self.command.is_empty()).then_some(Target::Cpus(None)));
         };
-        let Some(ranges) = number::ranges(list, "-") else {
+        let Some(ranges) = number::ranges(list) else {
             bail!("-C takes CPUs such as 0,2-3, not '{list}'")
         };
         let mut chosen = cpus::online()?;
         if let Some(absent) = ranges.iter().cloned().flatten().find(|cpu| !chosen.contains(cpu)) {
             bail!("CPU {absent} is not online; see /sys/devices/system/cpu/online");
         }
+        let online = chosen.len();
         chosen.retain(|cpu| ranges.iter().any(|range| range.contains(cpu)));
-        Ok(Some(Target::Cpus(Some(chosen))))
+        Ok(Some(Target::Cpus((chosen.len() < online).then_some(chosen))))
     }
 
     /// `target` is what [`Self::target`] returned.

@@ -1,16 +1,18 @@
-//! Decides when, and for which tasks, an object's programs run.
+//! Decides when, and for which tasks, an object's programs run, and holds their counts.
 
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
 use probeline_bpf::code::tracker::{self, Tracker};
-use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout};
+use probeline_bpf::code::wrapper;
+use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, Tally};
 use probeline_btf::Btf;
 use probeline_sys::bpf::{Link, Map, Program, ProgramType};
 use probeline_sys::shared_memory::SharedMemory;
 
 use crate::host::{kernel, tasks};
+use crate::programs::plan::ProgramPlan;
 use crate::session::Target;
 
 pub struct Gate {
@@ -22,8 +24,17 @@ pub struct Gate {
 
 impl Gate {
     /// Makes a closed gate that from now on follows the target, and with `inherit` its children.
-    pub fn new(hooks: usize, target: &Target, inherit: bool) -> Result<Self> {
-        let layout = Layout { hooks: hooks as u32, has_target: !matches!(target, Target::Cpus(_)) };
+    pub fn new(
+        programs: &[ProgramPlan],
+        events: usize,
+        target: &Target,
+        inherit: bool,
+    ) -> Result<Self> {
+        let has_target = !matches!(target, Target::Cpus(_))
+            && programs.iter().any(|program| program.gate == wrapper::Gate::Target);
+        // One more set of tallies serves the listener for `bpf_printk`.
+        let layout =
+            Layout { programs: programs.len() as u32 + 1, events: events as u32, has_target };
         let (map, memory) =
             Map::shared("probeline_gate", layout.size()).context("cannot make a map")?;
         let mut gate = Self { map, memory, layout, trackers: Vec::new() };
@@ -33,6 +44,7 @@ impl Gate {
             gate.track(tracker::new_tasks(gate.control(), pid_offset, inherit))?;
         }
         match target {
+            _ if !has_target => {}
             Target::Cpus(_) => {}
             Target::Command(pid) => {
                 gate.memory.word(AWAITED_PID).store(*pid, SeqCst);
@@ -56,7 +68,7 @@ impl Gate {
 
     fn track(&mut self, Tracker { tracepoint, code }: Tracker) -> Result<()> {
         let program = Program::load("probeline_track", ProgramType::RawTracepoint, &code);
-        let link = program.and_then(|program| program.attach_raw(tracepoint));
+        let link = program.and_then(|program| program.attach_raw(Some(tracepoint)));
         self.trackers
             .push(link.with_context(|| format!("cannot follow the target on {tracepoint:?}"))?);
         Ok(())
@@ -71,8 +83,28 @@ impl Gate {
         self.memory.word(ENABLED).store(open.into(), SeqCst);
     }
 
-    /// How many of a hook's selected hits could not even be offered to a ring.
-    pub fn unsent(&self, hook: usize) -> u64 {
-        self.memory.double_word(self.layout.unsent(hook as u32)).load(SeqCst)
+    /// What is left of a program's gate, given the target.
+    pub fn applied(&self, wanted: wrapper::Gate) -> wrapper::Gate {
+        match wanted {
+            wrapper::Gate::Target if !self.layout.has_target => wrapper::Gate::Recording,
+            _ => wanted,
+        }
+    }
+
+    pub fn unsent(&self, event: usize) -> u64 {
+        self.memory.double_word(self.layout.unsent(event as u32)).load(SeqCst)
+    }
+
+    pub fn sum(&self, program: u32, tally: Tally) -> u64 {
+        self.copies(program, tally).sum()
+    }
+
+    /// The errno of one of a program's failures to send.
+    pub fn error(&self, program: u32) -> Option<i32> {
+        self.copies(program, Tally::Error).find(|&error| error != 0).map(|error| -(error as i32))
+    }
+
+    fn copies(&self, program: u32, tally: Tally) -> impl Iterator<Item = u64> {
+        self.layout.tallies(program, tally).map(|at| self.memory.double_word(at).load(SeqCst))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use probeline_bpf::code::wrapper::Wrapped;
 use probeline_bpf::verifier::Rejection;
 use probeline_sys::bpf::{LibbpfError, SourceLine};
 
@@ -13,7 +14,7 @@ const LOG_END: &str = "-- END PROG LOAD LOG --";
 /// What it takes to trace an instruction of a wrapped program back to the source.
 pub struct Listing {
     pub program: String,
-    pub shift: usize,
+    pub wrapped: Wrapped,
     pub lines: Vec<SourceLine>,
 }
 
@@ -45,7 +46,7 @@ pub fn explain(path: &str, error: &LibbpfError, listings: &[Listing]) -> String 
     let Some((listing, log)) = found else {
         return format!("cannot load '{path}': {}", libbpf_reason(error));
     };
-    let Rejection { instruction, reason } = Rejection::find(log, listing.shift);
+    let Rejection { instruction, reason } = Rejection::find(log, |at| listing.wrapped.original(at));
     let mut text = format!("the verifier rejected program '{}': {reason}\n", listing.program);
     if let Some((index, code)) = instruction {
         let line = listing.lines.iter().rfind(|line| line.instruction <= index && line.line != 0);

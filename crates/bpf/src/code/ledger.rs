@@ -1,0 +1,107 @@
+//! Code that counts a program's runs, and what became of each thing that it sent.
+//!
+//! It changes only `r1` and `r2`, and calls nothing, so it fits behind any call.
+
+use std::os::fd::RawFd;
+
+use super::assembler::{Assembler, Condition::*, Operation::*, Width::U64};
+use crate::control::{CACHE_LINE, Control, SHARDS, Tally};
+use crate::instruction::{FRAME, R0, R1, R2};
+
+const ENOENT: i32 = 2;
+const ENOSPC: i32 = 28;
+
+/// Where one program's counts go.
+#[derive(Clone, Copy)]
+pub struct Ledger {
+    /// The object's shared memory.
+    pub control: Control,
+    /// The program's index in its object.
+    pub program: u32,
+    /// Whether all CPUs are recorded, so that an empty slot of a perf event array is a loss.
+    pub every_cpu: bool,
+}
+
+/// A map that takes samples, and the index of the event that they become.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "described above")]
+pub struct Sink {
+    pub map: RawFd,
+    pub event: u32,
+}
+
+/// Which map a call has written to.
+#[derive(Clone, Copy)]
+pub(super) struct Written<'a> {
+    /// Those that it can have been.
+    pub sinks: &'a [Sink],
+    /// Where on the stack the map was saved. Not used unless there are several.
+    pub saved: i16,
+}
+
+impl Ledger {
+    pub(super) fn count(self, code: &mut Assembler, tally: Tally) {
+        self.locate(code, tally);
+        increment(code);
+    }
+
+    /// Points `r1` at a copy of a tally. Each task has a kernel stack of its own, so the frame's
+    /// address spreads CPUs over the copies without a call to ask for the CPU.
+    fn locate(self, code: &mut Assembler, tally: Tally) {
+        const STACK_BITS: i32 = 14;
+        const GOLDEN_RATIO: i32 = 0x61c8_8647;
+        code.set_32(R2, FRAME);
+        code.apply(ShiftRight, R2, STACK_BITS);
+        code.apply(Multiply, R2, GOLDEN_RATIO);
+        code.apply(ShiftRight, R2, (32 - (SHARDS * CACHE_LINE).ilog2()) as i32);
+        code.apply(And, R2, ((SHARDS - 1) * CACHE_LINE) as i32);
+        code.set_map_value(R1, self.control.map, self.control.layout.tally(self.program, tally));
+        code.apply(Add, R1, R2);
+    }
+
+    /// Counts the result of `bpf_perf_event_output`, which is in `r0`.
+    pub(super) fn account(self, code: &mut Assembler, written: Written) {
+        let (failed, full, done) = (code.label(), code.label(), code.label());
+        code.jump_if(R0, NotEqual, 0, failed);
+        self.count(code, Tally::Emitted);
+        code.jump(done);
+
+        code.place(failed);
+        if !self.every_cpu {
+            code.jump_if(R0, Equal, -ENOENT, done);
+        }
+        code.jump_if(R0, Equal, -ENOSPC, full); // The kernel counts that for the event itself.
+        self.locate(code, Tally::Error);
+        code.store(U64, R1, 0, R0);
+        self.count_unsent(code, written);
+        code.place(full);
+        self.count(code, Tally::Lost);
+        code.place(done);
+    }
+
+    /// Counts a loss that the kernel does not.
+    pub(super) fn lose(self, code: &mut Assembler, written: Written) {
+        self.count_unsent(code, written);
+        self.count(code, Tally::Lost);
+    }
+
+    fn count_unsent(self, code: &mut Assembler, Written { sinks, saved }: Written) {
+        for sink in sinks {
+            let another = code.label();
+            if sinks.len() > 1 {
+                code.load(U64, R1, FRAME, saved);
+                code.set_map(R2, sink.map);
+                code.jump_if(R1, NotEqual, R2, another);
+            }
+            code.set_map_value(R1, self.control.map, self.control.layout.unsent(sink.event));
+            increment(code);
+            code.place(another);
+        }
+    }
+}
+
+/// Adds one to the `u64` at `r1`, and leaves its old value in `r2`.
+pub(super) fn increment(code: &mut Assembler) {
+    code.set(R2, 1);
+    code.atomic(Add, U64, R1, R2);
+}

@@ -1,0 +1,182 @@
+//! Code that ends each record of a BPF ring buffer with when and where it was made.
+//!
+//! A sample needs those, and the kernel's ring buffers keep neither.
+
+use std::mem::offset_of;
+
+use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+use super::Error;
+use super::assembler::{Assembler, Condition::*, Operation::Add, Width::*};
+use super::frame::Frame;
+use super::helper::Helper;
+use super::ledger::{Ledger, Sink, Written};
+use super::tracker::PidNamespace;
+use crate::control::Tally;
+use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R5, Register};
+
+const EAGAIN: i32 = 11;
+
+/// The last bytes of a record.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+pub struct Stamp {
+    /// Nanoseconds on `CLOCK_MONOTONIC`.
+    pub time: u64,
+    /// The thread.
+    pub tid: u32,
+    /// Its process.
+    pub pid: u32,
+    /// The CPU.
+    pub cpu: u64,
+}
+
+const STAMP_SIZE: i16 = size_of::<Stamp>() as i16;
+const DYNAMIC_POINTER_SIZE: i16 = 16;
+
+/// Replaces one call that starts a record.
+pub(super) struct Stamper<'a> {
+    pub ledger: Ledger,
+    pub rings: &'a [Sink],
+    /// The namespace whose ids are recorded, unless it is the first.
+    pub namespace: Option<PidNamespace>,
+    pub frame: &'a Frame,
+}
+
+/// The stack that is borrowed: the stamp, and above it the call's arguments.
+#[derive(Clone, Copy)]
+struct Saved {
+    stamp: i16,
+}
+
+impl Saved {
+    fn argument(self, number: i16) -> i16 {
+        self.stamp + STAMP_SIZE + 8 * (number - 1)
+    }
+
+    fn load(self, code: &mut Assembler, to: Register, number: i16) {
+        code.load(U64, to, FRAME, self.argument(number));
+    }
+}
+
+impl Stamper<'_> {
+    /// `bpf_ringbuf_reserve(map, size, flags)`.
+    pub fn reserve(&self, code: &mut Assembler) -> Result<(), Error> {
+        let (lost, done) = (code.label(), code.label());
+        let saved = self.save_and_stamp(code, &[R1, R2, R3], 0)?;
+        load_reservation(code, saved, 2);
+        saved.load(code, R3, 3);
+        code.call(Helper::RingReserve);
+        code.jump_if(R0, Equal, 0, lost);
+        saved.load(code, R2, 2);
+        code.set_sum(R1, R0, R2);
+        for offset in (0..STAMP_SIZE).step_by(8) {
+            code.load(U64, R2, FRAME, saved.stamp + offset);
+            code.store(U64, R1, offset, R2);
+        }
+        code.jump(done);
+        code.place(lost);
+        self.lose(code, saved);
+        code.place(done);
+        Ok(())
+    }
+
+    /// `bpf_ringbuf_reserve_dynptr(map, size, flags, pointer)`.
+    pub fn reserve_dynamic(&self, code: &mut Assembler) -> Result<(), Error> {
+        let (lost, done) = (code.label(), code.label());
+        let saved = self.save_and_stamp(code, &[R1, R2, R3, R4], 0)?;
+        load_reservation(code, saved, 2);
+        saved.load(code, R3, 3);
+        saved.load(code, R4, 4);
+        code.call(Helper::RingReserveDynamic);
+        code.jump_if(R0, NotEqual, 0, lost);
+        saved.load(code, R1, 4);
+        write_stamp(code, saved, 2);
+        code.jump(done);
+        code.place(lost);
+        self.lose(code, saved);
+        code.place(done);
+        Ok(())
+    }
+
+    /// `bpf_ringbuf_output(map, data, size, flags)`, whose size need not be a constant.
+    pub fn output(&self, code: &mut Assembler) -> Result<(), Error> {
+        let (lost, done) = (code.label(), code.label());
+        let saved = self.save_and_stamp(code, &[R1, R2, R3, R4], DYNAMIC_POINTER_SIZE)?;
+        let record = i32::from(saved.argument(5));
+        load_reservation(code, saved, 3);
+        code.set(R3, 0);
+        code.set_sum(R4, FRAME, record);
+        code.call(Helper::RingReserveDynamic);
+        code.set_sum(R1, FRAME, record);
+        code.jump_if(R0, NotEqual, 0, lost);
+
+        write_stamp(code, saved, 3);
+        code.set_sum(R1, FRAME, record);
+        code.set(R2, 0);
+        saved.load(code, R3, 2);
+        saved.load(code, R4, 3);
+        code.set(R5, 0);
+        code.call(Helper::WriteDynamic);
+        code.set_sum(R1, FRAME, record);
+        saved.load(code, R2, 4);
+        code.call(Helper::RingSubmitDynamic);
+        self.ledger.count(code, Tally::Emitted);
+        code.set(R0, 0);
+        code.jump(done);
+
+        code.place(lost);
+        code.set(R2, 0);
+        code.call(Helper::RingDiscardDynamic);
+        self.lose(code, saved);
+        code.set(R0, -EAGAIN);
+        code.place(done);
+        Ok(())
+    }
+
+    fn save_and_stamp(
+        &self,
+        code: &mut Assembler,
+        arguments: &[Register],
+        extra: i16,
+    ) -> Result<Saved, Error> {
+        let saved =
+            Saved { stamp: self.frame.borrow(STAMP_SIZE + 8 * arguments.len() as i16 + extra)? };
+        for (number, &register) in (1..).zip(arguments) {
+            code.store(U64, FRAME, saved.argument(number), register);
+        }
+        let field = |offset: usize| saved.stamp + offset as i16;
+        code.call(Helper::MonotonicTime);
+        code.store(U64, FRAME, field(offset_of!(Stamp, time)), R0);
+        code.call(Helper::CurrentCpu);
+        code.store(U64, FRAME, field(offset_of!(Stamp, cpu)), R0);
+        match self.namespace {
+            Some(namespace) => code.ids_in(namespace, field(offset_of!(Stamp, tid))),
+            None => {
+                code.call(Helper::CurrentPidTgid);
+                code.store(U64, FRAME, field(offset_of!(Stamp, tid)), R0);
+            }
+        }
+        Ok(saved)
+    }
+
+    fn lose(&self, code: &mut Assembler, saved: Saved) {
+        self.ledger.lose(code, Written { sinks: self.rings, saved: saved.argument(1) });
+    }
+}
+
+/// Puts the map in `r1`, and in `r2` the argument with number `size` plus room for the stamp.
+fn load_reservation(code: &mut Assembler, saved: Saved, size: i16) {
+    saved.load(code, R1, 1);
+    saved.load(code, R2, size);
+    code.apply(Add, R2, i32::from(STAMP_SIZE));
+}
+
+/// Writes to the dynamic pointer at `r1`.
+fn write_stamp(code: &mut Assembler, saved: Saved, size: i16) {
+    saved.load(code, R2, size);
+    code.set_sum(R3, FRAME, i32::from(saved.stamp));
+    code.set(R4, i32::from(STAMP_SIZE));
+    code.set(R5, 0);
+    code.call(Helper::WriteDynamic);
+}

@@ -1,0 +1,88 @@
+//! The events that an object adds to the recording.
+
+use anyhow::{Context, Result, ensure};
+use probeline_bpf::probe_format::{self, Heading, MOST_FIELDS};
+use probeline_format::attr::{Attr, pmu, software};
+use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start};
+use probeline_syntax::section::PROBE_GROUP;
+
+use crate::events::{Found, Writer};
+use crate::host::tracefs::Tracepoint;
+
+/// The kernel's tracepoint for `bpf_printk`, which the text's event is named after.
+pub const PRINTK: &std::ffi::CStr = c"bpf_trace_printk";
+
+/// Each `add` method returns the new event's index in the recording.
+pub struct Events {
+    first: usize,
+    pub found: Vec<Found>,
+}
+
+impl Events {
+    pub fn starting_at(first: usize) -> Self {
+        Self { first, found: Vec::new() }
+    }
+
+    fn add(&mut self, found: Found) -> usize {
+        self.found.push(found);
+        self.first + self.found.len() - 1
+    }
+
+    pub fn add_tracepoint(&mut self, tracepoint: Tracepoint) -> usize {
+        // As in perf, only system calls count as happening in user space, and they are both.
+        let in_user_space = (tracepoint.system != "syscalls").then_some(false);
+        self.add(Found { in_user_space, ..described(tracepoint) })
+    }
+
+    pub fn add_probe(
+        &mut self,
+        name: &str,
+        heading: Heading,
+        fields: &[Argument],
+        in_user_space: bool,
+    ) -> Result<usize> {
+        ensure!(
+            fields.len() <= MOST_FIELDS,
+            "a probe may have at most {} arguments",
+            MOST_FIELDS - 2
+        );
+        let found = self.invent(PROBE_GROUP, name, heading, fields)?;
+        Ok(self.add(Found { in_user_space: Some(in_user_space), ..found }))
+    }
+
+    pub fn add_printk(&mut self) -> Result<usize> {
+        let found =
+            self.invent("bpf_trace", &PRINTK.to_string_lossy(), Heading::Text, &printk_fields())?;
+        Ok(self.add(Found { is_incidental: true, ..found }))
+    }
+
+    pub fn add_output(&mut self, map: &str) -> usize {
+        let attr = Attr::new(pmu::SOFTWARE, software::BPF_OUTPUT);
+        self.add(Found { writer: Writer::Program, ..Found::new(map.into(), attr) })
+    }
+
+    /// The id only has to be unique in the recording, and the kernel hands out its own from the
+    /// other end.
+    fn invent(
+        &self,
+        system: &str,
+        name: &str,
+        heading: Heading,
+        fields: &[Argument],
+    ) -> Result<Found> {
+        let index =
+            u16::try_from(self.first + self.found.len()).context("there are too many events")?;
+        Tracepoint::parse(system, probe_format::text(name, u16::MAX - index, heading, fields))
+            .map(described)
+    }
+}
+
+fn described(tracepoint: Tracepoint) -> Found {
+    let found = Found::new(tracepoint.name(), Attr::new(pmu::TRACEPOINT, tracepoint.format.id));
+    Found { writer: Writer::Program, tracepoint: Some(tracepoint), ..found }
+}
+
+pub fn printk_fields() -> [Argument; 1] {
+    let fetch = Fetch { start: Start::Register(0), steps: Vec::new() };
+    [Argument { name: "bpf_string".into(), fetch, shape: Shape::String(Memory::Kernel) }]
+}

@@ -1,0 +1,246 @@
+//! From a program's section and terms to the places where it runs, and the events that it selects.
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use probeline_bpf::code::Context;
+use probeline_bpf::code::wrapper::Gate;
+use probeline_bpf::probe_format::Heading;
+use probeline_bpf::survey;
+use probeline_probes::Architecture;
+use probeline_probes::fetch::{Argument, Fetch};
+use probeline_syntax::event::TracepointPattern;
+use probeline_syntax::probe::Probe;
+use probeline_syntax::section::{self, Kind, Section};
+use probeline_sys::bpf::{ProgramInfo, ProgramType};
+
+use super::choice::Choice;
+use super::events::Events;
+use super::probes::{self, Placer};
+use crate::events::tracepoints;
+use crate::host::files;
+use crate::messages::warn;
+use crate::programs::point::{Point, c_string, has_kprobes};
+
+/// One of the programs that are loaded.
+pub struct ProgramPlan {
+    /// Its index in its object.
+    pub index: usize,
+    pub name: String,
+    pub is_sleepable: bool,
+    pub gate: Gate,
+    pub hooks: Hooks,
+}
+
+/// Where a program runs.
+pub struct Hooks {
+    pub program_type: ProgramType,
+    pub context: Context,
+    pub routes: Vec<Route>,
+}
+
+/// The places at which a program is called in one way, and gives one kind of sample.
+#[derive(Default)]
+pub struct Route {
+    pub points: Vec<Point>,
+    /// What the program is called with.
+    pub arguments: Vec<Argument>,
+    pub registers: Option<Vec<(u16, Fetch)>>,
+    /// The index of the event that gets the hits it selects, and the fields of those samples.
+    pub event: Option<usize>,
+    pub fields: Vec<Argument>,
+}
+
+/// Plans one program.
+pub struct Planner<'a> {
+    pub info: &'a ProgramInfo,
+    pub choice: &'a Choice,
+    pub survey: &'a survey::Program,
+    /// Whether one of the object's program arrays holds it.
+    pub is_tail_called: bool,
+    pub placer: &'a Placer,
+    pub events: &'a mut Events,
+}
+
+impl Planner<'_> {
+    /// The plan, and whether it took the target of a bare `attach=`.
+    pub fn plan(mut self, index: usize) -> Result<(ProgramPlan, bool)> {
+        let ProgramInfo { name, section: text, .. } = self.info;
+        let unknown = |text: &str, fault| {
+            anyhow!(
+                "program '{name}' is in the unknown section '{text}'\nThere, {fault}. The term skip={name} leaves it out."
+            )
+        };
+        let mut section = section::parse(text).map_err(|fault| unknown(text, fault))?;
+        let mut took_default = false;
+        match (&mut section, &self.choice.target) {
+            (Section::Libbpf { target, .. }, Some(chosen)) => *target = Some(chosen.clone()),
+            (Section::Libbpf { target: target @ None, .. }, None) if !self.is_tail_called => {
+                target.clone_from(&self.choice.default_target);
+                took_default = target.is_some();
+            }
+            (_, Some(chosen)) => {
+                section = section::parse(chosen).map_err(|fault| unknown(chosen, fault))?
+            }
+            (_, None) => {}
+        }
+        let is_sleepable = matches!(section, Section::Libbpf { is_sleepable: true, .. });
+        let hooks = match section {
+            Section::TailCalled => unattached(ProgramType::Tracepoint, Context::Tracepoint),
+            Section::Tracepoint(pattern) => self.on_tracepoints(&pattern, true)?,
+            Section::Probe(probe) => {
+                let suffix = if probe.is_return { "__return" } else { "" };
+                self.on_probe(
+                    &probe,
+                    Some(&format!("{}{suffix}", probe.name.as_ref().unwrap_or(name))),
+                )?
+            }
+            Section::Libbpf { kind, target, .. } => {
+                // Few of these select anything, and an event without samples is only clutter.
+                let may_select = !self.survey.always_returns_zero;
+                if may_select && is_sleepable {
+                    warn(format_args!(
+                        "program '{name}' is sleepable, so its result selects no samples"
+                    ));
+                }
+                self.on_libbpf_target(kind, target.as_deref(), may_select && !is_sleepable)?
+            }
+        };
+        let gate = match () {
+            () if hooks.routes.is_empty() || hooks.context == Context::Sample => Gate::Open,
+            () if self.choice.all_tasks => Gate::Recording,
+            () => Gate::Target,
+        };
+        Ok((ProgramPlan { index, name: name.clone(), is_sleepable, gate, hooks }, took_default))
+    }
+
+    fn on_libbpf_target(
+        &mut self,
+        kind: Kind,
+        target: Option<&str>,
+        selects: bool,
+    ) -> Result<Hooks> {
+        let (name, form) = (self.info.name.as_str(), kind.target_form());
+        let target = match (kind, target) {
+            (Kind::PerfEvent, event) => {
+                let point = Point::Sample(event.map(Into::into), 0);
+                return self.on_point(ProgramType::Sample, Context::Sample, point, None);
+            }
+            (_, Some(target)) => target,
+            (Kind::Kprobe { .. } | Kind::Syscall { .. } | Kind::Uprobe { .. }, None)
+                if self.is_tail_called =>
+            {
+                return Ok(unattached(ProgramType::Probe, Context::Kprobe));
+            }
+            (Kind::Tracepoint, None) if self.is_tail_called => {
+                return Ok(unattached(ProgramType::Tracepoint, Context::Tracepoint));
+            }
+            (Kind::RawTracepoint, None) if self.is_tail_called => {
+                return Ok(unattached(ProgramType::RawTracepoint, Context::Arguments));
+            }
+            (_, None) => bail!(
+                "the section of program '{name}' names no target\nAdd the term attach:{name}={form}, or skip={name}."
+            ),
+        };
+        let malformed =
+            || anyhow!("program '{name}' needs a target of the form {form}, not '{target}'");
+        let function = |text: &str, is_return| {
+            section::function(text, is_return)
+                .map_err(|fault| anyhow!("{}\nThere, {fault}.", malformed()))
+        };
+        let event = selects.then_some(name);
+        match kind {
+            Kind::Kprobe { is_return } => self.on_probe(&function(target, is_return)?, event),
+            Kind::Uprobe { is_return } => {
+                let probe = Some(function(target, is_return)?).filter(|probe| probe.exec.is_some());
+                self.on_probe(&probe.ok_or_else(malformed)?, event)
+            }
+            Kind::Syscall { is_return } => {
+                // Where libbpf cannot try a kprobe, it tells the program that calls have no wrapper.
+                let prefix =
+                    if has_kprobes() { Architecture::NATIVE.syscall_prefix } else { "sys_" };
+                self.on_probe(&function(&format!("{prefix}{target}"), is_return)?, event)
+            }
+            Kind::Tracepoint => {
+                self.on_tracepoints(&section::tracepoint(target).ok_or_else(malformed)?, selects)
+            }
+            Kind::RawTracepoint => {
+                let point = Point::RawTracepoint(c_string(target)?);
+                self.on_point(ProgramType::RawTracepoint, Context::Arguments, point, event)
+            }
+            Kind::BtfTracepoint => self.on_point(
+                ProgramType::BtfTracepoint,
+                Context::Arguments,
+                Point::Typed(c_string(target)?),
+                event,
+            ),
+            Kind::Trampoline { is_return } => {
+                let program_type = if is_return { ProgramType::Fexit } else { ProgramType::Fentry };
+                self.on_point(
+                    program_type,
+                    Context::Trampoline { is_return },
+                    Point::Typed(c_string(target)?),
+                    event,
+                )
+            }
+            Kind::Usdt | Kind::PerfEvent => {
+                let parts: Vec<_> = target.rsplitn(3, ':').collect();
+                let &[probe, provider, file] = &parts[..] else { return Err(malformed()) };
+                let point = Point::Usdt([
+                    c_string(files::find(file)?)?,
+                    c_string(provider)?,
+                    c_string(probe)?,
+                ]);
+                self.on_point(ProgramType::Usdt, Context::Uprobe, point, event)
+            }
+        }
+    }
+
+    fn on_point(
+        &mut self,
+        program_type: ProgramType,
+        context: Context,
+        point: Point,
+        event: Option<&str>,
+    ) -> Result<Hooks> {
+        let (heading, fields) = match context {
+            Context::Arguments | Context::Sample => (Heading::None, Vec::new()),
+            _ => probes::heading(&context, false),
+        };
+        let event = event
+            .map(|name| self.events.add_probe(name, heading, &fields, context == Context::Uprobe));
+        let route =
+            Route { points: vec![point], event: event.transpose()?, fields, ..Route::default() };
+        Ok(Hooks { program_type, context, routes: vec![route] })
+    }
+
+    fn on_tracepoints(&mut self, pattern: &TracepointPattern, selects: bool) -> Result<Hooks> {
+        let routes = tracepoints(pattern)?.into_iter().map(|tracepoint| Route {
+            points: vec![Point::Tracepoint(tracepoint.format.id, tracepoint.name())],
+            event: selects.then(|| self.events.add_tracepoint(tracepoint)),
+            ..Route::default()
+        });
+        Ok(Hooks {
+            program_type: ProgramType::Tracepoint,
+            context: Context::Tracepoint,
+            routes: routes.collect(),
+        })
+    }
+
+    fn on_probe(&mut self, probe: &Probe, event: Option<&str>) -> Result<Hooks> {
+        let mut hooks = self.placer.place(probe, self.survey.reads_context)?;
+        let (heading, headed) = probes::heading(&hooks.context, probe.is_return);
+        hooks
+            .routes
+            .iter_mut()
+            .for_each(|route| route.fields = [&*headed, &route.arguments].concat());
+        let fields = &hooks.routes.first().context("the probe matches no place")?.fields;
+        let event = event
+            .map(|name| self.events.add_probe(name, heading, fields, probe.exec.is_some()))
+            .transpose()?;
+        hooks.routes.iter_mut().for_each(|route| route.event = event);
+        Ok(hooks)
+    }
+}
+
+fn unattached(program_type: ProgramType, context: Context) -> Hooks {
+    Hooks { program_type, context, routes: Vec::new() }
+}

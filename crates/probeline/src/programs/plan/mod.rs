@@ -1,0 +1,225 @@
+//! Works out what an object and its terms ask for.
+
+mod choice;
+mod events;
+mod hooks;
+mod maps;
+mod probes;
+mod variables;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use probeline_bpf::code::wrapper::Gate;
+use probeline_bpf::object::{Object, ObjectError};
+use probeline_bpf::survey::Survey;
+use probeline_format::attr::{pmu, software};
+use probeline_payload::Catalog;
+use probeline_syntax::event::Term;
+use probeline_syntax::event::object_terms::ObjectTerm;
+use probeline_sys::bpf::OpenObject;
+
+pub(super) use self::events::{PRINTK, printk_fields};
+pub(super) use self::hooks::ProgramPlan;
+pub(super) use self::maps::{Connection, MapPlan};
+use self::{events::Events, hooks::Planner, probes::Placer};
+use super::Program;
+use super::point::Point;
+use super::running::rejection;
+use crate::compile::{CompileArgs, Compiler};
+use crate::events::{Event, EventError, Found, Place, Writer};
+use crate::host::kernel;
+use crate::messages::{note, warn};
+
+/// An object, and what is to be done with it.
+pub struct ObjectPlan {
+    pub(super) place: Place,
+    pub(super) path: String,
+    pub(super) object: OpenObject,
+    pub(super) programs: Vec<ProgramPlan>,
+    pub(super) maps: MapPlan,
+    /// The index of the event that gets the text of `bpf_printk`.
+    pub(super) printk: Option<usize>,
+    /// Whether the target's children are in the target.
+    pub(super) inherit: bool,
+}
+
+impl ObjectPlan {
+    /// Resolves the events that its terms name, which may come later on the command line.
+    pub fn find_events(&mut self, events: &mut [Event]) -> Result<(), EventError> {
+        self.maps.find_events(events)?;
+        for program in &mut self.programs {
+            for point in program.hooks.routes.iter_mut().flat_map(|route| &mut route.points) {
+                if let Point::Sample(name, index) = point {
+                    *index = sampling_event(&program.name, name.as_deref(), events)
+                        .map_err(|error| self.place.fault(error))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether one of the object's maps leads to the event with this index.
+    pub fn uses(&self, event: usize) -> bool {
+        self.maps.connections.iter().any(|connection| connection.event == event)
+    }
+
+    /// Whether a program runs for tasks outside the target.
+    pub fn sees_all_tasks(&self) -> bool {
+        self.programs.iter().any(|program| program.gate == Gate::Recording)
+    }
+}
+
+fn sampling_event(program: &str, name: Option<&str>, events: &[Event]) -> Result<usize> {
+    let takes_programs = |event: &Event| {
+        event.writer == Writer::Kernel
+            && event.attr.pmu != pmu::TRACEPOINT
+            && !event.attr.is_software(software::DUMMY)
+    };
+    let candidates: Vec<_> =
+        (0..events.len()).filter(|&index| takes_programs(&events[index])).collect();
+    ensure!(
+        !candidates.is_empty(),
+        "program '{program}' runs on the samples of a hardware or software event, and there is none\n\
+         Add one, such as -e cpu-clock."
+    );
+    let names: Vec<_> = candidates.iter().map(|&index| events[index].name.as_str()).collect();
+    let mut chosen =
+        candidates.into_iter().filter(|&index| name.is_none_or(|name| events[index].name == name));
+    chosen.next().filter(|_| chosen.next().is_none()).with_context(|| {
+        format!("program '{program}' needs one event\nAdd the term attach:{program}=EVENT, with one of: {}.", listed(&names))
+    })
+}
+
+/// Plans a run's objects.
+pub struct Reader<'a> {
+    compile_args: &'a CompileArgs,
+    /// Made on first use, since only sources need clang and the configuration.
+    compiler: Option<Compiler>,
+    placer: Placer,
+    will_load: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(compile_args: &'a CompileArgs, will_load: bool) -> Self {
+        Self { compile_args, compiler: None, placer: Placer::new(will_load), will_load }
+    }
+
+    pub fn warn_of_unused_options(&self) {
+        if self.compiler.is_none() && self.compile_args.is_given() {
+            warn("--clang-path and --clang-opt have no effect, since no event is a .c file");
+        }
+    }
+
+    /// The plan for an object, and its events, which get the indices from `first_event`.
+    pub fn plan(
+        &mut self,
+        place: &Place,
+        program: Program,
+        terms: &[&Term],
+        first_event: usize,
+        inherit: bool,
+    ) -> Result<(ObjectPlan, Vec<Found>), EventError> {
+        let (path, fault) = (program.name(), |error| place.fault(error));
+        let terms = program.object_terms(place, terms)?;
+        let bytes = program.object(|| self.compiler()).map_err(fault)?;
+        let unusable = |error| place.fault(unusable(path, &error));
+        let Object { image, legacy_maps, tail_called } = Object::parse(&bytes).map_err(unusable)?;
+        let mut object = open(path, &image).map_err(fault)?;
+        let (survey, catalog) =
+            (Survey::of(&bytes).map_err(unusable)?, Catalog::read(&bytes).map_err(unusable)?);
+
+        let infos = object.programs();
+        let choices = choice::choose(&infos, &terms)?;
+        variables::assign(&mut object, &catalog, &terms)?;
+        let mut maps = MapPlan::new(&mut object, legacy_maps, &catalog, &survey, &terms)?;
+        if let Program::Builtin(_) = program {
+            maps.dropped = variables::counter(&object, &catalog, "dropped");
+        }
+        // Checked before the hooks are looked up, which would fail less clearly.
+        if self.will_load && !kernel::may_load_bpf() {
+            return Err(place.fault(
+                "no permission to load BPF programs\nRun probeline as root, or with CAP_BPF and CAP_PERFMON.",
+            ));
+        }
+
+        let mut events = Events::starting_at(first_event);
+        let (mut programs, mut has_taken_default, mut prints) = (Vec::new(), false, false);
+        for (index, (info, choice)) in infos.iter().zip(&choices).enumerate() {
+            if !choice.is_loaded {
+                object.skip(index).map_err(|error| place.fault(error))?;
+                continue;
+            }
+            let unknown =
+                probeline_bpf::survey::Program { reads_context: true, ..Default::default() };
+            let survey = survey.programs.get(&info.name).unwrap_or(&unknown);
+            let is_tail_called = tail_called.contains(&info.name);
+            let planner = Planner {
+                info,
+                choice,
+                survey,
+                is_tail_called,
+                placer: &self.placer,
+                events: &mut events,
+            };
+            let (plan, took_default) = planner.plan(index).map_err(fault)?;
+            programs.push(plan);
+            has_taken_default |= took_default;
+            prints |= survey.calls_printk;
+        }
+        if programs.iter().all(|program| program.hooks.routes.is_empty()) {
+            return Err(place.fault(format_args!(
+                "'{path}' has no program to attach\n\
+                 Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
+            )));
+        }
+        maps.connect_outputs(place, &survey, &mut events);
+
+        let mut printk = None;
+        for (place, term) in &terms {
+            match term {
+                ObjectTerm::Attach(None, _) if !has_taken_default => {
+                    return Err(place.fault("every program's section names its target\nTo replace one, write attach:PROGRAM=TARGET."));
+                }
+                ObjectTerm::Printk if !prints => {
+                    note(format_args!("'{path}' never calls bpf_printk"))
+                }
+                ObjectTerm::Printk if printk.is_none() => {
+                    printk = Some(events.add_printk().map_err(fault)?)
+                }
+                _ => {}
+            }
+        }
+        let (place, path) = (place.clone(), path.to_owned());
+        Ok((ObjectPlan { place, path, object, programs, maps, printk, inherit }, events.found))
+    }
+
+    fn compiler(&mut self) -> Result<&Compiler> {
+        let compiler = self.compiler.take().map_or_else(|| Compiler::new(self.compile_args), Ok)?;
+        Ok(self.compiler.insert(compiler))
+    }
+}
+
+fn unusable(path: &str, error: &ObjectError) -> String {
+    let advice = match error {
+        ObjectError::Truncated { .. } | ObjectError::Empty => "Copy or compile it again.",
+        _ => "Name the program's .c file instead, or compile it with clang -target bpf -O2 -g -c.",
+    };
+    format!("BPF object file '{path}' {error}\n{advice}")
+}
+
+fn open(path: &str, image: &[u8]) -> Result<OpenObject> {
+    let name = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
+    let mut object = OpenObject::open(&name, image).map_err(|error| {
+        anyhow!("BPF object file '{path}' is invalid: {}", rejection::libbpf_reason(&error))
+    })?;
+    for map in object.unpin_maps() {
+        note(format_args!("map '{map}' is not pinned, since nothing may outlive the recording"));
+    }
+    Ok(object)
+}
+
+/// Names for a message.
+fn listed(names: &[&str]) -> String {
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}

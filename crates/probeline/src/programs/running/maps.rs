@@ -1,0 +1,182 @@
+//! An object's maps in the kernel: made, filled before its programs run, and read at the end.
+
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use anyhow::{Context, Result, anyhow, bail};
+use probeline_bpf::code::Sink;
+use probeline_format::attr::{Attr, Flags};
+use probeline_payload::SavedMap;
+use probeline_sys::bpf::{Map, OpenObject, PreparedObject, map_type};
+use probeline_sys::perf_event::PerfEvent;
+
+use super::rejection;
+use crate::events::{Event, EventError, Writer};
+use crate::messages::note;
+use crate::programs::plan::{Connection, MapPlan};
+use crate::session::{Session, Target};
+
+pub struct Maps {
+    pub plan: MapPlan,
+    /// The legacy ones come first.
+    made: Vec<Map>,
+}
+
+impl Maps {
+    pub fn create(
+        mut plan: MapPlan,
+        mut object: OpenObject,
+        path: &str,
+    ) -> Result<(Self, PreparedObject)> {
+        plan.complete_definitions()?;
+        let (declared, legacy) = plan.definitions.split_at(plan.first_legacy);
+        let refused = |name: &str| format!("the kernel refuses the definition of map '{name}'");
+        for map in declared {
+            object.resize_map(map).with_context(|| refused(&map.name))?;
+        }
+        let legacy =
+            legacy.iter().map(|map| Map::create(map.clone()).with_context(|| refused(&map.name)));
+        let mut made = legacy.collect::<Result<Vec<_>>>()?;
+        let object =
+            object.prepare().map_err(|error| anyhow!(rejection::explain(path, &error, &[])))?;
+        made.extend(object.maps()?);
+        let maps = Self { plan, made };
+        maps.set_values()?;
+        Ok((maps, object))
+    }
+
+    pub fn legacy_descriptors(&self) -> Vec<RawFd> {
+        let count = self.plan.definitions.len() - self.plan.first_legacy;
+        self.made[..count].iter().map(Map::as_raw_fd).collect()
+    }
+
+    pub fn named(&self, name: &str) -> Result<&Map> {
+        self.made
+            .iter()
+            .find(|map| map.definition().name == name)
+            .with_context(|| format!("map '{name}' was not made"))
+    }
+
+    /// Each map of this type that leads to a bpf-output event, with the last such event's index.
+    pub fn outputs(&self, map_type: u32, events: &[Event]) -> Vec<(&Map, usize)> {
+        let event_of = |map: &Map| {
+            let own = self
+                .plan
+                .connections
+                .iter()
+                .filter(|connection| connection.map == map.definition().name);
+            own.map(|connection| connection.event)
+                .rfind(|&event| events[event].writer != Writer::Kernel)
+        };
+        let of_type = self.made.iter().filter(|map| map.definition().map_type == map_type);
+        of_type.filter_map(|map| Some((map, event_of(map)?))).collect()
+    }
+
+    pub fn sinks(&self, map_type: u32, events: &[Event]) -> Vec<Sink> {
+        let sink = |(map, event): (&Map, usize)| Sink { map: map.as_raw_fd(), event: event as u32 };
+        self.outputs(map_type, events).into_iter().map(sink).collect()
+    }
+
+    pub fn fill(
+        &self,
+        events: &[Event],
+        session: &Session,
+        target: &Target,
+    ) -> Result<(), EventError> {
+        for connection in &self.plan.connections {
+            let filled = self.put_event(connection, &events[connection.event], session, target);
+            filled
+                .with_context(|| format!("cannot fill map '{}'", connection.map))
+                .map_err(|error| connection.place.fault(error))?;
+        }
+        Ok(())
+    }
+
+    fn set_values(&self) -> Result<()> {
+        for value in &self.plan.values {
+            let map = self.named(&value.map)?;
+            let size = map.definition().value_size as usize;
+            let mut key = vec![0; map.definition().key_size as usize];
+            for number in value.keys.iter().cloned().flatten() {
+                probeline_payload::assign_integer(&number.to_string(), &mut key)?;
+                let mut bytes = map.get(&key)?.unwrap_or_default();
+                bytes.resize(size, 0);
+                value.apply(&mut bytes)?;
+                map.set(&key, &bytes)
+                    .with_context(|| format!("cannot set key {number} of map '{}'", value.map))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn put_event(
+        &self,
+        connection: &Connection,
+        event: &Event,
+        session: &Session,
+        target: &Target,
+    ) -> Result<()> {
+        let map = self.named(&connection.map)?;
+        if map.definition().map_type == map_type::RINGBUF {
+            return Ok(());
+        }
+        let descriptors = session.descriptors(connection.event);
+        let is_recorded =
+            |cpu: &i128| descriptors.iter().any(|descriptor| i128::from(descriptor.cpu) == *cpu);
+        if let Some(cpu) =
+            connection.cpus.iter().flatten().cloned().flatten().find(|cpu| !is_recorded(cpu))
+        {
+            bail!("slot {cpu} is for CPU {cpu}, which is not being recorded");
+        }
+        let is_chosen = |cpu: u32| {
+            connection
+                .cpus
+                .as_ref()
+                .is_none_or(|chosen| chosen.iter().any(|range| range.contains(&cpu.into())))
+        };
+        let first_thread = descriptors.first().and_then(|first| first.tid);
+        // The kernel lets programs read no counter that is inherited, or is another task's.
+        let is_readable = !event.attr.flags.contains(Flags::INHERIT)
+            && descriptors.iter().all(|d| d.tid == first_thread);
+        let needs_own_counter = event.writer == Writer::Kernel && !is_readable;
+        if needs_own_counter && !matches!(target, Target::Cpus(_)) {
+            note(format_args!(
+                "in map '{}', {} counts every task of each CPU; with no-inherit it counts a single thread",
+                connection.map, event.name
+            ));
+        }
+        for descriptor in descriptors.iter().filter(|d| is_chosen(d.cpu) && d.tid == first_thread) {
+            let own = needs_own_counter
+                .then(|| PerfEvent::open(&counting(&event.attr), None, descriptor.cpu, None));
+            // The slot keeps its event open.
+            map.set_descriptor(
+                descriptor.cpu,
+                own.transpose()?.as_ref().unwrap_or(&descriptor.event).as_fd(),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The maps that were asked for, as they are now.
+    pub fn save(&self) -> impl Iterator<Item = Result<SavedMap>> {
+        self.plan.saved.iter().map(|(name, empty)| {
+            let map = self.named(name)?;
+            let (copies, value_size) = (map.copies()? as u32, map.definition().value_size);
+            let mut saved = SavedMap { copies, value_size, ..empty.clone() };
+            for key in map.keys()? {
+                saved.entries.extend(
+                    map.get(&key)?.map(|values| [key, values].concat()).unwrap_or_default(),
+                );
+            }
+            Ok(saved)
+        })
+    }
+}
+
+/// An event that counts what `sampled` does, from now on.
+fn counting(sampled: &Attr) -> Attr {
+    let Attr { pmu, config, config1, config2, config3, bp_type, flags, .. } = *sampled;
+    let kept =
+        Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV | Flags::EXCLUDE_IDLE;
+    let flags = flags & (kept | Flags::EXCLUDE_GUEST | Flags::EXCLUDE_HOST);
+    Attr { config1, config2, config3, bp_type, flags, ..Attr::new(pmu, config) }
+}

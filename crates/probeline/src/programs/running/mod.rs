@@ -1,0 +1,59 @@
+//! An object in the kernel.
+
+mod attach;
+mod gate;
+mod load;
+mod maps;
+pub(super) mod rejection;
+mod ring_buffer;
+mod summary;
+
+use probeline_payload::Payload;
+use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
+use probeline_sys::perf_event::PerfEvent;
+
+use self::gate::Gate;
+use self::maps::Maps;
+pub use self::ring_buffer::RingBufferEvent;
+use super::plan::ProgramPlan;
+use crate::events::Place;
+
+/// Its programs do nothing until it is connected and started.
+pub struct RunningObject {
+    // Dropped first, so that the programs are detached before what they use goes.
+    programs: Vec<RunningProgram>,
+    object: LoadedObject,
+    place: Place,
+    gate: Gate,
+    maps: Maps,
+    /// The event for the text of `bpf_printk`, and the map in which programs note that they run.
+    printk: Option<(usize, Map)>,
+    /// What must live as long as the programs: arrays lose their descriptors when they are closed.
+    held_maps: Vec<Map>,
+    held_links: Vec<Link>,
+    every_cpu: bool,
+}
+
+struct RunningProgram {
+    links: Vec<Link>,
+    hooks: Vec<PerfEvent>,
+    program: Program,
+    plan: ProgramPlan,
+    /// The index in `held_maps` of the array for its emitters, and its first route's slot there.
+    emitters: Option<usize>,
+    first_slot: u32,
+}
+
+impl RunningObject {
+    pub fn set_running(&self, running: bool) {
+        self.gate.set_open(running);
+    }
+
+    /// The index of each event that a map leads to, with the types that are sent there.
+    pub fn payloads(&self) -> impl Iterator<Item = (usize, Option<&Payload>)> {
+        let plan = &self.maps.plan;
+        plan.connections
+            .iter()
+            .map(|connection| (connection.event, plan.payloads.get(&connection.map)))
+    }
+}

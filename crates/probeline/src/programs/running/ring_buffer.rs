@@ -1,0 +1,77 @@
+//! Turns the records of a BPF ring buffer into samples.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use probeline_bpf::code::Stamp;
+use probeline_format::attr::Attr;
+use probeline_format::write::{OutputSample, SyntheticRecords};
+use probeline_sys::bpf::{RingBuffer, map_type};
+use probeline_sys::clock;
+use zerocopy::FromBytes;
+
+use super::RunningObject;
+use crate::events::Event;
+use crate::session::Session;
+
+/// A ring buffer, and the event that its records become.
+pub struct RingBufferEvent {
+    ring: RingBuffer,
+    attr: Attr,
+    /// The event's id on each recorded CPU.
+    ids: BTreeMap<u64, u64>,
+    /// The event's index.
+    pub event: usize,
+    /// How many records were too long for a sample.
+    pub oversized: u64,
+}
+
+impl RunningObject {
+    pub fn map_ring_buffers(
+        &self,
+        events: &[Event],
+        session: &Session,
+    ) -> Result<Vec<RingBufferEvent>> {
+        let rings = self.maps.outputs(map_type::RINGBUF, events).into_iter().map(|(map, event)| {
+            let ring = RingBuffer::map(map)
+                .with_context(|| format!("cannot read map '{}'", map.definition().name))?;
+            let ids = session.descriptors(event).iter().map(|d| (d.cpu.into(), d.id)).collect();
+            Ok(RingBufferEvent { ring, attr: events[event].attr, ids, event, oversized: 0 })
+        });
+        rings.collect()
+    }
+}
+
+impl RingBufferEvent {
+    /// Appends the waiting records. Returns the share of the ring that they took.
+    pub fn drain(&mut self, samples: &mut SyntheticRecords) -> io::Result<f32> {
+        let ahead = match self.attr.clockid {
+            clock::MONOTONIC => 0,
+            other => clock::now(other)?.wrapping_sub(clock::now(clock::MONOTONIC)?),
+        };
+        Ok(self.ring.drain(|record| {
+            let Ok((payload, Stamp { time, tid, pid, cpu })) = Stamp::read_from_suffix(record)
+            else {
+                return;
+            };
+            let Some(&id) = self.ids.get(&cpu) else { return }; // -C leaves that CPU out.
+            let sample = OutputSample {
+                id,
+                pid,
+                tid,
+                time: time.wrapping_add(ahead),
+                cpu: cpu as u32,
+                payload,
+            };
+            self.oversized += u64::from(samples.output_sample(&self.attr, &sample).is_err());
+        }))
+    }
+}
+
+impl AsFd for RingBufferEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}

@@ -1,0 +1,114 @@
+//! What an object's programs did.
+
+use std::io;
+
+use anyhow::Result;
+use probeline_bpf::code::Context;
+use probeline_bpf::control::Tally;
+use probeline_format::attachment::ProgramSummary;
+use probeline_payload::SavedMap;
+use rustix::io::Errno;
+
+use super::{RunningObject, RunningProgram};
+use crate::host::kernel;
+
+impl RunningObject {
+    pub fn summaries(&self) -> Vec<ProgramSummary> {
+        let summary = |(number, running): (u32, &RunningProgram)| {
+            let [runs, emitted, lost] = [Tally::Runs, Tally::Emitted, Tally::Lost]
+                .map(|tally| Some(self.gate.sum(number, tally)));
+            ProgramSummary {
+                name: running.plan.name.clone(),
+                runs,
+                emitted,
+                lost,
+                missed: running.missed(),
+            }
+        };
+        (0..).zip(&self.programs).map(summary).collect()
+    }
+
+    /// How many of an event's samples were lost without the kernel counting them.
+    pub fn unsent(&self, event: usize) -> u64 {
+        self.gate.unsent(event)
+    }
+
+    /// Why samples were lost, other than to full rings.
+    pub fn failures(&self) -> Vec<String> {
+        let failure = |(number, running): (u32, &RunningProgram)| {
+            let errno = self.gate.error(number)?;
+            let cause = match Errno::from_raw_os_error(errno) {
+                Errno::OPNOTSUPP | Errno::TOOBIG => {
+                    "it names another CPU's slot; use BPF_F_CURRENT_CPU".into()
+                }
+                Errno::NOENT => {
+                    "the slot is empty: its CPU is not connected, or came online late".into()
+                }
+                Errno::INVAL => "its flags are wrong, or the map holds no bpf-output event".into(),
+                Errno::BUSY => "too many programs were sending on that CPU at once".into(),
+                _ => io::Error::from_raw_os_error(errno).to_string(),
+            };
+            Some(format!(
+                "bpf_perf_event_output failed in program '{}' with error -{errno}: {cause}",
+                running.plan.name
+            ))
+        };
+        let dropped = self.dropped().filter(|&count| count > 0).map(|count| {
+            format!(
+                "{} could not keep track of {count} events, since its maps were full",
+                self.place.argument
+            )
+        });
+        (0..).zip(&self.programs).filter_map(failure).chain(dropped).collect()
+    }
+
+    fn dropped(&self) -> Option<u64> {
+        let (map, offset) = self.maps.plan.dropped.as_ref()?;
+        let variables = self.maps.named(map).ok()?.get(&[0; 4]).ok()??;
+        variables.get(*offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
+    }
+
+    /// What the programs made that was not recorded, and the term that would record it.
+    pub fn unseen(&self) -> Option<String> {
+        let sum = |tally| {
+            (0..self.programs.len() as u32).map(|number| self.gate.sum(number, tally)).sum::<u64>()
+        };
+        let (plan, prints) = (&self.maps.plan, sum(Tally::Prints));
+        let has_events = self
+            .programs
+            .iter()
+            .flat_map(|running| &running.plan.hooks.routes)
+            .any(|route| route.event.is_some());
+        if prints > 0 && self.printk.is_none() {
+            Some(format!("bpf_printk was called {prints} times; the term printk records its text"))
+        } else {
+            let is_mute = !has_events
+                && plan.connections.is_empty()
+                && plan.saved.is_empty()
+                && sum(Tally::Emitted) + prints == 0;
+            is_mute.then(|| {
+                format!(
+                    "{} sends no events; the term save-maps records its maps",
+                    self.place.argument
+                )
+            })
+        }
+    }
+
+    pub fn saved_maps(&self) -> impl Iterator<Item = Result<SavedMap>> {
+        self.maps.save()
+    }
+}
+
+impl RunningProgram {
+    /// How often its hook was hit, by any task, and it did not run.
+    fn missed(&self) -> Option<u64> {
+        let is_counted = match self.plan.hooks.context {
+            Context::Tracepoint | Context::Kprobe => kernel::is_at_least(6, 7),
+            Context::Sample => false,
+            _ => true,
+        };
+        let hits = self.links.iter().map(|link| link.missed_hits());
+        hits.chain([self.program.skipped_runs()]).sum::<io::Result<_>>().ok().filter(|_| is_counted)
+    }
+}

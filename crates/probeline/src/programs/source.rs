@@ -1,0 +1,128 @@
+//! Where an object comes from: a source, an object file, or probeline itself.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use anyhow::{Context, Result, bail, ensure};
+use probeline_bpf::object::SIZE_LIMIT;
+use probeline_builtins::Builtin;
+use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
+use probeline_syntax::event::{self as syntax, Item, Source, Term};
+
+use crate::compile::Compiler;
+use crate::events::attr::Sampling;
+use crate::events::{EventError, Place};
+
+/// What an event names.
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    Source(&'a str),
+    Object(&'a str),
+    Builtin(&'static Builtin),
+}
+
+impl<'a> Program<'a> {
+    /// `None` for an event that is no program.
+    pub fn named(source: &'a Source) -> Option<Self> {
+        match source {
+            Source::BpfSource(path) => Some(Self::Source(path)),
+            Source::BpfObject(path) => Some(Self::Object(path)),
+            Source::Named(name) => probeline_builtins::find(name).map(Self::Builtin),
+            _ => None,
+        }
+    }
+
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Source(path) | Self::Object(path) => path,
+            Self::Builtin(builtin) => builtin.name,
+        }
+    }
+
+    /// The terms that were typed. A built-in program's follow its defaults, and are spelled out.
+    pub fn terms(
+        self,
+        place: &Place,
+        typed: &syntax::Event,
+        sampling: &Sampling,
+    ) -> Result<Vec<Term>, EventError> {
+        let Self::Builtin(builtin) = self else { return Ok(typed.terms.clone()) };
+        let is_given = |key| typed.terms.iter().any(|term| term.key == key);
+        if let Some(missing) = builtin.settings.iter().find(|s| s.required && !is_given(s.term)) {
+            let (name, term, meaning) = (builtin.name, missing.term, missing.meaning);
+            return Err(place.fault(format_args!(
+                "{name} needs {term}=\nWrite {name}/{term}=…/, with {meaning}."
+            )));
+        }
+        let parsed = syntax::parse(&format!("{}/{}/", builtin.name, builtin.terms), |_| false);
+        let Ok([Item::Single(defaults)]) = parsed.as_deref() else {
+            return Err(place.fault("the built-in program's own terms are damaged"));
+        };
+        let defaults = (defaults.terms.iter())
+            .filter(|term| term.key != "call-graph" || sampling.defaults.call_graph.is_none())
+            .map(|term| Term { offset: place.offset, ..term.clone() });
+        let spell_out = |term: &Term| {
+            let setting = builtin.settings.iter().find(|setting| setting.term == term.key);
+            Term { key: setting.map_or(&*term.key, |s| s.stands_for).into(), ..term.clone() }
+        };
+        Ok(defaults.chain(typed.terms.iter().map(spell_out)).collect())
+    }
+
+    /// Parses the terms that are not common to all events.
+    pub(super) fn object_terms(
+        self,
+        place: &Place,
+        terms: &[&Term],
+    ) -> Result<Vec<(Place, ObjectTerm)>, EventError> {
+        let short = if let Self::Builtin(builtin) = self { builtin.settings } else { &[] };
+        let known: Vec<_> =
+            short.iter().map(|s| s.term).chain(FORMS.iter().copied()).map(Into::into).collect();
+        let mut parsed = Vec::new();
+        crate::events::apply_terms(place, terms, &known, |term| {
+            Ok(ObjectTerm::parse(term)?
+                .map(|own| parsed.push((place.at(term.offset), own)))
+                .is_some())
+        })?;
+        Ok(parsed)
+    }
+
+    /// The ELF file.
+    pub(super) fn object<'c>(
+        self,
+        compiler: impl FnOnce() -> Result<&'c Compiler>,
+    ) -> Result<Vec<u8>> {
+        match self {
+            Self::Source(path) => {
+                let text = read("source", path)?;
+                compiler()?.compile(path, &text)
+            }
+            Self::Object(path) => read("object", path),
+            Self::Builtin(Builtin { object: Some(object), .. }) => Ok(object.to_vec()),
+            Self::Builtin(Builtin { name, source, .. }) => {
+                let folder = tempfile::tempdir().context("cannot make a folder; set TMPDIR")?;
+                let path = folder.path().join(format!("{name}.c"));
+                fs::write(&path, source)?;
+                compiler()?.compile(&path.to_string_lossy(), source.as_bytes())
+            }
+        }
+    }
+}
+
+fn read(kind: &str, path: &str) -> Result<Vec<u8>> {
+    let file = format!("BPF {kind} file '{path}'");
+    let status = match fs::metadata(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            bail!(
+                "{file} not found\nCheck the path. A relative one starts from the current folder."
+            )
+        }
+        status => status.with_context(|| format!("{file} cannot be read"))?,
+    };
+    ensure!(status.is_file(), "{file} is not a regular file");
+    ensure!(
+        status.len() <= SIZE_LIMIT,
+        "{file} is larger than the limit of {} MiB",
+        SIZE_LIMIT >> 20
+    );
+    fs::read(path).with_context(|| format!("{file} cannot be read"))
+}
