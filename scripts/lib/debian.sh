@@ -48,37 +48,40 @@ install_build_tools() {
 # install_guest_tools SERIES...
 install_guest_tools() {
   local series
-  install_packages qemu-system-x86 cpio
+  install_packages qemu-system-x86 cpio xz-utils
   for series; do
-    [[ -s $cache/vmlinuz-$series ]] || update_package_lists
+    [[ -s $cache/binfmt_misc-$series.ko ]] || update_package_lists
     fetch_kernel "$series"
   done
 }
 
-# Print a file of a package without installing it: unpack_from PACKAGE PATTERN
+# Unpack files of a package without installing it: unpack_from PACKAGE TAR_ARGUMENT...
 unpack_from() (
   download=$(mktemp -d)
   trap 'rm -rf "$download"' EXIT
   cd "$download" || exit
   apt-get download "$1" >log 2>&1 ||
     die "cannot download $1 (run apt-get update): $(tail -n 3 log)"
-  dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards "$2"
+  dpkg-deb --fsys-tarfile ./*.deb | tar -x --wildcards "${@:2}"
 )
 
-# Put the newest kernel of a series at $cache/vmlinuz-SERIES, unless one is there.
-fetch_kernel() {
-  local kernel=$cache/vmlinuz-$1 package
-  [[ ! -s $kernel ]] || return 0
+# Put the newest kernel of a series at $cache/vmlinuz-SERIES, and one of its modules at
+# $cache/binfmt_misc-SERIES.ko, unless they are there.
+fetch_kernel() (
+  module=$cache/binfmt_misc-$1.ko
+  [[ ! -s $module ]] || exit 0
   package=$(apt-cache search --names-only "^linux-image-${1//./\\.}\\.[0-9]+(-[0-9]+|\\+deb[0-9]+[^-]*)-cloud-amd64\$" |
     cut -d ' ' -f 1 | sort -V | tail -n 1)
   [[ $package ]] ||
     die "apt offers no Linux $1; enable Debian 12's security archive and run apt-get update"
   say "fetching $package"
   mkdir -p "$cache"
-  # The rename keeps a parallel or interrupted run from leaving half a kernel.
-  if ! unpack_from "$package" './boot/vmlinuz-*' >"$kernel.$$"; then
-    rm -f "$kernel.$$"
-    die "cannot fetch Linux $1"
-  fi
-  mv "$kernel.$$" "$kernel"
-}
+  # Renames keep a parallel or interrupted run from leaving half a file.
+  files=$(mktemp -d -p "$cache")
+  trap 'rm -rf "$files"' EXIT
+  cd "$files" || exit
+  unpack_from "$package" -C "$files" --transform 's|.*/||' './boot/vmlinuz-*' '*/binfmt_misc.ko*'
+  [[ -e binfmt_misc.ko ]] || unxz binfmt_misc.ko.xz
+  mv vmlinuz-* "$cache/vmlinuz-$1"
+  mv binfmt_misc.ko "$module"
+)

@@ -4,7 +4,7 @@
 
 use probeline_kernel_tests::*;
 
-use crate::reading::{assert_has, chains, script};
+use crate::reading::{assert_has, chains, script, values};
 
 cases![
     slow_calls_of_a_user_function,
@@ -27,11 +27,6 @@ fn record(event: &str, workload: &str) -> String {
     let messages = sh(format!("probeline record -e {event} -- {workload}")).ok().stderr;
     assert!(!messages.contains("warning"), "{messages}");
     script()
-}
-
-/// Each sample's value of a field that holds no space.
-fn values<'a>(text: &'a str, field: &str) -> Vec<&'a str> {
-    text.split_whitespace().filter_map(|word| word.strip_prefix(field)?.strip_prefix('=')).collect()
 }
 
 fn times(text: &str, field: &str) -> Vec<u64> {

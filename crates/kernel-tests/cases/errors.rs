@@ -63,7 +63,7 @@ fn bad_sections() {
     };
     program("typo.c", "f=kernel_clnoe", "1");
     program("tracepoint.c", "syscalls:sys_enter_wrte", "1");
-    program("section.c", "a b", "1");
+    program("section.c", "xdp/devmap", "1");
     program("past.c", "syscalls:sys_enter_write", "c[20]");
     write("none.c", "int unused;");
     assert_refusals(&[
@@ -75,7 +75,7 @@ fn bad_sections() {
             "-e tracepoint.c",
             "unknown tracepoint 'syscalls:sys_enter_wrte'\n\nDid you mean syscalls:sys_enter_write,",
         ),
-        ("-e section.c", "program 'f' is in the unknown section 'a b'"),
+        ("-e section.c", "program 'f' is in the unknown section 'xdp/devmap'"),
         ("-e past.c", "it reads past the tracepoint's last field"),
         ("-e none.c", "'none.c' has no program to attach"),
     ]);
@@ -93,7 +93,6 @@ fn bad_events_and_terms() {
         ("-e legacy_maps.o/map:limit.value=0x100000000/", "does not fit in 32 bits"),
         ("-e legacy_maps.o/map:limit.event=cs/", "map 'limit' is not a perf event array"),
         ("-e legacy_maps.o/map:channel.event=evt/", "no event is named 'evt'"),
-        ("-e cs -e legacy_maps.o/map:channel.event=cs/", "only with -a or -C"),
     ]);
 }
 

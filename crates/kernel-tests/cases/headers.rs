@@ -9,11 +9,9 @@ cases![
     kernel_headers_give_real_layouts => 400,
     old_map_definitions_compile_with_either_header,
     libbpfs_headers_follow_vmlinux_h => 400,
+    puts_sends_the_whole_text,
+    perfs_probe_macro_passes_arguments,
 ];
-
-/// Only the cases that need what perf's loader did by itself.
-#[expect(dead_code)]
-const PENDING: [fn(); 2] = [puts_sends_the_whole_text, perfs_probe_macro_passes_arguments];
 
 const LICENSE: &str = "char _license[] __attribute__((section(\"license\"), used)) = \"GPL\";";
 
@@ -41,8 +39,8 @@ fn kept_writes(headers: &str, declarations: &str, body: &str) -> usize {
 
 fn puts_sends_the_whole_text() {
     sh("probeline record -e perf_hello.c -- writes 5").ok();
-    for reader in ["probeline", "perf-6.12"] {
-        let text = sh(format!("{reader} script")).ok().stdout;
+    for reader in ["probeline script --untyped", "perf-6.12 script"] {
+        let text = sh(reader).ok().stdout;
         for sent in ["seven!!", "Hello, world!", "abc"] {
             assert_eq!(text.matches(&format!("BPF string: \"{sent}\"")).count(), 5, "{text}");
         }

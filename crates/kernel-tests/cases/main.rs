@@ -2,11 +2,15 @@
 
 mod builtins;
 mod compiling;
+mod dialect;
 mod errors;
 mod events;
 mod harness;
 mod headers;
+mod libbpf;
 mod lifecycle;
+mod maps;
+mod output;
 mod programs;
 mod reading;
 mod targets;
@@ -17,6 +21,11 @@ fn main() -> std::process::ExitCode {
         harness::CASES,
         workloads::CASES,
         programs::CASES,
+        dialect::CASES,
+        libbpf::CASES,
+        maps::CASES,
+        output::CASES,
+        builtins::CASES,
         compiling::CASES,
         headers::CASES,
         targets::CASES,

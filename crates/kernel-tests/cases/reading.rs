@@ -9,9 +9,9 @@ pub fn script() -> String {
     sh("probeline script").ok().stdout
 }
 
-/// The same, after checking that perf 6.12 prints it to the letter and perf 6.1 the same samples.
+/// The same without types, after checking that perf 6.12 prints it to the letter and perf 6.1 the same samples.
 pub fn agreed_script() -> String {
-    let text = script();
+    let text = sh("probeline script --untyped").ok().stdout;
     // perf writes a dump's high bytes raw.
     let theirs = sh("perf-6.12 script --no-inline | LC_ALL=C tr '\\240-\\377' .").ok().stdout;
     assert_same_lines(&text, &theirs);
@@ -32,6 +32,17 @@ pub fn samples_of(event: &str, text: &str) -> usize {
 pub fn recorded(event: &str, arguments: &str) -> usize {
     sh(format!("probeline record {arguments}")).ok();
     samples_of(event, &script())
+}
+
+/// Each sample's value of a field that holds no space.
+pub fn values<'a>(text: &'a str, field: &str) -> Vec<&'a str> {
+    text.split_whitespace().filter_map(|word| word.strip_prefix(field)?.strip_prefix('=')).collect()
+}
+
+/// Compiles a source to the `.o` beside it, for a case that records with it several times.
+pub fn compile(source: &str) {
+    write("dump.config", "[llvm]\ndump-obj = true\n");
+    sh(format!("PERF_CONFIG=dump.config probeline record --dry-run -e {source}")).ok();
 }
 
 /// The function of each frame of each call chain, leaf first.

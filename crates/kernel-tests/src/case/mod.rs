@@ -41,6 +41,14 @@ pub fn need_shared_programs() {
     copy_files(layout::SHARED_PROGRAMS, layout::WORK);
 }
 
+/// Loads `binfmt_misc`, the guest's only module, unless an earlier case has.
+pub fn load_module() {
+    if !Path::new("/sys/module/binfmt_misc").exists() {
+        let image = fs::read("/usr/lib/modules/binfmt_misc.ko").expect("the module");
+        rustix::system::init_module(&image, c"").expect("loading the module");
+    }
+}
+
 /// The running kernel's series: `(6, 1)` or `(6, 12)`.
 pub fn kernel() -> (u32, u32) {
     let uname = rustix::system::uname();

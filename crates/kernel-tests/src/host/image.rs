@@ -13,12 +13,13 @@ use tempfile::TempDir;
 use crate::layout;
 
 /// Each workload's name, its source, and what it needs beyond `WORKLOAD_FLAGS`.
-const WORKLOADS: [(&str, &str, &[&str]); 8] = [
+const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("writes", "examples/writes.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
     ("server", "crates/kernel-tests/workloads/server.c", &[]),
     ("requests", "crates/kernel-tests/workloads/requests.c", &[]),
+    ("orders", "crates/kernel-tests/workloads/orders.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
     ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),
     ("stores", "crates/kernel-tests/workloads/stores.c", &["-fno-pie", "-no-pie"]),
@@ -40,7 +41,7 @@ impl Image {
         }
         image.add_program(&env::current_exe()?, layout::TEST_BINARY)?;
 
-        for (name, source, flags) in WORKLOADS {
+        for (name, source, flags) in WORKLOADS.iter().copied() {
             let mut gcc = Command::new("gcc");
             gcc.args(WORKLOAD_FLAGS.split(' ')).args(flags).arg(checkout.join(source));
             output_of(gcc.arg("-o").arg(image.place("/usr/bin")?.join(name)))?;
