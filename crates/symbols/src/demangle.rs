@@ -1,45 +1,51 @@
-//! C++ and Rust names as perf shows them.
+//! C++ names as perf shows them, and Rust names as rustc does.
 
 use std::fmt::{self, Write};
 
-/// perf leaves longer names mangled.
+/// perf leaves longer C++ names mangled.
 const MAX_MANGLED_LEN: usize = 1024;
 /// Back references let a short name expand exponentially. Past this size it stays mangled.
 const MAX_DEMANGLED_LEN: usize = 64 << 10;
 
-/// The readable form of a symbol's name, or the name itself.
-pub(crate) fn demangle(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name);
-    if name.len() > MAX_MANGLED_LEN {
-        return name.into_owned();
-    }
-    rust(&name).or_else(|| cpp(&name)).unwrap_or_else(|| name.into_owned())
+/// How names are shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Spelling {
+    /// As in C++ or Rust source.
+    #[default]
+    Demangled,
+    /// As the linker has them.
+    Mangled,
 }
 
-/// perf 6.12 knows only the `_ZN…17h<hash>E` scheme, and only some of its escapes. It shows other
-/// such names as C++, and leaves alone `_R` names and those with a suffix such as `.llvm.1`.
-fn rust(name: &str) -> Option<String> {
-    const ESCAPES: [&str; 13] =
-        ["C", "SP", "BP", "RF", "LT", "GT", "LP", "RP", "u20", "u27", "u5b", "u5d", "u7e"];
+impl Spelling {
+    pub(crate) fn apply(self, name: &[u8]) -> String {
+        let name = String::from_utf8_lossy(name);
+        let demangled = match self {
+            Self::Demangled => rust(&name).or_else(|| cpp(&name)),
+            Self::Mangled => None,
+        };
+        demangled.unwrap_or_else(|| name.into_owned())
+    }
+}
 
-    let (path, rest) = name.strip_prefix("_ZN")?.rsplit_once("17h")?;
-    let (hash, ending) = rest.split_at_checked(16)?;
-    if !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+/// Rust's older scheme is C++'s with a hash as the last part.
+fn rust(name: &str) -> Option<String> {
+    let has_hash = || {
+        let (hash, ending) =
+            name.strip_prefix("_ZN")?.rsplit_once("17h")?.1.split_at_checked(16)?;
+        Some(hash.bytes().all(|byte| byte.is_ascii_hexdigit()) && ending.starts_with('E'))
+    };
+    if !name.starts_with("_R") && has_hash() != Some(true) {
         return None;
     }
-    if ending.starts_with("E.") {
-        return Some(name.to_owned());
-    }
-    if ending != "E" || !path.split('$').skip(1).step_by(2).all(|escape| ESCAPES.contains(&escape))
-    {
-        return None;
-    }
-    Some(format!("{:#}", rustc_demangle::try_demangle(name).ok()?))
+    let mut text = Bounded(String::new());
+    write!(text, "{:#}", rustc_demangle::try_demangle(name).ok()?).ok()?;
+    Some(text.0)
 }
 
 fn cpp(name: &str) -> Option<String> {
     // The demangler also accepts bare types, and would turn a function `f` into `float`.
-    if !name.starts_with("_Z") {
+    if !name.starts_with("_Z") || name.len() > MAX_MANGLED_LEN {
         return None;
     }
     let mut text = Bounded(String::new());

@@ -4,10 +4,11 @@
 //! | --- | --- |
 //! | Identify a file or the running kernel | [`build_id`] |
 //! | Name an offset in a program or library | [`Binary`] |
+//! | Find its inlined calls and source line | [`Binary::source_frames`] |
 //! | Name a kernel address | [`Kallsyms`] |
 //! | Walk a `--call-graph dwarf` sample | [`unwind`] |
 //!
-//! Names are the ones `perf script` 6.12 prints. They come from untrusted files and may hold
+//! Names are perf's, but for Rust's, which are all demangled. They come from untrusted files and may hold
 //! control characters, so escape them on output. Nothing here makes a system call: files arrive
 //! through [`Files`]. Loaded data is `Send + Sync`.
 
@@ -16,8 +17,12 @@ pub mod build_id;
 mod demangle;
 mod files;
 pub mod kallsyms;
+mod range_map;
+mod source;
 pub mod unwind;
 
 pub use binary::{Binary, LoadError, Symbol, debug_file};
+pub use demangle::Spelling;
 pub use files::{Bytes, Files};
 pub use kallsyms::{Kallsyms, KernelSymbol};
+pub use source::{Detail, SourceFrame, SourceLine};

@@ -29,6 +29,10 @@ pub fn supplement(files: &dyn Files, file: &Bytes) -> Option<Bytes> {
     found.find(|file| build_id::of_elf((**file).as_ref()) == Some(id))
 }
 
+pub(super) fn has_dwarf(file: &Bytes) -> bool {
+    Image::parse(file).is_ok_and(|image| image.section(".debug_info").is_some())
+}
+
 /// The first debug file that belongs to `image` and has a readable symbol table.
 pub(super) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Bytes> {
     let id = build_id::of_elf(image.bytes());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{Crel, FileHeader, ProgramHeader, SectionHeader, Sym};
-use object::{Endianness, FileKind};
+use object::{Endianness, FileKind, Object, ObjectSection};
 
 use super::LoadError;
 use crate::Bytes;
@@ -17,6 +17,8 @@ type Elf64 = FileHeader64<Endianness>;
 const MAX_NAME_LEN: usize = 16 << 10;
 /// Linkers write a handful of loadable segments, and every lookup searches them.
 const MAX_SEGMENTS: usize = 256;
+/// A compressed section may claim any size, and no real one is this large.
+const MAX_SECTION_SIZE: u64 = 4 << 30;
 
 /// Part of a file, which keeps the file alive.
 #[derive(Clone)]
@@ -53,6 +55,12 @@ impl Deref for Slice {
     }
 }
 
+impl AsRef<[u8]> for Slice {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 /// The string at `offset` in a string table.
 pub(super) fn string_at(strings: &[u8], offset: u32) -> &[u8] {
     let tail = strings.get(offset as usize..).unwrap_or_default();
@@ -85,10 +93,6 @@ pub(crate) struct Section<'a> {
 impl Section<'_> {
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address.saturating_add(self.data.len() as u64)
-    }
-
-    pub fn is_compressed(&self) -> bool {
-        self.flags.contains(elf::SHF_COMPRESSED)
     }
 
     fn holds_text_or_data(&self) -> bool {
@@ -185,6 +189,18 @@ impl<'a> Image<'a> {
         self.sections
             .iter()
             .find(|section| section.name == name.as_bytes() && !section.data.is_empty())
+    }
+
+    /// The contents of a section that may be compressed.
+    pub fn unpacked(&self, name: &str) -> Option<Slice> {
+        let section = self.section(name)?;
+        if !section.flags.contains(elf::SHF_COMPRESSED) {
+            return Some(section.data.clone());
+        }
+        let file = object::File::parse(self.bytes()).ok()?;
+        let packed = file.section_by_name(name)?.compressed_data().ok()?;
+        let unpacked = (packed.uncompressed_size <= MAX_SECTION_SIZE).then(|| packed.decompress());
+        Some(unpacked?.ok()?.into_owned().into())
     }
 
     pub(super) fn symtab(&self) -> object::Result<Symbols> {

@@ -9,8 +9,9 @@ use std::io;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use crate::source::DebugInfo;
 use crate::unwind::FrameInfo;
-use crate::{Bytes, Files, build_id};
+use crate::{Bytes, Detail, Files, SourceFrame, Spelling, build_id};
 use image::{Image, Segment};
 use table::Table;
 
@@ -57,6 +58,7 @@ pub struct Binary {
     segments: Vec<Segment>,
     symbols: Table,
     frame_info: OnceLock<Option<FrameInfo>>,
+    debug_info: OnceLock<Option<DebugInfo>>,
 }
 
 impl Binary {
@@ -94,7 +96,14 @@ impl Binary {
         let symtab = debug_image.as_ref().unwrap_or(&image).symtab()?;
         let symbols = Table::new(symtab, image.dynsym()?, plt::stubs(&image)?);
         let segments = image.segments;
-        Ok(Self { file, debug_file, segments, symbols, frame_info: OnceLock::new() })
+        let (frame_info, debug_info) = Default::default();
+        Ok(Self { file, debug_file, segments, symbols, frame_info, debug_info })
+    }
+
+    /// Chooses how names are shown, before any is looked up.
+    pub fn spelled(mut self, spelling: Spelling) -> Self {
+        self.symbols.spelling = spelling;
+        self
     }
 
     /// The file's build id.
@@ -106,6 +115,28 @@ impl Binary {
     /// A name is demangled on first use.
     pub fn lookup(&self, file_offset: u64) -> Option<Symbol<'_>> {
         self.symbols.lookup(self.link_address(file_offset)?)
+    }
+
+    /// The functions that are active at `file_offset`, innermost first: each but the last was
+    /// inlined into the next. Empty where there is no DWARF, which `files` may have to supply.
+    ///
+    /// The first call parses little more than what the offset needs, and a repeat takes a few
+    /// binary searches.
+    pub fn source_frames(
+        &self,
+        files: &dyn Files,
+        file_offset: u64,
+        detail: Detail,
+    ) -> Vec<SourceFrame<'_>> {
+        let debug_info = self.debug_info.get_or_init(|| self.load_debug_info(files)).as_ref();
+        let found = debug_info.zip(self.link_address(file_offset));
+        found.map(|(debug_info, address)| debug_info.frames(address, detail)).unwrap_or_default()
+    }
+
+    fn load_debug_info(&self, files: &dyn Files) -> Option<DebugInfo> {
+        let file =
+            self.debug_file.iter().chain([&self.file]).find(|it| debug_file::has_dwarf(it))?;
+        DebugInfo::load(file, debug_file::supplement(files, file).as_ref(), self.symbols.spelling)
     }
 
     /// The address that the file's own symbols and debug information give to `file_offset`.

@@ -9,11 +9,12 @@ use object::elf;
 use super::Symbol;
 use super::image::{Slice, Symbols, Target, string_at};
 use super::plt::Stub;
-use crate::demangle::demangle;
+use crate::demangle::Spelling;
 
 const PAGE: u64 = 4096;
 
 pub(super) struct Table {
+    pub spelling: Spelling,
     symtab_strings: Slice,
     dynsym_strings: Slice,
     aliases: Vec<Alias>,
@@ -68,6 +69,7 @@ impl Table {
             stubs.clear();
         }
         Self {
+            spelling: Spelling::default(),
             symtab_strings: symtab.strings,
             dynsym_strings: dynsym.strings,
             aliases,
@@ -103,7 +105,7 @@ impl Table {
         let names = self.aliases[entry.candidates.clone()].iter().map(|alias| {
             let strings =
                 if alias.is_dynamic { &self.dynsym_strings } else { &self.symtab_strings };
-            demangle(string_at(strings, alias.name))
+            self.spelling.apply(string_at(strings, alias.name))
         });
         let underscores = |name: &str| name.bytes().take_while(|&byte| byte == b'_').count();
         names.min_by_key(|name| (underscores(name), Reverse(name.len()))).unwrap_or_default()
@@ -112,7 +114,9 @@ impl Table {
     fn stub_name(&self, stub: &Stub) -> String {
         match stub.target {
             None => ".plt".into(),
-            Some(Target::Import(name)) => demangle(string_at(&self.dynsym_strings, name)) + "@plt",
+            Some(Target::Import(name)) => {
+                self.spelling.apply(string_at(&self.dynsym_strings, name)) + "@plt"
+            }
             Some(Target::Local(address)) => match self.defined_at(address) {
                 Some(Symbol { name, offset: 0 }) => format!("{name}@plt"),
                 _ => format!("offset_{:#x}@plt", stub.addresses.start),

@@ -33,9 +33,9 @@ impl FrameInfo {
     pub fn new(file: &Bytes, debug_file: Option<&Bytes>) -> Option<Self> {
         let image = Image::parse(file).ok()?;
         let debug_image = debug_file.and_then(|file| Image::parse(file).ok());
-        let debug_frame = [Some(&image), debug_image.as_ref()].into_iter().find_map(|image| {
-            image?.section(".debug_frame").filter(|section| !section.is_compressed())
-        });
+        let debug_frame = [Some(&image), debug_image.as_ref()]
+            .into_iter()
+            .find_map(|image| image?.unpacked(".debug_frame"));
         let data = |section: &Section| section.data.clone();
         let eh_frame = image.section(".eh_frame");
         let decodable = |table: Slice| match image.machine {
@@ -53,9 +53,7 @@ impl FrameInfo {
                 .map(data)
                 .map(decodable)
                 .filter(|data| !may_loop(&EhFrame::new(data, LittleEndian))),
-            debug_frame: debug_frame
-                .map(data)
-                .filter(|data| !may_loop(&DebugFrame::new(data, LittleEndian))),
+            debug_frame: debug_frame.filter(|data| !may_loop(&DebugFrame::new(data, LittleEndian))),
             ..ExplicitModuleSectionInfo::default()
         };
         let window = u64::from(NEXT_WINDOW.fetch_add(1, Ordering::Relaxed)) << 32;

@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
 use probeline_symbols::unwind::{Arch, Cache, MAX_FRAMES, Registers, frames};
-use probeline_symbols::{Binary, build_id};
+use probeline_symbols::{Binary, Detail, build_id};
 
 use crate::support::*;
 
 #[test]
 fn damaged_files_and_random_stacks_never_panic() {
-    let original = compiled(crate::binary::PROGRAM, &[]);
+    let original = compiled(crate::source::NESTED, &["-g"]);
     let code = offset_of(&original, "_init")..offset_of(&original, "_fini");
     // Most of a small program is padding.
     let used: Vec<_> =
@@ -35,6 +35,7 @@ fn damaged_files_and_random_stacks_never_panic() {
         loaded += 1;
         for offset in code.clone().step_by(13) {
             binary.lookup(offset);
+            binary.source_frames(&Folder(Default::default()), offset, Detail::Lines);
             let stack: Vec<u8> =
                 (0..32).flat_map(|_| random.u64(code.clone()).to_le_bytes()).collect();
             let sp = random.choice([0, 0x7000, u64::MAX - 16]).unwrap();

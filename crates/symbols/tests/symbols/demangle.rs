@@ -5,7 +5,7 @@ fn shown(name: &str) -> String {
 }
 
 #[test]
-fn shows_names_as_perf_does() {
+fn shows_cpp_as_perf_does_and_rust_as_rustc_does() {
     for (mangled, expected) in [
         ("f", "f"),
         ("_Z", "_Z"),
@@ -19,11 +19,12 @@ fn shows_names_as_perf_does() {
         ),
         ("_ZN1aILm4ELln1EE1fEl", "a<4ul, -1l>::f(long)"),
         ("_ZN1m6a$LT$b17h0123456789aaaaaaE", "m::a<b"),
-        ("_ZN1m7a$u7b$b17h0123456789aaaaaaE", "m::a$u7b$b::h0123456789aaaaaa"),
-        ("_ZN1m1b17h0123456789aaaaaaE.llvm.123", "_ZN1m1b17h0123456789aaaaaaE.llvm.123"),
+        ("_ZN1m7a$u7b$b17h0123456789aaaaaaE", "m::a{b"),
+        ("_ZN1m1b17h0123456789aaaaaaE.llvm.123", "m::b"),
         ("_ZN1m7a$u5b$b17h0123456789aaaaaaE", "m::a[b"),
         ("_ZN1aIiJEE1fEv", "a<int>::f()"),
-        ("_RNvNtCsjrHSEGnQ3l9_3std5alloc8rust_oom", "_RNvNtCsjrHSEGnQ3l9_3std5alloc8rust_oom"),
+        ("_RNvNtCsjrHSEGnQ3l9_3std5alloc8rust_oom", "std::alloc::rust_oom"),
+        ("_Reset", "_Reset"),
     ] {
         assert_eq!(shown(mangled), expected);
     }

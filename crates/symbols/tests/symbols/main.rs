@@ -4,5 +4,6 @@ mod binary;
 mod damage;
 mod demangle;
 mod kallsyms;
+mod source;
 mod support;
 mod unwind;

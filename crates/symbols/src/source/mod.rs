@@ -1,0 +1,105 @@
+//! Inlined calls and source lines, from DWARF. What is damaged counts as missing.
+//!
+//! Each unit, function and line table is parsed when an address first needs it, and is then read
+//! by all threads without a lock. The `addr2line` crate can do neither that nor give functions
+//! without parsing lines, and those two costs would decide the speed of `script --inline`.
+
+mod functions;
+mod lines;
+mod units;
+
+use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
+use object::Endian;
+
+use self::units::Units;
+use crate::Bytes;
+use crate::binary::image::{Image, Slice};
+use crate::demangle::Spelling;
+
+type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+
+/// One of the functions that are active at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SourceFrame<'a> {
+    /// The demangled name, which for the outermost frame can differ from the symbol's.
+    pub function: Option<&'a str>,
+    /// The address's own line for the innermost frame, and the line of the call for the others.
+    pub line: Option<SourceLine<'a>>,
+}
+
+/// A place in source code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SourceLine<'a> {
+    /// As the compiler knew it, joined to the folder that it ran in.
+    pub path: &'a str,
+    /// From 1, or 0 for code that belongs to no line.
+    pub line: u32,
+}
+
+/// How much of a [`SourceFrame`] is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Detail {
+    /// No lines, which is much quicker.
+    Functions,
+    /// Functions and lines.
+    Lines,
+}
+
+/// A file's own sections, and those of its `dwz` supplement.
+type Sections = [DwarfSections<Slice>; 2];
+
+self_cell::self_cell!(
+    pub(crate) struct DebugInfo {
+        owner: Sections,
+        #[not_covariant]
+        dependent: Units,
+    }
+);
+
+impl DebugInfo {
+    pub fn load(file: &Bytes, supplement: Option<&Bytes>, spelling: Spelling) -> Option<Self> {
+        let image = Image::parse(file).ok()?;
+        let supplement = supplement.and_then(|file| Image::parse(file).ok());
+        let endian = if image.endian.is_little_endian() {
+            RunTimeEndian::Little
+        } else {
+            RunTimeEndian::Big
+        };
+        let sections = [sections(Some(&image))?, sections(supplement.as_ref())?];
+        Some(Self::new(sections, |[own, supplement]| {
+            let read = |bytes| Reader::new(Slice::as_ref(bytes), endian);
+            Units::new(own.borrow_with_sup(Some(supplement), read), spelling)
+        }))
+    }
+
+    pub fn frames(&self, address: u64, detail: Detail) -> Vec<SourceFrame<'_>> {
+        self.with_dependent(|_, units| units.frames(address, detail))
+    }
+}
+
+fn sections(image: Option<&Image>) -> Option<DwarfSections<Slice>> {
+    use SectionId as S;
+    // The others are large, and distributions compress them.
+    const USED: [SectionId; 10] = [
+        S::DebugAbbrev,
+        S::DebugAddr,
+        S::DebugAranges,
+        S::DebugInfo,
+        S::DebugLine,
+        S::DebugLineStr,
+        S::DebugRanges,
+        S::DebugRngLists,
+        S::DebugStr,
+        S::DebugStrOffsets,
+    ];
+    let load = |id: SectionId| {
+        let section = image.filter(|_| USED.contains(&id)).and_then(|it| it.unpacked(id.name()));
+        Ok::<_, ()>(section.unwrap_or_default())
+    };
+    DwarfSections::load(load).ok()
+}
+
+/// Linkers leave the entries of code that they discard at address 0 or 1.
+fn is_linked(range: &std::ops::Range<u64>) -> bool {
+    range.start > 1 && range.start < range.end
+}
