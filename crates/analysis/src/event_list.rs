@@ -6,27 +6,29 @@ use probeline_payload::Payload;
 use probeline_tracepoint::{Tracepoint, TracingData};
 
 use crate::text::escaped;
-use crate::{Warning, event_name};
+use crate::{EventFields, Warning, event_name};
 
 /// A few forged bytes can describe a large type, so those of all events share a limit.
 const MAX_PAYLOAD_PARTS: usize = 1 << 20;
 /// What a failure to read types counts for, since it can take as long as the largest success.
 const FAILURE_PARTS: usize = MAX_PAYLOAD_PARTS / 16;
 
+/// What is known of each event, in the order of [`Metadata::events`].
 #[derive(Default)]
-pub(crate) struct EventList {
-    /// Escaped, in the order of [`Metadata::events`].
+pub struct EventList {
+    /// Escaped.
     pub names: Vec<String>,
-    pub formats: Option<TracingData>,
+    /// The fields of its tracepoint or typed payload.
+    pub fields: Vec<EventFields>,
+    pub(crate) formats: Option<TracingData>,
     /// Why there are no formats, if the recording has some.
-    pub warning: Option<Warning>,
-    /// For each event, the types of its payloads.
-    pub payloads: Vec<Option<Payload>>,
+    pub(crate) warning: Option<Warning>,
     /// The names of the events whose payload types cannot be read.
-    pub bad_payloads: Vec<String>,
+    pub(crate) bad_payloads: Vec<String>,
 }
 
 impl EventList {
+    /// Decodes the formats and types in a recording's description.
     pub fn new(metadata: &Metadata) -> Self {
         let mut list = Self::default();
         match metadata.tracing_data.as_deref().map(TracingData::parse).transpose() {
@@ -40,11 +42,11 @@ impl EventList {
                 .unwrap_or_else(|| event_name::from_attr(&event.attr)),
         });
         list.names = names.collect();
-        list.read_payloads(metadata);
+        list.read_fields(metadata);
         list
     }
 
-    fn read_payloads(&mut self, metadata: &Metadata) {
+    fn read_fields(&mut self, metadata: &Metadata) {
         let mut parts = 0;
         for (index, event) in metadata.events.iter().enumerate() {
             let stored = metadata.attachments.payload_types.get(&index);
@@ -55,15 +57,24 @@ impl EventList {
                 parts += payload.as_ref().map_or(FAILURE_PARTS, Payload::parts);
                 self.bad_payloads.extend(payload.is_none().then(|| self.names[index].clone()));
             }
-            self.payloads.push(payload);
+            let format = self.tracepoint(&event.attr).map(|tracepoint| &tracepoint.format);
+            let fields = match format.zip(self.formats.as_ref()) {
+                Some((format, formats)) if parts < MAX_PAYLOAD_PARTS => {
+                    parts += format.fields.len();
+                    EventFields::of_tracepoint(format, formats.machine)
+                }
+                _ => payload.map(EventFields::of_payload).unwrap_or_default(),
+            };
+            self.fields.push(fields);
         }
     }
 
+    /// The format of the tracepoint that `attr` opens.
     pub fn tracepoint(&self, attr: &Attr) -> Option<&Tracepoint> {
         self.formats.as_ref().filter(|_| attr.pmu == pmu::TRACEPOINT)?.get(attr.config)
     }
 
-    pub fn tracepoint_name(&self, attr: &Attr) -> Option<String> {
+    pub(crate) fn tracepoint_name(&self, attr: &Attr) -> Option<String> {
         let Tracepoint { system, format } = self.tracepoint(attr)?;
         Some(escaped(format!("{system}:{}", format.name)))
     }

@@ -5,7 +5,7 @@ use std::io;
 use probeline_symbols::{Bytes, Files, build_id};
 
 /// The reading machine.
-pub trait Host: Files {
+pub trait Host: Files + Sync {
     /// The running kernel.
     fn kernel(&self) -> KernelIdentity;
 

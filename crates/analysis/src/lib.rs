@@ -1,10 +1,11 @@
 //! Records to answers: process state, resolved samples and their text.
 //!
 //! A recording's records, in time order, either change the [`state`] of the recorded machine or
-//! are samples, whose addresses a [`Resolver`] names against that state. [`script`] prints them,
-//! and [`evlist`] describes their events. All that is read from this machine comes through [`Host`].
+//! are samples, whose addresses a [`Resolver`] names against that state. A [`walk`] hands them
+//! to a command: [`script`] prints them, and [`evlist`] describes their events. All that is read from
+//! this machine comes through [`Host`].
 
-mod counters;
+mod event_fields;
 mod event_list;
 mod event_name;
 pub mod evlist;
@@ -14,8 +15,12 @@ mod resolve;
 pub mod script;
 pub mod state;
 mod text;
+pub mod walk;
 mod warning;
 
+pub use event_fields::EventFields;
+pub use event_list::EventList;
 pub use host::{Host, KernelIdentity};
 pub use resolve::{Frame, Location, Resolver};
+pub use text::escaped;
 pub use warning::Warning;

@@ -6,12 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use probeline_format::kind::misc;
-use probeline_format::{Metadata, Sample, context};
+use probeline_format::{Metadata, Sample};
 use probeline_symbols::unwind::{self, Arch, Registers};
 use probeline_symbols::{Binary, LoadError};
 
 use crate::Host;
-use crate::state::{Object, Source, Space, State};
+use crate::state::{Object, Source, Space, State, TaskView};
 
 /// What lies at an address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,8 +27,12 @@ pub struct Location<'a> {
 pub struct Frame<'a> {
     /// The virtual address.
     pub address: u64,
+    /// [`misc::KERNEL`], [`misc::USER`] and so on.
+    pub cpumode: u16,
     /// What lies there.
     pub location: Location<'a>,
+    /// Whether the function was inlined into that of the next frame, which has the same address.
+    pub inlined: bool,
 }
 
 /// One process's view of the machine at the moment of a sample.
@@ -41,15 +45,14 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    /// The view of process `pid`.
     #[inline]
-    pub fn new(state: &'a State, pid: i32, metadata: &'a Metadata, host: &'a dyn Host) -> Self {
-        Self { state, space: state.tasks.space(pid), metadata, host }
-    }
-
-    /// The escaped name of a thread.
-    pub fn thread_name(&self, tid: i32) -> Option<&'a str> {
-        self.state.tasks.name(tid)
+    pub(crate) fn new(
+        state: &'a State,
+        task: &'a TaskView,
+        metadata: &'a Metadata,
+        host: &'a dyn Host,
+    ) -> Self {
+        Self { state, space: task.space.as_deref(), metadata, host }
     }
 
     /// What lies at an address of the kernel or of the process, as `cpumode` says.
@@ -74,28 +77,24 @@ impl<'a> Resolver<'a> {
         self.locate(if in_process { misc::USER } else { misc::KERNEL }, address)
     }
 
-    /// The frames that the kernel walked, leaf first.
-    pub fn walked_frames(self, sample: &Sample<'a>) -> impl Iterator<Item = Frame<'a>> + use<'a> {
-        let mut cpumode = misc::USER;
-        sample.callchain.iter().filter_map(move |word| {
-            cpumode = match word.get() {
-                address @ ..context::MAX => {
-                    return Some(Frame { address, location: self.locate(cpumode, address) });
-                }
-                context::KERNEL => misc::KERNEL,
-                context::USER => misc::USER,
-                _ => misc::HYPERVISOR,
-            };
-            None
-        })
+    /// Calls `each` with the frames at an address: with `inline`, those of the functions that were
+    /// inlined there, innermost first; then that of the function that holds it.
+    pub fn frames_at(
+        &self,
+        cpumode: u16,
+        address: u64,
+        _inline: bool,
+        mut each: impl FnMut(&Frame<'a>),
+    ) {
+        each(&Frame { address, cpumode, location: self.locate(cpumode, address), inlined: false });
     }
 
-    /// The user frames in the sample's copy of the stack, or `None` if they cannot be unwound.
-    pub fn unwound_frames(
+    /// The user addresses in the sample's copy of the stack, or `None` if it cannot be unwound.
+    pub(crate) fn unwind(
         self,
         sample: &Sample<'a>,
         cache: &mut unwind::Cache,
-    ) -> Option<impl Iterator<Item = Frame<'a>>> {
+    ) -> Option<impl Iterator<Item = u64>> {
         const ABI_64: u64 = 2;
         let name = self.metadata.arch.as_deref().map_or(Ok(std::env::consts::ARCH), str::from_utf8);
         let arch = Arch::from_name(name.ok()?).filter(|_| sample.user_regs.abi == ABI_64)?;
@@ -105,8 +104,7 @@ impl<'a> Resolver<'a> {
             let (object, offset) = self.mapped_at(address)?;
             Some((self.binary(object)?, offset))
         });
-        let frame = move |address| Frame { address, location: self.locate(misc::USER, address) };
-        Some(addresses.map(frame))
+        Some(addresses)
     }
 
     #[inline]

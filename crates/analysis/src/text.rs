@@ -37,7 +37,7 @@ impl Text for Vec<u8> {
 }
 
 /// A recorded name as text that is safe to show.
-pub(crate) fn escaped(name: impl AsRef<[u8]>) -> String {
+pub fn escaped(name: impl AsRef<[u8]>) -> String {
     let mut text = Vec::new();
     escape_into(&mut text, name.as_ref());
     String::from_utf8_lossy(&text).into_owned()

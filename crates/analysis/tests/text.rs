@@ -7,7 +7,8 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use builder::{At, Recording, at, attr, mutate, padded, record, string};
-use probeline_analysis::script::{Error, FieldChoice, FieldError, Options, Script};
+use probeline_analysis::script::{FieldChoice, FieldError, Options, Script};
+use probeline_analysis::walk::{Error, Selection, Walk};
 use probeline_analysis::{Host, KernelIdentity, Warning, evlist};
 use probeline_format::attr::{Attr, ReadFormat, SampleType, pmu, software};
 use probeline_format::{Reader, context, feature, kind};
@@ -47,10 +48,15 @@ impl Host for Machine {
 }
 
 fn try_script(bytes: &[u8], options: Options) -> (String, Result<Vec<Warning>, Error>) {
-    let (mut script, mut text) = (Script::new(options, &Machine), Vec::new());
+    let mut walk = Walk::new(Script::new(options), Selection::default(), &Machine);
+    let mut text = Vec::new();
+    let mut merge = |piece: &mut Vec<u8>| {
+        text.append(piece);
+        Ok(())
+    };
     let run = Reader::from_slice(bytes).map_err(Error::from);
-    let run = run.and_then(|mut reader| script.run(&mut reader, &mut text));
-    let warnings = script.warnings();
+    let run = run.and_then(|mut reader| walk.read(&mut reader, &mut merge, &drop));
+    let warnings = walk.warnings();
     (String::from_utf8(text).expect("the output is valid text"), run.map(|()| warnings))
 }
 
@@ -140,7 +146,7 @@ fn fields_that_cannot_be_printed_are_refused() {
         ("ip,symoff", FieldError::Needs { field: "symoff", needs: "sym" }),
     ] {
         let (text, outcome) = try_script(&mixed().file(), with_fields(fields));
-        assert!(matches!(outcome, Err(Error::Fields(error)) if error == expected), "{fields}");
+        assert_eq!(outcome.unwrap_err().to_string(), expected.to_string());
         assert_eq!(text, "");
     }
 }

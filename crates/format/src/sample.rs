@@ -108,6 +108,18 @@ impl<'a> Sample<'a> {
         Self::fields(record, attr).ok_or(Damage::ShortRecord(kind::SAMPLE))
     }
 
+    /// The pid and tid of such a record, without decoding the rest.
+    #[inline]
+    pub fn task_of(record: Record<'_>, attr: &Attr) -> Result<[i32; 2], Damage> {
+        if !attr.sample_type.contains(SampleType::TID) {
+            return Ok([-1, -1]);
+        }
+        let start = size_of_fields(attr, SampleType::IDENTIFIER | SampleType::IP);
+        let task = record.body.get(start..).and_then(|rest| Cursor(rest).read());
+        task.ok_or(Damage::ShortRecord(kind::SAMPLE))
+    }
+
+    #[inline]
     fn fields(record: Record<'a>, attr: &Attr) -> Option<Self> {
         let has = |field| attr.sample_type.intersects(field);
         let mut body = Cursor(record.body);

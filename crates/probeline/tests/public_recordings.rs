@@ -129,7 +129,7 @@ fn a_cut_recording_gives_its_samples_and_then_fails() {
         let bytes = fs::read(recording).unwrap();
         fs::write(&cut, &bytes[..bytes.len() * 3 / 4]).unwrap();
         let output = run(PROBELINE, &["script", "-G"], &cut).unwrap();
-        assert_eq!(output.status.code(), Some(1));
+        assert_eq!(output.status.code(), Some(255));
         assert!((1..samples).contains(&output.stdout.split_inclusive(|&it| it == b'\n').count()));
         assert!(
             String::from_utf8_lossy(&output.stderr)

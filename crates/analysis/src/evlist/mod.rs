@@ -68,7 +68,7 @@ fn details(index: usize, options: Options, metadata: &Metadata, list: &EventList
             }
             None if attr.pmu == pmu::TRACEPOINT => "(no format recorded)".into(),
             None if list.bad_payloads.contains(&list.names[index]) => "(damaged types)".into(),
-            None => list.payloads[index].as_ref().map_or("(not a tracepoint)".into(), typed_fields),
+            None => list.fields[index].payload().map_or("(not a tracepoint)".into(), typed_fields),
         });
     }
     details

@@ -3,13 +3,13 @@
 use probeline_format::kind::misc;
 use probeline_format::{Origin, Sample};
 use probeline_payload::PayloadPrinter;
-use probeline_symbols::unwind;
 use probeline_tracepoint::{Printer, escape_into};
 
 use super::fields::Fields;
 use super::{bpf_output, memory};
 use crate::text::Text;
-use crate::{Frame, Location, Resolver};
+use crate::walk::Hit;
+use crate::{Location, Resolver};
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
@@ -33,10 +33,8 @@ pub(super) struct Layout {
 
 /// What printing keeps from one sample to the next.
 #[derive(Default)]
-pub(super) struct Scratch {
-    unwind_cache: unwind::Cache,
+pub struct Scratch {
     widest_data_source: usize,
-    pub could_not_unwind: bool,
 }
 
 impl Layout {
@@ -53,10 +51,10 @@ impl Layout {
     }
 
     /// Appends who, where and when: the part that samples share with other records.
-    pub fn write_origin(&self, out: &mut Vec<u8>, origin: &Origin, resolver: Resolver<'_>) {
+    pub fn write_origin(&self, out: &mut Vec<u8>, origin: &Origin, thread_name: Option<&str>) {
         if self.has(Fields::COMM) {
             let width = if self.chain { 0 } else { 16_usize };
-            if let Some(name) = resolver.thread_name(origin.tid) {
+            if let Some(name) = thread_name {
                 out.padded(name, width, b' ');
             } else {
                 let mut digits = itoa::Buffer::new();
@@ -92,16 +90,10 @@ impl Layout {
         }
     }
 
-    /// Appends a sample that accounts for `period` of this event.
-    pub fn write_sample<'a>(
-        &self,
-        out: &mut Vec<u8>,
-        sample: &Sample<'a>,
-        period: u64,
-        resolver: Resolver<'a>,
-        scratch: &mut Scratch,
-    ) {
-        self.write_origin(out, &sample.origin, resolver);
+    /// Appends a sample.
+    pub fn write_sample(&self, out: &mut Vec<u8>, hit: &Hit<'_>, scratch: &mut Scratch) {
+        let Hit { sample, period, resolver, .. } = *hit;
+        self.write_origin(out, &sample.origin, hit.thread_name);
         if self.has(Fields::PERIOD) {
             out.decimal(period, 10, b' ');
             out.push(b' ');
@@ -121,7 +113,7 @@ impl Layout {
         }
         self.write_access(out, sample, resolver, scratch);
         if self.chain {
-            self.write_chain(out, sample, resolver, scratch);
+            self.write_chain(out, hit);
         } else if self.has(Fields::IP) {
             out.push(b' ');
             out.hex(sample.ip, 16, b' ');
@@ -172,27 +164,14 @@ impl Layout {
         }
     }
 
-    fn write_chain<'a>(
-        &self,
-        out: &mut Vec<u8>,
-        sample: &Sample<'a>,
-        resolver: Resolver<'a>,
-        scratch: &mut Scratch,
-    ) {
+    fn write_chain(&self, out: &mut Vec<u8>, hit: &Hit<'_>) {
         out.push(b'\n');
-        let mut write_frame = |frame: Frame<'_>| {
+        hit.chain(|cpumode, address| {
             out.push(b'\t');
-            out.hex(frame.address, 16, b' ');
-            self.write_location(out, frame.location);
+            out.hex(address, 16, b' ');
+            self.write_location(out, hit.resolver.locate(cpumode, address));
             out.push(b'\n');
-        };
-        resolver.walked_frames(sample).for_each(&mut write_frame);
-        if !sample.user_stack.is_empty() {
-            match resolver.unwound_frames(sample, &mut scratch.unwind_cache) {
-                Some(frames) => frames.for_each(write_frame),
-                None => scratch.could_not_unwind = true,
-            }
-        }
+        });
     }
 
     #[inline]

@@ -5,24 +5,18 @@ mod fields;
 mod line;
 mod memory;
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use probeline_format::attr::{Attr, SampleType, pmu, software};
-use probeline_format::{Batch, Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, kind};
+use probeline_format::{Damage, Metadata, SideBand, kind};
 use probeline_payload::{PayloadPrinter, SavedMap};
 
 use self::fields::Fields;
 pub use self::fields::{FieldChoice, FieldError};
 use self::line::{Layout, Scratch};
-use crate::counters::Counters;
-use crate::event_list::EventList;
-use crate::loss::Losses;
-use crate::state::State;
 use crate::text::Text;
-use crate::{Host, Resolver, Warning};
-
-/// How much text is gathered for one write.
-const WRITE_SIZE: usize = 64 << 10;
+use crate::walk::{Consumer, Error, Hit, Notice};
+use crate::{EventList, Warning};
 
 /// What to print.
 #[derive(Clone, Debug, Default)]
@@ -39,70 +33,57 @@ pub struct Options {
     pub untyped: bool,
 }
 
-/// Why the text is not complete.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Part of the recording is unreadable. The rest was printed.
-    #[error(transparent)]
-    Recording(#[from] probeline_format::Error),
-    /// A saved map is unreadable. The rest was printed.
-    #[error("cannot read a saved map")]
-    SavedMap(#[from] probeline_payload::Malformed),
-    /// The fields do not suit the recording's events.
-    #[error(transparent)]
-    Fields(#[from] FieldError),
-    /// The text could not be written.
-    #[error("cannot write the output")]
-    Output(#[from] io::Error),
-}
-
-/// Prints one recording.
-pub struct Script<'a> {
+/// Turns samples into text.
+pub struct Script {
     options: Options,
-    host: &'a dyn Host,
-    /// The [`Metadata::revision`] that `events` and `layouts` were made for.
-    revision: u64,
-    events: EventList,
     layouts: Vec<Layout>,
-    state: State,
-    counters: Counters,
-    losses: Losses,
-    scratch: Scratch,
-    text: Vec<u8>,
-    damage: Option<probeline_format::Error>,
+    warnings: Vec<Warning>,
 }
 
-impl<'a> Script<'a> {
-    /// Prepares to print, taking symbols from `host`.
-    pub fn new(options: Options, host: &'a dyn Host) -> Self {
-        Self {
-            options,
-            host,
-            revision: 0,
-            events: EventList::default(),
-            layouts: Vec::new(),
-            state: State::default(),
-            counters: Counters::default(),
-            losses: Losses::default(),
-            scratch: Scratch::default(),
-            text: Vec::new(),
-            damage: None,
+impl Consumer for Script {
+    type Worker = Scratch;
+    type Piece = Vec<u8>;
+
+    fn prepare(
+        &mut self,
+        metadata: &Metadata,
+        events: &EventList,
+        _selected: &[bool],
+    ) -> Result<(), Error> {
+        self.lay_out(metadata, events).map_err(Error::unsuitable)
+    }
+
+    #[inline]
+    fn sample(&self, scratch: &mut Scratch, out: &mut Vec<u8>, hit: &Hit<'_>) {
+        let layout = self.layouts[hit.event].suiting(hit.sample.raw);
+        if !layout.fields.is_empty() {
+            layout.write_sample(out, hit, scratch);
         }
     }
 
-    /// Prints all that `reader` has left. `out` is flushed after each batch, to keep up with a pipe.
-    pub fn run(&mut self, reader: &mut Reader<'_>, out: &mut dyn Write) -> Result<(), Error> {
-        let fault = loop {
-            match reader.next_batch() {
-                Ok(Some(batch)) => self.print_batch(batch, out)?,
-                end => break end.err(),
-            }
-        };
-        let maps = self.print_maps(reader.metadata(), out);
-        fault.or(self.damage.take()).map_or(maps, |error| Err(error.into()))
+    fn wants(&self, kind: u32) -> bool {
+        kind == kind::LOST && self.options.show_lost_events
     }
 
-    fn print_maps(&mut self, metadata: &Metadata, out: &mut dyn Write) -> Result<(), Error> {
+    fn notice(&self, out: &mut Vec<u8>, notice: &Notice<'_>) -> Result<(), Damage> {
+        if let SideBand::Lost { count, .. } = notice.decoded {
+            self.layouts[notice.event].write_origin(out, &notice.origin, notice.thread_name);
+            out.put("PERF_RECORD_LOST lost ");
+            out.decimal(count, 0, b' ');
+            out.push(b'\n');
+        }
+        Ok(())
+    }
+}
+
+impl Script {
+    /// Prepares to print.
+    pub fn new(options: Options) -> Self {
+        Self { options, layouts: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// Prints the saved maps, which follow the samples. One that is unreadable is an error at the end.
+    pub fn write_maps(&self, metadata: &Metadata, out: &mut dyn Write) -> Result<(), Error> {
         if self.options.untyped || self.options.fields.iter().any(FieldChoice::replaces_defaults) {
             return Ok(());
         }
@@ -110,65 +91,31 @@ impl<'a> Script<'a> {
         for bytes in &metadata.attachments.saved_maps {
             match SavedMap::decode(bytes) {
                 Ok(map) => {
-                    self.text.push(b'\n');
-                    map.write(&mut self.text);
-                    out.write_all(&self.text)?;
-                    self.text.clear();
+                    let mut text = vec![b'\n'];
+                    map.write(&mut text);
+                    out.write_all(&text)?;
                 }
-                Err(error) => outcome = Err(error.into()),
+                Err(error) => {
+                    outcome = Err(Error::unsuitable(format!("cannot read a saved map: {error}")));
+                }
             }
         }
-        out.flush()?;
         outcome
     }
 
-    /// What was lost, or could not be shown, in the records so far.
-    pub fn warnings(&self) -> Vec<Warning> {
-        let without_format = (self.layouts.iter().zip(&self.events.names))
-            .filter(|(layout, _)| layout.fields.contains(Fields::TRACE) && layout.printer.is_none())
-            .map(|(_, name)| Warning::NoFormat(name.clone()));
-        (self.events.warning.clone().into_iter())
-            .chain(without_format)
-            .chain(self.events.bad_payloads.iter().cloned().map(Warning::BadPayloadTypes))
-            .chain(self.state.warnings())
-            .chain(self.scratch.could_not_unwind.then_some(Warning::CannotUnwind))
-            .chain(self.losses.warnings(&self.events.names))
-            .collect()
+    /// What could not be shown.
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.warnings.iter().cloned()
     }
 
-    fn print_batch(&mut self, batch: Batch<'_>, out: &mut dyn Write) -> Result<(), Error> {
-        if self.revision != batch.metadata.revision {
-            self.lay_out(batch.metadata)?;
-        }
-        for entry in batch.entries() {
-            let taken = match entry.record.kind {
-                kind::SAMPLE => self.take_sample(entry, batch.metadata),
-                _ => self.take_side_band(entry, batch.metadata),
-            };
-            if let Err(damage) = taken {
-                self.damage.get_or_insert(damage.at(entry.offset));
-            }
-            if self.text.len() >= WRITE_SIZE {
-                out.write_all(&self.text)?;
-                self.text.clear();
-            }
-        }
-        out.write_all(&self.text)?;
-        self.text.clear();
-        Ok(out.flush()?)
-    }
-
-    fn lay_out(&mut self, metadata: &Metadata) -> Result<(), FieldError> {
+    fn lay_out(&mut self, metadata: &Metadata, events: &EventList) -> Result<(), FieldError> {
         let attrs: Vec<&Attr> = metadata.events.iter().map(|event| &event.attr).collect();
         let show_chains = !self.options.hide_call_graph;
-        let mut events = EventList::new(metadata);
-        if self.options.untyped {
-            events.payloads.fill(None);
-            events.bad_payloads.clear();
-        }
+        let payload =
+            |index: usize| events.fields[index].payload().filter(|_| !self.options.untyped);
         let choices = &self.options.fields;
         let plain = fields::choose(choices, &attrs, |_| false, show_chains)?;
-        let is_typed = |index: usize| events.payloads[index].is_some();
+        let is_typed = |index: usize| payload(index).is_some();
         let typed = fields::choose(choices, &attrs, is_typed, show_chains)?;
         let width = events.names.iter().map(String::len).max().unwrap_or(0);
         let layout = |attr: &Attr, name: &String, fields: Fields| Layout {
@@ -188,50 +135,17 @@ impl<'a> Script<'a> {
         };
         let both = |(index, attr): (usize, &Attr)| {
             let name = &events.names[index];
-            let typed = events.payloads[index].clone().map(|payload| {
+            let typed = payload(index).cloned().map(|payload| {
                 let payload = Some(PayloadPrinter::new(payload));
                 Box::new(Layout { payload, ..layout(attr, name, typed[index]) })
             });
             Layout { typed, ..layout(attr, name, plain[index]) }
         };
         self.layouts = attrs.into_iter().enumerate().map(both).collect();
-        self.events = events;
-        self.revision = metadata.revision;
-        Ok(())
-    }
-
-    #[inline]
-    fn take_sample(&mut self, entry: Entry<'_>, metadata: &Metadata) -> Result<(), Damage> {
-        let sample = Sample::parse(entry.record, &metadata.events[entry.event].attr)?;
-        let resolver = Resolver::new(&self.state, sample.origin.pid, metadata, self.host);
-        self.counters.split(&metadata.events, entry.event, &sample, |event, period| {
-            let layout = self.layouts[event].suiting(sample.raw);
-            if !layout.fields.is_empty() {
-                layout.write_sample(&mut self.text, &sample, period, resolver, &mut self.scratch);
-            }
-        })
-    }
-
-    fn take_side_band(&mut self, entry: Entry<'_>, metadata: &Metadata) -> Result<(), Damage> {
-        match SideBand::parse(entry.record)? {
-            SideBand::Lost { count, .. } => {
-                self.losses.add_ring_loss(count);
-                if self.options.show_lost_events {
-                    let attr = &metadata.events[entry.event].attr;
-                    let origin = Origin::from_trailer(entry.record, attr)?;
-                    let resolver = Resolver::new(&self.state, origin.pid, metadata, self.host);
-                    self.layouts[entry.event].write_origin(&mut self.text, &origin, resolver);
-                    self.text.put("PERF_RECORD_LOST lost ");
-                    self.text.decimal(count, 0, b' ');
-                    self.text.push(b'\n');
-                }
-            }
-            SideBand::LostSamples { count, filtered: false } => {
-                self.losses.add_event_loss(entry.event, count);
-            }
-            _ if entry.record.kind == kind::THROTTLE => self.losses.add_throttle(entry.event),
-            record => self.state.apply(&record),
-        }
+        self.warnings = (self.layouts.iter().zip(&events.names))
+            .filter(|(layout, _)| layout.fields.contains(Fields::TRACE) && layout.printer.is_none())
+            .map(|(_, name)| Warning::NoFormat(name.clone()))
+            .collect();
         Ok(())
     }
 }

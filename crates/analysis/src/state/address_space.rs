@@ -32,6 +32,10 @@ impl<T: Clone> AddressSpace<T> {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.by_start.len()
+    }
+
     pub fn unmap(&mut self, start: u64, len: u64) {
         let end = start.saturating_add(len);
         self.split_at(start);

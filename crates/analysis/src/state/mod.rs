@@ -10,7 +10,7 @@ use probeline_format::SideBand;
 pub(crate) use self::kernel::Kernel;
 use self::object::Objects;
 pub(crate) use self::object::{Object, Source};
-pub(crate) use self::tasks::{Space, Tasks};
+pub(crate) use self::tasks::{Space, TaskView, Tasks};
 use crate::Warning;
 
 /// Everything that the records so far have said about the machine.

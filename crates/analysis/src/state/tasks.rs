@@ -18,6 +18,13 @@ pub(crate) struct Tasks {
     processes: FxHashMap<i32, Process>,
 }
 
+/// A thread as it was at one moment. Its samples are resolved after later records have been applied.
+pub(crate) struct TaskView {
+    /// Escaped.
+    pub name: Option<Arc<str>>,
+    pub space: Option<Arc<Space>>,
+}
+
 struct Thread {
     pid: i32,
     /// Escaped.
@@ -41,12 +48,15 @@ impl Default for Tasks {
 }
 
 impl Tasks {
-    pub fn name(&self, tid: i32) -> Option<&str> {
-        self.threads.get(&tid)?.name.as_deref()
+    pub fn view(&self, pid: i32, tid: i32) -> TaskView {
+        TaskView {
+            name: self.threads.get(&tid).and_then(|thread| thread.name.clone()),
+            space: self.processes.get(&pid).map(|process| Arc::clone(&process.space)),
+        }
     }
 
-    pub fn space(&self, pid: i32) -> Option<&Space> {
-        self.processes.get(&pid).map(|process| &*process.space)
+    pub fn mapping_count(&self, pid: i32) -> usize {
+        self.processes.get(&pid).map_or(0, |process| process.space.len())
     }
 
     pub(super) fn rename(&mut self, pid: i32, tid: i32, name: &[u8]) {

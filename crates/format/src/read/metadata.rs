@@ -1,6 +1,6 @@
 //! What a recording says about itself: its events and feature sections.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
@@ -36,6 +36,8 @@ pub struct Metadata {
     pub os_release: Option<Vec<u8>>,
     /// As from `uname -m`.
     pub arch: Option<Vec<u8>>,
+    /// The times of the first and last samples.
+    pub sample_times: Option<RangeInclusive<u64>>,
     /// Payload types, saved maps and program summaries.
     pub attachments: Attachments,
     /// Grows when events, their names, their formats or their payload types change.
@@ -85,6 +87,10 @@ impl Metadata {
             feature::TRACING_DATA => self.tracing_data = Some(body.0.to_vec()),
             feature::OSRELEASE => self.os_release = Some(body.string()?.to_vec()),
             feature::ARCH => self.arch = Some(body.string()?.to_vec()),
+            feature::SAMPLE_TIME => {
+                let [first, last] = body.read()?;
+                self.sample_times = (first <= last && last != 0).then_some(first..=last);
+            }
             feature::BUILD_ID => {
                 while !body.0.is_empty() {
                     let (_kind, [misc, size]): (u32, [u16; 2]) = (body.read()?, body.read()?);

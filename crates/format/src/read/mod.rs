@@ -113,6 +113,11 @@ impl<'a> Reader<'a> {
         &self.queue.metadata
     }
 
+    /// How far into the recording it has read.
+    pub fn offset(&self) -> u64 {
+        self.source.offset()
+    }
+
     /// Takes the fault met so far, for callers that will not read on to the end.
     pub fn take_fault(&mut self) -> Option<Error> {
         self.queue.fault.take()

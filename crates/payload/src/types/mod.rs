@@ -104,7 +104,7 @@ impl Field {
 
 impl Type {
     /// `None` if no compiler would describe such a type.
-    pub(crate) fn new(name: &str, size: u32, mut shape: Shape) -> Option<Self> {
+    pub fn new(name: &str, size: u32, mut shape: Shape) -> Option<Self> {
         let is_word = matches!(size, 1 | 2 | 4 | 8);
         let is_sound = match &mut shape {
             Shape::Integer { .. } => is_word || size == 16,

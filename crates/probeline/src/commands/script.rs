@@ -1,15 +1,11 @@
 //! `probeline script`: prints the samples of a recording.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::io::Write;
 
-use anyhow::{Context, Result};
-use probeline_analysis::Warning;
-use probeline_analysis::script::{Error, FieldChoice, Options, Script};
+use anyhow::Result;
+use probeline_analysis::script::{FieldChoice, Options, Script};
 
-use crate::input::{RecordingArgs, ThisMachine};
+use crate::input::{self, ReadingArgs};
 
 /// Print the samples of a recording in time order
 #[derive(clap::Args)]
@@ -20,9 +16,6 @@ Examples:
   probeline script -F trace:time,event,trace   Choose the fields of tracepoints
   probeline record -o- ./workload | probeline script -i-")]
 pub struct Args {
-    #[command(flatten)]
-    recording: RecordingArgs,
-
     /// The fields to print, or +FIELD and -FIELD to adjust the defaults
     ///
     /// Fields: comm, pid, tid, cpu, time, period, event, trace, addr, data_src, weight, ins_lat,
@@ -48,46 +41,28 @@ pub struct Args {
     #[arg(long)]
     untyped: bool,
 
-    /// Take kernel symbols from this copy of the recorded machine's /proc/kallsyms
-    #[arg(long, value_name = "FILE")]
-    kallsyms: Option<PathBuf>,
+    #[command(flatten)]
+    reading: ReadingArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let machine = ThisMachine::new(args.kallsyms.as_deref())?;
-    let recording = args.recording.open()?;
-    let mut reader = recording.reader()?;
-    let options = Options {
+    input::unless_pipe_closed(print(args))
+}
+
+fn print(args: Args) -> Result<()> {
+    let mut reading = args.reading.open()?;
+    let mut out = reading.streaming_output()?;
+    let script = Script::new(Options {
         fields: args.fields,
         nanoseconds: args.ns,
         hide_call_graph: args.hide_call_graph,
         show_lost_events: args.show_lost_events,
         untyped: args.untyped,
-    };
-    // The text comes in large pieces, which `Stdout` would search for newlines and split.
-    let out = io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?;
-    let mut script = Script::new(options, &machine);
-    let outcome = match script.run(&mut reader, &mut File::from(out)) {
-        Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-        Err(Error::Recording(error)) => Err(recording.explain(error)),
-        other => other.map_err(Into::into),
-    };
-    for warning in reader.warnings().map(Warning::from).chain(script.warnings()) {
-        // With standard error gone there is nobody left to warn.
-        let _ = writeln!(io::stderr(), "warning: {warning}{}", advice(&warning));
-    }
-    outcome
-}
-
-fn advice(warning: &Warning) -> &'static str {
-    match warning {
-        Warning::LostRecords(_) | Warning::LostOfEvent { .. } => {
-            "; record with larger buffers (-m) or fewer samples"
-        }
-        Warning::Throttled { .. } => "; see kernel.perf_event_max_sample_rate",
-        Warning::OtherKernel => "; pass a copy of its /proc/kallsyms with --kallsyms",
-        Warning::HiddenKernelAddresses => "; run as root, or see kernel.kptr_restrict",
-        Warning::KernelNotPlaced => "; record as root, or see kernel.kptr_restrict",
-        _ => "",
-    }
+    });
+    let walked = reading.walk(script, &mut |text| out.write_all(text).map(|()| text.clear()))?;
+    let script = walked.walk.consumer();
+    let maps = script.write_maps(walked.reader.metadata(), &mut out);
+    script.warnings().for_each(input::warn);
+    walked.finish()?;
+    Ok(maps?)
 }

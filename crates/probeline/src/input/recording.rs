@@ -92,6 +92,14 @@ impl Recording {
         Ok(Self { name, contents })
     }
 
+    /// Its size, unless it is a stream.
+    pub fn size(&self) -> Option<u64> {
+        match &self.contents {
+            Contents::Mapped(file) => Some(file.len() as u64),
+            Contents::Stream(_) => None,
+        }
+    }
+
     /// Starts reading.
     pub fn reader(&self) -> Result<Reader<'_>> {
         match &self.contents {

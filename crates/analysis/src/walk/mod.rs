@@ -1,0 +1,288 @@
+//! The one way from records to samples, which every reading command takes.
+//!
+//! One thread goes through the records in time order and keeps the machine's [`State`]. It queues
+//! each sample with a snapshot of its thread. All cores then hand runs of queued samples to a
+//! [`Consumer`], and the results of the runs are merged in order.
+
+mod counters;
+mod frames;
+mod hit;
+mod parallel;
+mod selection;
+mod times;
+mod window;
+
+use std::io;
+use std::sync::Mutex;
+
+use probeline_format::attr::SampleType;
+use probeline_format::{Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, kind};
+
+use self::counters::Counters;
+pub use self::frames::FrameCache;
+pub use self::hit::{Hit, Notice};
+use self::parallel::Lane;
+use self::selection::Filter;
+pub use self::selection::{Selection, SelectionError};
+pub use self::times::TimeRanges;
+use self::window::Window;
+use crate::loss::Losses;
+use crate::state::State;
+use crate::{EventList, Host, Warning};
+
+/// What a command does with samples. Its methods run on all cores at once.
+pub trait Consumer: Sync {
+    /// What one core keeps from sample to sample, such as a [`FrameCache`] or totals.
+    type Worker: Default + Send;
+    /// The result of a run of consecutive samples, such as their text.
+    type Piece: Default + Send;
+
+    /// Runs before the first sample, and again whenever a pipe describes its events further.
+    /// `selected` says which events' samples will come.
+    fn prepare(
+        &mut self,
+        metadata: &Metadata,
+        events: &EventList,
+        selected: &[bool],
+    ) -> Result<(), Error>;
+
+    /// Takes one selected sample.
+    fn sample(&self, worker: &mut Self::Worker, piece: &mut Self::Piece, hit: &Hit<'_>);
+
+    /// Whether [`Self::notice`] takes the records of this [`kind`].
+    fn wants(&self, _kind: u32) -> bool {
+        false
+    }
+
+    /// Takes a record that is not a sample, in its place among them.
+    fn notice(&self, _piece: &mut Self::Piece, _notice: &Notice<'_>) -> Result<(), Damage> {
+        Ok(())
+    }
+}
+
+/// Takes each [`Consumer::Piece`] in time order. It must leave the piece empty, to be used again.
+pub type Merge<'a, Piece> = dyn FnMut(&mut Piece) -> io::Result<()> + Send + 'a;
+
+/// Why a walk gave no complete answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Part of the recording is unreadable. The rest was walked.
+    #[error(transparent)]
+    Recording(#[from] probeline_format::Error),
+    /// The selection does not suit the recording.
+    #[error(transparent)]
+    Selection(#[from] SelectionError),
+    /// The consumer's options do not suit the recording.
+    #[error(transparent)]
+    Unsuitable(#[from] Box<dyn std::error::Error + Send + Sync>),
+    /// A piece could not be merged.
+    #[error("cannot write the output")]
+    Output(#[from] io::Error),
+}
+
+impl Error {
+    /// A consumer's refusal: a message, or an error of its own.
+    pub fn unsuitable(reason: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Unsuitable(reason.into())
+    }
+}
+
+/// A pass over the records of one recording, stored or live.
+pub struct Walk<'a, C: Consumer> {
+    consumer: C,
+    selection: Selection,
+    host: &'a dyn Host,
+    /// The [`Metadata::revision`] that `events` and `filter` were made for.
+    revision: Option<u64>,
+    events: EventList,
+    filter: Filter,
+    state: State,
+    counters: Counters,
+    losses: Losses,
+    window: Window,
+    lanes: Vec<Mutex<Lane<C::Worker>>>,
+    spare_pieces: Vec<C::Piece>,
+    could_not_unwind: bool,
+    damage: Option<probeline_format::Error>,
+}
+
+impl<'a, C: Consumer> Walk<'a, C> {
+    /// Prepares to hand the selected samples to `consumer`, taking symbols from `host`.
+    pub fn new(consumer: C, selection: Selection, host: &'a dyn Host) -> Self {
+        Self {
+            consumer,
+            selection,
+            host,
+            revision: None,
+            events: EventList::default(),
+            filter: Filter::default(),
+            state: State::default(),
+            counters: Counters::default(),
+            losses: Losses::default(),
+            window: Window::default(),
+            lanes: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
+            spare_pieces: Vec::new(),
+            could_not_unwind: false,
+            damage: None,
+        }
+    }
+
+    /// Walks all that `reader` has left, and tells `progress` the offsets that it reaches.
+    ///
+    /// An [`Error::Recording`] comes last, after everything that could be read in spite of it.
+    pub fn read(
+        &mut self,
+        reader: &mut Reader<'_>,
+        merge: &mut Merge<'_, C::Piece>,
+        progress: &dyn Fn(u64),
+    ) -> Result<(), Error> {
+        self.prepare(reader.metadata())?;
+        let fault = loop {
+            match reader.next_batch() {
+                Ok(Some(batch)) => self.feed(batch.metadata, batch.entries(), merge)?,
+                end => break end.err(),
+            }
+            progress(reader.offset());
+        };
+        self.prepare(reader.metadata())?;
+        fault.or(self.take_damage()).map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// Walks more records, in time order. All of them are merged when it returns.
+    /// A damaged one is passed over, for [`Self::take_damage`] to tell.
+    pub fn feed<'r>(
+        &mut self,
+        metadata: &Metadata,
+        entries: impl IntoIterator<Item = Entry<'r>>,
+        merge: &mut Merge<'_, C::Piece>,
+    ) -> Result<(), Error> {
+        self.prepare(metadata)?;
+        let mut jobs = Vec::new();
+        for entry in entries {
+            let taken = if entry.record.kind == kind::SAMPLE {
+                self.queue_sample(entry, metadata, &mut jobs)
+            } else {
+                match SideBand::parse(entry.record) {
+                    Ok(record) => {
+                        if self.window.must_end_before(&record, &self.state) {
+                            self.run(metadata, &mut jobs, merge)?;
+                        }
+                        self.take_side_band(entry, &record, metadata, &mut jobs)
+                    }
+                    Err(damage) => Err(damage),
+                }
+            };
+            if let Err(damage) = taken {
+                self.damage.get_or_insert(damage.at(entry.offset));
+            }
+            if self.window.is_full(&jobs) {
+                self.run(metadata, &mut jobs, merge)?;
+            }
+        }
+        self.run(metadata, &mut jobs, merge)
+    }
+
+    /// Checks the selection and the consumer against the recording's events. Walking does so too.
+    pub fn prepare(&mut self, metadata: &Metadata) -> Result<(), Error> {
+        if self.revision != Some(metadata.revision) {
+            self.events = EventList::new(metadata);
+            self.filter = Filter::new(&self.selection, metadata, &self.events)?;
+            self.consumer.prepare(metadata, &self.events, &self.filter.events)?;
+            self.revision = Some(metadata.revision);
+        }
+        Ok(())
+    }
+
+    /// The first damaged record that [`Self::feed`] met.
+    pub fn take_damage(&mut self) -> Option<probeline_format::Error> {
+        self.damage.take()
+    }
+
+    /// The recording's events, as far as they have been described.
+    pub fn events(&self) -> &EventList {
+        &self.events
+    }
+
+    /// The consumer.
+    pub fn consumer(&self) -> &C {
+        &self.consumer
+    }
+
+    /// Takes what each core has kept.
+    pub fn take_workers(&mut self) -> Vec<C::Worker> {
+        self.lanes.iter().map(|lane| std::mem::take(&mut parallel::lock(lane).worker)).collect()
+    }
+
+    /// What was lost, or could not be named, in the records so far.
+    pub fn warnings(&self) -> Vec<Warning> {
+        (self.events.warning.clone().into_iter())
+            .chain(self.events.bad_payloads.iter().cloned().map(Warning::BadPayloadTypes))
+            .chain(self.state.warnings())
+            .chain(self.could_not_unwind.then_some(Warning::CannotUnwind))
+            .chain(self.losses.warnings(&self.events.names))
+            .collect()
+    }
+
+    #[inline]
+    fn queue_sample<'r>(
+        &mut self,
+        entry: Entry<'r>,
+        metadata: &Metadata,
+        jobs: &mut Vec<window::Job<'r>>,
+    ) -> Result<(), Damage> {
+        let attr = &metadata.events[entry.event].attr;
+        let task = Sample::task_of(entry.record, attr)?;
+        let mut queue = |event: usize, share| {
+            if self.filter.events[event] {
+                self.window.queue(jobs, entry, share, task, &self.state);
+            }
+        };
+        if !attr.sample_type.contains(SampleType::READ) {
+            queue(entry.event, None);
+            return Ok(());
+        }
+        let sample = Sample::parse(entry.record, attr)?;
+        self.counters.split(&metadata.events, entry.event, &sample, |event, period| {
+            queue(event, Some((event, period)));
+        })
+    }
+
+    fn take_side_band<'r>(
+        &mut self,
+        entry: Entry<'r>,
+        record: &SideBand<'_>,
+        metadata: &Metadata,
+        jobs: &mut Vec<window::Job<'r>>,
+    ) -> Result<(), Damage> {
+        // A thread is shown by the name that a record gives it, and by its last one when it ends.
+        let ends_thread = matches!(record, SideBand::Exit(_));
+        if !ends_thread {
+            self.apply(entry, record);
+        }
+        let mut outcome = Ok(());
+        if self.consumer.wants(entry.record.kind) {
+            let origin = Origin::from_trailer(entry.record, &metadata.events[entry.event].attr);
+            outcome = origin.map(|origin| {
+                self.window.queue(jobs, entry, None, hit::subject(record, origin), &self.state);
+            });
+        }
+        if ends_thread {
+            self.apply(entry, record);
+        }
+        outcome
+    }
+
+    fn apply(&mut self, entry: Entry<'_>, record: &SideBand<'_>) {
+        match *record {
+            SideBand::Lost { count, .. } => self.losses.add_ring_loss(count),
+            SideBand::LostSamples { count, filtered: false } => {
+                self.losses.add_event_loss(entry.event, count);
+            }
+            _ if entry.record.kind == kind::THROTTLE => self.losses.add_throttle(entry.event),
+            _ => {
+                self.window.outdate(record);
+                self.state.apply(record);
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Hands a window's runs of jobs to all cores, and merges their pieces in order.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::{io, thread};
+
+use probeline_format::{Damage, Metadata, Origin, Sample, SideBand, kind};
+
+use super::frames::Unwinding;
+use super::selection::Filter;
+use super::window::{Job, Window};
+use super::{Consumer, Error, Hit, Merge, Notice, Selection, Walk, hit};
+use crate::state::State;
+use crate::{EventList, Host, Resolver};
+
+/// How many finished pieces each core may leave waiting for an earlier one.
+const WAITING_PER_CORE: usize = 8;
+
+/// What one core keeps.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Lane<W> {
+    pub worker: W,
+    unwinding: Unwinding,
+    /// The first damaged record, by offset.
+    damage: Option<(u64, Damage)>,
+}
+
+/// What all cores read during one window.
+pub(super) struct Scene<'a> {
+    pub metadata: &'a Metadata,
+    pub events: &'a EventList,
+    pub selection: &'a Selection,
+    pub window: &'a Window,
+    filter: &'a Filter,
+    state: &'a State,
+    host: &'a dyn Host,
+}
+
+/// A panic reaches the caller through the pool, so a poisoned lock adds nothing.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<C: Consumer> Walk<'_, C> {
+    /// Does the waiting jobs, and merges their results.
+    pub(super) fn run(
+        &mut self,
+        metadata: &Metadata,
+        jobs: &mut Vec<Job<'_>>,
+        merge: &mut Merge<'_, C::Piece>,
+    ) -> Result<(), Error> {
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let Self { consumer, events, selection, window, filter, state, lanes, .. } = self;
+        let scene = Scene { metadata, events, selection, window, filter, state, host: self.host };
+        let line = Line::new(merge, &mut self.spare_pieces, WAITING_PER_CORE * lanes.len());
+        let (next_run, ends) = (AtomicUsize::new(0), &window.run_ends);
+        let work = |lane: usize| {
+            let (mut lane, _guard) = (lock(&lanes[lane % lanes.len()]), StopOnPanic(&line));
+            while let Some(mut piece) = line.take_piece() {
+                let run = next_run.fetch_add(1, Ordering::Relaxed);
+                if run > ends.len() {
+                    return lock(&line.queue).spare.push(piece);
+                }
+                let start = run.checked_sub(1).map_or(0, |before| ends[before]);
+                for job in &jobs[start..ends.get(run).copied().unwrap_or(jobs.len())] {
+                    if let Err(damage) = scene.take(consumer, job, &mut lane, &mut piece) {
+                        lane.damage.get_or_insert((job.entry.offset, damage));
+                    }
+                }
+                line.hand_in(run, piece);
+            }
+        };
+        if ends.len() < 2 {
+            work(0);
+        } else {
+            rayon::broadcast(|core| work(core.index()));
+        }
+        let outcome = line.finish();
+        let damage = lanes.iter().filter_map(|lane| {
+            let mut lane = lock(lane);
+            self.could_not_unwind |= lane.unwinding.failed.get();
+            lane.damage.take()
+        });
+        if let Some((offset, damage)) = damage.min_by_key(|&(offset, _)| offset) {
+            self.damage.get_or_insert(damage.at(offset));
+        }
+        jobs.clear();
+        self.window.clear();
+        Ok(outcome?)
+    }
+}
+
+impl Scene<'_> {
+    #[inline]
+    fn take<C: Consumer>(
+        &self,
+        consumer: &C,
+        job: &Job<'_>,
+        lane: &mut Lane<C::Worker>,
+        piece: &mut C::Piece,
+    ) -> Result<(), Damage> {
+        let (record, thread) = (job.entry.record, &self.window.threads[job.thread]);
+        let attr = &self.metadata.events[job.entry.event].attr;
+        let thread_name = thread.view.name.as_deref();
+        if record.kind != kind::SAMPLE {
+            let (decoded, mut origin) =
+                (SideBand::parse(record)?, Origin::from_trailer(record, attr)?);
+            [origin.pid, origin.tid] = hit::subject(&decoded, origin);
+            let notice = Notice { event: job.entry.event, record, decoded, origin, thread_name };
+            let kept = self.selection.keeps_cpu(origin.cpu);
+            return if kept { consumer.notice(piece, &notice) } else { Ok(()) };
+        }
+        let sample = Sample::parse(record, attr)?;
+        if self.filter.keeps(self.selection, &sample.origin, thread_name) {
+            let (event, period) = job.share.unwrap_or((job.entry.event, sample.period));
+            let hit = Hit {
+                event,
+                period,
+                sample: &sample,
+                record,
+                thread_name,
+                resolver: Resolver::new(self.state, &thread.view, self.metadata, self.host),
+                scene: self,
+                space_version: thread.space_version,
+                unwinding: &lane.unwinding,
+            };
+            consumer.sample(&mut lane.worker, piece, &hit);
+        }
+        Ok(())
+    }
+}
+
+/// Puts pieces back in order. The core that brings the next one merges all that can follow it.
+struct Line<'a, 'm, P> {
+    queue: Mutex<Queue<'a, P>>,
+    merge: Mutex<&'a mut Merge<'m, P>>,
+    moved: Condvar,
+    most_waiting: usize,
+}
+
+struct Queue<'a, P> {
+    next: usize,
+    waiting: BTreeMap<usize, P>,
+    spare: &'a mut Vec<P>,
+    failure: Option<io::Error>,
+}
+
+impl<'a, 'm, P: Default> Line<'a, 'm, P> {
+    fn new(merge: &'a mut Merge<'m, P>, spare: &'a mut Vec<P>, most_waiting: usize) -> Self {
+        let queue = Queue { next: 0, waiting: BTreeMap::new(), spare, failure: None };
+        Self { queue: queue.into(), merge: merge.into(), moved: Condvar::new(), most_waiting }
+    }
+
+    /// An empty piece, once there is room for it. `None` after a failure.
+    fn take_piece(&self) -> Option<P> {
+        let is_crowded = |queue: &mut Queue<'a, P>| {
+            queue.waiting.len() >= self.most_waiting && queue.failure.is_none()
+        };
+        let mut queue = self.moved.wait_while(lock(&self.queue), is_crowded).ok()?;
+        queue.failure.is_none().then(|| queue.spare.pop().unwrap_or_default())
+    }
+
+    fn hand_in(&self, run: usize, piece: P) {
+        let mut queue = lock(&self.queue);
+        queue.waiting.insert(run, piece);
+        while let (next, None) = (queue.next, &queue.failure)
+            && let Some(mut piece) = queue.waiting.remove(&next)
+        {
+            drop(queue);
+            let merged = lock(&self.merge)(&mut piece);
+            queue = lock(&self.queue);
+            queue.next += 1;
+            match merged {
+                Ok(()) => queue.spare.push(piece),
+                Err(error) => queue.failure = Some(error),
+            }
+            if queue.waiting.len() + 1 >= self.most_waiting || queue.failure.is_some() {
+                self.moved.notify_all();
+            }
+        }
+    }
+
+    fn finish(self) -> io::Result<()> {
+        lock(&self.queue).failure.take().map_or(Ok(()), Err)
+    }
+}
+
+/// Releases the cores that would wait for a piece that a panic has lost.
+struct StopOnPanic<'l, 'a, 'm, P>(&'l Line<'a, 'm, P>);
+
+impl<P> Drop for StopOnPanic<'_, '_, '_, P> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            lock(&self.0.queue).failure = Some(io::ErrorKind::Other.into());
+            self.0.moved.notify_all();
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Which samples a command looks at, and how much of their stacks.
+
+use std::ops::RangeInclusive;
+
+use probeline_format::attr::{SampleType, software};
+use probeline_format::{Metadata, Origin};
+
+use super::TimeRanges;
+use crate::EventList;
+
+/// The options that all reading commands share. An empty list keeps everything.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Names or patterns of events, or lists of them with commas.
+    pub events: Vec<String>,
+    /// When.
+    pub times: Option<TimeRanges>,
+    /// Names of threads.
+    pub comms: Vec<String>,
+    /// Processes.
+    pub pids: Vec<i32>,
+    /// Threads.
+    pub tids: Vec<i32>,
+    /// CPUs.
+    pub cpus: Vec<RangeInclusive<u32>>,
+    /// The most addresses of a chain. Inlined functions do not count.
+    pub max_stack: Option<usize>,
+    /// Whether inlined functions get frames of their own.
+    pub inline: bool,
+}
+
+/// Why a selection cannot be applied to a recording.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum SelectionError {
+    #[error("no event matches {pattern:?}; the recording has {known}")]
+    NoEvent { pattern: String, known: String },
+    #[error("cannot apply {option}: event '{event}' did not sample it; {advice}")]
+    NotSampled { option: &'static str, event: String, advice: &'static str },
+    #[error("the recording does not say when its samples begin and end; give --time in seconds")]
+    NoTimeSpan,
+}
+
+/// A selection, fitted to a recording.
+#[derive(Default)]
+pub(super) struct Filter {
+    /// For each event, whether it is selected.
+    pub events: Vec<bool>,
+    times: Option<Vec<RangeInclusive<u64>>>,
+    keeps_all: bool,
+}
+
+impl Selection {
+    pub(super) fn keeps_cpu(&self, cpu: i32) -> bool {
+        let listed = |cpu| self.cpus.iter().any(|range| range.contains(&cpu));
+        self.cpus.is_empty() || u32::try_from(cpu).map_or(true, listed)
+    }
+
+    fn pick_events(&self, names: &[String]) -> Result<Vec<bool>, SelectionError> {
+        let mut picked = vec![self.events.is_empty(); names.len()];
+        for list in &self.events {
+            let mut in_terms = false;
+            let ends_name = |letter| {
+                in_terms ^= letter == '/';
+                letter == ',' && !in_terms
+            };
+            let is_one_name = names.contains(list);
+            let patterns =
+                if is_one_name { vec![&**list] } else { list.split(ends_name).collect() };
+            for pattern in patterns {
+                let found = matching(pattern, names);
+                if found.is_empty() {
+                    let known = names.join(", ");
+                    return Err(SelectionError::NoEvent { pattern: pattern.into(), known });
+                }
+                found.into_iter().for_each(|event| picked[event] = true);
+            }
+        }
+        Ok(picked)
+    }
+}
+
+/// The events that a pattern names in full or, failing that, without their system or modifiers.
+fn matching(pattern: &str, names: &[String]) -> Vec<usize> {
+    let glob = glob::Pattern::new(pattern);
+    let fits = |name: &str| name == pattern || glob.as_ref().is_ok_and(|glob| glob.matches(name));
+    let fits_part = |name: &str| {
+        name.match_indices([':', '/']).any(|(at, _)| fits(&name[..at]))
+            || name.split_once(':').is_some_and(|(_, rest)| fits(rest))
+    };
+    let all =
+        |test: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| test(&names[at])).collect();
+    Some(all(&fits)).filter(|found: &Vec<_>| !found.is_empty()).unwrap_or_else(|| all(&fits_part))
+}
+
+impl Filter {
+    pub fn new(
+        selection: &Selection,
+        metadata: &Metadata,
+        list: &EventList,
+    ) -> Result<Self, SelectionError> {
+        let events = selection.pick_events(&list.names)?;
+        let by_task = selection.comms.len() + selection.pids.len() + selection.tids.len() > 0;
+        let needs = [
+            (selection.times.is_some(), SampleType::TIME, "--time", "record with -T"),
+            (!selection.cpus.is_empty(), SampleType::CPU, "--cpu", "record with --sample-cpu"),
+            (by_task, SampleType::TID, "--comms, --pid or --tid", "leave it out with --event"),
+        ];
+        for (_, field, option, advice) in needs.into_iter().filter(|(asked, ..)| *asked) {
+            let lacking = metadata.events.iter().enumerate().position(|(index, event)| {
+                events[index]
+                    && !event.attr.is_software(software::DUMMY)
+                    && !event.attr.sample_type.contains(field)
+            });
+            if let Some(event) = lacking.map(|index| list.names[index].clone()) {
+                return Err(SelectionError::NotSampled { option, event, advice });
+            }
+        }
+        let span = metadata.sample_times.as_ref();
+        let times = (selection.times.as_ref())
+            .map(|times| times.within(span).ok_or(SelectionError::NoTimeSpan))
+            .transpose()?;
+        Ok(Self { events, times, keeps_all: needs.iter().all(|(asked, ..)| !asked) })
+    }
+
+    #[inline]
+    pub fn keeps(&self, selection: &Selection, origin: &Origin, name: Option<&str>) -> bool {
+        let allows = |ids: &[i32], id| ids.is_empty() || ids.contains(&id);
+        let is_named = |comm: &String| match name {
+            Some(name) => name == comm,
+            None => comm.strip_prefix(':').is_some_and(|tid| tid.parse() == Ok(origin.tid)),
+        };
+        self.keeps_all
+            || self.times.as_ref().is_none_or(|all| all.iter().any(|it| it.contains(&origin.time)))
+                && selection.keeps_cpu(origin.cpu)
+                && allows(&selection.pids, origin.pid)
+                && allows(&selection.tids, origin.tid)
+                && (selection.comms.is_empty() || selection.comms.iter().any(is_named))
+    }
+}

@@ -1,0 +1,151 @@
+//! What every command that reads samples does around its own work.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use probeline_analysis::Warning;
+use probeline_analysis::walk::{Consumer, Error, Merge, Selection, Walk};
+use probeline_format::Reader;
+
+use super::recording::Recording;
+use super::selection::SelectionArgs;
+use super::{RecordingArgs, ThisMachine};
+use crate::messages;
+
+/// Work that takes less shows no progress.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// The options that choose a recording, its samples and their symbols.
+#[derive(clap::Args)]
+pub struct ReadingArgs {
+    #[command(flatten)]
+    recording: RecordingArgs,
+
+    /// Take kernel symbols from this copy of the recorded machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+/// An open recording, and the machine that has its symbols.
+pub struct Reading {
+    pub recording: Recording,
+    pub selection: Selection,
+    /// Whether long work shows its progress on a terminal.
+    pub progress: bool,
+    machine: ThisMachine,
+}
+
+/// A walk that has reached the end of what can be read.
+#[must_use = "`finish` reports loss and damage"]
+pub struct Walked<'a, C: Consumer> {
+    pub walk: Walk<'a, C>,
+    pub reader: Reader<'a>,
+    fault: Option<anyhow::Error>,
+}
+
+impl ReadingArgs {
+    pub fn open(&self) -> Result<Reading> {
+        Ok(Reading {
+            machine: ThisMachine::new(self.kallsyms.as_deref())?,
+            recording: self.recording.open()?,
+            selection: self.selection.selection(),
+            progress: true,
+        })
+    }
+}
+
+impl Reading {
+    /// Hands the selected samples to `consumer`. Damage is not an error until [`Walked::finish`].
+    pub fn walk<C: Consumer>(
+        &self,
+        consumer: C,
+        merge: &mut Merge<'_, C::Piece>,
+    ) -> Result<Walked<'_, C>> {
+        self.walk_on(self.recording.reader()?, consumer, merge)
+    }
+
+    /// The same, for a caller that has looked at the recording's description first.
+    pub fn walk_on<'a, C: Consumer>(
+        &'a self,
+        mut reader: Reader<'a>,
+        consumer: C,
+        merge: &mut Merge<'_, C::Piece>,
+    ) -> Result<Walked<'a, C>> {
+        let mut walk = Walk::new(consumer, self.selection.clone(), &self.machine);
+        let bar = self.progress_bar()?;
+        let outcome = walk.read(&mut reader, merge, &|offset| {
+            if bar.elapsed() >= PATIENCE {
+                bar.set_position(offset);
+            }
+        });
+        if bar.position() > 0 {
+            bar.finish_and_clear();
+        }
+        bar.set_draw_target(ProgressDrawTarget::hidden());
+        let fault = match outcome {
+            Ok(()) => None,
+            Err(Error::Recording(fault)) => Some(self.recording.explain(fault)),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Walked { walk, reader, fault })
+    }
+
+    fn progress_bar(&self) -> Result<ProgressBar> {
+        // A stream has no end to measure against, and its recorder writes to the same terminal.
+        let Some(size) = self.recording.size().filter(|_| self.progress) else {
+            return Ok(ProgressBar::hidden());
+        };
+        let style = "Reading {wide_bar} {percent:>3}% of {total_bytes}, {eta} left";
+        Ok(ProgressBar::new(size).with_style(ProgressStyle::with_template(style)?))
+    }
+
+    /// Standard output without a buffer, for text that is written during the walk.
+    /// If that is the terminal, the text itself shows the progress.
+    pub fn streaming_output(&mut self) -> Result<File> {
+        self.progress &= !io::stdout().is_terminal();
+        Ok(io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?.into())
+    }
+}
+
+impl<C: Consumer> Walked<'_, C> {
+    /// Warns of what was lost or could not be named, and fails if the recording is damaged.
+    pub fn finish(self) -> Result<()> {
+        self.reader.warnings().map(Warning::from).chain(self.walk.warnings()).for_each(warn);
+        self.fault.map_or(Ok(()), Err)
+    }
+}
+
+/// Says a warning, with what to do about it.
+pub fn warn(warning: Warning) {
+    messages::warn(format_args!("{warning}{}", advice(&warning)));
+}
+
+/// Turns a failure to write to a closed pipe into success: its reader has seen enough.
+pub fn unless_pipe_closed(outcome: Result<()>) -> Result<()> {
+    let is_closed = |error: &anyhow::Error| {
+        let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        causes.any(|cause| cause.kind() == ErrorKind::BrokenPipe)
+    };
+    outcome.or_else(|error| if is_closed(&error) { Ok(()) } else { Err(error) })
+}
+
+fn advice(warning: &Warning) -> &'static str {
+    match warning {
+        Warning::LostRecords(_) | Warning::LostOfEvent { .. } => {
+            "; record with larger buffers (-m) or fewer samples"
+        }
+        Warning::Throttled { .. } => "; see kernel.perf_event_max_sample_rate",
+        Warning::OtherKernel => "; pass a copy of its /proc/kallsyms with --kallsyms",
+        Warning::HiddenKernelAddresses => "; run as root, or see kernel.kptr_restrict",
+        Warning::KernelNotPlaced => "; record as root, or see kernel.kptr_restrict",
+        _ => "",
+    }
+}

@@ -1,0 +1,68 @@
+//! The options that choose samples.
+
+use std::ops::RangeInclusive;
+
+use probeline_analysis::walk::{Selection, TimeRanges};
+use probeline_syntax::number;
+
+#[derive(Clone)]
+struct Cpus(Vec<RangeInclusive<u32>>);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Selection")]
+pub struct SelectionArgs {
+    /// Only these events: names as `evlist` shows them, or patterns such as 'sched:*'
+    #[arg(short, long, value_name = "EVENT,...")]
+    event: Vec<String>,
+
+    /// Only samples from START to STOP, in seconds; or a part of the recording: 10%/2, 0%-10%
+    #[arg(long, value_name = "START,STOP")]
+    time: Option<TimeRanges>,
+
+    /// Only threads with these names
+    #[arg(short, long, value_name = "NAME,...", value_delimiter = ',')]
+    comms: Vec<String>,
+
+    /// Only these processes
+    #[arg(long, value_name = "PID,...", value_delimiter = ',')]
+    pid: Vec<i32>,
+
+    /// Only these threads
+    #[arg(long, value_name = "TID,...", value_delimiter = ',')]
+    tid: Vec<i32>,
+
+    /// Only these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "CPUS", value_parser = cpus)]
+    cpu: Option<Cpus>,
+
+    /// Cut call chains after N addresses
+    #[arg(long, value_name = "N")]
+    max_stack: Option<usize>,
+
+    /// Show inlined functions as frames (the default)
+    #[arg(long, overrides_with = "no_inline")]
+    inline: bool,
+
+    /// Show only the functions that were not inlined
+    #[arg(long)]
+    no_inline: bool,
+}
+
+fn cpus(text: &str) -> Result<Cpus, &'static str> {
+    number::ranges(text).map(Cpus).ok_or("expected a list such as 0,2-3")
+}
+
+impl SelectionArgs {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            events: self.event.clone(),
+            times: self.time.clone(),
+            comms: self.comms.clone(),
+            pids: self.pid.clone(),
+            tids: self.tid.clone(),
+            cpus: self.cpu.clone().map_or_else(Vec::new, |cpus| cpus.0),
+            max_stack: self.max_stack,
+            inline: !self.no_inline,
+        }
+    }
+}
