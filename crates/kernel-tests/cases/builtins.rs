@@ -136,12 +136,8 @@ fn slow_syscalls_are_named() {
 
 fn syscall_counts_are_exact() {
     let text = record("syscall-counts", "requests 3");
-    let count = |name: &str| {
-        let words = |line| str::split(line, [' ', '=', ':']).filter(|word| !word.is_empty());
-        words(text.lines().find(|line| words(line).any(|word| word == name))?).next_back()
-    };
-    assert_eq!((count("getppid"), count("clock_nanosleep")), (Some("60"), Some("15")), "{text}");
-    assert_eq!(count("reboot"), None);
+    assert_has(&text, "syscall_counts:\n  [getppid] = 60\n  [clock_nanosleep] = 15\n");
+    assert!(!text.contains("[reboot]"), "{text}");
 }
 
 fn opens_have_paths_flags_and_results() {

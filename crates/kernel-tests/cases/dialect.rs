@@ -59,12 +59,13 @@ fn kernel_arguments_come_from_btf() {
 }
 
 fn returns_offsets_and_wildcards() {
+    // Just behind ftrace's call, which on the newer kernel follows an `endbr64`.
+    let inside = format!("inside=ksys_write+{}", if kernel() < (6, 12) { 5 } else { 9 });
     programs(
         "p.c",
         &[
             ("wrote=vfs_write%return $retval", ", int err, long result", "result == 8192"),
-            // Five bytes in is just behind ftrace's call.
-            ("inside=ksys_write+5", "", "1"),
+            (&inside, "", "1"),
             ("both=[kv]*s_write", "", "1"),
             ("syscalls:sys_e*_write", "", "1"),
         ],
@@ -87,13 +88,13 @@ fn a_renamed_system_call_keeps_its_arguments() {
             ),
             // `dx` is the thirteenth word of the registers.
             ("registers=sys_write", "", "ctx[12] == 8192"),
-            ("path=sys_openat filename:string", ", int err, char *path", "!err && path[1] == 'd'"),
+            ("path=sys_openat filename:string", ", int err, char *path", "!err && path[0] == '.'"),
         ],
     );
-    sh("probeline record -e p.c writes 50 7").ok();
+    sh("probeline record -e p.c sh -c 'writes 50 7; cat ./p.c'").ok();
     let text = agreed_script();
     assert_eq!(counts(&text, ["named", "registers"]), [7, 7]);
-    assert_eq!(values(&text, "filename"), ["\"/dev/null\""], "{text}");
+    assert_eq!(values(&text, "filename"), ["\"./p.c\""], "{text}");
 }
 
 fn modules_are_probed_by_name() {
@@ -163,7 +164,7 @@ fn unknown_names_list_the_known() {
         ("vfs_write cuont", "file, buf, count, pos"),
         ("vfs_write file->f_mdoe", "f_mode"),
         ("exec=orders;place_order amount", "quantity"),
-        ("vfs_write:3", "debug information"),
+        ("vfs_write:3", "needs the kernel's DWARF"),
     ] {
         programs("p.c", &[(section, "", "1")]);
         assert_has(&sh("probeline record -e p.c true").fails().stderr, expected);
@@ -221,6 +222,6 @@ fn fentry_stands_in_for_kprobes() {
     assert_eq!(counts(&text, ["entry", "registers", "exit__return", "old"]), [43, 7, 7, 7]);
     assert_eq!(values(&text, "i_rdev"), ["0x100003"; 43]);
 
-    programs("p.c", &[("inside=ksys_write+5", "", "1")]);
+    programs("p.c", &[("both=[kv]*s_write", "", "1")]);
     assert_has(&without_kprobes("-e p.c true").fails().stderr, "serves only one whole function");
 }

@@ -90,7 +90,7 @@ fn bad_events_and_terms() {
         ("-c 1 -F 1", "cannot be used with"),
         ("-e legacy_maps.o/map:nope.value=1/", "no map 'nope'\n\nIt has limit, sequence, channel."),
         ("-e legacy_maps.o/map:limit.value[3]=1/", "index 3 is outside map 'limit'"),
-        ("-e legacy_maps.o/map:limit.value=0x100000000/", "does not fit in 32 bits"),
+        ("-e legacy_maps.o/map:limit.value=0x100000000/", "0x100000000 is out of range"),
         ("-e legacy_maps.o/map:limit.event=cs/", "map 'limit' is not a perf event array"),
         ("-e legacy_maps.o/map:channel.event=evt/", "no event is named 'evt'"),
     ]);

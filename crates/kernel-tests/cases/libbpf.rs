@@ -11,7 +11,8 @@ fn every_kind_of_section_attaches() {
     let count = |text: &str, name: &str| samples_of(&format!("perf_bpf_probe:{name}"), text);
     let _bystander = spawn("while :; do writes 10 5; sleep 0.1; done");
     sh("probeline record -g -e every_hook.bpf.o sh -c 'writes 50 7; orders'").ok();
-    let text = agreed_script();
+    let text = script();
+    assert_eq!(sh("perf script -G | wc -l").ok().stdout.trim(), chains(&text).len().to_string());
     for hook in "kprobe kretprobe ksyscall kretsyscall raw_tp tp_btf fentry fexit".split(' ') {
         assert_eq!(count(&text, &format!("on_{hook}")), 7, "{hook}");
     }

@@ -44,7 +44,7 @@ fn maps_are_saved() {
     assert_has(&text, &format!("total = {}\n", 53 * 64 + 7 * 8192));
     let row = |from: &str| text.lines().find(|line| line.trim().starts_with(from)).expect(&text);
     assert_has(row("[64,"), " 53  #");
-    assert_has(row("[8K,"), " 7  #");
+    assert_has(row("[8192,"), " 7  #");
     assert_eq!(agreed_script(), "");
 }
 
@@ -53,11 +53,11 @@ fn programs_read_counters() {
     let terms = "only=read_counter,map:counter.event=calls";
     let counter = format!("-e {WRITE}/name=calls,period=1000000,no-inherit/");
     with_terms(terms, &format!("{counter} taskset -c 1 writes 321")).ok();
-    assert_has(&script(), " out: status=0 counted=321\n");
+    assert_has(&script(), " out: counted=321\n");
 
     // A counter that children inherit cannot be read, so the program gets one for the whole CPU.
     let counter = "-e syscalls:sys_enter_getppid/name=calls,period=1000000/";
     let notes = with_terms(terms, &format!("{counter} taskset -c 1 requests")).ok().stderr;
     assert_has(&notes, "counts every task of each CPU");
-    assert_has(&script(), " out: status=0 counted=20\n");
+    assert_has(&script(), " out: counted=20\n");
 }

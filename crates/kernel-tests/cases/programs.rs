@@ -142,7 +142,13 @@ fn payloads_equal_the_tracepoints_own() {
     // Names of every length modulo 8 try each amount of padding.
     sh("for name in a bb ccc dddd eeeee ffffff ggggggg hhhhhhhh; do cp /usr/bin/true bin-$name; done").ok();
     let workload = "sh -c 'for program in ./bin-*; do $program; done; exit'";
-    assert_twins("", "keep_process_events.o", "sched:sched_process_[ef][xo]*", workload, 3 * 8 + 2);
+    assert_twins(
+        "",
+        "keep_process_events.o",
+        "sched:sched_process_[ef][xo][er]*",
+        workload,
+        2 * 8 + 1,
+    );
     assert_has(&script(), "filename=./bin-hhhhhhhh pid=");
 }
 

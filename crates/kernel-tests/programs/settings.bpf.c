@@ -91,18 +91,14 @@ int tally(__u64 *args)
 }
 
 struct reading {
-	__s64 status;
-	__u64 counted;
+	__s64 counted;
 };
 
 SEC("?tp/syscalls/sys_enter_exit_group")
 int read_counter(void *ctx)
 {
-	struct bpf_perf_event_value value = {};
-	struct reading reading;
+	struct reading reading = { bpf_perf_event_read(&counter, BPF_F_CURRENT_CPU) };
 
-	reading.status = bpf_perf_event_read_value(&counter, BPF_F_CURRENT_CPU, &value, sizeof(value));
-	reading.counted = value.counter;
 	bpf_perf_event_output(ctx, &out, BPF_F_CURRENT_CPU, &reading, sizeof(reading));
 	return 0;
 }

@@ -6,6 +6,7 @@ pub mod emitter;
 mod frame;
 mod helper;
 mod ledger;
+mod null_check;
 mod prologue;
 mod ring_buffer;
 mod target;

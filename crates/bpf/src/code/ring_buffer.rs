@@ -7,13 +7,13 @@ use std::mem::offset_of;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use super::Error;
-use super::assembler::{Assembler, Condition::*, Operation::Add, Width::*};
+use super::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
 use super::frame::Frame;
 use super::helper::Helper;
 use super::ledger::{Ledger, Sink, Written};
 use super::tracker::PidNamespace;
 use crate::control::Tally;
-use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R5, Register};
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, Register};
 
 const EAGAIN: i32 = 11;
 
@@ -60,8 +60,12 @@ impl Saved {
 }
 
 impl Stamper<'_> {
-    /// `bpf_ringbuf_reserve(map, size, flags)`.
-    pub fn reserve(&self, code: &mut Assembler) -> Result<(), Error> {
+    /// `bpf_ringbuf_reserve(map, size, flags)`. `non_null` leads around the program's own test.
+    pub fn reserve(
+        &self,
+        code: &mut Assembler,
+        non_null: Option<(Vec<Instruction>, Label)>,
+    ) -> Result<(), Error> {
         let (lost, done) = (code.label(), code.label());
         let saved = self.save_and_stamp(code, &[R1, R2, R3], 0)?;
         load_reservation(code, saved, 2);
@@ -74,7 +78,9 @@ impl Stamper<'_> {
             code.load(U64, R2, FRAME, saved.stamp + offset);
             code.store(U64, R1, offset, R2);
         }
-        code.jump(done);
+        let (before, next) = non_null.unwrap_or((Vec::new(), done));
+        before.into_iter().for_each(|instruction| code.copy(instruction));
+        code.jump(next);
         code.place(lost);
         self.lose(code, saved);
         code.place(done);

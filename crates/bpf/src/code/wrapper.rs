@@ -11,7 +11,7 @@ pub use super::prologue::Variant;
 use super::prologue::{Prologue, REAL_CONTEXT};
 use super::ring_buffer::Stamper;
 use super::tracker::PidNamespace;
-use super::{Context, Error};
+use super::{Context, Error, null_check};
 use crate::control::{ENABLED, Tally};
 use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register, opcode};
 
@@ -115,6 +115,10 @@ impl Wrapper<'_> {
                 let start = code.position();
                 if let Some(target) = target(program, at)? {
                     code.copy_referring(instruction, labels[target]);
+                } else if instruction.helper() == Some(Helper::RingReserve as i32) {
+                    let non_null = null_check::after(program, at)
+                        .and_then(|path| Some((path.before, *labels.get(path.next)?)));
+                    self.stamper(&frame).reserve(&mut code, non_null)?;
                 } else if let Some(number) = instruction.helper() {
                     self.call(&mut code, instruction, number, &frame, prologue.as_ref(), is_entry)?;
                 } else if instruction.opcode == opcode::EXIT && is_entry {
@@ -193,6 +197,10 @@ impl Wrapper<'_> {
         Ok(())
     }
 
+    fn stamper<'s>(&'s self, frame: &'s Frame) -> Stamper<'s> {
+        Stamper { ledger: self.ledger, rings: self.rings, namespace: self.namespace, frame }
+    }
+
     fn call(
         &self,
         code: &mut Assembler,
@@ -206,7 +214,6 @@ impl Wrapper<'_> {
         const WATCHED: &[Helper] = &[
             PerfEventOutput,
             RingOutput,
-            RingReserve,
             RingReserveDynamic,
             RingSubmit,
             RingSubmitDynamic,
@@ -228,8 +235,7 @@ impl Wrapper<'_> {
         {
             code.load(U64, R1, R1, REAL_CONTEXT);
         }
-        let stamper =
-            Stamper { ledger: self.ledger, rings: self.rings, namespace: self.namespace, frame };
+        let stamper = self.stamper(frame);
         match Helper::among(WATCHED, number) {
             Some(PerfEventOutput) => {
                 let mut saved = 0;
@@ -241,7 +247,6 @@ impl Wrapper<'_> {
                 self.ledger.account(code, Written { sinks: self.arrays, saved });
             }
             Some(RingOutput) => stamper.output(code)?,
-            Some(RingReserve) => stamper.reserve(code)?,
             Some(RingReserveDynamic) => stamper.reserve_dynamic(code)?,
             Some(RingSubmit | RingSubmitDynamic) => {
                 code.copy(call);

@@ -11,6 +11,7 @@ use probeline_payload::{Catalog, Inference, MapKind, Payload, SavedMap, Style, T
 use probeline_syntax::event::object_terms::{Assignment, Keys, MapSetting, ObjectTerm};
 use probeline_sys::bpf::{OpenObject, map_type};
 
+use super::ProgramPlan;
 use super::events::Events;
 use crate::events::{Event, EventError, Place, Writer};
 use crate::host::cpus;
@@ -190,15 +191,23 @@ impl MapPlan {
     }
 
     /// Gives an event of its own to each output that no term has connected.
-    pub fn connect_outputs(&mut self, place: &Place, survey: &Survey, events: &mut Events) {
+    pub fn connect_outputs(
+        &mut self,
+        place: &Place,
+        survey: &Survey,
+        loaded: &[ProgramPlan],
+        events: &mut Events,
+    ) {
         for MapDefinition { name, .. } in self.definitions.iter().filter(|map| is_output(map)) {
             if self.connections.iter().any(|connection| connection.map == *name) {
                 continue;
             }
-            if survey.maps.get(name).is_some_and(|uses| !uses.read_by.is_empty()) {
-                warn(format_args!(
-                    "no counter is in map '{name}'; add one with the term map:{name}.event=EVENT"
-                ));
+            if let Some(uses) = survey.maps.get(name).filter(|uses| !uses.read_by.is_empty()) {
+                if loaded.iter().any(|program| uses.read_by.contains(&program.name)) {
+                    warn(format_args!(
+                        "no counter is in map '{name}'; add one with the term map:{name}.event=EVENT"
+                    ));
+                }
                 continue;
             }
             let (place, event) = (place.clone(), events.add_output(name));

@@ -173,7 +173,7 @@ impl<'a> Reader<'a> {
                  Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
             )));
         }
-        maps.connect_outputs(place, &survey, &mut events);
+        maps.connect_outputs(place, &survey, &programs, &mut events);
 
         let mut printk = None;
         for (place, term) in &terms {
