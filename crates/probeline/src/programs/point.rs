@@ -13,6 +13,9 @@ use rustix::io::Errno;
 use crate::host::cpus;
 use crate::host::pmu::Pmu;
 
+/// The kernel's own `ENOTSUPP`, which is not meant to reach user space and has no text there.
+pub const NOT_SUPPORTED: i32 = 524;
+
 pub enum Point {
     /// By its id, with its name.
     Tracepoint(u64, String),
@@ -66,7 +69,6 @@ impl ProbePoint {
     }
 
     pub fn refusal(&self, error: &io::Error) -> anyhow::Error {
-        const NOT_SUPPORTED: i32 = 524;
         let reason = match (Errno::from_io_error(error), self.file.is_some()) {
             (Some(Errno::NODEV), _) => {
                 "this kernel has no uprobes\nThey take CONFIG_UPROBE_EVENTS."

@@ -19,7 +19,7 @@ use crate::events::{Event, EventError};
 use crate::host::cpus;
 use crate::messages::{verbose, warn};
 use crate::programs::plan::{PRINTK, printk_fields};
-use crate::programs::point::{Point, any_cpu};
+use crate::programs::point::{NOT_SUPPORTED, Point, any_cpu};
 use crate::session::{Session, Target};
 
 /// Makes an object's emitters.
@@ -231,6 +231,10 @@ fn refusal(program: &str, hook: &str, error: &io::Error) -> anyhow::Error {
             "that has a program already\nGive each program an event of its own, with attach:PROGRAM=EVENT."
         }
         Some(Errno::PROTO) => "it takes the stack of a precise event that records none\nAdd -g.",
+        Some(Errno::BUSY) => "ftrace cannot trace that function\nProbe one of its callers.",
+        _ if error.raw_os_error() == Some(NOT_SUPPORTED) => {
+            "fentry and fexit cannot pass that function's arguments on this kernel\nUse a kprobe."
+        }
         _ => &error.to_string(),
     };
     anyhow!("cannot attach program '{program}' to {hook}: {reason}")
