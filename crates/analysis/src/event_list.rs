@@ -3,7 +3,7 @@
 use probeline_format::Metadata;
 use probeline_format::attr::{Attr, pmu, software};
 use probeline_payload::Payload;
-use probeline_tracepoint::{Tracepoint, TracingData};
+use probeline_tracepoint::{Printer, Tracepoint, TracingData};
 
 use crate::text::escaped;
 use crate::{EventFields, Warning, event_name};
@@ -72,6 +72,11 @@ impl EventList {
     /// The format of the tracepoint that `attr` opens.
     pub fn tracepoint(&self, attr: &Attr) -> Option<&Tracepoint> {
         self.formats.as_ref().filter(|_| attr.pmu == pmu::TRACEPOINT)?.get(attr.config)
+    }
+
+    /// What prints that tracepoint's raw data.
+    pub fn printer(&self, attr: &Attr) -> Option<Printer> {
+        self.formats.as_ref().filter(|_| attr.pmu == pmu::TRACEPOINT)?.printer(attr.config)
     }
 
     pub(crate) fn tracepoint_name(&self, attr: &Attr) -> Option<String> {

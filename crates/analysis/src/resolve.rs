@@ -8,7 +8,7 @@ use std::path::Path;
 use probeline_format::kind::misc;
 use probeline_format::{Metadata, Sample};
 use probeline_symbols::unwind::{self, Arch, Registers};
-use probeline_symbols::{Binary, LoadError};
+use probeline_symbols::{Binary, Detail, LoadError, SourceFrame, SourceLine};
 
 use crate::Host;
 use crate::state::{Object, Source, Space, State, TaskView};
@@ -33,6 +33,23 @@ pub struct Frame<'a> {
     pub location: Location<'a>,
     /// Whether the function was inlined into that of the next frame, which has the same address.
     pub inlined: bool,
+    /// The address as perf's `dsoff` gives it: the offset into a file or module, or else itself.
+    pub object_address: u64,
+    /// Only for a consumer that wants lines.
+    pub line: Option<SourceLine<'a>>,
+}
+
+/// An address in a sample, which stands for one frame or, with inlined functions, for several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// The virtual address.
+    pub address: u64,
+    /// [`misc::KERNEL`], [`misc::USER`] and so on.
+    pub cpumode: u16,
+    /// Whether inlined functions get frames of their own.
+    pub inline: bool,
+    /// Whether it is a return address, which can lie past the function that made the call.
+    pub follows_call: bool,
 }
 
 /// One process's view of the machine at the moment of a sample.
@@ -71,22 +88,64 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// What lies at an address that may be the process's or the kernel's.
-    pub fn locate_data(&self, address: u64) -> Location<'a> {
-        let in_process = self.mapped_at(address).is_some() || address.cast_signed() >= 0;
-        self.locate(if in_process { misc::USER } else { misc::KERNEL }, address)
+    /// Whose an address is that may be the process's or the kernel's.
+    pub fn cpumode_of(&self, address: u64) -> u16 {
+        let in_kernel =
+            address.cast_signed() < 0 || self.offset_in_object(misc::KERNEL, address).is_some();
+        if in_kernel && self.mapped_at(address).is_none() { misc::KERNEL } else { misc::USER }
     }
 
-    /// Calls `each` with the frames at an address: with `inline`, those of the functions that were
+    /// How far into its file, module or the kernel's image an address lies.
+    pub fn offset_in_object(&self, cpumode: u16, address: u64) -> Option<u64> {
+        let kernel = &self.state.kernel;
+        match cpumode {
+            misc::KERNEL => kernel.offset_in_extension(address).or(kernel.offset_in_image(address)),
+            misc::USER => self.mapped_at(address).map(|(_, offset)| offset),
+            _ => None,
+        }
+    }
+
+    /// The frame of the function that holds an address, without a source line.
+    pub fn frame(&self, cpumode: u16, address: u64) -> Frame<'a> {
+        let offset = match cpumode {
+            misc::KERNEL => self.state.kernel.offset_in_extension(address),
+            misc::USER => {
+                let in_file = |(object, _): &(&Object, u64)| object.source != Source::Nowhere;
+                self.mapped_at(address).filter(in_file).map(|(_, offset)| offset)
+            }
+            _ => None,
+        };
+        let (location, object_address) = (self.locate(cpumode, address), offset.unwrap_or(address));
+        Frame { address, cpumode, location, object_address, inlined: false, line: None }
+    }
+
+    /// Calls `each` with the frames at a site: those of any functions that it wants and that were
     /// inlined there, innermost first; then that of the function that holds it.
-    pub fn frames_at(
-        &self,
-        cpumode: u16,
-        address: u64,
-        _inline: bool,
-        mut each: impl FnMut(&Frame<'a>),
-    ) {
-        each(&Frame { address, cpumode, location: self.locate(cpumode, address), inlined: false });
+    pub fn frames_at(&self, site: Site, with_lines: bool, mut each: impl FnMut(&Frame<'a>)) {
+        let mut frame = self.frame(site.cpumode, site.address);
+        let sources = match (with_lines, site.inline) {
+            (false, false) => Vec::new(),
+            (false, true) => self.source_frames(site, Detail::Functions),
+            (true, _) => self.source_frames(site, Detail::Lines),
+        };
+        frame.line = sources.first().and_then(|source| source.line);
+        if let Some((host, inlined)) = sources.split_last().filter(|_| site.inline) {
+            let offset = frame.location.symbol.map_or(0, |(_, offset)| offset);
+            for source in inlined {
+                let symbol = source.function.map(|name| (name, offset));
+                let location = Location { symbol, ..frame.location };
+                each(&Frame { location, inlined: true, line: source.line, ..frame });
+            }
+            frame.line = host.line;
+        }
+        each(&frame);
+    }
+
+    fn source_frames(&self, site: Site, detail: Detail) -> Vec<SourceFrame<'a>> {
+        let address = site.address.wrapping_sub(u64::from(site.inline && site.follows_call));
+        let mapped = self.mapped_at(address).filter(|_| site.cpumode == misc::USER);
+        let in_binary = mapped.and_then(|(object, offset)| Some((self.binary(object)?, offset)));
+        in_binary.map_or_else(Vec::new, |(binary, at)| binary.source_frames(self.host, at, detail))
     }
 
     /// The user addresses in the sample's copy of the stack, or `None` if it cannot be unwound.

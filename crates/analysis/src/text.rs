@@ -1,5 +1,7 @@
 //! The few `printf` conversions that a line needs, without the cost of `fmt`.
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use probeline_tracepoint::escape_into;
 
 /// A buffer that text is appended to.
@@ -41,6 +43,18 @@ pub fn escaped(name: impl AsRef<[u8]>) -> String {
     let mut text = Vec::new();
     escape_into(&mut text, name.as_ref());
     String::from_utf8_lossy(&text).into_owned()
+}
+
+/// What follows the last slash of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Nanoseconds since 1970 as `2025-11-08 12:23:01.453541`, or with three more digits.
+pub(crate) fn date_and_time(time: u64, zone: &TimeZone, nanoseconds: bool) -> String {
+    let time = Timestamp::from_nanosecond(time.into()).unwrap_or_default();
+    let format = if nanoseconds { "%F %T.%9f" } else { "%F %T.%6f" };
+    zone.to_datetime(time).strftime(format).to_string()
 }
 
 #[cfg(test)]

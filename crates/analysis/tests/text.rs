@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use builder::{At, Recording, at, attr, mutate, padded, record, string};
-use probeline_analysis::script::{FieldChoice, FieldError, Options, Script};
+use probeline_analysis::script::{FieldChoice, FieldError, Options, Script, Shown};
 use probeline_analysis::walk::{Error, Selection, Walk};
 use probeline_analysis::{Host, KernelIdentity, Warning, evlist};
 use probeline_format::attr::{Attr, ReadFormat, SampleType, pmu, software};
@@ -62,7 +62,7 @@ fn try_script(bytes: &[u8], options: Options) -> (String, Result<Vec<Warning>, E
 
 fn with_fields(fields: &str) -> Options {
     let fields = fields.split_whitespace().map(|list| list.parse().unwrap()).collect();
-    Options { fields, show_lost_events: true, ..Options::default() }
+    Options { fields, shown: Shown::LOST, ..Options::default() }
 }
 
 /// The lines, trimmed, and the warnings. Both forms of the recording must give the same.
@@ -137,16 +137,23 @@ fn fields_are_chosen_by_type_and_in_order() {
 fn fields_that_cannot_be_printed_are_refused() {
     let refusal = |text: &str| text.parse::<FieldChoice>().unwrap_err();
     assert_eq!(refusal("comm,+pid"), FieldError::Mixed);
-    assert_eq!(refusal("srcline"), FieldError::Unsupported("srcline".into()));
+    assert_eq!(refusal("insn"), FieldError::Unsupported("insn".into()));
     assert_eq!(refusal("+name"), FieldError::Unknown("name".into()));
     assert_eq!(refusal("bpf:comm"), FieldError::UnknownType("bpf".into()));
     for (fields, expected) in [
-        ("+addr", FieldError::NotSampled("addr".into())),
-        ("comm,sym", FieldError::Needs { field: "sym", needs: "ip or addr" }),
-        ("ip,symoff", FieldError::Needs { field: "symoff", needs: "sym" }),
+        (
+            "+addr",
+            "Samples for 'cpu-clock' event do not have ADDR attribute set. Cannot print 'addr' field.",
+        ),
+        ("comm,sym", "cannot print sym without ip or addr; add that to -F"),
+        ("ip,symoff", "cannot print symoff without sym; add that to -F"),
+        (
+            "+tod",
+            "cannot print tod: the recording does not tie its clock to the date; record with -k",
+        ),
     ] {
         let (text, outcome) = try_script(&mixed().file(), with_fields(fields));
-        assert_eq!(outcome.unwrap_err().to_string(), expected.to_string());
+        assert_eq!(outcome.unwrap_err().to_string(), expected);
         assert_eq!(text, "");
     }
 }

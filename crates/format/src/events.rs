@@ -18,6 +18,8 @@ pub struct Event {
     pub attr: Attr,
     /// Its name, if one was recorded.
     pub name: Option<Vec<u8>>,
+    /// The ids of its descriptors.
+    pub ids: Vec<u64>,
 }
 
 /// The events in recorded order. Everything else refers to them by index.
@@ -56,11 +58,11 @@ impl IdPlace {
 }
 
 impl Events {
-    /// Adds an event, with the ids of its descriptors.
-    pub fn push(&mut self, event: Event, ids: impl IntoIterator<Item = u64>) {
+    /// Adds an event.
+    pub fn push(&mut self, event: Event) {
         let place = IdPlace::of(&event.attr);
         self.id_place = place.filter(|_| self.list.is_empty() || place == self.id_place);
-        self.by_id.extend(ids.into_iter().map(|id| (id, self.list.len())));
+        self.by_id.extend(event.ids.iter().map(|&id| (id, self.list.len())));
         self.list.push(event);
     }
 

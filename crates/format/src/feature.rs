@@ -13,12 +13,16 @@ pub const CPUID: u8 = 9;
 pub const TOTAL_MEM: u8 = 10;
 pub const CMDLINE: u8 = 11;
 pub const EVENT_DESC: u8 = 12;
+pub const BRANCH_STACK: u8 = 15;
 pub const PMU_MAPPINGS: u8 = 16;
 pub const GROUP_DESC: u8 = 17;
+pub const AUXTRACE: u8 = 18;
 pub const SAMPLE_TIME: u8 = 21;
 pub const CLOCKID: u8 = 23;
 pub const DIR_FORMAT: u8 = 24;
 pub const COMPRESSED: u8 = 27;
+pub const CPU_PMU_CAPS: u8 = 28;
 pub const CLOCK_DATA: u8 = 29;
+pub const PMU_CAPS: u8 = 31;
 /// In a pipe, an empty feature of this number ends the list.
 pub const LAST: u8 = 32;

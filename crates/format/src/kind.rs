@@ -45,6 +45,18 @@ pub const COMPRESSED: u32 = 81;
 pub const FINISHED_INIT: u32 = 82;
 pub const COMPRESSED2: u32 = 83;
 
+/// perf's name for a type, without its `PERF_RECORD_`.
+pub fn name(kind: u32) -> Option<&'static str> {
+    const KERNEL: &str = "MMAP LOST COMM EXIT THROTTLE UNTHROTTLE FORK READ SAMPLE MMAP2 AUX \
+        ITRACE_START LOST_SAMPLES SWITCH SWITCH_CPU_WIDE NAMESPACES KSYMBOL BPF_EVENT CGROUP \
+        TEXT_POKE AUX_OUTPUT_HW_ID";
+    const RECORDER: &str = "ATTR EVENT_TYPE TRACING_DATA BUILD_ID FINISHED_ROUND ID_INDEX \
+        AUXTRACE_INFO AUXTRACE AUXTRACE_ERROR THREAD_MAP CPU_MAP STAT_CONFIG STAT STAT_ROUND \
+        EVENT_UPDATE TIME_CONV FEATURE COMPRESSED FINISHED_INIT COMPRESSED2";
+    let (names, first) = if kind < HEADER_ATTR { (KERNEL, MMAP) } else { (RECORDER, HEADER_ATTR) };
+    names.split(' ').nth(kind.checked_sub(first)? as usize)
+}
+
 /// Bits of `misc`. The high ones mean different things in different record types.
 pub mod misc {
     pub const CPUMODE_MASK: u16 = 7;
@@ -58,6 +70,8 @@ pub mod misc {
     pub const COMM_EXEC: u16 = 1 << 13;
     /// On a made-up FORK: the child does not share its parent's mappings.
     pub const FORK_EXEC: u16 = 1 << 13;
+    pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     /// On a build-id entry: its length byte is valid.
     pub const BUILD_ID_SIZE: u16 = 1 << 15;

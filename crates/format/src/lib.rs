@@ -2,6 +2,7 @@
 
 pub mod attachment;
 pub mod attr;
+mod branch;
 mod cursor;
 mod error;
 mod events;
@@ -14,10 +15,14 @@ mod sample;
 mod side_band;
 pub mod write;
 
+pub use branch::Branch;
 pub use cursor::Word;
 pub use error::{Damage, Error};
 pub use events::{Event, Events};
-pub use read::{Attachments, Batch, Entry, Group, KERNEL_PATH, Metadata, Reader, Warning};
+pub use read::{
+    Attachments, Batch, Capabilities, ClockReference, Entry, Group, Header, KERNEL_PATH, Metadata,
+    Reader, Warning,
+};
 pub use record::{Record, Records};
 pub use sample::{Count, Counts, Origin, Registers, Sample, context};
-pub use side_band::{Mmap, SideBand, Task};
+pub use side_band::{Inode, Mmap, SideBand, Task};

@@ -169,8 +169,11 @@ impl<'a> Sample<'a> {
 }
 
 impl Origin {
-    /// Decodes the trailer of a kernel record that is not a sample.
+    /// Decodes the trailer of a record that is not a sample. The recorder's own have none.
     pub fn from_trailer(record: Record<'_>, attr: &Attr) -> Result<Self, Damage> {
+        if !record.is_from_kernel() {
+            return Ok(Self::default());
+        }
         Self::trailer(record.body, attr).ok_or(Damage::ShortRecord(record.kind))
     }
 

@@ -1,6 +1,6 @@
 //! The kernel's records about tasks, mappings and loss.
 
-use crate::cursor::{Cursor, until_nul};
+use crate::cursor::{Cursor, Word, until_nul};
 use crate::error::Damage;
 use crate::kind::{self, misc};
 use crate::record::Record;
@@ -32,8 +32,35 @@ pub enum SideBand<'a> {
     Ksymbol {
         address: u64,
         len: u32,
+        kind: u16,
         name: &'a [u8],
         removed: bool,
+    },
+    /// `SWITCH`, or `SWITCH_CPU_WIDE` with the pid and tid of the task that comes or went.
+    Switch {
+        leaving: bool,
+        preempted: bool,
+        other: Option<[i32; 2]>,
+    },
+    /// The device and inode of each namespace: net, uts, ipc, pid, user, mnt and cgroup.
+    Namespaces {
+        pid: i32,
+        tid: i32,
+        links: &'a [[Word; 2]],
+    },
+    Cgroup {
+        id: u64,
+        path: &'a [u8],
+    },
+    BpfEvent {
+        kind: u16,
+        flags: u16,
+        id: u32,
+    },
+    TextPoke {
+        address: u64,
+        old: &'a [u8],
+        new: &'a [u8],
     },
     /// A type that is not decoded.
     Other,
@@ -52,9 +79,23 @@ pub struct Mmap<'a> {
     pub path: &'a [u8],
     /// Present when it was recorded in place of the device and inode.
     pub build_id: Option<&'a [u8]>,
+    /// Present in an `MMAP2` that has no build id.
+    pub inode: Option<Inode>,
+    /// The `PROT_` and `MAP_` bits of an `MMAP2`.
+    pub protection: Option<[u32; 2]>,
     pub executable: bool,
     /// Whether this maps the kernel or a module.
     pub kernel: bool,
+}
+
+/// Which file was mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "perf_event_open(2) describes each field")]
+pub struct Inode {
+    pub major: u32,
+    pub minor: u32,
+    pub number: u64,
+    pub generation: u64,
 }
 
 /// A task that starts or ends.
@@ -96,9 +137,30 @@ impl<'a> SideBand<'a> {
             }
             kind::KSYMBOL => {
                 let (address, len) = (body.read()?, body.read()?);
-                let [_type, flags]: [u16; 2] = body.read()?;
+                let [kind, flags]: [u16; 2] = body.read()?;
                 let removed = flags & KSYMBOL_UNREGISTER != 0;
-                Self::Ksymbol { address, len, name: until_nul(body.0), removed }
+                Self::Ksymbol { address, len, kind, name: until_nul(body.0), removed }
+            }
+            kind::SWITCH | kind::SWITCH_CPU_WIDE => Self::Switch {
+                leaving: flagged(misc::SWITCH_OUT),
+                preempted: flagged(misc::SWITCH_OUT_PREEMPT),
+                other: if record.kind == kind::SWITCH { None } else { Some(body.read()?) },
+            },
+            kind::NAMESPACES => {
+                let ([pid, tid], count): (_, u64) = (body.read()?, body.read()?);
+                Self::Namespaces {
+                    pid,
+                    tid,
+                    links: body.words(count.checked_mul(2)?)?.as_chunks().0,
+                }
+            }
+            kind::CGROUP => Self::Cgroup { id: body.read()?, path: until_nul(body.0) },
+            kind::BPF_EVENT => {
+                Self::BpfEvent { kind: body.read()?, flags: body.read()?, id: body.read()? }
+            }
+            kind::TEXT_POKE => {
+                let (address, [old, new]): (_, [u16; 2]) = (body.read()?, body.read()?);
+                Self::TextPoke { address, old: body.bytes(old)?, new: body.bytes(new)? }
             }
             _ => Self::Other,
         })
@@ -111,18 +173,35 @@ impl<'a> Mmap<'a> {
         let mut body = Cursor(record.body);
         let [pid, tid] = body.read()?;
         let [start, len, pgoff] = body.read()?;
-        let mut build_id = None;
+        let (mut build_id, mut inode, mut protection) = (None, None, None);
         let mut executable = record.misc & misc::MMAP_DATA == 0;
         if record.kind == kind::MMAP2 {
             let identity = body.bytes(24)?;
             if record.misc & misc::MMAP_BUILD_ID != 0 {
                 build_id = Some(identity[4..].get(..identity[0].into())?);
+            } else {
+                let mut identity = Cursor(identity);
+                let ([major, minor], [number, generation]) = (identity.read()?, identity.read()?);
+                inode = Some(Inode { major, minor, number, generation });
             }
-            let [prot, _flags]: [u32; 2] = body.read()?;
+            let [prot, flags] = body.read()?;
+            protection = Some([prot, flags]);
             executable = prot & PROT_EXEC != 0;
         }
         let kernel = matches!(record.cpumode(), misc::KERNEL | misc::GUEST_KERNEL);
         let path = until_nul(body.0);
-        Some(Self { pid, tid, start, len, pgoff, path, build_id, executable, kernel })
+        Some(Self {
+            pid,
+            tid,
+            start,
+            len,
+            pgoff,
+            path,
+            build_id,
+            inode,
+            protection,
+            executable,
+            kernel,
+        })
     }
 }

@@ -47,12 +47,18 @@ pub fn write(metadata: &Metadata, options: Options, out: &mut dyn Write) -> io::
     hints.into_iter().flatten().try_for_each(|hint| writeln!(out, "# Tip: use {hint}"))
 }
 
+/// An event's whole attr.
+pub(crate) fn attr_of(index: usize, metadata: &Metadata, list: &EventList) -> String {
+    let attr = &metadata.events[index].attr;
+    let pmu_name = metadata.pmu_names.get(&attr.pmu).map(escaped);
+    describe(attr, pmu_name.as_deref(), list.tracepoint_name(attr).as_deref())
+}
+
 fn details(index: usize, options: Options, metadata: &Metadata, list: &EventList) -> Vec<String> {
     let attr = &metadata.events[index].attr;
     let mut details = Vec::new();
     if options.verbose {
-        let pmu_name = metadata.pmu_names.get(&attr.pmu).map(escaped);
-        details.push(describe(attr, pmu_name.as_deref(), list.tracepoint_name(attr).as_deref()));
+        details.push(attr_of(index, metadata, list));
     } else if options.frequency {
         let unit = if attr.flags.contains(Flags::FREQ) { "freq" } else { "period" };
         details.push(format!("sample_{unit}={}", attr.sample_period));

@@ -30,13 +30,22 @@ bitflags! {
         const PHYS_ADDR = 1 << 18;
         const DATA_PAGE_SIZE = 1 << 19;
         const CODE_PAGE_SIZE = 1 << 20;
+        const MISC = 1 << 21;
+        const TOD = 1 << 22;
+        const CGROUP = 1 << 23;
+        const DSOFF = 1 << 24;
+        const SRCLINE = 1 << 25;
+        const IREGS = 1 << 26;
+        const UREGS = 1 << 27;
+        const BRSTACK = 1 << 28;
+        const BRSTACKSYM = 1 << 29;
+        const BRSTACKOFF = 1 << 30;
     }
 }
 
-/// perf's other fields.
-const UNSUPPORTED: &str = "srcline iregs uregs brstack brstacksym brstackoff brstackinsn \
-    brstackinsnlen brstackdisasm brcntr callindent insn insnlen disasm synth metric misc srccode \
-    ipc tod machine_pid vcpu flags dsoff cgroup";
+/// perf's other fields, which decode instructions, hardware traces, guests or `perf stat`'s counts.
+const UNSUPPORTED: &str = "brstackinsn brstackinsnlen brstackdisasm brcntr callindent insn insnlen \
+    disasm synth metric srccode ipc machine_pid vcpu flags";
 
 /// Why a choice of fields cannot be honoured.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,14 +61,23 @@ pub enum FieldError {
     Empty,
     #[error("a list either names all its fields or adjusts the defaults with + and -, not both")]
     Mixed,
-    #[error("cannot print {0}: not sampled by any event that -F applies to")]
-    NotSampled(String),
+    // In perf's words, which BOLT looks for.
+    #[error(
+        "Samples for '{event}' event do not have {attribute} attribute set. \
+         Cannot print '{field}' field."
+    )]
+    NotSampled { event: String, attribute: &'static str, field: String },
+    #[error("cannot print tod: the recording does not tie its clock to the date; record with -k")]
+    NoClock,
     #[error("cannot print {field} without {needs}; add that to -F")]
-    Needs { field: &'static str, needs: &'static str },
+    Needs { field: String, needs: &'static str },
 }
 
 impl Fields {
     const LOCATION: Self = Self::IP.union(Self::SYM).union(Self::SYMOFF).union(Self::DSO);
+    /// The fields that describe an address.
+    pub const PLACE: Self = Self::LOCATION.union(Self::DSOFF).union(Self::SRCLINE);
+    pub const BRANCHES: Self = Self::BRSTACK.union(Self::BRSTACKSYM).union(Self::BRSTACKOFF);
 
     fn names(self) -> String {
         let names = self.iter_names().map(|(name, _)| name.to_lowercase());
@@ -77,27 +95,35 @@ impl Fields {
 
     /// The fields that the event's samples can fill.
     fn sampled_by(attr: &Attr) -> Self {
-        use SampleType as S;
-        let needs = [
-            (Self::PID | Self::TID, S::TID),
-            (Self::CPU, S::CPU),
-            (Self::TIME, S::TIME),
-            (Self::ADDR, S::ADDR),
-            (Self::DATA_SRC, S::DATA_SRC),
-            (Self::WEIGHT, S::WEIGHT | S::WEIGHT_STRUCT),
-            (Self::INS_LAT | Self::RETIRE_LAT, S::WEIGHT_STRUCT),
-            (Self::IP, S::IP),
-            (Self::PHYS_ADDR, S::PHYS_ADDR),
-            (Self::DATA_PAGE_SIZE, S::DATA_PAGE_SIZE),
-            (Self::CODE_PAGE_SIZE, S::CODE_PAGE_SIZE),
-        ];
-        let missing = needs.into_iter().filter(|(_, bits)| !attr.sample_type.intersects(*bits));
+        let missing = NEEDS.into_iter().filter(|(_, bits)| !attr.sample_type.intersects(*bits));
         let mut fields = missing.fold(Self::all(), |fields, (missing, _)| fields - missing);
         fields.set(Self::TRACE, attr.pmu == pmu::TRACEPOINT);
         fields.set(Self::BPF_OUTPUT, attr.is_software(software::BPF_OUTPUT));
         fields
     }
 }
+
+/// Fields, and the bits of which an event must sample one to fill them.
+const NEEDS: [(Fields, SampleType); 15] = {
+    use {Fields as F, SampleType as S};
+    [
+        (F::PID.union(F::TID), S::TID),
+        (F::CPU, S::CPU),
+        (F::TIME.union(F::TOD), S::TIME),
+        (F::ADDR, S::ADDR),
+        (F::DATA_SRC, S::DATA_SRC),
+        (F::WEIGHT, S::WEIGHT.union(S::WEIGHT_STRUCT)),
+        (F::INS_LAT.union(F::RETIRE_LAT), S::WEIGHT_STRUCT),
+        (F::CGROUP, S::CGROUP),
+        (F::IP, S::IP),
+        (F::IREGS, S::REGS_INTR),
+        (F::UREGS, S::REGS_USER),
+        (F::BRANCHES, S::BRANCH_STACK),
+        (F::PHYS_ADDR, S::PHYS_ADDR),
+        (F::DATA_PAGE_SIZE, S::DATA_PAGE_SIZE),
+        (F::CODE_PAGE_SIZE, S::CODE_PAGE_SIZE),
+    ]
+};
 
 /// The kinds of event that have their own default fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,7 +153,8 @@ impl EventType {
         match self {
             Self::Tracepoint if tracepoint_chains => common | Fields::TRACE | Fields::LOCATION,
             Self::Tracepoint => common | Fields::TRACE,
-            Self::Raw => Fields::all() - Fields::PID,
+            // Those declared before `misc`.
+            Self::Raw => Fields::from_bits_retain(Fields::MISC.bits() - 1) - Fields::PID,
             _ => common | Fields::PERIOD | Fields::LOCATION | Fields::BPF_OUTPUT,
         }
     }
@@ -183,6 +210,7 @@ impl FromStr for FieldChoice {
 pub(super) fn choose(
     choices: &[FieldChoice],
     attrs: &[&Attr],
+    names: &[String],
     is_typed: impl Fn(usize) -> bool,
     show_chains: bool,
 ) -> Result<Vec<Fields>, FieldError> {
@@ -190,7 +218,7 @@ pub(super) fn choose(
         && (attrs.iter())
             .any(|it| it.pmu == pmu::TRACEPOINT && it.sample_type.contains(SampleType::CALLCHAIN));
     let (mut asked, mut granted) = (Fields::empty(), Fields::empty());
-    let mut chosen = Vec::new();
+    let (mut chosen, mut asked_of) = (Vec::new(), Vec::new());
     for (index, attr) in attrs.iter().enumerate() {
         let of_type = EventType::of(attr);
         let (mut fields, mut named) = (of_type.defaults(tracepoint_chains), Fields::empty());
@@ -207,28 +235,39 @@ pub(super) fn choose(
         fields &= sampled;
         if !attr.is_software(software::DUMMY) {
             asked |= named;
+            asked_of.push((named, &names[index]));
             granted |= named & fields & printable(fields);
         }
         chosen.push(fields);
     }
     // A payload is there for the events that have one, so asking for it is never wrong.
     let refused = asked - granted - Fields::TRACE - Fields::BPF_OUTPUT;
-    let needs = |field, needs| Err(FieldError::Needs { field, needs });
-    match refused {
-        _ if refused.is_empty() => Ok(chosen),
-        _ if !(refused & (Fields::IP | !Fields::LOCATION)).is_empty() => {
-            Err(FieldError::NotSampled((refused & (Fields::IP | !Fields::LOCATION)).names()))
-        }
-        _ if refused.contains(Fields::SYM) => needs("sym", "ip or addr"),
-        _ if refused.contains(Fields::DSO) => needs("dso", "ip or addr"),
-        _ => needs("symoff", "sym"),
+    for (needing, bits) in NEEDS {
+        let Some(field) = (refused & needing).iter().next() else { continue };
+        let event = asked_of.iter().find(|(named, _)| named.contains(field));
+        return Err(FieldError::NotSampled {
+            event: event.map(|&(_, name)| name.clone()).unwrap_or_default(),
+            attribute: bits.iter_names().next().map_or("", |(name, _)| name),
+            field: field.names(),
+        });
     }
+    let Some(field) = refused.iter().next() else { return Ok(chosen) };
+    let needs = match field {
+        Fields::SYMOFF => "sym",
+        Fields::SRCLINE => "ip",
+        _ => "ip or addr",
+    };
+    Err(FieldError::Needs { field: field.names(), needs })
 }
 
 /// Leaves out the fields that only describe another one, which is absent.
 fn printable(mut fields: Fields) -> Fields {
+    if !fields.contains(Fields::IP) {
+        fields -= Fields::SRCLINE;
+    }
     if !fields.intersects(Fields::IP | Fields::ADDR) {
-        fields -= Fields::LOCATION;
+        let of_branches = fields.intersects(Fields::BRANCHES);
+        fields -= if of_branches { Fields::SYM } else { Fields::PLACE };
     }
     if !fields.contains(Fields::SYM) {
         fields -= Fields::SYMOFF;

@@ -1,22 +1,41 @@
 //! The text of one sample.
 
-use probeline_format::kind::misc;
-use probeline_format::{Origin, Sample};
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use probeline_format::kind::{self, misc};
+use probeline_format::{ClockReference, Origin, Record};
 use probeline_payload::PayloadPrinter;
-use probeline_tracepoint::{Printer, escape_into};
+use probeline_tracepoint::Printer;
 
 use super::fields::Fields;
-use super::{bpf_output, memory};
-use crate::text::Text;
-use crate::walk::Hit;
-use crate::{Location, Resolver};
+use super::{bpf_output, branches, memory, place, registers};
+use crate::text::{Text, date_and_time};
+use crate::walk::{FrameCache, Hit};
 
 const NANOSECONDS: u64 = 1_000_000_000;
+/// The fields that lie between the payload and the address.
+const ACCESS: Fields = Fields::ADDR
+    .union(Fields::DATA_SRC)
+    .union(Fields::WEIGHT)
+    .union(Fields::INS_LAT)
+    .union(Fields::RETIRE_LAT)
+    .union(Fields::CGROUP);
+/// The fields that follow the address.
+const EXTRAS: Fields = Fields::IREGS
+    .union(Fields::UREGS)
+    .union(Fields::BRANCHES)
+    .union(Fields::BPF_OUTPUT)
+    .union(Fields::PHYS_ADDR)
+    .union(Fields::DATA_PAGE_SIZE)
+    .union(Fields::CODE_PAGE_SIZE);
 
 /// How the samples of one event are printed.
 pub(super) struct Layout {
+    /// Unlike that of any other layout, past or present.
+    pub id: u64,
     pub fields: Fields,
-    /// The event's name, aligned, with its colon.
+    /// The event's name, aligned, with its colon. Empty if it is not printed.
     pub label: String,
     pub printer: Option<Printer>,
     pub payload: Option<PayloadPrinter>,
@@ -28,14 +47,30 @@ pub(super) struct Layout {
     pub names_addr: bool,
     /// Whether the weight is a struct of latencies.
     pub split_weight: bool,
-    pub nanoseconds: bool,
+    pub common: Arc<Common>,
 }
 
-/// What printing keeps from one sample to the next.
+/// What is the same for all events.
+pub(super) struct Common {
+    pub nanoseconds: bool,
+    pub clock: Option<ClockReference>,
+    pub zone: TimeZone,
+    pub register_names: Vec<String>,
+}
+
+/// What one core keeps from sample to sample.
 #[derive(Default)]
 pub struct Scratch {
+    /// By CPU, the last line's text up to the fraction of its time.
+    starts: Vec<(Option<StartKey>, Vec<u8>)>,
+    /// The text of addresses, for each way of printing them.
+    places: Vec<((Fields, bool), FrameCache<Box<[u8]>>)>,
     widest_data_source: usize,
 }
+
+/// The layout, the thread's version, its tid, the CPU and the second.
+type StartKey = (u64, u64, i32, i32, u64);
+const CACHED_STARTS: usize = 512;
 
 impl Layout {
     #[inline]
@@ -51,17 +86,14 @@ impl Layout {
     }
 
     /// Appends who, where and when: the part that samples share with other records.
-    pub fn write_origin(&self, out: &mut Vec<u8>, origin: &Origin, thread_name: Option<&str>) {
+    pub fn write_origin(&self, out: &mut Vec<u8>, origin: &Origin, name: &str, record: Record<'_>) {
+        self.write_start(out, origin, name, record);
+        self.write_fraction(out, origin.time);
+    }
+
+    fn write_start(&self, out: &mut Vec<u8>, origin: &Origin, name: &str, record: Record<'_>) {
         if self.has(Fields::COMM) {
-            let width = if self.chain { 0 } else { 16_usize };
-            if let Some(name) = thread_name {
-                out.padded(name, width, b' ');
-            } else {
-                let mut digits = itoa::Buffer::new();
-                let tid = digits.format(origin.tid);
-                out.padded(":", width.saturating_sub(tid.len()), b' ');
-                out.put(tid);
-            }
+            out.padded(name, if self.chain { 0 } else { 16 }, b' ');
             out.push(b' ');
         }
         if self.fields.contains(Fields::PID | Fields::TID) {
@@ -79,74 +111,90 @@ impl Layout {
             out.decimal(origin.cpu, if origin.cpu < 0 { 0 } else { 3 }, b'0');
             out.put("] ");
         }
+        if self.has(Fields::MISC) {
+            write_misc(out, record);
+        }
+        if let Some(clock) = self.common.clock.filter(|_| self.has(Fields::TOD)) {
+            let Common { zone, nanoseconds, .. } = &*self.common;
+            out.put(date_and_time(clock.wall_time_of(origin.time), zone, *nanoseconds));
+            out.push(b' ');
+        }
         if self.has(Fields::TIME) {
             out.decimal(origin.time / NANOSECONDS, 5, b' ');
-            out.push(b'.');
-            match self.nanoseconds {
-                true => out.decimal(origin.time % NANOSECONDS, 9, b'0'),
-                false => out.decimal(origin.time % NANOSECONDS / 1000, 6, b'0'),
-            }
-            out.put(": ");
         }
     }
 
-    /// Appends a sample.
-    pub fn write_sample(&self, out: &mut Vec<u8>, hit: &Hit<'_>, scratch: &mut Scratch) {
-        let Hit { sample, period, resolver, .. } = *hit;
-        self.write_origin(out, &sample.origin, hit.thread_name);
-        if self.has(Fields::PERIOD) {
-            out.decimal(period, 10, b' ');
-            out.push(b' ');
-        }
-        if self.has(Fields::EVENT) {
-            out.put(&self.label);
-        }
-        if let Some(printer) = self.printer.as_ref().filter(|_| !sample.raw.is_empty()) {
-            printer.print(out, sample.raw, &mut |address, out| {
-                let (name, offset) = resolver.locate(misc::KERNEL, address).symbol?;
-                escape_into(out, name.as_bytes());
-                Some(offset)
-            });
-        }
-        if let Some(payload) = self.payload.as_ref().filter(|_| self.has(Fields::TRACE)) {
-            payload.print(out, sample.raw);
-        }
-        self.write_access(out, sample, resolver, scratch);
-        if self.chain {
-            self.write_chain(out, hit);
-        } else if self.has(Fields::IP) {
-            out.push(b' ');
-            out.hex(sample.ip, 16, b' ');
-            if self.has(Fields::SYM | Fields::DSO) {
-                self.write_location(out, resolver.locate(sample.cpumode, sample.ip));
+    #[inline]
+    fn write_fraction(&self, out: &mut Vec<u8>, time: u64) {
+        if self.has(Fields::TIME) {
+            let nanoseconds = (time % NANOSECONDS) as usize;
+            let digits = |scale: usize| THREE_DIGITS[nanoseconds / scale % 1000];
+            let ([a, b, c], [d, e, f]) = (digits(1_000_000), digits(1000));
+            if self.common.nanoseconds {
+                let [g, h, i] = digits(1);
+                out.put([b'.', a, b, c, d, e, f, g, h, i, b':', b' ']);
+            } else {
+                out.put([b'.', a, b, c, d, e, f, b':', b' ']);
             }
         }
-        if self.has(Fields::BPF_OUTPUT) {
-            bpf_output::write(out, sample.raw);
+    }
+
+    /// The same as [`Self::write_origin`], from the text of an earlier sample where that is possible.
+    #[inline]
+    fn write_cached_origin(&self, out: &mut Vec<u8>, hit: &Hit<'_>, scratch: &mut Scratch) {
+        let origin = &hit.sample.origin;
+        if self.has(Fields::MISC | Fields::TOD) {
+            return self.write_origin(out, origin, &hit.shown_thread_name(), hit.record);
         }
-        if self.has(Fields::PHYS_ADDR) {
-            out.hex(sample.phys_addr, 16, b' ');
+        let key =
+            (self.id, hit.thread_version(), origin.tid, origin.cpu, origin.time / NANOSECONDS);
+        scratch.starts.resize_with(CACHED_STARTS, Default::default);
+        let slot = (origin.tid as usize).wrapping_add(hit.event * 67) % CACHED_STARTS;
+        let (cached, text) = &mut scratch.starts[slot];
+        if *cached != Some(key) {
+            *cached = Some(key);
+            text.clear();
+            self.write_start(text, origin, &hit.shown_thread_name(), hit.record);
         }
-        if self.has(Fields::DATA_PAGE_SIZE) {
-            memory::write_page_size(out, sample.data_page_size);
+        out.put(text);
+        self.write_fraction(out, origin.time);
+    }
+
+    /// Appends a sample.
+    #[inline]
+    pub fn write_sample(&self, out: &mut Vec<u8>, hit: &Hit<'_>, scratch: &mut Scratch) {
+        let raw = hit.sample.raw;
+        self.write_cached_origin(out, hit, scratch);
+        if self.has(Fields::PERIOD) {
+            out.decimal(hit.period, 10, b' ');
+            out.push(b' ');
         }
-        if self.has(Fields::CODE_PAGE_SIZE) {
-            memory::write_page_size(out, sample.code_page_size);
+        out.put(&self.label);
+        if let Some(printer) = self.printer.as_ref().filter(|_| !raw.is_empty()) {
+            hit.print_tracepoint(out, printer);
+        }
+        if let Some(payload) = self.payload.as_ref().filter(|_| self.has(Fields::TRACE)) {
+            payload.print(out, raw);
+        }
+        if self.has(ACCESS) {
+            self.write_access(out, hit, scratch);
+        }
+        if self.has(Fields::IP) {
+            self.write_places(out, hit, scratch);
+        }
+        if self.has(EXTRAS) {
+            self.write_extras(out, hit);
         }
         out.push(b'\n');
     }
 
-    fn write_access(
-        &self,
-        out: &mut Vec<u8>,
-        sample: &Sample<'_>,
-        resolver: Resolver<'_>,
-        scratch: &mut Scratch,
-    ) {
+    fn write_access(&self, out: &mut Vec<u8>, hit: &Hit<'_>, scratch: &mut Scratch) {
+        let Hit { sample, resolver, .. } = hit;
         if self.has(Fields::ADDR) {
             out.hex(sample.addr, 16, b' ');
-            if self.names_addr && self.has(Fields::SYM | Fields::DSO) {
-                self.write_location(out, resolver.locate_data(sample.addr));
+            if self.names_addr {
+                let frame = resolver.frame(resolver.cpumode_of(sample.addr), sample.addr);
+                place::write_names(out, &frame, self.fields);
             }
         }
         if self.has(Fields::DATA_SRC) {
@@ -162,36 +210,75 @@ impl Layout {
         if self.has(Fields::RETIRE_LAT) {
             out.decimal(sample.weight >> 48, 16, b' ');
         }
-    }
-
-    fn write_chain(&self, out: &mut Vec<u8>, hit: &Hit<'_>) {
-        out.push(b'\n');
-        hit.chain(|cpumode, address| {
-            out.push(b'\t');
-            out.hex(address, 16, b' ');
-            self.write_location(out, hit.resolver.locate(cpumode, address));
-            out.push(b'\n');
-        });
+        if self.has(Fields::CGROUP) {
+            out.push(b' ');
+            out.put(hit.cgroup().unwrap_or("unknown"));
+        }
     }
 
     #[inline]
-    fn write_location(&self, out: &mut Vec<u8>, location: Location<'_>) {
-        match location.symbol {
-            _ if !self.has(Fields::SYM) => {}
-            None => out.put(" [unknown]"),
-            Some((name, offset)) => {
-                out.push(b' ');
-                escape_into(out, name.as_bytes());
-                if self.has(Fields::SYMOFF) {
-                    out.put("+0x");
-                    out.hex(offset, 0, b' ');
-                }
-            }
+    fn write_places(&self, out: &mut Vec<u8>, hit: &Hit<'_>, scratch: &mut Scratch) {
+        let style = (self.fields & Fields::PLACE, self.chain);
+        let known = scratch.places.iter().position(|(of, _)| *of == style).unwrap_or_else(|| {
+            scratch.places.push((style, FrameCache::default()));
+            scratch.places.len() - 1
+        });
+        let cache = &mut scratch.places[known].1;
+        out.put(if self.chain { "\n" } else { "" });
+        let mut write = |site| {
+            let texts = hit.frames_at(site, cache, |frame| place::text(frame, style.0, style.1));
+            texts.iter().for_each(|text| out.put(text));
+        };
+        if self.chain { hit.chain(write) } else { write(hit.sampled_site()) }
+    }
+
+    fn write_extras(&self, out: &mut Vec<u8>, hit: &Hit<'_>) {
+        let sample = hit.sample;
+        if self.has(Fields::IREGS) {
+            registers::write(out, &sample.intr_regs, &self.common.register_names);
         }
-        if self.has(Fields::DSO) {
-            out.put(" (");
-            out.put(location.object.unwrap_or("[unknown]"));
-            out.push(b')');
+        if self.has(Fields::UREGS) {
+            registers::write(out, &sample.user_regs, &self.common.register_names);
+        }
+        if self.has(Fields::BRANCHES) {
+            branches::write(out, hit, self.fields);
+        }
+        if self.has(Fields::BPF_OUTPUT) {
+            bpf_output::write(out, sample.raw);
+        }
+        if self.has(Fields::PHYS_ADDR) {
+            out.hex(sample.phys_addr, 16, b' ');
+        }
+        if self.has(Fields::DATA_PAGE_SIZE) {
+            memory::write_page_size(out, sample.data_page_size);
+        }
+        if self.has(Fields::CODE_PAGE_SIZE) {
+            memory::write_page_size(out, sample.code_page_size);
         }
     }
+}
+
+static THREE_DIGITS: [[u8; 3]; 1000] = {
+    let (mut table, mut n) = ([[0; 3]; 1000], 0);
+    while n < 1000 {
+        table[n] = [b'0' + (n / 100) as u8, b'0' + (n / 10 % 10) as u8, b'0' + (n % 10) as u8];
+        n += 1;
+    }
+    table
+};
+
+/// A letter for the CPU's mode, and one for each flag of the record's header.
+fn write_misc(out: &mut Vec<u8>, record: Record<'_>) {
+    let start = out.len();
+    out.put(["", "K", "U", "H", "G", "g"].get(usize::from(record.cpumode())).unwrap_or(&""));
+    let flagged = |bit| record.misc & bit != 0;
+    out.put(match record.kind {
+        kind::MMAP | kind::MMAP2 if flagged(misc::MMAP_DATA) => "M",
+        kind::COMM if flagged(misc::COMM_EXEC) => "E",
+        kind::SWITCH | kind::SWITCH_CPU_WIDE if flagged(misc::SWITCH_OUT) => {
+            if flagged(misc::SWITCH_OUT_PREEMPT) { "Sp" } else { "S" }
+        }
+        _ => "",
+    });
+    out.resize(start + 6, b' ');
 }

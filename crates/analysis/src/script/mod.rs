@@ -1,20 +1,26 @@
 //! `script`: every sample as text, in the layouts of perf 6.12.
 
 mod bpf_output;
+mod branches;
 mod fields;
 mod line;
 mod memory;
+mod notices;
+mod place;
+mod registers;
 
 use std::io::Write;
+use std::sync::Arc;
 
-use probeline_format::attr::{Attr, SampleType, pmu, software};
-use probeline_format::{Damage, Metadata, SideBand, kind};
+use jiff::tz::TimeZone;
+use probeline_format::Metadata;
+use probeline_format::attr::{Attr, SampleType, software};
 use probeline_payload::{PayloadPrinter, SavedMap};
 
 use self::fields::Fields;
 pub use self::fields::{FieldChoice, FieldError};
-use self::line::{Layout, Scratch};
-use crate::text::Text;
+use self::line::{Common, Layout, Scratch};
+pub use self::notices::Shown;
 use crate::walk::{Consumer, Error, Hit, Notice};
 use crate::{EventList, Warning};
 
@@ -27,8 +33,10 @@ pub struct Options {
     pub nanoseconds: bool,
     /// The sampled address alone, even if there is a chain.
     pub hide_call_graph: bool,
-    /// A line for each `LOST` record.
-    pub show_lost_events: bool,
+    /// The records to print beside samples.
+    pub shown: Shown,
+    /// For `tod`, in place of UTC.
+    pub zone: Option<TimeZone>,
     /// Only what perf prints: payloads as bytes, and no saved maps.
     pub untyped: bool,
 }
@@ -37,6 +45,8 @@ pub struct Options {
 pub struct Script {
     options: Options,
     layouts: Vec<Layout>,
+    /// The fields of any layout.
+    all_fields: Fields,
     warnings: Vec<Warning>,
 }
 
@@ -48,9 +58,9 @@ impl Consumer for Script {
         &mut self,
         metadata: &Metadata,
         events: &EventList,
-        _selected: &[bool],
+        selected: &[bool],
     ) -> Result<(), Error> {
-        self.lay_out(metadata, events).map_err(Error::unsuitable)
+        self.lay_out(metadata, events, selected).map_err(Error::unsuitable)
     }
 
     #[inline]
@@ -61,25 +71,33 @@ impl Consumer for Script {
         }
     }
 
-    fn wants(&self, kind: u32) -> bool {
-        kind == kind::LOST && self.options.show_lost_events
+    fn wants_lines(&self) -> bool {
+        self.all_fields.contains(Fields::SRCLINE)
     }
 
-    fn notice(&self, out: &mut Vec<u8>, notice: &Notice<'_>) -> Result<(), Damage> {
-        if let SideBand::Lost { count, .. } = notice.decoded {
-            self.layouts[notice.event].write_origin(out, &notice.origin, notice.thread_name);
-            out.put("PERF_RECORD_LOST lost ");
-            out.decimal(count, 0, b' ');
-            out.push(b'\n');
+    /// perf pads this field to the widest so far.
+    fn needs_one_core(&self) -> bool {
+        self.all_fields.contains(Fields::DATA_SRC)
+    }
+
+    fn wants(&self, kind: u32) -> bool {
+        self.options.shown.includes(kind)
+    }
+
+    fn notice(&self, out: &mut Vec<u8>, notice: &Notice<'_>) {
+        let Notice { event, origin, thread_name, record, .. } = *notice;
+        if record.is_from_kernel() {
+            self.layouts[event].write_origin(out, &origin, thread_name, record);
         }
-        Ok(())
+        // Writing to memory cannot fail.
+        let _ = notices::write(out, notice);
     }
 }
 
 impl Script {
     /// Prepares to print.
     pub fn new(options: Options) -> Self {
-        Self { options, layouts: Vec::new(), warnings: Vec::new() }
+        Self { options, layouts: Vec::new(), all_fields: Fields::empty(), warnings: Vec::new() }
     }
 
     /// Prints the saved maps, which follow the samples. One that is unreadable is an error at the end.
@@ -108,43 +126,65 @@ impl Script {
         self.warnings.iter().cloned()
     }
 
-    fn lay_out(&mut self, metadata: &Metadata, events: &EventList) -> Result<(), FieldError> {
+    fn lay_out(
+        &mut self,
+        metadata: &Metadata,
+        events: &EventList,
+        selected: &[bool],
+    ) -> Result<(), FieldError> {
+        let options = &self.options;
         let attrs: Vec<&Attr> = metadata.events.iter().map(|event| &event.attr).collect();
-        let show_chains = !self.options.hide_call_graph;
-        let payload =
-            |index: usize| events.fields[index].payload().filter(|_| !self.options.untyped);
-        let choices = &self.options.fields;
-        let plain = fields::choose(choices, &attrs, |_| false, show_chains)?;
-        let is_typed = |index: usize| payload(index).is_some();
-        let typed = fields::choose(choices, &attrs, is_typed, show_chains)?;
+        let show_chains = !options.hide_call_graph;
+        let payload = |index: usize| events.fields[index].payload().filter(|_| !options.untyped);
+        let choose = |is_typed: &dyn Fn(usize) -> bool| {
+            fields::choose(&options.fields, &attrs, &events.names, is_typed, show_chains)
+        };
+        let (plain, typed) = (choose(&|_| false)?, choose(&|index| payload(index).is_some())?);
+        self.all_fields = plain.iter().chain(&typed).copied().collect();
+        if self.all_fields.contains(Fields::TOD) && metadata.header.clock.is_none() {
+            return Err(FieldError::NoClock);
+        }
+        let arch = metadata.arch.as_deref().unwrap_or(std::env::consts::ARCH.as_bytes());
+        let common = Arc::new(Common {
+            nanoseconds: options.nanoseconds,
+            clock: metadata.header.clock,
+            zone: options.zone.clone().unwrap_or(TimeZone::UTC),
+            register_names: registers::names(arch),
+        });
         let width = events.names.iter().map(String::len).max().unwrap_or(0);
-        let layout = |attr: &Attr, name: &String, fields: Fields| Layout {
-            fields,
-            label: " ".repeat(width - name.len()) + name + ": ",
-            printer: (events.formats.as_ref())
-                .filter(|_| fields.contains(Fields::TRACE) && attr.pmu == pmu::TRACEPOINT)
-                .and_then(|formats| formats.printer(attr.config)),
-            payload: None,
-            typed: None,
-            chain: show_chains
-                && fields.contains(Fields::IP)
-                && attr.sample_type.contains(SampleType::CALLCHAIN),
-            names_addr: software::FAULTS.iter().any(|&config| attr.is_software(config)),
-            split_weight: attr.sample_type.contains(SampleType::WEIGHT_STRUCT),
-            nanoseconds: self.options.nanoseconds,
+        let layout = |index: usize, fields: Fields| {
+            let (attr, name) = (attrs[index], &events.names[index]);
+            Layout {
+                id: metadata.revision << 32 | (index as u64) << 1,
+                fields,
+                label: match fields.contains(Fields::EVENT) {
+                    true => " ".repeat(width - name.len()) + name + ": ",
+                    false => String::new(),
+                },
+                printer: events.printer(attr).filter(|_| fields.contains(Fields::TRACE)),
+                payload: None,
+                typed: None,
+                chain: show_chains
+                    && fields.contains(Fields::IP)
+                    && attr.sample_type.contains(SampleType::CALLCHAIN),
+                names_addr: software::FAULTS.iter().any(|&config| attr.is_software(config)),
+                split_weight: attr.sample_type.contains(SampleType::WEIGHT_STRUCT),
+                common: Arc::clone(&common),
+            }
         };
-        let both = |(index, attr): (usize, &Attr)| {
-            let name = &events.names[index];
+        let both = |index: usize| {
             let typed = payload(index).cloned().map(|payload| {
+                let layout = layout(index, typed[index]);
                 let payload = Some(PayloadPrinter::new(payload));
-                Box::new(Layout { payload, ..layout(attr, name, typed[index]) })
+                Box::new(Layout { id: layout.id | 1, payload, ..layout })
             });
-            Layout { typed, ..layout(attr, name, plain[index]) }
+            Layout { typed, ..layout(index, plain[index]) }
         };
-        self.layouts = attrs.into_iter().enumerate().map(both).collect();
-        self.warnings = (self.layouts.iter().zip(&events.names))
-            .filter(|(layout, _)| layout.fields.contains(Fields::TRACE) && layout.printer.is_none())
-            .map(|(_, name)| Warning::NoFormat(name.clone()))
+        self.layouts = (0..attrs.len()).map(both).collect();
+        self.warnings = (self.layouts.iter().enumerate())
+            .filter(|(_, layout)| layout.fields.contains(Fields::TRACE) && layout.printer.is_none())
+            .filter(|&(index, _)| selected[index])
+            .map(|(index, _)| Warning::NoFormat(events.names[index].clone()))
             .collect();
         Ok(())
     }

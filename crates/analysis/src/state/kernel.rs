@@ -76,6 +76,17 @@ impl Kernel {
         }
     }
 
+    /// How far into its module or piece of generated code an address lies.
+    pub fn offset_in_extension(&self, address: u64) -> Option<u64> {
+        self.extensions.find(address).map(|(_, offset)| offset)
+    }
+
+    /// How far into the kernel's image an address lies.
+    pub fn offset_in_image(&self, address: u64) -> Option<u64> {
+        let range = &self.image.as_ref()?.range;
+        range.contains(&address).then(|| address - range.start)
+    }
+
     pub(super) fn warning(&self) -> Option<Warning> {
         self.symbols.get()?.as_ref().err().cloned()
     }

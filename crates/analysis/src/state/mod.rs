@@ -30,11 +30,11 @@ impl State {
             // An exec keeps the mappings: it is sampled with the old program's addresses on its stack.
             SideBand::Comm { pid, tid, name, .. } => self.tasks.rename(pid, tid, name),
             SideBand::Fork(task) => self.tasks.fork(task),
-            SideBand::Ksymbol { address, len, name, removed } => {
+            SideBand::Ksymbol { address, len, name, removed, .. } => {
                 self.kernel.set_generated(address, len, (!removed).then_some(name));
             }
             SideBand::Exit(task) => self.tasks.exit(task.tid),
-            SideBand::Lost { .. } | SideBand::LostSamples { .. } | SideBand::Other => {}
+            _ => {}
         }
     }
 

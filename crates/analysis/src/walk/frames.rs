@@ -8,8 +8,8 @@ use probeline_format::kind::misc;
 use probeline_symbols::unwind;
 use rustc_hash::FxHashMap;
 
-use super::Hit;
-use crate::Frame;
+use super::{Hit, Inline};
+use crate::{Frame, Site};
 
 /// A cache starts again at this many frames.
 const MAX_CACHED: usize = 32 << 10;
@@ -51,57 +51,72 @@ impl<'a> Hit<'a> {
         mut make: impl FnMut(&Frame<'a>) -> T,
         mut each: impl FnMut(&T),
     ) {
-        let mut visit = |cpumode, address| {
-            self.frames_at(cpumode, address, cache, &mut make).iter().for_each(&mut each);
-        };
+        let mut visit = |site| self.frames_at(site, cache, &mut make).iter().for_each(&mut each);
         match self.has_chain() {
             true => self.chain(visit),
-            false => visit(self.sample.cpumode, self.sample.ip),
+            false => {
+                let inline = self.scene.selection.inline == Inline::Always;
+                visit(Site { inline, ..self.sampled_site() });
+            }
         }
     }
 
-    /// Calls `each` with the mode and address of every entry of the chain, up to `--max-stack`.
+    /// The sampled address, as that of the function that holds it.
     #[inline]
-    pub fn chain(&self, mut each: impl FnMut(u16, u64)) {
-        let mut room = self.scene.selection.max_stack.unwrap_or(usize::MAX);
-        let mut cpumode = misc::USER;
+    pub fn sampled_site(&self) -> Site {
+        let (address, cpumode) = (self.sample.ip, self.sample.cpumode);
+        Site { address, cpumode, inline: false, follows_call: false }
+    }
+
+    /// Calls `each` with every address of the chain, leaf first, up to `--max-stack`.
+    #[inline]
+    pub fn chain(&self, mut each: impl FnMut(Site)) {
+        let selection = self.scene.selection;
+        let mut room = selection.max_stack.unwrap_or(usize::MAX);
+        let inline = selection.inline == Inline::Always;
+        let mut site = Site { address: 0, cpumode: misc::USER, inline, follows_call: false };
         for word in self.sample.callchain {
-            match word.get() {
+            let cpumode = match word.get() {
                 _ if room == 0 => return,
                 address @ ..context::MAX => {
-                    each(cpumode, address);
-                    room -= 1;
+                    each(Site { address, ..site });
+                    (room, site.follows_call) = (room - 1, true);
+                    continue;
                 }
-                context::KERNEL => cpumode = misc::KERNEL,
-                context::USER => cpumode = misc::USER,
-                _ => cpumode = misc::HYPERVISOR,
-            }
+                context::KERNEL => misc::KERNEL,
+                context::USER => misc::USER,
+                _ => misc::HYPERVISOR,
+            };
+            (site.cpumode, site.follows_call) = (cpumode, false);
         }
         if !self.sample.user_stack.is_empty() {
+            let inline = selection.inline != Inline::Never;
+            // The unwinder steps back into each call itself.
+            let site = |address| Site { address, cpumode: misc::USER, inline, follows_call: false };
             match self.resolver.unwind(self.sample, &mut self.unwinding.cache.borrow_mut()) {
-                Some(addresses) => addresses.take(room).for_each(|it| each(misc::USER, it)),
+                Some(addresses) => addresses.take(room).map(site).for_each(each),
                 None => self.unwinding.failed.set(true),
             }
         }
     }
 
-    /// What `make` gives for the frames at one address: any inlined functions, then their host.
+    /// What `make` gives for the frames at one site: any inlined functions, then their host.
     #[inline]
     pub fn frames_at<'c, T>(
         &self,
-        cpumode: u16,
-        address: u64,
+        site: Site,
         cache: &'c mut FrameCache<T>,
         make: impl FnMut(&Frame<'a>) -> T,
     ) -> &'c [T] {
-        let version = match cpumode {
+        let version = match site.cpumode {
             misc::USER => self.space_version,
             _ => self.scene.window.kernel_version,
         };
-        let key = (address, version << 3 | u64::from(cpumode));
+        let manner = u64::from(site.inline) << 1 | u64::from(site.follows_call);
+        let key = (site.address, version << 5 | manner << 3 | u64::from(site.cpumode));
         let range = match cache.by_address.get(&key) {
             Some(range) => range.clone(),
-            None => self.fill(cpumode, key, cache, make),
+            None => self.fill(site, key, cache, make),
         };
         &cache.made[range.start as usize..range.end as usize]
     }
@@ -109,7 +124,7 @@ impl<'a> Hit<'a> {
     #[cold]
     fn fill<T>(
         &self,
-        cpumode: u16,
+        site: Site,
         key: (u64, u64),
         cache: &mut FrameCache<T>,
         mut make: impl FnMut(&Frame<'a>) -> T,
@@ -119,9 +134,7 @@ impl<'a> Hit<'a> {
             cache.made.clear();
         }
         let start = cache.made.len() as u32;
-        self.resolver.frames_at(cpumode, key.0, self.scene.selection.inline, |frame| {
-            cache.made.push(make(frame));
-        });
+        self.resolver.frames_at(site, self.scene.with_lines, |frame| cache.made.push(make(frame)));
         let range = start..cache.made.len() as u32;
         cache.by_address.insert(key, range.clone());
         range

@@ -1,7 +1,11 @@
 //! What a consumer is handed.
 
+use std::borrow::Cow;
+
+use probeline_format::kind::misc;
 use probeline_format::{Origin, Record, Sample, SideBand};
 use probeline_payload::Value;
+use probeline_tracepoint::{Printer, escape_into};
 
 use super::frames::Unwinding;
 use super::parallel::Scene;
@@ -17,7 +21,7 @@ pub struct Hit<'a> {
     pub sample: &'a Sample<'a>,
     /// The same, undecoded.
     pub record: Record<'a>,
-    /// Escaped. perf shows a thread that has none as `:TID`.
+    /// Escaped.
     pub thread_name: Option<&'a str>,
     /// Names any address of its process or the kernel.
     pub resolver: Resolver<'a>,
@@ -30,6 +34,32 @@ impl<'a> Hit<'a> {
     /// The escaped name of its event.
     pub fn event_name(&self) -> &'a str {
         &self.scene.events.names[self.event]
+    }
+
+    /// Its thread's name or, as in perf, `:TID` for a thread that has none.
+    pub fn shown_thread_name(&self) -> Cow<'a, str> {
+        shown(self.thread_name, self.sample.origin.tid)
+    }
+
+    /// Two samples with the same version and tid have the same pid, name and mappings.
+    #[inline]
+    pub fn thread_version(&self) -> u64 {
+        self.space_version
+    }
+
+    /// The escaped path of its cgroup, if that was recorded.
+    pub fn cgroup(&self) -> Option<&'a str> {
+        self.scene.cgroups.get(&self.sample.cgroup).map(String::as_str)
+    }
+
+    /// Appends its raw data through its tracepoint's format.
+    #[inline]
+    pub fn print_tracepoint(&self, out: &mut Vec<u8>, printer: &Printer) {
+        printer.print(out, self.sample.raw, &mut |address, out| {
+            let (name, offset) = self.resolver.locate(misc::KERNEL, address).symbol?;
+            escape_into(out, name.as_bytes());
+            Some(offset)
+        });
     }
 
     /// The names, not yet escaped, and values of its tracepoint's or typed payload's own fields.
@@ -51,17 +81,23 @@ pub struct Notice<'a> {
     pub record: Record<'a>,
     /// Its fields.
     pub decoded: SideBand<'a>,
-    /// The thread that it is about, and where and when it was written.
+    /// Who wrote it, where and when. All is zero in those that a recorder makes up.
     pub origin: Origin,
-    /// That thread's name, escaped.
-    pub thread_name: Option<&'a str>,
+    /// The escaped name of the thread that it is about.
+    pub thread_name: &'a str,
+    /// Names any address of that thread's process or the kernel.
+    pub resolver: Resolver<'a>,
+}
+
+pub(super) fn shown(thread_name: Option<&str>, tid: i32) -> Cow<'_, str> {
+    thread_name.map_or_else(|| format!(":{tid}").into(), Cow::from)
 }
 
 /// The pid and tid that a record is about.
 pub(super) fn subject(record: &SideBand<'_>, origin: Origin) -> [i32; 2] {
     match *record {
         SideBand::Mmap(mmap) => [mmap.pid, mmap.tid],
-        SideBand::Comm { pid, tid, .. } => [pid, tid],
+        SideBand::Comm { pid, tid, .. } | SideBand::Namespaces { pid, tid, .. } => [pid, tid],
         SideBand::Fork(task) | SideBand::Exit(task) => [task.pid, task.tid],
         _ => [origin.pid, origin.tid],
     }

@@ -17,18 +17,19 @@ use std::sync::Mutex;
 
 use probeline_format::attr::SampleType;
 use probeline_format::{Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, kind};
+use rustc_hash::FxHashMap;
 
 use self::counters::Counters;
 pub use self::frames::FrameCache;
 pub use self::hit::{Hit, Notice};
 use self::parallel::Lane;
 use self::selection::Filter;
-pub use self::selection::{Selection, SelectionError};
+pub use self::selection::{Inline, Selection, SelectionError};
 pub use self::times::TimeRanges;
 use self::window::Window;
 use crate::loss::Losses;
 use crate::state::State;
-use crate::{EventList, Host, Warning};
+use crate::{EventList, Host, Warning, escaped};
 
 /// What a command does with samples. Its methods run on all cores at once.
 pub trait Consumer: Sync {
@@ -49,15 +50,23 @@ pub trait Consumer: Sync {
     /// Takes one selected sample.
     fn sample(&self, worker: &mut Self::Worker, piece: &mut Self::Piece, hit: &Hit<'_>);
 
+    /// Whether frames are to have their source lines, which takes time.
+    fn wants_lines(&self) -> bool {
+        false
+    }
+
+    /// Whether one worker must see every sample, in order.
+    fn needs_one_core(&self) -> bool {
+        false
+    }
+
     /// Whether [`Self::notice`] takes the records of this [`kind`].
     fn wants(&self, _kind: u32) -> bool {
         false
     }
 
     /// Takes a record that is not a sample, in its place among them.
-    fn notice(&self, _piece: &mut Self::Piece, _notice: &Notice<'_>) -> Result<(), Damage> {
-        Ok(())
-    }
+    fn notice(&self, _piece: &mut Self::Piece, _notice: &Notice<'_>) {}
 }
 
 /// Takes each [`Consumer::Piece`] in time order. It must leave the piece empty, to be used again.
@@ -99,6 +108,8 @@ pub struct Walk<'a, C: Consumer> {
     state: State,
     counters: Counters,
     losses: Losses,
+    /// Escaped paths, by id.
+    cgroups: FxHashMap<u64, String>,
     window: Window,
     lanes: Vec<Mutex<Lane<C::Worker>>>,
     spare_pieces: Vec<C::Piece>,
@@ -119,6 +130,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
             state: State::default(),
             counters: Counters::default(),
             losses: Losses::default(),
+            cgroups: FxHashMap::default(),
             window: Window::default(),
             lanes: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
             spare_pieces: Vec::new(),
@@ -278,6 +290,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
             SideBand::LostSamples { count, filtered: false } => {
                 self.losses.add_event_loss(entry.event, count);
             }
+            SideBand::Cgroup { id, path } => drop(self.cgroups.insert(id, escaped(path))),
             _ if entry.record.kind == kind::THROTTLE => self.losses.add_throttle(entry.event),
             _ => {
                 self.window.outdate(record);

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
 
+use probeline_format::attr::Flags;
 use probeline_format::{Damage, Metadata, Origin, Sample, SideBand, kind};
+use rustc_hash::FxHashMap;
 
 use super::frames::Unwinding;
 use super::selection::Filter;
@@ -33,6 +35,8 @@ pub(super) struct Scene<'a> {
     pub events: &'a EventList,
     pub selection: &'a Selection,
     pub window: &'a Window,
+    pub cgroups: &'a FxHashMap<u64, String>,
+    pub with_lines: bool,
     filter: &'a Filter,
     state: &'a State,
     host: &'a dyn Host,
@@ -54,8 +58,10 @@ impl<C: Consumer> Walk<'_, C> {
         if jobs.is_empty() {
             return Ok(());
         }
-        let Self { consumer, events, selection, window, filter, state, lanes, .. } = self;
-        let scene = Scene { metadata, events, selection, window, filter, state, host: self.host };
+        let Self { consumer, events, selection, window, filter, state, lanes, cgroups, .. } = self;
+        let (host, with_lines) = (self.host, consumer.wants_lines());
+        let scene =
+            Scene { metadata, events, selection, window, cgroups, with_lines, filter, state, host };
         let line = Line::new(merge, &mut self.spare_pieces, WAITING_PER_CORE * lanes.len());
         let (next_run, ends) = (AtomicUsize::new(0), &window.run_ends);
         let work = |lane: usize| {
@@ -74,7 +80,7 @@ impl<C: Consumer> Walk<'_, C> {
                 line.hand_in(run, piece);
             }
         };
-        if ends.len() < 2 {
+        if ends.len() < 2 || consumer.needs_one_core() {
             work(0);
         } else {
             rayon::broadcast(|core| work(core.index()));
@@ -106,13 +112,22 @@ impl Scene<'_> {
         let (record, thread) = (job.entry.record, &self.window.threads[job.thread]);
         let attr = &self.metadata.events[job.entry.event].attr;
         let thread_name = thread.view.name.as_deref();
+        let resolver = Resolver::new(self.state, &thread.view, self.metadata, self.host);
         if record.kind != kind::SAMPLE {
             let (decoded, mut origin) =
                 (SideBand::parse(record)?, Origin::from_trailer(record, attr)?);
-            [origin.pid, origin.tid] = hit::subject(&decoded, origin);
-            let notice = Notice { event: job.entry.event, record, decoded, origin, thread_name };
-            let kept = self.selection.keeps_cpu(origin.cpu);
-            return if kept { consumer.notice(piece, &notice) } else { Ok(()) };
+            let subject = hit::subject(&decoded, origin);
+            if !attr.flags.contains(Flags::SAMPLE_ID_ALL) {
+                [origin.pid, origin.tid] = subject;
+            }
+            if self.selection.keeps_cpu(origin.cpu) {
+                let (event, thread_name) = (job.entry.event, &hit::shown(thread_name, subject[1]));
+                consumer.notice(
+                    piece,
+                    &Notice { event, record, decoded, origin, thread_name, resolver },
+                );
+            }
+            return Ok(());
         }
         let sample = Sample::parse(record, attr)?;
         if self.filter.keeps(self.selection, &sample.origin, thread_name) {
@@ -123,7 +138,7 @@ impl Scene<'_> {
                 sample: &sample,
                 record,
                 thread_name,
-                resolver: Resolver::new(self.state, &thread.view, self.metadata, self.host),
+                resolver,
                 scene: self,
                 space_version: thread.space_version,
                 unwinding: &lane.unwinding,

@@ -25,8 +25,20 @@ pub struct Selection {
     pub cpus: Vec<RangeInclusive<u32>>,
     /// The most addresses of a chain. Inlined functions do not count.
     pub max_stack: Option<usize>,
-    /// Whether inlined functions get frames of their own.
-    pub inline: bool,
+    /// Where inlined functions get frames of their own.
+    pub inline: Inline,
+}
+
+/// Where inlined functions get frames of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Inline {
+    /// Nowhere.
+    Never,
+    /// In stacks that are unwound from a copy, as in perf.
+    #[default]
+    Unwound,
+    /// In the chains that the kernel walked too.
+    Always,
 }
 
 /// Why a selection cannot be applied to a recording.

@@ -142,8 +142,15 @@ impl Change {
             SideBand::Fork(task) | SideBand::Exit(task) => {
                 Self::Task { pid: task.pid, tid: task.tid }
             }
-            SideBand::Lost { .. } | SideBand::LostSamples { .. } | SideBand::Other => Self::Nothing,
-            _ => Self::Anything,
+            SideBand::Namespaces { pid, tid, .. } => Self::Task { pid, tid },
+            SideBand::Mmap(_) | SideBand::Ksymbol { .. } => Self::Anything,
+            SideBand::Lost { .. }
+            | SideBand::LostSamples { .. }
+            | SideBand::Switch { .. }
+            | SideBand::Cgroup { .. }
+            | SideBand::BpfEvent { .. }
+            | SideBand::TextPoke { .. }
+            | SideBand::Other => Self::Nothing,
         }
     }
 }

@@ -52,6 +52,7 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Data
 
     let end_of_file = file.len() as u64;
     let data_end = data_at.saturating_add(data_len);
+    metadata.header.data = Some(data_at..data_end);
     let cut_records = Error::Truncated { part: "the records", offset: end_of_file };
     let (end, fault) = if data_at > end_of_file {
         return Err(cut_records);

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
-use super::Attachments;
+use super::{Attachments, Header};
 use crate::attr::Attr;
 use crate::cursor::{Cursor, Word, until_nul};
 use crate::error::Damage;
@@ -36,6 +36,8 @@ pub struct Metadata {
     pub os_release: Option<Vec<u8>>,
     /// As from `uname -m`.
     pub arch: Option<Vec<u8>>,
+    /// The rest of what it says about its machine and recorder.
+    pub header: Header,
     /// The times of the first and last samples.
     pub sample_times: Option<RangeInclusive<u64>>,
     /// Payload types, saved maps and program summaries.
@@ -71,7 +73,8 @@ impl Metadata {
         attr.as_mut_bytes()[..known].copy_from_slice(&stored[..known]);
 
         let name = self.names.get(self.events.len()).cloned();
-        self.events.push(Event { attr, name }, ids(bytes)?.iter().map(|id| id.get()));
+        let ids = ids(bytes)?.iter().map(|id| id.get()).collect();
+        self.events.push(Event { attr, name, ids });
         self.revision += 1;
         Some(())
     }
@@ -79,6 +82,7 @@ impl Metadata {
     /// Takes in a feature section. Those that nothing uses are passed over.
     pub(super) fn add_feature(&mut self, number: u8, body: &[u8]) -> Result<(), Damage> {
         self.revision += 1;
+        self.header.features.insert(number);
         self.feature(number, Cursor(body)).ok_or(Damage::Feature(number))
     }
 
@@ -125,7 +129,8 @@ impl Metadata {
                     });
                 }
             }
-            _ => {}
+            // No sample depends on these, so one that is malformed is only left out.
+            _ => _ = self.header.add(number, body),
         }
         Some(())
     }

@@ -1,6 +1,7 @@
 //! Reads a recording, in file or pipe form, as batches of records in time order.
 
 mod attachments;
+mod header;
 mod layout;
 mod metadata;
 mod queue;
@@ -11,6 +12,7 @@ use std::io::{BufReader, Read};
 use std::mem;
 
 pub use self::attachments::Attachments;
+pub use self::header::{Capabilities, ClockReference, Header};
 use self::layout::PIPE_HEADER_SIZE;
 pub use self::metadata::{Group, KERNEL_PATH, Metadata};
 use self::queue::Queue;
@@ -108,6 +110,18 @@ impl<'a> Reader<'a> {
         self
     }
 
+    /// Stops sorting, and hands out `FINISHED_ROUND` records too, as entries of the first event.
+    pub fn with_rounds(self) -> Self {
+        let mut reader = self.unordered();
+        reader.queue.show_rounds();
+        reader
+    }
+
+    /// How many records of each type have been read, the recorder's own included.
+    pub fn counts(&self) -> impl Iterator<Item = (u32, u64)> {
+        (0..).zip(self.queue.counts.0).filter(|&(_, count)| count > 0)
+    }
+
     /// The recording's description, as far as it has been read.
     pub fn metadata(&self) -> &Metadata {
         &self.queue.metadata
@@ -171,6 +185,7 @@ impl<'a> Reader<'a> {
                     self.queue.push(record, offset, body_at);
                     return Some(record.kind);
                 }
+                self.queue.counts.add(record.kind);
                 match self.unpacker.unpack(record, |inner| self.queue.push(inner, offset, None)) {
                     Ok(()) => return Some(record.kind),
                     Err(damage) => Some(damage.at(offset)),

@@ -47,7 +47,7 @@ impl<'a> Batch<'a> {
 }
 
 /// An [`Entry`] that borrows nothing.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Slot {
     offset: u64,
     body_at: usize,
@@ -59,8 +59,25 @@ struct Slot {
     copied: bool,
 }
 
+/// By type of record.
+pub(super) struct Counts(pub [u64; 256]);
+
+impl Default for Counts {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl Counts {
+    #[inline]
+    pub fn add(&mut self, kind: u32) {
+        self.0[usize::from(kind as u8)] += 1;
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
+    pub counts: Counts,
     pub metadata: Metadata,
     /// The first fault met.
     pub fault: Option<Error>,
@@ -68,6 +85,7 @@ pub(super) struct Queue {
     pub unknown: u64,
     pub has_aux_trace: bool,
     pub keep_stored_order: bool,
+    shows_rounds: bool,
     sorter: Sorter<Slot>,
     ready: Vec<Slot>,
     released: bool,
@@ -79,10 +97,12 @@ impl Queue {
     /// Takes a record. `body_at` is where the file has its body; without that it is copied.
     #[inline]
     pub fn push(&mut self, record: Record<'_>, offset: u64, body_at: Option<usize>) {
+        self.counts.add(record.kind);
         let taken = match record.kind {
             kind::MMAP..=kind::AUX_OUTPUT_HW_ID => self.enqueue(record, offset, body_at),
             kind::FINISHED_ROUND => {
                 self.sorter.end_round(&mut self.ready);
+                self.pass_round(offset);
                 self.released = !self.ready.is_empty();
                 Ok(())
             }
@@ -136,6 +156,21 @@ impl Queue {
             self.flush();
         }
         Ok(())
+    }
+
+    /// Lets the ends of rounds through from now on, and the one that reading stopped at, if it did.
+    pub fn show_rounds(&mut self) {
+        self.shows_rounds = true;
+        if self.counts.0[kind::FINISHED_ROUND as usize] > 0 {
+            self.pass_round(0);
+        }
+    }
+
+    fn pass_round(&mut self, offset: u64) {
+        if self.shows_rounds && !self.metadata.events.is_empty() {
+            let kind = kind::FINISHED_ROUND as u8;
+            self.ready.push(Slot { offset, kind, ..Slot::default() });
+        }
     }
 
     /// Releases every record.

@@ -1,11 +1,11 @@
 //! `probeline evlist`: lists the events of a recording.
 
-use std::io::{self, ErrorKind};
+use std::io;
 
 use anyhow::{Context, Result};
 use probeline_analysis::evlist::{self, Options};
 
-use crate::input::RecordingArgs;
+use crate::input::{RecordingArgs, unless_pipe_closed};
 
 /// List the events of a recording
 #[derive(clap::Args)]
@@ -44,9 +44,7 @@ pub fn run(args: Args) -> Result<()> {
         trace_fields: args.trace_fields,
         groups: args.group,
     };
-    match evlist::write(reader.metadata(), options, &mut io::stdout().lock()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-        written => written.context("cannot write the output")?,
-    }
-    reader.take_fault().map_or(Ok(()), |fault| Err(recording.explain(fault)))
+    let written = evlist::write(reader.metadata(), options, &mut io::stdout().lock());
+    let written = written.context("cannot write the output");
+    unless_pipe_closed(written.and_then(|()| recording.check(&mut reader)))
 }

@@ -5,8 +5,11 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::tz::TimeZone;
+use probeline_analysis::header;
 use probeline_format::{Error, Reader};
 use probeline_sys::mapped_file::MappedFile;
 
@@ -29,6 +32,7 @@ pub struct Recording {
     /// How messages refer to it.
     name: String,
     contents: Contents,
+    modified: Option<SystemTime>,
 }
 
 enum Contents {
@@ -89,7 +93,7 @@ impl Recording {
         } else {
             Contents::Stream(file)
         };
-        Ok(Self { name, contents })
+        Ok(Self { name, contents, modified: metadata.modified().ok() })
     }
 
     /// Its size, unless it is a stream.
@@ -98,6 +102,17 @@ impl Recording {
             Contents::Mapped(file) => Some(file.len() as u64),
             Contents::Stream(_) => None,
         }
+    }
+
+    /// The text of `--header`.
+    pub fn header(&self, reader: &Reader<'_>) -> String {
+        let captured = self.modified.and_then(|time| time.try_into().ok());
+        header::text(reader.metadata(), captured, &TimeZone::system())
+    }
+
+    /// Fails if `reader` has met a fault, for a command that will not read on to the end.
+    pub fn check(&self, reader: &mut Reader<'_>) -> Result<()> {
+        reader.take_fault().map_or(Ok(()), |fault| Err(self.explain(fault)))
     }
 
     /// Starts reading.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use probeline_analysis::walk::{Selection, TimeRanges};
+use probeline_analysis::walk::{Inline, Selection, TimeRanges};
 use probeline_syntax::number;
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "N")]
     max_stack: Option<usize>,
 
-    /// Show inlined functions as frames (the default)
+    /// Show inlined functions as frames in every call chain [default: in DWARF stacks only]
     #[arg(long, overrides_with = "no_inline")]
     inline: bool,
 
@@ -62,7 +62,11 @@ impl SelectionArgs {
             tids: self.tid.clone(),
             cpus: self.cpu.clone().map_or_else(Vec::new, |cpus| cpus.0),
             max_stack: self.max_stack,
-            inline: !self.no_inline,
+            inline: match (self.inline, self.no_inline) {
+                (true, _) => Inline::Always,
+                (_, true) => Inline::Never,
+                _ => Inline::Unwound,
+            },
         }
     }
 }
