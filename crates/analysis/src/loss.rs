@@ -10,6 +10,8 @@ pub(crate) struct Losses {
     in_rings: u64,
     /// From `LOST_SAMPLES`. A recorder's describe the same drops again, so the two never add up.
     by_event: BTreeMap<usize, u64>,
+    /// What filters dropped on purpose, which is no loss.
+    filtered: BTreeMap<usize, u64>,
     throttles: BTreeMap<usize, u64>,
 }
 
@@ -18,8 +20,10 @@ impl Losses {
         self.in_rings = self.in_rings.saturating_add(count);
     }
 
-    pub fn add_event_loss(&mut self, event: usize, count: u64) {
-        let total = self.by_event.entry(event).or_default();
+    /// Counts a `LOST_SAMPLES` record.
+    pub fn add_missing_samples(&mut self, event: usize, count: u64, filtered: bool) {
+        let totals = if filtered { &mut self.filtered } else { &mut self.by_event };
+        let total = totals.entry(event).or_default();
         *total = total.saturating_add(count);
     }
 
@@ -35,6 +39,8 @@ impl Losses {
             .map(|(&event, &count)| Warning::LostOfEvent { event: names[event].clone(), count });
         let throttled = (self.throttles.iter())
             .map(|(&event, &count)| Warning::Throttled { event: names[event].clone(), count });
-        in_all.into_iter().chain(lost).chain(throttled).collect()
+        let filtered = (self.filtered.iter())
+            .map(|(&event, &count)| Warning::Filtered { event: names[event].clone(), count });
+        in_all.into_iter().chain(lost).chain(throttled).chain(filtered).collect()
     }
 }

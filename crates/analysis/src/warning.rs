@@ -10,6 +10,8 @@ pub enum Warning {
     LostRecords(u64),
     #[error("lost {count} records of event '{event}'")]
     LostOfEvent { event: String, count: u64 },
+    #[error("a filter dropped {count} samples of event '{event}'")]
+    Filtered { event: String, count: u64 },
     #[error("the kernel throttled event '{event}' {count} times, taking no samples meanwhile")]
     Throttled { event: String, count: u64 },
     #[error("no kernel symbols: the recording is not known to be of the running kernel")]

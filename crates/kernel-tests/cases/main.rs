@@ -5,6 +5,7 @@ mod compiling;
 mod dialect;
 mod errors;
 mod events;
+mod filters;
 mod harness;
 mod headers;
 mod libbpf;
@@ -30,6 +31,7 @@ fn main() -> std::process::ExitCode {
         headers::CASES,
         targets::CASES,
         events::CASES,
+        filters::CASES,
         lifecycle::CASES,
         errors::CASES,
     ])

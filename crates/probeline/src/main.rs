@@ -3,6 +3,7 @@
 mod commands;
 mod compile;
 mod events;
+mod filters;
 mod host;
 mod input;
 mod messages;
@@ -35,6 +36,7 @@ enum Command {
     Record(Box<commands::record::Args>),
     Script(commands::script::Args),
     Evlist(commands::evlist::Args),
+    Test(commands::test::Args),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Command::Record(args) => commands::record::run(&args),
         Command::Script(args) => commands::script::run(args).map(|()| Ending::Status(0)),
         Command::Evlist(args) => commands::evlist::run(args).map(|()| Ending::Status(0)),
+        Command::Test(args) => commands::test::run(&args),
     };
     match outcome.unwrap_or_else(report) {
         Ending::Status(status) => status.into(),

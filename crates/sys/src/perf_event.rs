@@ -11,6 +11,7 @@ const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
 const ENABLE: libc::Ioctl = 0x2400;
 const DISABLE: libc::Ioctl = 0x2401;
 const SET_OUTPUT: libc::Ioctl = 0x2405;
+const SET_FILTER: libc::Ioctl = libc::_IOW::<*const u8>(b'$' as u32, 6);
 const GET_ID: libc::Ioctl = libc::_IOR::<*mut u64>(b'$' as u32, 7);
 
 /// An event, open on one CPU.
@@ -79,6 +80,12 @@ impl PerfEvent {
     /// Sends the event's records to the ring of `owner`.
     pub fn share_ring(&self, owner: &Self) -> io::Result<()> {
         self.control(SET_OUTPUT, owner.0.as_raw_fd())
+    }
+
+    /// Makes a tracepoint's event, and those that inherit it, skip the hits that fail `expression`.
+    pub fn set_filter(&self, expression: &CStr) -> io::Result<()> {
+        // SAFETY: this request reads one C string.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), SET_FILTER, expression.as_ptr()) })
     }
 
     /// The number that marks the event's records.

@@ -287,8 +287,8 @@ impl<'a, C: Consumer> Walk<'a, C> {
     fn apply(&mut self, entry: Entry<'_>, record: &SideBand<'_>) {
         match *record {
             SideBand::Lost { count, .. } => self.losses.add_ring_loss(count),
-            SideBand::LostSamples { count, filtered: false } => {
-                self.losses.add_event_loss(entry.event, count);
+            SideBand::LostSamples { count, filtered } => {
+                self.losses.add_missing_samples(entry.event, count, filtered);
             }
             SideBand::Cgroup { id, path } => drop(self.cgroups.insert(id, escaped(path))),
             _ if entry.record.kind == kind::THROTTLE => self.losses.add_throttle(entry.event),

@@ -46,6 +46,7 @@ impl Width {
 #[derive(Clone, Copy)]
 pub enum Operation {
     Add = 0x00,
+    Subtract = 0x10,
     Multiply = 0x20,
     Or = 0x40,
     And = 0x50,
@@ -60,6 +61,7 @@ pub enum Operation {
 #[derive(Clone, Copy)]
 pub enum Condition {
     Equal = 0x10,
+    Above = 0x20,
     NotEqual = 0x50,
     AtMost = 0xb0,
     BelowSigned = 0xc0,
@@ -228,9 +230,14 @@ impl Assembler {
     /// Puts the address of an array's value in `r0`, with the stack at `key` as room for the index.
     pub fn look_up(&mut self, array: RawFd, index: i32, key: i16, absent: Label) {
         self.store(Width::U32, FRAME, key, index);
-        self.set_map(R1, array);
+        self.look_up_key(array, key);
+        self.jump_if(R0, Condition::Equal, 0, absent);
+    }
+
+    /// Puts in `r0` the address of the value whose key is on the stack at `key`, or zero.
+    pub fn look_up_key(&mut self, map: RawFd, key: i16) {
+        self.set_map(R1, map);
         self.set_sum(R2, FRAME, i32::from(key));
         self.call(Helper::MapLookup);
-        self.jump_if(R0, Condition::Equal, 0, absent);
     }
 }

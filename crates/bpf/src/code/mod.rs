@@ -3,6 +3,7 @@
 mod assembler;
 mod context;
 pub mod emitter;
+pub mod filter;
 mod frame;
 mod helper;
 mod ledger;

@@ -142,9 +142,18 @@ impl SyntheticRecords {
 
     /// Samples that the event with this attr and id could not write.
     pub fn lost_samples(&mut self, attr: &Attr, id: u64, count: u64) {
+        self.missing_samples(0, attr, id, count);
+    }
+
+    /// The same for samples that a filter dropped on purpose.
+    pub fn filtered_samples(&mut self, attr: &Attr, id: u64, count: u64) {
+        self.missing_samples(misc::LOST_SAMPLES_BPF, attr, id, count);
+    }
+
+    fn missing_samples(&mut self, misc: u16, attr: &Attr, id: u64, count: u64) {
         self.bytes.put_record(
             kind::LOST_SAMPLES,
-            0,
+            misc,
             Vec::new().put(&count).put(&*trailer(attr, id)),
         );
     }

@@ -22,6 +22,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("orders", "crates/kernel-tests/workloads/orders.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
     ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),
+    ("faults", "crates/kernel-tests/workloads/faults.c", &["-fno-pie", "-no-pie"]),
     ("stores", "crates/kernel-tests/workloads/stores.c", &["-fno-pie", "-no-pie"]),
 ];
 const WORKLOAD_FLAGS: &str =

@@ -3,6 +3,7 @@
 pub mod evlist;
 pub mod record;
 pub mod script;
+pub mod test;
 
 /// How the process ends.
 pub enum Ending {

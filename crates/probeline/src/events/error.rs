@@ -14,7 +14,7 @@ pub struct Place {
 impl Place {
     /// The first line of `message` goes under the place, and the others below as advice.
     pub fn fault(&self, message: impl Display) -> EventError {
-        EventError { place: self.clone(), message: format!("{message:#}") }
+        EventError { subject: "event", place: self.clone(), message: format!("{message:#}") }
     }
 
     /// Another place in the same argument.
@@ -29,19 +29,27 @@ impl Place {
 
 #[derive(Debug)]
 pub struct EventError {
+    subject: &'static str,
     place: Place,
     message: String,
+}
+
+impl EventError {
+    /// The same fault, in a `--filter` argument.
+    pub fn in_filter(self) -> Self {
+        Self { subject: "filter", ..self }
+    }
 }
 
 impl std::error::Error for EventError {}
 
 impl Display for EventError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LEAD: &str = "event syntax error: '";
+        let lead = format!("{} syntax error: '", self.subject);
         let Place { argument, offset } = &self.place;
-        let column = LEAD.len() + argument.char_indices().take_while(|(at, _)| at < offset).count();
+        let column = lead.len() + argument.char_indices().take_while(|(at, _)| at < offset).count();
         let (reason, advice) = self.message.split_once('\n').unwrap_or((&self.message, ""));
-        write!(f, "{LEAD}{argument}'\n{:column$}\\___ {reason}", "")?;
+        write!(f, "{lead}{argument}'\n{:column$}\\___ {reason}", "")?;
         if advice.is_empty() { Ok(()) } else { write!(f, "\n\n{advice}") }
     }
 }

@@ -85,6 +85,8 @@ pub struct Selection {
     pub events: Vec<Event>,
     /// The index of the dummy that reports tasks and mappings.
     pub tracking: usize,
+    /// The events of each `-e`.
+    pub arguments: Vec<Range<usize>>,
     pub groups: Vec<(Option<String>, Range<usize>)>,
     pub objects: Vec<ObjectPlan>,
 }
@@ -99,6 +101,7 @@ impl Selection {
         let mut builder = Builder { selection: Self::default(), sampling, reader };
         for argument in arguments {
             let place = Place { argument: argument.clone(), offset: 0 };
+            let first = builder.selection.events.len();
             let items = syntax::parse(argument, |path| Path::new(path).is_file());
             for item in items.map_err(|error| place.syntax(error))? {
                 match item {
@@ -106,6 +109,7 @@ impl Selection {
                     Item::Group { name, members } => builder.add_group(&place, name, &members)?,
                 }
             }
+            builder.selection.arguments.push(first..builder.selection.events.len());
         }
         builder.finish()
     }

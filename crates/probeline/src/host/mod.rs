@@ -1,5 +1,6 @@
 //! What `/proc`, `/sys` and tracefs say of this machine.
 
+pub mod cgroups;
 pub mod cpus;
 pub mod files;
 pub mod kernel;

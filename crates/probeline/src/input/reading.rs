@@ -125,7 +125,10 @@ impl<C: Consumer> Walked<'_, C> {
 
 /// Says a warning, with what to do about it.
 pub fn warn(warning: Warning) {
-    messages::warn(format_args!("{warning}{}", advice(&warning)));
+    match warning {
+        Warning::Filtered { .. } => messages::note(warning),
+        _ => messages::warn(format_args!("{warning}{}", advice(&warning))),
+    }
 }
 
 /// Turns a failure to write to a closed pipe into success: its reader has seen enough.

@@ -183,6 +183,16 @@ impl Session {
         }
         Ok(found)
     }
+
+    /// Shows `look` the contents of every ring, and leaves them there.
+    pub fn peek(&mut self, mut look: impl FnMut(&[u8])) {
+        for ring in &mut self.rings {
+            let _unconsumed = ring.drain(|pieces| {
+                pieces.into_iter().for_each(&mut look);
+                Err(())
+            });
+        }
+    }
 }
 
 fn kernel_attr(event: &Event) -> Attr {

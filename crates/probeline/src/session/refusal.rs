@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::anyhow;
-use probeline_format::attr::{Flags, ReadFormat, pmu, software};
+use probeline_format::attr::{Flags, ReadFormat, SampleType, pmu, software};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
@@ -65,6 +65,7 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
                 () if attr.pmu == pmu::TRACEPOINT => -1,
                 () if !for_tasks => 0,
                 () if attr.flags.contains(Flags::EXCLUDE_USER) => 1,
+                () if attr.sample_type.contains(SampleType::PHYS_ADDR) => 1,
                 () => 2,
             };
             match paranoia() {

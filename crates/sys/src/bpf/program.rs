@@ -1,6 +1,6 @@
 //! Loaded programs, and their attachments.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -28,6 +28,8 @@ pub enum ProgramType {
     Fexit,
     /// Hardware and software events.
     Sample,
+    /// Nothing: a process runs it with [`Program::call`].
+    Call,
 }
 
 impl ProgramType {
@@ -41,6 +43,7 @@ impl ProgramType {
             Self::Fentry => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_FENTRY),
             Self::Fexit => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_FEXIT),
             Self::Sample => (ffi::BPF_PROG_TYPE_PERF_EVENT, 0),
+            Self::Call => (ffi::BPF_PROG_TYPE_SYSCALL, 0),
         }
     }
 }
@@ -58,12 +61,46 @@ impl Program {
     /// Loads generated code.
     pub fn load(name: &str, program_type: ProgramType, code: &[Instruction]) -> io::Result<Self> {
         let (number, expected_attach_type) = program_type.numbers();
+        let prog_flags = if program_type == ProgramType::Call { ffi::BPF_F_SLEEPABLE } else { 0 };
         load(
             name,
             number,
             code,
-            ffi::bpf_prog_load_opts { expected_attach_type, ..Default::default() },
+            ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() },
         )
+    }
+
+    /// Gives the program a name in a folder of a BPF filesystem, which then keeps it alive.
+    pub fn pin(&self, folder: impl AsFd, name: &str) -> io::Result<()> {
+        let path = path_in(folder.as_fd(), name)?;
+        // SAFETY: the path outlives the call.
+        check(unsafe { ffi::bpf_obj_pin(self.fd.as_raw_fd(), path.as_ptr()) }).map(drop)
+    }
+
+    /// Opens what [`Self::pin`] named. Permission to read is enough for every use.
+    pub fn open_pin(folder: impl AsFd, name: &str) -> io::Result<Self> {
+        let path = path_in(folder.as_fd(), name)?;
+        let options = ffi::bpf_obj_get_opts {
+            sz: size_of::<ffi::bpf_obj_get_opts>() as _,
+            file_flags: ffi::BPF_F_RDONLY,
+            ..Default::default()
+        };
+        // SAFETY: both outlive the call, which returns a new descriptor.
+        let fd = unsafe { new_descriptor(ffi::bpf_obj_get_opts(path.as_ptr(), &options)) }?;
+        Ok(Self { fd, attach_type: 0 })
+    }
+
+    /// Runs a [`ProgramType::Call`] program, which may change its `context`, and gives its result.
+    pub fn call(&self, context: &mut [u8]) -> io::Result<u32> {
+        let mut options = ffi::bpf_test_run_opts {
+            sz: size_of::<ffi::bpf_test_run_opts>() as _,
+            ctx_size_in: context.len() as u32,
+            ctx_in: context.as_mut_ptr().cast(),
+            ..Default::default()
+        };
+        // SAFETY: the kernel reads and writes no more of `context` than its size.
+        check(unsafe { ffi::bpf_prog_test_run_opts(self.fd.as_raw_fd(), &mut options) })?;
+        Ok(options.retval)
     }
 
     /// Loads generated code that this program can reach by a tail call.
@@ -113,6 +150,11 @@ impl Program {
         check(unsafe { ffi::bpf_prog_get_info_by_fd(self.fd.as_raw_fd(), &mut info, &mut size) })?;
         Ok(info)
     }
+}
+
+/// Before Linux 6.5, pins are reached only by whole paths.
+fn path_in(folder: BorrowedFd, name: &str) -> io::Result<CString> {
+    Ok(CString::new(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))?)
 }
 
 /// A refusal ends with the verifier's reason.

@@ -11,6 +11,7 @@ use probeline_sys::clock::CLOCKS;
 
 use crate::compile::CompileArgs;
 use crate::events::attr::{Sampling, highest_frequency};
+use crate::filters::FilterArgs;
 use crate::host::{cpus, kernel};
 use crate::messages::{Verbosity, note, warn};
 use crate::session::{RunningTasks, Target};
@@ -40,6 +41,10 @@ Examples:
 #[derive(clap::Args)]
 #[command(args_override_self = true, after_help = HELP)]
 pub struct Args {
+    // This must come before `event`, whose positions it reads before they are taken away.
+    #[command(flatten)]
+    pub filters: FilterArgs,
+
     /// The events to record, separated by commas; may be repeated [default: cycles]
     #[arg(short, long, value_name = "EVENTS")]
     event: Vec<String>,

@@ -12,11 +12,14 @@ use probeline_sys::workload::HeldWorkload;
 pub use self::args::Args;
 use self::recorder::Recorder;
 use super::Ending;
-use crate::messages;
 use crate::session::Signals;
+use crate::{filters, messages};
 
 pub fn run(args: &Args) -> Result<Ending> {
     messages::set_verbosity(args.verbosity());
+    if let Some(action) = args.filters.setup {
+        return filters::setup::run(action).map(|()| Ending::Status(0));
+    }
     let mut signals = Signals::catch()?;
     let prepared = Recorder::prepare(args);
     // A Ctrl-C also ends clang, whose failure is then no news.

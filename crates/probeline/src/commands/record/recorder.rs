@@ -16,6 +16,7 @@ use rustix::thread::{MembarrierCommand, membarrier};
 use super::Args;
 use super::results::Results;
 use crate::events::{Event, Selection, Writer};
+use crate::filters::{Filters, Rules};
 use crate::messages::{always, note, say, verbose};
 use crate::output::{Destination, Output, existing};
 use crate::programs::{self, RingBufferEvent, RunningObject};
@@ -29,6 +30,7 @@ const RING_BUFFER_REST: Duration = Duration::from_millis(1);
 pub struct Recorder {
     objects: Vec<RunningObject>,
     ring_buffers: Vec<RingBufferEvent>,
+    filters: Filters,
     selection: Selection,
     target: Target,
     session: Session,
@@ -46,6 +48,7 @@ impl Recorder {
         let reader = programs::Reader::new(&args.compile, !args.dry_run);
         let mut selection =
             Selection::new(&args.events(), &args.sampling(target.as_ref()), reader)?;
+        let rules = Rules::new(&args.filters, &mut selection)?;
         if args.dry_run {
             return Ok(None);
         }
@@ -75,11 +78,13 @@ impl Recorder {
             object.connect(&selection.events, &session, &target)?;
             ring_buffers.extend(object.map_ring_buffers(&selection.events, &session)?);
         }
+        let filters = Filters::attach(rules, &selection.events, &session, &target)?;
         let samples = SyntheticRecords::new(&selection.events[0].attr);
         let output = Output::start(destination, &selection, &session)?;
         let recorder = Self {
             objects,
             ring_buffers,
+            filters,
             selection,
             target,
             session,
@@ -109,6 +114,7 @@ impl Recorder {
             events[tracking].attr.flags.contains(Flags::MMAP_DATA),
         );
         records.finished_init();
+        self.filters.learn_names(records.as_bytes())?;
         self.output.write(records.as_bytes())?;
 
         if !from_exec {
@@ -187,12 +193,13 @@ impl Recorder {
 
     /// Writes one round. False if there was nothing in it.
     fn drain(&mut self) -> io::Result<bool> {
-        let mut found = self.session.drain(|records| self.output.write(records))?;
+        let mut found =
+            self.filters.drain(&mut self.session, |records| self.output.write(records))?;
         let mut fullest = 0.0_f32;
         for ring in &mut self.ring_buffers {
             fullest = fullest.max(ring.drain(&mut self.samples)?);
             found |= !self.samples.as_bytes().is_empty();
-            self.output.write(self.samples.as_bytes())?;
+            self.output.write(self.filters.sift(self.samples.as_bytes())?)?;
             self.samples.clear();
         }
         self.ring_buffers_rest = fullest > 0.0 && fullest < 0.1;
@@ -216,6 +223,7 @@ impl Recorder {
         let mut results = Results::new(&self.selection, &self.session);
         results.count_ring_losses(self.ring_pages)?;
         results.count_unsent(&self.objects, &self.ring_buffers);
+        self.filters.outcomes()?.iter().for_each(|outcome| results.count_filtered(outcome));
         self.objects.iter().try_for_each(|object| results.describe(object))?;
         self.output.write(results.records.as_bytes())?;
 

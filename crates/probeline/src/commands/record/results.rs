@@ -7,6 +7,7 @@ use probeline_format::attachment::ProgramSummary;
 use probeline_format::write::SyntheticRecords;
 
 use crate::events::{Event, Selection, Writer};
+use crate::filters::Outcome;
 use crate::programs::{RingBufferEvent, RunningObject};
 use crate::session::Session;
 
@@ -74,6 +75,18 @@ impl<'a> Results<'a> {
             self.records.lost_samples(attr, self.session.ids(event)[0], count);
             self.warnings.push(format!("lost {count} samples of {name} {cause}"));
         }
+    }
+
+    /// What a filter dropped, which is no loss.
+    pub fn count_filtered(&mut self, outcome: &Outcome) {
+        let event = &self.selection.events[outcome.event];
+        if outcome.dropped() > 0 {
+            let id = self.session.ids(outcome.event)[0];
+            self.records.filtered_samples(&event.attr, id, outcome.dropped());
+        }
+        self.summary.extend(outcome.summary(event));
+        self.summary.extend(outcome.note(event).map(|text| format!("note: {text}")));
+        self.warnings.extend(outcome.warning(event));
     }
 
     /// Adds an object's counts, and the maps that were asked for.

@@ -1,0 +1,96 @@
+//! A filter as straight instructions.
+
+use std::os::fd::RawFd;
+
+use probeline_filter::steps::{Check, Next, Step};
+
+use super::words::{CONTEXT, Kernel, MissingMember, Source};
+use crate::code::assembler::{Assembler, Condition::*, Label, Operand, Operation::*};
+use crate::code::helper::Helper;
+use crate::instruction::{Instruction, R0, R1, R2, R7 as WORD};
+
+/// CPUs count their verdicts in separate cache lines, as far as there are enough.
+const LINES: u32 = 64;
+const LINE_SIZE: u32 = 64;
+/// The size of the array's one value.
+pub const COUNTS_SIZE: u32 = LINES * LINE_SIZE;
+
+/// The offsets of the `u64`s that add up to the number of samples with this verdict.
+pub fn counts(kept: bool) -> impl Iterator<Item = u32> {
+    (0..LINES).map(move |line| line * LINE_SIZE + 8 * u32::from(kept))
+}
+
+/// The program. The kernel must [know](Kernel::knows) each step's word.
+pub fn assemble(
+    steps: &[Step],
+    kernel: &Kernel,
+    counts: RawFd,
+) -> Result<Vec<Instruction>, MissingMember> {
+    let mut code = Assembler::default();
+    let source = |step: &Step| kernel.source(step.check.word).expect("the word is known");
+    code.set(CONTEXT, R1);
+    if steps.iter().any(|step| matches!(source(step), Source::Sample { .. })) {
+        kernel.find_sample(&mut code)?;
+    }
+
+    let starts: Vec<_> = steps.iter().map(|_| code.label()).collect();
+    let [dropped, kept, judged] = [(); 3].map(|()| code.label());
+    let label = |next| match next {
+        Next::Step(index) => starts[index],
+        Next::Verdict(true) => kept,
+        Next::Verdict(false) => dropped,
+    };
+    for (index, step) in steps.iter().enumerate() {
+        code.place(starts[index]);
+        let leads_here = |s: &&Step| [s.if_inside, s.if_outside].contains(&Next::Step(index));
+        if index == 0 || steps.iter().filter(leads_here).any(|s| s.check.word != step.check.word) {
+            kernel.fetch(&mut code, step.check.word, source(step))?;
+            code.set(WORD, R0);
+        }
+        if step.if_inside == Next::Step(index + 1) {
+            jump_on(&mut code, step.check, false, label(step.if_outside));
+        } else {
+            jump_on(&mut code, step.check, true, label(step.if_inside));
+            if step.if_outside != Next::Step(index + 1) {
+                code.jump(label(step.if_outside));
+            }
+        }
+    }
+
+    code.place(kept);
+    code.set(WORD, 1);
+    code.jump(judged);
+    code.place(dropped);
+    code.set(WORD, 0);
+    code.place(judged);
+    code.call(Helper::CurrentCpu);
+    code.apply(And, R0, LINES as i32 - 1);
+    code.apply(ShiftLeft, R0, LINE_SIZE.ilog2() as i32);
+    code.set_map_value(R1, counts, 0);
+    code.apply(Add, R1, R0);
+    code.set(R0, WORD);
+    code.count_and_return();
+    Ok(code.finish())
+}
+
+/// Jumps if the word is `inside` the range, or else if it is outside.
+fn jump_on(code: &mut Assembler, check: Check, inside: bool, to: Label) {
+    let Check { mask, low, high, .. } = check;
+    code.set(R0, WORD);
+    // The `and` also keeps the verifier from tracing each range back to the word, path by path.
+    let mask = constant(code, mask);
+    code.apply(And, R0, mask);
+    if low != 0 {
+        let negated = constant(code, low.wrapping_neg());
+        code.apply(Add, R0, negated);
+    }
+    let span = constant(code, high - low);
+    code.jump_if(R0, if inside { AtMost } else { Above }, span, to);
+}
+
+fn constant(code: &mut Assembler, value: u64) -> Operand {
+    i32::try_from(value as i64).map(Operand::from).unwrap_or_else(|_| {
+        code.set_64(R2, value);
+        R2.into()
+    })
+}

@@ -1,0 +1,174 @@
+//! Where a filter finds each word, in the moment before the kernel writes a sample.
+
+use probeline_filter::sample::Word;
+use probeline_probes::Architecture;
+
+use crate::code::assembler::{Assembler, Condition::*, Operation::*, Width, Width::*};
+use crate::code::helper::Helper;
+use crate::instruction::{FRAME, R0, R1, R2, R3, Register};
+pub(super) use crate::instruction::{R6 as CONTEXT, R8 as SAMPLE, R9 as SAMPLE_FLAGS};
+
+/// The 16 bytes of stack through which helpers return values.
+pub(super) const SPARE: i16 = -16;
+/// In a program's context the period and the address follow the registers.
+const PERIOD: i16 = if cfg!(target_arch = "aarch64") { 272 } else { 168 };
+const ADDRESS: i16 = PERIOD + 8;
+/// What a sample says when its PMU knows of no data source.
+const NO_DATA_SOURCE: i32 = 0x0508_0021;
+
+/// What a filter's code depends on.
+#[derive(Clone, Copy)]
+pub struct Kernel<'a> {
+    /// Whether a sample is filled in before its program runs, as it is since Linux 6.3.
+    pub prepares_samples: bool,
+    /// Whether samples have the cgroups of the unified hierarchy.
+    pub has_unified_cgroups: bool,
+    /// Whether samples have the process ids of the first namespace.
+    pub has_first_pids: bool,
+    /// The offset of a member of one of its structs.
+    pub offset_of: &'a dyn Fn(&'static str, &'static str) -> Option<u32>,
+}
+
+/// The kernel lacks something that the code must read.
+#[derive(Debug, thiserror::Error)]
+#[error("the kernel's BTF does not have {0}.{1}")]
+pub struct MissingMember(&'static str, &'static str);
+
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Context(i16),
+    Helper(Helper),
+    LowHalf(Helper),
+    HighHalf(Helper),
+    /// At this offset in the running thread's name.
+    Name(i16),
+    /// In a member of the kernel's `perf_sample_data`, which is valid only if its field is flagged.
+    Sample {
+        member: &'static str,
+        offset: u32,
+        size: u8,
+    },
+}
+
+impl Source {
+    pub const fn sample(member: &'static str) -> Self {
+        Self::Sample { member, offset: 0, size: 8 }
+    }
+}
+
+impl Kernel<'_> {
+    /// Whether a program can get the value that the recording would have.
+    pub fn knows(&self, word: Word) -> bool {
+        self.source(word).is_some()
+    }
+
+    pub(super) fn source(&self, word: Word) -> Option<Source> {
+        let prepared = |source| self.prepares_samples.then_some(source);
+        let id = |offset| prepared(Source::Sample { member: "tid_entry", offset, size: 4 });
+        Some(match word {
+            Word::Ip => Source::Context(Architecture::NATIVE.ip as i16),
+            Word::Period => Source::Context(PERIOD),
+            Word::Address if self.prepares_samples => Source::Context(ADDRESS),
+            Word::Cpu => Source::LowHalf(Helper::CurrentCpu),
+            Word::Pid if self.has_first_pids => Source::HighHalf(Helper::CurrentPidTgid),
+            Word::Tid if self.has_first_pids => Source::LowHalf(Helper::CurrentPidTgid),
+            Word::Cgroup if self.has_unified_cgroups => Source::Helper(Helper::CurrentCgroup),
+            Word::Uid => Source::LowHalf(Helper::CurrentUidGid),
+            Word::Gid => Source::HighHalf(Helper::CurrentUidGid),
+            Word::NameStart => Source::Name(0),
+            Word::NameEnd => Source::Name(8),
+            // These come from the PMU's driver, before the program runs.
+            Word::Address => Source::sample("addr"),
+            Word::Weight => Source::sample("weight"),
+            Word::DataSource => Source::sample("data_src"),
+            Word::Transaction => Source::sample("txn"),
+            Word::Pid => id(0)?,
+            Word::Tid => id(4)?,
+            Word::Time => prepared(Source::sample("time"))?,
+            Word::Id => prepared(Source::sample("id"))?,
+            Word::Cgroup => prepared(Source::sample("cgroup"))?,
+            Word::PhysicalAddress => prepared(Source::sample("phys_addr"))?,
+            Word::DataPageSize => prepared(Source::sample("data_page_size"))?,
+            Word::CodePageSize => prepared(Source::sample("code_page_size"))?,
+        })
+    }
+
+    pub(super) fn offset(
+        &self,
+        structure: &'static str,
+        member: &'static str,
+    ) -> Result<u32, MissingMember> {
+        (self.offset_of)(structure, member).ok_or(MissingMember(structure, member))
+    }
+
+    /// Sets [`SAMPLE`] and [`SAMPLE_FLAGS`]. What a program gets as its context is, to a helper,
+    /// the kernel's own struct of pointers.
+    pub(super) fn find_sample(&self, code: &mut Assembler) -> Result<(), MissingMember> {
+        code.peek(8, CONTEXT, self.offset("bpf_perf_event_data_kern", "data")?);
+        code.set(SAMPLE, R0);
+        code.peek(8, SAMPLE, self.offset("perf_sample_data", "sample_flags")?);
+        code.set(SAMPLE_FLAGS, R0);
+        Ok(())
+    }
+
+    /// Puts `word` in `r0`.
+    pub(super) fn fetch(
+        &self,
+        code: &mut Assembler,
+        word: Word,
+        source: Source,
+    ) -> Result<(), MissingMember> {
+        match source {
+            Source::Context(offset) => code.load(U64, R0, CONTEXT, offset),
+            Source::Helper(helper) => code.call(helper),
+            Source::LowHalf(helper) => {
+                code.call(helper);
+                code.set_32(R0, R0);
+            }
+            Source::HighHalf(helper) => {
+                code.call(helper);
+                code.apply(ShiftRight, R0, 32);
+            }
+            Source::Name(offset) => {
+                // Some kernels leave the bytes after the NUL as they were.
+                code.store(U64, FRAME, SPARE, 0);
+                code.store(U64, FRAME, SPARE + 8, 0);
+                code.set_sum(R1, FRAME, i32::from(SPARE));
+                code.set(R2, 16);
+                code.call(Helper::CurrentName);
+                code.load(U64, R0, FRAME, SPARE + offset);
+            }
+            Source::Sample { member, offset, size } => {
+                let unflagged = code.label();
+                code.set(R0, if word == Word::DataSource { NO_DATA_SOURCE } else { 0 });
+                code.set(R1, SAMPLE_FLAGS);
+                code.apply(And, R1, word.field().bits() as i32);
+                code.jump_if(R1, Equal, 0, unflagged);
+                code.peek(size, SAMPLE, self.offset("perf_sample_data", member)? + offset);
+                code.place(unflagged);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Assembler {
+    /// Puts in `r0` the `size` bytes of kernel memory at `offset` from `base`, or else zero.
+    pub(super) fn peek(&mut self, size: u8, base: Register, offset: u32) {
+        self.set_sum(R3, base, offset as i32);
+        self.set_sum(R1, FRAME, i32::from(SPARE));
+        self.set(R2, i32::from(size));
+        self.call(Helper::ReadKernel);
+        self.load(Width::of(size), R0, FRAME, SPARE);
+    }
+
+    /// Counts the verdict in `r0` in the pair of counts at `r1`, and returns it.
+    pub(super) fn count_and_return(&mut self) {
+        self.set(R2, R0);
+        self.apply(ShiftLeft, R2, 3);
+        self.apply(Add, R1, R2);
+        self.set(R2, 1);
+        self.atomic(Add, U64, R1, R2);
+        self.exit();
+    }
+}

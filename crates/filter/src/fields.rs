@@ -1,0 +1,179 @@
+//! Filters on the fields of a tracepoint, with the meaning that the kernel's trace filter gives them.
+
+use probeline_format::Sample;
+use probeline_syntax::{SyntaxError, suggestion};
+use probeline_tracepoint::{Field, FieldKind, Format, Machine};
+
+use crate::Expression;
+use crate::parser::{self, Comparison, Operator};
+use crate::value::{self, NUMBER_EXAMPLES, TextTest};
+
+/// The kernel adds these to every tracepoint's own fields.
+const CPU_NAMES: [&str; 3] = ["cpu", "CPU", "common_cpu"];
+const THREAD_NAMES: [&str; 2] = ["comm", "COMM"];
+const LONGEST_STRING: usize = 255;
+
+/// A comparison of one field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Test {
+    /// The comparison as the kernel takes it.
+    pub text: String,
+    condition: Condition,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Condition {
+    Number(Field, Operator, i128),
+    Cpu(Operator, i128),
+    Text(Field, TextTest),
+    Name(TextTest),
+    /// It follows a pointer, or names a kernel function or a set of CPUs.
+    ForKernel,
+}
+
+/// Parses a filter for the tracepoint with this format.
+pub fn parse(text: &str, format: &Format) -> Result<Expression<Test>, SyntaxError> {
+    let expression = parser::parse(text, |typed| {
+        // The kernel takes a pattern that starts with `!` as the opposite of the rest.
+        let mut typed = *typed;
+        let negated = typed.operator == Operator::Matches && typed.value.text.starts_with('!');
+        typed.value.text = &typed.value.text[usize::from(negated)..];
+        Ok((bind(&typed, format)?, negated))
+    })?;
+    expression.substitute(&|(test, negated), wanted| {
+        Ok(Expression::Test(test.clone(), wanted != *negated))
+    })
+}
+
+fn bind(typed: &Comparison, format: &Format) -> Result<Test, SyntaxError> {
+    let (name, suffix) = typed.name.text.split_once('.').unwrap_or((typed.name.text, ""));
+    let field = format.fields.iter().find(|field| field.name == name);
+    if field.is_none() && !CPU_NAMES.contains(&name) && !THREAD_NAMES.contains(&name) {
+        let own = format.fields.iter().map(|field| &*field.name);
+        let names: Vec<_> = own.chain([CPU_NAMES[1], THREAD_NAMES[1]]).collect();
+        let advice = suggestion(name, &names)
+            .unwrap_or_else(|| format!("Its fields are {}.", names.join(", ")));
+        return Err(typed.name.fault(format!("{} has no field '{name}'\n{advice}", format.name)));
+    }
+    let is_text = field.map_or(THREAD_NAMES.contains(&name), |field| {
+        (field.kind != FieldKind::Scalar && field.type_name.contains("char"))
+            || matches!(&*field.type_name, "char *" | "const char *")
+    });
+    let (condition, value) = match (suffix, field) {
+        ("" | "ustring", _) if is_text => {
+            let test = TextTest::new(typed)?;
+            let condition = match field {
+                Some(field) if field.kind == FieldKind::Scalar => Condition::ForKernel,
+                Some(field) => Condition::Text(field.clone(), test),
+                None => Condition::Name(test),
+            };
+            (condition, quoted(typed)?)
+        }
+        // The kernel reads a function's name up to the next blank.
+        ("function", _) => (Condition::ForKernel, format!("{} ", typed.value.text)),
+        ("", _) if typed.value.text.starts_with("CPUS{") => {
+            (Condition::ForKernel, typed.value.text.to_owned())
+        }
+        ("", None) => {
+            let value = integer(typed, true)?;
+            (Condition::Cpu(typed.operator, value), value.to_string())
+        }
+        ("", Some(field)) if matches!(field.size, 1 | 2 | 4 | 8) && !is_dynamic(field) => {
+            let value = integer(typed, field.signed)?;
+            let field = Field { kind: FieldKind::Scalar, ..field.clone() };
+            let narrowed = narrow(value, &field);
+            (Condition::Number(field, typed.operator, narrowed), value.to_string())
+        }
+        ("", Some(_)) => {
+            return Err(typed.name.fault(format!("{name} is neither a number nor a string")));
+        }
+        _ => {
+            let message = "a string takes the suffix .ustring, and an address takes .function";
+            return Err(typed.name.fault(message));
+        }
+    };
+    Ok(Test { text: format!("{} {} {value}", typed.name.text, typed.operator.symbol()), condition })
+}
+
+fn is_dynamic(field: &Field) -> bool {
+    matches!(field.kind, FieldKind::DataLoc | FieldKind::RelLoc)
+}
+
+fn quoted(typed: &Comparison) -> Result<String, SyntaxError> {
+    let text = typed.value.text;
+    if text.len() > LONGEST_STRING {
+        return Err(typed.value.fault(format!("a string has at most {LONGEST_STRING} bytes")));
+    }
+    let quote = if text.contains('"') { '\'' } else { '"' };
+    Ok(format!("{quote}{text}{quote}"))
+}
+
+/// Here a leading zero means octal, as in `mode == 0644`.
+fn integer(typed: &Comparison, signed: bool) -> Result<i128, SyntaxError> {
+    typed.require_numeric_operator()?;
+    let (name, text) = (typed.name.text, typed.value.text);
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    let magnitude = match digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit()) {
+        true => u64::from_str_radix(digits, 8).ok(),
+        false => value::quantity(digits),
+    };
+    let Some(value) = magnitude.map(|magnitude| sign * i128::from(magnitude)) else {
+        return Err(typed.value.fault(format!("{name} is a number\n{NUMBER_EXAMPLES}")));
+    };
+    match signed {
+        true if i64::try_from(value).is_err() => {
+            Err(typed.value.fault(format!("this is too large for {name}, which has a sign")))
+        }
+        false if value < 0 => Err(typed.value.fault(format!("{name} has no sign"))),
+        _ => Ok(value),
+    }
+}
+
+/// What `value` becomes in a variable of the field's type.
+fn narrow(value: i128, field: &Field) -> i128 {
+    let unused = i128::BITS as usize - 8 * field.size;
+    match field.signed {
+        true => value << unused >> unused,
+        false => ((value as u128) << unused >> unused) as i128,
+    }
+}
+
+/// The filter in the kernel's own language.
+pub fn kernel_text(expression: &Expression<Test>) -> String {
+    let join = |members: &[Expression<Test>], operator| {
+        format!("({})", members.iter().map(kernel_text).collect::<Vec<_>>().join(operator))
+    };
+    match expression {
+        Expression::Test(test, true) => test.text.clone(),
+        Expression::Test(test, false) => format!("!({})", test.text),
+        Expression::All(members) => join(members, " && "),
+        Expression::Any(members) => join(members, " || "),
+    }
+}
+
+impl Test {
+    /// Whether only the kernel can judge it.
+    pub fn needs_kernel(&self) -> bool {
+        self.condition == Condition::ForKernel
+    }
+
+    /// Whether it tests the name of the running thread.
+    pub fn needs_name(&self) -> bool {
+        matches!(self.condition, Condition::Name(_))
+    }
+
+    /// Judges a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
+    pub fn passes(&self, sample: &Sample, name: &[u8]) -> bool {
+        match &self.condition {
+            Condition::Number(field, operator, value) => (field
+                .integer(sample.raw, Machine::NATIVE))
+            .is_some_and(|own| operator.compare(narrow(own.into(), field), *value)),
+            Condition::Cpu(operator, value) => operator.compare(sample.origin.cpu.into(), *value),
+            Condition::Text(field, test) => {
+                test.passes(field.bytes(sample.raw, Machine::NATIVE).unwrap_or_default())
+            }
+            Condition::Name(test) => test.passes(name),
+            Condition::ForKernel => false,
+        }
+    }
+}

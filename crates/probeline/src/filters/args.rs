@@ -1,0 +1,71 @@
+//! The options that filter, each of which belongs to the `-e` before it.
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum, value_parser};
+
+/// The id that `record` gives to `-e`.
+const EVENT: &str = "event";
+const FILTER: &str = "filter";
+const EXCLUDE_PERF: &str = "exclude-perf";
+const SETUP: &str = "setup-filter";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Setup {
+    Pin,
+    Unpin,
+}
+
+pub enum Wish {
+    Filter(String),
+    ExcludeRecorder,
+}
+
+pub struct FilterArgs {
+    /// Each with the position of its `-e` among the others.
+    pub(super) wishes: Vec<(usize, Wish)>,
+    pub setup: Option<Setup>,
+}
+
+impl clap::Args for FilterArgs {
+    fn augment_args(command: Command) -> Command {
+        let option = |name| Arg::new(name).long(name).help_heading("Filters");
+        command.args([
+            option(FILTER).action(ArgAction::Append).value_name("EXPRESSION").help(
+                "Keep only these samples of the preceding -e: 'period > 10k, comm == make', or for a tracepoint 'count >= 4k && fd != 2'",
+            ),
+            // A flag would keep only its last position.
+            (option(EXCLUDE_PERF).action(ArgAction::Append).num_args(0).default_missing_value(""))
+                .help("Leave probeline's own samples out of the preceding -e"),
+            (option(SETUP).value_name("ACTION").value_parser(value_parser!(Setup)))
+                .conflicts_with_all([EVENT, FILTER, EXCLUDE_PERF, "command", "dry_run"])
+                .help("As root, let every user filter in the kernel, or undo that; then exit"),
+        ])
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for FilterArgs {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let positions = |id| matches.indices_of(id).into_iter().flatten();
+        let texts = matches.get_many::<String>(FILTER).into_iter().flatten();
+        let filters = positions(FILTER).zip(texts).map(|(at, t)| (at, Wish::Filter(t.clone())));
+        let exclusions = positions(EXCLUDE_PERF).map(|at| (at, Wish::ExcludeRecorder));
+        let with_event = |(at, wish)| match positions(EVENT).filter(|&event| event < at).count() {
+            0 if matches.contains_id(EVENT) => Err(clap::Error::raw(
+                ErrorKind::ArgumentConflict,
+                "--filter and --exclude-perf go after the -e that they apply to",
+            )),
+            // With no -e at all, they are the default event's.
+            before => Ok((before.saturating_sub(1), wish)),
+        };
+        let wishes = filters.chain(exclusions).map(with_event).collect::<Result<_, _>>()?;
+        Ok(Self { wishes, setup: matches.get_one(SETUP).copied() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
+    }
+}

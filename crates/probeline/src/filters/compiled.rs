@@ -1,0 +1,28 @@
+//! A filter with a program of its own.
+
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use probeline_bpf::code::filter::{Kernel, compiled};
+use probeline_filter::Verdicts;
+use probeline_filter::steps::Step;
+use probeline_sys::bpf::{Map, Program, ProgramType};
+use probeline_sys::shared_memory::SharedMemory;
+
+/// They are mapped, since the kernel discards the samples that interrupt a map's system call.
+pub struct Counts(SharedMemory);
+
+pub fn load(steps: &[Step], kernel: &Kernel) -> Result<(Program, Counts)> {
+    let (map, memory) = Map::shared("probeline_count", compiled::COUNTS_SIZE)?;
+    let code = compiled::assemble(steps, kernel, map.as_raw_fd())?;
+    Ok((Program::load("probeline_keep", ProgramType::Sample, &code)?, Counts(memory)))
+}
+
+impl Counts {
+    pub fn verdicts(&self) -> Verdicts {
+        let sum =
+            |kept| compiled::counts(kept).map(|at| self.0.double_word(at).load(Relaxed)).sum();
+        Verdicts { kept: sum(true), dropped: sum(false) }
+    }
+}

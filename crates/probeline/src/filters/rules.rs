@@ -1,0 +1,120 @@
+//! From the options to each event's rule. Nothing is put into the kernel.
+
+use anyhow::{Result, bail, ensure};
+use probeline_filter::{Expression, Rule, fields, sample};
+use probeline_format::attr::SampleType;
+use probeline_syntax::SyntaxError;
+
+use super::args::{FilterArgs, Wish};
+use crate::events::{Event, Place, Selection, Writer};
+use crate::host::cgroups::Hierarchy;
+use crate::host::tasks;
+use crate::messages::{note, verbose, warn};
+
+/// The rule of each event that has one.
+pub struct Rules(pub(super) Vec<Option<Rule>>);
+
+impl Rules {
+    /// Also makes each event sample the fields that its rule needs, wherever that will run.
+    pub fn new(args: &FilterArgs, selection: &mut Selection) -> Result<Self> {
+        let mut rules = vec![None; selection.events.len()];
+        for (argument, indices) in selection.arguments.iter().enumerate() {
+            let wishes = args.wishes.iter().filter(|(own, _)| *own == argument);
+            let wishes: Vec<_> = wishes.map(|(_, wish)| wish).collect();
+            for index in indices.clone().filter(|_| !wishes.is_empty()) {
+                let event = &mut selection.events[index];
+                let is_printed_text = event.writer == Writer::Program
+                    && event.tracepoint.as_ref().is_some_and(|own| own.system == "bpf_trace");
+                // A member whose leader samples its count has no samples of its own.
+                if event.attr.sample_period != 0 && !is_printed_text {
+                    let rule = parse(&wishes, event)?;
+                    prepare(event, &rule)?;
+                    rules[index] = Some(rule);
+                }
+            }
+        }
+        Ok(Self(rules))
+    }
+}
+
+fn parse(wishes: &[&Wish], event: &Event) -> Result<Rule> {
+    let own = std::process::id();
+    let Some(tracepoint) = &event.tracepoint else {
+        let cgroup_id = |path: &str| cgroup_id(path).map_err(|error| format!("{error:#}"));
+        let parse = |text: &str| sample::parse(text, &cgroup_id);
+        return parse_each(wishes, || Ok(format!("pid != {own}")), parse).map(Rule::Terms);
+    };
+    let others = || {
+        if tasks::in_first_pid_namespace()? {
+            return Ok(format!("common_pid != {own}"));
+        }
+        let name = rustix::thread::name()?.to_string_lossy().into_owned();
+        note(format_args!(
+            "{} does not see this pid namespace, so --exclude-perf leaves out every task named {name}",
+            event.name
+        ));
+        Ok(format!("COMM != \"{name}\""))
+    };
+    parse_each(wishes, others, |text| fields::parse(text, &tracepoint.format)).map(Rule::Fields)
+}
+
+fn cgroup_id(path: &str) -> Result<u64> {
+    let hierarchy = Hierarchy::find()?;
+    let id = hierarchy.id(path)?;
+    if hierarchy.may_be_dormant() {
+        let root = hierarchy.root.display();
+        warn(format_args!(
+            "no cgroup controller is enabled, so every sample may be marked with the root cgroup; run: echo +pids > {root}/cgroup.subtree_control"
+        ));
+    }
+    Ok(id)
+}
+
+/// `others` gives the filter that leaves out the recorder.
+fn parse_each<T>(
+    wishes: &[&Wish],
+    others: impl Fn() -> Result<String>,
+    parse: impl Fn(&str) -> Result<Expression<T>, SyntaxError>,
+) -> Result<Expression<T>> {
+    let parse_one = |wish: &&Wish| {
+        let text = match wish {
+            Wish::Filter(text) => text.clone(),
+            Wish::ExcludeRecorder => others()?,
+        };
+        // The error is drawn under one line.
+        let place = Place { argument: text.replace(['\n', '\r', '\t'], " "), offset: 0 };
+        Ok(parse(&text).map_err(|error| place.syntax(error).in_filter())?)
+    };
+    wishes.iter().map(parse_one).collect::<Result<Vec<_>>>().map(Expression::all)
+}
+
+fn prepare(event: &mut Event, rule: &Rule) -> Result<()> {
+    let Event { name, attr, writer, .. } = event;
+    if let (Writer::Program | Writer::Recorder, Some(term)) = (*writer, rule.needs_kernel()) {
+        bail!(
+            "cannot filter {name} by '{term}': a program's samples are filtered in user space, which cannot judge that\n\
+             Test it in the program."
+        );
+    }
+    let needed: Vec<_> = match rule {
+        Rule::Terms(filter) => {
+            filter.tests().iter().map(|test| (test.term.name, test.term.word.field())).collect()
+        }
+        Rule::Fields(_) if *writer != Writer::Kernel && rule.needs_names() => {
+            vec![("comm", SampleType::TIME)]
+        }
+        Rule::Fields(_) => Vec::new(),
+    };
+    for (term, field) in needed {
+        if !attr.sample_type.contains(field) {
+            ensure!(
+                *writer != Writer::Recorder,
+                "cannot filter {name} by '{term}', which a ring buffer's records do not have\n\
+                 Test it in the program."
+            );
+            verbose(format_args!("{name} also samples what its filter's '{term}' needs"));
+            attr.sample_type |= field;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! The cgroups that samples are marked with: those of the `perf_event` controller.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+const CONTROLLER: &str = "perf_event";
+
+/// The mounted hierarchy that has the controller.
+pub struct Hierarchy {
+    pub root: PathBuf,
+    is_unified: bool,
+}
+
+impl Hierarchy {
+    pub fn find() -> Result<Self> {
+        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let lists_controller = |names: &str| names.split(',').any(|name| name == CONTROLLER);
+        let own = read("/proc/self/cgroup").unwrap_or_default();
+        let is_unified = !own.lines().filter_map(|l| l.split(':').nth(1)).any(lists_controller);
+        let mounts = read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
+        let root = mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, place, "cgroup2", ..] if is_unified => Some(place),
+            [_, place, "cgroup", options, ..] if lists_controller(options) => Some(place),
+            _ => None,
+        });
+        let root = root.context("no cgroup filesystem is mounted")?.replace("\\040", " ");
+        Ok(Self { root: root.into(), is_unified })
+    }
+
+    /// Whether a sample surely has its task's cgroup in the unified hierarchy. The controller
+    /// needs no enabling there, but it starts to work only once some other has been enabled.
+    pub fn marks_unified_cgroups(&self) -> bool {
+        let enabled = || super::read_line(self.root.join("cgroup.subtree_control"));
+        self.is_unified && enabled().is_ok_and(|names| !names.is_empty())
+    }
+
+    /// Whether every sample may have the root cgroup, whatever its task's is.
+    pub fn may_be_dormant(&self) -> bool {
+        const ROOT: u64 = 1;
+        self.is_unified && !self.marks_unified_cgroups() && self.id("/").is_ok_and(|id| id == ROOT)
+    }
+
+    /// The id of the cgroup at `path` below the root, or at that whole path.
+    pub fn id(&self, path: &str) -> Result<u64> {
+        let relative = path.trim_start_matches('/').as_ref();
+        let below = Path::new(path).strip_prefix(&self.root).unwrap_or(relative);
+        let found = fs::metadata(self.root.join(below)).ok().filter(fs::Metadata::is_dir);
+        found.map(|folder| folder.ino()).with_context(|| {
+            let root = self.root.display();
+            format!("there is no such cgroup in {root}\n/proc/PID/cgroup has that of a process.")
+        })
+    }
+}
