@@ -68,7 +68,7 @@ impl Sieve {
         if rule.as_ref().is_some_and(Rule::needs_names) {
             self.names.get_or_insert_default();
         }
-        self.events.push(Event { attr, name: None }, ids);
+        self.events.push(Event { attr, name: None, ids });
         self.rules.push(rule.map(|rule| (rule, Verdicts::default())));
     }
 
