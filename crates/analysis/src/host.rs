@@ -1,22 +1,67 @@
 //! What the analysis needs from the machine that it runs on.
 
-use std::io;
+use std::io::{self, ErrorKind};
+use std::path::Path;
 
-use probeline_symbols::{Bytes, Files, build_id};
+use probeline_symbols::{Bytes, Files, Spelling, build_id};
 
-/// The reading machine.
-pub trait Host: Files + Sync {
+/// The reading machine. By default it has no running processes, and its user chose nothing.
+pub trait Host: Files {
     /// The running kernel.
     fn kernel(&self) -> KernelIdentity;
 
     /// The text of a symbol list that the user vouches for, whatever kernel is running.
     fn chosen_kallsyms(&self) -> Option<&str>;
 
+    /// The name and contents of a kernel image that the user wants used.
+    fn chosen_vmlinux(&self) -> Option<(&str, &Bytes)> {
+        None
+    }
+
+    /// Whether the user vouches for the files, having given a copy of the recorded machine's.
+    fn has_chosen_files(&self) -> bool {
+        false
+    }
+
+    /// How the user wants names shown.
+    fn spelling(&self) -> Spelling {
+        Spelling::default()
+    }
+
     /// The text of the running kernel's symbol list.
     fn running_kallsyms(&self) -> io::Result<String>;
 
     /// The image of the running kernel's vDSO.
     fn vdso(&self) -> io::Result<Bytes>;
+
+    /// The files that a process sees, if it is still running.
+    fn files_of(&self, _process: Process) -> Option<Box<dyn Files + '_>> {
+        None
+    }
+
+    /// A file in which a process described the code that it generated. Other users can write where
+    /// these lie, so one that is not known to be the process's own is `PermissionDenied`.
+    fn jit_file(&self, _process: Process, _file: JitFile<'_>) -> io::Result<Bytes> {
+        Err(ErrorKind::NotFound.into())
+    }
+}
+
+/// A recorded process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process {
+    /// Its id, which another process may have by now.
+    pub pid: i32,
+    /// An address at which it had code, and by which it can be told from such another.
+    pub address: u64,
+}
+
+/// What a JIT compiler writes.
+#[derive(Clone, Copy, Debug)]
+pub enum JitFile<'a> {
+    /// `/tmp/perf-PID.map`.
+    Map,
+    /// A jitdump file, by the path that the process knew.
+    Dump(&'a Path),
 }
 
 /// What tells one kernel from another.

@@ -21,7 +21,7 @@ mod warning;
 
 pub use event_fields::EventFields;
 pub use event_list::EventList;
-pub use host::{Host, KernelIdentity};
+pub use host::{Host, JitFile, KernelIdentity, Process};
 pub use resolve::{Frame, Location, Resolver, Site};
 pub use text::{escaped, file_name};
 pub use warning::Warning;

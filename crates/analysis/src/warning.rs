@@ -24,6 +24,12 @@ pub enum Warning {
     BadKallsyms(String),
     #[error("no symbols for {path}: {reason}")]
     BadBinary { path: String, reason: String },
+    #[error("{0} has no recorded build id and may have changed since, so its symbols may be wrong")]
+    MayHaveChanged(String),
+    #[error("cannot read all of {path}: {reason}")]
+    BadJitFile { path: String, reason: String },
+    #[error("{0} has several functions at one address and another clock, so the last was taken")]
+    UntimedJitDump(String),
     #[error("cannot unwind the copied stacks: only 64-bit tasks on x86-64 and arm64 are supported")]
     CannotUnwind,
     #[error("cannot read the tracepoint formats: {0}")]

@@ -9,6 +9,11 @@ pub(crate) const VERSION: u16 = 1;
 pub(crate) const PAYLOAD_TYPES: u16 = 1;
 pub(crate) const SAVED_MAP: u16 = 2;
 pub(crate) const PROGRAM_SUMMARY: u16 = 3;
+pub(crate) const NAMES: u16 = 4;
+/// Ends a file's records, and says how far before it the names begin.
+pub(crate) const SIGNPOST: u16 = 5;
+/// That of its record: a header, the update's kind and id, a part and the distance.
+pub(crate) const SIGNPOST_SIZE: usize = 24 + size_of::<Part>() + 8;
 
 /// The most bytes in one set of payload types or one saved map.
 pub const SIZE_LIMIT: usize = 256 << 20;

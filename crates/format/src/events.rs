@@ -93,6 +93,14 @@ impl Events {
         self.index_of_id(id.ok_or(Damage::ShortRecord(record.kind))?)
     }
 
+    /// The ids of each event's descriptors.
+    pub(crate) fn ids(&self) -> Vec<Vec<u64>> {
+        let mut ids = vec![Vec::new(); self.list.len()];
+        self.by_id.iter().for_each(|(&id, &event)| ids[event].push(id));
+        ids.iter_mut().for_each(|ids| ids.sort_unstable());
+        ids
+    }
+
     pub(crate) fn rename(&mut self, index: usize, name: &[u8]) {
         if let Some(event) = self.list.get_mut(index) {
             event.name = Some(name.to_vec());

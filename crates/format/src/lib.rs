@@ -8,6 +8,7 @@ mod error;
 mod events;
 pub mod feature;
 pub mod kind;
+mod names;
 mod order;
 mod read;
 mod record;
@@ -19,9 +20,10 @@ pub use branch::Branch;
 pub use cursor::Word;
 pub use error::{Damage, Error};
 pub use events::{Event, Events};
+pub use names::{Identity, Names};
 pub use read::{
     Attachments, Batch, Capabilities, ClockReference, Entry, Group, Header, KERNEL_PATH, Metadata,
-    Reader, Warning,
+    RawRecording, Reader, Warning,
 };
 pub use record::{Record, Records};
 pub use sample::{Count, Counts, Origin, Registers, Sample, context};

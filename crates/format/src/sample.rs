@@ -17,6 +17,17 @@ pub mod context {
     pub const USER: u64 = -512_i64 as u64;
     /// Every value from here up is a marker.
     pub const MAX: u64 = -4095_i64 as u64;
+
+    /// The mode of the addresses that follow a marker.
+    #[inline]
+    pub fn cpumode(marker: u64) -> u16 {
+        use crate::kind::misc;
+        match marker {
+            KERNEL => misc::KERNEL,
+            USER => misc::USER,
+            _ => misc::HYPERVISOR,
+        }
+    }
 }
 
 /// A decoded sample. A field that was not sampled is zero or empty, unless it says otherwise.

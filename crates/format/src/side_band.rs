@@ -1,5 +1,7 @@
 //! The kernel's records about tasks, mappings and loss.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::cursor::{Cursor, Word, until_nul};
 use crate::error::Damage;
 use crate::kind::{self, misc};
@@ -89,7 +91,8 @@ pub struct Mmap<'a> {
 }
 
 /// Which file was mapped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable)]
 #[expect(missing_docs, reason = "perf_event_open(2) describes each field")]
 pub struct Inode {
     pub major: u32,
@@ -180,9 +183,7 @@ impl<'a> Mmap<'a> {
             if record.misc & misc::MMAP_BUILD_ID != 0 {
                 build_id = Some(identity[4..].get(..identity[0].into())?);
             } else {
-                let mut identity = Cursor(identity);
-                let ([major, minor], [number, generation]) = (identity.read()?, identity.read()?);
-                inode = Some(Inode { major, minor, number, generation });
+                inode = Cursor(identity).read();
             }
             let [prot, flags] = body.read()?;
             protection = Some([prot, flags]);

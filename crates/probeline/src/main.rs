@@ -37,6 +37,8 @@ enum Command {
     Script(commands::script::Args),
     Evlist(commands::evlist::Args),
     Test(commands::test::Args),
+    BuildidList(commands::buildid_list::Args),
+    Inject(commands::inject::Args),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +52,8 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Record(args) => commands::record::run(&args),
         Command::Script(args) => commands::script::run(args).map(|()| Ending::Status(0)),
+        Command::BuildidList(args) => commands::buildid_list::run(args).map(|()| Ending::Status(0)),
+        Command::Inject(args) => commands::inject::run(args).map(|()| Ending::Status(0)),
         Command::Evlist(args) => commands::evlist::run(args).map(|()| Ending::Status(0)),
         Command::Test(args) => commands::test::run(&args),
     };

@@ -4,6 +4,8 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind};
 
+use crate::LoadError;
+
 /// The most bytes of a build id that perf.data holds.
 const RECORDED_LEN: usize = 20;
 
@@ -28,6 +30,17 @@ pub fn matches(recorded: &[u8], actual: &[u8]) -> bool {
     match recorded.strip_prefix(actual) {
         Some(padding) => !actual.is_empty() && padding.iter().all(|&byte| byte == 0),
         None => recorded.len() == RECORDED_LEN && actual.starts_with(recorded),
+    }
+}
+
+/// Fails unless the ELF file has the build id that was recorded.
+pub(crate) fn check(file: &[u8], recorded: &[u8]) -> Result<(), LoadError> {
+    match of_elf(file) {
+        Some(found) if matches(recorded, found) => Ok(()),
+        found => {
+            let (expected, found) = (recorded.to_vec(), found.map(<[u8]>::to_vec));
+            Err(LoadError::BuildIdMismatch { expected, found })
+        }
     }
 }
 

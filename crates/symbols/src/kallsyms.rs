@@ -1,8 +1,10 @@
 //! The kernel's symbol list, in the text form of `/proc/kallsyms`.
 
-use std::ops::Range;
+use crate::kernel::{KernelSymbol, KernelTable};
 
 const PAGE: u64 = 4096;
+/// The symbols by which recordings place the kernel.
+const MARKS: [&str; 3] = ["_text", "_stext", "_etext"];
 
 /// One line of the list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,94 +43,34 @@ pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
     text.trim_start_matches('\u{feff}').lines().filter_map(Line::parse)
 }
 
-/// The symbol that holds a kernel address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KernelSymbol<'a> {
-    /// The symbol's name.
-    pub name: &'a str,
-    /// How far into the symbol the address lies.
-    pub offset: u64,
-    /// The module's name, without brackets.
-    pub module: Option<&'a str>,
-}
-
-/// The list as a table sorted by address.
-#[derive(Debug, Default)]
-pub struct Kallsyms {
-    names: String,
-    /// The symbols that name addresses. Aliases keep the order of the list.
-    shown: Vec<Entry>,
-    /// The rest, such as read-only data and absolute values.
-    others: Vec<Entry>,
-    restricted: bool,
-}
-
-#[derive(Debug)]
-struct Entry {
-    address: u64,
-    name: Range<usize>,
-    /// The module's name follows the symbol's, and ends here.
-    module_end: usize,
-}
-
-impl Kallsyms {
-    /// Builds the table from the well-formed lines of `text`.
-    pub fn parse(text: &str) -> Self {
-        if lines(text).all(|line| line.address == 0) {
-            return Self { restricted: lines(text).next().is_some(), ..Self::default() };
+/// The symbols in `text`, or `None` if every address is zero, as `kernel.kptr_restrict` makes them.
+pub fn parse(text: &str) -> Option<KernelTable> {
+    let (mut shown, mut marks) = (Vec::new(), Vec::new());
+    for line in lines(text).filter(|line| line.address != 0) {
+        if line.module.is_none() && MARKS.contains(&line.name) {
+            marks.push((line.name, line.address));
         }
-        let mut table = Self::default();
-        for line in lines(text) {
-            let start = table.names.len();
-            table.names.push_str(line.name);
-            let name = start..table.names.len();
-            table.names.push_str(line.module.unwrap_or_default());
-            let entry = Entry { address: line.address, name, module_end: table.names.len() };
-            let is_shown = line.is_function() || matches!(line.kind, 'd' | 'D' | 'b' | 'B');
-            // `$x` and `$d` only mark where Arm code and data begin.
-            if is_shown && !line.name.starts_with('$') {
-                table.shown.push(entry);
-            } else {
-                table.others.push(entry);
-            }
+        // `$x` and `$d` only mark where Arm code and data begin.
+        if (line.is_function() || matches!(line.kind, 'd' | 'D' | 'b' | 'B'))
+            && !line.name.starts_with('$')
+        {
+            shown.push(line);
         }
-        table.shown.sort_by_key(|entry| entry.address);
-        table
     }
-
-    /// Whether every address was zero, as `kernel.kptr_restrict` makes them. Such a table
-    /// finds nothing.
-    pub fn is_restricted(&self) -> bool {
-        self.restricted
-    }
-
-    /// The symbol that holds `address`. Of several at one address, perf shows the last listed.
-    pub fn lookup(&self, address: u64) -> Option<KernelSymbol<'_>> {
-        let after = self.shown.partition_point(|entry| entry.address <= address);
-        let entry = self.shown.get(after.checked_sub(1)?)?;
-        let module = self.module(entry);
+    shown.sort_by_key(|line| line.address);
+    let symbols = shown.iter().enumerate().filter_map(|(index, line)| {
         // The list has no sizes. The last symbol of the kernel or of a module gets a page or
         // so, not the whole gap up to the next.
-        let is_last = self.shown.get(after).is_none_or(|next| self.module(next) != module);
-        let end =
-            entry.address.checked_next_multiple_of(PAGE).and_then(|end| end.checked_add(PAGE));
-        if is_last && end.is_some_and(|end| address >= end) {
-            return None;
-        }
-        Some(KernelSymbol { name: self.name(entry), offset: address - entry.address, module })
-    }
-
-    /// The address of a symbol or alias of any type. Searches the whole table.
-    pub fn address_of(&self, name: &str) -> Option<u64> {
-        let mut entries = self.shown.iter().chain(&self.others);
-        entries.find(|entry| self.name(entry) == name).map(|entry| entry.address)
-    }
-
-    fn name(&self, entry: &Entry) -> &str {
-        &self.names[entry.name.clone()]
-    }
-
-    fn module(&self, entry: &Entry) -> Option<&str> {
-        Some(&self.names[entry.name.end..entry.module_end]).filter(|name| !name.is_empty())
-    }
+        let page_end = line.address.checked_next_multiple_of(PAGE);
+        let page_end = page_end.map_or(u64::MAX, |end| end.saturating_add(PAGE));
+        let end = match shown.get(index + 1) {
+            Some(next) if next.module == line.module => next.address,
+            Some(next) => next.address.min(page_end),
+            None => page_end,
+        };
+        // Of several symbols at one address, this leaves the last listed, which perf shows.
+        let (addresses, Line { name, module, .. }) = (line.address..end, *line);
+        (!addresses.is_empty()).then_some(KernelSymbol { name, addresses, module })
+    });
+    (!shown.is_empty()).then(|| KernelTable::new(symbols, marks))
 }

@@ -5,7 +5,8 @@
 //! | Identify a file or the running kernel | [`build_id`] |
 //! | Name an offset in a program or library | [`Binary`] |
 //! | Find its inlined calls and source line | [`Binary::source_frames`] |
-//! | Name a kernel address | [`Kallsyms`] |
+//! | Name a kernel address | [`kallsyms`], [`KernelTable`], [`Vmlinux`] |
+//! | Name generated code | [`jit`] |
 //! | Walk a `--call-graph dwarf` sample | [`unwind`] |
 //!
 //! Names are perf's, but for Rust's, which are all demangled. They come from untrusted files and may hold
@@ -16,13 +17,16 @@ mod binary;
 pub mod build_id;
 mod demangle;
 mod files;
+pub mod jit;
 pub mod kallsyms;
+mod kernel;
+mod packed;
 mod range_map;
 mod source;
 pub mod unwind;
 
 pub use binary::{Binary, LoadError, Symbol, debug_file};
 pub use demangle::Spelling;
-pub use files::{Bytes, Files};
-pub use kallsyms::{Kallsyms, KernelSymbol};
+pub use files::{Bytes, Files, Stored};
+pub use kernel::{KernelSymbol, KernelTable, Vmlinux};
 pub use source::{Detail, SourceFrame, SourceLine};

@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod clock;
+pub mod debuginfod;
 pub mod mapped_file;
 pub mod perf_event;
 pub mod ring;

@@ -63,9 +63,9 @@ impl Tasks {
         self.set_thread(tid, Thread { pid, name: Some(escaped(name).into()) });
     }
 
-    pub(super) fn map(&mut self, mmap: &Mmap<'_>, object: Arc<Object>) {
+    pub(super) fn map(&mut self, mmap: &Mmap<'_>, (object, offset): (Arc<Object>, u64)) {
         let space = Arc::make_mut(&mut self.processes.entry(mmap.pid).or_default().space);
-        space.map(mmap.start, mmap.len, mmap.pgoff, object);
+        space.map(mmap.start, mmap.len, offset, object);
     }
 
     pub(super) fn fork(&mut self, task: Task) {

@@ -83,9 +83,7 @@ impl<'a> Hit<'a> {
                     (room, site.follows_call) = (room - 1, true);
                     continue;
                 }
-                context::KERNEL => misc::KERNEL,
-                context::USER => misc::USER,
-                _ => misc::HYPERVISOR,
+                marker => context::cpumode(marker),
             };
             (site.cpumode, site.follows_call) = (cpumode, false);
         }

@@ -112,7 +112,9 @@ impl Scene<'_> {
         let (record, thread) = (job.entry.record, &self.window.threads[job.thread]);
         let attr = &self.metadata.events[job.entry.event].attr;
         let thread_name = thread.view.name.as_deref();
-        let resolver = Resolver::new(self.state, &thread.view, self.metadata, self.host);
+        let resolver = |origin: &Origin| {
+            Resolver::new(self.state, &thread.view, origin, self.metadata, self.host)
+        };
         if record.kind != kind::SAMPLE {
             let (decoded, mut origin) =
                 (SideBand::parse(record)?, Origin::from_trailer(record, attr)?);
@@ -122,6 +124,7 @@ impl Scene<'_> {
             }
             if self.selection.keeps_cpu(origin.cpu) {
                 let (event, thread_name) = (job.entry.event, &hit::shown(thread_name, subject[1]));
+                let resolver = resolver(&origin);
                 consumer.notice(
                     piece,
                     &Notice { event, record, decoded, origin, thread_name, resolver },
@@ -132,6 +135,7 @@ impl Scene<'_> {
         let sample = Sample::parse(record, attr)?;
         if self.filter.keeps(self.selection, &sample.origin, thread_name) {
             let (event, period) = job.share.unwrap_or((job.entry.event, sample.period));
+            let resolver = resolver(&sample.origin);
             let hit = Hit {
                 event,
                 period,
@@ -140,7 +144,8 @@ impl Scene<'_> {
                 thread_name,
                 resolver,
                 scene: self,
-                space_version: thread.space_version,
+                // No recording has 2^34 changes of mappings, or a dump 2^25 functions.
+                space_version: thread.space_version + (resolver.generation << 34),
                 unwinding: &lane.unwinding,
             };
             consumer.sample(&mut lane.worker, piece, &hit);

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::attachment::{self, Part, ProgramSummary, SIZE_LIMIT, UNKNOWN};
 use crate::cursor::Cursor;
 use crate::error::Damage;
+use crate::{Names, Record, Records, kind};
 
 /// Compression could otherwise make a small file take any amount of memory.
 const TOTAL_LIMIT: usize = 4 * SIZE_LIMIT;
@@ -22,6 +23,8 @@ pub struct Attachments {
     pub saved_maps: Vec<Vec<u8>>,
     /// What each BPF program did. These follow the samples.
     pub programs: Vec<ProgramSummary>,
+    /// What only the recorded machine could name. A stored file has these from the start.
+    pub names: Names,
     /// How many are of a version or topic that this reader does not know.
     pub(super) unknown: u64,
     /// The event, topic and size of the one whose start is in `partial`.
@@ -66,10 +69,34 @@ impl Attachments {
             attachment::PROGRAM_SUMMARY => {
                 self.programs.push(summary(Cursor(&whole)).ok_or(Damage::Attachment)?);
             }
+            attachment::NAMES => {
+                self.names = Names::decode(Cursor(&whole)).ok_or(Damage::Attachment)?
+            }
+            attachment::SIGNPOST => {}
             _ => self.unknown += 1,
         }
         Ok(part.topic == attachment::PAYLOAD_TYPES)
     }
+}
+
+/// The names at the end of `records`, which are needed before the reading gets there. Any damage
+/// is left for the reading to find.
+pub(super) fn names_ahead(records: &[u8]) -> Option<Names> {
+    let (before, last) = records.split_at(records.len().checked_sub(attachment::SIGNPOST_SIZE)?);
+    let mut signpost = part_in(Record::first(last).ok()??)?;
+    signpost.read::<Part>().filter(|part| part.topic == attachment::SIGNPOST)?;
+    let start = before.len().checked_sub(signpost.read::<u64>()?.try_into().ok()?)?;
+    let mut found = Attachments::default();
+    for record in Records::new(&before[start..]) {
+        found.add(0, part_in(record.ok()?)?).ok()?;
+    }
+    Some(found.names)
+}
+
+fn part_in(record: Record<'_>) -> Option<Cursor<'_>> {
+    let mut body = Cursor(record.body);
+    let [what, _id]: [u64; 2] = body.read()?;
+    (record.kind == kind::EVENT_UPDATE && what == attachment::UPDATE_KIND).then_some(body)
 }
 
 fn summary(mut body: Cursor<'_>) -> Option<ProgramSummary> {

@@ -33,6 +33,8 @@ pub(super) fn is_pipe(start: &[u8]) -> Result<bool, Error> {
 pub(super) struct Data {
     /// Within the file.
     pub range: Range<usize>,
+    /// Where each feature section is.
+    pub features: Vec<(u8, Range<usize>)>,
     /// A fault that leaves the records readable.
     pub fault: Option<Error>,
 }
@@ -54,6 +56,7 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Data
     let data_end = data_at.saturating_add(data_len);
     metadata.header.data = Some(data_at..data_end);
     let cut_records = Error::Truncated { part: "the records", offset: end_of_file };
+    let mut places = Vec::new();
     let (end, fault) = if data_at > end_of_file {
         return Err(cut_records);
     } else if data_len == 0 {
@@ -61,9 +64,9 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Data
     } else if data_end > end_of_file {
         (end_of_file, Some(cut_records))
     } else {
-        (data_end, read_features(file, data_end, features, metadata))
+        (data_end, read_features(file, data_end, features, metadata, &mut places))
     };
-    Ok(Data { range: data_at as usize..end as usize, fault })
+    Ok(Data { range: data_at as usize..end as usize, features: places, fault })
 }
 
 fn section(file: &[u8], [offset, len]: [u64; 2]) -> Option<&[u8]> {
@@ -102,6 +105,7 @@ fn read_features(
     table_at: u64,
     numbers: impl Iterator<Item = u8>,
     metadata: &mut Metadata,
+    places: &mut Vec<(u8, Range<usize>)>,
 ) -> Option<Error> {
     let cut = || Error::Truncated { part: "the feature sections", offset: file.len() as u64 };
     let mut table = Cursor(&file[table_at as usize..]);
@@ -113,6 +117,7 @@ fn read_features(
             continue;
         }
         let read = section(file, place).ok_or_else(cut).and_then(|body| {
+            places.push((number, place[0] as usize..place[0] as usize + body.len()));
             metadata.add_feature(number, body).map_err(|damage| damage.at(place[0]))
         });
         fault = fault.or(read.err());

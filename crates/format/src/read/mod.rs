@@ -5,6 +5,7 @@ mod header;
 mod layout;
 mod metadata;
 mod queue;
+mod raw;
 mod source;
 mod unpack;
 
@@ -17,6 +18,7 @@ use self::layout::PIPE_HEADER_SIZE;
 pub use self::metadata::{Group, KERNEL_PATH, Metadata};
 use self::queue::Queue;
 pub use self::queue::{Batch, Entry};
+pub use self::raw::RawRecording;
 use self::source::{Frame, Source};
 use self::unpack::Unpacker;
 use crate::attr::Flags;
@@ -74,6 +76,8 @@ impl<'a> Reader<'a> {
             let data = layout::read_sections(file, &mut queue.metadata)?;
             (rest, queue.fault) = (data.range, data.fault);
         }
+        queue.metadata.attachments.names =
+            attachments::names_ahead(&file[rest.clone()]).unwrap_or_default();
         Ok(Self::start(Source::Slice { file, rest, is_pipe }, queue))
     }
 
@@ -125,6 +129,11 @@ impl<'a> Reader<'a> {
     /// The recording's description, as far as it has been read.
     pub fn metadata(&self) -> &Metadata {
         &self.queue.metadata
+    }
+
+    /// Whether the recording is in pipe form.
+    pub fn is_pipe(&self) -> bool {
+        !matches!(self.source, Source::Slice { is_pipe: false, .. })
     }
 
     /// How far into the recording it has read.

@@ -1,11 +1,13 @@
 //! The bytes of a recording, in the forms that perf 6.1 and 6.12 both read.
 
+mod copying;
 mod features;
 mod layout;
 mod records;
 
 use zerocopy::{Immutable, IntoBytes};
 
+pub use copying::{TimedMapping, put_stored};
 pub use features::Features;
 pub use layout::{FileLayout, TooManyDescriptors, pipe_start};
 pub use records::{FINISHED_ROUND, Mapping, OutputSample, SyntheticRecords, TooLong};

@@ -1,6 +1,7 @@
 //! Records that the recorder makes itself, for what happened before it started or went unrecorded.
 
 use super::{BuildId, Put};
+use crate::Names;
 use crate::attachment::{self, Part, ProgramSummary};
 use crate::attr::{Attr, SampleType};
 use crate::kind::{self, misc};
@@ -209,6 +210,15 @@ impl SyntheticRecords {
         let mut body = Vec::new();
         body.put(&counts.map(|count| count.unwrap_or(attachment::UNKNOWN)));
         self.attach(id, attachment::PROGRAM_SUMMARY, body.put_string(summary.name.as_bytes()))
+    }
+
+    /// What only this machine can name. These must be the last records of a file.
+    pub fn names(&mut self, names: &Names) -> Result<(), TooLong> {
+        const FIRST_EVENT: u64 = 0;
+        let start = self.bytes.len();
+        self.attach(FIRST_EVENT, attachment::NAMES, &names.encode())?;
+        let distance = (self.bytes.len() - start) as u64;
+        self.attach(FIRST_EVENT, attachment::SIGNPOST, &distance.to_le_bytes())
     }
 
     fn attach(&mut self, id: u64, topic: u16, bytes: &[u8]) -> Result<(), TooLong> {

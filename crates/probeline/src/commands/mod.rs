@@ -1,6 +1,8 @@
 //! One module for each subcommand.
 
+pub mod buildid_list;
 pub mod evlist;
+pub mod inject;
 pub mod record;
 pub mod script;
 pub mod test;

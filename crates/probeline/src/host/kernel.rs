@@ -1,16 +1,18 @@
 //! The running kernel.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-use probeline_symbols::{build_id, kallsyms};
+use probeline_analysis::state::VDSO_PATH;
+use probeline_symbols::build_id;
 use probeline_syntax::number;
 use rustix::thread::CapabilitySet;
 
-const SYMBOLS: &str = "/proc/kallsyms";
+pub const SYMBOLS: &str = "/proc/kallsyms";
 
 /// A number from `/proc/sys/kernel`.
 pub fn setting(name: &str) -> Option<i64> {
@@ -51,26 +53,24 @@ pub fn btf() -> Result<&'static [u8]> {
     Ok(BYTES.get_or_init(|| bytes))
 }
 
-/// The kernel's symbol list, for [`kallsyms::lines`].
+/// The kernel's symbol list, for [`probeline_symbols::kallsyms`].
 pub fn symbols() -> String {
     fs::read_to_string(SYMBOLS).unwrap_or_default()
 }
 
-/// The addresses of the kernel's own code and the symbol at their start, unless they are hidden.
-pub fn text() -> Option<(String, Range<u64>)> {
-    let mut start = None;
-    for line in BufReader::new(File::open(SYMBOLS).ok()?).lines() {
-        let line = line.ok()?;
-        let Some(symbol) = kallsyms::lines(&line).next() else { continue };
-        match symbol.name {
-            "_text" | "_stext" if symbol.address == 0 => return None,
-            "_text" => start = Some((symbol.name.to_owned(), symbol.address)),
-            "_stext" => start = start.or(Some((symbol.name.to_owned(), symbol.address))),
-            "_etext" => return start.map(|(name, start)| (name, start..symbol.address)),
-            _ => {}
-        }
-    }
-    None
+/// The image of the vDSO, which the kernel maps into every process.
+pub fn vdso() -> io::Result<Vec<u8>> {
+    let maps = fs::read("/proc/self/maps")?;
+    let mapping = super::tasks::mappings(&maps).find(|mapping| mapping.path == VDSO_PATH);
+    let mapping = mapping.ok_or(io::ErrorKind::NotFound)?;
+    let mut image = vec![0; mapping.len as usize];
+    File::open("/proc/self/mem")?.read_exact_at(&mut image, mapping.start)?;
+    Ok(image)
+}
+
+pub fn module_build_id(name: &str) -> Option<Vec<u8>> {
+    let note = fs::read(format!("/sys/module/{name}/notes/.note.gnu.build-id")).ok()?;
+    build_id::of_notes(&note).map(<[u8]>::to_vec)
 }
 
 /// The loaded modules whose addresses we may see.

@@ -1,11 +1,17 @@
 //! What `/proc`, `/sys` and tracefs say of this machine.
 
+pub mod build_id_cache;
 pub mod cgroups;
 pub mod cpus;
 pub mod files;
 pub mod kernel;
+pub mod kernel_image;
+pub mod mapped;
+pub mod perf_config;
 pub mod pmu;
+pub mod private_folder;
 pub mod probing;
+pub mod process_root;
 pub mod tasks;
 pub mod tracefs;
 

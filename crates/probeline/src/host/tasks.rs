@@ -37,11 +37,31 @@ pub fn parent_of(pid: u32) -> Option<u32> {
     status_field(pid, "PPid:")
 }
 
+/// The id that a process has in its own pid namespace.
+pub fn own_pid(pid: u32) -> Option<u32> {
+    status_numbers(pid, "NSpid:").pop()
+}
+
+/// The real, effective, saved and file system users of a process.
+pub fn users_of(pid: u32) -> Vec<u32> {
+    status_numbers(pid, "Uid:")
+}
+
+/// Whether anything is mapped at this address of a process.
+pub fn has_mapped(pid: u32, address: u64) -> bool {
+    let maps = threads(pid).iter().find_map(|thread| thread.maps()).unwrap_or_default();
+    mappings(&maps).any(|mapping| address.wrapping_sub(mapping.start) < mapping.len)
+}
+
 fn status_field(tid: u32, name: &str) -> Option<u32> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+    status_numbers(tid, name).first().copied()
+}
+
+fn status_numbers(tid: u32, name: &str) -> Vec<u32> {
+    let status = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let numbers = status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    numbers.split_whitespace().map_while(|number| number.parse().ok()).collect()
 }
 
 impl Thread {

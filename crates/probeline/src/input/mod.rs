@@ -1,10 +1,21 @@
 //! What the reading commands take in: a recording, and this machine's symbols.
 
+mod jit_files;
 mod reading;
 mod recording;
 mod selection;
+mod stores;
+mod symbols;
 mod this_machine;
+
+use std::path::{Path, PathBuf};
 
 pub use reading::{ReadingArgs, unless_pipe_closed, warn};
 pub use recording::RecordingArgs;
+pub use symbols::SymbolArgs;
 pub use this_machine::ThisMachine;
+
+/// Where a copy of a machine's root has `path`.
+fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,7 +13,7 @@ use probeline_format::Reader;
 
 use super::recording::Recording;
 use super::selection::SelectionArgs;
-use super::{RecordingArgs, ThisMachine};
+use super::{RecordingArgs, SymbolArgs, ThisMachine};
 use crate::messages;
 
 /// Work that takes less shows no progress.
@@ -26,12 +25,11 @@ pub struct ReadingArgs {
     #[command(flatten)]
     recording: RecordingArgs,
 
-    /// Take kernel symbols from this copy of the recorded machine's /proc/kallsyms
-    #[arg(long, value_name = "FILE")]
-    kallsyms: Option<PathBuf>,
-
     #[command(flatten)]
     selection: SelectionArgs,
+
+    #[command(flatten)]
+    symbols: SymbolArgs,
 }
 
 /// An open recording, and the machine that has its symbols.
@@ -53,9 +51,11 @@ pub struct Walked<'a, C: Consumer> {
 
 impl ReadingArgs {
     pub fn open(&self) -> Result<Reading> {
+        let machine = ThisMachine::new(&self.symbols)?;
+        let recording = self.recording.open()?;
         Ok(Reading {
-            machine: ThisMachine::new(self.kallsyms.as_deref())?,
-            recording: self.recording.open()?,
+            machine: machine.reading(&recording),
+            recording,
             selection: self.selection.selection(),
             progress: true,
         })
@@ -146,7 +146,11 @@ fn advice(warning: &Warning) -> &'static str {
             "; record with larger buffers (-m) or fewer samples"
         }
         Warning::Throttled { .. } => "; see kernel.perf_event_max_sample_rate",
-        Warning::OtherKernel => "; pass a copy of its /proc/kallsyms with --kallsyms",
+        Warning::OtherKernel => {
+            "; pass a copy of its /proc/kallsyms with --kallsyms, or its image with --vmlinux"
+        }
+        Warning::MayHaveChanged(_) => "; if it is the same, pass --symfs /",
+        Warning::UntimedJitDump(_) => "; record with -k mono",
         Warning::HiddenKernelAddresses => "; run as root, or see kernel.kptr_restrict",
         Warning::KernelNotPlaced => "; record as root, or see kernel.kptr_restrict",
         _ => "",

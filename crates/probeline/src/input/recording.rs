@@ -22,7 +22,7 @@ pub struct RecordingArgs {
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
 
-    /// Read the file even if another user owns it
+    /// Read the file, and JIT maps, even if another user owns them
     #[arg(short, long)]
     force: bool,
 }
@@ -32,7 +32,10 @@ pub struct Recording {
     /// How messages refer to it.
     name: String,
     contents: Contents,
-    modified: Option<SystemTime>,
+    /// When it was last written.
+    pub(super) modified: Option<SystemTime>,
+    /// Whether `-f` was given.
+    pub(super) force: bool,
 }
 
 enum Contents {
@@ -42,6 +45,10 @@ enum Contents {
 
 impl RecordingArgs {
     pub fn open(&self) -> Result<Recording> {
+        Ok(Recording { force: self.force, ..self.find()? })
+    }
+
+    fn find(&self) -> Result<Recording> {
         match self.input.as_deref() {
             Some(path) if path == "-" => {
                 ensure!(
@@ -93,15 +100,29 @@ impl Recording {
         } else {
             Contents::Stream(file)
         };
-        Ok(Self { name, contents, modified: metadata.modified().ok() })
+        let modified = metadata.modified().ok();
+        Ok(Self { name, contents, modified, force: false })
+    }
+
+    /// Waits for the end of a stream, so that [`Self::bytes`] has it all.
+    pub fn whole(self) -> Result<Self> {
+        let Contents::Stream(mut stream) = self.contents else { return Ok(self) };
+        let mut copy = tempfile::tempfile().context("cannot make a temporary file")?;
+        io::copy(&mut stream, &mut copy).with_context(|| format!("cannot store {}", self.name))?;
+        Ok(Self { force: self.force, ..Self::new(self.name, copy)? })
+    }
+
+    /// Its contents, unless it is a stream.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match &self.contents {
+            Contents::Mapped(file) => Some(file),
+            Contents::Stream(_) => None,
+        }
     }
 
     /// Its size, unless it is a stream.
     pub fn size(&self) -> Option<u64> {
-        match &self.contents {
-            Contents::Mapped(file) => Some(file.len() as u64),
-            Contents::Stream(_) => None,
-        }
+        self.bytes().map(|bytes| bytes.len() as u64)
     }
 
     /// The text of `--header`.

@@ -9,6 +9,7 @@ use probeline_sys::bpf::{CompiledFunction, compiled_functions};
 
 use crate::events::Event;
 use crate::host::kernel;
+use crate::host::kernel_image::KernelImage;
 use crate::host::tasks::{self, Thread};
 use crate::messages::warn;
 use crate::session::Target;
@@ -21,7 +22,7 @@ pub fn describe_kernel(records: &mut SyntheticRecords, events: &[Event]) {
     if !events.iter().any(sees_kernel) {
         return;
     }
-    let Some((symbol, text)) = kernel::text() else {
+    let Some(KernelImage { start_symbol: symbol, code: text, .. }) = KernelImage::get() else {
         return warn(
             "kernel addresses are hidden (kernel.kptr_restrict), so kernel functions will have no names",
         );

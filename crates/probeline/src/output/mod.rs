@@ -3,21 +3,17 @@
 mod destination;
 pub mod existing;
 mod features;
+pub mod names;
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use anyhow::{Result, anyhow};
+use probeline_format::KERNEL_PATH;
 use probeline_format::write::{
     BuildId, EventEntry, Features, FileLayout, SyntheticRecords, pipe_start,
 };
-use probeline_format::{KERNEL_PATH, Records, SideBand, kind};
-use probeline_symbols::build_id;
-use probeline_sys::mapped_file::{MappedFile, open_regular};
+use probeline_sys::mapped_file::MappedFile;
 
 pub use self::destination::Destination;
 use crate::events::Selection;
@@ -83,45 +79,20 @@ impl Output {
         Ok(())
     }
 
-    /// Completes the recording, with the build ids of the mapped programs if `build_ids`.
-    pub fn finish(&mut self, build_ids: bool) -> Result<Written> {
+    /// Completes the recording.
+    pub fn finish(&mut self, programs: names::Programs) -> Result<Written> {
         let Some((layout, mut features)) = self.ending.take() else {
             return Ok(Written { bytes: self.size, samples: None });
         };
         // The events are off by now, so this walk takes no time from draining their rings.
         let contents = MappedFile::new(&self.destination.file)?;
-        let mut samples = 0;
-        let mut programs = BTreeSet::new();
-        for record in Records::new(contents.get(layout.data_offset as usize..).unwrap_or_default())
-        {
-            let record = record?;
-            samples += u64::from(record.kind == kind::SAMPLE);
-            if build_ids
-                && record.kind == kind::MMAP2
-                && let SideBand::Mmap(mapping) = SideBand::parse(record)?
-                && mapping.executable
-            {
-                programs.insert(mapping.path);
-            }
-        }
-        programs
-            .into_iter()
-            .filter_map(build_id_of)
-            .for_each(|found| features.add_build_id(&found));
+        let names::Ending { records, samples } =
+            names::complete(&contents, &mut features, programs)?;
+        self.write(&records)?;
 
         let data_size = self.size - layout.data_offset;
         self.write(&layout.end(data_size, &features))?;
         self.destination.file.write_all_at(&layout.header(data_size, &features), 0)?;
         Ok(Written { bytes: self.size, samples: Some(samples) })
     }
-}
-
-fn build_id_of(path: &[u8]) -> Option<BuildId> {
-    let file = Some(Path::new(OsStr::from_bytes(path))).filter(|path| path.is_absolute())?;
-    let contents = MappedFile::new(&open_regular(file).ok()?).ok()?;
-    Some(BuildId {
-        path: path.to_vec(),
-        id: build_id::of_elf(&contents)?.to_vec(),
-        is_kernel: false,
-    })
 }

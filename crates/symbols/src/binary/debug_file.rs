@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use object::Endian;
 
 use super::image::{Image, string_at};
-use crate::{Bytes, Files, build_id};
+use crate::{Bytes, Files, Stored, build_id, packed};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -25,7 +25,8 @@ pub fn supplement(files: &dyn Files, file: &Bytes) -> Option<Bytes> {
     let named = Some(PathBuf::from(OsStr::from_bytes(name)))
         .filter(|path| path.starts_with(DEBUG_ROOT) && path.iter().all(|part| part != ".."));
     let candidates = path_by_build_id(id).into_iter().chain(named);
-    let mut found = candidates.filter_map(|candidate| files.read(&candidate).ok());
+    let local = candidates.filter_map(|candidate| files.read(&candidate).ok());
+    let mut found = local.chain(files.stored(id, Stored::DebugFile));
     found.find(|file| build_id::of_elf((**file).as_ref()) == Some(id))
 }
 
@@ -38,20 +39,38 @@ pub(super) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Byte
     let id = build_id::of_elf(image.bytes());
     let link = Link::of(image);
     let linked = link.iter().flat_map(|link| link.paths(path));
-    let candidates = id.and_then(path_by_build_id).into_iter().chain(linked);
+    // Fedora and Ubuntu mirror the path, whatever the link says.
+    let mirror = Path::new(DEBUG_ROOT).join(path.strip_prefix("/").unwrap_or(path));
+    let mirrored = [mirror.with_added_extension("debug"), mirror];
+    let candidates = id.and_then(path_by_build_id).into_iter().chain(linked).chain(mirrored);
     candidates.filter_map(|candidate| files.read(&candidate).ok()).find(|file| {
-        let Ok(debug) = Image::parse(file) else { return false };
+        let debug = (**file).as_ref();
         let belongs = match id {
-            Some(id) => build_id::of_elf(debug.bytes()) == Some(id),
-            None => {
-                link.as_ref().is_some_and(|link| link.checksum == crc32fast::hash(debug.bytes()))
-            }
+            Some(id) => build_id::of_elf(debug) == Some(id),
+            None => link.as_ref().is_some_and(|link| link.checksum == crc32fast::hash(debug)),
         };
-        belongs && debug.symtab().is_ok_and(|symbols| !symbols.defined.is_empty())
+        belongs && has_symbols(file)
     })
 }
 
-fn path_by_build_id(id: &[u8]) -> Option<PathBuf> {
+/// The debug files that a cache or a server has for `file`.
+pub(super) fn stored<'a>(files: &'a dyn Files, file: &'a Bytes) -> impl Iterator<Item = Bytes> {
+    build_id::of_elf((**file).as_ref()).into_iter().flat_map(|id| {
+        let belongs = move |debug: &Bytes| build_id::of_elf((**debug).as_ref()) == Some(id);
+        files.stored(id, Stored::DebugFile).filter(belongs).filter(has_symbols)
+    })
+}
+
+/// MiniDebugInfo: the symbols that stripping took, compressed into a section.
+pub(super) fn embedded(image: &Image) -> Option<Bytes> {
+    packed::unpack(&image.section(".gnu_debugdata")?.data).filter(has_symbols)
+}
+
+fn has_symbols(file: &Bytes) -> bool {
+    Image::parse(file).is_ok_and(|image| image.symtab().is_ok_and(|it| !it.defined.is_empty()))
+}
+
+pub(crate) fn path_by_build_id(id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = id.split_at_checked(1)?;
     Some(
         format!(

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use crate::source::DebugInfo;
 use crate::unwind::FrameInfo;
-use crate::{Bytes, Detail, Files, SourceFrame, Spelling, build_id};
+use crate::{Bytes, Detail, Files, SourceFrame, Spelling, Stored, build_id};
 use image::{Image, Segment};
 use table::Table;
 
@@ -39,6 +39,9 @@ pub enum LoadError {
         /// The id in the file.
         found: Option<Vec<u8>>,
     },
+    /// The recorder found another file at the path.
+    #[error("it had been replaced, deleted or left in a container by the end of the recording")]
+    Replaced,
 }
 
 /// The symbol that holds an offset.
@@ -68,30 +71,32 @@ impl Binary {
         path: &Path,
         expected_build_id: Option<&[u8]>,
     ) -> Result<Self, LoadError> {
-        Self::new(files.read(path)?, expected_build_id, |image| {
-            debug_file::find(files, path, image)
-        })
+        Self::new(files.read(path)?, expected_build_id, Some((files, path)))
+    }
+
+    /// Loads a stored copy of the file that was at `path`.
+    pub fn load_stored(files: &dyn Files, path: &Path, build_id: &[u8]) -> Option<Self> {
+        let mut copies = files.stored(build_id, Stored::Program);
+        copies.find_map(|copy| Self::new(copy, Some(build_id), Some((files, path))).ok())
     }
 
     /// Loads an image that is in no file, such as the vDSO.
     pub fn from_bytes(bytes: Bytes, expected_build_id: Option<&[u8]>) -> Result<Self, LoadError> {
-        Self::new(bytes, expected_build_id, |_| None)
+        Self::new(bytes, expected_build_id, None)
     }
 
     fn new(
         file: Bytes,
         expected_build_id: Option<&[u8]>,
-        find_debug_file: impl FnOnce(&Image) -> Option<Bytes>,
+        place: Option<(&dyn Files, &Path)>,
     ) -> Result<Self, LoadError> {
         let image = Image::parse(&file)?;
-        let found = build_id::of_elf(image.bytes());
-        if let Some(expected) = expected_build_id
-            && !found.is_some_and(|found| build_id::matches(expected, found))
-        {
-            let (expected, found) = (expected.to_vec(), found.map(<[u8]>::to_vec));
-            return Err(LoadError::BuildIdMismatch { expected, found });
+        expected_build_id.map_or(Ok(()), |id| build_id::check(image.bytes(), id))?;
+        let mut debug_file = place.and_then(|(files, path)| debug_file::find(files, path, &image));
+        if debug_file.is_none() && image.section(".symtab").is_none() {
+            let stored = place.and_then(|(files, _)| debug_file::stored(files, &file).next());
+            debug_file = stored.or_else(|| debug_file::embedded(&image));
         }
-        let debug_file = find_debug_file(&image);
         let debug_image = debug_file.as_ref().map(Image::parse).transpose()?;
         let symtab = debug_image.as_ref().unwrap_or(&image).symtab()?;
         let symbols = Table::new(symtab, image.dynsym()?, plt::stubs(&image)?);
@@ -128,15 +133,29 @@ impl Binary {
         file_offset: u64,
         detail: Detail,
     ) -> Vec<SourceFrame<'_>> {
+        let address = self.link_address(file_offset);
+        address.map(|address| self.source_frames_linked(files, address, detail)).unwrap_or_default()
+    }
+
+    pub(crate) fn lookup_linked(&self, address: u64) -> Option<Symbol<'_>> {
+        self.symbols.lookup(address)
+    }
+
+    pub(crate) fn source_frames_linked(
+        &self,
+        files: &dyn Files,
+        address: u64,
+        detail: Detail,
+    ) -> Vec<SourceFrame<'_>> {
         let debug_info = self.debug_info.get_or_init(|| self.load_debug_info(files)).as_ref();
-        let found = debug_info.zip(self.link_address(file_offset));
-        found.map(|(debug_info, address)| debug_info.frames(address, detail)).unwrap_or_default()
+        debug_info.map(|debug_info| debug_info.frames(address, detail)).unwrap_or_default()
     }
 
     fn load_debug_info(&self, files: &dyn Files) -> Option<DebugInfo> {
-        let file =
-            self.debug_file.iter().chain([&self.file]).find(|it| debug_file::has_dwarf(it))?;
-        DebugInfo::load(file, debug_file::supplement(files, file).as_ref(), self.symbols.spelling)
+        let mut at_hand = self.debug_file.iter().chain([&self.file]).cloned();
+        let file = (at_hand.find(debug_file::has_dwarf))
+            .or_else(|| debug_file::stored(files, &self.file).find(debug_file::has_dwarf))?;
+        DebugInfo::load(&file, debug_file::supplement(files, &file).as_ref(), self.symbols.spelling)
     }
 
     /// The address that the file's own symbols and debug information give to `file_offset`.

@@ -9,8 +9,6 @@ mod frame_info;
 mod registers;
 mod signing;
 
-use std::ops::Deref;
-
 use framehop::aarch64::CacheAarch64;
 use framehop::x86_64::CacheX86_64;
 
@@ -32,10 +30,10 @@ pub struct Cache {
 /// then each return address less one, which lies inside the call. Look these up as they are.
 ///
 /// `stack` is the valid part of the copy (`dyn_size` bytes); if it is empty, so is the chain.
-/// `locate` gives the binary (a reference or an `Arc`) and file offset of an address in the sampled
-/// process. The chain ends where the copy does, or at a frame that `locate` cannot place. Code that
+/// `locate` gives the binary and file offset of an address in the sampled process, or for generated
+/// code no binary. The chain ends where the copy does, or at a frame that `locate` cannot place. Code that
 /// has no unwind table is followed by its frame pointer.
-pub fn frames<B: Deref<Target = Binary>>(
+pub fn frames<'a, B: Into<Option<&'a Binary>>>(
     mut registers: Registers,
     stack: &[u8],
     cache: &mut Cache,
@@ -45,7 +43,10 @@ pub fn frames<B: Deref<Target = Binary>>(
     let first = (!stack.bytes.is_empty()).then_some(registers.pc);
     let chain = std::iter::successors(first, move |&address| {
         let (binary, offset) = locate(address)?;
-        step(&mut registers, &binary, offset, stack, cache)?;
+        match binary.into() {
+            Some(binary) => step(&mut registers, binary, offset, stack, cache)?,
+            None => registers.follow_frame_pointer(stack)?,
+        }
         Some(registers.lookup_address())
     });
     chain.take_while(|&address| address != 0).take(MAX_FRAMES)

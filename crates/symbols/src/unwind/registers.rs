@@ -88,6 +88,12 @@ impl Registers {
         (self.pc != 0).then_some(())
     }
 
+    /// Both architectures keep the caller's frame pointer and the return address where it points.
+    pub(super) fn follow_frame_pointer(&mut self, stack: Stack) -> Option<()> {
+        let sp = self.fp.checked_add(16).filter(|&sp| sp > self.sp)?;
+        self.return_to(stack.read(self.fp + 8)?, sp, stack.read(self.fp)?)
+    }
+
     pub(super) fn return_to(&mut self, address: u64, sp: u64, fp: u64) -> Option<()> {
         let pc = match self.arch {
             Arch::X86_64 => address,

@@ -3,7 +3,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use probeline_symbols::{Binary, Kallsyms, LoadError, build_id, unwind};
+use probeline_symbols::{Binary, KernelTable, LoadError, build_id, unwind};
 
 use crate::support::*;
 
@@ -19,7 +19,7 @@ const ID: &[u8] = &[0x01, 0x23, 0x45, 0x67, 0x89, 0xab, 0xcd, 0xef];
 fn loaded_data_crosses_threads() {
     fn shared<T: Send + Sync>() {}
     fn owned<T: Send>() {}
-    shared::<(Binary, Kallsyms)>();
+    shared::<(Binary, KernelTable)>();
     owned::<unwind::Cache>();
 }
 

@@ -61,9 +61,8 @@ pub struct Args {
     #[arg(short, long, value_name = "PAGES", value_parser = parse_pages)]
     mmap_pages: Option<u64>,
 
-    /// Leave out the build ids of user programs
-    #[arg(short = 'B', long)]
-    pub no_buildid: bool,
+    #[command(flatten)]
+    pub programs: crate::output::names::ProgramArgs,
 
     /// Check the options and compile the programs, but record nothing
     #[arg(long)]

@@ -229,7 +229,7 @@ impl Recorder {
 
         // Scripts look for these two lines, so they are perf's to the letter.
         say(format_args!("[ perf record: Woken up {wakeups} times to write data ]"));
-        let written = self.output.finish(!args.no_buildid)?;
+        let written = self.output.finish(args.programs.choice())?;
         results.summary.iter().for_each(say);
         results.warnings.iter().for_each(|line| always(format_args!("warning: {line}")));
         let samples =

@@ -1,0 +1,79 @@
+//! The files that a recording refers to, with their build ids.
+
+use std::collections::BTreeSet;
+
+use probeline_format::kind::{self, misc};
+use probeline_format::{
+    Damage, Entry, Error, Identity, Metadata, Reader, Sample, SideBand, context,
+};
+use rustc_hash::FxHashSet;
+
+use super::State;
+
+/// Paths and build ids, in order of path.
+pub type Inventory = BTreeSet<(Vec<u8>, Option<Vec<u8>>)>;
+
+/// The files that the recording lists.
+pub fn listed(metadata: &Metadata) -> Inventory {
+    let by_path = metadata.build_ids.iter();
+    let by_inode = metadata.attachments.names.files.iter().filter_map(|((path, _), it)| match it {
+        Identity::BuildId(id) => Some((path, id)),
+        Identity::Plain | Identity::Gone => None,
+    });
+    by_path.chain(by_inode).map(|(path, id)| (path.clone(), Some(id.clone()))).collect()
+}
+
+/// The files that samples and their call chains fall in, and any fault that ended the reading.
+pub fn sampled(reader: &mut Reader<'_>) -> (Inventory, Option<Error>) {
+    let (mut survey, mut damage) = (Survey::default(), None);
+    let fault = loop {
+        let batch = match reader.next_batch() {
+            Ok(Some(batch)) => batch,
+            end => break end.err(),
+        };
+        for entry in batch.entries() {
+            let taken = survey.take(entry, batch.metadata);
+            damage = damage.or(taken.err().map(|damage| damage.at(entry.offset)));
+        }
+    };
+    (survey.found, fault.or(damage))
+}
+
+#[derive(Default)]
+struct Survey {
+    state: State,
+    /// Where the state has the paths that were found. It keeps them all, so none is used twice.
+    seen: FxHashSet<usize>,
+    found: Inventory,
+}
+
+impl Survey {
+    fn take(&mut self, entry: Entry<'_>, metadata: &Metadata) -> Result<(), Damage> {
+        if entry.record.kind != kind::SAMPLE {
+            self.state.apply(&SideBand::parse(entry.record)?);
+            return Ok(());
+        }
+        let sample = Sample::parse(entry.record, &metadata.events[entry.event].attr)?;
+        let space = self.state.tasks.view(sample.origin.pid, sample.origin.tid).space;
+        let mut cpumode = sample.cpumode;
+        for address in [sample.ip].into_iter().chain(sample.callchain.iter().map(|word| word.get()))
+        {
+            let file = match (address, cpumode) {
+                (context::MAX.., _) => {
+                    cpumode = context::cpumode(address);
+                    continue;
+                }
+                (_, misc::KERNEL) => self.state.kernel.file_at(address, metadata),
+                (_, misc::USER) => (space.as_ref().and_then(|space| space.find(address)))
+                    .map(|(object, _)| object.file(metadata)),
+                _ => None,
+            };
+            if let Some((path, id)) =
+                file.filter(|(path, _)| self.seen.insert(path.as_ptr().addr()))
+            {
+                self.found.insert((path.to_vec(), id.map(<[u8]>::to_vec)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! Records for a copy of a recording that another program may have made.
+
+use super::{BuildId, Put};
+use crate::Record;
+use crate::attr::{Attr, Flags, SampleType};
+use crate::kind::{self, misc};
+
+/// Appends a record that [`crate::RawRecording`] gave, as it was stored.
+pub fn put_stored(bytes: &mut Vec<u8>, record: Record<'_>) {
+    if record.kind == kind::HEADER_TRACING_DATA {
+        bytes.put_record(record.kind, record.misc, &(record.body.len() as u32).to_ne_bytes());
+    } else {
+        bytes.put(&record.kind).put(&[record.misc, record.size() as u16]);
+    }
+    bytes.put(record.body);
+}
+
+/// Code from a file that a process has from some time on.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "perf_event_open(2) describes each field of MMAP2")]
+pub struct TimedMapping {
+    pub pid: i32,
+    pub time: u64,
+    pub start: u64,
+    pub len: u64,
+    pub pgoff: u64,
+    pub file: BuildId,
+}
+
+impl TimedMapping {
+    /// Appends its record, for a recording whose first event has this attr.
+    pub fn put(&self, bytes: &mut Vec<u8>, first_event: &Attr) {
+        use SampleType as S;
+        const READ_AND_EXECUTE: u32 = 5;
+        const PRIVATE: u32 = 2;
+
+        let mut id = [0_u8; 20];
+        let length = self.file.id.len().min(id.len());
+        id[..length].copy_from_slice(&self.file.id[..length]);
+        let task = [self.pid, self.pid];
+        let mut body = Vec::new();
+        body.put(&task).put(&[self.start, self.len, self.pgoff]).put(&(length as u32)).put(&id);
+        body.put(&[READ_AND_EXECUTE, PRIVATE]).put_text(&self.file.path);
+        let trailer = [(S::TID, zerocopy::transmute!(task)), (S::TIME, self.time)].into_iter();
+        let trailer = trailer.chain([S::ID, S::STREAM_ID, S::CPU, S::IDENTIFIER].map(|it| (it, 0)));
+        let has_trailer = first_event.flags.contains(Flags::SAMPLE_ID_ALL);
+        for (_, value) in
+            trailer.filter(|&(it, _)| has_trailer && first_event.sample_type.contains(it))
+        {
+            body.put(&value);
+        }
+        bytes.put_record(kind::MMAP2, misc::USER | misc::MMAP_BUILD_ID, &body);
+    }
+}

@@ -1,0 +1,186 @@
+//! `probeline inject --jit`: turns the functions in jitdump files into libraries that a copy of the
+//! recording maps, so that any reader can name them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use probeline_analysis::state::{is_generated_code, load_dump, path_of, shares_clock};
+use probeline_analysis::{Process, Warning, escaped};
+use probeline_format::write::{BuildId, TimedMapping, put_stored};
+use probeline_format::{Error, Metadata, RawRecording, Record, SideBand, kind};
+use probeline_symbols::jit::{self, JitDump};
+use rustix::fs::Access;
+
+use crate::input::{RecordingArgs, SymbolArgs, ThisMachine, warn};
+use crate::output::Destination;
+
+/// Copy a recording, with the code in its jitdump files as libraries that perf can read
+#[derive(clap::Args)]
+#[command(after_help = "\
+probeline's own commands read jitdump files without this step.
+
+Example:
+  probeline record -k mono -g -- node --perf-prof app.js
+  probeline inject --jit -i perf.data -o perf.jit.data")]
+pub struct Args {
+    #[command(flatten)]
+    recording: RecordingArgs,
+
+    /// Write each generated function to jitted-PID-N.so, beside its jitdump file
+    #[arg(short, long, required = true)]
+    jit: bool,
+
+    /// The new recording, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+}
+
+/// The generated code of a recording.
+#[derive(Default)]
+struct Generated {
+    /// The processes whose dumps were read.
+    processes: BTreeSet<i32>,
+    /// In order of time.
+    mappings: Vec<TimedMapping>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let recording = args.recording.open()?.whole()?;
+    let bytes = recording.bytes().unwrap_or_default();
+    let machine = ThisMachine::new(&SymbolArgs::default())?.reading(&recording);
+    let explain = |error: anyhow::Error| match error.downcast::<Error>() {
+        Ok(fault) => recording.explain(fault),
+        Err(error) => error,
+    };
+    let open = || RawRecording::open(bytes).map_err(|fault| recording.explain(fault));
+
+    let mut input = open()?;
+    let dumps = announced_dumps(&mut input).map_err(explain)?;
+    let mut destination = Destination::open(Some(&args.output))?;
+    ensure!(
+        input.is_pipe() || !destination.is_stream(),
+        "a recording in file form cannot be written to a pipe; name a file with -o"
+    );
+    let mut generated = Generated::default();
+    for (process, path) in dumps.into_values() {
+        let fault = |reason| warn(Warning::BadJitFile { path: escaped(&path), reason });
+        let Ok(dump) = load_dump(process, &path, &machine).map_err(|it| fault(it.to_string()))
+        else {
+            continue;
+        };
+        ensure!(
+            shares_clock(&dump, &input.metadata),
+            "the samples and {} are not both timed by CLOCK_MONOTONIC; record with -k mono",
+            escaped(&path)
+        );
+        dump.fault.inspect(|it| fault(it.to_string()));
+        generated.add(process.pid, &dump, &library_folder(path_of(&path), &args.output)?)?;
+    }
+    generated.mappings.sort_by_key(|mapping| mapping.time);
+    generated.merge(open()?, &destination).map_err(explain)?;
+    destination.publish()
+}
+
+/// By process.
+fn announced_dumps(input: &mut RawRecording) -> Result<BTreeMap<i32, (Process, Vec<u8>)>> {
+    let mut dumps = BTreeMap::new();
+    input.for_each(|_, record, offset| {
+        ensure!(
+            record.kind != kind::AUXTRACE,
+            "a hardware trace cannot be copied; use perf inject"
+        );
+        if let SideBand::Mmap(mmap) = SideBand::parse(record).map_err(|damage| damage.at(offset))?
+            && jit::is_dump_path(mmap.path)
+        {
+            let process = Process { pid: mmap.pid, address: mmap.start };
+            dumps.entry(mmap.pid).or_insert((process, mmap.path.to_vec()));
+        }
+        Ok(())
+    })?;
+    Ok(dumps)
+}
+
+/// The dump's folder, unless that is in a container or is not ours to write: then the output's.
+fn library_folder(dump: &Path, output: &Path) -> Result<PathBuf> {
+    let is_usable =
+        |folder: &&Path| dump.exists() && rustix::fs::access(*folder, Access::WRITE_OK).is_ok();
+    let output = path::absolute(output)?;
+    Ok(dump.parent().filter(is_usable).or(output.parent()).context("-o names no file")?.to_owned())
+}
+
+impl Generated {
+    fn add(&mut self, pid: i32, dump: &JitDump, folder: &Path) -> Result<()> {
+        self.processes.insert(pid);
+        for code in dump.code() {
+            let Some(image) = dump.image(code) else { continue };
+            let path = folder.join(format!("jitted-{pid}-{}.so", code.index));
+            replace(folder, &path, &image).with_context(|| format!("cannot write {path:?}"))?;
+            let path = path.as_os_str().as_bytes().to_vec();
+            self.mappings.push(TimedMapping {
+                pid,
+                time: code.time,
+                start: code.addresses.start,
+                len: dump.mapped_size(code),
+                pgoff: JitDump::CODE_OFFSET,
+                file: BuildId { path, id: dump.build_id(code), is_kernel: false },
+            });
+        }
+        Ok(())
+    }
+
+    fn merge(&self, mut input: RawRecording, destination: &Destination) -> Result<()> {
+        let failure = || format!("cannot write to '{}'", destination.name);
+        let (start, ending) = input.frame();
+        let mut out = BufWriter::with_capacity(1 << 20, &destination.file);
+        out.write_all(&start).with_context(failure)?;
+        let (mut waiting, mut bytes, mut size) = (self.mappings.as_slice(), Vec::new(), 0);
+        input.for_each(|metadata, record, offset| {
+            bytes.clear();
+            // Just before the first later record, a mapping keeps the order that rounds promise.
+            let time = time_of(record, metadata).map_err(|damage| damage.at(offset))?;
+            while let Some(due) =
+                waiting.first().filter(|mapping| time != 0 && mapping.time <= time)
+            {
+                due.put(&mut bytes, &metadata.events[0].attr);
+                waiting = &waiting[1..];
+            }
+            if !self.replaces(record) {
+                put_stored(&mut bytes, record);
+            }
+            size += bytes.len() as u64;
+            out.write_all(&bytes).with_context(failure)
+        })?;
+        out.flush().with_context(failure)?;
+        let Some((layout, mut features)) = ending else { return Ok(()) };
+        self.mappings.iter().for_each(|mapping| features.add_build_id(&mapping.file));
+        let mut file = &destination.file;
+        file.write_all(&layout.end(size, &features)).with_context(failure)?;
+        file.write_all_at(&layout.header(size, &features), 0).with_context(failure)
+    }
+
+    /// A mapping of the compiler's memory would hide the functions in it that came before.
+    fn replaces(&self, record: Record<'_>) -> bool {
+        matches!(SideBand::parse(record), Ok(SideBand::Mmap(mmap))
+            if self.processes.contains(&mmap.pid)
+                && (is_generated_code(&mmap) || jit::is_dump_path(mmap.path)))
+    }
+}
+
+fn time_of(record: Record<'_>, metadata: &Metadata) -> Result<u64, probeline_format::Damage> {
+    if !record.is_from_kernel() {
+        return Ok(0);
+    }
+    let attr = &metadata.events[metadata.events.index_of(record)?].attr;
+    Ok(record.time(attr).unwrap_or(0))
+}
+
+/// Takes the name by a rename, since in `/tmp` it could be another user's link.
+fn replace(folder: &Path, path: &Path, contents: &[u8]) -> std::io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    Ok(file.persist(path).map(drop)?)
+}

@@ -1,0 +1,58 @@
+//! perf's configuration files.
+
+use std::env;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use probeline_syntax::config::{self, ConfigError, Entry};
+use rustix::process::{getegid, geteuid};
+
+use crate::messages::warn;
+
+const SIZE_LIMIT: u64 = 1 << 20;
+
+/// Passes on a section's entries in `$PERF_CONFIG`, or else in the system's file and then the user's.
+pub fn read(section: &str, mut each: impl FnMut(&Entry) -> Result<(), ConfigError>) -> Result<()> {
+    for path in paths() {
+        let taken = entries_in(&path).and_then(|entries| {
+            Ok(entries.iter().filter(|entry| entry.section == section).try_for_each(&mut each)?)
+        });
+        taken.with_context(|| format!("cannot use {}", path.display()))?;
+    }
+    Ok(())
+}
+
+fn entries_in(path: &Path) -> Result<Vec<Entry>> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file?,
+    };
+    // It names programs to run, so whoever can write it could act as us.
+    let status = file.metadata()?;
+    let foreign_owner = ![0, geteuid().as_raw()].contains(&status.uid());
+    let foreign_group = status.mode() & 0o020 != 0 && status.gid() != getegid().as_raw();
+    if status.is_file() && (foreign_owner || foreign_group || status.mode() & 0o002 != 0) {
+        warn(format_args!("{} is ignored, because another user can write it", path.display()));
+        return Ok(Vec::new());
+    }
+    let mut bytes = Vec::new();
+    file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than 1 MiB");
+    ensure!(!bytes.contains(&0), "it is not UTF-8 text; save it as that");
+    // perf accepts any bytes, and comments are where the odd ones are.
+    Ok(config::parse(&String::from_utf8_lossy(&bytes))?)
+}
+
+fn paths() -> Vec<PathBuf> {
+    if let Some(only) = env::var_os("PERF_CONFIG") {
+        return vec![only.into()];
+    }
+    let allowed =
+        |switch| !env::var(switch).is_ok_and(|value| !["", "0", "false"].contains(&&*value));
+    let system = allowed("PERF_CONFIG_NOSYSTEM").then(|| "/etc/perfconfig".into());
+    let home = env::home_dir().filter(|_| allowed("PERF_CONFIG_NOGLOBAL"));
+    system.into_iter().chain(home.map(|home| home.join(".perfconfig"))).collect()
+}

@@ -1,0 +1,41 @@
+//! Files as a running process sees them, which in a container is not as we do.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use probeline_sys::mapped_file::open_regular;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+/// The root folder of a process.
+pub struct ProcessRoot(OwnedFd);
+
+impl ProcessRoot {
+    /// Fails unless the process is running, and is ours or we are root.
+    pub fn of(pid: u32) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self(rustix::fs::open(format!("/proc/{pid}/root"), flags, Mode::empty())?))
+    }
+
+    /// Opens a regular file. No link inside the root leads out of it.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        open_regular(&path_to(&self.locate(path, OFlags::empty())?))
+    }
+
+    /// The file itself even if it is a link, good only for asking about it.
+    pub fn entry(&self, path: &Path) -> io::Result<File> {
+        Ok(self.locate(path, OFlags::NOFOLLOW)?.into())
+    }
+
+    fn locate(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+        let rules = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        Ok(rustix::fs::openat2(&self.0, path, flags, Mode::empty(), rules)?)
+    }
+}
+
+/// A path that leads to an open file, whatever has become of its name.
+pub fn path_to(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}

@@ -1,0 +1,75 @@
+//! Opens perf maps and jitdump files, which lie where any user can put one.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use probeline_analysis::JitFile;
+use probeline_symbols::Bytes;
+use probeline_sys::mapped_file::open_regular;
+
+use crate::host::process_root::ProcessRoot;
+use crate::host::tasks;
+
+/// Far above what a busy JVM writes in a day.
+const MAX_SIZE: u64 = 2 << 30;
+
+/// The places to look, and whose files to believe.
+pub(super) struct Search<'a> {
+    pub pid: u32,
+    /// The root of the process, if it is still running.
+    pub root: Option<ProcessRoot>,
+    pub symfs: Option<&'a Path>,
+    /// Believe anyone's.
+    pub force: bool,
+}
+
+impl Search<'_> {
+    pub fn read(&self, wanted: JitFile<'_>) -> io::Result<Bytes> {
+        let path = |pid| match wanted {
+            JitFile::Map => PathBuf::from(format!("/tmp/perf-{pid}.map")),
+            JitFile::Dump(path) => path.to_owned(),
+        };
+        let outside = path(self.pid);
+        let local = |path: &Path| self.checked(&fs::symlink_metadata(path)?, open_regular(path)?);
+        let copied = self.symfs.map(|symfs| local(&super::under(symfs, &outside)));
+        // In a container the process knows itself by another id.
+        let own = self.root.iter().map(|root| {
+            let path = path(tasks::own_pid(self.pid).unwrap_or(self.pid));
+            self.checked(&root.entry(&path)?.metadata()?, root.open(&path)?)
+        });
+        let is_there = |file: &io::Result<File>| {
+            !file.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound)
+        };
+        let file =
+            copied.into_iter().chain(own).find(is_there).unwrap_or_else(|| local(&outside))?;
+
+        // It is read and not mapped, since its writer may yet cut it short.
+        let size = file.metadata()?.len();
+        if size > MAX_SIZE {
+            return Err(io::Error::other(format!("it is larger than {} GiB", MAX_SIZE >> 30)));
+        }
+        let mut contents = Vec::with_capacity(size as usize);
+        file.take(size).read_to_end(&mut contents)?;
+        Ok(Arc::new(contents))
+    }
+
+    /// `entry` is what has the path, which may be a link to `file`.
+    fn checked(&self, entry: &Metadata, file: File) -> io::Result<File> {
+        let mut trusted = vec![0, rustix::process::geteuid().as_raw()];
+        trusted.extend(self.root.iter().flat_map(|_| tasks::users_of(self.pid)));
+        let status = file.metadata()?;
+        let stranger = [entry.uid(), status.uid()].into_iter().find(|uid| !trusted.contains(uid));
+        let fault = match stranger {
+            _ if self.force => return Ok(file),
+            Some(uid) => {
+                format!("it belongs to user {uid}, who is not known to have run the process")
+            }
+            None if status.mode() & 0o002 != 0 => "any user can write it".into(),
+            None => return Ok(file),
+        };
+        Err(io::Error::new(ErrorKind::PermissionDenied, format!("{fault} (use -f to override)")))
+    }
+}
