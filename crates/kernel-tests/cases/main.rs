@@ -11,6 +11,7 @@ mod headers;
 mod libbpf;
 mod lifecycle;
 mod maps;
+mod names;
 mod output;
 mod programs;
 mod reading;
@@ -34,5 +35,6 @@ fn main() -> std::process::ExitCode {
         filters::CASES,
         lifecycle::CASES,
         errors::CASES,
+        names::CASES,
     ])
 }

@@ -11,9 +11,10 @@ pub fn script() -> String {
 
 /// The same without types, after checking that perf 6.12 prints it to the letter and perf 6.1 the same samples.
 pub fn agreed_script() -> String {
-    let text = sh("probeline script --untyped").ok().stdout;
-    // perf writes a dump's high bytes raw.
-    let theirs = sh("perf-6.12 script --no-inline | LC_ALL=C tr '\\240-\\377' .").ok().stdout;
+    let text = sh("probeline script --untyped --no-demangle").ok().stdout;
+    // perf writes a dump's high bytes raw, and demangles only some of probeline's own names.
+    let theirs =
+        sh("perf-6.12 script --no-inline --no-demangle | LC_ALL=C tr '\\240-\\377' .").ok().stdout;
     assert_same_lines(&text, &theirs);
     let samples = |reader| {
         let listing = sh(format!("{reader} script -G -F tid,time,event")).ok().stdout;

@@ -20,6 +20,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("server", "crates/kernel-tests/workloads/server.c", &[]),
     ("requests", "crates/kernel-tests/workloads/requests.c", &[]),
     ("orders", "crates/kernel-tests/workloads/orders.c", &[]),
+    ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
     ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),
     ("faults", "crates/kernel-tests/workloads/faults.c", &["-fno-pie", "-no-pie"]),

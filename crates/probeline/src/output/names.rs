@@ -88,11 +88,8 @@ pub fn complete(file: &[u8], features: &mut Features, programs: Programs) -> Res
         let identities = survey.identify(ended, programs);
         names.files = list(identities, features);
     }
-    if let Some(image) = survey.vdso() {
-        let id = build_id::of_elf(&image).filter(|_| programs >= Programs::Identified);
-        id.inspect(|id| features.add_build_id(&user_build_id(VDSO_PATH, id)));
-        names.vdso = Some(Arc::new(image));
-    }
+    // Its build id is not listed, since perf would then look for it only in its cache.
+    names.vdso = survey.vdso().map(Arc::new);
     let mut records = SyntheticRecords::new(&recording.metadata.events[0].attr);
     if names != Names::default() {
         records.names(&names)?;
