@@ -26,7 +26,7 @@ pub enum Warning {
     BadBinary { path: String, reason: String },
     #[error("{0} has no recorded build id and may have changed since, so its symbols may be wrong")]
     MayHaveChanged(String),
-    #[error("cannot read all of {path}: {reason}")]
+    #[error("generated code may lack names from {path}: {reason}")]
     BadJitFile { path: String, reason: String },
     #[error("{0} has several functions at one address and another clock, so the last was taken")]
     UntimedJitDump(String),

@@ -100,7 +100,7 @@ fn perfs_cache_names_its_recordings_elsewhere() {
     // With /proc/kcore it would take the module for a part of the kernel.
     with_module(&format!(
         "mount --bind /dev/null /proc/kcore
-        perf-6.12 record -o perf.data -g -e kmem:kmalloc {REGISTER}
+        perf-6.12 record -o perf.data --buildid-all -g -e kmem:kmalloc {REGISTER}
         perf-6.12 script --no-inline > theirs"
     ));
     let theirs = sh("cat theirs").ok().stdout;
@@ -331,14 +331,17 @@ fn build_ids_are_listed_as_perf_lists_them() {
     load_module();
     let agreed = |options: &str| {
         let list = |reader| {
-            let kernel = "s|/proc/kcore|[kernel.kallsyms]|";
-            sh(format!("{reader} buildid-list {options} | sed '{kernel}' | sort")).ok().stdout
+            let names = "s|/proc/kcore|[kernel.kallsyms]|; s|/tmp/perf-vdso.*|[vdso]|";
+            sh(format!("{reader} buildid-list {options} | sed '{names}' | sort")).ok().stdout
         };
         assert_eq!(list("probeline"), list("perf-6.12"), "{options}");
         list("probeline")
     };
     for recorder in ["probeline", "perf-6.12"] {
-        sh(format!("{recorder} record -o perf.data -g {CLOCK} spin 100")).ok();
+        sh(format!(
+            "{recorder} record -o perf.data -g {CLOCK} -e sched:sched_process_exec spin 100"
+        ))
+        .ok();
         let spin = format!("{} /usr/bin/spin\n", agreed("-i /usr/bin/spin").trim());
         let kernel = format!("{} [kernel.kallsyms]\n", agreed("-k").trim());
         for list in [agreed(""), agreed("-H")] {
@@ -346,5 +349,6 @@ fn build_ids_are_listed_as_perf_lists_them() {
             assert_has(&list, &kernel);
         }
     }
-    assert_has(&agreed("-m"), "[binfmt_misc]");
+    // perf 6.12 ends the kernel after its data.
+    assert_has(&agreed("-m | cut -d ' ' -f 1,2,4"), "[binfmt_misc]");
 }

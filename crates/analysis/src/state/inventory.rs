@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 
 use probeline_format::kind::{self, misc};
-use probeline_format::{
-    Damage, Entry, Error, Identity, Metadata, Reader, Sample, SideBand, context,
-};
+use probeline_format::{Damage, Entry, Error, Identity, Metadata, Reader, Sample, SideBand};
 use rustc_hash::FxHashSet;
 
 use super::State;
@@ -23,7 +21,7 @@ pub fn listed(metadata: &Metadata) -> Inventory {
     by_path.chain(by_inode).map(|(path, id)| (path.clone(), Some(id.clone()))).collect()
 }
 
-/// The files that samples and their call chains fall in, and any fault that ended the reading.
+/// The files that samples fall in, and any fault that ended the reading.
 pub fn sampled(reader: &mut Reader<'_>) -> (Inventory, Option<Error>) {
     let (mut survey, mut damage) = (Survey::default(), None);
     let fault = loop {
@@ -55,24 +53,14 @@ impl Survey {
         }
         let sample = Sample::parse(entry.record, &metadata.events[entry.event].attr)?;
         let space = self.state.tasks.view(sample.origin.pid, sample.origin.tid).space;
-        let mut cpumode = sample.cpumode;
-        for address in [sample.ip].into_iter().chain(sample.callchain.iter().map(|word| word.get()))
-        {
-            let file = match (address, cpumode) {
-                (context::MAX.., _) => {
-                    cpumode = context::cpumode(address);
-                    continue;
-                }
-                (_, misc::KERNEL) => self.state.kernel.file_at(address, metadata),
-                (_, misc::USER) => (space.as_ref().and_then(|space| space.find(address)))
-                    .map(|(object, _)| object.file(metadata)),
-                _ => None,
-            };
-            if let Some((path, id)) =
-                file.filter(|(path, _)| self.seen.insert(path.as_ptr().addr()))
-            {
-                self.found.insert((path.to_vec(), id.map(<[u8]>::to_vec)));
-            }
+        let file = match sample.cpumode {
+            misc::KERNEL => self.state.kernel.file_at(sample.ip, metadata),
+            misc::USER => (space.as_ref().and_then(|space| space.find(sample.ip)))
+                .map(|(object, _)| object.file(metadata)),
+            _ => None,
+        };
+        if let Some((path, id)) = file.filter(|(path, _)| self.seen.insert(path.as_ptr().addr())) {
+            self.found.insert((path.to_vec(), id.map(<[u8]>::to_vec)));
         }
         Ok(())
     }

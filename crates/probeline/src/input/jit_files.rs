@@ -33,12 +33,12 @@ impl Search<'_> {
             JitFile::Dump(path) => path.to_owned(),
         };
         let outside = path(self.pid);
-        let local = |path: &Path| self.checked(&fs::symlink_metadata(path)?, open_regular(path)?);
+        let local = |path: &Path| self.checked(&fs::symlink_metadata(path)?, || open_regular(path));
         let copied = self.symfs.map(|symfs| local(&super::under(symfs, &outside)));
         // In a container the process knows itself by another id.
         let own = self.root.iter().map(|root| {
             let path = path(tasks::own_pid(self.pid).unwrap_or(self.pid));
-            self.checked(&root.entry(&path)?.metadata()?, root.open(&path)?)
+            self.checked(&root.entry(&path)?.metadata()?, || root.open(&path))
         });
         let is_there = |file: &io::Result<File>| {
             !file.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound)
@@ -56,19 +56,23 @@ impl Search<'_> {
         Ok(Arc::new(contents))
     }
 
-    /// `entry` is what has the path, which may be a link to `file`.
-    fn checked(&self, entry: &Metadata, file: File) -> io::Result<File> {
+    /// `entry` is what has the path, which may be a link to the file.
+    fn checked(&self, entry: &Metadata, open: impl Fn() -> io::Result<File>) -> io::Result<File> {
+        self.check(entry)?;
+        let file = open()?;
+        self.check(&file.metadata()?).map(|()| file)
+    }
+
+    fn check(&self, status: &Metadata) -> io::Result<()> {
         let mut trusted = vec![0, rustix::process::geteuid().as_raw()];
         trusted.extend(self.root.iter().flat_map(|_| tasks::users_of(self.pid)));
-        let status = file.metadata()?;
-        let stranger = [entry.uid(), status.uid()].into_iter().find(|uid| !trusted.contains(uid));
-        let fault = match stranger {
-            _ if self.force => return Ok(file),
-            Some(uid) => {
+        let fault = match status.uid() {
+            _ if self.force => return Ok(()),
+            uid if !trusted.contains(&uid) => {
                 format!("it belongs to user {uid}, who is not known to have run the process")
             }
-            None if status.mode() & 0o002 != 0 => "any user can write it".into(),
-            None => return Ok(file),
+            _ if status.is_file() && status.mode() & 0o002 != 0 => "any user can write it".into(),
+            _ => return Ok(()),
         };
         Err(io::Error::new(ErrorKind::PermissionDenied, format!("{fault} (use -f to override)")))
     }
