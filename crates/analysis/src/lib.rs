@@ -2,7 +2,7 @@
 //!
 //! A recording's records, in time order, either change the [`state`] of the recorded machine or
 //! are samples, whose addresses a [`Resolver`] names against that state. A [`walk`] hands them
-//! to a command: [`script`] prints them, and [`evlist`] describes their events. All that is read from
+//! to a command: [`script`] prints them, [`report`] adds them up, and [`evlist`] describes their events. All that is read from
 //! this machine comes through [`Host`].
 
 mod event_fields;
@@ -12,6 +12,7 @@ pub mod evlist;
 pub mod header;
 mod host;
 mod loss;
+pub mod report;
 mod resolve;
 pub mod script;
 pub mod state;

@@ -31,9 +31,29 @@ impl Losses {
         *self.throttles.entry(event).or_default() += 1;
     }
 
+    /// The records that full rings dropped, whichever event's they were.
+    pub fn in_rings(&self) -> u64 {
+        self.in_rings
+    }
+
+    /// The samples that are known to be lost from some event.
+    pub fn attributed(&self) -> u64 {
+        self.by_event.values().fold(0, |sum, &count| count.saturating_add(sum))
+    }
+
+    /// An event's counts for `report --stats`, under perf's names.
+    pub fn of_event(&self, event: usize) -> [(&'static str, u64); 3] {
+        let count = |counts: &BTreeMap<usize, u64>| counts.get(&event).copied().unwrap_or(0);
+        [
+            ("LOST_SAMPLES", count(&self.by_event)),
+            ("LOST_SAMPLES (BPF)", count(&self.filtered)),
+            ("THROTTLE", count(&self.throttles)),
+        ]
+    }
+
     pub fn warnings(&self, names: &[String]) -> Vec<Warning> {
-        let attributed = self.by_event.values().fold(0, |sum, &count| count.saturating_add(sum));
-        let in_all = (self.in_rings > attributed).then_some(Warning::LostRecords(self.in_rings));
+        let in_all =
+            (self.in_rings > self.attributed()).then_some(Warning::LostRecords(self.in_rings));
         let lost = self.by_event.iter().filter(|&(_, &count)| count > 0);
         let lost = lost
             .map(|(&event, &count)| Warning::LostOfEvent { event: names[event].clone(), count });

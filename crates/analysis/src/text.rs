@@ -45,9 +45,20 @@ pub fn escaped(name: impl AsRef<[u8]>) -> String {
     String::from_utf8_lossy(&text).into_owned()
 }
 
+/// C's `%#x`, which gives zero no prefix.
+pub(crate) fn alternate_hex(value: u64) -> String {
+    if value == 0 { "0".into() } else { format!("{value:#x}") }
+}
+
 /// What follows the last slash of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `[name]`, for the path or name of a kernel module.
+pub(crate) fn module_label(path: &str) -> String {
+    let file = file_name(path).trim_matches(['[', ']']);
+    format!("[{}]", file.split('.').next().unwrap_or_default().replace('-', "_"))
 }
 
 /// Nanoseconds since 1970 as `2025-11-08 12:23:01.453541`, or with three more digits.

@@ -38,4 +38,8 @@ pub enum Warning {
     NoFormat(String),
     #[error("cannot read the payload types of '{0}', so its fields are not shown")]
     BadPayloadTypes(String),
+    #[error("event '{event}' is left out: it has no integer field '{field}'")]
+    LeftOut { event: String, field: String },
+    #[error("{count} samples of '{event}' are left out: their '{field}' is negative or missing")]
+    Weightless { event: String, field: String, count: u64 },
 }

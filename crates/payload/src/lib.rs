@@ -19,7 +19,7 @@ pub use object::{Catalog, Inference, MapTypes, TypeError, Variable};
 pub use payload::{Payload, PayloadPrinter, Variant};
 pub use place::{PathError, Place};
 pub use printer::Printer;
-pub use saved::{MapKind, NotAHistogram, SavedMap, Style};
+pub use saved::{MapKind, NotAHistogram, SavedMap, Style, write_bars};
 pub use types::{Field, Shape, Type};
 pub use value::{Elements, Fields, Value};
 pub use wire::Malformed;

@@ -35,6 +35,7 @@ struct Cli {
 enum Command {
     Record(Box<commands::record::Args>),
     Script(commands::script::Args),
+    Report(Box<commands::report::Args>),
     Evlist(commands::evlist::Args),
     Test(commands::test::Args),
     BuildidList(commands::buildid_list::Args),
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         Command::Script(args) => commands::script::run(args).map(|()| Ending::Status(0)),
         Command::BuildidList(args) => commands::buildid_list::run(args).map(|()| Ending::Status(0)),
         Command::Inject(args) => commands::inject::run(args).map(|()| Ending::Status(0)),
+        Command::Report(args) => commands::report::run(&args).map(|()| Ending::Status(0)),
         Command::Evlist(args) => commands::evlist::run(args).map(|()| Ending::Status(0)),
         Command::Test(args) => commands::test::run(&args),
     };

@@ -6,7 +6,7 @@ use bitflags::bitflags;
 use probeline_format::{Mmap, SideBand, Word, kind};
 use probeline_symbols::build_id;
 
-use crate::text::escaped;
+use crate::text::{alternate_hex, escaped};
 use crate::walk::Notice;
 
 bitflags! {
@@ -94,11 +94,6 @@ pub(super) fn write(out: &mut Vec<u8>, notice: &Notice<'_>) -> io::Result<()> {
         SideBand::LostSamples { .. } | SideBand::Other => Ok(()),
     }?;
     writeln!(out)
-}
-
-/// C's `%#x`, which gives zero no prefix.
-fn alternate_hex(value: u64) -> String {
-    if value == 0 { "0".into() } else { format!("{value:#x}") }
 }
 
 fn write_mmap(out: &mut Vec<u8>, mmap: &Mmap<'_>) -> io::Result<()> {

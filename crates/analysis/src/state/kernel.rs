@@ -10,7 +10,7 @@ use probeline_symbols::{Detail, KernelSymbol, KernelTable, LoadError, SourceFram
 use super::address_space::AddressSpace;
 use super::kernel_symbols::{Anchor, KernelSymbols};
 use super::{Sources, path_of};
-use crate::text::escaped;
+use crate::text::{escaped, module_label};
 use crate::{KernelIdentity, Location, Warning};
 
 const IMAGE_NAME: &str = "[kernel.kallsyms]";
@@ -57,9 +57,7 @@ impl Kernel {
             self.image = Some(Image { range: mmap.start..end, anchor, build_id });
         } else if matches!(mmap.path, [b'/' | b'[', ..]) {
             let escaped_path = escaped(mmap.path);
-            let file = escaped_path.rsplit('/').next().unwrap_or_default().trim_matches(['[', ']']);
-            let label =
-                format!("[{}]", file.split('.').next().unwrap_or_default().replace('-', "_"));
+            let label = module_label(&escaped_path);
             let (path, file) = (mmap.path.to_vec(), OnceLock::new());
             let module = Arc::new(Module { path, build_id, escaped_path, label, file });
             self.modules.push(Arc::clone(&module));

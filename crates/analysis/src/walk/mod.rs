@@ -12,11 +12,12 @@ mod selection;
 mod times;
 mod window;
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Mutex;
 
 use probeline_format::attr::SampleType;
-use probeline_format::{Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, kind};
+use probeline_format::{Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, Task, kind};
 use rustc_hash::FxHashMap;
 
 use self::counters::Counters;
@@ -30,6 +31,9 @@ use self::window::Window;
 use crate::loss::Losses;
 use crate::state::State;
 use crate::{EventList, Host, Warning, escaped};
+
+/// A thread is sampled for only a moment after its `EXIT`, in which few others can end.
+const REMEMBERED_THREADS: usize = 1024;
 
 /// What a command does with samples. Its methods run on all cores at once.
 pub trait Consumer: Sync {
@@ -50,8 +54,16 @@ pub trait Consumer: Sync {
     /// Takes one selected sample.
     fn sample(&self, worker: &mut Self::Worker, piece: &mut Self::Piece, hit: &Hit<'_>);
 
+    /// Takes a sample that only its thread keeps from being selected, for percentages of all threads.
+    fn sample_of_other_thread(&self, _worker: &mut Self::Worker, _hit: &Hit<'_>) {}
+
     /// Whether frames are to have their source lines, which takes time.
     fn wants_lines(&self) -> bool {
+        false
+    }
+
+    /// Whether the samples that follow a thread's `EXIT` still get its name, as in `perf report`.
+    fn remembers_ended_threads(&self) -> bool {
         false
     }
 
@@ -106,6 +118,8 @@ pub struct Walk<'a, C: Consumer> {
     events: EventList,
     filter: Filter,
     state: State,
+    /// The `EXIT` records that are not yet applied, oldest first.
+    ended: VecDeque<Task>,
     counters: Counters,
     losses: Losses,
     /// Escaped paths, by id.
@@ -128,6 +142,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
             events: EventList::default(),
             filter: Filter::default(),
             state: State::default(),
+            ended: VecDeque::new(),
             counters: Counters::default(),
             losses: Losses::default(),
             cgroups: FxHashMap::default(),
@@ -225,6 +240,16 @@ impl<'a, C: Consumer> Walk<'a, C> {
         self.lanes.iter().map(|lane| std::mem::take(&mut parallel::lock(lane).worker)).collect()
     }
 
+    /// How many samples the recording says were lost. Where it does not say whose records a ring
+    /// dropped, all count as samples.
+    pub fn lost_samples(&self) -> u64 {
+        self.losses.attributed().max(self.losses.in_rings())
+    }
+
+    pub(crate) fn losses(&self) -> &Losses {
+        &self.losses
+    }
+
     /// What was lost, or could not be named, in the records so far.
     pub fn warnings(&self) -> Vec<Warning> {
         (self.events.warning.clone().into_iter())
@@ -292,10 +317,23 @@ impl<'a, C: Consumer> Walk<'a, C> {
             }
             SideBand::Cgroup { id, path } => drop(self.cgroups.insert(id, escaped(path))),
             _ if entry.record.kind == kind::THROTTLE => self.losses.add_throttle(entry.event),
-            _ => {
-                self.window.outdate(record);
-                self.state.apply(record);
+            SideBand::Exit(task) if self.consumer.remembers_ended_threads() => {
+                self.ended.push_back(task);
+                let is_due = self.ended.len() > REMEMBERED_THREADS;
+                if let Some(oldest) = self.ended.pop_front_if(|_| is_due) {
+                    self.change_state(&SideBand::Exit(oldest));
+                }
             }
+            SideBand::Fork(Task { tid, .. }) | SideBand::Comm { tid, exec: true, .. } => {
+                self.ended.retain(|task| task.tid != tid);
+                self.change_state(record);
+            }
+            _ => self.change_state(record),
         }
+    }
+
+    fn change_state(&mut self, record: &SideBand<'_>) {
+        self.window.outdate(record);
+        self.state.apply(record);
     }
 }

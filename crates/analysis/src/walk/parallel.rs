@@ -133,7 +133,7 @@ impl Scene<'_> {
             return Ok(());
         }
         let sample = Sample::parse(record, attr)?;
-        if self.filter.keeps(self.selection, &sample.origin, thread_name) {
+        if self.filter.keeps_time_and_cpu(self.selection, &sample.origin) {
             let (event, period) = job.share.unwrap_or((job.entry.event, sample.period));
             let resolver = resolver(&sample.origin);
             let hit = Hit {
@@ -148,7 +148,10 @@ impl Scene<'_> {
                 space_version: thread.space_version + (resolver.generation << 34),
                 unwinding: &lane.unwinding,
             };
-            consumer.sample(&mut lane.worker, piece, &hit);
+            match self.filter.keeps_thread(self.selection, &sample.origin, thread_name) {
+                true => consumer.sample(&mut lane.worker, piece, &hit),
+                false => consumer.sample_of_other_thread(&mut lane.worker, &hit),
+            }
         }
         Ok(())
     }

@@ -136,16 +136,22 @@ impl Filter {
     }
 
     #[inline]
-    pub fn keeps(&self, selection: &Selection, origin: &Origin, name: Option<&str>) -> bool {
+    pub fn keeps_time_and_cpu(&self, selection: &Selection, origin: &Origin) -> bool {
+        let is_within =
+            |all: &Vec<RangeInclusive<u64>>| all.iter().any(|it| it.contains(&origin.time));
+        self.keeps_all
+            || self.times.as_ref().is_none_or(is_within) && selection.keeps_cpu(origin.cpu)
+    }
+
+    #[inline]
+    pub fn keeps_thread(&self, selection: &Selection, origin: &Origin, name: Option<&str>) -> bool {
         let allows = |ids: &[i32], id| ids.is_empty() || ids.contains(&id);
         let is_named = |comm: &String| match name {
             Some(name) => name == comm,
             None => comm.strip_prefix(':').is_some_and(|tid| tid.parse() == Ok(origin.tid)),
         };
         self.keeps_all
-            || self.times.as_ref().is_none_or(|all| all.iter().any(|it| it.contains(&origin.time)))
-                && selection.keeps_cpu(origin.cpu)
-                && allows(&selection.pids, origin.pid)
+            || allows(&selection.pids, origin.pid)
                 && allows(&selection.tids, origin.tid)
                 && (selection.comms.is_empty() || selection.comms.iter().any(is_named))
     }

@@ -99,8 +99,8 @@ pub(super) fn write(out: &mut Vec<u8>, map: &SavedMap, counts: &Counts, unit: &s
     }
 }
 
-/// Prints from the first slot that has a count to the last.
-fn write_bars(out: &mut Vec<u8>, slots: impl Iterator<Item = (u128, i128)>, unit: &str) {
+/// Prints a histogram's slots with their counts, from the first that has a count to the last.
+pub fn write_bars(out: &mut Vec<u8>, slots: impl Iterator<Item = (u128, i128)>, unit: &str) {
     let mut rows: std::collections::BTreeMap<_, _> = slots.filter(|slot| slot.1 != 0).collect();
     let Some(most) = rows.values().map(|count| count.unsigned_abs()).max() else { return };
     let mut used = rows.range(..SLOTS).map(|(slot, _)| *slot);

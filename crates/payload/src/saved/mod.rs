@@ -7,7 +7,7 @@ use crate::printer::put;
 use crate::wire::{Malformed, Reader, Writer};
 use crate::{Type, escaped};
 
-pub use self::histogram::NotAHistogram;
+pub use self::histogram::{NotAHistogram, write_bars};
 
 /// A map as it was when a recording ended.
 #[derive(Clone, Debug, PartialEq, Eq)]

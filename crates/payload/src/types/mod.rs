@@ -199,7 +199,8 @@ impl Type {
         self.fields().windows(2).any(|pair| end(&pair[0]) > pair[1].bit_offset.into())
     }
 
-    fn is_whole_number(&self) -> bool {
+    /// Whether it is an integer, a character, a `bool` or an enum.
+    pub fn is_whole_number(&self) -> bool {
         use Shape::{Bool, Char, Enum, Integer};
         matches!(self.shape, Integer { .. } | Char { .. } | Bool | Enum { .. })
     }

@@ -4,6 +4,7 @@ pub mod buildid_list;
 pub mod evlist;
 pub mod inject;
 pub mod record;
+pub mod report;
 pub mod script;
 pub mod test;
 

@@ -1,0 +1,213 @@
+//! `probeline report`: adds up the samples of a recording.
+
+mod browser;
+mod outline;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use probeline_analysis::report::{self, GraphStyle, Options, Order, Report, SortKeys, Stats};
+
+use crate::input::{self, ReadingArgs};
+use crate::messages;
+
+/// Show where a recording's samples were taken, heaviest first
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  probeline report                                  Browse perf.data
+  probeline report --stdio --no-children -n         Print each function's own samples and callers
+  probeline report -s comm,fd --weight count        Add up a field, by thread and by another field
+  probeline report --histogram duration_ns -s comm  Draw a field's values for each thread")]
+pub struct Args {
+    /// Print text, even on a terminal
+    #[arg(long)]
+    stdio: bool,
+
+    /// Open the browser, or fail if there is no terminal [default on a terminal]
+    #[arg(long, conflicts_with_all = ["stdio", "stats", "header", "header_only", "histogram"])]
+    tui: bool,
+
+    /// The columns that tell rows apart, or +KEY to add to the default
+    ///
+    /// Keys: comm, pid, tgid, cpu, time, cgroup, dso, sym, symoff, addr, srcline, srcfile, trace,
+    /// trace_fields; FIELD or EVENT.FIELD of a tracepoint or typed payload; and for branches dso_from,
+    /// dso_to, symbol_from, symbol_to, addr_from, addr_to, cycles, mispredict.
+    #[arg(short, long, value_name = "KEY,...")]
+    sort: Option<SortKeys>,
+
+    /// Add each sample to its callers too [default with call chains]
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+
+    /// Count each sample only where it was taken
+    #[arg(long)]
+    no_children: bool,
+
+    /// How to show call graphs [default: graph,0.5,caller,function,percent]
+    ///
+    /// Any of: graph, fractal, flat, folded or none; the least percentage, then the most branches;
+    /// caller or callee (the default with --no-children); function, address or srcline; percent,
+    /// period or count.
+    #[arg(short = 'g', long, value_name = "STYLE,...", num_args = 0..=1, default_missing_value = "")]
+    call_graph: Option<GraphStyle>,
+
+    /// The same as -g caller
+    #[arg(short = 'G', long)]
+    inverted: bool,
+
+    /// Add a column with the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+
+    /// Add a column with the sum of the periods, or of --weight
+    #[arg(long)]
+    show_total_period: bool,
+
+    /// Leave out rows and call paths below this percentage
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, default_value = "0")]
+    percent_limit: f64,
+
+    /// What percentages are of, when threads, objects or functions are chosen
+    #[arg(long, value_name = "BASE", default_value = "absolute")]
+    percentage: Base,
+
+    /// Show only these objects, by file name
+    #[arg(short, long, value_name = "NAME,...", value_delimiter = ',')]
+    dsos: Vec<String>,
+
+    /// Show only these functions
+    #[arg(short = 'S', long, value_name = "NAME,...", value_delimiter = ',')]
+    symbols: Vec<String>,
+
+    /// Weigh each sample by this field of its tracepoint or typed payload, in place of its period
+    #[arg(long, value_name = "FIELD", conflicts_with = "branch_stack")]
+    weight: Option<String>,
+
+    /// Count this field's values by powers of two, for each row that --sort makes
+    #[arg(long, value_name = "FIELD", conflicts_with_all = ["weight", "branch_stack", "group"])]
+    histogram: Option<String>,
+
+    /// Put all events in one table, if the recording has no groups
+    #[arg(long, overrides_with = "no_group")]
+    group: bool,
+
+    /// Give each event of a group its own table
+    #[arg(long)]
+    no_group: bool,
+
+    /// Count the branches in samples [default where they were recorded]
+    #[arg(short, long, overrides_with = "no_branch_stack")]
+    branch_stack: bool,
+
+    /// Count the samples, even if they hold branches
+    #[arg(long)]
+    no_branch_stack: bool,
+
+    /// Count the records of each type, and those that were lost or dropped
+    #[arg(long)]
+    stats: bool,
+
+    /// Describe the recording first
+    #[arg(long)]
+    header: bool,
+
+    /// Only describe the recording
+    #[arg(long)]
+    header_only: bool,
+
+    /// Leave out the comment lines
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Base {
+    /// All samples
+    Absolute,
+    /// The samples that are shown
+    Relative,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    percent.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
+}
+
+impl Args {
+    fn options(&self, comms: &[String]) -> Options {
+        let choice = |yes: bool, no: bool| (yes || no).then_some(yes);
+        let mut graph = self.call_graph.unwrap_or_default();
+        graph.order = self.inverted.then_some(Order::Caller).or(graph.order);
+        Options {
+            sort: self.sort.clone().unwrap_or_default(),
+            children: choice(self.children, self.no_children),
+            graph,
+            branches: choice(self.branch_stack, self.no_branch_stack),
+            group: choice(self.group, self.no_group),
+            weight: self.weight.clone(),
+            histogram: self.histogram.clone(),
+            objects: self.dsos.clone(),
+            symbols: self.symbols.clone(),
+            only_thread: comms.first().filter(|_| comms.len() == 1).cloned(),
+            relative: self.percentage == Base::Relative,
+            percent_limit: self.percent_limit,
+            show_samples: self.show_nr_samples,
+            show_period: self.show_total_period,
+            quiet: self.quiet,
+        }
+    }
+
+    fn browses(&self) -> Result<bool> {
+        let is_usable =
+            io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
+        anyhow::ensure!(is_usable || !self.tui, "--tui needs a terminal; use --stdio");
+        Ok(is_usable && !self.stdio && !self.header && self.histogram.is_none())
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    input::unless_pipe_closed(show(args))
+}
+
+fn show(args: &Args) -> Result<()> {
+    const UNWRITTEN: &str = "cannot write the output";
+    let browses = args.browses()?;
+    let reading = args.reading.open()?;
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
+    let mut reader = reading.recording.reader()?;
+    if args.header || args.header_only {
+        let header = reading.recording.header(&reader);
+        out.write_all(header.as_bytes()).and_then(|()| out.flush()).context(UNWRITTEN)?;
+    }
+    if args.header_only {
+        return reading.recording.check(&mut reader);
+    }
+    if args.stats {
+        let mut walked = reading.walk_on(reader, Stats, &mut |()| Ok(()))?;
+        let written = Stats::write(&mut out, &mut walked.walk, &walked.reader);
+        written.and_then(|()| out.flush()).context(UNWRITTEN)?;
+        return walked.finish();
+    }
+    let report = Report::new(args.options(&reading.selection.comms));
+    let mut walked = reading.walk_on(reader, report, &mut |()| Ok(()))?;
+    let counted = walked.walk.take_workers();
+    let (tables, warnings) = walked.walk.consumer().tables(counted);
+    if tables.is_empty() {
+        messages::warn("there are no samples to report");
+    } else if browses {
+        browser::browse(&tables, walked.walk.lost_samples()).context("cannot use the terminal")?;
+    } else {
+        let written = match args.histogram {
+            Some(_) => report::write_histograms(&mut out, &tables),
+            None => report::write_tables(&mut out, &tables, walked.walk.lost_samples()),
+        };
+        written.and_then(|()| out.flush()).context(UNWRITTEN)?;
+    }
+    warnings.into_iter().for_each(input::warn);
+    walked.finish()
+}

@@ -1,0 +1,177 @@
+//! The lines of one table in the browser: rows, and the parts of call graphs that are open.
+
+use probeline_analysis::report::{Call, Calls, Grid, Table};
+
+/// Opening a whole graph leaves out the branches below this percentage of the line it starts from.
+const LEAST_OPENED: u64 = 1;
+
+pub struct Outline<'a> {
+    pub table: &'a Table,
+    pub grid: Grid<'a>,
+    lines: Vec<Line<'a>>,
+    pub cursor: usize,
+    filter: String,
+}
+
+struct Line<'a> {
+    /// 0 for a row. What a line opens follows it and is deeper.
+    depth: usize,
+    is_open: bool,
+    item: Item<'a>,
+}
+
+enum Item<'a> {
+    Row(usize),
+    /// The first function of a stretch of a graph.
+    Call(Call<'a>),
+    /// A later one.
+    Name(&'a str),
+}
+
+impl<'a> Outline<'a> {
+    pub fn new(table: &'a Table) -> Self {
+        let mut outline = Self {
+            table,
+            grid: Grid::new(table),
+            lines: Vec::new(),
+            cursor: 0,
+            filter: String::new(),
+        };
+        outline.set_filter("");
+        outline
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    pub fn filter(&self) -> &str {
+        &self.filter
+    }
+
+    /// Keeps the rows that contain `text`, closed.
+    pub fn set_filter(&mut self, text: &str) {
+        let rows = self.table.shown_rows().iter().enumerate();
+        let rows = rows.filter(|(_, row)| text.is_empty() || contains(&self.grid.row(row), text));
+        self.lines =
+            rows.map(|(at, _)| Line { depth: 0, is_open: false, item: Item::Row(at) }).collect();
+        (self.cursor, self.filter) = (0, text.into());
+    }
+
+    pub fn text(&self, index: usize) -> String {
+        let line = &self.lines[index];
+        let mark = match (line.is_open, self.can_open(line)) {
+            (true, _) => '-',
+            (_, true) => '+',
+            _ => ' ',
+        };
+        let indent = "   ".repeat(line.depth);
+        match &line.item {
+            Item::Row(row) => format!("{mark}{}", &self.grid.row(&self.table.rows[*row])[1..]),
+            Item::Call(call) => {
+                format!(
+                    "{indent}{mark} {:.2}% {}",
+                    self.table.percent(call.tally.weight),
+                    call.names[0]
+                )
+            }
+            Item::Name(name) => format!("{indent}  {name}"),
+        }
+    }
+
+    /// The percentage that a line stands for, if it shows one.
+    pub fn percent(&self, index: usize) -> Option<f64> {
+        self.weight(&self.lines[index]).map(|weight| self.table.percent(weight))
+    }
+
+    fn weight(&self, line: &Line<'_>) -> Option<u64> {
+        match &line.item {
+            Item::Row(row) => Some(self.table.rows[*row].with_children[0].weight),
+            Item::Call(call) => Some(call.tally.weight),
+            Item::Name(_) => None,
+        }
+    }
+
+    fn can_open(&self, line: &Line<'_>) -> bool {
+        match &line.item {
+            Item::Row(row) => self.table.rows[*row].has_calls(),
+            Item::Call(call) => call.names.len() > 1 || !call.further.is_empty(),
+            Item::Name(_) => false,
+        }
+    }
+
+    pub fn move_by(&mut self, lines: isize) {
+        self.cursor = self.cursor.saturating_add_signed(lines).min(self.len().saturating_sub(1));
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.lines.get(self.cursor).is_some_and(|line| line.is_open)
+    }
+
+    /// Opens the line at the cursor and, if `deeply`, all that is not slight below it.
+    pub fn open(&mut self, deeply: bool) {
+        self.close_here();
+        if self.lines.is_empty() {
+            return;
+        }
+        let mut after = self.lines.split_off(self.cursor + 1);
+        let Some(first) = self.lines.pop() else { return };
+        let least = self.weight(&first).unwrap_or(0) / 100 * LEAST_OPENED;
+        let (depth, mut waiting) = (first.depth, vec![first]);
+        while let Some(mut line) = waiting.pop() {
+            let is_due = line.depth == depth || deeply && self.weight(&line) >= Some(least);
+            if is_due && self.can_open(&line) {
+                line.is_open = true;
+                waiting.extend(self.inside(&line).into_iter().rev());
+            }
+            self.lines.push(line);
+        }
+        self.lines.append(&mut after);
+    }
+
+    fn inside(&self, line: &Line<'a>) -> Vec<Line<'a>> {
+        let (names, calls): (&[&str], Calls<'a>) = match &line.item {
+            Item::Row(row) => (&[], self.table.calls(&self.table.rows[*row])),
+            Item::Call(call) => (&call.names[1..], call.further.clone()),
+            Item::Name(_) => return Vec::new(),
+        };
+        let items =
+            names.iter().copied().map(Item::Name).chain(calls.split(0).into_iter().map(Item::Call));
+        items.map(|item| Line { depth: line.depth + 1, is_open: false, item }).collect()
+    }
+
+    /// Closes the line at the cursor or, if that is closed, moves to the line that holds it.
+    pub fn close(&mut self) {
+        if self.is_open() {
+            self.close_here();
+        } else if let Some(line) = self.lines.get(self.cursor) {
+            let outer = self.lines[..self.cursor].iter().rposition(|it| it.depth < line.depth);
+            self.cursor = outer.unwrap_or(self.cursor);
+        }
+    }
+
+    fn close_here(&mut self) {
+        let Some((line, after)) = self.lines[self.cursor..].split_first_mut() else { return };
+        line.is_open = false;
+        let inside = after.iter().take_while(|it| it.depth > line.depth).count();
+        self.lines.drain(self.cursor + 1..self.cursor + 1 + inside);
+    }
+
+    /// Moves to the next or previous line that contains `text`, around the ends. Says if there is one.
+    pub fn find(&mut self, text: &str, forwards: bool) -> bool {
+        let len = self.len();
+        let mut others =
+            (1..=len).map(|step| (self.cursor + if forwards { step } else { len - step }) % len);
+        let found = others.find(|&index| contains(&self.text(index), text));
+        self.cursor = found.unwrap_or(self.cursor);
+        found.is_some()
+    }
+}
+
+/// Capitals count only if `wanted` has some.
+fn contains(text: &str, wanted: &str) -> bool {
+    match wanted.contains(char::is_uppercase) {
+        true => text.contains(wanted),
+        false => text.to_lowercase().contains(wanted),
+    }
+}
