@@ -1,6 +1,6 @@
 //! Filters records in user space, between the rings and the recording.
 
-use probeline_format::attr::{Attr, pmu, software};
+use probeline_format::attr::Attr;
 use probeline_format::{Damage, Event, Events, Origin, Record, Records, Sample, SideBand, kind};
 
 use crate::names::Names;
@@ -127,12 +127,9 @@ impl Sieve {
         Ok(keeps)
     }
 
-    /// Newer kernels give a counted software event's sample the id of another tracer's like event,
-    /// if that fired first. Such a sample must not slip past its rule.
+    /// A sample that has another tracer's id must not slip past its rule.
     fn shared_event(&self) -> Option<usize> {
-        let counted = (software::TASK_CLOCK + 1)..software::DUMMY;
-        let is_shared = |attr: &Attr| attr.pmu == pmu::SOFTWARE && counted.contains(&attr.config);
-        let mut shared = (0..self.events.len()).filter(|&at| is_shared(&self.events[at].attr));
+        let mut shared = (0..self.events.len()).filter(|&at| self.events[at].attr.shares_samples());
         shared.next().filter(|_| shared.next().is_none())
     }
 

@@ -53,6 +53,13 @@ impl Attr {
         self.pmu == pmu::SOFTWARE && self.config == config
     }
 
+    /// Whether this is a software event that counts occurrences. Newer kernels prepare one sample
+    /// for all such events that fire together, so it has the id of the first, whoever opened that.
+    pub fn shares_samples(&self) -> bool {
+        self.pmu == pmu::SOFTWARE
+            && (software::TASK_CLOCK + 1..software::DUMMY).contains(&self.config)
+    }
+
     /// How little skid is asked for, from 0 to 3.
     pub fn precise_ip(&self) -> u8 {
         ((self.flags & Flags::PRECISE_IP).bits() >> PRECISE_IP_SHIFT) as u8

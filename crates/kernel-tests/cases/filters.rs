@@ -11,6 +11,8 @@ cases![
     the_first_example_runs_as_written,
     generated_filters_agree_with_a_full_recording => 400,
     every_term_has_the_value_that_is_recorded,
+    the_longest_filters_work,
+    another_tracer_of_the_event_changes_nothing,
     drops_are_counted_exactly_and_apart_from_losses,
     ids_of_users_and_tasks,
     cgroups_and_times,
@@ -262,6 +264,37 @@ fn every_term_has_the_value_that_is_recorded() {
     });
 }
 
+fn the_longest_filters_work() {
+    let of_pages = |count: u64| {
+        let is_write = |page| format!("addr == {}", REGION.start + 4097 * page);
+        let filter = (1..=count).map(is_write).collect::<Vec<_>>().join(" || ");
+        format!("-c 1 -e faults:u --filter '{filter}' faults")
+    };
+    usual_machine();
+    let _pins = Pins::new();
+    assert_eq!(Form::Compiled.count(&of_pages(256)), 255);
+    assert_eq!(Form::Pinned.count(&of_pages(64)), 64);
+    let messages = Form::UserSpace.record(&of_pages(65));
+    assert_has(&messages, "the pinned filter holds only 64 comparisons");
+    assert_has(&messages, "kept 65, ");
+}
+
+/// On 6.12 the inner recording's ids stand in the outer one's samples.
+fn another_tracer_of_the_event_changes_nothing() {
+    Form::each(|form| {
+        sysctl("kernel.perf_event_paranoid", 0);
+        let inner = format!("probeline record -o out/inner{form:?} -d -c 1 -e faults:u faults");
+        let messages =
+            form.record(&format!("-a -c 1 -e faults:u {IN_REGION} --filter 'cpu == 0' {inner}"));
+        assert_has(&messages, "kept 80, ");
+        let own = sh(format!("probeline script -f -i out/inner{form:?} -F addr")).ok().stdout;
+        assert_eq!(own.lines().filter(|line| REGION.contains(&hex(line.trim()))).count(), 320);
+        let _ = sh(format!(
+            "probeline script -f -i out/{form:?} -F addr | wc -l; perf-6.12 script -f -i out/{form:?} -F addr | wc -l"
+        ));
+    });
+}
+
 fn drops_are_counted_exactly_and_apart_from_losses() {
     let event = format!("mem:{}/8:w:u", sh("stores --address").ok().stdout.trim());
     let workload = "sh -c 'taskset -c 0 stores 70; taskset -c 1 stores 30'";
@@ -277,6 +310,7 @@ fn drops_are_counted_exactly_and_apart_from_losses() {
         let stats = stats.split_whitespace().collect::<Vec<_>>().join(" ");
         assert_has(&stats, "SAMPLE events: 30 LOST_SAMPLES (BPF) events: 70");
     });
+    let _ = sh("perf report --stdio -i out/Compiled | grep -i lost");
     let older = sh("perf script -i out/Compiled").ok().stdout;
     assert_eq!(older.lines().count(), 30);
 }
@@ -460,6 +494,17 @@ fn programs_events_are_filtered_too() {
         recorded(WRITE, &format!("-e {WRITE} --filter 'count == 8k' {filter} {workload}")),
         6
     );
+
+    compile("senders.bpf.c/only=to_array/ -e during_orders.bpf.c -e cpu-clock");
+    for (program, map) in [("to_array", "array"), ("by_reserve", "ring")] {
+        let arguments =
+            format!("-e senders.bpf.o/only={program}/ --filter 'comm == forks' {workload}");
+        assert_eq!(recorded(map, &arguments), 6);
+    }
+    let events = "-F 500 -e during_orders.bpf.o -e cpu-clock --filter 'cpu == 0'";
+    let messages = sh(format!("probeline record {events} taskset -c 1 orders busy")).ok().stderr;
+    assert_has(&messages, "since the event has a BPF program already");
+    assert_has(&messages, "the filter kept no sample of cpu-clock");
 
     let pointer = "probeline record -e large_writes.o --filter 'buf == text' true";
     assert_has(&sh(pointer).fails().stderr, "by 'buf == \"text\"'");

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
+use probeline_format::attr::{Attr, Flags, SampleType, software};
 use probeline_syntax::event::terms::{Rate, Settings};
 use probeline_syntax::event::{self as syntax, Item, Modifiers};
 use probeline_sys::clock;
@@ -275,11 +275,9 @@ impl Selection {
 
 /// Newer kernels prepare one sample for all such events, so all bear the id of the first.
 fn warn_of_twins(events: &[Event]) {
-    let counted = (software::TASK_CLOCK + 1)..software::DUMMY;
     let mut seen = BTreeMap::new();
     for Event { name, attr, .. } in events {
-        if attr.pmu == pmu::SOFTWARE
-            && counted.contains(&attr.config)
+        if attr.shares_samples()
             && let Some(twin) = seen.insert(attr.config, name)
         {
             warn(format_args!(
