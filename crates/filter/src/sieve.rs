@@ -114,9 +114,8 @@ impl Sieve {
     }
 
     fn keeps(&mut self, record: Record, newest: &mut u64) -> Result<bool, Damage> {
-        let Some(event) = self.events.index_of(record).ok().or_else(|| self.shared_event()) else {
-            return Ok(true);
-        };
+        // A sample of no known event is for a reader to complain of, and ends no recording.
+        let Ok(event) = self.events.index_of(record) else { return Ok(true) };
         let Some((rule, verdicts)) = &mut self.rules[event] else { return Ok(true) };
         let sample = Sample::parse(record, &self.events[event].attr)?;
         let Origin { tid, time, .. } = sample.origin;
@@ -125,12 +124,6 @@ impl Sieve {
         let keeps = rule.keeps(&sample, &name);
         *if keeps { &mut verdicts.kept } else { &mut verdicts.dropped } += 1;
         Ok(keeps)
-    }
-
-    /// A sample that has another tracer's id must not slip past its rule.
-    fn shared_event(&self) -> Option<usize> {
-        let mut shared = (0..self.events.len()).filter(|&at| self.events[at].attr.shares_samples());
-        shared.next().filter(|_| shared.next().is_none())
     }
 
     /// What an event's rule has done so far, if it has one.

@@ -90,7 +90,15 @@ impl Events {
             (_, None) => return Ok(0),
         };
         let id = start.and_then(|start| Cursor(record.body.get(start..)?).read());
-        self.index_of_id(id.ok_or(Damage::ShortRecord(record.kind))?)
+        let found = self.index_of_id(id.ok_or(Damage::ShortRecord(record.kind))?);
+        found.or_else(|unknown| self.sharing_event(record).ok_or(unknown))
+    }
+
+    /// The only event whose samples can have another tracer's id.
+    #[cold]
+    fn sharing_event(&self, record: Record<'_>) -> Option<usize> {
+        let mut sharing = (0..self.list.len()).filter(|&at| self.list[at].attr.shares_samples());
+        sharing.next().filter(|_| record.kind == kind::SAMPLE && sharing.next().is_none())
     }
 
     /// The ids of each event's descriptors.

@@ -289,9 +289,7 @@ fn another_tracer_of_the_event_changes_nothing() {
         assert_has(&messages, "kept 80, ");
         let own = sh(format!("probeline script -f -i out/inner{form:?} -F addr")).ok().stdout;
         assert_eq!(own.lines().filter(|line| REGION.contains(&hex(line.trim()))).count(), 320);
-        let _ = sh(format!(
-            "probeline script -f -i out/{form:?} -F addr | wc -l; perf-6.12 script -f -i out/{form:?} -F addr | wc -l"
-        ));
+        assert_eq!(form.script("addr").lines().count(), 80);
     });
 }
 
@@ -310,7 +308,6 @@ fn drops_are_counted_exactly_and_apart_from_losses() {
         let stats = stats.split_whitespace().collect::<Vec<_>>().join(" ");
         assert_has(&stats, "SAMPLE events: 30 LOST_SAMPLES (BPF) events: 70");
     });
-    let _ = sh("perf report --stdio -i out/Compiled | grep -i lost");
     let older = sh("perf script -i out/Compiled").ok().stdout;
     assert_eq!(older.lines().count(), 30);
 }

@@ -31,31 +31,14 @@ pub enum Word {
 }
 
 impl Word {
-    /// Every word.
-    pub const ALL: [Self; 19] = {
-        use Word::*;
-        [
-            Ip,
-            Period,
-            Address,
-            Cpu,
-            Pid,
-            Tid,
-            Time,
-            Id,
-            Weight,
-            DataSource,
-            Transaction,
-            PhysicalAddress,
-            Cgroup,
-            DataPageSize,
-            CodePageSize,
-            Uid,
-            Gid,
-            NameStart,
-            NameEnd,
-        ]
-    };
+    /// How many there are. As numbers, they are all below this.
+    pub const COUNT: usize = Self::NameEnd as usize + 1;
+
+    /// The word with this number.
+    pub fn numbered(number: usize) -> Option<Self> {
+        let mut all = TERMS.iter().map(|term| term.word).chain([Self::NameEnd]);
+        all.find(|&word| word as usize == number)
+    }
 
     /// What an event must sample for its recording to tell this word.
     pub fn field(self) -> SampleType {

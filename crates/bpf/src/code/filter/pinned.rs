@@ -30,7 +30,7 @@ const SAMPLED: i16 = KEY - 8;
 /// Non-zero if the event follows a task and not a CPU.
 const TARGET: i16 = SAMPLED - 8;
 const NAMESPACE_LEVEL: i16 = TARGET - 8;
-const WORD_SLOTS: i16 = Word::ALL.len().next_power_of_two() as i16;
+const WORD_SLOTS: i16 = Word::COUNT.next_power_of_two() as i16;
 const WORDS: i16 = NAMESPACE_LEVEL - 8 * WORD_SLOTS;
 
 #[repr(C)]
@@ -112,7 +112,7 @@ pub fn assemble(kernel: &Kernel, entries: RawFd) -> Result<Vec<Instruction>, Mis
     kernel.find_sample(&mut code)?;
     for slot in 0..WORD_SLOTS {
         code.set(R0, 0);
-        if let Some(&word) = Word::ALL.get(slot as usize) {
+        if let Some(word) = Word::numbered(slot as usize) {
             fetch_if_allowed(&mut code, &kernel, word)?;
         }
         // To the verifier each slot now holds an unknown, or it would try their every combination.
