@@ -5,6 +5,7 @@
 //! to a command: [`script`] prints them, [`report`] adds them up, and [`evlist`] describes their events. All that is read from
 //! this machine comes through [`Host`].
 
+mod account;
 mod event_fields;
 mod event_list;
 mod event_name;
@@ -20,6 +21,7 @@ mod text;
 pub mod walk;
 mod warning;
 
+pub use account::Account;
 pub use event_fields::EventFields;
 pub use event_list::EventList;
 pub use host::{Host, JitFile, KernelIdentity, Process};

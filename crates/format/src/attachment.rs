@@ -12,7 +12,8 @@ pub(crate) const PROGRAM_SUMMARY: u16 = 3;
 pub(crate) const NAMES: u16 = 4;
 /// Ends a file's records, and says how far before it the names begin.
 pub(crate) const SIGNPOST: u16 = 5;
-/// That of its record: a header, the update's kind and id, a part and the distance.
+pub(crate) const EVENT_ACCOUNT: u16 = 6;
+/// That of a signpost's record: a header, the update's kind and id, a part and the distance.
 pub(crate) const SIGNPOST_SIZE: usize = 24 + size_of::<Part>() + 8;
 
 /// The most bytes in one set of payload types or one saved map.
@@ -44,4 +45,27 @@ pub struct ProgramSummary {
     pub lost: Option<u64>,
     /// How often its hook was hit and it did not run.
     pub missed: Option<u64>,
+}
+
+/// What a file's records cannot tell of one event's samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EventAccount {
+    /// How many there were, as counted apart from the rings.
+    pub produced: Option<u64>,
+    /// Why some may be neither recorded nor counted as lost.
+    pub gap: Gap,
+}
+
+/// A reason for missing samples. A later one leaves less known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gap {
+    /// There is none.
+    #[default]
+    None = 0,
+    /// Newer ones took their place in a ring.
+    Overwritten = 1,
+    /// A CPU ran for a moment before the event was opened on it.
+    LateCpu = 2,
+    /// The recorder did not store its last losses.
+    Uncounted = 3,
 }

@@ -12,6 +12,7 @@ mod names;
 mod order;
 mod read;
 mod record;
+pub mod rings;
 mod sample;
 mod side_band;
 pub mod write;

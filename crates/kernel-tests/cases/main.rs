@@ -12,9 +12,13 @@ mod libbpf;
 mod lifecycle;
 mod maps;
 mod names;
+mod numbered;
 mod output;
 mod programs;
 mod reading;
+mod snapshots;
+mod survival;
+mod switching;
 mod targets;
 mod workloads;
 
@@ -34,6 +38,9 @@ fn main() -> std::process::ExitCode {
         events::CASES,
         filters::CASES,
         lifecycle::CASES,
+        snapshots::CASES,
+        switching::CASES,
+        survival::CASES,
         errors::CASES,
         names::CASES,
     ])

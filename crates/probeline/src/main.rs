@@ -11,6 +11,7 @@ mod output;
 mod programs;
 mod session;
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
@@ -43,7 +44,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = match Cli::try_parse() {
+    let command = match parse() {
         Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();
@@ -66,6 +67,24 @@ fn main() -> ExitCode {
             (128 + signal as u8).into()
         }
     }
+}
+
+/// clap cannot read perf's `-z3` if `-z` may also stand alone, so that is tried again as `-z=3`.
+fn parse() -> Result<Cli, clap::Error> {
+    Cli::try_parse().or_else(|error| {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        let spelled_out = |word: &OsString| {
+            let (flags, level) = word.to_str()?.strip_prefix('-')?.split_once('z')?;
+            level.parse::<u8>().ok().map(|level| format!("-{flags}z={level}"))
+        };
+        match words.iter().enumerate().find_map(|(at, word)| Some((at, spelled_out(word)?))) {
+            Some((at, word)) if error.kind() == clap::error::ErrorKind::UnknownArgument => {
+                words[at] = word.into()
+            }
+            _ => return Err(error),
+        }
+        Cli::try_parse_from(words)
+    })
 }
 
 fn report(error: anyhow::Error) -> Ending {

@@ -1,6 +1,7 @@
 //! Numbers, sizes and lists of numbers.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 /// A decimal or `0x` hexadecimal number.
 pub fn unsigned(text: &str) -> Option<u64> {
@@ -24,6 +25,16 @@ pub fn size(text: &str) -> Option<u64> {
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let shift = 10 * "BKMG".find(&unit.to_ascii_uppercase())?;
     digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+/// A time of at most a year that ends in `ms`, `s`, `m`, `h` or `d`.
+pub fn time(text: &str) -> Option<Duration> {
+    const DAY: u64 = 86_400_000;
+    let units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", DAY)];
+    let (digits, unit) =
+        units.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
+    let milliseconds = digits.parse::<u64>().ok()?.checked_mul(*unit)?;
+    (milliseconds <= 366 * DAY).then(|| Duration::from_millis(milliseconds))
 }
 
 /// Numbers and rising ranges, such as `0,2-5`.

@@ -3,7 +3,9 @@
 pub mod bpf;
 pub mod clock;
 pub mod debuginfod;
+pub mod inherited;
 pub mod mapped_file;
+pub mod overwritten_ring;
 pub mod perf_event;
 pub mod ring;
 pub mod shared_memory;

@@ -12,11 +12,28 @@ const ENABLE: libc::Ioctl = 0x2400;
 const DISABLE: libc::Ioctl = 0x2401;
 const SET_OUTPUT: libc::Ioctl = 0x2405;
 const SET_FILTER: libc::Ioctl = libc::_IOW::<*const u8>(b'$' as u32, 6);
+const PAUSE_OUTPUT: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 9);
 const GET_ID: libc::Ioctl = libc::_IOR::<*mut u64>(b'$' as u32, 7);
 
 /// An event, open on one CPU.
 #[derive(Debug)]
 pub struct PerfEvent(OwnedFd);
+
+/// What the kernel has counted for an event, and for those that inherited it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    /// Its value: for most events, how often it happened.
+    pub hits: u64,
+    /// How many of its records found the ring full or paused.
+    pub lost: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.hits = self.hits.wrapping_add(other.hits);
+        self.lost += other.lost;
+    }
+}
 
 impl PerfEvent {
     /// Opens an event for a thread, or for every task.
@@ -95,10 +112,18 @@ impl PerfEvent {
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), GET_ID, &raw mut id) }).map(|()| id)
     }
 
-    /// How many of the event's records found the ring full.
-    ///
+    /// Another descriptor for the same event.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    /// Makes the event's ring drop every record, or take them again.
+    pub fn pause_ring(&self, paused: bool) -> io::Result<()> {
+        self.control(PAUSE_OUTPUT, paused.into())
+    }
+
     /// The event must have been opened with `format`, which has `ID` and `LOST`.
-    pub fn lost(&self, format: ReadFormat) -> io::Result<u64> {
+    pub fn counts(&self, format: ReadFormat) -> io::Result<Counts> {
         const LARGEST_READ: usize = 16 << 10;
         let mut words = [0_u64; LARGEST_READ / 8];
         let length = rustix::io::read(&self.0, words.as_mut_bytes())? / 8;
@@ -109,7 +134,8 @@ impl PerfEvent {
         } else {
             words
         };
-        own.last().copied().ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+        let &[hits, .., lost] = own else { return Err(io::ErrorKind::UnexpectedEof.into()) };
+        Ok(Counts { hits, lost })
     }
 }
 

@@ -8,7 +8,7 @@ use crate::perf_event::PerfEvent;
 use crate::shared_memory::SharedMemory;
 
 // Offsets in `perf_event_mmap_page`. Both positions only ever rise.
-const HEAD: u32 = 1024;
+pub(crate) const HEAD: u32 = 1024;
 const TAIL: u32 = 1032;
 
 /// A mapped ring: one page of positions, then the records.

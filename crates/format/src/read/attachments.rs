@@ -4,7 +4,7 @@ use std::mem;
 
 use rustc_hash::FxHashMap;
 
-use crate::attachment::{self, Part, ProgramSummary, SIZE_LIMIT, UNKNOWN};
+use crate::attachment::{self, EventAccount, Gap, Part, ProgramSummary, SIZE_LIMIT, UNKNOWN};
 use crate::cursor::Cursor;
 use crate::error::Damage;
 use crate::{Names, Record, Records, kind};
@@ -23,6 +23,8 @@ pub struct Attachments {
     pub saved_maps: Vec<Vec<u8>>,
     /// What each BPF program did. These follow the samples.
     pub programs: Vec<ProgramSummary>,
+    /// By the index of their event. These follow the samples.
+    pub accounts: FxHashMap<usize, EventAccount>,
     /// What only the recorded machine could name. A stored file has these from the start.
     pub names: Names,
     /// How many are of a version or topic that this reader does not know.
@@ -72,6 +74,9 @@ impl Attachments {
             attachment::NAMES => {
                 self.names = Names::decode(Cursor(&whole)).ok_or(Damage::Attachment)?
             }
+            attachment::EVENT_ACCOUNT => {
+                self.accounts.insert(event, account(Cursor(&whole)).ok_or(Damage::Attachment)?);
+            }
             attachment::SIGNPOST => {}
             _ => self.unknown += 1,
         }
@@ -97,6 +102,13 @@ fn part_in(record: Record<'_>) -> Option<Cursor<'_>> {
     let mut body = Cursor(record.body);
     let [what, _id]: [u64; 2] = body.read()?;
     (record.kind == kind::EVENT_UPDATE && what == attachment::UPDATE_KIND).then_some(body)
+}
+
+fn account(mut body: Cursor<'_>) -> Option<EventAccount> {
+    let [produced, gap]: [u64; 2] = body.read()?;
+    let known = [Gap::None, Gap::Overwritten, Gap::LateCpu];
+    let gap = known.into_iter().find(|&known| known as u64 == gap).unwrap_or(Gap::Uncounted);
+    Some(EventAccount { produced: (produced != UNKNOWN).then_some(produced), gap })
 }
 
 fn summary(mut body: Cursor<'_>) -> Option<ProgramSummary> {

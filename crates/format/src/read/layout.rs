@@ -112,8 +112,9 @@ fn read_features(
     let mut fault = None;
     for number in numbers {
         let Some(place) = table.read::<[u64; 2]>() else { return fault.or(Some(cut())) };
-        // Feature 0 is reserved: its entry need not describe a section.
-        if number == 0 {
+        // perf reserves this one, and its entry describes no section.
+        if number == feature::CHECKPOINT {
+            metadata.is_checkpoint = true;
             continue;
         }
         let read = section(file, place).ok_or_else(cut).and_then(|body| {

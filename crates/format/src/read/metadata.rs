@@ -42,6 +42,8 @@ pub struct Metadata {
     pub sample_times: Option<RangeInclusive<u64>>,
     /// Payload types, saved maps and program summaries.
     pub attachments: Attachments,
+    /// Whether its recorder was killed, or still runs, so that it ends at a checkpoint.
+    pub is_checkpoint: bool,
     /// Grows when events, their names, their formats or their payload types change.
     pub revision: u64,
     /// Names by position, kept because some pipes send them before the events.

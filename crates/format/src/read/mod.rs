@@ -42,6 +42,10 @@ pub enum Warning {
     AuxTrace,
     #[error("skipped {0} records of types, maps or summaries that need a newer probeline")]
     NewerAttachments(u64),
+    #[error(
+        "the recorder was killed or is still running: this is all up to its last flush, without its last losses, saved maps and kernel symbols"
+    )]
+    Checkpoint,
 }
 
 /// A recording being read.
@@ -141,6 +145,17 @@ impl<'a> Reader<'a> {
         self.source.offset()
     }
 
+    /// Whether the file's recorder never completed its header, so that it has no features.
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self.queue.fault, Some(Error::Unfinished { .. }))
+    }
+
+    /// Stands in for the tracepoint formats that such a file lacks.
+    pub fn supply_tracing_data(&mut self, data: Vec<u8>) {
+        self.queue.metadata.tracing_data = Some(data);
+        self.queue.metadata.revision += 1;
+    }
+
     /// Takes the fault met so far, for callers that will not read on to the end.
     pub fn take_fault(&mut self) -> Option<Error> {
         self.queue.fault.take()
@@ -178,6 +193,7 @@ impl<'a> Reader<'a> {
             (late > 0 && !backward).then_some(Warning::OutOfOrder(late)),
             (unknown > 0).then_some(Warning::UnknownRecords(unknown)),
             self.queue.has_aux_trace.then_some(Warning::AuxTrace),
+            self.queue.metadata.is_checkpoint.then_some(Warning::Checkpoint),
             (newer > 0).then_some(Warning::NewerAttachments(newer)),
         ];
         warnings.into_iter().flatten()

@@ -23,6 +23,11 @@ impl Features {
         self.body(number).put(value);
     }
 
+    /// Makes `value` all of a feature.
+    pub fn replace<T: IntoBytes + Immutable + ?Sized>(&mut self, number: u8, value: &T) {
+        self.0.insert(number, value.as_bytes().to_vec());
+    }
+
     /// Appends a string to a feature.
     pub fn add_string(&mut self, number: u8, text: &[u8]) {
         self.body(number).put_string(text);

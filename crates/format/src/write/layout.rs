@@ -1,5 +1,7 @@
 //! What surrounds the records, in a file and in a pipe.
 
+use std::collections::BTreeMap;
+
 use super::{EventEntry, Features, Put};
 use crate::attr::Attr;
 use crate::{feature, kind};
@@ -11,10 +13,13 @@ const PIPE_HEADER_SIZE: u64 = 16;
 const SECTION_SIZE: u64 = 16;
 const ATTR_ENTRY_SIZE: u64 = Attr::PORTABLE_SIZE as u64 + SECTION_SIZE;
 
-/// Where the parts of a seekable file are: header, ids, attrs, records, features.
-#[derive(Clone, Copy, Debug)]
+/// Where the parts of a seekable file are: header, ids, attrs, early features, records, and then
+/// the table of features with the rest of them.
+#[derive(Clone, Debug)]
 pub struct FileLayout {
-    attrs_offset: u64,
+    attrs: [u64; 2],
+    /// The features that lie before the records, with their offsets.
+    early: BTreeMap<u8, (u64, Vec<u8>)>,
     /// Where the records start.
     pub data_offset: u64,
 }
@@ -22,40 +27,76 @@ pub struct FileLayout {
 impl FileLayout {
     /// The layout, and all that comes before the records.
     pub fn start(events: &[EventEntry]) -> (Self, Vec<u8>) {
-        let (mut ids, mut attrs) = (Vec::new(), Vec::new());
+        Self::start_with(events, &Features::default())
+    }
+
+    /// The same with features that are known already, which [`Self::checkpoint`] will list.
+    pub fn start_with(events: &[EventEntry], features: &Features) -> (Self, Vec<u8>) {
+        let (mut bytes, mut attrs) = (vec![0; FILE_HEADER_SIZE as usize], Vec::new());
         for event in events {
-            let section = [FILE_HEADER_SIZE + ids.len() as u64, size_of_val(event.ids) as u64];
-            attrs.put_attr(event.attr).put(&section);
-            ids.put(event.ids);
+            attrs.put_attr(event.attr).put(&[bytes.len() as u64, size_of_val(event.ids) as u64]);
+            bytes.put(event.ids);
         }
-        let attrs_offset = FILE_HEADER_SIZE + ids.len() as u64;
-        let layout = Self { attrs_offset, data_offset: attrs_offset + attrs.len() as u64 };
-        (layout, [layout.header(0, &Features::default()), ids, attrs].concat())
+        let place = [bytes.len() as u64, attrs.len() as u64];
+        bytes.extend(attrs);
+        let mut early = BTreeMap::new();
+        for (&number, body) in &features.0 {
+            early.insert(number, (bytes.len() as u64, body.clone()));
+            bytes.put(&**body);
+        }
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        let layout = Self { attrs: place, early, data_offset: bytes.len() as u64 };
+        let header = layout.header(0, &Features::default());
+        bytes[..header.len()].copy_from_slice(&header);
+        (layout, bytes)
     }
 
     /// The header of a file that has `data_size` bytes of records and then [`Self::end`].
-    pub fn header(self, data_size: u64, features: &Features) -> Vec<u8> {
+    pub fn header(&self, data_size: u64, features: &Features) -> Vec<u8> {
+        self.header_listing(data_size, features.0.keys())
+    }
+
+    fn header_listing<'a>(
+        &self,
+        data_size: u64,
+        features: impl Iterator<Item = &'a u8>,
+    ) -> Vec<u8> {
         let mut bitmap = [0_u64; 4];
-        for &number in features.0.keys() {
+        for &number in features {
             bitmap[usize::from(number / 64)] |= 1 << (number % 64);
         }
         let mut header = Vec::new();
-        header.put(&[MAGIC, FILE_HEADER_SIZE, ATTR_ENTRY_SIZE]);
-        header.put(&[self.attrs_offset, self.data_offset - self.attrs_offset]);
+        header.put(&[MAGIC, FILE_HEADER_SIZE, ATTR_ENTRY_SIZE]).put(&self.attrs);
         header.put(&[self.data_offset, data_size]).put(&[0_u64; 2]).put(&bitmap);
         header
     }
 
-    /// What follows the records.
-    pub fn end(self, data_size: u64, features: &Features) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        let mut offset = self.data_offset + data_size + features.0.len() as u64 * SECTION_SIZE;
-        for body in features.0.values() {
-            bytes.put(&[offset, body.len() as u64]);
-            offset += body.len() as u64;
+    /// A table of features to follow `data_size` bytes of records, and the header for it.
+    ///
+    /// More records can follow, since the table is also a record that readers pass over: the entry
+    /// of a feature that nobody reads holds its header.
+    pub fn checkpoint(&self, data_size: u64) -> (Vec<u8>, Vec<u8>) {
+        let (mut entries, mut table) = (vec![0; 8], Vec::new());
+        for (offset, body) in self.early.values() {
+            entries.put(&[*offset, body.len() as u64]);
         }
-        bytes.extend(features.0.values().flatten());
-        bytes
+        table.put_record(kind::HEADER_EVENT_TYPE, 0, &entries);
+        (table, self.header_listing(data_size, self.early.keys().chain([&feature::CHECKPOINT])))
+    }
+
+    /// What follows the records of a finished file.
+    pub fn end(&self, data_size: u64, features: &Features) -> Vec<u8> {
+        let (mut table, mut bodies) = (Vec::new(), Vec::new());
+        let start = self.data_offset + data_size + features.0.len() as u64 * SECTION_SIZE;
+        for (number, body) in &features.0 {
+            let early = self.early.get(number).filter(|(_, early)| early == body);
+            table.put(&[
+                early.map_or(start + bodies.len() as u64, |early| early.0),
+                body.len() as u64,
+            ]);
+            bodies.extend(body.iter().filter(|_| early.is_none()));
+        }
+        [table, bodies].concat()
     }
 }
 

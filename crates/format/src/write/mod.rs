@@ -1,5 +1,6 @@
 //! The bytes of a recording, in the forms that perf 6.1 and 6.12 both read.
 
+mod compress;
 mod copying;
 mod features;
 mod layout;
@@ -7,10 +8,13 @@ mod records;
 
 use zerocopy::{Immutable, IntoBytes};
 
+pub use compress::Compressor;
 pub use copying::{TimedMapping, put_stored};
 pub use features::Features;
 pub use layout::{FileLayout, TooManyDescriptors, pipe_start};
-pub use records::{FINISHED_ROUND, Mapping, OutputSample, SyntheticRecords, TooLong};
+pub use records::{
+    FINISHED_INIT, FINISHED_ROUND, Mapping, OutputSample, SyntheticRecords, TooLong,
+};
 
 use crate::attr::Attr;
 use crate::kind::misc;

@@ -2,7 +2,7 @@
 
 use super::{BuildId, Put};
 use crate::Names;
-use crate::attachment::{self, Part, ProgramSummary};
+use crate::attachment::{self, EventAccount, Part, ProgramSummary};
 use crate::attr::{Attr, SampleType};
 use crate::kind::{self, misc};
 use crate::sample::size_of_fields;
@@ -10,6 +10,10 @@ use crate::sample::size_of_fields;
 /// Follows each pass over the rings, and lets a reader release the records of earlier passes.
 pub const FINISHED_ROUND: [u8; 8] =
     zerocopy::transmute!([kind::FINISHED_ROUND, zerocopy::transmute!([0_u16, 8])]);
+
+/// Ends the description of what was already there.
+pub const FINISHED_INIT: [u8; 8] =
+    zerocopy::transmute!([kind::FINISHED_INIT, zerocopy::transmute!([0_u16, 8])]);
 
 /// A line of `/proc/PID/maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,7 +142,7 @@ impl SyntheticRecords {
 
     /// Ends the description of what was already there.
     pub fn finished_init(&mut self) {
-        self.bytes.put_record(kind::FINISHED_INIT, 0, &[]);
+        self.bytes.put(&FINISHED_INIT);
     }
 
     /// Samples that the event with this attr and id could not write.
@@ -210,6 +214,12 @@ impl SyntheticRecords {
         let mut body = Vec::new();
         body.put(&counts.map(|count| count.unwrap_or(attachment::UNKNOWN)));
         self.attach(id, attachment::PROGRAM_SUMMARY, body.put_string(summary.name.as_bytes()))
+    }
+
+    /// What the records cannot tell of the samples of the event with this id.
+    pub fn event_account(&mut self, id: u64, account: EventAccount) -> Result<(), TooLong> {
+        let body = [account.produced.unwrap_or(attachment::UNKNOWN), account.gap as u64];
+        self.attach(id, attachment::EVENT_ACCOUNT, Vec::new().put(&body))
     }
 
     /// What only this machine can name. These must be the last records of a file.

@@ -19,6 +19,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
     ("server", "crates/kernel-tests/workloads/server.c", &[]),
     ("requests", "crates/kernel-tests/workloads/requests.c", &[]),
+    ("numbered", "crates/kernel-tests/workloads/numbered.c", &[]),
     ("orders", "crates/kernel-tests/workloads/orders.c", &[]),
     ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),

@@ -27,6 +27,12 @@ pub struct Sampling {
     pub clock: Option<i32>,
     /// Whether events start when the command calls exec.
     pub from_exec: bool,
+    /// Whether, tracking aside, they wait to be started instead.
+    pub starts_disabled: bool,
+    /// Whether the records of tasks and mappings are needed beyond the moment.
+    pub keeps_tasks: bool,
+    /// Whether the kernel puts a build id in each mapping's record.
+    pub build_ids_in_mappings: bool,
 }
 
 impl Sampling {
@@ -39,6 +45,7 @@ impl Sampling {
         attr.sample_type |= self.fields & SampleType::CPU;
         attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV | SIDE_BAND;
         attr.flags.set(Flags::INHERIT, self.inherits(&Settings::default()));
+        attr.flags.set(Flags::BUILD_ID, self.build_ids_in_mappings);
         for event in events {
             attr.flags |= event.flags & Flags::INHERIT;
             if event.sample_type.intersects(SampleType::ADDR | SampleType::STACK_USER) {
@@ -70,6 +77,7 @@ impl Sampling {
         modifiers: &Modifiers,
     ) -> Result<Attr> {
         self.set_basics(&mut attr);
+        attr.flags.set(Flags::ENABLE_ON_EXEC, self.from_exec && !self.starts_disabled);
         attr.sample_type |= self.fields;
         attr.flags.set(Flags::INHERIT, self.inherits(own));
 
@@ -194,7 +202,7 @@ pub fn join_group(leader: &mut Attr, member: &mut Attr) {
 /// The kernel lets a program write only to an event that is running on its CPU and that no task
 /// inherits. So this one is for every task and always on, and the program's gate does the choosing.
 pub fn program_output(stored: &Attr) -> Attr {
-    let kept = Flags::SAMPLE_ID_ALL | Flags::USE_CLOCKID;
+    let kept = Flags::SAMPLE_ID_ALL | Flags::USE_CLOCKID | Flags::WRITE_BACKWARD;
     let kept = kept | Flags::EXCLUDE_CALLCHAIN_KERNEL | Flags::EXCLUDE_CALLCHAIN_USER;
     Attr {
         pmu: pmu::SOFTWARE,

@@ -32,11 +32,24 @@ pub enum Writer {
     Recorder,
 }
 
+/// Which of each CPU's rings an event writes to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Ordinary,
+    /// Read only for a snapshot.
+    Overwritten,
+    /// For the records of tasks and mappings, where those must outlast a file or a ring's contents.
+    Tasks,
+    /// Wakes us at once, however full the others are.
+    Trigger,
+}
+
 pub struct Event {
     pub name: String,
     /// The attr that the recording shows.
     pub attr: Attr,
     pub writer: Writer,
+    pub lane: Lane,
     pub modifiers: Modifiers,
     /// The layout of its payload.
     pub tracepoint: Option<Tracepoint>,
@@ -81,7 +94,7 @@ impl Found {
 /// Everything that a run records.
 #[derive(Default)]
 pub struct Selection {
-    /// The last one is a dummy that follows the target, and owns the rings.
+    /// The last one is a dummy that follows the target.
     pub events: Vec<Event>,
     /// The index of the dummy that reports tasks and mappings.
     pub tracking: usize,
@@ -93,15 +106,21 @@ pub struct Selection {
 
 impl Selection {
     /// Parses and resolves `arguments`, compiling what needs it. Nothing is put into the kernel.
+    ///
+    /// A trigger that is spelled like one of the `arguments` is that one, and no second event.
     pub fn new(
         arguments: &[String],
+        triggers: &[String],
         sampling: &Sampling,
         reader: programs::Reader,
     ) -> Result<Self, EventError> {
-        let mut builder = Builder { selection: Self::default(), sampling, reader };
-        for argument in arguments {
+        let mut builder =
+            Builder { selection: Self::default(), sampling, reader, is_trigger: false };
+        for argument in arguments.iter().chain(triggers.iter().filter(|it| !arguments.contains(it)))
+        {
             let place = Place { argument: argument.clone(), offset: 0 };
             let first = builder.selection.events.len();
+            builder.is_trigger = triggers.contains(argument);
             let items = syntax::parse(argument, |path| Path::new(path).is_file());
             for item in items.map_err(|error| place.syntax(error))? {
                 match item {
@@ -109,7 +128,15 @@ impl Selection {
                     Item::Group { name, members } => builder.add_group(&place, name, &members)?,
                 }
             }
-            builder.selection.arguments.push(first..builder.selection.events.len());
+            let added = first..builder.selection.events.len();
+            if builder.is_trigger
+                && !builder.selection.events[added.clone()]
+                    .iter()
+                    .any(|it| it.lane == Lane::Trigger)
+            {
+                return Err(place.fault("it has no event, so it can never pull the trigger\nMake its program return 1, or send something."));
+            }
+            builder.selection.arguments.push(added);
         }
         builder.finish()
     }
@@ -119,6 +146,8 @@ struct Builder<'a, 'b> {
     selection: Selection,
     sampling: &'a Sampling,
     reader: programs::Reader<'b>,
+    /// Whether the argument at hand is a trigger.
+    is_trigger: bool,
 }
 
 impl Builder<'_, '_> {
@@ -159,7 +188,21 @@ impl Builder<'_, '_> {
     ) -> anyhow::Result<Event> {
         let Found { name, attr, writer, tracepoint, cpus, in_user_space, is_incidental } = found;
         let name = own.name.clone().filter(|_| !is_incidental).unwrap_or(name);
-        let mut rate = own.rate.or(self.sampling.defaults.rate);
+        let lane = match own.overwrite.or(self.sampling.defaults.overwrite) {
+            _ if self.is_trigger && !is_incidental => Lane::Trigger,
+            Some(true) if !attr.is_software(software::DUMMY) => Lane::Overwritten,
+            _ => Lane::Ordinary,
+        };
+        anyhow::ensure!(
+            lane != Lane::Trigger || own.overwrite != Some(true),
+            "a trigger cannot be overwritten"
+        );
+        // The rate of the samples is not meant to make a trigger miss its moment.
+        let mut rate = own.rate.or(self.sampling.defaults.rate.filter(|_| lane != Lane::Trigger));
+        if lane == Lane::Trigger && attr.pmu == pmu::SOFTWARE && attr.config > software::TASK_CLOCK
+        {
+            rate = rate.or(Some(Rate::Period(1)));
+        }
         if writer != Writer::Kernel {
             anyhow::ensure!(
                 !modifiers.has('S'),
@@ -173,6 +216,7 @@ impl Builder<'_, '_> {
             }
         }
         let mut attr = self.sampling.configure(attr, own, rate, modifiers)?;
+        attr.flags.set(Flags::WRITE_BACKWARD, lane == Lane::Overwritten);
         if let (Writer::Program, Some(tracepoint)) = (writer, &tracepoint) {
             // The kernel gives a program's samples period 0. Without the field, the attr's counts.
             attr.sample_type -= SampleType::PERIOD;
@@ -191,7 +235,17 @@ impl Builder<'_, '_> {
             attr.flags |= Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL;
         }
         let (modifiers, every_task) = (modifiers.clone(), writer != Writer::Kernel);
-        Ok(Event { name, attr, writer, modifiers, tracepoint, cpus, leader: None, every_task })
+        Ok(Event {
+            name,
+            attr,
+            writer,
+            lane,
+            modifiers,
+            tracepoint,
+            cpus,
+            leader: None,
+            every_task,
+        })
     }
 
     fn add_group(
@@ -256,6 +310,7 @@ impl Selection {
             name: TRACKING_NAME.into(),
             attr,
             writer: Writer::Kernel,
+            lane: Lane::Ordinary,
             modifiers: Modifiers::default(),
             tracepoint: None,
             cpus: None,
@@ -267,9 +322,14 @@ impl Selection {
         if self.objects.iter().any(ObjectPlan::sees_all_tasks) {
             self.events
                 .push(dummy(Attr { flags: attr.flags - Flags::ENABLE_ON_EXEC, ..attr }, true));
-            attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA;
+            attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA | Flags::BUILD_ID;
         }
         self.events.push(dummy(attr, false));
+        if sampling.keeps_tasks || self.events.iter().any(|event| event.lane == Lane::Overwritten) {
+            let dummies =
+                self.events.iter_mut().filter(|event| event.attr.is_software(software::DUMMY));
+            dummies.for_each(|event| event.lane = Lane::Tasks);
+        }
     }
 }
 

@@ -18,7 +18,7 @@ pub use self::args::{FilterArgs, Setup};
 pub use self::outcome::Outcome;
 use self::placement::{InKernel, Placer};
 pub use self::rules::Rules;
-use crate::events::Event;
+use crate::events::{Event, Lane};
 use crate::messages::note;
 use crate::session::{Session, Target};
 
@@ -65,21 +65,22 @@ impl Filters {
         self.sieve.learn_names(records).map_err(io::Error::other)
     }
 
-    /// [`Session::drain`], less the samples that are dropped in user space.
+    /// The records of a lane, less the samples that are dropped in user space.
     pub fn drain(
         &mut self,
         session: &mut Session,
+        lane: Lane,
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
         if self.sieve.is_idle() {
-            return session.drain(write);
+            return session.rings.drain(lane, write);
         }
         self.records.clear();
-        session.drain(|piece| io::Write::write_all(&mut self.records, piece))?;
+        session.rings.drain(lane, |piece| io::Write::write_all(&mut self.records, piece))?;
         if self.sieve.needs_names() {
             // A thread may have been named in one ring after that was drained, and then sampled.
             let drained = self.records.len();
-            session.peek(|piece| self.records.extend_from_slice(piece));
+            session.rings.peek(|piece| self.records.extend_from_slice(piece));
             self.sieve.learn_names(&self.records).map_err(io::Error::other)?;
             self.records.truncate(drained);
         }
@@ -95,6 +96,25 @@ impl Filters {
         records.clone_into(&mut self.records);
         self.sieve.sift(&mut self.records).map_err(io::Error::other)?;
         Ok(&self.records)
+    }
+
+    /// The same for records that need not be kept as they are.
+    pub fn sift_in_place(&mut self, records: &mut Vec<u8>) -> io::Result<()> {
+        if self.sieve.is_idle() {
+            Ok(())
+        } else {
+            self.sieve.sift(records).map_err(io::Error::other)
+        }
+    }
+
+    /// Filters the descriptors that these events have newly opened on a CPU.
+    pub fn attach_again(&mut self, session: &Session, reopened: &[usize], cpu: u32) -> Result<()> {
+        for (event, part) in self.placed.iter_mut().filter(|(event, _)| reopened.contains(event)) {
+            for descriptor in session.descriptors_on(*event, cpu) {
+                part.iter_mut().try_for_each(|part| part.attach_again(descriptor))?;
+            }
+        }
+        Ok(())
     }
 
     /// What each filter has done since the start.

@@ -21,22 +21,35 @@ use crate::session::{Descriptor, Target};
 /// The part of a rule that runs in the kernel, for as long as this lives.
 pub enum InKernel {
     /// The kernel's own filter on a tracepoint, which counts nothing.
-    Fields,
+    Fields(String),
     Compiled {
+        program: Program,
         counts: Counts,
-        _links: Vec<Link>,
+        links: Vec<Link>,
     },
     Pinned {
         pinned: Rc<Pinned>,
         place: Place,
-        _links: Vec<Link>,
+        links: Vec<Link>,
     },
 }
 
 impl InKernel {
+    pub fn attach_again(&mut self, descriptor: &Descriptor) -> Result<()> {
+        let new = std::slice::from_ref(descriptor);
+        match self {
+            Self::Fields(text) => set_field_filter(text, new)?,
+            Self::Compiled { program, links, .. } => links.extend(attach(program, 0, new)?),
+            Self::Pinned { pinned, place, links } => {
+                links.extend(attach(&pinned.filter, place.cookie, new)?)
+            }
+        }
+        Ok(())
+    }
+
     pub fn verdicts(&self) -> Result<Option<Verdicts>> {
         match self {
-            Self::Fields => Ok(None),
+            Self::Fields(_) => Ok(None),
             Self::Compiled { counts, .. } => Ok(Some(counts.verdicts())),
             Self::Pinned { pinned, place, .. } => pinned.verdicts(*place).map(Some),
         }
@@ -65,8 +78,9 @@ impl<'a> Placer<'a> {
             // The kernel applies no filter to what a program writes.
             _ if event.writer != Writer::Kernel => Ok((None, Some(rule))),
             Rule::Fields(filter) => {
-                set_field_filter(&fields::kernel_text(&filter), all)?;
-                Ok((Some(InKernel::Fields), None))
+                let text = fields::kernel_text(&filter);
+                set_field_filter(&text, all)?;
+                Ok((Some(InKernel::Fields(text)), None))
             }
             Rule::Terms(filter) => self.place_terms(filter, all),
         }
@@ -139,14 +153,14 @@ impl<'a> Placer<'a> {
     fn compile(&self, steps: &[Step], all: &[Descriptor]) -> Result<InKernel> {
         let (program, counts) =
             compiled::load(steps, self.kernel).context("its program cannot be loaded")?;
-        Ok(InKernel::Compiled { counts, _links: attach(&program, 0, all)? })
+        Ok(InKernel::Compiled { counts, links: attach(&program, 0, all)?, program })
     }
 
     fn store(&mut self, steps: &[Step], all: &[Descriptor]) -> Result<InKernel> {
         let pinned = self.pinned.clone().map_or_else(|| Pinned::open().map(Rc::new), Ok)?;
         self.pinned = Some(Rc::clone(&pinned));
         let place = pinned.store(steps)?;
-        Ok(InKernel::Pinned { _links: attach(&pinned.filter, place.cookie, all)?, pinned, place })
+        Ok(InKernel::Pinned { links: attach(&pinned.filter, place.cookie, all)?, pinned, place })
     }
 }
 

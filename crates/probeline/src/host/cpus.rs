@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use probeline_syntax::number;
+use rustix::thread::{CpuSet, MembarrierCommand, membarrier, sched_getaffinity, sched_setaffinity};
 
 /// The CPUs that are running, in order.
 pub fn online() -> Result<Vec<u32>> {
@@ -13,6 +14,23 @@ pub fn online() -> Result<Vec<u32>> {
 /// One more than the highest number that a CPU can ever have here.
 pub fn possible() -> Result<u32> {
     Ok(read_list(Path::new("/sys/devices/system/cpu/possible"))?.last().map_or(1, |last| last + 1))
+}
+
+/// Returns once every write to a ring, and every BPF program, that is under way has ended.
+pub fn wait_for_writers() {
+    if membarrier(MembarrierCommand::Global).is_ok() {
+        return;
+    }
+    // Tickless kernels refuse that. There, a CPU that runs us has finished what it was writing.
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    for cpu in
+        online().into_iter().flatten().map(|cpu| cpu as usize).filter(|&cpu| cpu < CpuSet::MAX_CPU)
+    {
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        let _ = sched_setaffinity(None, &only);
+    }
+    let _ = sched_setaffinity(None, &allowed);
 }
 
 pub(super) fn read_list(path: &Path) -> Result<Vec<u32>> {

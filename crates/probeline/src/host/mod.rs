@@ -28,7 +28,7 @@ fn read_line(path: impl AsRef<Path>) -> anyhow::Result<String> {
 }
 
 /// The names in a folder, sorted; none if it cannot be read.
-fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> =
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();

@@ -53,6 +53,13 @@ pub fn has_mapped(pid: u32, address: u64) -> bool {
     mappings(&maps).any(|mapping| address.wrapping_sub(mapping.start) < mapping.len)
 }
 
+/// When a process started, in clock ticks since the boot.
+pub fn start_of(pid: u32) -> Option<u64> {
+    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = status.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(19)?.parse().ok()
+}
+
 fn status_field(tid: u32, name: &str) -> Option<u32> {
     status_numbers(tid, name).first().copied()
 }

@@ -1,5 +1,6 @@
 //! The kernel's tracepoints. Nothing here writes to tracefs.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -68,6 +69,17 @@ impl Tracefs {
             }
         }
         Ok(found)
+    }
+
+    /// The tracepoints that have these ids.
+    pub fn with_ids(&self, ids: &BTreeSet<u64>) -> Vec<Tracepoint> {
+        let found = |name: &str| {
+            let (system, name) = name.split_once(':')?;
+            let folder = self.0.join("events").join(system).join(name);
+            ids.get(&super::read_line(folder.join("id")).ok()?.parse().ok()?)?;
+            Tracepoint::parse(system, fs::read_to_string(folder.join("format")).ok()?).ok()
+        };
+        self.names().iter().filter_map(|name| found(name)).collect()
     }
 
     /// Every `system:name`.

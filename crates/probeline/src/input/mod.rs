@@ -3,6 +3,7 @@
 mod jit_files;
 mod reading;
 mod recording;
+mod salvage;
 mod selection;
 mod stores;
 mod symbols;

@@ -13,6 +13,9 @@ use probeline_analysis::header;
 use probeline_format::{Error, Reader};
 use probeline_sys::mapped_file::MappedFile;
 
+use super::salvage;
+use crate::messages::note;
+
 const DEFAULT_PATH: &str = "perf.data";
 
 /// The options that choose a recording.
@@ -139,7 +142,17 @@ impl Recording {
     /// Starts reading.
     pub fn reader(&self) -> Result<Reader<'_>> {
         match &self.contents {
-            Contents::Mapped(file) => Reader::from_slice(file),
+            Contents::Mapped(file) => Reader::from_slice(file).map(|mut reader| {
+                if let Some(data) =
+                    reader.is_unfinished().then(|| salvage::tracing_data(file)).flatten()
+                {
+                    note(
+                        "the recording has no tracepoint formats, so the running kernel's are used",
+                    );
+                    reader.supply_tracing_data(data);
+                }
+                reader
+            }),
             Contents::Stream(stream) => Reader::from_stream(stream),
         }
         .map_err(|error| self.explain(error))
@@ -151,8 +164,16 @@ impl Recording {
             Error::Empty => "; to read a file, name it with -i FILE",
             Error::NotAStream => "; name the file with -i FILE, or record with -o-",
             Error::OppositeByteOrder | Error::Directory => "; read it with perf",
-            Error::Unfinished { .. } => "; was it killed, or is it still running?",
+            Error::Unfinished { .. } => {
+                "; was it killed, or is it still running?\n\
+                 It lacks what was still in the rings, the last losses, the events' names, tracepoint formats and build ids."
+            }
             Error::Truncated { .. } | Error::Damaged { .. } => "; copy or record it again",
+            Error::NotARecording
+                if self.bytes().is_some_and(|file| file.starts_with(&[0; 104])) =>
+            {
+                "; perf leaves such a file, with no list of its events, if it is killed after switching output"
+            }
             Error::NotARecording | Error::Io { .. } => "",
         };
         anyhow!("{}: {:#}{advice}", self.name, anyhow!(error))

@@ -41,6 +41,15 @@ impl Destination {
         Ok(Self { name, file, kind })
     }
 
+    /// A new file that is to have the same name.
+    pub fn another(&self) -> Result<Self> {
+        Ok(Self { name: self.name.clone(), ..Self::open(self.path())? })
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        if let Kind::File { path, .. } = &self.kind { Some(path) } else { None }
+    }
+
     pub fn is_stream(&self) -> bool {
         matches!(self.kind, Kind::Stream)
     }

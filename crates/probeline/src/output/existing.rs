@@ -1,32 +1,117 @@
 //! Records for the code and the tasks that were there before the recording began.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use probeline_format::KERNEL_PATH;
-use probeline_format::attr::{Flags, SampleType};
+use probeline_format::attr::{Attr, Flags, SampleType};
 use probeline_format::write::SyntheticRecords;
 use probeline_sys::bpf::{CompiledFunction, compiled_functions};
 
-use crate::events::Event;
+use crate::events::{Event, Selection};
 use crate::host::kernel;
 use crate::host::kernel_image::KernelImage;
-use crate::host::tasks::{self, Thread};
+use crate::host::tasks;
 use crate::messages::warn;
 use crate::session::Target;
 
-pub fn describe_kernel(records: &mut SyntheticRecords, events: &[Event]) {
-    let sees_kernel = |event: &Event| {
-        !event.attr.flags.contains(Flags::EXCLUDE_KERNEL)
-            || event.attr.sample_type.contains(SampleType::RAW)
-    };
-    if !events.iter().any(sees_kernel) {
-        return;
+/// Describes the machine, at the start of a run or on another thread later.
+#[derive(Clone)]
+pub struct Describer {
+    first_event: Attr,
+    sees_kernel: bool,
+    /// Whether mappings that hold no code are described too.
+    data: bool,
+    command: Option<u32>,
+    /// The target's first processes, unless every task is recorded.
+    processes: Option<BTreeSet<u32>>,
+}
+
+impl Describer {
+    pub fn new(selection: &Selection, target: &Target) -> Self {
+        let sees_kernel = |event: &Event| {
+            !event.attr.flags.contains(Flags::EXCLUDE_KERNEL)
+                || event.attr.sample_type.contains(SampleType::RAW)
+        };
+        let tracking = &selection.events[selection.tracking];
+        let (command, processes) = match target {
+            _ if tracking.every_task => (None, None),
+            Target::Cpus(_) => (None, None),
+            &Target::Command(pid) => (Some(pid), Some([pid].into())),
+            Target::Running(running) => {
+                (None, Some(running.threads().iter().map(|thread| thread.pid).collect()))
+            }
+        };
+        Self {
+            first_event: selection.events[0].attr,
+            sees_kernel: selection.events.iter().any(sees_kernel),
+            data: tracking.attr.flags.contains(Flags::MMAP_DATA),
+            command,
+            processes,
+        }
     }
-    let Some(KernelImage { start_symbol: symbol, code: text, .. }) = KernelImage::get() else {
-        return warn(
-            "kernel addresses are hidden (kernel.kptr_restrict), so kernel functions will have no names",
-        );
-    };
+
+    pub fn first(&self) -> Vec<u8> {
+        if self.sees_kernel && KernelImage::get().is_none() {
+            warn(
+                "kernel addresses are hidden (kernel.kptr_restrict), so kernel functions will have no names",
+            );
+        }
+        let mut records = self.kernel();
+        match (self.command, &self.processes) {
+            // The kernel reports the rest when it calls exec.
+            (Some(pid), _) => records.name(pid, pid, b"perf-exec"),
+            (_, Some(processes)) => {
+                processes.iter().for_each(|&pid| self.describe(&mut records, pid))
+            }
+            (_, None) => {
+                tasks::processes().into_iter().for_each(|pid| self.describe(&mut records, pid))
+            }
+        }
+        records.as_bytes().to_vec()
+    }
+
+    /// An orphan shows no ancestry, so every process that is younger than we are counts as the target's.
+    pub fn later(&self) -> Vec<u8> {
+        let (mut records, own_start) = (self.kernel(), tasks::start_of(std::process::id()));
+        let may_be_recorded = |pid: &u32| {
+            self.processes
+                .as_ref()
+                .is_none_or(|first| first.contains(pid) || tasks::start_of(*pid) >= own_start)
+        };
+        tasks::processes()
+            .into_iter()
+            .filter(may_be_recorded)
+            .for_each(|pid| self.describe(&mut records, pid));
+        records.as_bytes().to_vec()
+    }
+
+    fn kernel(&self) -> SyntheticRecords {
+        let mut records = SyntheticRecords::new(&self.first_event);
+        self.sees_kernel
+            .then(KernelImage::get)
+            .flatten()
+            .inspect(|image| describe_kernel(&mut records, image));
+        records
+    }
+
+    fn describe(&self, records: &mut SyntheticRecords, pid: u32) {
+        let threads = tasks::threads(pid);
+        for thread in &threads {
+            let Some(name) = thread.name() else { continue };
+            let parent = if thread.tid == pid { tasks::parent_of(pid).unwrap_or(0) } else { pid };
+            records.thread(pid, thread.tid, parent);
+            records.name(pid, thread.tid, &name);
+        }
+        let maps = threads.iter().find_map(|thread| thread.maps()).unwrap_or_default();
+        for mapping in tasks::mappings(&maps).filter(|mapping| self.data || mapping.is_executable())
+        {
+            records.mapping(pid, &mapping);
+        }
+    }
+}
+
+fn describe_kernel(records: &mut SyntheticRecords, image: &KernelImage) {
+    let KernelImage { start_symbol: symbol, code: text, .. } = image;
     // The reader compares this address with the symbol's own to undo address randomisation.
     records.kernel_mapping(
         &[KERNEL_PATH, symbol.as_bytes()].concat(),
@@ -44,34 +129,5 @@ pub fn describe_kernel(records: &mut SyntheticRecords, events: &[Event]) {
     }
     for CompiledFunction { address, length, name } in compiled_functions() {
         records.bpf_function(address, length, &name);
-    }
-}
-
-/// With `data`, mappings that hold no code are described too.
-pub fn describe_tasks(records: &mut SyntheticRecords, target: &Target, data: bool) {
-    let mut processes = BTreeMap::<u32, Vec<Thread>>::new();
-    match target {
-        // The kernel reports the rest when it calls exec.
-        &Target::Command(pid) => records.name(pid, pid, b"perf-exec"),
-        Target::Cpus(_) => {
-            processes.extend(tasks::processes().into_iter().map(|pid| (pid, tasks::threads(pid))))
-        }
-        Target::Running(running) => {
-            for thread in running.threads() {
-                processes.entry(thread.pid).or_insert_with(|| tasks::threads(thread.pid));
-            }
-        }
-    }
-    for (pid, threads) in processes {
-        for thread in &threads {
-            let Some(name) = thread.name() else { continue };
-            let parent = if thread.tid == pid { tasks::parent_of(pid).unwrap_or(0) } else { pid };
-            records.thread(pid, thread.tid, parent);
-            records.name(pid, thread.tid, &name);
-        }
-        let maps = threads.iter().find_map(|thread| thread.maps()).unwrap_or_default();
-        for mapping in tasks::mappings(&maps).filter(|mapping| data || mapping.is_executable()) {
-            records.mapping(pid, &mapping);
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use probeline_format::attr::Flags;
+use probeline_format::attr::{Attr, Flags};
 use probeline_format::feature;
 use probeline_format::write::{EventEntry, Features};
 use probeline_syntax::section::PROBE_GROUP;
@@ -27,8 +27,11 @@ pub fn describe(selection: &Selection, entries: &[EventEntry]) -> Result<Feature
         .add_string(feature::VERSION, concat!("probeline ", env!("CARGO_PKG_VERSION")).as_bytes());
     features.add(feature::CMDLINE, &(std::env::args_os().len() as u32));
     std::env::args_os().for_each(|word| features.add_string(feature::CMDLINE, word.as_bytes()));
+    Ok(features)
+}
 
-    let attr = &selection.events[selection.tracking].attr;
+/// Ties the events' clock to the wall clock, as it is now.
+pub fn describe_clock(features: &mut Features, attr: &Attr) -> Result<()> {
     if attr.flags.contains(Flags::USE_CLOCKID) {
         const VERSION: i32 = 1;
         features.add(feature::CLOCKID, &clock::resolution(attr.clockid)?);
@@ -36,7 +39,7 @@ pub fn describe(selection: &Selection, entries: &[EventEntry]) -> Result<Feature
         features
             .add(feature::CLOCK_DATA, &[clock::now(clock::REALTIME)?, clock::now(attr.clockid)?]);
     }
-    Ok(features)
+    Ok(())
 }
 
 fn describe_tracepoints(features: &mut Features, selection: &Selection) {

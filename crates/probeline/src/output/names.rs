@@ -31,20 +31,34 @@ const MAX_USERS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct ProgramArgs {
-    /// Leave out the build ids of user programs
+    /// Leave out the build ids of user programs; the default when files are switched
     #[arg(short = 'B', long)]
     no_buildid: bool,
 
     /// Keep no sampled program in the build-id cache, ~/.debug
     #[arg(short = 'N', long)]
     no_buildid_cache: bool,
+
+    /// List the build id of every mapped program, even when files are switched
+    #[arg(long, visible_alias = "no-no-buildid", overrides_with = "no_buildid")]
+    buildid_all: bool,
+
+    /// Also keep the sampled programs in the cache, even when files are switched
+    #[arg(long, overrides_with = "no_buildid_cache", conflicts_with = "no_buildid")]
+    no_no_buildid_cache: bool,
+
+    /// Have the kernel put a build id in the record of each new mapping
+    #[arg(long)]
+    pub buildid_mmap: bool,
 }
 
 impl ProgramArgs {
-    pub fn choice(&self) -> Programs {
+    pub fn choice(&self, switches_files: bool) -> Programs {
         match self {
             Self { no_buildid: true, .. } => Programs::Ignored,
-            Self { no_buildid_cache: true, .. } => Programs::Identified,
+            Self { no_no_buildid_cache: true, .. } => Programs::Kept,
+            Self { buildid_all: false, .. } if switches_files => Programs::Ignored,
+            _ if switches_files || self.no_buildid_cache => Programs::Identified,
             _ => Programs::Kept,
         }
     }
@@ -63,7 +77,8 @@ pub enum Programs {
 pub struct Ending {
     /// These must be the file's last records: a reader looks for them there.
     pub records: Vec<u8>,
-    pub samples: u64,
+    /// For each event, up to the last that has any.
+    pub samples: Vec<u64>,
 }
 
 /// `file` is all that has been written, up to its last record. Build ids are added to `features`.
@@ -100,7 +115,7 @@ pub fn complete(file: &[u8], features: &mut Features, programs: Programs) -> Res
 /// What the records refer to.
 #[derive(Default)]
 struct Survey {
-    samples: u64,
+    samples: Vec<u64>,
     /// The earliest and latest times of records.
     times: Option<(u64, u64)>,
     kernel: KernelAddresses,
@@ -127,13 +142,16 @@ impl Survey {
         if !record.is_from_kernel() {
             return Ok(());
         }
-        let attr = &metadata.events[metadata.events.index_of(record)?].attr;
+        let event = metadata.events.index_of(record)?;
+        let attr = &metadata.events[event].attr;
         let time = record.time(attr).unwrap_or(0);
         if time != 0 {
             let (first, last) = self.times.unwrap_or((time, time));
             self.times = Some((first.min(time), last.max(time)));
         }
         if record.kind == kind::SAMPLE {
+            self.samples.resize(self.samples.len().max(event + 1), 0);
+            self.samples[event] += 1;
             self.take_sample(&Sample::parse(record, attr)?);
             return Ok(());
         }
@@ -150,7 +168,6 @@ impl Survey {
 
     #[inline]
     fn take_sample(&mut self, sample: &Sample<'_>) {
-        self.samples += 1;
         self.has_copied_stacks |= !sample.user_stack.is_empty();
         let chain = sample.callchain.iter().map(|word| word.get()).filter(|&it| it < context::MAX);
         let branches = sample.branches.iter().flat_map(|[from, to, _]| [from.get(), to.get()]);
@@ -205,7 +222,7 @@ impl Survey {
         ended: SystemTime,
         programs: Programs,
     ) -> BTreeMap<(Vec<u8>, Inode), Identity> {
-        let keeps = programs == Programs::Kept && self.samples > 0;
+        let keeps = programs == Programs::Kept && !self.samples.is_empty();
         let cache = keeps.then(BuildIdCache::configured).flatten();
         let is_sampled = self.sampled();
         let identify = |(path, inode): &(Vec<u8>, Inode), uses: &Uses| {

@@ -1,77 +1,113 @@
 //! The open events of a run, and their rings.
 
+mod hotplug;
 mod refusal;
+mod rings;
 mod signals;
 mod target;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use probeline_format::attr::{Attr, Flags, software};
-use probeline_sys::perf_event::PerfEvent;
-use probeline_sys::ring::Ring;
+use probeline_sys::perf_event::{Counts, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+pub use self::hotplug::Hotplug;
+use self::rings::Rings;
+pub use self::rings::Snapshot;
 pub use self::signals::Signals;
 pub use self::target::{RunningTasks, Target};
-use crate::events::{Event, Writer, attr};
+use crate::events::{Event, Lane, Writer, attr};
 use crate::host::cpus;
 
 /// An event on one CPU, for one thread or for all.
 pub struct Descriptor {
     pub event: PerfEvent,
+    /// The id that its records have in the recording.
     pub id: u64,
     pub tid: Option<u32>,
     pub cpu: u32,
 }
 
+/// One of the run's events, on all of its CPUs and threads.
+#[derive(Default)]
+struct Opened {
+    descriptors: Vec<Descriptor>,
+    /// The ids that the recording lists.
+    ids: Vec<u64>,
+    /// Those of the descriptors that ended with their CPU.
+    retired: Counts,
+    is_enabled: bool,
+}
+
 pub struct Session {
-    /// For each event. The last one follows the target, and owns the rings.
-    descriptors: Vec<Vec<Descriptor>>,
-    /// One for each CPU, shared by all events.
-    rings: Vec<Ring>,
-    /// The positions among the last event's descriptors of those whose tasks still live.
-    watched: Vec<usize>,
+    /// The last one follows the target.
+    events: Vec<Opened>,
+    pub rings: Rings,
+    /// For each lane that is drained, the event whose descriptors wake us.
+    wakers: Vec<usize>,
+    /// Those descriptors, by event and position, as long as their tasks live.
+    watched: Vec<(usize, usize)>,
+}
+
+/// What ended a wait.
+pub struct Woken {
+    hung_up: Vec<bool>,
+    /// Whether each of the caller's own descriptors is ready.
+    pub others: Vec<bool>,
 }
 
 impl Session {
     /// Opens `events`, changing any that needs a fallback, and maps rings of `pages` pages.
     pub fn open(events: &mut [Event], target: &Target, pages: usize) -> Result<Self> {
         let online = cpus::online()?;
-        let (tids, chosen) = match target {
-            Target::Cpus(chosen) => (vec![None], chosen.as_ref().unwrap_or(&online)),
-            Target::Command(pid) => (vec![Some(*pid)], &online),
-            Target::Running(running) => {
-                (running.threads().iter().map(|t| Some(t.tid)).collect(), &online)
-            }
+        let tids = match target {
+            Target::Cpus(_) => vec![None],
+            Target::Command(pid) => vec![Some(*pid)],
+            Target::Running(running) => running.threads().iter().map(|t| Some(t.tid)).collect(),
         };
-        let mut session = Self { descriptors: Vec::new(), rings: Vec::new(), watched: Vec::new() };
-        for event in events {
-            // A task may be named or mapped on one CPU and sampled on another.
-            let mut cpus =
-                if event.attr.is_software(software::DUMMY) { &online } else { chosen }.clone();
-            cpus.retain(|cpu| event.cpus.as_ref().is_none_or(|own| own.contains(cpu)));
+        let mut session = Self {
+            events: Vec::new(),
+            rings: Rings::new(pages),
+            wakers: wakers(events),
+            watched: Vec::new(),
+        };
+        for index in 0..events.len() {
+            let first = &events[events[index].leader.unwrap_or(index)];
+            let from_exec = first.attr.flags.contains(Flags::ENABLE_ON_EXEC) && !first.every_task;
+            let event = &mut events[index];
+            let cpus: Vec<_> =
+                online.iter().copied().filter(|&cpu| belongs_on(event, target, cpu)).collect();
             ensure!(
                 !cpus.is_empty(),
                 "{} exists on none of the CPUs that are recorded",
                 event.name
             );
             let tids = if event.every_task { &[None][..] } else { &tids };
-            let from_exec = matches!(target, Target::Command(_)) && !event.every_task;
             let descriptors = session.open_event(event, tids, &cpus, from_exec)?;
             ensure!(
                 !descriptors.is_empty(),
                 "the target exited before {} could be opened",
                 event.name
             );
-            session.descriptors.push(descriptors);
+            let ids = descriptors.iter().map(|descriptor| descriptor.id).collect();
+            let is_enabled = !kernel_attr(event).flags.contains(Flags::DISABLED);
+            session.events.push(Opened { descriptors, ids, is_enabled, ..Opened::default() });
         }
-        session.watched = (0..session.last_descriptors().len()).collect();
-        session.map_rings(pages, online.len())?;
+        for (opened, event) in session.events.iter().zip(&*events).rev() {
+            opened
+                .descriptors
+                .iter()
+                .try_for_each(|it| session.rings.connect(&it.event, event.lane, it.cpu))?;
+        }
+        let of_waker = |&waker: &usize| {
+            (0..session.events[waker].descriptors.len()).map(move |at| (waker, at))
+        };
+        session.watched = session.wakers.iter().flat_map(of_waker).collect();
         Ok(session)
     }
 
@@ -85,17 +121,7 @@ impl Session {
         let mut descriptors = Vec::new();
         for (&tid, &cpu) in tids.iter().flat_map(|tid| cpus.iter().map(move |cpu| (tid, cpu))) {
             let opened = loop {
-                let mut attr = kernel_attr(event);
-                // An event that has had to leave its group must start by itself.
-                attr.flags
-                    .set(Flags::ENABLE_ON_EXEC, from_exec && attr.flags.contains(Flags::DISABLED));
-                let leaders = event.leader.map(|leader| &self.descriptors[leader]);
-                let leader =
-                    match leaders.map(|all| all.iter().find(|d| (d.tid, d.cpu) == (tid, cpu))) {
-                        Some(None) => break None, // The thread had gone when the leader was opened.
-                        leader => leader.flatten().map(|leader| &leader.event),
-                    };
-                match PerfEvent::open(&attr, tid, cpu, leader) {
+                match self.open_descriptor(event, tid, cpu, from_exec) {
                     Ok(opened) => break Some(opened),
                     Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => break None,
                     Err(error)
@@ -104,100 +130,159 @@ impl Session {
                     Err(error) => return Err(refusal::of_event(event, &error, tid.is_some())),
                 }
             };
-            if let Some(opened) = opened {
-                descriptors.push(Descriptor { id: opened.id()?, event: opened, tid, cpu });
-            }
+            descriptors.extend(opened);
         }
         Ok(descriptors)
     }
 
-    fn map_rings(&mut self, pages: usize, count: usize) -> Result<()> {
-        let mut owners = BTreeMap::<u32, &PerfEvent>::new();
-        for Descriptor { event, cpu, .. } in self.descriptors.iter().rev().flatten() {
-            match owners.get(cpu) {
-                Some(owner) => {
-                    event.share_ring(owner).context("cannot share a ring between events")?
-                }
-                None => {
-                    self.rings.push(
-                        Ring::map(event, pages)
-                            .map_err(|error| refusal::of_ring(&error, pages, count))?,
-                    );
-                    owners.insert(*cpu, event);
-                }
+    fn open_descriptor(
+        &self,
+        event: &Event,
+        tid: Option<u32>,
+        cpu: u32,
+        from_exec: bool,
+    ) -> io::Result<Descriptor> {
+        let mut attr = kernel_attr(event);
+        // An event that has had to leave its group must start by itself.
+        attr.flags.set(Flags::ENABLE_ON_EXEC, from_exec && attr.flags.contains(Flags::DISABLED));
+        // Without its leader, the thread had gone when that was opened.
+        let own = |leader: usize| {
+            self.descriptors(leader)
+                .iter()
+                .find(|it| (it.tid, it.cpu) == (tid, cpu))
+                .ok_or(Errno::SRCH)
+        };
+        let leader = event.leader.map(own).transpose()?;
+        let event = PerfEvent::open(&attr, tid, cpu, leader.map(|leader| &leader.event))?;
+        Ok(Descriptor { id: event.id()?, event, tid, cpu })
+    }
+
+    /// Opens the events of a CPU that has come online, and returns their indices. They wait for [`Self::resume`].
+    pub fn reopen(&mut self, events: &[Event], target: &Target, cpu: u32) -> Result<Vec<usize>> {
+        let mut reopened = Vec::new();
+        for (index, event) in
+            events.iter().enumerate().filter(|(_, event)| belongs_on(event, target, cpu))
+        {
+            let position = self.descriptors(index).iter().position(|old| old.cpu == cpu);
+            if self.descriptors(index)[0].tid.is_some() {
+                // A task's events outlive their CPU's absence, but its children cannot be found again.
+                ensure!(position.is_some(), "it was offline when the target's events were opened");
+                continue;
             }
+            let new = self
+                .open_descriptor(event, None, cpu, false)
+                .map_err(|error| refusal::of_event(event, &error, false))?;
+            let opened = &mut self.events[index];
+            let id = position.map_or(opened.ids[0], |at| opened.descriptors[at].id);
+            self.rings.connect(&new.event, event.lane, cpu)?;
+            self.rings.alias(event.lane, cpu, new.id, id);
+            if let Some(at) = position {
+                let old = std::mem::replace(&mut opened.descriptors[at], Descriptor { id, ..new });
+                opened.retired += old.event.counts(event.attr.read_format)?;
+            } else {
+                self.watched.extend(
+                    self.wakers.contains(&index).then_some((index, opened.descriptors.len())),
+                );
+                opened.descriptors.push(Descriptor { id, ..new });
+            }
+            reopened.push(index);
         }
-        Ok(())
+        Ok(reopened)
+    }
+
+    /// Starts those of the reopened events that run on the other CPUs.
+    pub fn resume(&self, reopened: &[usize], cpu: u32) -> io::Result<()> {
+        let enabled = reopened.iter().filter(|&&event| self.events[event].is_enabled);
+        enabled
+            .flat_map(|&event| self.descriptors_on(event, cpu))
+            .try_for_each(|it| it.event.set_enabled(true))
     }
 
     pub fn ids(&self, event: usize) -> Vec<u64> {
-        self.descriptors[event].iter().map(|descriptor| descriptor.id).collect()
+        self.events[event].ids.clone()
     }
 
     pub fn descriptors(&self, event: usize) -> &[Descriptor] {
-        &self.descriptors[event]
+        &self.events[event].descriptors
     }
 
-    fn last_descriptors(&self) -> &[Descriptor] {
-        self.descriptors.last().map_or(&[], Vec::as_slice)
+    pub fn descriptors_on(&self, event: usize, cpu: u32) -> impl Iterator<Item = &Descriptor> {
+        self.descriptors(event).iter().filter(move |descriptor| descriptor.cpu == cpu)
     }
 
-    pub fn set_enabled(&self, event: usize, enabled: bool) -> io::Result<()> {
-        self.descriptors[event]
+    pub fn set_enabled(&mut self, event: usize, enabled: bool) -> io::Result<()> {
+        self.events[event].is_enabled = enabled;
+        self.descriptors(event)
             .iter()
             .try_for_each(|descriptor| descriptor.event.set_enabled(enabled))
     }
 
-    /// For each of an event's descriptors, its id and how many records it has lost.
-    pub fn losses(&self, event: usize, attr: &Attr) -> io::Result<Vec<(u64, u64)>> {
-        self.descriptors[event]
-            .iter()
-            .map(|d| Ok((d.id, d.event.lost(attr.read_format)?)))
-            .collect()
+    /// An event's counts since the start.
+    pub fn counts(&self, event: usize, attr: &Attr) -> io::Result<Counts> {
+        let mut counts = self.events[event].retired;
+        for descriptor in self.descriptors(event) {
+            counts += descriptor.event.counts(attr.read_format)?;
+        }
+        Ok(counts)
     }
 
-    /// Sleeps until there may be something to do. False once all of the target's tasks have exited.
-    pub fn wait(&mut self, others: &[BorrowedFd], limit: Duration) -> io::Result<bool> {
-        let tracking = self.last_descriptors();
-        let mut fds: Vec<_> = self
+    /// Sleeps until there may be something to do.
+    pub fn wait(&self, others: &[BorrowedFd], limit: Option<Duration>) -> io::Result<Woken> {
+        let own = self
             .watched
             .iter()
-            .map(|&at| PollFd::new(&tracking[at].event, PollFlags::IN))
-            .collect();
-        fds.extend(others.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
-        match poll(&mut fds, Timespec::try_from(limit).ok().as_ref()) {
+            .map(|&(event, at)| PollFd::new(&self.descriptors(event)[at].event, PollFlags::IN));
+        let mut fds: Vec<_> =
+            own.chain(others.iter().map(|fd| PollFd::new(fd, PollFlags::IN))).collect();
+        match poll(&mut fds, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let alive: Vec<_> = fds.iter().map(|fd| !fd.revents().contains(PollFlags::HUP)).collect();
-        let mut alive = alive.into_iter();
-        self.watched.retain(|_| alive.next() == Some(true));
-        Ok(!self.watched.is_empty())
+        let (own, others) = fds.split_at(self.watched.len());
+        Ok(Woken {
+            hung_up: own
+                .iter()
+                .map(|fd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR))
+                .collect(),
+            others: others.iter().map(|fd| !fd.revents().is_empty()).collect(),
+        })
     }
 
-    /// Gives `write` the contents of every ring, straight from the mapping. False if there were none.
-    pub fn drain(&mut self, mut write: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<bool> {
-        let mut found = false;
-        for ring in &mut self.rings {
-            found |= ring.drain(|pieces| pieces.into_iter().try_for_each(&mut write))?;
-        }
-        Ok(found)
-    }
-
-    /// Shows `look` the contents of every ring, and leaves them there.
-    pub fn peek(&mut self, mut look: impl FnMut(&[u8])) {
-        for ring in &mut self.rings {
-            let _unconsumed = ring.drain(|pieces| {
-                pieces.into_iter().for_each(&mut look);
-                Err(())
-            });
-        }
+    /// Stops watching what has hung up. False once all of the target's tasks have exited.
+    pub fn forget(&mut self, woken: &Woken) -> bool {
+        let mut hung_up = woken.hung_up.iter();
+        self.watched.retain(|_| hung_up.next() == Some(&false));
+        self.watched.iter().any(|&(event, _)| event + 1 == self.events.len())
     }
 }
 
+/// In each lane that is drained, the event that will be there longest.
+fn wakers(events: &[Event]) -> Vec<usize> {
+    let waker = |lane| {
+        let lasts = |&index: &usize| {
+            let Event { every_task, attr, .. } = &events[index];
+            (index + 1 == events.len(), *every_task, attr.flags.contains(Flags::INHERIT))
+        };
+        (0..events.len()).filter(|&index| events[index].lane == lane).max_by_key(lasts)
+    };
+    [Lane::Ordinary, Lane::Tasks, Lane::Trigger].into_iter().filter_map(waker).collect()
+}
+
+fn belongs_on(event: &Event, target: &Target, cpu: u32) -> bool {
+    // A task may be named or mapped on one CPU and sampled on another.
+    (target.has_cpu(cpu) || event.attr.is_software(software::DUMMY))
+        && event.cpus.as_ref().is_none_or(|own| own.contains(&cpu))
+}
+
 fn kernel_attr(event: &Event) -> Attr {
-    match event.writer {
+    let mut attr = match event.writer {
         Writer::Kernel => event.attr,
         Writer::Program | Writer::Recorder => attr::program_output(&event.attr),
+    };
+    // A ring wakes its reader each time that so many bytes have come, or its whole size.
+    if let Lane::Trigger | Lane::Overwritten = event.lane {
+        attr.flags |= Flags::WATERMARK;
+        attr.wakeup_events = if event.lane == Lane::Trigger { 1 } else { u32::MAX >> 1 };
     }
+    attr
 }

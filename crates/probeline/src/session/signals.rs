@@ -1,4 +1,4 @@
-//! The signals that end a recording, as a descriptor to wait on.
+//! The signals that end a recording or switch its file, as a descriptor to wait on.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,18 +11,31 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 
 pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 
+/// What has come since the last look.
+#[derive(Default)]
+pub struct Caught {
+    pub stop: Option<i32>,
+    pub switch: bool,
+}
+
 impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
-        // SIGUSR2 is caught only so that, as in perf, it does no harm.
         let hangup = (!probeline_sys::signal::is_ignored(SIGHUP)).then_some(SIGHUP);
         let caught = [SIGINT, SIGTERM, SIGCHLD, SIGUSR2].into_iter().chain(hangup);
         SignalDelivery::with_pipe(read, write, SignalOnly, caught).map(Self)
     }
 
-    /// A signal to stop that has come since the last call.
-    pub fn take_stop(&mut self) -> Option<i32> {
-        self.0.pending().filter(|signal| [SIGINT, SIGTERM, SIGHUP].contains(signal)).last()
+    pub fn take(&mut self) -> Caught {
+        let mut caught = Caught::default();
+        for signal in self.0.pending() {
+            match signal {
+                SIGCHLD => {}
+                SIGUSR2 => caught.switch = true,
+                _ => caught.stop = Some(signal),
+            }
+        }
+        caught
     }
 
     /// Sleeps until any signal has come.

@@ -15,6 +15,10 @@ pub enum Target {
 }
 
 impl Target {
+    pub fn has_cpu(&self, cpu: u32) -> bool {
+        !matches!(self, Self::Cpus(Some(chosen)) if !chosen.contains(&cpu))
+    }
+
     /// Whether no CPU is left out.
     pub fn has_every_cpu(&self) -> bool {
         !matches!(self, Self::Cpus(Some(_)))

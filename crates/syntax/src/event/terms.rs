@@ -16,6 +16,8 @@ pub const COMMON: &[&str] = &[
     "max-stack",
     "inherit",
     "no-inherit",
+    "overwrite",
+    "no-overwrite",
     "branch_type",
 ];
 
@@ -73,6 +75,7 @@ pub struct Settings {
     pub stack_size: Option<u32>,
     pub max_stack: Option<u16>,
     pub inherit: Option<bool>,
+    pub overwrite: Option<bool>,
     pub branch_type: Option<u64>,
 }
 
@@ -117,10 +120,9 @@ impl Settings {
                 "inherit" => settings.inherit = Some(term.flag()?),
                 "no-inherit" => settings.inherit = Some(!term.flag()?),
                 "branch_type" => settings.branch_type = Some(term.parse_with(branch_type)?),
-                "no-overwrite" if term.flag()? => {}
-                "overwrite" if !term.flag()? => {}
-                "overwrite" | "no-overwrite" | "nr" | "percore" | "aux-output"
-                | "aux-sample-size" => {
+                "overwrite" => settings.overwrite = Some(term.flag()?),
+                "no-overwrite" => settings.overwrite = Some(!term.flag()?),
+                "nr" | "percore" | "aux-output" | "aux-sample-size" => {
                     return Err(term.fault(format!("perf's term '{}' is not supported", term.key)));
                 }
                 _ => others.push(term),

@@ -3,17 +3,20 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use probeline_format::attr::SampleType;
+use probeline_format::write::Compressor;
 use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
 use probeline_syntax::number;
 use probeline_sys::clock::CLOCKS;
 
+use super::flight_args::FlightArgs;
 use crate::compile::CompileArgs;
 use crate::events::attr::{Sampling, highest_frequency};
 use crate::filters::FilterArgs;
 use crate::host::{cpus, kernel};
 use crate::messages::{Verbosity, note, warn};
+use crate::output::Keeping;
 use crate::session::{RunningTasks, Target};
 
 const DEFAULT_EVENT: &str = "cycles:P";
@@ -34,6 +37,7 @@ Events:
 Examples:
   probeline record -g -e large_writes.c -- ./workload
   probeline record -a -e bpf-output/name=evt/ -e prog.c/map:channel.event=evt/ sleep 10
+  probeline record -ag --overwrite -e sched:sched_switch --trigger slow-calls/func=vfs_read,min=10ms/
   probeline record -F99 --call-graph dwarf -p 1234
   probeline record -o- -e cycles:u ./workload | probeline script -i-";
 
@@ -42,6 +46,9 @@ Examples:
 #[command(args_override_self = true, after_help = HELP)]
 pub struct Args {
     // This must come before `event`, whose positions it reads before they are taken away.
+    #[command(flatten)]
+    pub flight: FlightArgs,
+
     #[command(flatten)]
     pub filters: FilterArgs,
 
@@ -63,6 +70,11 @@ pub struct Args {
 
     #[command(flatten)]
     pub programs: crate::output::names::ProgramArgs,
+
+    /// Compress with zstd, at a level from 1 to 22 such as -z3 [default: 1]
+    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    #[arg(value_parser = clap::value_parser!(i32).range(0..=i64::from(Compressor::BEST)))]
+    compression_level: Option<i32>,
 
     /// Check the options and compile the programs, but record nothing
     #[arg(long)]
@@ -142,6 +154,30 @@ impl Args {
         }
     }
 
+    /// Refuses the options that could have no effect.
+    pub fn check(&self) -> Result<()> {
+        let flight = &self.flight;
+        ensure!(
+            flight.switch_max_files.is_none() || flight.switches(),
+            "--switch-max-files needs --switch-output or a trigger"
+        );
+        ensure!(
+            !flight.waits_for_control() || flight.control.is_some(),
+            "with -D -1 only --control can start the events; add it"
+        );
+        Ok(())
+    }
+
+    pub fn keeping(&self) -> Keeping {
+        Keeping {
+            compression: self.compression_level.filter(|&level| level > 0),
+            programs: self.programs.choice(self.flight.switches()),
+            stamped: self.flight.stamps_names(),
+            most_files: self.flight.switch_max_files.map(|count| count as usize),
+            most_bytes: self.flight.max_total_size,
+        }
+    }
+
     pub fn events(&self) -> Vec<String> {
         let named =
             if self.event.is_empty() { vec![DEFAULT_EVENT.into()] } else { self.event.clone() };
@@ -180,11 +216,20 @@ impl Args {
             defaults.call_graph.or(self.call_chains.then_some(CallGraph::FramePointer));
         defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
         defaults.inherit = Some(!self.no_inherit && (self.tid.is_empty() || !self.pid.is_empty()));
+        defaults.overwrite = Some(self.flight.overwrite);
 
         let mut fields = SampleType::empty();
         fields.set(SampleType::ADDR | SampleType::DATA_SRC, self.data);
         fields.set(SampleType::CPU, self.sample_cpu || matches!(target, Some(Target::Cpus(_))));
-        Sampling { defaults, fields, clock: self.clockid, from_exec: target.is_none() }
+        Sampling {
+            defaults,
+            fields,
+            clock: self.clockid,
+            from_exec: target.is_none(),
+            starts_disabled: self.flight.starts_disabled(),
+            keeps_tasks: self.flight.switches() || self.flight.tail_synthesize,
+            build_ids_in_mappings: self.programs.buildid_mmap,
+        }
     }
 
     /// The pages in each ring, which the kernel wants to be a power of two.

@@ -1,8 +1,13 @@
 //! `probeline record`.
 
+mod accounts;
 mod args;
+mod control;
+mod files;
+mod flight_args;
 mod recorder;
-mod results;
+mod schedule;
+mod sources;
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -23,7 +28,7 @@ pub fn run(args: &Args) -> Result<Ending> {
     let mut signals = Signals::catch()?;
     let prepared = Recorder::prepare(args);
     // A Ctrl-C also ends clang, whose failure is then no news.
-    if let Some(signal) = signals.take_stop() {
+    if let Some(signal) = signals.take().stop {
         return Ok(Ending::Signal(signal));
     }
     let Some((mut recorder, held)) = prepared? else { return Ok(Ending::Status(0)) };
@@ -31,7 +36,7 @@ pub fn run(args: &Args) -> Result<Ending> {
     recorder.start()?;
     let failure = || format!("cannot run '{}'", args.command[0].display());
     let mut workload = held.map(HeldWorkload::start).transpose().with_context(failure)?;
-    let recorded = recorder.record(args, &mut workload, &mut signals);
+    let recorded = recorder.record(&mut workload, &mut signals);
     let Some(mut workload) = workload else {
         return Ok(recorded?.map_or(Ending::Status(0), Ending::Signal));
     };
@@ -48,7 +53,7 @@ pub fn run(args: &Args) -> Result<Ending> {
             });
         }
         signals.wait()?;
-        if let Some(again) = signals.take_stop() {
+        if let Some(again) = signals.take().stop {
             return Ok(Ending::Signal(again));
         }
     }

@@ -1,57 +1,60 @@
 //! One run, from opening its events to finishing its file.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use probeline_analysis::evlist;
-use probeline_format::attr::Flags;
-use probeline_format::write::{FINISHED_ROUND, SyntheticRecords};
+use probeline_format::attr::{Flags, software};
 use probeline_sys::workload::{HeldWorkload, Workload};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::Args;
-use super::results::Results;
-use crate::events::{Event, Selection, Writer};
-use crate::filters::{Filters, Rules};
-use crate::messages::{always, note, say, verbose};
-use crate::output::{Destination, Output, existing};
-use crate::programs::{self, RingBufferEvent, RunningObject};
-use crate::session::{Session, Signals, Target};
+use super::accounts::Accounts;
+use super::control::{Command, Control};
+use super::files::Files;
+use super::schedule::{Action, Schedule};
+use super::sources::Sources;
+use crate::events::{Event, Lane, Selection};
+use crate::filters::Rules;
+use crate::host::cpus;
+use crate::messages::{always, note, say, verbose, warn};
+use crate::output::Destination;
+use crate::programs;
+use crate::session::{Hotplug, Signals, Target};
 
-/// Rings wake us when they are half full. This bounds how long a sparse event waits.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
-/// A ring buffer wakes us for every record. While it holds little, it is not watched for this long.
+/// Rings wake us when they are half full. This bounds how long a sparse event waits to be stored.
+const LONGEST_WAIT: Duration = Duration::from_millis(400);
 const RING_BUFFER_REST: Duration = Duration::from_millis(1);
 
-pub struct Recorder {
-    objects: Vec<RunningObject>,
-    ring_buffers: Vec<RingBufferEvent>,
-    filters: Filters,
-    selection: Selection,
-    target: Target,
-    session: Session,
-    output: Output,
-    ring_pages: usize,
-    /// Room for the ring buffers' samples.
-    samples: SyntheticRecords,
-    ring_buffers_rest: bool,
+pub struct Recorder<'a> {
+    args: &'a Args,
+    sources: Sources,
+    files: Files,
+    accounts: Accounts,
+    schedule: Schedule,
+    control: Option<Control>,
+    hotplug: Option<Hotplug>,
+    /// Since the last switch.
+    wakeups: u64,
+    is_done: bool,
 }
 
-impl Recorder {
+impl<'a> Recorder<'a> {
     /// Does everything that can fail before the command runs or the previous recording is touched.
-    pub fn prepare(args: &Args) -> Result<Option<(Self, Option<HeldWorkload>)>> {
+    pub fn prepare(args: &'a Args) -> Result<Option<(Self, Option<HeldWorkload>)>> {
+        args.check()?;
         let target = args.target()?;
         let reader = programs::Reader::new(&args.compile, !args.dry_run);
+        let sampling = args.sampling(target.as_ref());
         let mut selection =
-            Selection::new(&args.events(), &args.sampling(target.as_ref()), reader)?;
+            Selection::new(&args.events(), &args.flight.switch_output_event, &sampling, reader)?;
         let rules = Rules::new(&args.filters, &mut selection)?;
         if args.dry_run {
             return Ok(None);
         }
+        let control = args.flight.control.as_deref().map(Control::open).transpose()?;
         let destination = Destination::open(args.output.as_deref())?;
         let fork = || HeldWorkload::fork(&args.command, destination.takes_stdout());
         let held = (!args.command.is_empty()).then(fork).transpose().context("cannot fork")?;
@@ -63,183 +66,226 @@ impl Recorder {
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
-        let objects = selection
-            .objects
-            .drain(..)
-            .map(|plan| RunningObject::load(plan, &selection.events, &target));
-        let mut objects = objects.collect::<Result<Vec<_>, _>>()?;
+        let deaf =
+            |error: &_| verbose(format_args!("CPUs that come online will not be noticed: {error}"));
+        let hotplug = Hotplug::listen().inspect_err(deaf).ok();
         let ring_pages = args.ring_pages();
-        let session = Session::open(&mut selection.events, &target, ring_pages)?;
-        for Event { name, attr, .. } in &selection.events {
-            verbose(format_args!("{name}: {}", evlist::describe(attr, None, Some(name))));
-        }
-        let mut ring_buffers = Vec::new();
-        for object in &mut objects {
-            object.connect(&selection.events, &session, &target)?;
-            ring_buffers.extend(object.map_ring_buffers(&selection.events, &session)?);
-        }
-        let filters = Filters::attach(rules, &selection.events, &session, &target)?;
-        let samples = SyntheticRecords::new(&selection.events[0].attr);
-        let output = Output::start(destination, &selection, &session)?;
+        let sources = Sources::open(selection, rules, target, ring_pages)?;
+        let files = Files::new(args, destination, &sources)?;
+        let accounts = Accounts::new(&sources, ring_pages);
+        let schedule = args.flight.schedule();
         let recorder = Self {
-            objects,
-            ring_buffers,
-            filters,
-            selection,
-            target,
-            session,
-            output,
-            ring_pages,
-            samples,
-            ring_buffers_rest: false,
+            args,
+            sources,
+            files,
+            accounts,
+            schedule,
+            control,
+            hotplug,
+            wakeups: 1,
+            is_done: false,
         };
         Ok(Some((recorder, held)))
     }
 
     /// Describes what is already running, and turns the events on.
     pub fn start(&mut self) -> Result<()> {
-        let (events, tracking) = (&self.selection.events, self.selection.tracking);
-        let mut records = SyntheticRecords::new(&events[0].attr);
-        self.describe_payloads(&mut records)?;
-        existing::describe_kernel(&mut records, events);
+        let waits_for_exec =
+            |event: &Event| event.attr.flags.contains(Flags::ENABLE_ON_EXEC) && !event.every_task;
+        let waiting: Vec<_> = self.sources.selection.events.iter().map(waits_for_exec).collect();
         // Tracking starts before /proc is read, so that no change falls between the two.
-        let from_exec = matches!(self.target, Target::Command(_));
-        let every_task = events[tracking].every_task;
-        if !from_exec || every_task {
-            self.session.set_enabled(tracking, true)?;
-        }
-        existing::describe_tasks(
-            &mut records,
-            if every_task { &Target::Cpus(None) } else { &self.target },
-            events[tracking].attr.flags.contains(Flags::MMAP_DATA),
-        );
-        records.finished_init();
-        self.filters.learn_names(records.as_bytes())?;
-        self.output.write(records.as_bytes())?;
-
-        if !from_exec {
-            self.set_enabled(true)?;
-        }
-        self.objects.iter().for_each(|object| object.set_running(true));
-        Ok(())
-    }
-
-    /// An event that several maps lead to has types only if theirs are the same.
-    fn describe_payloads(&self, records: &mut SyntheticRecords) -> Result<()> {
-        let mut by_event = BTreeMap::new();
-        for (event, payload) in self.objects.iter().flat_map(RunningObject::payloads) {
-            let agreed = by_event.entry(event).or_insert(payload);
-            if *agreed != payload && agreed.take().or(payload).is_some() {
-                let name = &self.selection.events[event].name;
-                note(format_args!(
-                    "{name} gets payloads of different maps, so its fields are not shown"
-                ));
-            }
-        }
-        for (event, payload) in by_event {
-            if let Some(payload) = payload {
-                records.payload_types(self.session.ids(event)[0], &payload.encode())?;
-            }
+        let tracking = self.sources.selection.tracking;
+        self.sources.set_enabled(true, |event| {
+            event.is_some_and(|event| event >= tracking && !waiting[event])
+        })?;
+        self.files.begin(&mut self.sources)?;
+        if self.args.flight.starts_disabled() {
+            say("Events disabled");
+        } else {
+            self.sources.set_enabled(true, |event| event.is_none_or(|event| !waiting[event]))?;
         }
         Ok(())
-    }
-
-    /// Members follow their leaders, and a program's events are always on.
-    fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        let events = self.selection.events.iter().enumerate();
-        let mut switched =
-            events.filter(|(_, event)| event.writer == Writer::Kernel && event.leader.is_none());
-        switched.try_for_each(|(index, _)| self.session.set_enabled(index, enabled))
     }
 
     /// Records until the command or the target ends, or until the signal that is returned.
     pub fn record(
-        &mut self,
-        args: &Args,
+        mut self,
         workload: &mut Option<Workload>,
         signals: &mut Signals,
     ) -> Result<Option<i32>> {
-        self.output.destination.publish()?;
+        self.files.publish()?;
         if workload.is_none() {
             say("Recording. Press Ctrl-C to stop.");
         }
-        let mut wakeups = 1;
-        let stop = loop {
-            let target_lives = self.wait(signals)?;
-            let stop = signals.take_stop();
-            let ended = match workload {
+        let (start, is_of_command) =
+            (Instant::now(), matches!(self.sources.target, Target::Command(_)));
+        let (stop, has_ended) = loop {
+            let (target_lives, has_commands) = self.wait(signals, start.elapsed())?;
+            let caught = signals.take();
+            let has_ended = match workload {
                 // Its events hang up a moment before its status is ready.
-                Some(workload) if matches!(self.target, Target::Command(_)) => {
-                    workload.status()?.is_some()
-                }
+                Some(workload) if is_of_command => workload.status()?.is_some(),
                 Some(workload) => workload.status()?.is_some() || !target_lives,
                 None => !target_lives,
             };
-            if ended || stop.is_some() {
-                break stop;
+            if !has_ended && caught.stop.is_none() {
+                self.step(start.elapsed(), caught.switch, has_commands)?;
             }
-            wakeups += u64::from(self.drain()?);
+            if has_ended || caught.stop.is_some() || self.is_done {
+                break (caught.stop, has_ended);
+            }
         };
-        self.stop(stop.is_none() && matches!(self.target, Target::Command(_)))?;
-        self.finish(args, wakeups)?;
-        Ok(stop)
-    }
-
-    fn wait(&mut self, signals: &Signals) -> io::Result<bool> {
-        let watched = self.ring_buffers.iter().filter(|_| !self.ring_buffers_rest).map(AsFd::as_fd);
-        let limit = if self.ring_buffers_rest { RING_BUFFER_REST } else { LONGEST_WAIT };
-        self.session.wait(&watched.chain([signals.as_fd()]).collect::<Vec<_>>(), limit)
-    }
-
-    /// Writes one round. False if there was nothing in it.
-    fn drain(&mut self) -> io::Result<bool> {
-        let mut found =
-            self.filters.drain(&mut self.session, |records| self.output.write(records))?;
-        let mut fullest = 0.0_f32;
-        for ring in &mut self.ring_buffers {
-            fullest = fullest.max(ring.drain(&mut self.samples)?);
-            found |= !self.samples.as_bytes().is_empty();
-            self.output.write(self.filters.sift(self.samples.as_bytes())?)?;
-            self.samples.clear();
+        self.sources.set_enabled(false, |_| true)?;
+        if !(self.sources.objects.is_empty() || has_ended && is_of_command) {
+            cpus::wait_for_writers(); // Some programs may be past their gates.
         }
-        self.ring_buffers_rest = fullest > 0.0 && fullest < 0.1;
-        if found {
-            self.output.write(&FINISHED_ROUND)?;
-        }
-        Ok(found)
+        self.finish().map(|()| stop)
     }
 
-    fn stop(&mut self, target_has_ended: bool) -> io::Result<()> {
-        self.objects.iter().for_each(|object| object.set_running(false));
-        self.set_enabled(false)?;
-        if !self.objects.is_empty() && !target_has_ended {
-            // This waits for the programs that are past their gates. Tickless kernels refuse it.
-            let _ = membarrier(MembarrierCommand::Global);
-        }
-        self.drain().map(drop)
+    /// Returns whether the target lives, and whether there are control commands.
+    fn wait(&mut self, signals: &Signals, now: Duration) -> io::Result<(bool, bool)> {
+        let must_flush = self.sources.has_lane(Lane::Ordinary) || self.files.output.needs_commit();
+        let limits = [
+            self.schedule.next().map(|next| next.saturating_sub(now)),
+            must_flush.then_some(LONGEST_WAIT),
+            self.sources.ring_buffers_rest.then_some(RING_BUFFER_REST),
+        ];
+        let control = self.control.as_ref().and_then(Control::descriptor);
+        let others = control
+            .into_iter()
+            .chain([signals.as_fd()])
+            .chain(self.hotplug.as_ref().map(AsFd::as_fd));
+        let others: Vec<_> = others.chain(self.sources.ring_buffer_descriptors()).collect();
+        let woken = self.sources.session.wait(&others, limits.into_iter().flatten().min())?;
+        let has_commands = control.is_some() && woken.others[0];
+        Ok((self.sources.session.forget(&woken), has_commands))
     }
 
-    fn finish(&mut self, args: &Args, wakeups: u64) -> Result<()> {
-        let mut results = Results::new(&self.selection, &self.session);
-        results.count_ring_losses(self.ring_pages)?;
-        results.count_unsent(&self.objects, &self.ring_buffers);
-        self.filters.outcomes()?.iter().for_each(|outcome| results.count_filtered(outcome));
-        self.objects.iter().try_for_each(|object| results.describe(object))?;
-        self.output.write(results.records.as_bytes())?;
+    /// Does what is due. A dump comes first, since its rings are being overwritten meanwhile.
+    fn step(&mut self, now: Duration, is_signalled: bool, has_commands: bool) -> Result<()> {
+        let flight = &self.args.flight;
+        if self.files.drain_triggers(&mut self.sources)? {
+            self.schedule.trigger.pull(now);
+        }
+        if is_signalled && flight.switches() {
+            self.dump()?;
+        }
+        while let Some(action) = self.schedule.take(now) {
+            match action {
+                Action::Enable | Action::Disable => {
+                    self.set_enabled(action == Action::Enable, None)?
+                }
+                Action::Stop => self.is_done = true,
+                Action::Dump => self.dump()?,
+            }
+        }
+        let commands = self.control.as_mut().filter(|_| has_commands).map(Control::receive);
+        for command in commands.unwrap_or_default() {
+            self.obey(command)?;
+            self.control.iter_mut().for_each(Control::acknowledge);
+        }
+        for cpu in self.hotplug.iter().flat_map(Hotplug::arrivals) {
+            self.accounts.note_late_cpu(&self.sources, cpu);
+            match self.sources.add_cpu(cpu) {
+                Ok(()) => note(format_args!("CPU {cpu} has come online")),
+                Err(error) => always(format_args!(
+                    "warning: CPU {cpu} has come online, but is not recorded: {error:#}"
+                )),
+            }
+        }
+
+        self.wakeups += u64::from(self.files.drain(&mut self.sources)?);
+        let total = self.files.total_size();
+        if flight.max_size.is_some_and(|most| total >= most) {
+            always(format_args!(
+                "[ perf record: perf size limit reached ({} KB), stopping session ]",
+                total >> 10
+            ));
+            self.is_done = true;
+        } else if flight.switch_size().is_some_and(|most| self.files.output.has_outgrown(most)) {
+            self.dump()?;
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::SetEnabled(enabled, name) => self.set_enabled(enabled, name.as_deref())?,
+            Command::Snapshot => self.dump()?,
+            Command::Stop => self.is_done = true,
+            Command::Ping => {}
+            Command::List(option) => {
+                for Event { name, attr, leader, .. } in &self.sources.selection.events {
+                    let rate = if attr.flags.contains(Flags::FREQ) { "freq" } else { "period" };
+                    always(match (option, leader) {
+                        (Some('v'), _) => {
+                            format!("{name}: {}", evlist::describe(attr, None, Some(name)))
+                        }
+                        (Some('F'), _) => format!("{name}: sample_{rate}={}", attr.sample_period),
+                        (Some('g'), &Some(leader)) => format!(
+                            "{name}: in the group of {}",
+                            self.sources.selection.events[leader].name
+                        ),
+                        _ => name.clone(),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Tasks and mappings are always followed, or later samples would have no names.
+    fn set_enabled(&mut self, enabled: bool, name: Option<&str>) -> io::Result<()> {
+        let events = self.sources.selection.events.iter().enumerate();
+        let is_meant = |event: &Event| {
+            !event.attr.is_software(software::DUMMY) && name.is_none_or(|name| event.name == name)
+        };
+        let chosen: Vec<_> = events
+            .filter(|(_, event)| is_meant(event))
+            .map(|(index, event)| event.leader.unwrap_or(index))
+            .collect();
+        self.sources.set_enabled(enabled, |event| {
+            event.map_or(name.is_none(), |event| chosen.contains(&event))
+        })?;
+        let state = if enabled { "enabled" } else { "disabled" };
+        match name {
+            Some(name) if chosen.is_empty() => {
+                warn(format_args!("no event is named '{name}'; evlist lists them"))
+            }
+            Some(name) => say(format_args!("Event {name} {state}")),
+            None => say(format_args!("Events {state}")),
+        }
+        Ok(())
+    }
+
+    fn dump(&mut self) -> Result<()> {
+        let has_gap = self.files.dump(&mut self.sources)?;
+        self.accounts.note_snapshot(&self.sources, has_gap);
+        if !self.args.flight.switches() {
+            return Ok(self.files.output.commit()?);
+        }
+        self.files.output.write(self.accounts.close_file(&self.sources, false)?.as_bytes())?;
+        let wakeups = std::mem::take(&mut self.wakeups);
+        say(format_args!("[ perf record: dump data: Woken up {wakeups} times ]"));
+        self.files.switch()
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.files.drain_triggers(&mut self.sources)?;
+        let has_gap = self.files.dump(&mut self.sources)?;
+        self.accounts.note_snapshot(&self.sources, has_gap);
+        self.files.output.write(self.accounts.close_file(&self.sources, true)?.as_bytes())?;
 
         // Scripts look for these two lines, so they are perf's to the letter.
-        say(format_args!("[ perf record: Woken up {wakeups} times to write data ]"));
-        let written = self.output.finish(args.programs.choice())?;
-        results.summary.iter().for_each(say);
-        results.warnings.iter().for_each(|line| always(format_args!("warning: {line}")));
-        let samples =
-            written.samples.filter(|&count| count > 0).map(|count| format!(" ({count} samples)"));
-        say(format_args!(
-            "[ perf record: Captured and wrote {:.3} MB {}{} ]",
-            written.bytes as f64 / f64::from(1 << 20),
-            self.output.destination.name,
-            samples.unwrap_or_default()
-        ));
+        say(format_args!("[ perf record: Woken up {} times to write data ]", self.wakeups));
+        let written = self.files.finish()?;
+        self.accounts.report(&self.sources, written.samples.as_deref())?;
+        if self.schedule.trigger.was_held_back {
+            note(
+                "the trigger was also pulled within --trigger-interval; those samples are in the next file",
+            );
+        }
+        say(format_args!("[ perf record: Captured and wrote {written} ]"));
         Ok(())
     }
 }

@@ -52,6 +52,8 @@ pub struct Connection {
     /// The event's index. Until the events are known, only its name may be.
     pub event: usize,
     name: Option<String>,
+    /// Whether programs write to the event, and do not read it.
+    pub is_output: bool,
 }
 
 impl Value {
@@ -144,6 +146,7 @@ impl MapPlan {
                     cpus,
                     event: 0,
                     name: Some(event.clone()),
+                    is_output: false,
                 });
             }
             MapSetting::Type(of) => {
@@ -217,6 +220,7 @@ impl MapPlan {
                 cpus: None,
                 event,
                 name: None,
+                is_output: true,
             });
         }
     }
@@ -277,6 +281,7 @@ impl Connection {
         }
         let Event { name, attr, writer, .. } = &mut events[self.event];
         let is_output = attr.is_software(software::BPF_OUTPUT);
+        self.is_output = is_output;
         ensure!(is_output || !is_ring, "a ring buffer can lead only to a bpf-output event");
         ensure!(
             is_output || *writer == Writer::Kernel,

@@ -28,8 +28,8 @@ struct Emitters<'a> {
     session: &'a Session,
     control: Control,
     every_cpu: bool,
-    /// The scratch buffers, and then an array for each emitter.
-    maps: Vec<Map>,
+    scratch: Option<Map>,
+    outputs: Vec<(usize, Map)>,
 }
 
 impl RunningObject {
@@ -40,13 +40,14 @@ impl RunningObject {
         session: &Session,
         target: &Target,
     ) -> Result<(), EventError> {
-        self.maps.fill(events, session, target)?;
+        self.maps.fill(events, session, target, None)?;
         self.attach(events, session).map_err(|error| self.place.fault(error))
     }
 
     fn attach(&mut self, events: &[Event], session: &Session) -> Result<()> {
         let (control, every_cpu) = (self.gate.control(), self.every_cpu);
-        let mut emitters = Emitters { events, session, control, every_cpu, maps: Vec::new() };
+        let mut emitters =
+            Emitters { events, session, control, every_cpu, scratch: None, outputs: Vec::new() };
         for (number, running) in (0..).zip(&mut self.programs) {
             let hooks = &running.plan.hooks;
             for (slot, route) in (running.first_slot..).zip(&hooks.routes) {
@@ -79,7 +80,33 @@ impl RunningObject {
                 self.held_links.push(link.context("cannot listen to bpf_printk")?);
             }
         }
-        self.held_maps.extend(emitters.maps);
+        self.held_maps.extend(emitters.scratch);
+        self.outputs = emitters.outputs;
+        Ok(())
+    }
+
+    /// Leads the programs to the descriptors that these events have newly opened on a CPU.
+    pub fn connect_again(
+        &mut self,
+        events: &[Event],
+        session: &Session,
+        target: &Target,
+        reopened: &[usize],
+        cpu: u32,
+    ) -> Result<()> {
+        self.maps.fill(events, session, target, Some(cpu))?;
+        let new = |event: usize| {
+            session.descriptors_on(event, cpu).filter(move |_| reopened.contains(&event))
+        };
+        for (event, output) in &self.outputs {
+            new(*event)
+                .try_for_each(|descriptor| output.set_descriptor(cpu, descriptor.event.as_fd()))?;
+        }
+        for running in &mut self.programs {
+            for descriptor in running.judged.into_iter().flat_map(new) {
+                running.links.push(running.program.attach(&descriptor.event, 0)?);
+            }
+        }
         Ok(())
     }
 }
@@ -98,14 +125,10 @@ impl Emitters<'_> {
         if attr.flags.contains(Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL) {
             return Ok(None);
         }
-        if self.maps.is_empty() {
-            self.maps.push(Map::array(
-                "probeline_build",
-                map_type::PERCPU_ARRAY,
-                SCRATCH_SIZE,
-                SCRATCH_BUFFERS,
-            )?);
-        }
+        let new =
+            || Map::array("probeline_build", map_type::PERCPU_ARRAY, SCRATCH_SIZE, SCRATCH_BUFFERS);
+        let scratch = self.scratch.take().map_or_else(new, Ok)?;
+        let scratch = self.scratch.insert(scratch).as_raw_fd();
         let output = Map::array("probeline_out", map_type::PERF_EVENT_ARRAY, 4, cpus::possible()?)?;
         for descriptor in self.session.descriptors(index) {
             output.set_descriptor(descriptor.cpu, descriptor.event.as_fd())?;
@@ -116,12 +139,12 @@ impl Emitters<'_> {
             format: &tracepoint.as_ref().context("a program's event has no format")?.format,
             fields,
             period: attr.sample_period,
-            scratch: self.maps[0].as_raw_fd(),
+            scratch,
             output: Sink { map: output.as_raw_fd(), event: index as u32 },
             presence,
         };
         let code = emitter.assemble().with_context(|| format!("cannot record {name}"))?;
-        self.maps.push(output);
+        self.outputs.push((index, output));
         Ok(Some(code))
     }
 }
@@ -204,6 +227,7 @@ impl RunningProgram {
                 })?;
             }
             Point::Sample(_, event) => {
+                self.judged = Some(*event);
                 for descriptor in session.descriptors(*event) {
                     self.links.push(
                         program

@@ -96,6 +96,7 @@ impl RunningObject {
                     plan,
                     emitters,
                     first_slot,
+                    judged: None,
                 })
             },
         );
@@ -109,6 +110,7 @@ impl RunningObject {
             printk,
             held_maps,
             held_links: Vec::new(),
+            outputs: Vec::new(),
             every_cpu,
         })
     }

@@ -76,14 +76,17 @@ impl Maps {
         self.outputs(map_type, events).into_iter().map(sink).collect()
     }
 
+    /// Puts the events into the maps, for all CPUs or for one that has come online.
     pub fn fill(
         &self,
         events: &[Event],
         session: &Session,
         target: &Target,
+        only: Option<u32>,
     ) -> Result<(), EventError> {
         for connection in &self.plan.connections {
-            let filled = self.put_event(connection, &events[connection.event], session, target);
+            let filled =
+                self.put_event(connection, &events[connection.event], session, target, only);
             filled
                 .with_context(|| format!("cannot fill map '{}'", connection.map))
                 .map_err(|error| connection.place.fault(error))?;
@@ -114,6 +117,7 @@ impl Maps {
         event: &Event,
         session: &Session,
         target: &Target,
+        only: Option<u32>,
     ) -> Result<()> {
         let map = self.named(&connection.map)?;
         if map.definition().map_type == map_type::RINGBUF {
@@ -128,17 +132,18 @@ impl Maps {
             bail!("slot {cpu} is for CPU {cpu}, which is not being recorded");
         }
         let is_chosen = |cpu: u32| {
-            connection
-                .cpus
-                .as_ref()
-                .is_none_or(|chosen| chosen.iter().any(|range| range.contains(&cpu.into())))
+            only.is_none_or(|only| only == cpu)
+                && connection
+                    .cpus
+                    .as_ref()
+                    .is_none_or(|chosen| chosen.iter().any(|range| range.contains(&cpu.into())))
         };
         let first_thread = descriptors.first().and_then(|first| first.tid);
         // The kernel lets programs read no counter that is inherited, or is another task's.
         let is_readable = !event.attr.flags.contains(Flags::INHERIT)
             && descriptors.iter().all(|d| d.tid == first_thread);
         let needs_own_counter = event.writer == Writer::Kernel && !is_readable;
-        if needs_own_counter && !matches!(target, Target::Cpus(_)) {
+        if needs_own_counter && only.is_none() && !matches!(target, Target::Cpus(_)) {
             note(format_args!(
                 "in map '{}', {} counts every task of each CPU; with no-inherit it counts a single thread",
                 connection.map, event.name

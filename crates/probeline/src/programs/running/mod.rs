@@ -8,6 +8,8 @@ pub(super) mod rejection;
 mod ring_buffer;
 mod summary;
 
+use std::collections::BTreeSet;
+
 use probeline_payload::Payload;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;
@@ -31,6 +33,8 @@ pub struct RunningObject {
     /// What must live as long as the programs: arrays lose their descriptors when they are closed.
     held_maps: Vec<Map>,
     held_links: Vec<Link>,
+    /// The index of each emitter's event, with the array that leads to it.
+    outputs: Vec<(usize, Map)>,
     every_cpu: bool,
 }
 
@@ -42,11 +46,24 @@ struct RunningProgram {
     /// The index in `held_maps` of the array for its emitters, and its first route's slot there.
     emitters: Option<usize>,
     first_slot: u32,
+    /// The index of the event whose samples it keeps or drops.
+    judged: Option<usize>,
 }
 
 impl RunningObject {
     pub fn set_running(&self, running: bool) {
         self.gate.set_open(running);
+    }
+
+    /// The indices of the events that it writes to.
+    pub fn events(&self) -> BTreeSet<usize> {
+        let sent = self.maps.plan.connections.iter().filter(|it| it.is_output).map(|it| it.event);
+        self.outputs.iter().map(|(event, _)| *event).chain(sent).collect()
+    }
+
+    /// Whether one of its programs keeps or drops the samples of this event.
+    pub fn judges(&self, event: usize) -> bool {
+        self.programs.iter().any(|running| running.judged == Some(event))
     }
 
     /// The index of each event that a map leads to, with the types that are sent there.

@@ -37,14 +37,25 @@ impl RunningObject {
         let rings = self.maps.outputs(map_type::RINGBUF, events).into_iter().map(|(map, event)| {
             let ring = RingBuffer::map(map)
                 .with_context(|| format!("cannot read map '{}'", map.definition().name))?;
-            let ids = session.descriptors(event).iter().map(|d| (d.cpu.into(), d.id)).collect();
-            Ok(RingBufferEvent { ring, attr: events[event].attr, ids, event, oversized: 0 })
+            let mut ring = RingBufferEvent {
+                ring,
+                attr: events[event].attr,
+                ids: BTreeMap::new(),
+                event,
+                oversized: 0,
+            };
+            ring.learn_ids(session);
+            Ok(ring)
         });
         rings.collect()
     }
 }
 
 impl RingBufferEvent {
+    pub fn learn_ids(&mut self, session: &Session) {
+        self.ids = session.descriptors(self.event).iter().map(|d| (d.cpu.into(), d.id)).collect();
+    }
+
     /// Appends the waiting records. Returns the share of the ring that they took.
     pub fn drain(&mut self, samples: &mut SyntheticRecords) -> io::Result<f32> {
         let ahead = match self.attr.clockid {

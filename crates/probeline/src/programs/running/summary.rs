@@ -28,6 +28,14 @@ impl RunningObject {
         (0..).zip(&self.programs).map(summary).collect()
     }
 
+    /// How many samples its programs have made, if all of those are of one event.
+    pub fn produced(&self) -> Option<u64> {
+        let is_plain =
+            self.every_cpu && self.programs.iter().all(|running| running.judged.is_none());
+        let made = self.summaries().into_iter().map(|it| Some(it.emitted? + it.lost?));
+        made.sum::<Option<_>>().filter(|_| is_plain && self.events().len() == 1)
+    }
+
     /// How many of an event's samples were lost without the kernel counting them.
     pub fn unsent(&self, event: usize) -> u64 {
         self.gate.unsent(event)

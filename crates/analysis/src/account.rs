@@ -1,0 +1,102 @@
+//! What became of the samples of one event.
+
+use std::fmt::{self, Display};
+
+use probeline_format::attachment::Gap;
+
+/// Prints as a sum: `1000 produced = 36 recorded + 964 lost`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// As counted apart from the rings, where that can be done.
+    pub produced: Option<u64>,
+    /// Unknown to a recorder that writes to a pipe.
+    pub recorded: Option<u64>,
+    /// Those that a ring or a program had to drop.
+    pub lost: u64,
+    /// Those that a filter dropped.
+    pub filtered: u64,
+    /// Why more may be missing.
+    pub gap: Gap,
+}
+
+impl Account {
+    /// The number of samples, if all that were produced are recorded.
+    pub fn whole(&self) -> Option<u64> {
+        let lacks_none = (self.lost, self.filtered, self.gap) == (0, 0, Gap::None);
+        let count = self.recorded.or(self.produced)?;
+        (lacks_none && self.produced.is_none_or(|produced| produced <= count)).then_some(count)
+    }
+}
+
+impl Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNKNOWN: &str = "an unknown number";
+        let Self { lost, filtered, gap, .. } = *self;
+        let text = |count: Option<u64>| count.map_or(UNKNOWN.into(), |count| count.to_string());
+        let dropped = lost.saturating_add(filtered);
+        let counted = self.produced.filter(|_| gap <= Gap::Overwritten);
+        let implied = counted.filter(|_| gap == Gap::None).map(|all| all.saturating_sub(dropped));
+        let recorded = self.recorded.or(implied);
+        let explained = recorded.map(|recorded| recorded.saturating_add(dropped));
+        let produced = if gap == Gap::None { counted.max(explained) } else { counted };
+        let rest = produced.zip(explained).map(|(all, explained)| all.saturating_sub(explained));
+
+        produced.map_or(Ok(()), |produced| write!(f, "{produced} produced = "))?;
+        write!(f, "{} recorded + {lost} lost", text(recorded))?;
+        if filtered > 0 {
+            write!(f, " + {filtered} filtered out")?;
+        }
+        match (gap, rest) {
+            (Gap::None, None | Some(0)) => Ok(()),
+            (Gap::None, Some(rest)) => {
+                write!(f, " + {rest} that the kernel counted but did not sample")
+            }
+            (Gap::Overwritten, _) => write!(f, " + {} overwritten", text(rest)),
+            (Gap::LateCpu, _) => write!(f, " + {UNKNOWN} missed as a CPU came online"),
+            (Gap::Uncounted, _) => write!(f, " + {UNKNOWN} whose loss was not stored"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_sum_adds_up_or_says_what_is_unknown() {
+        for (produced, recorded, gap, expected) in [
+            (None, Some(5), Gap::None, "7 produced = 5 recorded + 2 lost"),
+            (Some(7), None, Gap::None, "7 produced = 5 recorded + 2 lost"),
+            (None, None, Gap::None, "an unknown number recorded + 2 lost"),
+            (
+                Some(8),
+                Some(5),
+                Gap::None,
+                "8 produced = 5 recorded + 2 lost + 1 that the kernel counted but did not sample",
+            ),
+            (
+                Some(9),
+                Some(5),
+                Gap::Overwritten,
+                "9 produced = 5 recorded + 2 lost + 2 overwritten",
+            ),
+            (
+                None,
+                Some(5),
+                Gap::Overwritten,
+                "5 recorded + 2 lost + an unknown number overwritten",
+            ),
+            (
+                Some(7),
+                Some(5),
+                Gap::LateCpu,
+                "5 recorded + 2 lost + an unknown number missed as a CPU came online",
+            ),
+        ] {
+            assert_eq!(
+                Account { produced, recorded, lost: 2, filtered: 0, gap }.to_string(),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Runs that write one file after another, and that are steered from outside.
+
+use probeline_kernel_tests::*;
+
+use crate::numbered::*;
+use crate::reading::*;
+
+cases![
+    switching_loses_and_repeats_nothing,
+    every_file_stands_alone,
+    sizes_and_counts_are_capped,
+    build_ids_are_off_unless_asked_for,
+    five_hundred_switches_take_no_more_room => 900,
+    commands_steer_a_run,
+    a_delay_leaves_out_the_start,
+    compressed_files_are_read_by_all,
+    options_that_cannot_work_are_refused,
+];
+
+fn switching_loses_and_repeats_nothing() {
+    for (when, event) in [("=100K", WRITE), ("=300ms -z", "return_two.o")] {
+        let workload = Numbered::start();
+        let recorder = workload.record(&format!("-m 4M --switch-output{when} -e {event}"));
+        for _ in 0..4 {
+            workload.make("2000 slowly");
+            workload.0.send("2000 slowly");
+            next_dump(&recorder);
+            workload.0.await_stdout("done");
+        }
+        let messages = stop_recorder(recorder);
+        assert_has(&messages, "16000 produced = 16000 recorded + 0 lost ]");
+        assert_has(&messages, " MB perf.data.<timestamp> ");
+        let files = stamped_files();
+        assert_run(&files.iter().flat_map(|file| numbers(file)).collect::<Vec<_>>(), 1..=16000);
+        agreed_numbers(&files[2]);
+        sh("test ! -e perf.data && rm perf.data.*").ok();
+    }
+}
+
+fn every_file_stands_alone() {
+    // The second server is an orphan of the command's, and `cat` holds the command open.
+    sh("mkfifo first second").ok();
+    let command = "sh -c 'server 3 <first & (server 3 <second &); exec cat'";
+    let recorder = spawn(format!(
+        "probeline record -g --switch-output -e legacy_maps.o/map:limit.value=1/ {command}"
+    ));
+    let inputs = spawn("exec 3>first 4>second; while read; do echo main >&3; echo child >&4; done");
+    recorder.await_stdout("ready");
+    recorder.await_stdout("ready");
+    for _ in 0..2 {
+        switch(&recorder);
+    }
+    inputs.send("");
+    recorder.await_stdout("done");
+    recorder.await_stdout("done");
+    let file = switch(&recorder);
+    sh(format!("mv {file} perf.data.kept")).ok();
+    inputs.wait().ok();
+    recorder.wait().ok();
+    sh("mv perf.data.kept perf.data").ok();
+    let text = agreed_script();
+    assert_eq!(text.lines().filter(|line| line.starts_with("server ")).count(), 6, "{text}");
+    assert_eq!(text.matches("(/usr/lib/x86_64-linux-gnu/libc.so.6)").count(), 12, "{text}");
+    assert_has(&script(), "payload=[");
+}
+
+fn sizes_and_counts_are_capped() {
+    let workload = Numbered::start();
+    let recorder = workload.record(&format!("--switch-output --switch-max-files 3 -e {WRITE}"));
+    for _ in 0..5 {
+        workload.make(10);
+        switch(&recorder);
+    }
+    stop_recorder(recorder);
+    let kept: Vec<_> = stamped_files().iter().flat_map(|file| numbers(file)).collect();
+    assert_run(&kept, 31..=50);
+
+    // An earlier run's files count too. Other files do not.
+    sh("truncate -s 1900K perf.data.2001010100000000 perf.data.keep").ok();
+    let recorder = workload.record(&format!("--max-total-size 2M -m 16 -e {WRITE}"));
+    let total = "cat $(ls | grep -E '^perf.data(.[0-9]{16})?$') | wc -c";
+    workload.make("0 endless");
+    for _ in 0..12 {
+        next_dump(&recorder);
+        recorder.signal(Signal::STOP);
+        let bytes: u64 = sh(total).ok().stdout.trim().parse().unwrap();
+        assert!(bytes <= 2 << 20, "{bytes}");
+        recorder.signal(Signal::CONT);
+    }
+    stop_recorder(recorder);
+    sh("test -e perf.data.keep && test ! -e perf.data.2001010100000000").ok();
+
+    let stopped =
+        sh(format!("probeline record -p {} --max-size 1M -e {WRITE}", workload.0.pid())).ok();
+    assert_has(&stopped.stderr, "perf size limit reached (");
+    let bytes = std::fs::metadata("perf.data").unwrap().len();
+    assert!((1 << 20..2 << 20).contains(&bytes), "{bytes}");
+}
+
+fn build_ids_are_off_unless_asked_for() {
+    for (options, is_listed, is_cached) in [
+        ("--switch-output", false, false),
+        ("--switch-output --no-no-buildid", true, false),
+        ("--timestamp-filename -N", true, false),
+        ("--switch-output --no-no-buildid-cache", true, true),
+    ] {
+        sh(format!("rm -f perf.data.*; probeline record -e cpu-clock {options} spin 50")).ok();
+        let listed = sh(format!("perf buildid-list -i {}", stamped_files()[0])).ok().stdout;
+        assert_eq!(listed.contains("/usr/bin/spin"), is_listed, "{options}");
+        assert_eq!(sh("test -e ~/.debug/usr/bin/spin").status == Some(0), is_cached, "{options}");
+    }
+    sh("probeline record -e cpu-clock --buildid-mmap spin 50").ok();
+    assert_has(
+        &sh("perf-6.12 script --show-mmap-events | grep /usr/bin/spin | grep MMAP2").ok().stdout,
+        " <",
+    );
+}
+
+fn five_hundred_switches_take_no_more_room() {
+    let _churn = spawn("while :; do /usr/bin/true; done");
+    let events = "-e sched:sched_process_exec/overwrite/ -e sched:sched_process_fork";
+    let recorder =
+        start_recorder(&format!("-a -m 16 --switch-output --switch-max-files 2 {events}"));
+    // The least of several looks, since a file is being finished or /proc read during some.
+    let usage_over = |switches| {
+        let usage = |_| {
+            switch(&recorder);
+            let status =
+                std::fs::read_to_string(format!("/proc/{}/status", recorder.pid())).unwrap();
+            let kib = status
+                .split("RssAnon:")
+                .nth(1)
+                .and_then(|rest| rest.split_whitespace().next()?.parse::<u64>().ok());
+            (
+                kib.unwrap(),
+                std::fs::read_dir(format!("/proc/{}/fd", recorder.pid())).unwrap().count(),
+            )
+        };
+        (0..switches).map(usage).reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).unwrap()
+    };
+    let [_, early, _, late] = [150, 50, 250, 50].map(usage_over);
+    assert!(late.0 < early.0 + 2048 && late.1 <= early.1, "{early:?} {late:?}");
+    stop_recorder(recorder);
+    assert_eq!(stamped_files().len(), 2);
+}
+
+fn commands_steer_a_run() {
+    sh("mkfifo control acks").ok();
+    let tell = |command: &str| {
+        assert_eq!(
+            sh(format!("echo '{command}' > control; head -c 5 acks")).ok().stdout,
+            "ack\n\0"
+        );
+    };
+    for (event, channel) in
+        [(WRITE, "fifo:control,acks"), ("return_two.o", "fd:7,8 7<>control 8<>acks")]
+    {
+        let workload = Numbered::start();
+        let pid = workload.0.pid();
+        let recorder = spawn(format!(
+            "exec probeline record -p {pid} --overwrite -D -1 -e {event} --control {channel}"
+        ));
+        recorder.await_stderr("Events disabled");
+        for command in ["ping", "enable", "disable", &format!("enable {WRITE}")] {
+            tell(command);
+            workload.make(10);
+        }
+        let expected: Vec<_> = (11..=20).chain(31..=45).collect();
+        tell("snapshot");
+        assert_numbers(&numbers("perf.data"), &expected[..20]);
+        workload.make(5);
+        sh("echo nonsense > control").ok();
+        tell("evlist -F");
+        tell("stop");
+        let messages = recorder.wait().ok().stderr;
+        assert_has(&messages, "unknown control command 'nonsense'");
+        assert_has(&messages, &format!("{WRITE}: sample_period=1\n"));
+        assert_numbers(&agreed_numbers("perf.data"), &expected);
+    }
+}
+
+fn a_delay_leaves_out_the_start() {
+    for event in [WRITE, "return_two.o"] {
+        let recorder = spawn(format!("probeline record -D 4000 -e {event} numbered"));
+        recorder.send("10");
+        recorder.await_stdout("done");
+        recorder.await_stderr("Events enabled");
+        recorder.send("10");
+        recorder.wait().ok();
+        assert_run(&numbers("perf.data"), 11..=20);
+        assert!(script().lines().all(|line| line.trim_start().starts_with("numbered ")));
+    }
+    let messages = sh("probeline record -D 0-50,100-150 -e cs sleep 1000").ok().stderr;
+    assert!(messages.starts_with("Events disabled\nEvents enabled\n[ perf record: "), "{messages}");
+}
+
+fn compressed_files_are_read_by_all() {
+    let workload = "sh -c 'echo 20000 | exec numbered'";
+    let record = |options| format!("probeline record -m 8M -e {WRITE}/no-inherit/ -e cs {options}");
+    let messages = sh(format!("echo 20000 | {} numbered", record("-gz3 -o perf.data"))).ok().stderr;
+    assert_has(&messages, ", compressed (original ");
+    assert_run(&agreed_numbers("perf.data"), 1..=20000);
+    assert!(std::fs::metadata("perf.data").unwrap().len() < 20000 * 30);
+    assert_has(&sh("perf report --header-only").ok().stdout, "compressed : Zstd, level = 3");
+
+    sh(format!("{} {workload} > piped", record("-z -o-").replace("/no-inherit/", ""))).ok();
+    for reader in ["probeline", "perf", "perf-6.12"] {
+        let text = sh(format!("cat piped | {reader} script -i- | grep ' numbered '")).ok().stdout;
+        assert_run(&numbers_in(&text), 1..=20000);
+    }
+}
+
+fn options_that_cannot_work_are_refused() {
+    sh("touch plain; mkfifo theirs; chown nobody theirs").ok();
+    for (options, expected) in [
+        ("--switch-output -o-", "can be neither switched"),
+        ("--switch-output=10", "expected signal, a size"),
+        ("--switch-max-files 3", "needs --switch-output"),
+        ("--trigger-after 1s", "--switch-output-event"),
+        ("--trigger syscall-counts", "can never pull the trigger"),
+        ("--max-total-size 1M", "must be at least "),
+        ("-D -1", "only --control can start"),
+        ("--control fifo:plain", "it is not a FIFO"),
+        ("--control fifo:theirs", "it is another user's"),
+        ("--control fd:3", "cannot use '3'"),
+        ("-z23", "0..=22"),
+        ("--overwrite -m 512G", "cannot map 2 rings of"),
+    ] {
+        assert_has(
+            &sh(format!("probeline record -e cs {options} touch ran")).fails().stderr,
+            expected,
+        );
+        sh("test ! -e ran && test ! -e perf.data").ok();
+    }
+}

@@ -1,0 +1,248 @@
+//! What became of each event's samples and what the programs did, for the files and for the user.
+
+use anyhow::Result;
+use probeline_analysis::Account;
+use probeline_format::attachment::{EventAccount, Gap, ProgramSummary};
+use probeline_format::attr::{Flags, pmu, software};
+use probeline_format::write::SyntheticRecords;
+
+use super::sources::Sources;
+use crate::events::{Event, Lane, Writer};
+use crate::messages::{always, say};
+
+/// With more events than this, those that lack nothing share a line.
+const MOST_LINES: usize = 8;
+
+pub struct Accounts {
+    ring_pages: usize,
+    /// For each event, as of the end of the last file.
+    counts: Vec<Counts>,
+    /// Why more of each event's samples may be missing: from the present file, and from any.
+    gaps: Vec<(Gap, Gap)>,
+    is_first_file: bool,
+    warnings: Vec<String>,
+}
+
+/// Since the start of the run.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    produced: Option<u64>,
+    in_rings: u64,
+    /// What a program could not send, and what was too long for a sample.
+    unsent: u64,
+    oversized: u64,
+    filtered: u64,
+}
+
+impl Counts {
+    fn lost(self) -> u64 {
+        self.in_rings + self.unsent + self.oversized
+    }
+}
+
+impl Accounts {
+    pub fn new(sources: &Sources, ring_pages: usize) -> Self {
+        let events = sources.selection.events.len();
+        let (counts, gaps) =
+            (vec![Counts::default(); events], vec![(Gap::None, Gap::None); events]);
+        Self { ring_pages, counts, gaps, is_first_file: true, warnings: Vec::new() }
+    }
+
+    fn note_gap(&mut self, sources: &Sources, gap: Gap, applies: impl Fn(usize, &Event) -> bool) {
+        let events = sources.selection.events.iter().enumerate().zip(&mut self.gaps);
+        for (_, gaps) in events.filter(|((index, event), _)| applies(*index, event)) {
+            *gaps = (gaps.0.max(gap), gaps.1.max(gap));
+        }
+    }
+
+    pub fn note_snapshot(&mut self, sources: &Sources, has_gap: bool) {
+        self.note_gap(sources, Gap::Overwritten, |_, event| {
+            has_gap && event.lane == Lane::Overwritten
+        });
+    }
+
+    /// Programs count what they cannot send meanwhile, and a task's own events need no reopening.
+    pub fn note_late_cpu(&mut self, sources: &Sources, cpu: u32) {
+        self.note_gap(sources, Gap::LateCpu, |index, event| {
+            let follows_task = sources
+                .session
+                .descriptors(index)
+                .iter()
+                .any(|it| it.cpu == cpu && it.tid.is_some());
+            event.writer == Writer::Kernel && !follows_task && sources.target.has_cpu(cpu)
+        });
+    }
+
+    /// The records that end a file. Each descriptor is asked, since a ring reports a loss only in
+    /// front of a later record.
+    pub fn close_file(&mut self, sources: &Sources, is_last: bool) -> Result<SyntheticRecords> {
+        let Sources { selection, session, objects, .. } = sources;
+        let mut records = SyntheticRecords::new(&selection.events[0].attr);
+        let filters = sources.filters.outcomes()?;
+        for (index, event) in selection.events.iter().enumerate() {
+            let (id, read) = (session.ids(index)[0], session.counts(index, &event.attr)?);
+            let ring_buffers = sources.ring_buffers.iter().filter(|ring| ring.event == index);
+            let now = Counts {
+                produced: produced(sources, index, read.hits),
+                in_rings: read.lost,
+                unsent: objects.iter().map(|object| object.unsent(index)).sum(),
+                oversized: ring_buffers.map(|ring| ring.oversized).sum(),
+                filtered: filters
+                    .iter()
+                    .filter(|it| it.event == index)
+                    .map(|it| it.dropped())
+                    .sum(),
+            };
+            let before = std::mem::replace(&mut self.counts[index], now);
+            if now.lost() > before.lost() {
+                records.lost_samples(&event.attr, id, now.lost() - before.lost());
+            }
+            if now.filtered > before.filtered {
+                records.filtered_samples(&event.attr, id, now.filtered - before.filtered);
+            }
+            // While events run, their counts and the end of a file are not of one moment.
+            let produced = now.produced.filter(|_| self.is_first_file && is_last);
+            let gap = std::mem::replace(&mut self.gaps[index].0, Gap::None);
+            if produced.is_some() || gap != Gap::None {
+                records.event_account(id, EventAccount { produced, gap })?;
+            }
+        }
+        self.is_first_file = false;
+
+        let id = session.ids(selection.tracking)[0];
+        for object in objects {
+            for summary in object.summaries().iter().filter(|_| is_last) {
+                records.program_summary(id, summary)?;
+            }
+            for saved in object.saved_maps() {
+                if let Err(error) =
+                    saved.and_then(|saved| Ok(records.saved_map(id, &saved.encode())?))
+                {
+                    let text = format!("a map could not be saved: {error:#}");
+                    self.warnings.extend(Some(text).filter(|text| !self.warnings.contains(text)));
+                }
+            }
+        }
+        Ok(records)
+    }
+
+    /// The closing summary, after the last file. `recorded` has each event's samples in all files.
+    pub fn report(&mut self, sources: &Sources, recorded: Option<&[u64]>) -> Result<()> {
+        self.report_events(sources, recorded);
+        self.warn_of_losses(sources);
+        for outcome in sources.filters.outcomes()? {
+            let event = &sources.selection.events[outcome.event];
+            outcome.summary(event).inspect(|line| say(line));
+            outcome.note(event).inspect(|text| say(format_args!("note: {text}")));
+            self.warnings.extend(outcome.warning(event));
+        }
+        for object in &sources.objects {
+            for ProgramSummary { name, runs, emitted, lost, missed } in object.summaries() {
+                let [runs, emitted, lost, missed_text] = [runs, emitted, lost, missed]
+                    .map(|count| count.map_or("unknown".into(), |count| count.to_string()));
+                say(format_args!(
+                    "[ program {name}: {runs} runs, {emitted} emitted, {lost} lost, {missed_text} missed ]"
+                ));
+                self.warnings.extend(missed.filter(|&count| count > 0).map(|count| {
+                    format!("the kernel skipped program '{name}' {count} times, in any task: another program was running on the CPU, or too many calls were waiting to return")
+                }));
+            }
+            object.unseen().inspect(|text| say(format_args!("note: {text}")));
+            self.warnings.extend(object.failures());
+        }
+        self.warnings.iter().for_each(|line| always(format_args!("warning: {line}")));
+        Ok(())
+    }
+
+    fn report_events(&self, sources: &Sources, recorded: Option<&[u64]>) {
+        let events = sources.selection.events.iter().enumerate();
+        let accounts = events.filter(|(_, event)| !event.attr.is_software(software::DUMMY)).map(
+            |(index, event)| {
+                let counts = self.counts[index];
+                let account = Account {
+                    produced: counts.produced,
+                    recorded: recorded.map(|all| all.get(index).copied().unwrap_or(0)),
+                    lost: counts.lost(),
+                    filtered: counts.filtered,
+                    gap: self.gaps[index].1,
+                };
+                (&event.name, account)
+            },
+        );
+        let accounts: Vec<_> = accounts.collect();
+        let (whole, own): (Vec<_>, Vec<_>) = accounts
+            .iter()
+            .partition(|(_, it)| accounts.len() > MOST_LINES && it.whole().is_some());
+        own.iter().for_each(|(name, account)| say(format_args!("[ event {name}: {account} ]")));
+        if !whole.is_empty() {
+            let recorded = whole.iter().map(|(_, account)| account.whole()).sum();
+            let other = if own.is_empty() { "" } else { "other " };
+            say(format_args!(
+                "[ {} {other}events: {} ]",
+                whole.len(),
+                Account { recorded, ..Account::default() }
+            ));
+        }
+    }
+
+    fn warn_of_losses(&mut self, sources: &Sources) {
+        let mut had_full_rings = false;
+        for (index, (event, counts)) in
+            sources.selection.events.iter().zip(&self.counts).enumerate()
+        {
+            let is_overwritten = event.lane == Lane::Overwritten;
+            had_full_rings |= counts.in_rings > 0 && !is_overwritten;
+            let in_rings = if is_overwritten {
+                "while their rings were paused for a snapshot"
+            } else {
+                "to full rings"
+            };
+            let unsent = match event.writer {
+                Writer::Recorder => {
+                    "to a full ring buffer; enlarge it with the term map:NAME.size=BYTES"
+                }
+                _ => "before they reached a ring",
+            };
+            let oversized = "that were longer than the 64 KiB that a sample can be";
+            let causes = [
+                (counts.in_rings, in_rings),
+                (counts.unsent, unsent),
+                (counts.oversized, oversized),
+            ];
+            for (count, cause) in causes.into_iter().filter(|&(count, _)| count > 0) {
+                self.warnings.push(match index == sources.selection.tracking {
+                    true => format!("lost {count} records of tasks and mappings {cause}; some names may be wrong"),
+                    false => format!("lost {count} samples of {} {cause}", event.name),
+                });
+            }
+        }
+        let advice =
+            format!("use larger rings, such as -m {}, or record less", self.ring_pages * 4);
+        self.warnings.extend(had_full_rings.then_some(advice));
+    }
+}
+
+/// How many samples an event has produced, where something other than its rings has counted them.
+fn produced(sources: &Sources, index: usize, hits: u64) -> Option<u64> {
+    let Event { name, attr, writer, lane, .. } = &sources.selection.events[index];
+    if *writer != Writer::Kernel {
+        let writers = sources.objects.iter().filter(|object| object.events().contains(&index));
+        return writers
+            .map(|object| object.produced())
+            .sum::<Option<_>>()
+            .filter(|_| *lane == Lane::Overwritten);
+    }
+    let counts_hits = match attr.pmu {
+        // These count nanoseconds.
+        pmu::TRACEPOINT => !sources.selection.events[index]
+            .tracepoint
+            .as_ref()
+            .map_or(name, |it| &it.format.name)
+            .starts_with("sched_stat_"),
+        pmu::SOFTWARE => ((software::TASK_CLOCK + 1)..software::DUMMY).contains(&attr.config),
+        other => other == pmu::BREAKPOINT,
+    };
+    let is_judged = sources.objects.iter().any(|object| object.judges(index));
+    (counts_hits && attr.sample_period == 1 && !attr.flags.contains(Flags::FREQ) && !is_judged)
+        .then_some(hits)
+}

@@ -1,0 +1,193 @@
+//! One recording. As a file, it is whole at every moment up to its last checkpoint.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Result, anyhow};
+use probeline_format::KERNEL_PATH;
+use probeline_format::write::{
+    BuildId, Compressor, EventEntry, FINISHED_INIT, Features, FileLayout, SyntheticRecords,
+    pipe_start,
+};
+use probeline_sys::mapped_file::MappedFile;
+
+use super::disk::Disk;
+use super::{Destination, names};
+use crate::host::kernel;
+
+pub struct Output {
+    pub destination: Destination,
+    disk: Disk,
+    /// What a file needs at its checkpoints and its end. A pipe has had it all at its start.
+    frame: Option<(FileLayout, Features)>,
+    compressor: Option<Compressor>,
+    size: u64,
+    /// The sizes at the last checkpoint, and before the first sample.
+    committed: u64,
+    opening: u64,
+}
+
+/// What was written.
+#[derive(Default)]
+pub struct Written {
+    pub name: String,
+    pub bytes: u64,
+    /// For each event. Unknown for a pipe, which cannot be read again.
+    pub samples: Option<Vec<u64>>,
+    /// The bytes that were compressed, before and after.
+    pub compressed: Option<(u64, u64)>,
+}
+
+impl Output {
+    /// Writes all that comes before the records.
+    pub(super) fn start(
+        destination: Destination,
+        disk: Disk,
+        entries: &[EventEntry],
+        mut features: Features,
+        compression: Option<i32>,
+    ) -> Result<Self> {
+        let compressor = compression.map(Compressor::new).transpose()?;
+        compressor.as_ref().inspect(|compressor| compressor.describe(&mut features));
+        let kernel = kernel::build_id().map(|id| BuildId {
+            path: KERNEL_PATH.to_vec(),
+            id,
+            is_kernel: true,
+        });
+        let (start, frame) = if destination.is_stream() {
+            let start = pipe_start(entries, &features)
+                .map_err(|error| anyhow!("{error}; record to a file"))?;
+            let mut records = SyntheticRecords::new(entries[0].attr);
+            kernel.inspect(|kernel| records.build_id(kernel));
+            ([&start, records.as_bytes()].concat(), None)
+        } else {
+            kernel.inspect(|kernel| features.add_build_id(kernel));
+            let (layout, start) = FileLayout::start_with(entries, &features);
+            (start, Some((layout, features)))
+        };
+        let mut output =
+            Self { destination, disk, frame, compressor, size: 0, committed: 0, opening: 0 };
+        output.write(&start)?;
+        Ok(output)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Whether it has this size, and more than what any file starts with.
+    pub fn has_outgrown(&self, size: u64) -> bool {
+        self.size >= size.max(self.opening + size / 2)
+    }
+
+    /// Writes records of our own, as they are.
+    pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        let written = self
+            .disk
+            .claim(records.len() as u64)
+            .and_then(|()| self.destination.file.write_all(records));
+        written.map_err(|error| self.fail(&error))?;
+        self.size += records.len() as u64;
+        Ok(())
+    }
+
+    /// Writes the kernel's records, compressed if that was asked for.
+    pub fn write_events(&mut self, records: &[u8]) -> io::Result<()> {
+        let Some(mut compressor) = self.compressor.take() else { return self.write(records) };
+        let written = compressor.pack(records).and_then(|packed| self.write(packed));
+        self.compressor = Some(compressor);
+        written
+    }
+
+    /// Marks the end of what comes before any sample.
+    pub fn end_opening(&mut self) -> io::Result<()> {
+        self.write(&FINISHED_INIT)?;
+        self.opening = self.size;
+        Ok(())
+    }
+
+    /// Gives the room of what is not committed back, and says what remains.
+    fn fail(&self, error: &io::Error) -> io::Error {
+        let mut text = format!("cannot write to '{}': {error}", self.destination.name);
+        if self.committed > 0 && self.destination.file.set_len(self.committed).is_ok() {
+            text += "\nThe file is whole up to its last flush; what came later is lost.";
+        }
+        io::Error::new(error.kind(), text)
+    }
+
+    pub fn needs_commit(&self) -> bool {
+        self.frame.is_some() && self.size > self.committed
+    }
+
+    /// Makes all that is written readable, even if nothing more ever is.
+    pub fn commit(&mut self) -> io::Result<()> {
+        let Some((layout, _)) = self.frame.as_ref().filter(|_| self.needs_commit()) else {
+            return Ok(());
+        };
+        let (table, header) = layout.checkpoint(self.size - layout.data_offset);
+        self.append_then_point(&table, &header)
+    }
+
+    /// The header changes last and in one write, so the file is sound before and after.
+    fn append_then_point(&mut self, table: &[u8], header: &[u8]) -> io::Result<()> {
+        self.write(table)?;
+        self.destination.file.write_all_at(header, 0).map_err(|error| self.fail(&error))?;
+        self.committed = self.size;
+        Ok(())
+    }
+
+    /// Completes the recording.
+    pub(super) fn finish(&mut self, programs: names::Programs) -> Result<Written> {
+        self.commit()?;
+        let mut samples = None;
+        if let Some((layout, mut features)) = self.frame.take() {
+            let ending = names::complete(
+                &MappedFile::new(&self.destination.file)?,
+                &mut features,
+                programs,
+            )?;
+            samples = Some(ending.samples);
+            self.write(&ending.records)?;
+            self.compressor.as_ref().inspect(|compressor| compressor.describe(&mut features));
+            let data_size = self.size - layout.data_offset;
+            self.append_then_point(
+                &layout.end(data_size, &features),
+                &layout.header(data_size, &features),
+            )?;
+        }
+        let compressed = self.compressor.as_ref().map(|compressor| compressor.totals);
+        Ok(Written { name: self.destination.name.clone(), bytes: self.size, samples, compressed })
+    }
+}
+
+impl Written {
+    pub(super) fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        for (index, count) in other.samples.into_iter().flatten().enumerate() {
+            let own = self.samples.get_or_insert_default();
+            own.resize(own.len().max(index + 1), 0);
+            own[index] += count;
+        }
+        if let Some((before, after)) = other.compressed {
+            let own = self.compressed.get_or_insert_default();
+            *own = (own.0 + before, own.1 + after);
+        }
+    }
+}
+
+/// As in perf's last line.
+impl Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let megabytes = |bytes| bytes as f64 / f64::from(1 << 20);
+        write!(f, "{:.3} MB {}", megabytes(self.bytes), self.name)?;
+        if let samples @ 1.. = self.samples.iter().flatten().sum::<u64>() {
+            write!(f, " ({samples} samples)")?;
+        }
+        if let Some((before, after @ 1..)) = self.compressed {
+            let ratio = before as f64 / after as f64;
+            write!(f, ", compressed (original {:.3} MB, ratio is {ratio:.3})", megabytes(before))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! A run's recordings, one after another: how each starts, and how it is finished, named and deleted.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use probeline_format::attr::Attr;
+use probeline_format::write::{EventEntry, Features};
+
+use super::disk::Disk;
+use super::names::Programs;
+use super::stamps::{self, Stamps};
+use super::{Destination, Output, Written, features};
+use crate::events::Selection;
+use crate::messages::{say, warn};
+use crate::session::Session;
+
+/// What the options ask of the files.
+#[derive(Clone, Copy)]
+pub struct Keeping {
+    pub compression: Option<i32>,
+    pub programs: Programs,
+    /// Whether a finished file's name gets the time.
+    pub stamped: bool,
+    pub most_files: Option<usize>,
+    pub most_bytes: Option<u64>,
+}
+
+pub struct Series {
+    keeping: Keeping,
+    events: Vec<(Attr, String, Vec<u64>)>,
+    features: Features,
+    disk: Disk,
+    stamps: Stamps,
+    /// The file that is being finished, and the sum of those before it.
+    finishing: Option<JoinHandle<Result<Written>>>,
+    finished: Written,
+    retired_size: u64,
+}
+
+fn entries(events: &[(Attr, String, Vec<u64>)]) -> Vec<EventEntry<'_>> {
+    events.iter().map(|(attr, name, ids)| EventEntry { attr, name, ids }).collect()
+}
+
+impl Series {
+    pub fn new(
+        keeping: Keeping,
+        first: &Destination,
+        selection: &Selection,
+        session: &Session,
+    ) -> Result<Self> {
+        ensure!(
+            !(keeping.stamped && first.is_stream()),
+            "'{}' is not a file, so it can be neither switched nor given a timestamp\nName a file with -o.",
+            first.name
+        );
+        // Two files can be open, and each can pass its size by what the rings hold.
+        let least = 4 * session.rings.capacity();
+        ensure!(
+            keeping.most_bytes.is_none_or(|most| most >= least),
+            "--max-total-size must be at least {}K, four times what the rings hold\nRaise it, or use smaller rings with -m.",
+            least >> 10
+        );
+        let events = selection.events.iter().enumerate();
+        let events: Vec<_> = events
+            .map(|(index, event)| (event.attr, event.name.clone(), session.ids(index)))
+            .collect();
+        Ok(Self {
+            keeping,
+            features: features::describe(selection, &entries(&events))?,
+            events,
+            disk: Disk::new(keeping.most_files, keeping.most_bytes),
+            stamps: Stamps::default(),
+            finishing: None,
+            finished: Written::default(),
+            retired_size: 0,
+        })
+    }
+
+    pub fn start(&self, destination: Destination) -> Result<Output> {
+        let mut features = self.features.clone();
+        features::describe_clock(&mut features, &self.events[0].0)?;
+        Output::start(
+            destination,
+            self.disk.clone(),
+            &entries(&self.events),
+            features,
+            self.keeping.compression,
+        )
+    }
+
+    /// Puts the files of earlier runs under the cap on size, if there is one.
+    pub fn adopt_earlier_files(&self, first: &Output) -> Result<()> {
+        let Some(path) = first.destination.path().filter(|_| self.keeping.most_bytes.is_some())
+        else {
+            return Ok(());
+        };
+        let adopted = stamps::earlier_files(path).and_then(|files| self.disk.adopt(files));
+        adopted.context("cannot count the earlier files toward --max-total-size")
+    }
+
+    pub fn retired_size(&self) -> u64 {
+        self.retired_size
+    }
+
+    /// Renames a committed file, and finishes it in the background, once the one before is done.
+    pub fn retire(&mut self, mut output: Output) -> Result<()> {
+        self.collect()?;
+        self.retired_size += output.size();
+        let path = self.rename(&mut output)?;
+        let (disk, programs) = (self.disk.clone(), self.keeping.programs);
+        let finish = move || {
+            let written = output.finish(programs)?;
+            disk.close(path, written.bytes)?;
+            say(format_args!("[ perf record: Dump {} ]", written.name));
+            Ok(written)
+        };
+        self.finishing =
+            Some(thread::Builder::new().spawn(finish).context("cannot start a thread")?);
+        Ok(())
+    }
+
+    fn rename(&mut self, output: &mut Output) -> Result<PathBuf> {
+        let name = &mut output.destination.name.clone();
+        match self.stamps.rename(output.destination.path().context("a pipe has no name")?) {
+            Ok(path) => {
+                output.destination.name = path.display().to_string();
+                Ok(path)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                warn(format_args!("'{name}' was moved or deleted while it was being written"));
+                Ok(PathBuf::new())
+            }
+            Err(error) => {
+                Err(error).context(format!("cannot add the time to the name of '{name}'"))
+            }
+        }
+    }
+
+    fn collect(&mut self) -> Result<()> {
+        if let Some(thread) = self.finishing.take() {
+            self.finished.add(thread.join().map_err(|_| anyhow!("a file could not be finished"))??);
+        }
+        Ok(())
+    }
+
+    /// Finishes the last file, and sums up all.
+    pub fn finish(mut self, mut last: Output) -> Result<Written> {
+        if !self.keeping.stamped {
+            return last.finish(self.keeping.programs);
+        }
+        let name = format!("{}.<timestamp>", last.destination.name);
+        last.commit()?;
+        self.retire(last)?;
+        self.collect()?;
+        Ok(Written { name, ..self.finished })
+    }
+}
