@@ -58,7 +58,7 @@ impl Prologue {
         };
         let strings = arguments.iter().filter_map(string).count().max(1) as i16;
         let room = frame.room() - RESERVE - 8 * arguments.len() as i16;
-        let string_size = (room / strings & !7).clamp(STRING_SIZES.1, STRING_SIZES.0);
+        let string_size = ((room / strings) & !7).clamp(STRING_SIZES.1, STRING_SIZES.0);
         let places = arguments.iter().map(string).map(|string| {
             Ok((frame.take(if string.is_some() { string_size } else { 8 })?, string))
         });

@@ -194,8 +194,8 @@ impl OpenObject {
     /// Names the function or tracepoint of a program whose type takes one from BTF.
     pub fn set_target(&mut self, index: usize, name: &CStr) -> Result<(), LibbpfError> {
         let program = self.0.program(index);
-        // SAFETY: the program is live, and the name is only read during the call.
         logged(|| {
+            // SAFETY: the program is live, and the name is only read during the call.
             check(unsafe { ffi::bpf_program__set_attach_target(program, 0, name.as_ptr()) })
                 .map(drop)
         })
