@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use probeline_format::attachment::ProgramSummary;
+use probeline_format::attachment::{EventAccount, Gap, ProgramSummary};
+use probeline_format::attr::{Flags, ReadFormat, software};
 use probeline_format::{Metadata, Reader, kind};
 
 use super::table::percent;
 use crate::walk::{Consumer, Error, Hit, Walk};
-use crate::{EventList, escaped};
+use crate::{Account, EventList, escaped};
 
 /// Counts each event's samples.
 pub struct Stats;
@@ -41,8 +42,10 @@ impl Stats {
             writeln!(out, "{name:>20} events: {count:10}  ({:4.1}%)", percent(count, total))?;
         }
         let workers = walk.take_workers();
+        let samples_of =
+            |event| workers.iter().filter_map(|counts: &Vec<u64>| counts.get::<usize>(event)).sum();
         for (event, name) in walk.events().names.iter().enumerate() {
-            let samples = workers.iter().filter_map(|counts| counts.get(event)).sum();
+            let samples = samples_of(event);
             let counts = [("SAMPLE", samples)].into_iter().chain(walk.losses().of_event(event));
             let counts: Vec<_> = counts.filter(|&(_, count)| count > 0).collect();
             if !counts.is_empty() {
@@ -55,8 +58,52 @@ impl Stats {
         if let lost @ 1.. = walk.losses().in_rings() {
             writeln!(out, "Ring buffer stats:\n{:>20} events: {lost:10}", "LOST")?;
         }
-        reader.metadata().attachments.programs.iter().try_for_each(|it| write_program(out, it))
+        reader.metadata().attachments.programs.iter().try_for_each(|it| write_program(out, it))?;
+
+        // With only some of the samples selected, the sums would not add up.
+        let stored = reader.counts().find(|&(kind, _)| kind == kind::SAMPLE).map_or(0, |it| it.1);
+        if workers.iter().flatten().sum::<u64>() == stored {
+            write_accounts(out, walk, reader, samples_of)?;
+        }
+        Ok(())
     }
+}
+
+fn write_accounts(
+    out: &mut dyn Write,
+    walk: &Walk<'_, Stats>,
+    reader: &Reader<'_>,
+    samples_of: impl Fn(usize) -> u64,
+) -> io::Result<()> {
+    let (metadata, losses) = (reader.metadata(), walk.losses());
+    let is_ours = metadata.header.version.as_ref().is_some_and(|it| it.starts_with(b"probeline"));
+    let has_losses = losses.in_rings() > 0 || losses.attributed() > 0;
+    if !is_ours && !has_losses {
+        return Ok(());
+    }
+    // A finished file of ours has each event's own count. A ring's may be of another file's events.
+    let is_counted =
+        !metadata.is_checkpoint && (is_ours || losses.in_rings() <= losses.attributed());
+    writeln!(out, "Accounts:")?;
+    for (event, name) in walk.events().names.iter().enumerate() {
+        let attr = &metadata.events[event].attr;
+        let EventAccount { produced, gap } =
+            metadata.attachments.accounts.get(&event).copied().unwrap_or_default();
+        let gap = match is_counted && attr.read_format.contains(ReadFormat::LOST) {
+            true if !is_ours && attr.flags.contains(Flags::WRITE_BACKWARD) => Gap::Overwritten,
+            true => gap,
+            false => Gap::Uncounted,
+        };
+        let [(_, lost), (_, filtered), _] = losses.of_event(event);
+        if !attr.is_software(software::DUMMY) {
+            let recorded = Some(samples_of(event));
+            writeln!(out, "  {name}: {}", Account { produced, recorded, lost, filtered, gap })?;
+        }
+    }
+    if has_losses {
+        writeln!(out, "To lose less, record with larger rings (see -m), or fewer samples.")?;
+    }
+    Ok(())
 }
 
 fn write_program(out: &mut dyn Write, program: &ProgramSummary) -> io::Result<()> {

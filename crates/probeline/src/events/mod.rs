@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use probeline_format::attr::{Attr, Flags, SampleType, software};
+use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
 use probeline_syntax::event::{self as syntax, Item, Modifiers};
 use probeline_sys::clock;

@@ -30,7 +30,8 @@ impl Stamps {
             .filter(|&next| next.duration_since(now).as_mins() < 1);
         let mut time = next.map_or(now, |next| next.max(now));
         loop {
-            let stamp = TimeZone::system().to_datetime(time).strftime("%Y%m%d%H%M%S%2f").to_string();
+            let stamp =
+                TimeZone::system().to_datetime(time).strftime("%Y%m%d%H%M%S%2f").to_string();
             let name = path.with_added_extension(stamp);
             let renamed = match renameat_with(CWD, path, CWD, &name, RenameFlags::NOREPLACE) {
                 // NFS, among others, has no such flag.
