@@ -3,7 +3,9 @@
 mod binary;
 mod damage;
 mod demangle;
+mod jit;
 mod kallsyms;
+mod packed;
 mod source;
 mod support;
 mod unwind;
