@@ -112,7 +112,7 @@ fn a_chosen_vmlinux_is_moved_to_where_the_kernel_lay_and_checked() {
     let scene = Scene::of_kernel();
     assert_eq!(scene.symbol("--vmlinux full"), "outer()+0x1");
     let (text, _) = scene.shell("$PROBELINE script -k full -F ip,sym,dso,srcline");
-    assert_eq!(text, "outer() (full) a.cc:4");
+    assert_eq!(text, "outer() ([kernel.kallsyms]) a.cc:4");
     let (text, messages) = scene.shell("$PROBELINE script -k other -F ip,sym");
     assert_eq!(text, "[unknown]");
     assert!(messages.contains("no symbols for other: its build id is ffff, but"), "{messages}");

@@ -150,7 +150,7 @@ impl Kernel {
         let Image { range, anchor, .. } = self.image.as_ref()?;
         let (object, symbol) = if let Some(image) = self.symbols.naming_image(anchor, sources) {
             let symbol = image.vmlinux.lookup(address.wrapping_add(image.shift));
-            (image.name.as_deref(), symbol.map(|symbol| (symbol.name, symbol.offset)))
+            (None, symbol.map(|symbol| (symbol.name, symbol.offset)))
         } else if let Some(list) = self.symbols.list(anchor, sources) {
             let listed = address.wrapping_add(list.shift);
             let symbol = list.table.lookup(listed);

@@ -33,8 +33,6 @@ pub(super) struct Image {
     pub vmlinux: Vmlinux,
     /// As for a [`List`].
     pub shift: u64,
-    /// What to show in place of `[kernel.kallsyms]`.
-    pub name: Option<String>,
 }
 
 impl KernelSymbols {
@@ -60,7 +58,7 @@ impl KernelSymbols {
             let (name, file) = sources.host.chosen_vmlinux()?;
             let id = sources.kernel.identity(sources.metadata).build_id;
             let vmlinux = Vmlinux::new(file.clone(), id.as_deref()).map_err(|it| it.to_string());
-            let image = vmlinux.and_then(|vmlinux| place(vmlinux, anchor, Some(escaped(name))));
+            let image = vmlinux.and_then(|vmlinux| place(vmlinux, anchor));
             Some(image.map_err(|reason| Warning::BadBinary { path: escaped(name), reason }))
         };
         self.chosen_image.get_or_init(load).as_ref()?.as_ref().ok()
@@ -76,7 +74,7 @@ impl KernelSymbols {
                 None => (sources.host.stored(&id, Stored::DebugFile))
                     .find_map(|file| Vmlinux::new(file, Some(&id)).ok()),
             };
-            place(Vmlinux::installed(sources.host, &id, &release).or_else(stored)?, anchor, None)
+            place(Vmlinux::installed(sources.host, &id, &release).or_else(stored)?, anchor)
                 .ok()
         };
         self.found_image.get_or_init(load).as_ref()
@@ -91,12 +89,12 @@ impl KernelSymbols {
     }
 }
 
-fn place(vmlinux: Vmlinux, (mark, at): &Anchor, name: Option<String>) -> Result<Image, String> {
+fn place(vmlinux: Vmlinux, (mark, at): &Anchor) -> Result<Image, String> {
     if *at == 0 {
         return Err("the recording does not say where the kernel was loaded".into());
     }
     let linked = vmlinux.address_of(mark).ok_or_else(|| format!("it has no symbol '{mark}'"))?;
-    Ok(Image { vmlinux, shift: linked.wrapping_sub(*at), name })
+    Ok(Image { vmlinux, shift: linked.wrapping_sub(*at) })
 }
 
 fn load_list((mark, at): &Anchor, sources: Sources<'_>) -> Result<List, Warning> {
