@@ -9,7 +9,9 @@ use probeline_format::write::{
     EventEntry, FINISHED_ROUND, Features, FileLayout, OutputSample, SyntheticRecords, TooLong,
     pipe_start,
 };
-use probeline_format::{Damage, Error, Metadata, Reader, Sample, SideBand, Warning, kind};
+use probeline_format::{
+    Damage, Error, Identity, Inode, Metadata, Names, Reader, Sample, SideBand, Warning, kind,
+};
 
 fn attr(config: u64, more: SampleType) -> Attr {
     use SampleType as S;
@@ -161,5 +163,34 @@ fn perf_reads_past_our_additions() {
                 assert!(String::from_utf8_lossy(&output.stdout).contains(expected), "{perf:?}");
             }
         }
+    }
+}
+
+#[test]
+fn names_are_known_before_the_samples_that_they_follow() {
+    let inode = |number| Inode { major: 8, minor: 1, number, generation: 5 };
+    let identities = [Identity::BuildId(vec![7; 20]), Identity::Plain, Identity::Gone];
+    let names = Names {
+        kernel_symbols: Some(noise(70_000).into()),
+        vdso: None,
+        files: (1..).map(|number| (b"/app".to_vec(), inode(number))).zip(identities).collect(),
+    };
+    let mut ending = SyntheticRecords::new(&attrs()[0]);
+    ending.names(&names).unwrap();
+    let records = [&everything(), ending.as_bytes()].concat();
+    for recording in both_forms(&records) {
+        let mut reader = Reader::from_slice(&recording).unwrap();
+        assert_eq!(reader.metadata().attachments.names, names);
+        while reader.next_batch().unwrap().is_some() {}
+        assert_eq!(reader.warnings().count(), 0);
+    }
+
+    for distance in [0, 8, records.len() as u64, u64::MAX] {
+        let misled = [&records[..records.len() - 8], &distance.to_le_bytes()].concat();
+        let [file, _] = both_forms(&misled);
+        assert_eq!(
+            Reader::from_slice(&file).unwrap().metadata().attachments.names,
+            Names::default()
+        );
     }
 }

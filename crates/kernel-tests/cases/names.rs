@@ -130,7 +130,7 @@ fn a_damaged_or_foreign_kernel_cache_is_not_used() {
     names_the_kernel();
     let whole = size();
     // With the cache, a recording needs only the start of the list.
-    sh("sed '/ _stext$/,+20b; / _etext$/q; 600q' /proc/kallsyms > start; true").ok();
+    sh("head -n 2000 /proc/kallsyms > start").ok();
     let record = "probeline record -g -e sched:sched_process_exec true";
     sh(format!("unshare -m sh -ec 'mount --bind start /proc/kallsyms; {record}'")).ok();
     assert_has(&agreed_script(), " __x64_sys_execve+0x");
@@ -165,20 +165,19 @@ fn a_replaced_program_comes_from_the_cache_or_is_refused() {
 }
 
 fn programs_that_share_a_path_are_told_apart() {
-    for replace in ["rm app; cp", "cp"] {
+    // The link gives the second program's thread another name. Overwritten, a file keeps its inode.
+    sh("ln -s app new").ok();
+    for (replace, is_new_file) in [("rm app; cp", true), ("cp", false)] {
         let builds =
-            format!("cp /usr/bin/spin app; ./app 100; {replace} /usr/bin/jit app; ./app map");
-        sh(format!("rm -f app; probeline record {CLOCK} sh -c '{builds}'")).ok();
+            format!("cp /usr/bin/spin app; ./app 100; {replace} /usr/bin/jit app; ./new map");
+        sh(format!("rm -f app; probeline record -g {CLOCK} sh -c '{builds}'")).ok();
         let run = sh("probeline script").ok();
         assert_has(&run.stderr, "no symbols for /case/work/app: it had been replaced");
-        let named = functions_in("/app", "probeline script");
-        assert!(named.contains("app [unknown]"), "{named:?}");
-        assert!(
-            named
-                .iter()
-                .all(|it| !it.starts_with("app ") || it.ends_with("]") || it.ends_with("main")),
-            "{named:?}"
+        assert_eq!(
+            functions_in("/app", "probeline script --comms app"),
+            ["app [unknown]".into()].into()
         );
+        assert_eq!(run.stdout.contains(" run_generated+0x"), is_new_file);
     }
 
     // One that is still running can be had from its process.
@@ -188,7 +187,7 @@ fn programs_that_share_a_path_are_told_apart() {
     sh("rm app; cp /usr/bin/requests app").ok();
     sh(format!("probeline record {CLOCK} -p {} sleep 0.3", old.pid())).ok();
     old.signal(Signal::KILL);
-    old.wait();
+    assert_eq!(old.wait().signal, Some(Signal::KILL));
     assert_has(&agreed_script(), " spin_inner+0x");
 }
 
@@ -235,16 +234,14 @@ fn a_container_has_its_own_files() {
     // The host runs its own program of that path meanwhile.
     sh(format!("probeline record -a -g {CLOCK} -e syscalls:sys_enter_clock_nanosleep ./app")).ok();
     container.signal(Signal::KILL);
-    container.wait();
+    assert_eq!(container.wait().signal, Some(Signal::KILL));
     sh(format!("while [ -e /proc/{pid}/root/usr ]; do :; done")).ok();
 
     let run = sh("probeline script").ok();
     assert_has(&run.stdout, " spin_inner+0x");
     assert_has(&run.stdout, " (/case/work/app)\n");
     assert!(
-        chains(&run.stdout)
-            .iter()
-            .any(|chain| chain.contains(&"handle_request") || chain.contains(&"serve")),
+        chains(&run.stdout).iter().any(|chain| chain.contains(&"handle_request")),
         "{}",
         run.stdout
     );

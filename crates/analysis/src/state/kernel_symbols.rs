@@ -74,8 +74,7 @@ impl KernelSymbols {
                 None => (sources.host.stored(&id, Stored::DebugFile))
                     .find_map(|file| Vmlinux::new(file, Some(&id)).ok()),
             };
-            place(Vmlinux::installed(sources.host, &id, &release).or_else(stored)?, anchor)
-                .ok()
+            place(Vmlinux::installed(sources.host, &id, &release).or_else(stored)?, anchor).ok()
         };
         self.found_image.get_or_init(load).as_ref()
     }

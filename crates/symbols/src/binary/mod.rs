@@ -40,7 +40,7 @@ pub enum LoadError {
         found: Option<Vec<u8>>,
     },
     /// The recorder found another file at the path.
-    #[error("it had been replaced, deleted or left in a container by the end of the recording")]
+    #[error("it had been replaced or deleted, or was out of reach, when the recording ended")]
     Replaced,
 }
 
