@@ -10,6 +10,7 @@ mod messages;
 mod output;
 mod programs;
 mod session;
+mod sources;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};

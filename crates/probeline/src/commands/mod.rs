@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod buildid_list;
+mod ending;
 pub mod evlist;
 pub mod inject;
 pub mod record;
@@ -8,9 +9,4 @@ pub mod report;
 pub mod script;
 pub mod test;
 
-/// How the process ends.
-pub enum Ending {
-    Status(u8),
-    /// By this signal, which a shell tells apart from any status.
-    Signal(i32),
-}
+pub use self::ending::Ending;

@@ -1,13 +1,12 @@
 //! The options that filter, each of which belongs to the `-e` before it.
 
 use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum};
 
-/// The id that `record` gives to `-e`.
+/// The id that a command must give to `-e`.
 const EVENT: &str = "event";
 const FILTER: &str = "filter";
 const EXCLUDE_PERF: &str = "exclude-perf";
-const SETUP: &str = "setup-filter";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Setup {
@@ -23,7 +22,6 @@ pub enum Wish {
 pub struct FilterArgs {
     /// Each with the position of its `-e` among the others.
     pub(super) wishes: Vec<(usize, Wish)>,
-    pub setup: Option<Setup>,
 }
 
 impl clap::Args for FilterArgs {
@@ -36,9 +34,6 @@ impl clap::Args for FilterArgs {
             // A flag would keep only its last position.
             (option(EXCLUDE_PERF).action(ArgAction::Append).num_args(0).default_missing_value(""))
                 .help("Leave probeline's own samples out of the preceding -e"),
-            (option(SETUP).value_name("ACTION").value_parser(value_parser!(Setup)))
-                .conflicts_with_all([EVENT, FILTER, EXCLUDE_PERF, "command", "dry_run"])
-                .help("As root, let every user filter in the kernel, or undo that; then exit"),
         ])
     }
 
@@ -62,7 +57,7 @@ impl clap::FromArgMatches for FilterArgs {
             before => Ok((before.saturating_sub(1), wish)),
         };
         let wishes = filters.chain(exclusions).map(with_event).collect::<Result<_, _>>()?;
-        Ok(Self { wishes, setup: matches.get_one(SETUP).copied() })
+        Ok(Self { wishes })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -20,7 +20,7 @@ pub use self::hotplug::Hotplug;
 use self::rings::Rings;
 pub use self::rings::Snapshot;
 pub use self::signals::Signals;
-pub use self::target::{RunningTasks, Target};
+pub use self::target::{Target, TargetArgs};
 use crate::events::{Event, Lane, Writer, attr};
 use crate::host::cpus;
 

@@ -2,9 +2,64 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use probeline_syntax::number;
 
+use crate::host::cpus;
 use crate::host::tasks::{self, Thread};
+use crate::messages::warn;
+
+/// The options that choose a target other than the command.
+#[derive(clap::Args)]
+pub struct TargetArgs {
+    /// Every task on every CPU; the default when there is no command
+    #[arg(short, long, help_heading = "Target")]
+    pub all_cpus: bool,
+
+    /// Every task on these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "CPUS", help_heading = "Target")]
+    pub cpu: Option<String>,
+
+    /// These processes
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', help_heading = "Target")]
+    pub pid: Vec<u32>,
+
+    /// These threads
+    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', help_heading = "Target")]
+    pub tid: Vec<u32>,
+}
+
+impl TargetArgs {
+    /// The target, unless it is the command.
+    pub fn resolve(&self, has_command: bool) -> Result<Option<Target>> {
+        if !self.pid.is_empty() || !self.tid.is_empty() {
+            if self.all_cpus || self.cpu.is_some() {
+                warn(
+                    "-p and -t override -a and -C: only the named tasks are recorded, on every CPU",
+                );
+            }
+            return Ok(Some(Target::Running(RunningTasks::new(&self.pid, &self.tid)?)));
+        }
+        let Some(list) = &self.cpu else {
+            return Ok((self.all_cpus || !has_command).then_some(Target::Cpus(None)));
+        };
+        let Some(ranges) = number::ranges(list) else {
+            bail!("-C takes CPUs such as 0,2-3, not '{list}'")
+        };
+        let mut chosen = cpus::online()?;
+        if let Some(absent) = ranges.iter().cloned().flatten().find(|cpu| !chosen.contains(cpu)) {
+            bail!("CPU {absent} is not online; see /sys/devices/system/cpu/online");
+        }
+        let online = chosen.len();
+        chosen.retain(|cpu| ranges.iter().any(|range| range.contains(cpu)));
+        Ok(Some(Target::Cpus((chosen.len() < online).then_some(chosen))))
+    }
+
+    /// Whether the tasks that the target starts join it, unless an option says otherwise.
+    pub fn inherits(&self) -> bool {
+        self.tid.is_empty() || !self.pid.is_empty()
+    }
+}
 
 pub enum Target {
     /// Every task, on these CPUs or on all.

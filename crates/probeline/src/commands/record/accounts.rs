@@ -6,9 +6,9 @@ use probeline_format::attachment::{EventAccount, Gap, ProgramSummary};
 use probeline_format::attr::{Flags, pmu, software};
 use probeline_format::write::SyntheticRecords;
 
-use super::sources::Sources;
 use crate::events::{Event, Lane, Writer};
 use crate::messages::{always, say};
+use crate::sources::Sources;
 
 /// With more events than this, those that lack nothing share a line.
 const MOST_LINES: usize = 8;

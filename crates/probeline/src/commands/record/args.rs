@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use probeline_format::attr::SampleType;
 use probeline_format::write::Compressor;
 use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
@@ -13,11 +13,11 @@ use probeline_sys::clock::CLOCKS;
 use super::flight_args::FlightArgs;
 use crate::compile::CompileArgs;
 use crate::events::attr::{Sampling, highest_frequency};
-use crate::filters::FilterArgs;
-use crate::host::{cpus, kernel};
-use crate::messages::{Verbosity, note, warn};
+use crate::filters::{FilterArgs, Setup};
+use crate::host::kernel;
+use crate::messages::{Verbosity, note};
 use crate::output::Keeping;
-use crate::session::{RunningTasks, Target};
+use crate::session::{Target, TargetArgs};
 
 const DEFAULT_EVENT: &str = "cycles:P";
 const DEFAULT_RING_KIB: u64 = 512;
@@ -51,6 +51,11 @@ pub struct Args {
 
     #[command(flatten)]
     pub filters: FilterArgs,
+
+    /// As root, let every user filter in the kernel, or undo that; then exit
+    #[arg(long, value_name = "ACTION", help_heading = "Filters")]
+    #[arg(conflicts_with_all = ["event", "filter", "exclude-perf", "command", "dry_run"])]
+    pub setup_filter: Option<Setup>,
 
     /// The events to record, separated by commas; may be repeated [default: cycles]
     #[arg(short, long, value_name = "EVENTS")]
@@ -92,21 +97,8 @@ pub struct Args {
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
 
-    /// Record every task on every CPU; the default when there is no command
-    #[arg(short, long, help_heading = "Target")]
-    all_cpus: bool,
-
-    /// Record every task on these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_name = "CPUS", help_heading = "Target")]
-    cpu: Option<String>,
-
-    /// Record these processes
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', help_heading = "Target")]
-    pid: Vec<u32>,
-
-    /// Record these threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', help_heading = "Target")]
-    tid: Vec<u32>,
+    #[command(flatten)]
+    pub target: TargetArgs,
 
     /// Leave out the threads and processes that the target starts
     #[arg(short = 'i', long, help_heading = "Target")]
@@ -184,38 +176,13 @@ impl Args {
         named.into_iter().chain(self.off_cpu.then(|| "off-cpu".into())).collect()
     }
 
-    /// The target, unless it is the command.
-    pub fn target(&self) -> Result<Option<Target>> {
-        if !self.pid.is_empty() || !self.tid.is_empty() {
-            if self.all_cpus || self.cpu.is_some() {
-                warn(
-                    "-p and -t override -a and -C: only the named tasks are recorded, on every CPU",
-                );
-            }
-            return Ok(Some(Target::Running(RunningTasks::new(&self.pid, &self.tid)?)));
-        }
-        let Some(list) = &self.cpu else {
-            return Ok((self.all_cpus || self.command.is_empty()).then_some(Target::Cpus(None)));
-        };
-        let Some(ranges) = number::ranges(list) else {
-            bail!("-C takes CPUs such as 0,2-3, not '{list}'")
-        };
-        let mut chosen = cpus::online()?;
-        if let Some(absent) = ranges.iter().cloned().flatten().find(|cpu| !chosen.contains(cpu)) {
-            bail!("CPU {absent} is not online; see /sys/devices/system/cpu/online");
-        }
-        let online = chosen.len();
-        chosen.retain(|cpu| ranges.iter().any(|range| range.contains(cpu)));
-        Ok(Some(Target::Cpus((chosen.len() < online).then_some(chosen))))
-    }
-
-    /// `target` is what [`Self::target`] returned.
+    /// `target` is what [`TargetArgs::resolve`] returned.
     pub fn sampling(&self, target: Option<&Target>) -> Sampling {
         let mut defaults = self.call_graph.clone().unwrap_or_default();
         defaults.call_graph =
             defaults.call_graph.or(self.call_chains.then_some(CallGraph::FramePointer));
         defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
-        defaults.inherit = Some(!self.no_inherit && (self.tid.is_empty() || !self.pid.is_empty()));
+        defaults.inherit = Some(!self.no_inherit && self.target.inherits());
         defaults.overwrite = Some(self.flight.overwrite);
 
         let mut fields = SampleType::empty();

@@ -8,11 +8,11 @@ use anyhow::Result;
 use probeline_format::write::FINISHED_ROUND;
 
 use super::Args;
-use super::sources::Sources;
 use crate::events::Lane;
 use crate::output::backlog::{Backlog, Part};
 use crate::output::existing::Describer;
 use crate::output::{Destination, Output, Series, Written};
+use crate::sources::Sources;
 
 /// Checkpoints take room, so a busy file gets them no more often than this.
 const CHECKPOINT_SPACING: Duration = Duration::from_millis(100);

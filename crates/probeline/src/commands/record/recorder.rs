@@ -8,14 +8,12 @@ use anyhow::{Context, Result};
 use probeline_analysis::evlist;
 use probeline_format::attr::{Flags, software};
 use probeline_sys::workload::{HeldWorkload, Workload};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Args;
 use super::accounts::Accounts;
 use super::control::{Command, Control};
 use super::files::Files;
 use super::schedule::{Action, Schedule};
-use super::sources::Sources;
 use crate::events::{Event, Lane, Selection};
 use crate::filters::Rules;
 use crate::host::cpus;
@@ -23,6 +21,7 @@ use crate::messages::{always, note, say, verbose, warn};
 use crate::output::Destination;
 use crate::programs;
 use crate::session::{Hotplug, Signals, Target};
+use crate::sources::Sources;
 
 /// Rings wake us when they are half full. This bounds how long a sparse event waits to be stored.
 const LONGEST_WAIT: Duration = Duration::from_millis(400);
@@ -45,7 +44,7 @@ impl<'a> Recorder<'a> {
     /// Does everything that can fail before the command runs or the previous recording is touched.
     pub fn prepare(args: &'a Args) -> Result<Option<(Self, Option<HeldWorkload>)>> {
         args.check()?;
-        let target = args.target()?;
+        let target = args.target.resolve(!args.command.is_empty())?;
         let reader = programs::Reader::new(&args.compile, !args.dry_run);
         let sampling = args.sampling(target.as_ref());
         let mut selection =
@@ -61,10 +60,6 @@ impl<'a> Recorder<'a> {
         let target = target
             .or(held.as_ref().map(|held| Target::Command(held.pid())))
             .context("no target")?;
-
-        // Descriptors number events × threads × CPUs. The command keeps the limit that it had.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
         let deaf =
             |error: &_| verbose(format_args!("CPUs that come online will not be noticed: {error}"));

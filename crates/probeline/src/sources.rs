@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::{Context, Result};
 use probeline_analysis::evlist;
 use probeline_format::write::SyntheticRecords;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::events::{Event, Lane, Selection, Writer};
 use crate::filters::{Filters, Rules};
@@ -62,6 +63,10 @@ impl Sources {
         target: Target,
         ring_pages: usize,
     ) -> Result<Self> {
+        // Descriptors number events × threads × CPUs. A command that is already forked keeps its limit.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+
         let objects = selection
             .objects
             .drain(..)
