@@ -27,6 +27,11 @@ impl EventFields {
         self.payload.as_ref()
     }
 
+    /// If it is a tracepoint: all its fields, the common ones too, and what finds their bytes.
+    pub fn tracepoint(&self) -> Option<(&[(Field, Type)], Machine)> {
+        Some((&self.tracepoint, self.machine?))
+    }
+
     /// The names, not yet escaped, and types of its own fields. Those of each payload type follow
     /// one another. A tracepoint's arrays all have length 0, which stands for any.
     pub fn types(&self) -> impl Iterator<Item = (&str, &Type)> {

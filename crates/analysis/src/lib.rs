@@ -17,7 +17,7 @@ pub mod report;
 mod resolve;
 pub mod script;
 pub mod state;
-mod text;
+pub mod text;
 pub mod walk;
 mod warning;
 

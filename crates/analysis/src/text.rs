@@ -5,11 +5,14 @@ use jiff::tz::TimeZone;
 use probeline_tracepoint::escape_into;
 
 /// A buffer that text is appended to.
-pub(crate) trait Text {
+pub trait Text {
+    /// Appends it as it is.
     fn put(&mut self, text: impl AsRef<[u8]>);
     /// Right-aligns `text` in `width` bytes.
     fn padded(&mut self, text: impl AsRef<[u8]>, width: usize, fill: u8);
+    /// The same for a number.
     fn decimal(&mut self, value: impl itoa::Integer, width: usize, fill: u8);
+    /// The same in lower-case hexadecimal.
     fn hex(&mut self, value: u64, width: usize, fill: u8);
 }
 

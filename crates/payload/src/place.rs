@@ -55,11 +55,13 @@ impl Type {
 }
 
 impl<'a> Place<'a> {
-    pub(crate) fn whole(of: &'a Type) -> Self {
+    /// A value that is not part of another.
+    pub fn whole(of: &'a Type) -> Self {
         Self { of, bit_offset: 0, bits: 0 }
     }
 
-    pub(crate) fn field(self, field: &'a Field) -> Self {
+    /// One of the fields of the struct that is here.
+    pub fn field(self, field: &'a Field) -> Self {
         let bit_offset = self.bit_offset + u64::from(field.bit_offset);
         Self { of: &field.of, bit_offset, bits: field.bits }
     }
@@ -86,7 +88,8 @@ impl<'a> Place<'a> {
         Ok(Self { of: element, bit_offset, bits: 0 })
     }
 
-    pub(crate) fn start(self) -> usize {
+    /// The offset of its first byte.
+    pub fn start(self) -> usize {
         (self.bit_offset / 8) as usize
     }
 

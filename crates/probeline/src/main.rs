@@ -38,6 +38,8 @@ enum Command {
     Record(Box<commands::record::Args>),
     Script(commands::script::Args),
     Report(Box<commands::report::Args>),
+    Flamegraph(commands::flamegraph::Args),
+    Data(commands::data::Args),
     Evlist(commands::evlist::Args),
     Test(commands::test::Args),
     BuildidList(commands::buildid_list::Args),
@@ -58,6 +60,8 @@ fn main() -> ExitCode {
         Command::BuildidList(args) => commands::buildid_list::run(args).map(|()| Ending::Status(0)),
         Command::Inject(args) => commands::inject::run(args).map(|()| Ending::Status(0)),
         Command::Report(args) => commands::report::run(&args).map(|()| Ending::Status(0)),
+        Command::Flamegraph(args) => commands::flamegraph::run(args).map(|()| Ending::Status(0)),
+        Command::Data(args) => commands::data::run(args).map(|()| Ending::Status(0)),
         Command::Evlist(args) => commands::evlist::run(args).map(|()| Ending::Status(0)),
         Command::Test(args) => commands::test::run(&args),
     };

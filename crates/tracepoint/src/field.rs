@@ -51,6 +51,11 @@ impl Field {
         self.type_name.contains('*')
     }
 
+    /// Whether perf's converters show it in hexadecimal: a pointer, or an unsigned long.
+    pub fn is_hexadecimal(&self) -> bool {
+        self.is_pointer() || !self.signed && self.type_name.contains("long")
+    }
+
     /// The field's data, or `None` if the payload does not hold all of it.
     pub fn bytes<'a>(&self, payload: &'a [u8], machine: Machine) -> Option<&'a [u8]> {
         self.place().bytes(payload, machine)

@@ -92,12 +92,14 @@ impl SavedMap {
         }
     }
 
-    fn key_or_integer(&self) -> Option<Type> {
+    /// What its keys are read as, unless they are only bytes.
+    pub fn key_or_integer(&self) -> Option<Type> {
         let declared = self.key_type.clone().filter(|of| of.size() == self.key_size);
         declared.or_else(|| Type::unsigned(self.key_size))
     }
 
-    fn value_or_integer(&self) -> Option<Type> {
+    /// The same for its values.
+    pub fn value_or_integer(&self) -> Option<Type> {
         let declared = self.value_type.clone().filter(|of| of.size() <= self.value_size);
         declared.or_else(|| Type::unsigned(self.value_size))
     }

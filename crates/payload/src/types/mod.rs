@@ -132,7 +132,8 @@ impl Type {
         (is_sound && name.len() <= MAX_NAME).then(|| Self { name: name.into(), size, shape })
     }
 
-    pub(crate) fn array(element: Self, length: u32) -> Option<Self> {
+    /// `None` if it would take over 4 GiB.
+    pub fn array(element: Self, length: u32) -> Option<Self> {
         let size = element.size.checked_mul(length)?;
         Self::new("", size, Shape::Array { element: element.into(), length })
     }

@@ -1,6 +1,7 @@
 //! What the reading commands take in: a recording, and this machine's symbols.
 
 mod jit_files;
+mod profile;
 mod reading;
 mod recording;
 mod salvage;
@@ -11,7 +12,8 @@ mod this_machine;
 
 use std::path::{Path, PathBuf};
 
-pub use reading::{ReadingArgs, unless_pipe_closed, warn};
+pub use profile::Gathered;
+pub use reading::{Reading, ReadingArgs, Walked, unless_pipe_closed, warn};
 pub use recording::RecordingArgs;
 pub use symbols::SymbolArgs;
 pub use this_machine::ThisMachine;

@@ -50,6 +50,11 @@ pub struct Walked<'a, C: Consumer> {
 }
 
 impl ReadingArgs {
+    /// Whether `--force` was given.
+    pub fn is_forced(&self) -> bool {
+        self.recording.force
+    }
+
     pub fn open(&self) -> Result<Reading> {
         let machine = ThisMachine::new(&self.symbols)?;
         let recording = self.recording.open()?;
@@ -116,9 +121,28 @@ impl Reading {
 }
 
 impl<C: Consumer> Walked<'_, C> {
+    /// Notes damage that the command itself has found.
+    pub fn add_fault(&mut self, fault: anyhow::Error) {
+        self.fault.get_or_insert(fault);
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    /// What [`Self::finish`] will say, for a file that is read by people who do not see that.
+    pub fn caveats(&self) -> impl Iterator<Item = String> {
+        let fault = self.fault.iter().map(|fault| format!("incomplete: {fault}"));
+        fault.chain(self.warnings().map(|warning| warning.to_string()))
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.reader.warnings().map(Warning::from).chain(self.walk.warnings())
+    }
+
     /// Warns of what was lost or could not be named, and fails if the recording is damaged.
     pub fn finish(self) -> Result<()> {
-        self.reader.warnings().map(Warning::from).chain(self.walk.warnings()).for_each(warn);
+        self.warnings().for_each(warn);
         self.fault.map_or(Ok(()), Err)
     }
 }

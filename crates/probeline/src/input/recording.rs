@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use probeline_analysis::header;
 use probeline_format::{Error, Reader};
@@ -27,13 +28,13 @@ pub struct RecordingArgs {
 
     /// Read the file, and JIT maps, even if another user owns them
     #[arg(short, long)]
-    force: bool,
+    pub(super) force: bool,
 }
 
 /// An open recording.
 pub struct Recording {
     /// How messages refer to it.
-    name: String,
+    pub name: String,
     contents: Contents,
     /// When it was last written.
     pub(super) modified: Option<SystemTime>,
@@ -128,10 +129,14 @@ impl Recording {
         self.bytes().map(|bytes| bytes.len() as u64)
     }
 
+    /// When its file was last written.
+    pub fn captured(&self) -> Option<Timestamp> {
+        self.modified?.try_into().ok()
+    }
+
     /// The text of `--header`.
     pub fn header(&self, reader: &Reader<'_>) -> String {
-        let captured = self.modified.and_then(|time| time.try_into().ok());
-        header::text(reader.metadata(), captured, &TimeZone::system())
+        header::text(reader.metadata(), self.captured(), &TimeZone::system())
     }
 
     /// Fails if `reader` has met a fault, for a command that will not read on to the end.

@@ -1,4 +1,4 @@
-//! Where a recording goes, without harm to what is there until the recording has begun.
+//! Where output goes, without harm to what is there until it is published.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, IsTerminal};
@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 
 const DEFAULT_NAME: &str = "perf.data";
-const STDOUT_NAME: &str = "-";
+pub const STDOUT_NAME: &str = "-";
+pub(super) const TEMPORARY_PREFIX: &str = ".probeline-";
 
 pub struct Destination {
     /// As the user knows it.
@@ -27,18 +28,44 @@ enum Kind {
 }
 
 impl Destination {
-    /// Opens the argument of `-o`.
+    /// Opens the argument of `-o`, for a recording.
     pub fn open(argument: Option<&Path>) -> Result<Self> {
         let default = if stdout_leads_to_a_reader() { STDOUT_NAME } else { DEFAULT_NAME };
         let path = argument.unwrap_or(Path::new(default));
-        let name = path.display().to_string();
-        let (file, kind) =
-            open(path).with_context(|| format!("cannot write the recording to '{name}'"))?;
+        let failure = || format!("cannot write the recording to '{}'", path.display());
+        let destination = Self::at(path).with_context(failure)?;
+        let old = destination.paths().filter(|(_, path)| path.exists());
+        if let Some(old) = old.map(|(_, path)| path.with_added_extension("old")) {
+            ensure!(
+                !old.is_dir(),
+                "{}: '{}' is a folder, so the previous recording cannot be kept",
+                failure(),
+                old.display()
+            );
+        }
         ensure!(
-            !file.is_terminal(),
+            !destination.file.is_terminal(),
             "a recording is not text; pipe it to probeline script, or name a file with -o"
         );
-        Ok(Self { name, file, kind })
+        Ok(destination)
+    }
+
+    /// Opens a file, a pipe, a device or `-`.
+    pub(super) fn at(path: &Path) -> Result<Self> {
+        let (file, kind) = open(path)?;
+        Ok(Self { name: path.display().to_string(), file, kind })
+    }
+
+    /// An unpublished file's temporary path, and the one that it is meant for.
+    pub(super) fn paths(&self) -> Option<(&Path, &Path)> {
+        let Kind::File { temporary, path } = &self.kind else { return None };
+        Some((temporary.as_deref()?, path))
+    }
+
+    /// Puts an unpublished file in the place of whatever is at `path`.
+    pub(super) fn rename(&mut self, path: &Path) -> io::Result<()> {
+        let Kind::File { temporary, .. } = &mut self.kind else { return Ok(()) };
+        temporary.take().map_or(Ok(()), |temporary| Ok(temporary.persist(path)?))
     }
 
     /// A new file that is to have the same name.
@@ -84,33 +111,33 @@ fn open(path: &Path) -> Result<(File, Kind)> {
     match fs::symlink_metadata(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         entry => {
-            // Someone else's link or FIFO could lead our writes, or the recording, anywhere.
             let entry = entry?;
-            let is_trusted = [0, rustix::process::geteuid().as_raw()].contains(&entry.uid());
             ensure!(!entry.is_dir(), "it is a folder");
-            ensure!(entry.is_file() || is_trusted, "it is another user's link or special file");
+            ensure!(
+                entry.is_file() || is_trusted(&entry),
+                "it is another user's link or special file"
+            );
             if !fs::metadata(&path)?.is_file() {
                 return Ok((File::options().write(true).open(&path)?, Kind::Stream));
             }
             if entry.is_symlink() {
                 path = fs::canonicalize(&path)?;
             }
-            let old = path.with_added_extension("old");
-            ensure!(
-                !old.is_dir(),
-                "'{}' is a folder, so the previous recording cannot be kept",
-                old.display()
-            );
         }
     }
     ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "it is a folder's name");
     let folder = path.parent().context("it has no name")?;
-    let made = tempfile::Builder::new().prefix(".probeline-").make_in(folder, |temporary| {
+    let made = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, |temporary| {
         use std::os::unix::fs::OpenOptionsExt;
         File::options().read(true).write(true).create_new(true).mode(0o600).open(temporary)
     });
     let (file, temporary) = made?.into_parts();
     Ok((file, Kind::File { temporary: Some(temporary), path }))
+}
+
+/// Someone else's link or FIFO could lead our writes, or what we write, anywhere.
+pub(super) fn is_trusted(entry: &Metadata) -> bool {
+    [0, rustix::process::geteuid().as_raw()].contains(&entry.uid())
 }
 
 /// Like perf we take a pipe on stdout for a reader of the recording. One that also carries our

@@ -1,9 +1,10 @@
-//! Writes recordings, to files or down a pipe.
+//! Writes recordings, to files or down a pipe, and what is exported from them.
 
 pub mod backlog;
 mod destination;
 mod disk;
 pub mod existing;
+pub mod export;
 mod features;
 pub mod names;
 mod recording;

@@ -1,0 +1,183 @@
+//! The document of `perf data convert --to-json`, in perf's layout.
+
+use jiff::Timestamp;
+use probeline_analysis::text::Text as _;
+use probeline_analysis::walk::{Consumer, Error, FrameCache, Hit};
+use probeline_analysis::{EventFields, EventList, Frame, escaped, file_name};
+use probeline_format::Metadata;
+use probeline_format::attr::SampleType;
+use probeline_payload::Value;
+
+use super::Text;
+use super::value::Json;
+use crate::MAX_FIELDS_SIZE;
+
+/// A field with one of these names would hide the sample's own member, so it gets a prefix.
+const MEMBERS: [&str; 9] =
+    ["timestamp", "pid", "tid", "cpu", "comm", "callchain", "event", "period", "raw"];
+
+/// The [`Consumer`] for the samples between [`Self::start`] and [`Self::END`].
+/// Each begins with a comma, which the very first must lose.
+#[derive(Default)]
+pub struct Document {
+    events: Vec<(SampleType, EventFields)>,
+}
+
+impl Document {
+    /// What follows the samples.
+    pub const END: &[u8] = b"\n\t]\n}\n";
+
+    /// What precedes the samples. `captured_on` is the file's date.
+    pub fn start(metadata: &Metadata, captured_on: Timestamp) -> Vec<u8> {
+        let source = &metadata.header;
+        let mut out = b"{\n\t\"linux-perf-json-version\": 1,\n\t\"headers\": {".to_vec();
+        out.put("\n\t\t\"header-version\": 1");
+        let text = |out: &mut Vec<u8>, name, text: &Option<Vec<u8>>| {
+            key(out, 2, name).string(escaped(text.as_deref().unwrap_or_default()));
+        };
+        let number =
+            |out: &mut Vec<u8>, name, number: u64| key(out, 2, name).decimal(number, 0, b' ');
+        key(&mut out, 2, "captured-on").string(format!("{captured_on:.0}"));
+        let (data, [available, online]) =
+            (source.data.clone().unwrap_or_default(), source.cpus.unwrap_or_default());
+        number(&mut out, "data-offset", data.start);
+        number(&mut out, "data-size", data.end.saturating_sub(data.start));
+        number(&mut out, "feat-offset", data.end);
+        text(&mut out, "hostname", &source.hostname);
+        text(&mut out, "os-release", &metadata.os_release);
+        text(&mut out, "arch", &metadata.arch);
+        text(&mut out, "cpu-desc", &source.cpu_description);
+        text(&mut out, "cpuid", &source.cpu_id);
+        number(&mut out, "nrcpus-online", online.into());
+        number(&mut out, "nrcpus-avail", available.into());
+        if let Some(clock) = source.clock {
+            number(&mut out, "clockid", clock.id.into());
+            number(&mut out, "clock-time", clock.time);
+            number(&mut out, "real-time", clock.wall_time);
+        }
+        text(&mut out, "perf-version", &source.version);
+        key(&mut out, 2, "cmdline").push(b'[');
+        for word in &source.command_line {
+            out.put("\n\t\t\t");
+            out.string(escaped(word));
+            out.push(b',');
+        }
+        out.pop_if(|last| *last == b',');
+        out.put("\n\t\t]\n\t},\n\t\"samples\": [");
+        out
+    }
+}
+
+impl Consumer for Document {
+    type Worker = FrameCache<Box<[u8]>>;
+    type Piece = Text;
+
+    fn prepare(&mut self, metadata: &Metadata, list: &EventList, _: &[bool]) -> Result<(), Error> {
+        let sampled = metadata.events.iter().map(|event| event.attr.sample_type);
+        self.events = sampled.zip(list.fields.iter().cloned()).collect();
+        Ok(())
+    }
+
+    fn sample(&self, cache: &mut Self::Worker, text: &mut Text, hit: &Hit<'_>) {
+        let (out, origin) = (&mut text.bytes, hit.sample.origin);
+        let (sampled, fields) = &self.events[hit.event];
+        out.put(",\n\t\t{\n\t\t\t\"timestamp\": ");
+        out.decimal(origin.time, 0, b' ');
+        key(out, 3, "pid").decimal(origin.pid, 0, b' ');
+        key(out, 3, "tid").decimal(origin.tid, 0, b' ');
+        if sampled.contains(SampleType::CPU) {
+            key(out, 3, "cpu").decimal(origin.cpu, 0, b' ');
+        }
+        key(out, 3, "comm").string(&*hit.shown_thread_name());
+        key(out, 3, "event").string(hit.event_name());
+        if sampled.intersects(SampleType::PERIOD | SampleType::READ) {
+            key(out, 3, "period").decimal(hit.period, 0, b' ');
+        }
+        key(out, 3, "callchain").push(b'[');
+        hit.frames(cache, frame, |frame| out.put(frame));
+        out.pop_if(|last| *last == b',');
+        out.put("\n\t\t\t]");
+
+        let (start, raw) = (out.len(), hit.sample.raw);
+        tracepoint_fields(out, fields, raw).or_else(|| payload_fields(out, hit));
+        if !raw.is_empty() && !(1..=MAX_FIELDS_SIZE).contains(&(out.len() - start)) {
+            out.truncate(start);
+            byte_array(key(out, 3, "raw"), raw);
+        }
+        out.put("\n\t\t}");
+        text.samples += 1;
+    }
+}
+
+/// Starts a member that is not its object's first.
+#[inline]
+fn key<'a>(out: &'a mut Vec<u8>, depth: usize, name: &str) -> &'a mut Vec<u8> {
+    out.put(&b",\n\t\t\t\t\t"[..2 + depth]);
+    out.string(name);
+    out.put(": ");
+    out
+}
+
+fn field_key<'a>(out: &'a mut Vec<u8>, name: &str) -> &'a mut Vec<u8> {
+    if MEMBERS.contains(&name) { key(out, 3, &format!("field_{name}")) } else { key(out, 3, name) }
+}
+
+/// As in perf, every value is a string. `None` if the event is not a tracepoint.
+fn tracepoint_fields(out: &mut Vec<u8>, fields: &EventFields, raw: &[u8]) -> Option<()> {
+    let (declared, machine) = fields.tracepoint()?;
+    let limit = out.len() + MAX_FIELDS_SIZE;
+    for (field, of) in declared.iter().filter(|(field, _)| !field.is_common()) {
+        let Some(bytes) = field.bytes(raw, machine).filter(|_| out.len() <= limit) else {
+            continue;
+        };
+        let out = field_key(out, &field.name);
+        match (of.read(bytes), field.integer(raw, machine)) {
+            (_, Some(word)) if field.is_hexadecimal() => out.address(word),
+            (Some(value), Some(_)) => as_string(out, value),
+            (Some(Value::Text(text)), _) if field.is_string() => out.string(text),
+            _ if field.is_string() => out.string(""),
+            _ => byte_array(out, bytes),
+        }
+    }
+    Some(())
+}
+
+fn payload_fields(out: &mut Vec<u8>, hit: &Hit<'_>) -> Option<()> {
+    let limit = out.len() + MAX_FIELDS_SIZE;
+    hit.fields().try_for_each(|(name, value)| {
+        as_string(field_key(out, name), value);
+        (out.len() <= limit).then_some(())
+    })
+}
+
+fn as_string(out: &mut Vec<u8>, value: Value<'_>) {
+    if let Value::Text(text) = value {
+        return out.string(text);
+    }
+    let mut text = Vec::new();
+    value.write(&mut text);
+    out.string(text);
+}
+
+fn byte_array(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.put("\"ARRAY[");
+    out.hex_bytes(bytes, ", ");
+    out.put("]\"");
+}
+
+/// With a comma after it.
+fn frame(frame: &Frame<'_>) -> Box<[u8]> {
+    let mut out = b"\n\t\t\t\t{\n\t\t\t\t\t\"ip\": ".to_vec();
+    out.address(frame.address);
+    if let Some((name, _)) = frame.location.symbol {
+        key(&mut out, 5, "symbol").string(escaped(name));
+        if let Some(object) = frame.location.object {
+            key(&mut out, 5, "dso").string(file_name(object));
+        }
+    }
+    if frame.inlined {
+        key(&mut out, 5, "inlined").put("true");
+    }
+    out.put("\n\t\t\t\t},");
+    out.into()
+}

@@ -1,0 +1,24 @@
+//! Samples as JSON: [`Lines`] with typed fields, or the one [`Document`] that perf writes.
+
+mod document;
+mod lines;
+mod value;
+
+pub use self::document::Document;
+pub use self::lines::Lines;
+
+/// The JSON of consecutive records.
+#[derive(Default)]
+pub struct Text {
+    /// UTF-8, with no control character but the newlines and tabs of its layout.
+    pub bytes: Vec<u8>,
+    samples: u64,
+}
+
+impl Text {
+    /// Empties it, and returns how many samples it had.
+    pub fn take_samples(&mut self) -> u64 {
+        self.bytes.clear();
+        std::mem::take(&mut self.samples)
+    }
+}

@@ -1,0 +1,24 @@
+//! `probeline data`: works on whole recordings.
+
+mod convert;
+
+use anyhow::Result;
+
+use crate::input;
+
+/// Convert a recording to CTF, JSON, pprof or the Firefox Profiler's format
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Convert(convert::Args),
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let Command::Convert(args) = args.command;
+    input::unless_pipe_closed(convert::run(args))
+}

@@ -1,0 +1,97 @@
+//! `probeline flamegraph`: draws a recording's stacks.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use probeline_export::flame::{self, Flames};
+use probeline_export::stacks;
+
+use crate::input::{self, Gathered, ReadingArgs};
+use crate::messages;
+use crate::output::export::{self, ExportFile, STDOUT_NAME};
+
+const DEFAULT_PAGE: &str = "flamegraph.html";
+const NO_GROUP: &str = "none";
+
+/// Draw a recording's stacks as a page with zoom and search
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  probeline flamegraph                                  From perf.data to flamegraph.html
+  probeline flamegraph --folded -e cpu-clock            Print folded stacks
+  probeline flamegraph --combine                        On-CPU and off-CPU time in one graph
+  probeline flamegraph --weight bytes --group-by fd     By the fields of a payload")]
+pub struct Args {
+    /// The file to write, or - [default: flamegraph.html, or - with --folded]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Write folded stacks, as flamegraph.pl, inferno and speedscope take them
+    #[arg(long)]
+    folded: bool,
+
+    /// What makes a frame wide: a field of the tracepoint or payload, period, samples or weight
+    ///
+    /// The default is the field off_cpu_ns or latency_ns where an event has one, else the period.
+    #[arg(short, long, value_name = "FIELD")]
+    weight: Option<String>,
+
+    /// The outermost frames: comm, pid, tid, cpu and fields, or none
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',', default_value = "comm")]
+    group_by: Vec<String>,
+
+    /// Add up events of one unit in one graph, in place of a graph for each
+    #[arg(long)]
+    combine: bool,
+
+    /// Merge stacks from the function that was running, with its callers above it
+    #[arg(long)]
+    reverse: bool,
+
+    /// The page's title [default: the recording's name]
+    #[arg(long, value_name = "TEXT", conflicts_with = "folded")]
+    title: Option<String>,
+
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    input::unless_pipe_closed(draw(args))
+}
+
+fn draw(mut args: Args) -> Result<()> {
+    let default = Path::new(if args.folded { STDOUT_NAME } else { DEFAULT_PAGE });
+    let path = args.output.as_deref().unwrap_or(default);
+    ensure!(
+        !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")),
+        "the graph is a web page, not SVG; name it .html, or give --folded stacks to flamegraph.pl"
+    );
+    let mut reading = args.reading.open()?;
+    let mut out = ExportFile::create(path, true, false, &mut reading)?;
+    args.group_by.retain(|key| key != NO_GROUP);
+    let gathering =
+        stacks::Options { weight: args.weight, group_by: args.group_by, ..Default::default() };
+    let Gathered { profile, walked, caveats } = reading.gather(gathering)?;
+
+    let flames =
+        Flames::new(&profile, flame::Options { combine: args.combine, reverse: args.reverse })?;
+    let text = if args.folded {
+        flames.folded()?
+    } else {
+        let title = args.title.as_ref().unwrap_or(&reading.recording.name);
+        flames.page(walked.reader.metadata(), title, &caveats)
+    };
+    out.write_all(text.as_bytes())?;
+    for event in profile.without_chains() {
+        messages::warn(format_args!(
+            "'{event}' has no call chains, so its graph is flat; record with -g"
+        ));
+    }
+    if let Some(path) = export::publish(out, walked)?.path {
+        flames.summaries().for_each(|line| messages::say(format_args!("[ {line} ]")));
+        messages::say(format_args!("[ probeline flamegraph: wrote {} ]", path.display()));
+    }
+    Ok(())
+}
