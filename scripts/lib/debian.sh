@@ -85,3 +85,20 @@ fetch_kernel() (
   mv vmlinuz-* "$cache/vmlinuz-$1"
   mv binfmt_misc.ko "$module"
 )
+
+# The programs that read what is exported, and the checks of the flame graph's page.
+install_readers() (
+  page=crates/export/page
+  install_packages babeltrace2 chromium
+  command -v npm >/dev/null || install_packages nodejs npm
+  [[ $page/node_modules/.package-lock.json -nt $page/package-lock.json ]] ||
+    npm ci --prefix "$page" --ignore-scripts --no-audit --no-fund --loglevel error >&2
+  [[ ! -x $cache/pprof ]] || exit 0
+  # Debian has pprof only inside Go, all of which would take 450 MB.
+  update_package_lists
+  mkdir -p "$cache"
+  files=$(mktemp -d -p "$cache")
+  trap 'rm -rf "$files"' EXIT
+  unpack_from golang-1.19-go -C "$files" --transform 's|.*/||' '*/pkg/tool/*/pprof'
+  mv "$files/pprof" "$cache/pprof"
+)

@@ -287,7 +287,10 @@ function onKey(event) {
     find();
   } else if (event.key === "Escape") {
     zoom(0);
-  } else if ((event.key === "f" && (event.ctrlKey || event.metaKey)) || (event.key === "/" && isForUs)) {
+  } else if (
+    (event.key === "f" && (event.ctrlKey || event.metaKey)) ||
+    (event.key === "/" && isForUs)
+  ) {
     search.select();
   } else if (event.key === "Enter" && isForUs) {
     zoom(current);

@@ -5,6 +5,7 @@ mod compiling;
 mod dialect;
 mod errors;
 mod events;
+mod exporting;
 mod filters;
 mod harness;
 mod headers;
@@ -43,5 +44,6 @@ fn main() -> std::process::ExitCode {
         survival::CASES,
         errors::CASES,
         names::CASES,
+        exporting::CASES,
     ])
 }

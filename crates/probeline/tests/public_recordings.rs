@@ -1,30 +1,15 @@
 //! `script` and `evlist` on recordings that perf made on many machines, from version 3.2 on.
 
+mod support;
+
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
+use support::{public_recordings, skip};
+
 const PROBELINE: &str = env!("CARGO_BIN_EXE_probeline");
-
-/// Each recording with its number of samples. Empty, with a note, where they are absent.
-fn recordings() -> Vec<(PathBuf, usize)> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/perf-data");
-    let Ok(list) = fs::read_to_string(folder.join("samples.tsv")) else {
-        skip("there is no ../shared/perf-data beside the checkout");
-        return Vec::new();
-    };
-    let row = |line: &str| {
-        let mut cells = line.split('\t');
-        Some((folder.join(cells.next()?), cells.next()?.parse().ok()?))
-    };
-    list.lines().skip(1).map(|line| row(line).expect("a name and a count")).collect()
-}
-
-/// Writes past the test runner's capture, so that a skip is seen.
-fn skip(reason: &str) {
-    io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
-}
 
 fn run(program: &str, args: &[&str], recording: &Path) -> io::Result<Output> {
     Command::new(program).args(args).args(["-f", "-i"]).arg(recording).output()
@@ -46,7 +31,7 @@ fn is_pipe_form(recording: &Path) -> bool {
 
 #[test]
 fn every_sample_is_printed_and_every_event_listed() {
-    for (recording, samples) in recordings() {
+    for (recording, samples) in public_recordings() {
         assert_eq!(
             probeline(&["script", "-G"], &recording).lines().count(),
             samples,
@@ -58,7 +43,7 @@ fn every_sample_is_printed_and_every_event_listed() {
 
 #[test]
 fn a_pipe_gives_what_its_saved_copy_gives() {
-    for (recording, _) in recordings().into_iter().filter(|(path, _)| is_pipe_form(path)) {
+    for (recording, _) in public_recordings().into_iter().filter(|(path, _)| is_pipe_form(path)) {
         let (reader, mut writer) = io::pipe().unwrap();
         let mut file = File::open(&recording).unwrap();
         let feeder = std::thread::spawn(move || io::copy(&mut file, &mut writer));
@@ -77,7 +62,7 @@ fn the_text_is_what_perf_prints() {
         return skip("perf is not installed");
     };
     let exact = version.starts_with("perf version 6.12");
-    let (recordings, mut compared) = (recordings(), 0);
+    let (recordings, mut compared) = (public_recordings(), 0);
     for (recording, _) in &recordings {
         let name = recording.file_name().unwrap().to_string_lossy();
         // perf adds samples that it decodes from the hardware trace.
@@ -110,7 +95,7 @@ fn the_text_is_what_perf_prints() {
 
 #[test]
 fn a_closed_output_pipe_is_a_quiet_success() {
-    for (recording, _) in recordings().into_iter().take(1) {
+    for (recording, _) in public_recordings().into_iter().take(1) {
         for command in ["script", "evlist"] {
             let (_, writer) = io::pipe().unwrap();
             let mut probeline = Command::new(PROBELINE);
@@ -125,7 +110,9 @@ fn a_closed_output_pipe_is_a_quiet_success() {
 fn a_cut_recording_gives_its_samples_and_then_fails() {
     let folder = tempfile::tempdir().unwrap();
     let cut = folder.path().join("données coupées");
-    for (recording, samples) in recordings().into_iter().filter(|&(_, samples)| samples > 3000) {
+    for (recording, samples) in
+        public_recordings().into_iter().filter(|&(_, samples)| samples > 3000)
+    {
         let bytes = fs::read(recording).unwrap();
         fs::write(&cut, &bytes[..bytes.len() * 3 / 4]).unwrap();
         let output = run(PROBELINE, &["script", "-G"], &cut).unwrap();

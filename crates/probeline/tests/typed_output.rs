@@ -1,32 +1,18 @@
 //! From a program's source to the text of `script` and `evlist`, through a made-up recording.
 
+mod support;
+
 use std::process::Command;
 
-use probeline_bpf::survey::Survey;
 use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_format::write::{EventEntry, Features, OutputSample, SyntheticRecords, pipe_start};
-use probeline_payload::{Catalog, Inference, MapKind, SavedMap, Style};
-
-const SOURCE: &str = r#"
-static long (*output)(void *, void *, long, void *, long) = (void *)25;
-struct { int type, key, value, entries; } events __attribute__((section("maps")));
-struct event { long bytes; int descriptor; char comm[4]; };
-__attribute__((section("kprobe/f"))) int f(long *ctx) {
-    struct event e = {*ctx};
-    return output(ctx, &events, 0, &e, sizeof e);
-}
-"#;
+use probeline_payload::{MapKind, SavedMap, Style};
 
 fn types() -> Vec<u8> {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("f.c"), SOURCE).unwrap();
-    let mut clang = Command::new("clang");
-    clang.args("-target bpf -O2 -g -c f.c -o -".split(' ')).current_dir(&folder);
-    let object = clang.output().expect("clang").stdout;
-    match Catalog::read(&object).unwrap().infer(&Survey::of(&object).unwrap(), "events") {
-        Inference::Typed(payload) => payload.encode(),
-        other => panic!("{other:?}"),
-    }
+    support::payload_types(
+        "struct event { long bytes; int descriptor; char comm[4]; };",
+        "sizeof e",
+    )
 }
 
 fn counts() -> Vec<u8> {
@@ -114,8 +100,7 @@ fn typed_samples_print_like_tracepoints() {
 #[test]
 fn untyped_text_is_perfs() {
     let Ok(perf) = std::env::var("PROBELINE_PERF_6_12") else {
-        use std::io::Write;
-        return writeln!(std::io::stderr(), "skipped: PROBELINE_PERF_6_12 is not set").unwrap();
+        return support::skip("PROBELINE_PERF_6_12 is not set");
     };
     let plain = recording(SampleType::empty(), &types(), &counts());
     assert_eq!(lines("script --untyped", &plain), run(&perf, "script", &plain).1);

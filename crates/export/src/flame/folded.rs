@@ -34,3 +34,22 @@ fn name(frame: &Frame) -> String {
         _ => name,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_reads_as_syntax() {
+        let cases = [
+            (Kind::User, "<[u8; 4] as Debug>::fmt", "<[u8: 4] as Debug>::fmt"),
+            (Kind::User, "JS:run app.js 12", "JS:run app.js_12"),
+            (Kind::Label, "# GC thread", "#_GC_thread"),
+            (Kind::Label, "", "[unnamed]"),
+        ];
+        for (kind, text, expected) in cases {
+            let frame = Frame { name: text.into(), object: None, kind, inlined: false };
+            assert_eq!(name(&frame), expected);
+        }
+    }
+}

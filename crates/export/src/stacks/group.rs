@@ -39,7 +39,7 @@ impl Group {
     /// The name of the frame that a sample goes under, escaped.
     pub fn label<'a>(&self, hit: &Hit<'a>) -> Option<Cow<'a, str>> {
         let origin = hit.sample.origin;
-        let numbered = |key, number: i32| (number >= 0).then(|| format!("{key}={number}").into());
+        let numbered = |key, number: i32| (number != -1).then(|| format!("{key}={number}").into());
         match self {
             Self::Comm => Some(hit.shown_thread_name()),
             Self::Pid => numbered("pid", origin.pid),

@@ -3,7 +3,7 @@
 use probeline_analysis::walk::Hit;
 use probeline_analysis::{EventFields, escaped};
 use probeline_format::attr::{Attr, Flags, SampleType, software};
-use probeline_payload::Shape;
+use probeline_payload::{Shape, Type};
 
 /// The fields in which the built-in programs say how long something took.
 const DURATIONS: [&str; 2] = ["off_cpu_ns", "latency_ns"];
@@ -100,9 +100,8 @@ impl Measure {
     }
 
     fn of_field(fields: &EventFields, path: &str) -> Option<Self> {
-        let of = fields.type_at(path)?;
-        let is_number = matches!(of.shape(), Shape::Integer { .. }) && of.size() <= 8;
-        is_number.then(|| Self { source: Source::Field(path.into()), unit: Unit::of_field(path) })
+        is_number(fields.type_at(path)?)
+            .then(|| Self { source: Source::Field(path.into()), unit: Unit::of_field(path) })
     }
 
     /// `None` if the sample lacks the field, or it is negative.
@@ -131,4 +130,9 @@ impl Measure {
     pub fn is_duration(&self) -> bool {
         matches!(&self.source, Source::Field(path) if DURATIONS.contains(&&**path))
     }
+}
+
+/// Whether a field of this type can be a weight.
+pub(super) fn is_number(of: &Type) -> bool {
+    matches!(of.shape(), Shape::Integer { .. }) && of.size() <= 8
 }

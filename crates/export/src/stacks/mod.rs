@@ -10,6 +10,7 @@ use probeline_analysis::walk::{Consumer, Error, FrameCache, Hit};
 use probeline_analysis::{EventList, Frame, escaped, file_name};
 use probeline_format::Metadata;
 use probeline_format::kind::misc;
+use probeline_payload::Type;
 use rustc_hash::FxHashMap;
 
 use self::group::Group;
@@ -151,30 +152,30 @@ impl Consumer for Stacks {
         let described: Vec<_> =
             described.map(|((it, name), fields)| (&it.attr, name, fields)).collect();
         let chosen = || described.iter().zip(selected).filter(|(_, kept)| **kept).map(|(it, _)| it);
-        let no_field = |option: &str, path: &str, keywords: &str| {
+        let choices = |suits: fn(&Type) -> bool| {
             let fields = chosen().flat_map(|(.., fields)| fields.types());
-            let fields: IndexSet<_> = fields.map(|(name, _)| escaped(name)).collect();
-            let known: String = fields.iter().take(40).map(|name| format!(", {name}")).collect();
-            Error::unsuitable(format!("{option} '{path}'; the choices are {keywords}{known}"))
+            let names: IndexSet<_> = fields.filter(|it| suits(it.1)).map(|it| it.0).collect();
+            names.iter().take(40).map(|name| format!(", {}", escaped(name))).collect::<String>()
         };
 
         let weight = self.options.weight.as_deref();
         if let Some(path) = weight
-            && chosen()
-                .all(|(attr, name, fields)| Measure::of(attr, name, fields, weight).is_none())
+            && chosen().all(|(attr, name, it)| Measure::of(attr, name, it, weight).is_none())
         {
-            let problem = "--weight: no selected event has a whole number named";
-            return Err(no_field(problem, path, "period, samples"));
+            return Err(Error::unsuitable(format!(
+                "--weight: no selected event has a whole number named '{path}'; \
+                 the choices are period, samples{}",
+                choices(measure::is_number)
+            )));
         }
         self.groups = self.options.group_by.iter().map(|key| Group::named(key)).collect();
         for (group, key) in self.groups.iter().zip(&self.options.group_by) {
             if !chosen().any(|(attr, _, fields)| group.is_in(attr, fields)) {
-                let problem = "--group-by: no selected event has";
-                return Err(no_field(
-                    problem,
-                    key,
-                    "comm, pid, tid, cpu (with --sample-cpu), none",
-                ));
+                return Err(Error::unsuitable(format!(
+                    "--group-by: no selected event has '{key}'; \
+                     the choices are none, comm, pid, tid, cpu (record with --sample-cpu){}",
+                    choices(|_| true)
+                )));
             }
         }
         self.events = (described.iter())
@@ -184,6 +185,10 @@ impl Consumer for Stacks {
             })
             .collect();
         Ok(())
+    }
+
+    fn remembers_ended_threads(&self) -> bool {
+        true
     }
 
     fn wants_lines(&self) -> bool {

@@ -1,0 +1,62 @@
+//! Flame graphs and conversions of real recordings.
+
+use probeline_kernel_tests::*;
+use serde_json::Value;
+
+use crate::reading::{assert_has, script, values};
+
+cases![flame_graph_of_off_cpu_time, converted_json_is_perfs];
+
+/// The sum of the folded stacks that have these frames, one after another.
+fn weight_through(folded: &str, frames: &str) -> u64 {
+    let stacks = folded.lines().map(|line| line.rsplit_once(' ').expect(line));
+    let through = stacks.filter(|(stack, _)| format!(";{stack};").contains(&format!(";{frames};")));
+    through.map(|(_, weight)| weight.parse::<u64>().expect(weight)).sum()
+}
+
+fn flame_graph_of_off_cpu_time() {
+    sh("probeline record -e off-cpu/min=150ms/ -e cpu-clock -g -- sh -c 'requests; spin 300'").ok();
+    let text = script();
+    let waits = values(&text, "off_cpu_ns").into_iter().map(|time| time.parse::<u64>().unwrap());
+    let waited: u64 = waits.sum();
+
+    let folded = sh("probeline flamegraph --folded -e offcpu-time").ok().stdout;
+    assert_eq!(weight_through(&folded, "finish_task_switch.isra.0"), waited, "{folded}");
+    // Five sleeps of 300 ms. The rest is the shell's wait for its children.
+    let slept = weight_through(&folded, "do_nanosleep");
+    assert!((1_000_000_000..waited).contains(&slept), "{folded}");
+    assert_eq!(weight_through(&folded, "serve;handle_request"), slept, "{folded}");
+    let counted =
+        sh("probeline flamegraph --folded -w samples --group-by comm,state -e offcpu-time");
+    assert_eq!(weight_through(&counted.ok().stdout, "requests;state=sleeping"), 5);
+
+    assert_has(&sh("probeline flamegraph --folded").fails().stderr, "choose one with -e");
+    let both = sh("probeline flamegraph --folded --combine").ok().stdout;
+    assert_eq!(weight_through(&both, "offcpu-time"), waited, "{both}");
+    assert!(
+        weight_through(&both, "main;spin_outer;spin_middle;spin_inner") > 100_000_000,
+        "{both}"
+    );
+
+    let live = "probeline record -o- -e off-cpu/min=150ms/ -- requests | probeline flamegraph";
+    assert_has(&sh(live).ok().stderr, "[ offcpu-time: 5 samples, weighted by off_cpu_ns ]");
+    sh("grep -q wait_for_backend flamegraph.html").ok();
+}
+
+fn converted_json_is_perfs() {
+    let events = "raw_syscalls:sys_enter,syscalls:sys_enter_write,sched:sched_switch,kmem:kmalloc";
+    sh(format!("probeline record -e {events} -- forks 2 3")).ok();
+    sh("probeline data convert --to-json ours && perf-6.12 data convert --to-json theirs").ok();
+    let [mut ours, theirs] = ["ours", "theirs"].map(|file| {
+        serde_json::from_str::<Value>(&sh(format!("cat {file}")).ok().stdout).expect(file)
+    });
+    assert_eq!(ours["headers"], theirs["headers"]);
+    let (ours, theirs) =
+        (ours["samples"].as_array_mut().unwrap(), theirs["samples"].as_array().unwrap());
+    assert_eq!(ours.iter().filter(|it| it["event"] == "syscalls:sys_enter_write").count(), 6);
+    assert_eq!(ours.len(), theirs.len());
+    for (ours, theirs) in ours.iter_mut().zip(theirs) {
+        ours.as_object_mut().unwrap().retain(|key, _| !["event", "period"].contains(&&**key));
+        assert_eq!(ours, theirs);
+    }
+}

@@ -1,0 +1,14 @@
+//! `flamegraph` and `data convert`, each output checked by the program that is meant to read it.
+
+#[path = "../../../format/tests/builder/mod.rs"]
+mod builder;
+mod ctf;
+mod files;
+mod firefox;
+mod flamegraph;
+mod json;
+mod pprof;
+mod recordings;
+#[path = "../support/mod.rs"]
+mod support;
+mod workplace;
