@@ -16,6 +16,7 @@ mod loss;
 pub mod report;
 mod resolve;
 pub mod script;
+pub mod stat;
 pub mod state;
 pub mod text;
 pub mod walk;

@@ -3,6 +3,7 @@
 //! Parsing only notes where each type starts, so the kernel's 100,000 types cost one quick pass.
 
 mod extension;
+pub mod spelling;
 mod types;
 
 pub use extension::CoreRelocation;
@@ -230,6 +231,7 @@ mod tests {
         assert_eq!(btf.offset_of("task", "pid"), Some(4));
         assert_eq!(btf.offset_of("task", "tgid"), None);
         assert_eq!(btf.offset_of("tas", "pid"), None);
+        assert_eq!([0, 2, 3, 4].map(|id| btf.spell(id)), ["void", "pid_t", "union", "struct task"]);
         assert_eq!(btf.resolve(2).unwrap().name, "int");
         assert_eq!(
             btf.get(5).unwrap().kind,

@@ -137,6 +137,20 @@ pub(crate) fn is_union(bytes: &[u8]) -> bool {
     word(bytes, 4).is_some_and(|info| kind_and_count(info).0 == UNION)
 }
 
+/// The word that C puts in front of the type's name, or of what it qualifies.
+pub(crate) fn keyword(bytes: &[u8]) -> Option<&'static str> {
+    let info = word(bytes, 4)?;
+    Some(match kind_and_count(info).0 {
+        UNION => "union",
+        FORWARD if info >> 31 == 1 => "union",
+        STRUCT | FORWARD => "struct",
+        ENUM | ENUM64 => "enum",
+        CONST => "const",
+        VOLATILE => "volatile",
+        _ => return None,
+    })
+}
+
 pub(crate) fn decode<'a>(btf: &Btf<'a>, id: TypeId) -> Option<Type<'a>> {
     let bytes = btf.encoded(id)?;
     let field = |index: usize| word(bytes, 4 * index);

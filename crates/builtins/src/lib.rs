@@ -130,6 +130,9 @@ pub const ALL: &[Builtin] = &[
     ),
 ];
 
+/// The program behind a probe that is given as an event. It has no name that chooses it.
+pub const PROBE: Builtin = builtin!("probe", "Every hit of a probe", "", &[]);
+
 /// The program of this name.
 pub fn find(name: &str) -> Option<&'static Builtin> {
     ALL.iter().find(|builtin| builtin.name == name)

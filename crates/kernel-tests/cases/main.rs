@@ -2,6 +2,7 @@
 
 mod builtins;
 mod compiling;
+mod counting;
 mod dialect;
 mod errors;
 mod events;
@@ -11,10 +12,12 @@ mod harness;
 mod headers;
 mod libbpf;
 mod lifecycle;
+mod listing;
 mod maps;
 mod names;
 mod numbered;
 mod output;
+mod probing;
 mod programs;
 mod reading;
 mod snapshots;
@@ -38,6 +41,9 @@ fn main() -> std::process::ExitCode {
         targets::CASES,
         events::CASES,
         filters::CASES,
+        counting::CASES,
+        listing::CASES,
+        probing::CASES,
         lifecycle::CASES,
         snapshots::CASES,
         switching::CASES,

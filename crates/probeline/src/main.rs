@@ -41,6 +41,10 @@ enum Command {
     Flamegraph(commands::flamegraph::Args),
     Data(commands::data::Args),
     Evlist(commands::evlist::Args),
+    Stat(Box<commands::stat::Args>),
+    List(commands::list::Args),
+    Probe(commands::probe::Args),
+    Config(commands::config::Args),
     Test(commands::test::Args),
     BuildidList(commands::buildid_list::Args),
     Inject(commands::inject::Args),
@@ -63,6 +67,10 @@ fn main() -> ExitCode {
         Command::Flamegraph(args) => commands::flamegraph::run(args).map(|()| Ending::Status(0)),
         Command::Data(args) => commands::data::run(args).map(|()| Ending::Status(0)),
         Command::Evlist(args) => commands::evlist::run(args).map(|()| Ending::Status(0)),
+        Command::Stat(args) => commands::stat::run(&args),
+        Command::List(args) => commands::list::run(&args).map(|()| Ending::Status(0)),
+        Command::Probe(args) => commands::probe::run(&args).map(|()| Ending::Status(0)),
+        Command::Config(args) => commands::config::run(&args).map(|()| Ending::Status(0)),
         Command::Test(args) => commands::test::run(&args),
     };
     match outcome.unwrap_or_else(report) {

@@ -1,4 +1,4 @@
-//! What probeline says on stderr.
+//! What probeline says on stderr, and its short results.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -24,13 +24,22 @@ pub fn at_least(verbosity: Verbosity) -> bool {
 
 /// Says something that `-q` must not hide. Names inside it cannot act on the terminal.
 pub fn always(text: impl Display) {
+    // With stderr gone there is nowhere to complain, and no reason to spoil a recording.
+    let _ = std::io::stderr().write_all(&harmless(text));
+}
+
+/// Writes a command's result to stdout, as safely.
+pub fn print(text: impl Display) -> std::io::Result<()> {
+    std::io::stdout().write_all(&harmless(text))
+}
+
+fn harmless(text: impl Display) -> Vec<u8> {
     let mut bytes = Vec::new();
     for line in text.to_string().lines() {
         probeline_tracepoint::escape_into(&mut bytes, line.replace('\t', "    ").as_bytes());
         bytes.push(b'\n');
     }
-    // With stderr gone there is nowhere to complain, and no reason to spoil a recording.
-    let _ = std::io::stderr().write_all(&bytes);
+    bytes
 }
 
 pub fn say(text: impl Display) {

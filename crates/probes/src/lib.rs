@@ -6,6 +6,7 @@
 
 mod architecture;
 mod arguments;
+pub mod definition;
 mod dwarf;
 mod error;
 pub mod fetch;
@@ -13,10 +14,11 @@ mod kernel;
 mod pattern;
 mod program;
 mod site;
+pub mod usdt;
 mod user;
 
 pub use architecture::Architecture;
 pub use error::Error;
-pub use kernel::{Kernel, Lookup, resolve_kernel};
-pub use site::{MAX_PLACES, Place, Resolved, Site};
-pub use user::resolve_user;
+pub use kernel::{Kernel, Lookup, kernel_functions, resolve_kernel};
+pub use site::{Declaration, Function, MAX_PLACES, Place, Resolved, Site};
+pub use user::{resolve_user, user_function_at, user_functions};

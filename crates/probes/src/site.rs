@@ -38,6 +38,28 @@ pub struct Site {
     /// At the entry of a function that was asked for by an old name: each argument register, and
     /// what the old function would have had in it.
     pub old_registers: Vec<(u16, Fetch)>,
+    /// The parameters and locals that can be read there, if an argument names any variable.
+    pub variables: Vec<Declaration>,
+}
+
+/// A variable or parameter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration {
+    /// Its name.
+    pub name: String,
+    /// Its type, as C spells it.
+    pub c_type: String,
+}
+
+/// A function that can be probed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// The name to probe it by.
+    pub name: String,
+    /// The kernel module that has it.
+    pub module: Option<String>,
+    /// The type of its result, and its parameters, if BTF or DWARF describes it.
+    pub prototype: Option<(String, Vec<Declaration>)>,
 }
 
 /// Where a probe goes.

@@ -6,10 +6,12 @@ use probeline_btf::Btf;
 use probeline_symbols::{Bytes, Files, debug_file};
 use probeline_syntax::probe::{Base, Probe, Value};
 
+use crate::dwarf::{Debug, Sections};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
-use crate::program::{Elf, Host, Program, Symbol};
-use crate::{Architecture, Error, Kernel, Place, Resolved};
+use crate::pattern::Pattern;
+use crate::program::{Elf, Host, Program, Symbol, names};
+use crate::{Architecture, Error, Function, Kernel, Place, Resolved};
 
 /// Finds a probe's sites in the file at `path`, which should have no symbolic links in it.
 /// The kernel is asked only for its BTF, and only for `$comm`.
@@ -20,6 +22,60 @@ pub fn resolve_user(
     kernel: &dyn Kernel,
     architecture: &Architecture,
 ) -> Result<Resolved, Error> {
+    with_elf(path, files, architecture, |elf| {
+        if elf.is_go() {
+            check_go(probe)?;
+        }
+        Program::resolve(elf, probe, architecture, &Process { probe, kernel, architecture })
+    })
+}
+
+/// The functions of a program or library that match a pattern and can be probed, by name.
+pub fn user_functions(
+    pattern: &str,
+    path: &Path,
+    files: &dyn Files,
+    architecture: &Architecture,
+) -> Result<Vec<Function>, Error> {
+    let pattern = Pattern::new(pattern)?;
+    with_elf(path, files, architecture, |elf| {
+        let sections = Sections::load(elf)?;
+        let debug = Debug::new(&sections);
+        let symbols = elf.functions.iter().filter(|symbol| !symbol.is_indirect);
+        let describe = |symbol: &Symbol| Function {
+            name: names::readable(symbol.name),
+            module: None,
+            prototype: debug.function_at(symbol.address).and_then(|it| debug.prototype(it)),
+        };
+        let mut found: Vec<_> =
+            symbols.filter(|symbol| names::matches(&pattern, symbol.name)).map(describe).collect();
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        found.dedup();
+        Ok(found)
+    })
+}
+
+/// The function at an offset in a file, and how far into it that is.
+pub fn user_function_at(
+    offset: u64,
+    path: &Path,
+    files: &dyn Files,
+    architecture: &Architecture,
+) -> Option<(String, u64)> {
+    let find = |elf: &Elf| {
+        let address = elf.address_of(offset)?;
+        elf.function_at(address).map(|it| (names::readable(it.name), address - it.address))
+    };
+    with_elf(path, files, architecture, |elf| Ok(find(elf))).ok()?
+}
+
+/// Runs `work` on a program or library, with its debug files.
+pub(crate) fn with_elf<T>(
+    path: &Path,
+    files: &dyn Files,
+    architecture: &Architecture,
+    work: impl FnOnce(&Elf) -> Result<T, Error>,
+) -> Result<T, Error> {
     fn contents(file: &Bytes) -> &[u8] {
         (**file).as_ref()
     }
@@ -34,10 +90,7 @@ pub fn resolve_user(
     if elf.is_relocatable() {
         return Err(Error::File { file: name.into(), cause: "it is not linked".into() });
     }
-    if elf.is_go() {
-        check_go(probe)?;
-    }
-    Program::resolve(&elf, probe, architecture, &Process { probe, kernel, architecture })
+    work(&elf)
 }
 
 fn check_go(probe: &Probe) -> Result<(), Error> {

@@ -8,6 +8,8 @@ use std::str::Chars;
 pub struct Entry {
     /// The line it starts on, from 1.
     pub line: usize,
+    /// The line it ends on.
+    pub last_line: usize,
     /// The enclosing `[section]`, in lower case.
     pub section: String,
     /// The key, in lower case.
@@ -66,17 +68,60 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, ConfigError> {
         }
         let key_end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
         let (key, rest) = text.split_at(key_end.unwrap_or(text.len()));
+        let mut last_line = line;
+        let next_line = || lines.next().inspect(|next| last_line = next.0).map(|(_, text)| text);
         let value = match rest.trim_start().strip_prefix('=') {
-            Some(start) if !key.is_empty() => {
-                Some(value(start, || lines.next().map(|(_, text)| text)).map_err(fault)?)
-            }
+            Some(start) if !key.is_empty() => Some(value(start, next_line).map_err(fault)?),
             None if is_blank(rest.trim_start()) => None,
             _ => return Err(fault("expected 'key = value' or '[section]'")),
         };
         let section = section.clone().ok_or_else(|| fault("expected a '[section]' first"))?;
-        entries.push(Entry { line, section, key: key.to_lowercase(), value });
+        entries.push(Entry { line, last_line, section, key: key.to_lowercase(), value });
     }
     Ok(entries)
+}
+
+/// `file` with a key set to `value`, and every other line as it was. Names are in lower case.
+pub fn with_value(
+    file: &[u8],
+    section: &str,
+    key: &str,
+    value: &str,
+) -> Result<Vec<u8>, ConfigError> {
+    let text = String::from_utf8_lossy(file);
+    let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let escaped = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+    let quote = if value.contains(['#', ';']) || value.trim() != value { "\"" } else { "" };
+    let mut new = format!("\t{key} = {quote}{escaped}{quote}{end}").into_bytes();
+
+    let lines: Vec<_> = file.split_inclusive(|&byte| byte == b'\n').collect();
+    let entries = parse(&text)?;
+    let own = entries.iter().filter(|entry| entry.section == section);
+    let replaced = match (own.clone().rfind(|entry| entry.key == key), own.clone().next_back()) {
+        (Some(old), _) => {
+            let first = lines[old.line - 1];
+            let start = String::from_utf8_lossy(first);
+            if start.trim_start_matches('\u{feff}').trim_start().starts_with('[') {
+                let header = first.split_inclusive(|&byte| byte == b']').next().unwrap_or(first);
+                new = [header, end.as_bytes(), &new].concat();
+            }
+            old.line - 1..old.last_line
+        }
+        (None, Some(last)) => last.last_line..last.last_line,
+        (None, None) => {
+            new = [format!("[{section}]{end}").as_bytes(), &new].concat();
+            lines.len()..lines.len()
+        }
+    };
+    let mut before = lines[..replaced.start].concat();
+    if before.last().is_some_and(|&last| last != b'\n') {
+        before.extend(end.bytes());
+    }
+    // A last line that asks for another must not get ours.
+    if replaced.start == lines.len() && before.trim_ascii_end().ends_with(b"\\") {
+        before.extend(end.bytes());
+    }
+    Ok([before, new, lines[replaced.end..].concat()].concat())
 }
 
 fn is_blank(text: &str) -> bool {
@@ -150,6 +195,20 @@ mod tests {
     }
 
     #[test]
+    fn setting_a_key_keeps_the_other_lines() {
+        for (file, expected) in [
+            ("", "[s]\n\tk = v\n"),
+            ("# é\r\n[S]\r\nK = a\\\r\nb\r\nz", "# é\r\n[S]\r\n\tk = v\r\nz"),
+            ("[s] k\n", "[s]\n\tk = v\n"),
+            ("[s]\na = 1\n[t]\nk = 2", "[s]\na = 1\n\tk = v\n[t]\nk = 2"),
+            ("[t]\nk = 2\\", "[t]\nk = 2\\\n\n[s]\n\tk = v\n"),
+        ] {
+            let changed = with_value(file.as_bytes(), "s", "k", "v").unwrap();
+            assert_eq!(String::from_utf8_lossy(&changed), expected);
+        }
+    }
+
+    #[test]
     fn faults_name_their_line() {
         for (text, line) in
             [("a = 1", 1), ("[llvm", 1), ("[a]\n\nb c", 3), ("[a]\nb = \"c", 2), ("[a]\nb=\\q", 2)]
@@ -168,6 +227,8 @@ mod tests {
             let quoted = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
             let entries = parse(&format!("[s]\nk = \"{quoted}\" # comment")).unwrap();
             assert_eq!(entries[0].value.as_ref(), Some(&value));
+            let written = with_value(b"", "s", "k", &value).unwrap();
+            assert_eq!(parse(str::from_utf8(&written).unwrap()).unwrap()[0].value, Some(value));
         }
     }
 }

@@ -15,7 +15,10 @@ const SET_FILTER: libc::Ioctl = libc::_IOW::<*const u8>(b'$' as u32, 6);
 const PAUSE_OUTPUT: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 9);
 const GET_ID: libc::Ioctl = libc::_IOR::<*mut u64>(b'$' as u32, 7);
 
-/// An event, open on one CPU.
+/// In place of a CPU's number: whichever the thread runs on.
+pub const ANY_CPU: u32 = u32::MAX;
+
+/// An event, open on one CPU or for one thread.
 #[derive(Debug)]
 pub struct PerfEvent(OwnedFd);
 
@@ -26,12 +29,18 @@ pub struct Counts {
     pub hits: u64,
     /// How many of its records found the ring full or paused.
     pub lost: u64,
+    /// The nanoseconds for which it was on, if it was opened to tell.
+    pub enabled: u64,
+    /// Those of them for which it had a counter.
+    pub running: u64,
 }
 
 impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.hits = self.hits.wrapping_add(other.hits);
         self.lost += other.lost;
+        self.enabled += other.enabled;
+        self.running += other.running;
     }
 }
 
@@ -122,7 +131,7 @@ impl PerfEvent {
         self.control(PAUSE_OUTPUT, paused.into())
     }
 
-    /// The event must have been opened with `format`, which has `ID` and `LOST`.
+    /// The event must have been opened with `format`, which has `ID` and `LOST`, and both times or neither.
     pub fn counts(&self, format: ReadFormat) -> io::Result<Counts> {
         const LARGEST_READ: usize = 16 << 10;
         let mut words = [0_u64; LARGEST_READ / 8];
@@ -135,7 +144,11 @@ impl PerfEvent {
             words
         };
         let &[hits, .., lost] = own else { return Err(io::ErrorKind::UnexpectedEof.into()) };
-        Ok(Counts { hits, lost })
+        let (enabled, running) = match *own {
+            [_, enabled, running, _, _] => (enabled, running),
+            _ => (0, 0),
+        };
+        Ok(Counts { hits, lost, enabled, running })
     }
 }
 

@@ -1,14 +1,18 @@
 //! One module for each subcommand.
 
 pub mod buildid_list;
+pub mod config;
 pub mod data;
 mod ending;
 pub mod evlist;
 pub mod flamegraph;
 pub mod inject;
+pub mod list;
+pub mod probe;
 pub mod record;
 pub mod report;
 pub mod script;
+pub mod stat;
 pub mod test;
 
 pub use self::ending::Ending;

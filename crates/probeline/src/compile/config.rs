@@ -27,7 +27,7 @@ impl Config {
         Ok(config)
     }
 
-    fn set(&mut self, entry: &Entry) -> Result<(), ConfigError> {
+    pub fn set(&mut self, entry: &Entry) -> Result<(), ConfigError> {
         match entry.key.as_str() {
             "clang-path" => self.clang_path = entry.text()?,
             "clang-opt" => self.clang_options = entry.text()?,

@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use self::config::Config;
+pub use self::config::Config;
 use self::headers::Headers;
 use self::tools::Outcome;
 use crate::host::{cpus, kernel};
@@ -84,6 +84,10 @@ impl Compiler {
             anyhow!("{error}\nInstall clang (apt install clang), name it with --clang-path, or use a compiled .o file.")
         })?;
         Ok(Self { config, clang })
+    }
+
+    pub fn clang(&self) -> &Path {
+        &self.clang
     }
 
     pub fn compile(&self, source: &str, text: &[u8]) -> Result<Vec<u8>> {

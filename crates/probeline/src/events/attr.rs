@@ -33,6 +33,8 @@ pub struct Sampling {
     pub keeps_tasks: bool,
     /// Whether the kernel puts a build id in each mapping's record.
     pub build_ids_in_mappings: bool,
+    /// Whether only counts are wanted, and no samples.
+    pub counts_only: bool,
 }
 
 impl Sampling {
@@ -111,6 +113,23 @@ impl Sampling {
         }
         self.set_call_graph(&mut attr, own)?;
         set_modifiers(&mut attr, modifiers);
+        Ok(attr)
+    }
+
+    /// The same for an event that is only counted. A rate serves a program that runs on its samples.
+    pub fn configure_counter(
+        &self,
+        attr: Attr,
+        own: &Settings,
+        modifiers: &Modifiers,
+    ) -> Result<Attr> {
+        ensure!(!modifiers.has('S'), "the S modifier is for sampling, not for counting");
+        let Settings { name, rate, inherit, .. } = own.clone();
+        let kept = Settings { name, rate, inherit, ..Settings::default() };
+        ensure!(kept == *own, "its terms are for sampling, not for counting");
+        let mut attr = self.configure(attr, own, rate.or(Some(Rate::Period(0))), modifiers)?;
+        attr.sample_type = SampleType::IDENTIFIER;
+        attr.read_format |= ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
         Ok(attr)
     }
 

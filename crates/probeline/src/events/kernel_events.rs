@@ -1,11 +1,13 @@
 //! Finds the events that are not BPF programs.
 
 use anyhow::{Result, bail};
+use probeline_btf::{Btf, Kind};
 use probeline_format::attr::{Attr, pmu, software};
 use probeline_syntax::event::{Event, Source, Term, TracepointPattern, names, terms};
 use probeline_syntax::suggestion;
 
-use super::{EventError, Found, Place, Writer, with_advice};
+use super::{EventError, Found, Place, Writer, times, with_advice};
+use crate::host::kernel;
 use crate::host::pmu::{Pmu, set_config};
 use crate::host::tracefs::{Tracefs, Tracepoint};
 
@@ -32,6 +34,10 @@ pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>,
             config2: length,
             ..Attr::new(pmu::BREAKPOINT, 0)
         }),
+        Source::Named(name) if let Some(config) = times::config(name) => {
+            apply(place, terms, &[], |_| Ok(false))?;
+            Ok(vec![plain(Attr::new(times::PMU, config))])
+        }
         Source::Named(name) => {
             let found = of_pmus(place, name, terms)?;
             let is_alone = found.len() == 1;
@@ -54,8 +60,19 @@ pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>,
                 .map(event)
                 .collect())
         }
-        Source::BpfSource(_) | Source::BpfObject(_) => Ok(Vec::new()),
+        Source::BpfSource(_) | Source::BpfObject(_) | Source::Probe(_) => Ok(Vec::new()),
     }
+}
+
+/// Whether the kernel has a function of this name, and nothing else has it.
+pub fn is_only_a_function(name: &str) -> bool {
+    let is_function = |btf: Btf| btf.named(name).any(|it| matches!(it.kind, Kind::Function(_)));
+    probeline_builtins::find(name).is_none()
+        && times::config(name).is_none()
+        && !Pmu::all()
+            .iter()
+            .any(|pmu| pmu.name == name || pmu.events().iter().any(|it| it == name))
+        && kernel::btf().ok().and_then(|bytes| Btf::parse(bytes).ok()).is_some_and(is_function)
 }
 
 /// The tracepoints that match, of which there must be one at least.
@@ -63,9 +80,8 @@ pub fn tracepoints(pattern: &TracepointPattern) -> Result<Vec<Tracepoint>> {
     let tracefs = Tracefs::find()?;
     let found = tracefs.matching(pattern)?;
     if found.is_empty() {
-        let advice = suggestion(&pattern.to_string(), tracefs.names()).unwrap_or_else(|| {
-            "This kernel's are listed in /sys/kernel/tracing/available_events.".into()
-        });
+        let advice = suggestion(&pattern.to_string(), tracefs.names())
+            .unwrap_or_else(|| "'probeline list tracepoint' shows this kernel's.".into());
         bail!("unknown tracepoint '{pattern}'\n{advice}");
     }
     Ok(found)
@@ -86,8 +102,8 @@ fn of_pmus(place: &Place, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)
                 let programs = probeline_builtins::ALL.iter().map(|builtin| builtin.name);
                 let advice =
                     suggestion(name, known.chain(names::all().chain(programs).map(str::to_owned)));
-                let advice = advice
-                    .or_else(|| Some("'probeline record --help' shows the kinds of event.".into()));
+                let advice =
+                    advice.or_else(|| Some("'probeline list' shows this machine's events.".into()));
                 return Err(
                     place.fault(with_advice(format_args!("unknown event or PMU '{name}'"), advice))
                 );

@@ -3,6 +3,7 @@
 pub mod attr;
 mod error;
 mod kernel_events;
+pub mod times;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,6 +12,7 @@ use std::path::Path;
 use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
 use probeline_syntax::event::{self as syntax, Item, Modifiers};
+use probeline_syntax::probe::Probe;
 use probeline_sys::clock;
 
 use self::attr::Sampling;
@@ -42,6 +44,8 @@ pub enum Lane {
     Tasks,
     /// Wakes us at once, however full the others are.
     Trigger,
+    /// None: the event is only counted.
+    Counted,
 }
 
 pub struct Event {
@@ -153,6 +157,12 @@ struct Builder<'a, 'b> {
 impl Builder<'_, '_> {
     fn add(&mut self, argument: &Place, typed: &syntax::Event) -> Result<(), EventError> {
         let place = argument.at(typed.span.start);
+        if let syntax::Source::Named(name) = &typed.source
+            && kernel_events::is_only_a_function(name)
+        {
+            let source = syntax::Source::Probe(Probe::function(name, false).into());
+            return self.add(argument, &syntax::Event { source, ..typed.clone() });
+        }
         let program = programs::Program::named(&typed.source);
         let terms = match &program {
             Some(program) => program.terms(&place, typed, self.sampling)?,
@@ -188,7 +198,19 @@ impl Builder<'_, '_> {
     ) -> anyhow::Result<Event> {
         let Found { name, attr, writer, tracepoint, cpus, in_user_space, is_incidental } = found;
         let name = own.name.clone().filter(|_| !is_incidental).unwrap_or(name);
+        let counts_only = self.sampling.counts_only;
+        anyhow::ensure!(counts_only || attr.pmu != times::PMU, "only stat can measure {name}");
+        // A program's events are counted by their samples, so those are all kept, and kept small.
+        let own = if counts_only && writer != Writer::Kernel {
+            if own.rate.is_some() {
+                warn(format_args!("every hit of {name} is counted, whatever its sampling rate"));
+            }
+            &Settings::default()
+        } else {
+            own
+        };
         let lane = match own.overwrite.or(self.sampling.defaults.overwrite) {
+            _ if counts_only && writer == Writer::Kernel => Lane::Counted,
             _ if self.is_trigger && !is_incidental => Lane::Trigger,
             Some(true) if !attr.is_software(software::DUMMY) => Lane::Overwritten,
             _ => Lane::Ordinary,
@@ -215,7 +237,10 @@ impl Builder<'_, '_> {
                 ));
             }
         }
-        let mut attr = self.sampling.configure(attr, own, rate, modifiers)?;
+        let mut attr = match lane {
+            Lane::Counted => self.sampling.configure_counter(attr, own, modifiers)?,
+            _ => self.sampling.configure(attr, own, rate, modifiers)?,
+        };
         attr.flags.set(Flags::WRITE_BACKWARD, lane == Lane::Overwritten);
         if let (Writer::Program, Some(tracepoint)) = (writer, &tracepoint) {
             // The kernel gives a program's samples period 0. Without the field, the attr's counts.
@@ -319,6 +344,13 @@ impl Selection {
         };
         let mut attr = sampling.tracking(self.events.iter().map(|event| &event.attr));
         self.tracking = self.events.len();
+        if sampling.counts_only {
+            attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA;
+            // With no samples to wake us for, one CPU is enough to tell when the target has gone.
+            let has_samples = self.events.iter().any(|event| event.lane != Lane::Counted);
+            let cpus = (!has_samples).then(|| vec![programs::any_cpu()]);
+            return self.events.push(Event { cpus, ..dummy(attr, false) });
+        }
         if self.objects.iter().any(ObjectPlan::sees_all_tasks) {
             self.events
                 .push(dummy(Attr { flags: attr.flags - Flags::ENABLE_ON_EXEC, ..attr }, true));
@@ -336,7 +368,7 @@ impl Selection {
 /// Newer kernels prepare one sample for all such events, so all bear the id of the first.
 fn warn_of_twins(events: &[Event]) {
     let mut seen = BTreeMap::new();
-    for Event { name, attr, .. } in events {
+    for Event { name, attr, .. } in events.iter().filter(|event| event.lane != Lane::Counted) {
         if attr.shares_samples()
             && let Some(twin) = seen.insert(attr.config, name)
         {

@@ -16,6 +16,7 @@ use probeline_filter::Sieve;
 
 pub use self::args::{FilterArgs, Setup};
 pub use self::outcome::Outcome;
+pub use self::pinned::Pinned;
 use self::placement::{InKernel, Placer};
 pub use self::rules::Rules;
 use crate::events::{Event, Lane};

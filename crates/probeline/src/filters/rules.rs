@@ -6,7 +6,7 @@ use probeline_format::attr::SampleType;
 use probeline_syntax::SyntaxError;
 
 use super::args::{FilterArgs, Wish};
-use crate::events::{Event, Place, Selection, Writer};
+use crate::events::{Event, Lane, Place, Selection, Writer};
 use crate::host::cgroups::Hierarchy;
 use crate::host::tasks;
 use crate::messages::{note, verbose, warn};
@@ -26,7 +26,9 @@ impl Rules {
                 let is_printed_text = event.writer == Writer::Program
                     && event.tracepoint.as_ref().is_some_and(|own| own.system == "bpf_trace");
                 // A member whose leader samples its count has no samples of its own.
-                if event.attr.sample_period != 0 && !is_printed_text {
+                if (event.attr.sample_period != 0 || event.lane == Lane::Counted)
+                    && !is_printed_text
+                {
                     let rule = parse(&wishes, event)?;
                     prepare(event, &rule)?;
                     rules[index] = Some(rule);
@@ -34,6 +36,28 @@ impl Rules {
             }
         }
         Ok(Self(rules))
+    }
+
+    /// Refuses the rules that take more than counting has: the kernel's samples, or tasks' names.
+    pub fn check_for_counting(&self, events: &[Event]) -> Result<()> {
+        for (rule, Event { name, lane, .. }) in self.0.iter().zip(events) {
+            match (rule, lane) {
+                (Some(Rule::Terms(_)), Lane::Counted) => {
+                    bail!("cannot filter {name}: a filter judges samples, and a counter takes none")
+                }
+                (Some(rule), Lane::Ordinary) if rule.needs_names() => {
+                    bail!(
+                        "cannot filter {name} by comm while counting\nTest it in a program, or use -p."
+                    )
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn applies_to(&self, event: usize) -> bool {
+        self.0[event].is_some()
     }
 }
 

@@ -7,6 +7,7 @@ pub mod files;
 pub mod kernel;
 pub mod kernel_image;
 pub mod mapped;
+pub mod named_probes;
 pub mod perf_config;
 pub mod pmu;
 pub mod private_folder;

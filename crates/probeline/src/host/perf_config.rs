@@ -12,6 +12,7 @@ use rustix::process::{getegid, geteuid};
 
 use crate::messages::warn;
 
+pub const SYSTEMS_FILE: &str = "/etc/perfconfig";
 const SIZE_LIMIT: u64 = 1 << 20;
 
 /// Passes on a section's entries in `$PERF_CONFIG`, or else in the system's file and then the user's.
@@ -25,9 +26,19 @@ pub fn read(section: &str, mut each: impl FnMut(&Entry) -> Result<(), ConfigErro
     Ok(())
 }
 
-fn entries_in(path: &Path) -> Result<Vec<Entry>> {
+pub fn entries_in(path: &Path) -> Result<Vec<Entry>> {
+    let Some(bytes) = contents(path)? else {
+        warn(format_args!("{} is ignored, because another user can write it", path.display()));
+        return Ok(Vec::new());
+    };
+    // perf accepts any bytes, and comments are where the odd ones are.
+    Ok(config::parse(&String::from_utf8_lossy(&bytes))?)
+}
+
+/// Empty if there is no such file, and `None` if it is not to be trusted.
+pub fn contents(path: &Path) -> Result<Option<Vec<u8>>> {
     let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some(Vec::new())),
         file => file?,
     };
     // It names programs to run, so whoever can write it could act as us.
@@ -35,24 +46,26 @@ fn entries_in(path: &Path) -> Result<Vec<Entry>> {
     let foreign_owner = ![0, geteuid().as_raw()].contains(&status.uid());
     let foreign_group = status.mode() & 0o020 != 0 && status.gid() != getegid().as_raw();
     if status.is_file() && (foreign_owner || foreign_group || status.mode() & 0o002 != 0) {
-        warn(format_args!("{} is ignored, because another user can write it", path.display()));
-        return Ok(Vec::new());
+        return Ok(None);
     }
     let mut bytes = Vec::new();
     file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than 1 MiB");
     ensure!(!bytes.contains(&0), "it is not UTF-8 text; save it as that");
-    // perf accepts any bytes, and comments are where the odd ones are.
-    Ok(config::parse(&String::from_utf8_lossy(&bytes))?)
+    Ok(Some(bytes))
 }
 
-fn paths() -> Vec<PathBuf> {
+pub fn users_file() -> Option<PathBuf> {
+    env::home_dir().map(|home| home.join(".perfconfig"))
+}
+
+/// The files that are read, of which a later one overrides an earlier.
+pub fn paths() -> Vec<PathBuf> {
     if let Some(only) = env::var_os("PERF_CONFIG") {
         return vec![only.into()];
     }
     let allowed =
         |switch| !env::var(switch).is_ok_and(|value| !["", "0", "false"].contains(&&*value));
-    let system = allowed("PERF_CONFIG_NOSYSTEM").then(|| "/etc/perfconfig".into());
-    let home = env::home_dir().filter(|_| allowed("PERF_CONFIG_NOGLOBAL"));
-    system.into_iter().chain(home.map(|home| home.join(".perfconfig"))).collect()
+    let system = allowed("PERF_CONFIG_NOSYSTEM").then(|| SYSTEMS_FILE.into());
+    system.into_iter().chain(users_file().filter(|_| allowed("PERF_CONFIG_NOGLOBAL"))).collect()
 }

@@ -46,6 +46,28 @@ impl Pmu {
             .collect()
     }
 
+    /// What one of its events is short for, such as `event=0x3c`.
+    pub fn definition(&self, event: &str) -> Option<String> {
+        read_line(self.folder.join("events").join(event)).ok()
+    }
+
+    /// What a count of the event that `attr` opens is multiplied by, and the unit that it then has.
+    pub fn unit(&self, attr: &Attr) -> Option<(f64, String)> {
+        self.events().iter().find_map(|event| {
+            let (scale, unit) = (
+                self.definition(&format!("{event}.scale")),
+                self.definition(&format!("{event}.unit")),
+            );
+            let mut named = Attr::default();
+            self.apply(&mut named, event, None).ok()?;
+            let is_meant = (named.config, named.config1) == (attr.config, attr.config1)
+                && (scale.is_some() || unit.is_some());
+            is_meant.then(|| {
+                (scale.and_then(|it| it.parse().ok()).unwrap_or(1.0), unit.unwrap_or_default())
+            })
+        })
+    }
+
     /// The names that its terms can have.
     pub fn terms(&self) -> Vec<String> {
         [names_in(self.folder.join("format")), self.events()].concat()
@@ -129,6 +151,8 @@ mod tests {
             ("format/inv", "config:23\n"),
             ("format/ldlat", "config1:0-15\n"),
             ("events/loads", "event=0x1cd,ldlat=3\n"),
+            ("events/loads.scale", "2.5e-1\n"),
+            ("events/loads.unit", "MiB\n"),
         ] {
             let path = devices.path().join("cpu").join(path);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -144,6 +168,9 @@ mod tests {
             assert!(pmu.apply(&mut attr, key, value).unwrap());
         }
         assert_eq!([attr.config, attr.config1, attr.config2], [0x1_0080_00cd, 4, 9]);
+        assert_eq!(pmu.unit(&attr), None);
+        let loads = Attr { config1: 3, ..Attr::new(4, 0x1_0000_00cd) };
+        assert_eq!(pmu.unit(&loads), Some((0.25, "MiB".into())));
         assert!(!pmu.apply(&mut attr, "umask", None).unwrap());
         let error = pmu.apply(&mut attr, "event", Some("0x1000")).unwrap_err();
         assert_eq!(format!("{error:#}"), "cannot set 'event': 0x1000 does not fit in its 12 bits");

@@ -31,7 +31,7 @@ impl Tracepoint {
     }
 }
 
-pub struct Tracefs(PathBuf);
+pub struct Tracefs(pub(super) PathBuf);
 
 impl Tracefs {
     pub fn find() -> Result<Self> {

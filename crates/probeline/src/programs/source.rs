@@ -8,6 +8,7 @@ use probeline_bpf::object::SIZE_LIMIT;
 use probeline_builtins::Builtin;
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
 use probeline_syntax::event::{self as syntax, Item, Source, Term};
+use probeline_syntax::probe::Probe;
 
 use crate::compile::Compiler;
 use crate::events::attr::Sampling;
@@ -19,6 +20,8 @@ pub enum Program<'a> {
     Source(&'a str),
     Object(&'a str),
     Builtin(&'static Builtin),
+    /// A probe that is an event by itself, behind a program that keeps every hit.
+    Probe(&'a Probe),
 }
 
 impl<'a> Program<'a> {
@@ -28,6 +31,16 @@ impl<'a> Program<'a> {
             Source::BpfSource(path) => Some(Self::Source(path)),
             Source::BpfObject(path) => Some(Self::Object(path)),
             Source::Named(name) => probeline_builtins::find(name).map(Self::Builtin),
+            Source::Probe(probe) => Some(Self::Probe(probe)),
+            _ => None,
+        }
+    }
+
+    /// `None` for a path that is not named as a program's is.
+    pub fn in_file(path: &'a str) -> Option<Self> {
+        match path.rsplit_once('.')?.1 {
+            "c" => Some(Self::Source(path)),
+            "o" | "obj" => Some(Self::Object(path)),
             _ => None,
         }
     }
@@ -36,6 +49,7 @@ impl<'a> Program<'a> {
         match self {
             Self::Source(path) | Self::Object(path) => path,
             Self::Builtin(builtin) => builtin.name,
+            Self::Probe(_) => probeline_builtins::PROBE.name,
         }
     }
 
@@ -74,6 +88,10 @@ impl<'a> Program<'a> {
         place: &Place,
         terms: &[&Term],
     ) -> Result<Vec<(Place, ObjectTerm)>, EventError> {
+        if let Self::Probe(_) = self {
+            return crate::events::apply_terms(place, terms, &[], |_| Ok(false))
+                .map(|()| Vec::new());
+        }
         let short = if let Self::Builtin(builtin) = self { builtin.settings } else { &[] };
         let known: Vec<_> =
             short.iter().map(|s| s.term).chain(FORMS.iter().copied()).map(Into::into).collect();
@@ -97,6 +115,7 @@ impl<'a> Program<'a> {
                 compiler()?.compile(path, &text)
             }
             Self::Object(path) => read("object", path),
+            Self::Probe(_) => Self::Builtin(&probeline_builtins::PROBE).object(compiler),
             Self::Builtin(Builtin { object: Some(object), .. }) => Ok(object.to_vec()),
             Self::Builtin(Builtin { name, source, .. }) => {
                 let folder = tempfile::tempdir().context("cannot make a folder; set TMPDIR")?;

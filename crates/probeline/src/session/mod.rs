@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use probeline_format::attr::{Attr, Flags, software};
-use probeline_sys::perf_event::{Counts, PerfEvent};
+use probeline_sys::perf_event::{ANY_CPU, Counts, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -21,7 +21,7 @@ use self::rings::Rings;
 pub use self::rings::Snapshot;
 pub use self::signals::Signals;
 pub use self::target::{Target, TargetArgs};
-use crate::events::{Event, Lane, Writer, attr};
+use crate::events::{Event, Lane, Writer, attr, times};
 use crate::host::cpus;
 
 /// An event on one CPU, for one thread or for all.
@@ -42,6 +42,8 @@ struct Opened {
     /// Those of the descriptors that ended with their CPU.
     retired: Counts,
     is_enabled: bool,
+    /// Whether it is a counter that this machine does not have.
+    is_absent: bool,
 }
 
 pub struct Session {
@@ -88,9 +90,15 @@ impl Session {
                 event.name
             );
             let tids = if event.every_task { &[None][..] } else { &tids };
-            let descriptors = session.open_event(event, tids, &cpus, from_exec)?;
+            let is_counted = event.lane == Lane::Counted;
+            // Spread over CPUs, a task's counter would seem to be multiplexed whenever the task moves.
+            let cpus = if is_counted && tids != [None] { vec![ANY_CPU] } else { cpus };
+            let Some(descriptors) = session.open_event(event, tids, &cpus, from_exec)? else {
+                session.events.push(Opened { is_absent: true, ..Opened::default() });
+                continue;
+            };
             ensure!(
-                !descriptors.is_empty(),
+                !descriptors.is_empty() || is_counted,
                 "the target exited before {} could be opened",
                 event.name
             );
@@ -98,7 +106,9 @@ impl Session {
             let is_enabled = !kernel_attr(event).flags.contains(Flags::DISABLED);
             session.events.push(Opened { descriptors, ids, is_enabled, ..Opened::default() });
         }
-        for (opened, event) in session.events.iter().zip(&*events).rev() {
+        for (opened, event) in
+            session.events.iter().zip(&*events).rev().filter(|it| it.1.lane != Lane::Counted)
+        {
             opened
                 .descriptors
                 .iter()
@@ -111,13 +121,17 @@ impl Session {
         Ok(session)
     }
 
+    /// `None` for a counter that this machine does not have.
     fn open_event(
         &self,
         event: &mut Event,
         tids: &[Option<u32>],
         cpus: &[u32],
         from_exec: bool,
-    ) -> Result<Vec<Descriptor>> {
+    ) -> Result<Option<Vec<Descriptor>>> {
+        if event.attr.pmu == times::PMU {
+            return Ok(None);
+        }
         let mut descriptors = Vec::new();
         for (&tid, &cpu) in tids.iter().flat_map(|tid| cpus.iter().map(move |cpu| (tid, cpu))) {
             let opened = loop {
@@ -127,12 +141,17 @@ impl Session {
                     Err(error)
                         if descriptors.is_empty()
                             && refusal::fall_back(event, &error, tid.is_some()) => {}
+                    Err(error)
+                        if descriptors.is_empty() && refusal::is_absent_counter(event, &error) =>
+                    {
+                        return Ok(None);
+                    }
                     Err(error) => return Err(refusal::of_event(event, &error, tid.is_some())),
                 }
             };
             descriptors.extend(opened);
         }
-        Ok(descriptors)
+        Ok(Some(descriptors))
     }
 
     fn open_descriptor(
@@ -200,6 +219,10 @@ impl Session {
 
     pub fn ids(&self, event: usize) -> Vec<u64> {
         self.events[event].ids.clone()
+    }
+
+    pub fn is_absent(&self, event: usize) -> bool {
+        self.events[event].is_absent
     }
 
     pub fn descriptors(&self, event: usize) -> &[Descriptor] {

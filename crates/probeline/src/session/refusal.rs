@@ -7,7 +7,7 @@ use probeline_format::attr::{Flags, ReadFormat, SampleType, pmu, software};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::events::Event;
+use crate::events::{Event, Lane};
 use crate::host::kernel;
 use crate::messages::{note, verbose, warn};
 
@@ -18,11 +18,12 @@ pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool 
     let is_invalid = matches!(errno, Errno::INVAL | Errno::OPNOTSUPP);
     let is_absent = matches!(errno, Errno::NOENT | Errno::NXIO | Errno::NODEV | Errno::OPNOTSUPP);
     let names_a_level = "ukh".chars().any(|letter| modifiers.has(letter));
+    let is_counted = event.lane == Lane::Counted;
     verbose(format_args!("opening {name} failed: {error}"));
 
     if is_invalid && modifiers.has('P') && attr.precise_ip() > 0 {
         attr.set_precise_ip(attr.precise_ip() - 1);
-    } else if is_absent && (attr.pmu, attr.config) == (pmu::HARDWARE, 0) {
+    } else if is_absent && !is_counted && (attr.pmu, attr.config) == (pmu::HARDWARE, 0) {
         note(format_args!("this machine cannot sample cycles, so {name} falls back to cpu-clock"));
         (attr.pmu, attr.config) = (pmu::SOFTWARE, software::CPU_CLOCK);
         attr.set_precise_ip(0);
@@ -37,7 +38,12 @@ pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool 
         && attr.pmu != pmu::TRACEPOINT
         && paranoia() == 2
     {
-        note(format_args!("{name} samples only user space, since kernel.perf_event_paranoid is 2"));
+        // A count's name stands beside it, and programs parse the stream that both are on.
+        if !is_counted {
+            note(format_args!(
+                "{name} samples only user space, since kernel.perf_event_paranoid is 2"
+            ));
+        }
         attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV;
         *name += if name.contains([':', '/']) { "u" } else { ":u" };
     } else if is_invalid && attr.flags.contains(Flags::EXCLUDE_GUEST) && !modifiers.has('H') {
@@ -51,6 +57,17 @@ pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool 
     true
 }
 
+/// Whether the error says that this machine cannot count the event at all.
+pub fn is_absent_counter(event: &Event, error: &io::Error) -> bool {
+    let is_generic = matches!(event.attr.pmu, pmu::HARDWARE | pmu::HW_CACHE);
+    event.lane == Lane::Counted
+        && match Errno::from_io_error(error) {
+            Some(Errno::NOENT | Errno::NXIO | Errno::NODEV | Errno::OPNOTSUPP) => true,
+            Some(Errno::INVAL) => is_generic && event.leader.is_none(),
+            _ => false,
+        }
+}
+
 fn paranoia() -> i64 {
     kernel::setting("perf_event_paranoid").unwrap_or(2)
 }
@@ -62,9 +79,9 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
     let reason = match Errno::from_io_error(error) {
         Some(Errno::ACCESS | Errno::PERM) => {
             let needed = match () {
-                () if attr.pmu == pmu::TRACEPOINT => -1,
+                () if attr.pmu == pmu::TRACEPOINT && event.lane != Lane::Counted => -1,
                 () if !for_tasks => 0,
-                () if attr.flags.contains(Flags::EXCLUDE_USER) => 1,
+                () if attr.pmu == pmu::TRACEPOINT || attr.flags.contains(Flags::EXCLUDE_USER) => 1,
                 () if attr.sample_type.contains(SampleType::PHYS_ADDR) => 1,
                 () => 2,
             };
@@ -93,6 +110,9 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
         }
         Some(Errno::INVAL) if event.leader.is_some() => {
             "it does not fit in its group\nMembers must share a PMU and its counters, and agree on inherit.".into()
+        }
+        Some(Errno::INVAL) if for_tasks && event.cpus.is_some() => {
+            "its PMU refuses these settings, or serves only whole CPUs\nTry -a.".into()
         }
         Some(Errno::INVAL) => "its PMU refuses these settings, or can only count and not sample".into(),
         _ => error.to_string(),

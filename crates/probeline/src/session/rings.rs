@@ -52,6 +52,7 @@ impl Rings {
     fn pages(&self, lane: Lane) -> usize {
         match lane {
             Lane::Ordinary | Lane::Overwritten => self.pages,
+            Lane::Counted => 0,
             Lane::Tasks | Lane::Trigger => (self.pages / 2).max(FEWEST_SIDE_PAGES),
         }
     }

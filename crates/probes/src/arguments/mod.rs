@@ -8,7 +8,7 @@ use probeline_syntax::probe::{self, Access, Base, Cast, Dereference, MAX_ARGUMEN
 
 use crate::error::Unreadable;
 use crate::fetch::{Argument, Fetch, Memory, Shape, Start};
-use crate::{Architecture, Error};
+use crate::{Architecture, Declaration, Error};
 use expression::Object;
 use types::{Location, Type, Types, Variable};
 
@@ -89,6 +89,13 @@ impl Scope<'_> {
         Ok(all)
     }
 
+    pub fn declarations(&self) -> Vec<Declaration> {
+        let all = self.variables.iter().flatten();
+        all.filter(|variable| !matches!(variable.location, Location::Missing(_)))
+            .map(|it| Declaration { name: it.name.clone(), c_type: it.c_type.clone() })
+            .collect()
+    }
+
     fn expand(
         &self,
         typed: &probe::Argument,
@@ -143,7 +150,7 @@ impl Scope<'_> {
         notes: &mut Vec<String>,
     ) -> Result<Vec<Field>, Unreadable> {
         let mut found = Vec::new();
-        for Variable { name, ty, location, is_parameter } in self.variables.clone()? {
+        for Variable { name, ty, location, is_parameter, .. } in self.variables.clone()? {
             if !is_parameter && !with_locals {
                 continue;
             }

@@ -78,6 +78,8 @@ pub(crate) enum Location {
 pub(crate) struct Variable {
     pub name: String,
     pub ty: Type,
+    /// Its type as C spells it. Empty if nothing declares it.
+    pub c_type: String,
     pub location: Location,
     pub is_parameter: bool,
 }

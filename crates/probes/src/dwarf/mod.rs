@@ -40,7 +40,7 @@ impl<'a> Sections<'a> {
         Ok(Self {
             dwarf: [load(false)?, load(true)?],
             debug_frame: elf.debug_section(".debug_frame", false)?,
-            eh_frame: elf.eh_frame().unwrap_or_default(),
+            eh_frame: elf.section(".eh_frame").unwrap_or_default(),
         })
     }
 }

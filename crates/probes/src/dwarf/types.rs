@@ -1,6 +1,7 @@
 //! Types and their members.
 
 use gimli::UnitOffset;
+use probeline_btf::spelling::{pointer_to, qualified};
 
 use super::{Debug, Die, Instance, MAX_DEPTH, Value};
 use crate::arguments::types::{Member, Type, Types};
@@ -32,6 +33,26 @@ impl Die<'_> {
     /// The type of a variable or member, or of a function's result.
     pub(super) fn ty(&self) -> Type {
         self.type_within(0)
+    }
+
+    /// That type as C spells it. `depth` is how many types it is inside.
+    pub(super) fn spell_type(&self, depth: usize) -> String {
+        let die = self.holder(gimli::DW_AT_type).and_then(|it| it.follow(gimli::DW_AT_type));
+        let Some(die) = die.filter(|_| depth < MAX_DEPTH) else { return "void".into() };
+        let inner = || die.spell_type(depth + 1);
+        let tagged = |word| format!("{word} {}", die.name().unwrap_or_default()).trim_end().into();
+        match die.tag() {
+            gimli::DW_TAG_pointer_type => pointer_to(&inner()),
+            gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => inner() + " &",
+            gimli::DW_TAG_const_type => qualified("const", &inner()),
+            gimli::DW_TAG_volatile_type => qualified("volatile", &inner()),
+            gimli::DW_TAG_array_type => inner() + "[]",
+            gimli::DW_TAG_structure_type => tagged("struct"),
+            gimli::DW_TAG_union_type => tagged("union"),
+            gimli::DW_TAG_enumeration_type => tagged("enum"),
+            gimli::DW_TAG_subroutine_type => "function".into(),
+            _ => die.name().map_or_else(inner, Into::into),
+        }
     }
 
     fn type_within(&self, depth: usize) -> Type {

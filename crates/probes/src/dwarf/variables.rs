@@ -5,6 +5,7 @@ use std::cell::LazyCell;
 use gimli::Operation;
 
 use super::{Debug, Die, Frame, Instance, MAX_DEPTH, Value, covers};
+use crate::Declaration;
 use crate::arguments::convention;
 use crate::arguments::types::{Location, Type, Variable};
 use crate::error::Unreadable;
@@ -28,6 +29,7 @@ impl<'a> Frame<'a, '_> {
         let describe = |die: &Die<'a>| Variable {
             name: die.name().unwrap_or_default().into(),
             ty: die.ty(),
+            c_type: die.spell_type(0),
             location: if !self.holds_at_entry(die, &outermost) && (self.is_entry || *in_prologue) {
                 let cause = "it does not exist yet in the function's prologue";
                 Location::Missing(Unreadable::new(cause, "Probe a later line."))
@@ -106,6 +108,7 @@ impl<'a> Frame<'a, '_> {
         Some(Variable {
             name: name.into(),
             ty: die.ty(),
+            c_type: die.spell_type(0),
             location: self.location(&die, None),
             is_parameter: false,
         })
@@ -113,6 +116,16 @@ impl<'a> Frame<'a, '_> {
 }
 
 impl<'a> Debug<'a> {
+    /// The type of a function's result, and its parameters.
+    pub fn prototype(&'a self, instance: &Instance) -> Option<(String, Vec<Declaration>)> {
+        let function = self.die(instance.id)?;
+        let declare = |die: &Die<'a>| Declaration {
+            name: die.name().unwrap_or_default().into(),
+            c_type: die.spell_type(0),
+        };
+        Some((function.spell_type(0), parameters(&function).iter().map(declare).collect()))
+    }
+
     /// What is declared outside functions and classes, starting with one unit.
     pub(super) fn outer_entries(&'a self, first: usize) -> impl Iterator<Item = Die<'a>> {
         let units = (first..self.units.len()).chain(0..first);

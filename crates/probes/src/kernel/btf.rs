@@ -2,11 +2,14 @@
 
 use probeline_btf::{Btf, Kind, MAX_DEPTH, TypeId};
 
+use crate::Declaration;
 use crate::arguments::types::{Member, Type, Types};
 
 pub(super) struct Prototype {
     pub returns: Type,
-    pub parameters: Vec<(String, Type)>,
+    pub parameters: Vec<(Declaration, Type)>,
+    /// The type of its result, as C spells it.
+    pub result: String,
 }
 
 /// One blob with the types of both. A module's ids and string offsets continue the kernel's.
@@ -28,8 +31,11 @@ pub(super) fn prototype(btf: &Btf, id: TypeId) -> Option<Prototype> {
     let Kind::Prototype { returns, parameters } = btf.get(id)?.kind else { return None };
     // A last parameter of type void stands for `...`.
     let parameters = parameters.into_iter().filter(|&(_, id)| id != 0);
-    let parameters = parameters.map(|(name, id)| (name.into(), convert(btf, id, 0))).collect();
-    Some(Prototype { returns: convert(btf, returns, 0), parameters })
+    let declare = |(name, id): (&str, TypeId)| {
+        (Declaration { name: name.into(), c_type: btf.spell(id) }, convert(btf, id, 0))
+    };
+    let parameters = parameters.map(declare).collect();
+    Some(Prototype { returns: convert(btf, returns, 0), parameters, result: btf.spell(returns) })
 }
 
 fn convert(btf: &Btf, id: TypeId, depth: usize) -> Type {

@@ -11,7 +11,8 @@ use crate::arguments::types::{Location, Type, Variable};
 use crate::arguments::{self, Scope, convention};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
-use crate::{Error, Place, Resolved, Site, pattern};
+use crate::pattern::Pattern;
+use crate::{Declaration, Error, Function, Place, Resolved, Site, pattern};
 
 /// A place in a kernel function.
 pub(super) struct Target<'a> {
@@ -54,6 +55,43 @@ impl Resolver<'_> {
         find(self.module)
             .filter(|_| self.module.is_none() || find(None).is_none())
             .map(String::as_str)
+    }
+
+    /// The functions that match, by name.
+    pub(super) fn describe(&self, pattern: &Pattern) -> Vec<Function> {
+        let mut lines = self.symbols.matching(pattern);
+        lines.sort_by_key(|line| (line.module, line.name));
+        lines.dedup_by_key(|line| (line.module, line.name));
+        let mut found = Vec::new();
+        for group in lines.chunk_by(|a, b| a.module == b.module) {
+            self.with_btf(group[0].module, |btf| {
+                let types = btf.iter().flat_map(|btf| btf.ids().filter_map(|id| btf.get(id)));
+                let ids: HashMap<_, _> = functions(types).collect();
+                found.extend(group.iter().map(|line| {
+                    let declared = || {
+                        let prototype = btf::prototype(btf?, *ids.get(line.name)?)?;
+                        let parameters = prototype.parameters.into_iter().map(|it| it.0);
+                        Some((prototype.result, parameters.collect()))
+                    };
+                    Function {
+                        name: line.name.into(),
+                        module: line.module.map(Into::into),
+                        prototype: self.syscall_prototype(line.name).or_else(declared),
+                    }
+                }));
+            });
+        }
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        found
+    }
+
+    fn syscall_prototype(&self, symbol: &str) -> Option<(String, Vec<Declaration>)> {
+        let call = symbol.strip_prefix(self.architecture.syscall_prefix)?;
+        let parameters = self.kernel.syscall_parameters(call)?.into_iter();
+        Some((
+            "long".into(),
+            parameters.map(|(name, c_type)| Declaration { name, c_type }).collect(),
+        ))
     }
 
     pub(super) fn sites(
@@ -163,6 +201,7 @@ impl Resolver<'_> {
             function: target.symbol.into(),
             is_entry,
             arguments,
+            variables: scope.declarations(),
             old_registers: scope.old_registers,
         })
     }
@@ -199,7 +238,13 @@ impl Resolver<'_> {
             convention::locate(self.architecture, btf, Memory::Kernel, &prototype.returns, &types);
         let parameters = names.into_iter().zip(types).zip(locations);
         Ok(parameters
-            .map(|((name, ty), location)| Variable { name, ty, location, is_parameter: true })
+            .map(|((Declaration { name, c_type }, ty), location)| Variable {
+                name,
+                ty,
+                c_type,
+                location,
+                is_parameter: true,
+            })
             .collect())
     }
 
@@ -211,7 +256,13 @@ impl Resolver<'_> {
             }
             _ => Location::Missing(no_address()),
         };
-        Some(Variable { name: name.into(), ty: Type::Opaque, location, is_parameter: false })
+        Some(Variable {
+            name: name.into(),
+            ty: Type::Opaque,
+            c_type: String::new(),
+            location,
+            is_parameter: false,
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use probeline_symbols::Bytes;
 use probeline_syntax::probe::{Point, Position, Probe, Value};
 
 use crate::pattern::{self, Pattern};
-use crate::{Architecture, Error, Place, Resolved, site};
+use crate::{Architecture, Error, Function, Place, Resolved, site};
 use function::Target;
 use symbols::Symbols;
 
@@ -97,6 +97,20 @@ pub fn resolve_kernel(
             .unwrap_or(from_btf),
         _ => from_btf,
     }
+}
+
+/// The functions of the kernel, or of one module, that match a pattern and can be probed.
+pub fn kernel_functions(
+    pattern: &str,
+    module: Option<&str>,
+    kernel: &dyn Kernel,
+    architecture: &Architecture,
+) -> Result<Vec<Function>, Error> {
+    let (probe, module) = (&Probe::function(pattern, false), module.map(module_name));
+    let module = module.as_deref();
+    let resolver =
+        Resolver { probe, kernel, architecture, module, symbols: Symbols::new(kernel, module) };
+    Ok(resolver.describe(&Pattern::new(pattern)?))
 }
 
 /// The kernel's name for a module that is given as `nf-nat` or `/path/nf-nat.ko`.

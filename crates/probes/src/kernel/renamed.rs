@@ -66,6 +66,7 @@ fn unpack<'a>(
     let parameters = parameters.zip(slots).map(|((name, ty), slot)| Variable {
         name: name.into(),
         ty: spelled(btf, ty),
+        c_type: ty.into(),
         location: Location::Memory(slot, Memory::Kernel),
         is_parameter: true,
     });

@@ -130,9 +130,17 @@ impl<'a> Elf<'a> {
         })
     }
 
-    /// The contents and the address of `.eh_frame`.
-    pub fn eh_frame(&self) -> Option<(&'a [u8], u64)> {
-        let section = self.file.section_by_name(".eh_frame").filter(|_| !self.is_relocatable())?;
+    /// The file offset of an address in code or data.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.file.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            start.checked_add(address.checked_sub(segment.address()).filter(|&at| at < size)?)
+        })
+    }
+
+    /// The contents and the address of a section of a linked file.
+    pub fn section(&self, name: &str) -> Option<(&'a [u8], u64)> {
+        let section = self.file.section_by_name(name).filter(|_| !self.is_relocatable())?;
         Some((section.data().ok()?, section.address()))
     }
 

@@ -1,7 +1,7 @@
 //! Resolving a probe in an ELF file, be it a program, a library, the kernel or a module.
 
 mod elf;
-mod names;
+pub(crate) mod names;
 mod points;
 
 use probeline_syntax::probe::Probe;
@@ -127,7 +127,8 @@ impl<'a> Program<'a> {
             comm_offset: &|| self.host.comm_offset(),
         };
         let arguments = scope.arguments(self.probe, notes)?;
-        Ok(Site { place, is_entry: frame.is_entry, function, arguments, old_registers: Vec::new() })
+        let (is_entry, variables) = (frame.is_entry, scope.declarations());
+        Ok(Site { place, is_entry, function, arguments, old_registers: Vec::new(), variables })
     }
 
     /// A global of which only the size is known.
@@ -142,6 +143,12 @@ impl<'a> Program<'a> {
             size @ (1 | 2 | 4 | 8) => Type::Int { size, signed: false },
             _ => Type::Opaque,
         };
-        Some(Variable { name: name.into(), ty, location, is_parameter: false })
+        Some(Variable {
+            name: name.into(),
+            ty,
+            c_type: String::new(),
+            location,
+            is_parameter: false,
+        })
     }
 }

@@ -8,7 +8,7 @@ use crate::pattern::{self, Pattern};
 const MAX_MANGLED_LEN: usize = 1024;
 
 /// `ns::f` for a mangled name, and otherwise the symbol itself.
-pub(super) fn readable(symbol: &str) -> String {
+pub(crate) fn readable(symbol: &str) -> String {
     demangle(symbol, DemangleOptions::new().no_params()).unwrap_or_else(|| symbol.into())
 }
 
@@ -24,7 +24,7 @@ fn demangle(symbol: &str, options: DemangleOptions) -> Option<String> {
 }
 
 /// Whether a symbol matches as it stands, as `ns::f`, or as `ns::f(int,long)`.
-pub(super) fn matches(pattern: &Pattern, symbol: &str) -> bool {
+pub(crate) fn matches(pattern: &Pattern, symbol: &str) -> bool {
     if pattern.matches_symbol(symbol) {
         return true;
     }

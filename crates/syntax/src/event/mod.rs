@@ -10,6 +10,7 @@ pub use modifiers::Modifiers;
 pub use parser::parse;
 
 use crate::Span;
+use crate::probe::Probe;
 
 /// One of the comma-separated parts of the argument.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +66,8 @@ pub enum Source {
     BpfSource(String),
     /// The path of a compiled BPF program.
     BpfObject(String),
+    /// A probe's definition. A function's bare name is [`Self::Named`].
+    Probe(Box<Probe>),
 }
 
 /// `system:name`, where each half may be a glob.

@@ -3,7 +3,7 @@
 use crate::SyntaxError;
 
 const LETTERS: &str = "ukhGHpPIDeSW";
-/// perf's modifiers for counting, which mean nothing to a sampled event.
+/// perf's modifiers for counting through BPF and for retirement latencies.
 const COUNTING_LETTERS: &str = "bR";
 const MAX_PRECISION: usize = 3;
 
@@ -16,7 +16,7 @@ impl Modifiers {
         for (index, letter) in text.char_indices() {
             let earlier = text[..index].matches(letter).count();
             let fault = if COUNTING_LETTERS.contains(letter) {
-                format!("modifier '{letter}' is for counting, not for recording")
+                format!("perf's modifier '{letter}' is not supported")
             } else if !LETTERS.contains(letter) {
                 format!("unknown modifier '{letter}'; the modifiers are {LETTERS}")
             } else if letter == 'p' && earlier == MAX_PRECISION {

@@ -66,6 +66,24 @@ pub fn all() -> impl Iterator<Item = &'static str> {
     HARDWARE_EVENTS.iter().chain(SOFTWARE_EVENTS).flat_map(|words| words.split(' '))
 }
 
+/// The names of each hardware and software event, the usual one first.
+pub fn synonyms() -> impl Iterator<Item = Vec<&'static str>> {
+    HARDWARE_EVENTS.iter().chain(SOFTWARE_EVENTS).map(|words| words.split(' ').collect())
+}
+
+/// The usual name of each cache event.
+pub fn caches() -> Vec<String> {
+    let mut names = Vec::new();
+    for cache in CACHES.iter().filter_map(|words| words.split(' ').next()) {
+        for mut words in CACHE_OPERATIONS.iter().map(|words| words.split(' ')) {
+            names.extend(words.next().map(|plural| format!("{cache}-{plural}")));
+            names.extend(words.next().map(|singular| format!("{cache}-{singular}-misses")));
+        }
+    }
+    names.retain(|name| cache_config(name).is_some());
+    names
+}
+
 fn cache_config(name: &str) -> Option<u64> {
     let (cache, rest) = take(CACHES, name)?;
     let (operation, rest) = take(CACHE_OPERATIONS, rest).unwrap_or((0, rest));

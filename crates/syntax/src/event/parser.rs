@@ -1,7 +1,7 @@
 //! The grammar of an event list.
 
 use super::{Event, Item, Modifiers, Source, Term, TracepointPattern, names};
-use crate::{SyntaxError, number};
+use crate::{SyntaxError, number, probe};
 
 const BREAK_ON_READ: u32 = 1;
 const BREAK_ON_WRITE: u32 = 2;
@@ -118,6 +118,9 @@ impl<'a> Parser<'a> {
         if starts_as_path(self.rest()) {
             return self.fault("the path of a BPF program must end in .c, .o or .obj");
         }
+        if self.starts_as_probe() {
+            return self.probe();
+        }
         let first = self.word();
         if first.is_empty() {
             return self.fault("expected an event");
@@ -151,7 +154,45 @@ impl<'a> Parser<'a> {
 
     /// Text that can only be meant as a path, so that the error can say that it is missing.
     fn missing_path(&self) -> Option<&'a str> {
-        Self::path_candidates(self.peek_until(",{}=:")).next_back()
+        Self::path_candidates(self.peek_until(",{}=:@>")).next_back()
+    }
+
+    /// Whether there is something here that only a probe has.
+    fn starts_as_probe(&self) -> bool {
+        let text = self.peek_until(",{}/").trim_end();
+        let (first, rest) = text.split_at(text.find([':', ' ', '=']).unwrap_or(text.len()));
+        let is_line = rest.strip_prefix(':').is_some_and(|line| line.parse::<u32>().is_ok());
+        let is_event = names::lookup(first).is_some() || first.parse::<u32>().is_ok();
+        let is_marked = text.contains([' ', '=', ';', '%', '+', '@']) || text.contains("::");
+        !is_event && (is_marked || is_line || first.starts_with("0x"))
+    }
+
+    fn probe(&mut self) -> Result<Source> {
+        let start = self.at;
+        while ["exec=", "module=", "inlines=", "force="]
+            .iter()
+            .any(|key| self.rest().starts_with(key))
+            && let Some(end) = self.rest().find(';')
+        {
+            self.at += end + 1;
+        }
+        let (rest, mut depth) = (self.rest(), 0_usize);
+        let end = rest.char_indices().find(|&(at, character)| {
+            match character {
+                '(' => depth += 1,
+                ')' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            match character {
+                ',' | '}' => depth == 0,
+                '/' => !continues_probe(&rest[at + 1..]),
+                _ => false,
+            }
+        });
+        self.at += rest[..end.map_or(rest.len(), |(at, _)| at)].trim_end().len();
+        let parsed = probe::parse(&self.text[start..self.at]);
+        let placed = |error: SyntaxError| SyntaxError::new(start + error.offset, error.message);
+        Ok(Source::Probe(parsed.map_err(placed)?.into()))
     }
 
     fn breakpoint(&mut self) -> Result<Source> {
@@ -230,6 +271,12 @@ impl<'a> Parser<'a> {
     }
 }
 
+/// Whether what follows a slash is the size in `b4@2/32` or a source's path, and so no term.
+fn continues_probe(text: &str) -> bool {
+    let mut word = text.chars().take(PATH_MAX).take_while(|&c| !" ,:=}".contains(c));
+    text.starts_with(|c: char| c.is_ascii_digit()) || word.any(|c| c == '.')
+}
+
 fn starts_as_path(text: &str) -> bool {
     ["/", "./", "../"].iter().any(|start| text.starts_with(start))
 }
@@ -285,6 +332,27 @@ mod tests {
     }
 
     #[test]
+    fn probes_end_at_their_terms_or_the_next_event() {
+        for text in [
+            "f%return $retval",
+            "f file->f_mode a->b.c x:b4@2/32",
+            "g:n=fs/ext4/inode.c:12",
+            "f@fs/open.c",
+            "exec=./my dir/a,b;ns::f(int,long) +8(%di)",
+            "f:12",
+            "f+4",
+            "0xffff0000",
+        ] {
+            let expected = Source::Probe(probe::parse(text).unwrap().into());
+            assert_eq!(single(text).source, expected, "{text}");
+            let event = single(&format!("{text}/name=a.b,no-inherit/k"));
+            assert_eq!((&event.source, event.terms.len()), (&expected, 2), "{text}");
+            assert_eq!(items(&format!("{text} ,{{cs,{text}}}")).unwrap().len(), 2, "{text}");
+        }
+        assert_eq!(items("cs,f a:u7").unwrap_err().offset, 7);
+    }
+
+    #[test]
     fn commas_in_indices_and_quotes_stay_in_their_term() {
         assert_eq!(
             terms("a.c/map:m.value[0,2...4].a[1]=-1,attach=./bin/a:f,name='a,b/c',inherit/"),
@@ -330,7 +398,10 @@ mod tests {
 
     #[test]
     fn any_text_parses_or_is_refused_at_a_character() {
-        let pieces = ["cs", "a.c", "mem:", "1", "/", ":", ",", "{", "}", "[", "]", "=", "'", "é"];
+        let pieces = [
+            "cs", "a.c", "mem:", "1", "/", ":", ",", "{", "}", "[", "]", "=", "'", "é", "%return",
+            "(",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..50_000 {
             let text = crate::jumble(&mut random, &pieces);

@@ -82,6 +82,51 @@ impl Probe {
     }
 }
 
+/// The group of a probe that names none, and the start of that of a program's.
+pub const GROUP: &str = "probe";
+
+impl Probe {
+    /// Its event's group, as `perf probe` chooses it.
+    pub fn event_group(&self) -> String {
+        let of_file = |path: &String| {
+            let file = path.rsplit('/').next().unwrap_or(path);
+            let stem = file.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
+            as_identifier(&format!("{GROUP}_{}", stem.unwrap_or(file)))
+        };
+        self.group.clone().or_else(|| self.exec.as_ref().map(of_file)).unwrap_or(GROUP.into())
+    }
+
+    /// Its event's name. That of `function`, if given, stands in for a pattern.
+    pub fn event_name(&self, function: Option<&str>) -> String {
+        let name = match (&self.name, &self.point) {
+            (Some(name), _) => name.clone(),
+            (None, Point::Address(address)) => format!("abs_{address:x}"),
+            (None, Point::Line(file, line)) => {
+                format!("{}_L{line}", file.rsplit('/').next().unwrap_or(file))
+            }
+            (None, Point::Function { name, position, .. }) => {
+                let name = function.filter(|_| name.contains(['*', '?', '['])).unwrap_or(name);
+                let name = name.split(['.', '(', ' ']).next().unwrap_or(name).replace("::", "_");
+                match position {
+                    Position::Line(line @ 1..) => format!("{name}_L{line}"),
+                    _ => name,
+                }
+            }
+        };
+        let (mut name, suffix) =
+            (as_identifier(&name), if self.is_return { "__return" } else { "" });
+        name.truncate(MAX_NAME - suffix.len());
+        name + suffix
+    }
+}
+
+/// The nearest name that the kernel takes for an event or a group.
+pub fn as_identifier(text: &str) -> String {
+    let lead = text.starts_with(|c: char| c.is_ascii_digit()).then_some('_');
+    let rest = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    lead.into_iter().chain(rest).take(MAX_NAME).collect()
+}
+
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -256,6 +301,23 @@ mod tests {
         };
         assert_eq!(probe, expected);
         assert_eq!(parse("module=ext4;f").unwrap().module.unwrap(), "ext4");
+    }
+
+    #[test]
+    fn events_are_named_as_in_perf() {
+        for (text, expected) in [
+            ("vfs_read count", "probe:vfs_read"),
+            ("vfs_read%return", "probe:vfs_read__return"),
+            ("vfs_*", "probe:vfs_open"),
+            ("g:n=f:3", "g:n"),
+            ("exec=/lib/libc.so.6;malloc:3", "probe_libc:malloc_L3"),
+            ("exec=a;ns::f(int)", "probe_a:ns_f"),
+            ("fs/9p.c:7", "probe:_9p_c_L7"),
+        ] {
+            let probe = parse(text).unwrap();
+            let name = probe.event_name(Some("vfs_open.isra.0"));
+            assert_eq!(format!("{}:{name}", probe.event_group()), expected);
+        }
     }
 
     #[test]

@@ -36,6 +36,12 @@ pub mod map_type {
         ffi::BPF_MAP_TYPE_LPM_TRIE,
         STACK_TRACE,
     ];
+
+    /// A type's name in lower case, such as `percpu_hash`.
+    pub fn name(map_type: u32) -> String {
+        // SAFETY: it returns null or a constant C string.
+        unsafe { crate::bpf::object::text(ffi::libbpf_bpf_map_type_str(map_type)) }
+    }
 }
 
 /// A map in the kernel.

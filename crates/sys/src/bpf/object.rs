@@ -121,7 +121,7 @@ fn walk<T>(next: impl Fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
 
 /// # Safety
 /// `string` must be null or a C string.
-unsafe fn text(string: *const c_char) -> String {
+pub(super) unsafe fn text(string: *const c_char) -> String {
     // SAFETY: the caller's promise.
     let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
     string.unwrap_or_default().to_string_lossy().into_owned()

@@ -31,6 +31,7 @@ Events:
   L1-dcache-load-misses  r003c    cache and raw events
   cpu/event=0x3c,umask=0/         an event of a PMU
   sched:sched_switch  'sched:*'   tracepoints
+  'vfs_read count'                a probe, with its arguments
   mem:0x601040/8:w                a breakpoint
   '{cycles,instructions}:u'       a group, with a modifier
 
@@ -196,6 +197,7 @@ impl Args {
             starts_disabled: self.flight.starts_disabled(),
             keeps_tasks: self.flight.switches() || self.flight.tail_synthesize,
             build_ids_in_mappings: self.programs.buildid_mmap,
+            counts_only: false,
         }
     }
 

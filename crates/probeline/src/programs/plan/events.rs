@@ -16,11 +16,13 @@ pub const PRINTK: &std::ffi::CStr = c"bpf_trace_printk";
 pub struct Events {
     first: usize,
     pub found: Vec<Found>,
+    /// That of the probes' events.
+    pub group: String,
 }
 
 impl Events {
     pub fn starting_at(first: usize) -> Self {
-        Self { first, found: Vec::new() }
+        Self { first, found: Vec::new(), group: PROBE_GROUP.into() }
     }
 
     fn add(&mut self, found: Found) -> usize {
@@ -46,7 +48,7 @@ impl Events {
             "a probe may have at most {} arguments",
             MOST_FIELDS - 2
         );
-        let found = self.invent(PROBE_GROUP, name, heading, fields)?;
+        let found = self.invent(&self.group, name, heading, fields)?;
         Ok(self.add(Found { in_user_space: Some(in_user_space), ..found }))
     }
 

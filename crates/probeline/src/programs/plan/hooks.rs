@@ -56,6 +56,8 @@ pub struct Planner<'a> {
     pub survey: &'a survey::Program,
     /// Whether one of the object's program arrays holds it.
     pub is_tail_called: bool,
+    /// The probe that it stands behind, whatever its section says.
+    pub probe: Option<&'a Probe>,
     pub placer: &'a Placer,
     pub events: &'a mut Events,
 }
@@ -84,15 +86,16 @@ impl Planner<'_> {
         }
         let is_sleepable = matches!(section, Section::Libbpf { is_sleepable: true, .. });
         let hooks = match section {
+            _ if let Some(probe) = self.probe => {
+                self.events.group = probe.event_group();
+                let mut hooks = self.on_probe(probe, Some(&probe.event_name(None)))?;
+                // Only the sample needs them.
+                hooks.routes.iter_mut().for_each(|route| route.arguments.clear());
+                hooks
+            }
             Section::TailCalled => unattached(ProgramType::Tracepoint, Context::Tracepoint),
             Section::Tracepoint(pattern) => self.on_tracepoints(&pattern, true)?,
-            Section::Probe(probe) => {
-                let suffix = if probe.is_return { "__return" } else { "" };
-                self.on_probe(
-                    &probe,
-                    Some(&format!("{}{suffix}", probe.name.as_ref().unwrap_or(name))),
-                )?
-            }
+            Section::Probe(probe) => self.on_probe(&probe, Some(&event_name(&probe, name)))?,
             Section::Libbpf { kind, target, .. } => {
                 // Few of these select anything, and an event without samples is only clutter.
                 let may_select = !self.survey.always_returns_zero;
@@ -239,6 +242,12 @@ impl Planner<'_> {
         hooks.routes.iter_mut().for_each(|route| route.event = event);
         Ok(hooks)
     }
+}
+
+/// The name of the event of a program whose section is `probe`.
+pub fn event_name(probe: &Probe, program: &str) -> String {
+    let suffix = if probe.is_return { "__return" } else { "" };
+    format!("{}{suffix}", probe.name.as_deref().unwrap_or(program))
 }
 
 fn unattached(program_type: ProgramType, context: Context) -> Hooks {

@@ -304,7 +304,7 @@ impl Connection {
     }
 }
 
-fn is_output(map: &MapDefinition) -> bool {
+pub fn is_output(map: &MapDefinition) -> bool {
     [map_type::PERF_EVENT_ARRAY, map_type::RINGBUF].contains(&map.map_type)
 }
 

@@ -4,6 +4,7 @@ mod choice;
 mod events;
 mod hooks;
 mod maps;
+mod outline;
 mod probes;
 mod variables;
 
@@ -22,6 +23,7 @@ use probeline_sys::bpf::OpenObject;
 pub(super) use self::events::{PRINTK, printk_fields};
 pub(super) use self::hooks::ProgramPlan;
 pub(super) use self::maps::{Connection, MapPlan};
+pub use self::outline::Outline;
 use self::{events::Events, hooks::Planner, probes::Placer};
 use super::Program;
 use super::point::Point;
@@ -159,6 +161,7 @@ impl<'a> Reader<'a> {
                 choice,
                 survey,
                 is_tail_called,
+                probe: if let Program::Probe(probe) = program { Some(probe) } else { None },
                 placer: &self.placer,
                 events: &mut events,
             };

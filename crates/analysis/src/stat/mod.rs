@@ -1,0 +1,170 @@
+//! Counts and their text, in the layouts of `perf stat`.
+
+mod layout;
+mod metrics;
+mod spread;
+
+use std::time::Duration;
+
+pub use layout::{Layout, Style};
+use spread::Spread;
+
+/// What is counted on one line.
+#[derive(Clone, Debug)]
+pub struct Counter {
+    /// The event's name.
+    pub name: String,
+    /// The CPU, if each has a line of its own.
+    pub cpu: Option<u32>,
+    /// The attr's type and config.
+    pub event: (u32, u64),
+    /// The attr's flags that exclude something. Only counters that agree on them are compared.
+    pub excluded: u64,
+    /// Whether the machine has the event.
+    pub is_supported: bool,
+    /// What the count is multiplied by, to be in its unit.
+    pub scale: f64,
+    /// Empty for a plain count.
+    pub unit: String,
+}
+
+/// A counter's state, or its change over some time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// What it counted.
+    pub count: u64,
+    /// The nanoseconds for which it was on.
+    pub enabled: u64,
+    /// Those of them for which it had a hardware counter.
+    pub running: u64,
+}
+
+impl Reading {
+    /// The change from an `earlier` state.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            count: self.count.saturating_sub(earlier.count),
+            enabled: self.enabled.saturating_sub(earlier.enabled),
+            running: self.running.saturating_sub(earlier.running),
+        }
+    }
+
+    /// With an estimate of the count for all of the time that it was on.
+    pub fn scaled(self) -> Self {
+        let whole =
+            (u128::from(self.count) * u128::from(self.enabled)).checked_div(self.running.into());
+        Self { count: whole.map_or(self.count, |it| it.try_into().unwrap_or(u64::MAX)), ..self }
+    }
+}
+
+impl std::ops::AddAssign for Reading {
+    fn add_assign(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.enabled = self.enabled.saturating_add(other.enabled);
+        self.running = self.running.saturating_add(other.running);
+    }
+}
+
+/// The result of some runs, or of one interval.
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    rows: Vec<Row>,
+    elapsed: Spread,
+}
+
+#[derive(Clone, Debug)]
+struct Row {
+    counter: Counter,
+    /// Of the runs in which it counted.
+    counts: Spread,
+    /// Of all runs.
+    sum: Reading,
+}
+
+impl Table {
+    /// Adds a run. Every run has the same counters in the same order.
+    pub fn add(&mut self, run: impl IntoIterator<Item = (Counter, Reading)>, elapsed: Duration) {
+        self.elapsed.add(elapsed.as_secs_f64());
+        for (index, (counter, reading)) in run.into_iter().enumerate() {
+            if index == self.rows.len() {
+                self.rows.push(Row { counter, counts: Spread::default(), sum: Reading::default() });
+            }
+            self.rows[index].sum += reading;
+            if reading.running > 0 {
+                self.rows[index].counts.add(reading.count as f64);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each run's counts are of task-clock, cycles, instructions and a tracepoint. Cycles ran a quarter of the time.
+    fn text(style: Style, runs: &[[u64; 4]]) -> String {
+        let events = [
+            ("task-clock", (1, 1)),
+            ("cycles", (0, 0)),
+            ("instructions", (0, 1)),
+            ("a:\"b", (2, 7)),
+        ];
+        let mut table = Table::default();
+        for run in runs {
+            let lines = events.iter().zip(run).map(|(&(name, event), &count)| {
+                let (scale, unit) = if event == (1, 1) { (1e-6, "msec") } else { (1.0, "") };
+                let counter = Counter {
+                    name: name.into(),
+                    cpu: None,
+                    event,
+                    excluded: 0,
+                    is_supported: true,
+                    scale,
+                    unit: unit.into(),
+                };
+                let running = match event {
+                    (0, 0) => 100,
+                    (2, _) => 0,
+                    _ => 400,
+                };
+                (counter, Reading { count, enabled: 400, running }.scaled())
+            });
+            table.add(lines, Duration::from_secs(2));
+        }
+        Layout { style, groups_digits: true }.totals(&table, "'x'", None)
+    }
+
+    const RUN: [u64; 4] = [1_000_000_000, 500_000_000, 3_000_000_000, 0];
+
+    #[test]
+    fn multiplexed_counts_are_scaled_and_marked() {
+        let expected = "
+ Performance counter stats for 'x':
+
+          1,000.00 msec task-clock                       #    0.500 CPUs utilized
+     2,000,000,000      cycles                           #    2.000 GHz                         (25.00%)
+     3,000,000,000      instructions                     #    1.50  insn per cycle
+     <not counted>      a:\"b                                                                    (0.00%)
+
+       2.000000000 seconds time elapsed
+";
+        let text = text(Style::Text, &[RUN]);
+        assert_eq!(text.lines().map(str::trim_end).collect::<Vec<_>>().join("\n"), expected);
+    }
+
+    #[test]
+    fn repeats_give_the_mean_and_its_standard_error() {
+        let runs = [RUN, [3_000_000_000, RUN[1], RUN[2], 0]];
+        let text = text(Style::Separated(";".into()), &runs);
+        let lines: Vec<_> = text.lines().collect();
+        assert_eq!(lines[0], "2000.00;msec;task-clock;50.00%;400;100.00;1.000;CPUs utilized");
+        assert_eq!(lines[1], "2000000000;;cycles;0.00%;100;25.00;1.000;GHz");
+    }
+
+    #[test]
+    fn names_stay_text_in_json() {
+        let text = text(Style::Json, &[RUN]);
+        let last: serde_json::Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
+        assert_eq!([&last["event"], &last["counter-value"]], ["a:\"b", "<not counted>"]);
+    }
+}

@@ -1,0 +1,117 @@
+//! Named probes in tracefs, and the same text as an event by itself.
+
+use probeline_kernel_tests::*;
+
+use crate::counting::counts;
+use crate::reading::*;
+
+cases![
+    probe_text_is_an_event,
+    named_probes_read_what_direct_ones_do,
+    named_probes_leave_others_alone,
+    static_probes_and_odd_paths_can_be_named,
+];
+
+const ORDER: &str = "place_order order->id order->customer:string order->peer.port:u16 order->lane:u8 quantity orders_placed $comm";
+
+fn defined() -> String {
+    sh("cat /sys/kernel/tracing/dynamic_events").ok().stdout
+}
+
+fn probe_text_is_an_event() {
+    let events =
+        "-e 'vfs_write count:u64,done=vfs_write%return $retval' -e ksys_write/call-graph=fp/";
+    sh(format!(
+        "probeline record {events} -- sh -c 'cat /sys/kernel/tracing/dynamic_events; writes 20 5'"
+    ))
+    .ok();
+    let text = agreed_script();
+    for event in ["probe:vfs_write", "probe:done__return", "probe:ksys_write"] {
+        assert_eq!(samples_of(event, &text), 20, "{event}");
+    }
+    for field in ["count", "retval"] {
+        assert_eq!(values(&text, field).iter().filter(|&&value| value == "8192").count(), 5);
+    }
+    assert_eq!(counts("-e 'exec=orders;place_order:6' -e 'sys_write fd' orders"), ["10", "0"]);
+    assert_has(
+        &sh("probeline record -e 'vfs_write cuont' true").fails().stderr,
+        "Did you mean count?",
+    );
+    assert_has(&sh("probeline record -e 'vfs_write/printk/' true").fails().stderr, "unknown term");
+}
+
+fn named_probes_read_what_direct_ones_do() {
+    let write = "sys_write fd count:u32";
+    let added = sh(format!("probeline probe {write}")).ok().stderr;
+    assert_has(&added, "probe:sys_write      (on __x64_sys_write with fd count)");
+    sh(format!("probeline probe -x orders -a '{ORDER}' -a 'place_order%return $retval'")).ok();
+    sh("probeline probe 'vfs_write file->f_path.dentry->d_name.name:string'").ok();
+
+    let fields = |events: &str| {
+        sh(format!("probeline record {events} -- sh -c 'orders; writes 3 1'")).ok();
+        let text = script();
+        let names = "id customer port lane quantity orders_placed comm retval fd count name";
+        names.split(' ').map(|name| values(&text, name).join(" ")).collect::<Vec<_>>()
+    };
+    let named = fields("-e 'probe:*,probe_orders:*'");
+    let direct = format!(
+        "-e '{write}' -e 'exec=orders;{ORDER}' -e 'exec=orders;place_order%return $retval' -e 'vfs_write file->f_path.dentry->d_name.name:string'"
+    );
+    assert_eq!(named, fields(&direct));
+    assert_eq!(named[0], "100 101 102 103 104 105 106 107 108 109");
+    assert_eq!(named[7], "0 2 4 6 8 10 12 14 16 18");
+    assert_eq!(named[10], r#""null" "null" "null""#);
+
+    let theirs = sh("perf-6.12 stat -x, -e probe:vfs_write writes 7").ok().stderr;
+    assert!(theirs.starts_with("7,,probe:vfs_write,"));
+    assert_has(&sh("probeline probe -l").ok().stdout, "(on place_order%return in /");
+    assert_eq!(sh("probeline probe -d '*'").ok().stderr.matches("Removed event").count(), 4);
+    assert_eq!(defined(), "");
+}
+
+fn named_probes_leave_others_alone() {
+    sh("echo 'p:other/vfs_read vfs_read' >> /sys/kernel/tracing/kprobe_events").ok();
+    sh("perf-6.12 probe vfs_write").ok();
+    let before = defined();
+    assert_has(&sh("probeline probe -l").ok().stdout, "probe:vfs_write      (on vfs_write)");
+    for (arguments, expected) in [
+        ("-a vfs_open -a vfs_write", "probe:vfs_write already exists"),
+        ("other:vfs_read=vfs_open", "already exists"),
+        ("-a vfs_open -a do_int3", "cannot add probe:do_int3"),
+        ("-d vfs_write -a no_such_function", "not found"),
+        ("-d vfs_read", "name the group: other:vfs_read"),
+        ("-d vfs_write,absent", "no probe matches 'absent'"),
+        ("'vfs_read file->f_path'", "Name one of its members"),
+    ] {
+        assert_has(&sh(format!("probeline probe {arguments}")).fails().stderr, expected);
+        assert_eq!(defined(), before, "{arguments}");
+    }
+    assert_eq!(
+        sh("probeline probe -n vfs_read count").ok().stdout,
+        "p:probe/vfs_read vfs_read+0 count=%dx:x64\n"
+    );
+    sh("probeline probe -n -d vfs_write").ok();
+    assert_has(&sh_as_nobody("probeline probe vfs_open").fails().stderr, "root");
+    assert_eq!(defined(), before);
+
+    assert_has(&sh("probeline probe -f vfs_write").ok().stderr, "probe:vfs_write_1 ");
+    let recorder = start_recorder("-a -e probe:vfs_write");
+    assert_has(&sh("probeline probe -d '*'").fails().stderr, "probe:vfs_write: it is in use");
+    assert_eq!(defined(), before);
+    stop_recorder(recorder);
+    // The kernel may hold the event for a moment after its recorder has gone.
+    sh("until probeline probe -d '*'; do :; done").ok();
+    assert_eq!(defined(), "p:other/vfs_read vfs_read\n");
+    sh("probeline probe -d 'other:*'").ok();
+}
+
+fn static_probes_and_odd_paths_can_be_named() {
+    sh("mkdir 'my é#'; cp \"$(type -P orders)\" 'my é#/shop'").ok();
+    sh("probeline probe -x 'my é#/shop' -a %sdt_shop:placed -a '*_work'").ok();
+    sh("probeline record -e sdt_shop:placed,probe_shop:idle_work 'my é#/shop'").ok();
+    let text = agreed_script();
+    assert_eq!(values(&text, "arg1").join(" "), "100 101 102 103 104 105 106 107 108 109");
+    assert_eq!(samples_of("probe_shop:idle_work", &text), 10);
+    sh("probeline probe -d 'sdt_shop:*,idle_work'").ok();
+    assert_has(&sh("probeline probe -x orders %sdt_shop:lost").fails().stderr, "has no USDT probe");
+}

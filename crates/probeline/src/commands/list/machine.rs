@@ -1,0 +1,96 @@
+//! The events of this machine.
+
+use anyhow::Result;
+use probeline_format::attr::{Attr, Flags, pmu};
+use probeline_syntax::event::names;
+use probeline_syntax::section;
+use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
+use probeline_tracepoint::{Field, FieldKind};
+
+use super::entry::Entry;
+use crate::events::times;
+use crate::host::pmu::Pmu;
+use crate::host::tracefs::Tracefs;
+
+/// Whether the CPU can count the event of this name.
+fn can_count(name: &str) -> bool {
+    let Some((number, config)) = names::lookup(name) else { return false };
+    let flags = Flags::DISABLED | Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV;
+    match PerfEvent::open(&Attr { flags, ..Attr::new(number, config) }, Some(0), ANY_CPU, None) {
+        // Then it can only be told whether there is a PMU for the cores at all.
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Pmu::all().iter().any(|it| it.number == pmu::RAW || it.name.starts_with("armv"))
+        }
+        opened => opened.is_ok(),
+    }
+}
+
+fn named(number: u32, kind: &'static str) -> impl Iterator<Item = Entry> {
+    let own =
+        names::synonyms().filter(move |all| names::lookup(all[0]).is_some_and(|it| it.0 == number));
+    own.map(move |all| Entry {
+        alias: all.get(1).map(|&alias| alias.into()),
+        ..Entry::new(all[0], kind)
+    })
+}
+
+/// Here and below, `is_wanted` spares the kernel a question about each of the others.
+pub fn hardware(is_wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+    named(pmu::HARDWARE, "Hardware event")
+        .filter(|it| is_wanted(it) && can_count(&it.name))
+        .collect()
+}
+
+pub fn caches(is_wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+    let all = names::caches().into_iter().map(|name| Entry::new(name, "Hardware cache event"));
+    all.filter(|it| is_wanted(it) && can_count(&it.name)).collect()
+}
+
+pub fn software() -> Vec<Entry> {
+    named(pmu::SOFTWARE, "Software event")
+        .chain(times::NAMES.map(|name| Entry::new(name, "Tool event")))
+        .collect()
+}
+
+pub fn of_pmus() -> Vec<Entry> {
+    let of = |pmu: Pmu| {
+        let entry = |event: String| {
+            Entry::new(format!("{}/{event}/", pmu.name), "Kernel PMU event")
+                .described(pmu.definition(&event))
+        };
+        pmu.events().into_iter().map(entry).collect::<Vec<_>>()
+    };
+    Pmu::all().into_iter().flat_map(of).collect()
+}
+
+pub fn builtins() -> Vec<Entry> {
+    let entry = |builtin: &probeline_builtins::Builtin| {
+        let terms =
+            builtin.settings.iter().map(|it| format!("; {}= takes {}", it.term, it.meaning));
+        Entry::new(builtin.name, "Built-in program")
+            .described(builtin.summary.to_owned() + &String::from_iter(terms))
+    };
+    probeline_builtins::ALL.iter().map(entry).collect()
+}
+
+pub fn tracepoints(is_wanted: impl Fn(&Entry) -> bool, with_fields: bool) -> Result<Vec<Entry>> {
+    let tracefs = Tracefs::find()?;
+    let mut names = tracefs.names();
+    names.sort();
+    let all = names.into_iter().map(|name| Entry::new(name, "Tracepoint event"));
+    let mut entries: Vec<_> = all.filter(is_wanted).collect();
+    for entry in entries.iter_mut().filter(|_| with_fields) {
+        let found =
+            section::tracepoint(&entry.name).map(|name| tracefs.matching(&name)).transpose()?;
+        let format = found.and_then(|mut found| found.pop()).map(|tracepoint| tracepoint.format);
+        entry.members = format.map(|format| format.own_fields().map(member).collect());
+    }
+    Ok(entries)
+}
+
+fn member(field: &Field) -> (String, String) {
+    let length = field.length.map(|length| length.to_string()).unwrap_or_default();
+    let bounds =
+        if field.kind == FieldKind::Scalar { String::new() } else { format!("[{length}]") };
+    (field.type_name.clone() + &bounds, field.name.clone())
+}

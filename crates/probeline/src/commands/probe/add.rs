@@ -1,0 +1,198 @@
+//! From a probe's text to new events in tracefs: all of them, or none.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use probeline_probes::definition::{self, Definition};
+use probeline_probes::fetch::Argument;
+use probeline_probes::{Architecture, Place, usdt};
+use probeline_syntax::probe::as_identifier;
+use probeline_sys::mapped_file::open_regular;
+
+use super::{Args, existing, resolve};
+use crate::host::files::{self, LocalFiles};
+use crate::host::named_probes::{NamedProbes, Space};
+use crate::host::probing::RunningKernel;
+use crate::messages::{note, print, say, warn};
+
+const NATIVE: &Architecture = Architecture::NATIVE;
+
+pub struct NewEvent {
+    /// One for each of its places, of which a uprobe's still lack their file.
+    definitions: Vec<Definition>,
+    file: Option<PathBuf>,
+    /// Its first place, for people.
+    point: String,
+}
+
+pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEvent>> {
+    let static_name = text
+        .trim_start_matches('%')
+        .strip_prefix("sdt_")
+        .filter(|name| name.contains(':') && !name.contains('='));
+    if let Some(name) = static_name {
+        let file = args.file()?.context("a USDT probe needs its file; name that with -x")?;
+        return plan_static(name, &file, kernel);
+    }
+    let probe = args.parse(text)?;
+    let file = probe.exec.as_deref().map(files::find).transpose()?;
+    let resolved = resolve(&probe, file.as_deref(), kernel)?;
+    resolved.notes.iter().for_each(note);
+    let mut events = Vec::new();
+    for site in &resolved.sites {
+        let definition = Definition {
+            is_return: probe.is_return,
+            group: probe.event_group(),
+            name: probe.event_name(Some(&site.function)),
+            place: definition::place(&site.place),
+            arguments: site
+                .arguments
+                .iter()
+                .map(|it| spell(it, &site.place))
+                .collect::<Result<_>>()?,
+        };
+        join(&mut events, definition, &site.place, file.as_deref(), kernel);
+    }
+    Ok(events)
+}
+
+fn plan_static(wanted: &str, file: &Path, kernel: &RunningKernel) -> Result<Vec<NewEvent>> {
+    let pattern = glob::Pattern::new(wanted).with_context(|| format!("bad pattern '{wanted}'"))?;
+    let mut events = Vec::new();
+    for found in usdt::in_file(file, &LocalFiles, NATIVE)? {
+        let name = format!("{}:{}", found.provider, found.name);
+        if !pattern.matches(&name) {
+            continue;
+        }
+        let (place, arguments) = (Place::FileOffset(found.offset), found.arguments(NATIVE));
+        for (operand, _) in found.operands.iter().zip(&arguments).filter(|(_, it)| it.is_none()) {
+            warn(format_args!(
+                "leaving out the argument {operand} of {name}, which a named probe cannot read"
+            ));
+        }
+        let semaphore = found.semaphore.map(|offset| format!("({offset:#x})")).unwrap_or_default();
+        let definition = Definition {
+            is_return: false,
+            group: as_identifier(&format!("sdt_{}", found.provider)),
+            name: as_identifier(&found.name),
+            place: definition::place(&place) + &semaphore,
+            arguments: arguments
+                .iter()
+                .flatten()
+                .map(|it| spell(it, &place))
+                .collect::<Result<_>>()?,
+        };
+        join(&mut events, definition, &place, Some(file), kernel);
+    }
+    let file = file.display();
+    ensure!(
+        !events.is_empty(),
+        "{file} has no USDT probe {wanted}\n'probeline list -x FILE sdt' lists its probes."
+    );
+    Ok(events)
+}
+
+fn spell(argument: &Argument, place: &Place) -> Result<String> {
+    let name = &argument.name;
+    let value = definition::argument(argument, place, NATIVE).with_context(|| {
+        format!("a named probe cannot read '{name}', which is a computed value or a signed bit-field\nGive the probe to -e directly.")
+    })?;
+    Ok(format!("{name}={value}"))
+}
+
+/// Adds a place to the event of its name, which may be the first.
+fn join(
+    events: &mut Vec<NewEvent>,
+    definition: Definition,
+    place: &Place,
+    file: Option<&Path>,
+    kernel: &RunningKernel,
+) {
+    match events.iter_mut().find(|event| event.definitions[0].event() == definition.event()) {
+        Some(event) => event.definitions.push(definition),
+        None => events.push(NewEvent {
+            definitions: vec![definition],
+            file: file.map(Into::into),
+            point: existing::describe_place(place, file, kernel),
+        }),
+    }
+}
+
+pub fn add(args: &Args, mut events: Vec<NewEvent>) -> Result<()> {
+    if args.dry_run || events.is_empty() {
+        let lines = events.iter().flat_map(|event| event.complete(event.file.as_deref()));
+        return Ok(print(String::from_iter(lines.map(|line| format!("{line}\n"))))?);
+    }
+    let (probes, mut made) = (NamedProbes::find()?, Vec::new());
+    if let Err(error) =
+        events.iter_mut().try_for_each(|event| event.create(&probes, args.force, &mut made))
+    {
+        for (space, definition) in &made {
+            if let Err(error) = probes.remove(*space, definition) {
+                warn(format_args!(
+                    "{} was added, and cannot be removed again: {error}",
+                    definition.event()
+                ));
+            }
+        }
+        return Err(error);
+    }
+    say(if events.len() == 1 { "Added new event:" } else { "Added new events:" });
+    for NewEvent { definitions, file, point } in &events {
+        say(existing::line(&definitions[0], point, file.as_deref()));
+    }
+    let last = events.last().map(|event| event.definitions[0].event()).unwrap_or_default();
+    say(format_args!(
+        "\nIt stays until it is deleted with -d. Use it like this:\n\n\tprobeline record -e {last} -a sleep 1"
+    ));
+    Ok(())
+}
+
+impl NewEvent {
+    fn complete(&self, path: Option<&Path>) -> Vec<Definition> {
+        let prefix = path.map(|path| format!("{}:", path.display())).unwrap_or_default();
+        let whole =
+            |it: &Definition| Definition { place: format!("{prefix}{}", it.place), ..it.clone() };
+        self.definitions.iter().map(whole).collect()
+    }
+
+    /// Notes the event in `made` as soon as it exists.
+    fn create(
+        &mut self,
+        probes: &NamedProbes,
+        force: bool,
+        made: &mut Vec<(Space, Definition)>,
+    ) -> Result<()> {
+        // The kernel would take a second definition of a name as another place for someone's event.
+        let Definition { group, name, .. } = self.definitions[0].clone();
+        let numbered = (1..).map(|number| format!("{name:.56}_{number}")).take_while(|_| force);
+        let free =
+            [name.clone()].into_iter().chain(numbered).find(|name| !probes.is_taken(&group, name));
+        let free = free.with_context(|| {
+            format!("{group}:{name} already exists\nName the new one with NAME=, delete the old one with -d, or add -f.")
+        })?;
+        self.definitions.iter_mut().for_each(|definition| definition.name.clone_from(&free));
+
+        // tracefs has no quoting, so a path that it would split is reached through a descriptor.
+        let is_plain = |path: &Path| {
+            path.as_os_str()
+                .as_encoded_bytes()
+                .iter()
+                .all(|it| it.is_ascii_graphic() && !b"#(%".contains(it))
+        };
+        let held: Option<File> =
+            self.file.as_deref().filter(|path| !is_plain(path)).map(open_regular).transpose()?;
+        let path = held
+            .as_ref()
+            .map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()).into())
+            .or(self.file.clone());
+        let space = if path.is_some() { Space::User } else { Space::Kernel };
+        for (number, definition) in self.complete(path.as_deref()).into_iter().enumerate() {
+            probes.add(space, &definition).with_context(|| format!("cannot add {group}:{free}"))?;
+            made.extend((number == 0).then_some((space, definition)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! `stat`'s command line, and what it means.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{ArgAction, value_parser};
+use probeline_analysis::stat::{Layout, Style};
+use probeline_syntax::event::terms::Settings;
+use probeline_sys::inherited;
+
+use crate::compile::CompileArgs;
+use crate::events::attr::Sampling;
+use crate::filters::FilterArgs;
+use crate::session::{Target, TargetArgs};
+
+const DEFAULT_EVENTS: &str =
+    "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
+/// What each `-d` adds.
+const DETAILS: [&str; 3] = [
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+];
+
+/// Count events, and how often BPF programs select them
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    after_help = "\
+Examples:
+  probeline stat -d -r 5 ./workload
+  probeline stat -e large_writes.c -e syscalls:sys_enter_write -- ./workload
+  probeline stat -e 'vfs_read count' --filter 'count > 4096' -a -I 1000
+  probeline stat -x, -e '{cycles,instructions}:u' -p 1234 sleep 10"
+)]
+pub struct Args {
+    // This must come before `event`, whose positions it reads before they are taken away.
+    #[command(flatten)]
+    pub filters: FilterArgs,
+
+    /// The events to count, as for record; may be repeated [default: time, faults, cycles and more]
+    #[arg(short, long, value_name = "EVENTS")]
+    event: Vec<String>,
+
+    /// Also count cache events; twice for TLBs, and three times for prefetches
+    #[arg(short, long, action = ArgAction::Count)]
+    detailed: u8,
+
+    /// Count nothing, and only time the command
+    #[arg(short, long, conflicts_with_all = ["event", "detailed", "filter", "exclude-perf"])]
+    null: bool,
+
+    /// Run the command this many times, and print the means; 0 prints each run until Ctrl-C
+    #[arg(short, long, value_name = "RUNS", default_value_t = 1, requires = "command")]
+    pub repeat: u32,
+
+    /// Print the counts of each period of this length
+    #[arg(short = 'I', long, value_name = "MS", value_parser = parse_period, conflicts_with = "repeat")]
+    pub interval_print: Option<Duration>,
+
+    /// Stop after this many intervals
+    #[arg(long, value_name = "COUNT", requires = "interval_print", value_parser = value_parser!(u64).range(1..))]
+    pub interval_count: Option<u64>,
+
+    /// Stop after counting for this long
+    #[arg(long, value_name = "MS", value_parser = parse_period)]
+    pub timeout: Option<Duration>,
+
+    /// Start counting this long after the command
+    #[arg(short = 'D', long, value_name = "MS", default_value_t = 0)]
+    pub delay: u32,
+
+    /// Show commands and attrs
+    #[arg(short, long, action = ArgAction::Count)]
+    pub verbose: u8,
+
+    /// The command to run. With another target, it only sets how long to count
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+
+    #[command(flatten)]
+    pub target: TargetArgs,
+
+    /// Leave out the threads and processes that the target starts
+    #[arg(short = 'i', long, help_heading = "Target")]
+    no_inherit: bool,
+
+    /// Give each CPU its own line
+    #[arg(short = 'A', long, help_heading = "Output")]
+    pub no_aggr: bool,
+
+    /// Print values with this between them
+    #[arg(short = 'x', long, value_name = "SEPARATOR", help_heading = "Output")]
+    field_separator: Option<String>,
+
+    /// Print a JSON object on each line
+    #[arg(
+        short,
+        long,
+        alias = "json-output",
+        conflicts_with = "field_separator",
+        help_heading = "Output"
+    )]
+    json: bool,
+
+    /// Write the counts to this file, or - for stderr [default: -]
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    output: Option<PathBuf>,
+
+    /// Add to that file
+    #[arg(long, help_heading = "Output")]
+    append: bool,
+
+    /// Write the counts to this open descriptor
+    #[arg(long, value_name = "FD", conflicts_with = "output", help_heading = "Output")]
+    log_fd: Option<i32>,
+
+    /// Put commas between thousands; the default unless the locale is C
+    #[arg(short = 'B', long, conflicts_with_all = ["field_separator", "json"], help_heading = "Output")]
+    big_num: bool,
+
+    /// Leave them out
+    #[arg(long, overrides_with = "big_num", help_heading = "Output")]
+    no_big_num: bool,
+
+    /// Show what a multiplexed counter saw, and no estimate for the whole time
+    #[arg(long, help_heading = "Output")]
+    pub no_scale: bool,
+
+    #[command(flatten)]
+    pub compile: CompileArgs,
+}
+
+impl Args {
+    /// `target` is `None` for the command, here and below.
+    pub fn events(&self, target: Option<&Target>) -> Vec<String> {
+        let clock = if let Some(Target::Cpus(_)) = target { "cpu-clock" } else { "task-clock" };
+        let default =
+            (self.event.is_empty() && !self.null).then(|| format!("{clock},{DEFAULT_EVENTS}"));
+        let details = DETAILS.into_iter().take(self.detailed.into()).map(Into::into);
+        self.event.iter().cloned().chain(default).chain(details).collect()
+    }
+
+    pub fn sampling(&self, target: Option<&Target>) -> Sampling {
+        let inherit = Some(!self.no_inherit && self.target.inherits());
+        Sampling {
+            defaults: Settings { inherit, ..Settings::default() },
+            from_exec: target.is_none(),
+            starts_disabled: self.delay > 0,
+            counts_only: true,
+            ..Sampling::default()
+        }
+    }
+
+    /// What the heading says was counted.
+    pub fn subject(&self) -> String {
+        let ids = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
+        match &self.target {
+            TargetArgs { pid, .. } if !pid.is_empty() => format!("process id '{}'", ids(pid)),
+            TargetArgs { tid, .. } if !tid.is_empty() => format!("thread id '{}'", ids(tid)),
+            TargetArgs { cpu: Some(list), .. } => format!("'CPU(s) {list}'"),
+            TargetArgs { all_cpus, .. } if *all_cpus || self.command.is_empty() => {
+                "'system wide'".into()
+            }
+            _ => format!("'{}'", self.command.join(" ".as_ref()).display()),
+        }
+    }
+
+    pub fn layout(&self) -> Layout {
+        let style = match &self.field_separator {
+            Some(separator) => Style::Separated(separator.replace("\\t", "\t")),
+            None if self.json => Style::Json,
+            None => Style::Text,
+        };
+        let variables = ["LC_ALL", "LC_NUMERIC", "LANG"].into_iter().flat_map(env::var);
+        let locale = variables.into_iter().find(|name| !name.is_empty());
+        let has_locale =
+            locale.is_some_and(|name| !matches!(name.split('.').next(), Some("C" | "POSIX")));
+        Layout { style, groups_digits: self.big_num || (has_locale && !self.no_big_num) }
+    }
+
+    pub fn open_output(&self) -> Result<Box<dyn Write>> {
+        if let Some(fd) = self.log_fd {
+            let copy =
+                inherited::descriptor(fd).with_context(|| format!("--log-fd cannot use {fd}"))?;
+            return Ok(Box::new(File::from(copy)));
+        }
+        let Some(path) = self.output.as_ref().filter(|path| *path != "-") else {
+            return Ok(Box::new(io::stderr()));
+        };
+        let mut file =
+            (File::options().create(true).write(true).append(self.append).truncate(!self.append))
+                .open(path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        if !self.json {
+            let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
+            writeln!(file, "# started on {}\n", now.strftime("%a %b %e %T %Y"))?;
+        }
+        Ok(Box::new(file))
+    }
+}
+
+fn parse_period(text: &str) -> Result<Duration, &'static str> {
+    let milliseconds = text.parse::<u32>().ok().filter(|&count| count > 0);
+    milliseconds
+        .map(|count| Duration::from_millis(count.into()))
+        .ok_or("expected milliseconds, from 1")
+}
