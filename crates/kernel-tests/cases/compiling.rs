@@ -5,6 +5,7 @@ use probeline_kernel_tests::*;
 use crate::reading::*;
 
 cases![
+    the_cache_notices_every_change,
     clang_options_work_on_either_side,
     the_common_headers_need_no_kernel_tree,
     objects_need_no_clang
@@ -56,4 +57,30 @@ fn objects_need_no_clang() {
     assert_eq!(samples_of(WRITE, &script()), 100);
     let message = sh(format!("{without_clang} -e large_writes.c true")).fails().stderr;
     assert_has(&message, "\\___ clang not found on PATH\n\nInstall clang");
+}
+
+fn the_cache_notices_every_change() {
+    let source = std::fs::read_to_string("large_writes.c").unwrap().replace("> 4096", "> LIMIT");
+    write("é dir/p.c", format!("#include \"limit.h\"\n{source}"));
+    write("my headers/limit.h", "#ifndef LIMIT\n#define LIMIT 4096\n#endif\n");
+    let check = |options: &str, expected: (usize, bool)| {
+        let options = format!("--clang-opt '-I \"my headers\" {options}'");
+        let messages =
+            sh(format!("probeline record -v {options} -e 'é dir/p.c' writes 50 7")).ok().stderr;
+        let kept = sh("probeline script").ok().stdout.lines().count();
+        assert_eq!((kept, messages.contains("comes from the cache")), expected);
+    };
+    check("", (7, false));
+    check("", (7, true));
+    check("-DLIMIT=1", (50, false));
+    write("my headers/limit.h", "#define LIMIT 9000\n");
+    check("", (0, false));
+    // A header that is found sooner takes the other's place.
+    write("é dir/limit.h", "#define LIMIT 1\n");
+    check("", (50, false));
+    check("", (50, true));
+    sh("sed -i 's/> LIMIT/< LIMIT/' 'é dir/p.c'").ok();
+    check("", (0, false));
+    sh("chown nobody ~/.cache/probeline/objects/*").ok();
+    check("", (0, false));
 }

@@ -6,8 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use probeline_analysis::evlist;
+use probeline_format::attr::pmu;
 use probeline_format::write::SyntheticRecords;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use probeline_sys::last_close::LastCloser;
 
 use crate::events::{Event, Lane, Selection, Writer};
 use crate::filters::{Filters, Rules};
@@ -182,6 +184,20 @@ impl Sources {
             self.samples.clear();
         }
         Ok(found)
+    }
+
+    /// Closes everything, but leaves the slow closes to a child. By now nothing runs or is recorded.
+    pub fn close(self) {
+        let events = self.selection.events.iter().enumerate();
+        let tracepoints =
+            events.filter(|(_, it)| it.writer == Writer::Kernel && it.attr.pmu == pmu::TRACEPOINT);
+        let descriptors = tracepoints.flat_map(|(index, _)| self.session.descriptors(index));
+        let attachments = self.objects.iter().flat_map(RunningObject::attachments);
+        let slow: Vec<_> = descriptors.map(|it| it.event.as_fd()).chain(attachments).collect();
+        // Without the child, closing only takes longer.
+        let closer = (!slow.is_empty()).then(|| LastCloser::holding(slow.into_iter()));
+        drop(self);
+        drop(closer);
     }
 
     /// What has been kept of the overwritten events since the last snapshot.

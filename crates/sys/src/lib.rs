@@ -4,6 +4,7 @@ pub mod bpf;
 pub mod clock;
 pub mod debuginfod;
 pub mod inherited;
+pub mod last_close;
 pub mod mapped_file;
 pub mod overwritten_ring;
 pub mod perf_event;

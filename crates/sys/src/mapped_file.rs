@@ -16,6 +16,15 @@ impl MappedFile {
         // the result but not memory. Truncation raises SIGBUS, as it does for any mapped file.
         unsafe { memmap2::Mmap::map(file) }.map(Self)
     }
+
+    /// Takes a part that has been read out of our resident memory. It can still be read again.
+    pub fn release(&self, part: std::ops::Range<usize>) {
+        let length = part.end.min(self.len()).saturating_sub(part.start);
+        // SAFETY: the mapping is shared and read-only, so its pages come back from the file unchanged.
+        let _ = unsafe {
+            self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, part.start, length)
+        };
+    }
 }
 
 /// Opens a path that a recording or another process named, and that may lead anywhere.

@@ -4,11 +4,10 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 
-use crate::perf_event::PerfEvent;
 use crate::shared_memory::SharedMemory;
 
-// Offsets in `perf_event_mmap_page`. Both positions only ever rise.
-pub(crate) const HEAD: u32 = 1024;
+/// The offset of the writer's position in the first page. Ours follows it, and both only ever rise.
+pub const HEAD: u32 = 1024;
 const TAIL: u32 = 1032;
 
 /// A mapped ring: one page of positions, then the records.
@@ -20,7 +19,7 @@ pub struct Ring {
 
 impl Ring {
     /// Gives `event` a ring of `pages` pages, which must be a power of two.
-    pub fn map(event: &PerfEvent, pages: usize) -> io::Result<Self> {
+    pub fn map(event: &impl AsFd, pages: usize) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let size = (pages + 1).checked_mul(page).ok_or(io::ErrorKind::OutOfMemory)?;
         let memory = SharedMemory::map(event.as_fd(), size)?;

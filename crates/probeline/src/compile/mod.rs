@@ -1,6 +1,7 @@
 //! From a program's C source to its object.
 
 mod bundled;
+mod cache;
 mod config;
 mod headers;
 mod kbuild;
@@ -15,10 +16,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, bail};
 
 pub use self::config::Config;
+use self::cache::Slot;
 use self::headers::Headers;
 use self::tools::Outcome;
 use crate::host::{cpus, kernel};
-use crate::messages::{say, warn};
+use crate::messages::{say, verbose, warn};
 
 const FOR_BPF: &[&str] = &["-target", "bpf"];
 
@@ -91,6 +93,31 @@ impl Compiler {
     }
 
     pub fn compile(&self, source: &str, text: &[u8]) -> Result<Vec<u8>> {
+        let config = &self.config;
+        // What these others read is not known.
+        let is_plain =
+            config.command_template.is_empty() && config.kbuild_dir.is_empty() && !self.uses_llc();
+        let options = tools::split_options(&config.clang_options).ok().filter(|_| is_plain);
+        let options =
+            options.filter(|all| !all.iter().any(|it| it.starts_with("-M") || it.starts_with('@')));
+        let slot = options.and_then(|options| Slot::of(&self.clang, &options, source));
+        let object = match slot.as_ref().and_then(Slot::get) {
+            Some((object, diagnostics)) => {
+                verbose(format_args!(
+                    "'{source}' is unchanged, so its object comes from the cache"
+                ));
+                say(diagnostics);
+                object
+            }
+            None => self.compile_anew(source, text, slot.as_ref())?,
+        };
+        if config.dump_object {
+            dump(&Path::new(source).with_extension("o"), &object)?;
+        }
+        Ok(object)
+    }
+
+    fn compile_anew(&self, source: &str, text: &[u8], slot: Option<&Slot>) -> Result<Vec<u8>> {
         let scratch = (tempfile::Builder::new().prefix("probeline-"))
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()
@@ -103,8 +130,13 @@ impl Compiler {
                 kbuild::include_options(directory.as_ref(), make_options, scratch.path())?
             }
         };
+        let rule = scratch.path().join("rule");
         let clang_for = |target| {
-            tools::run(&mut self.command(source, target, &headers, &kernel_options)?, Stdio::null())
+            let mut clang = self.command(source, target, &headers, &kernel_options)?;
+            if slot.is_some() {
+                clang.args(["-MD", "-MT", "object", "-MF"]).arg(&rule);
+            }
+            tools::run(&mut clang, Stdio::null())
         };
         let clang = || clang_for(FOR_BPF);
 
@@ -132,12 +164,13 @@ impl Compiler {
             outcome = tools::run(&mut clang, as_input(&bitcode, scratch.path())?)?;
         }
 
+        if let (Some(slot), Some(object), Ok(rule)) = (slot, &outcome.product, fs::read(&rule)) {
+            // Without the entry, the next run is only slower.
+            let _ = slot.put(object, &outcome.diagnostics, &rule, &scratch.path().join("include"));
+        }
         let mut object = product(source, outcome)?;
         if self.uses_llc() {
             object = product(source, self.llc(as_input(&object, scratch.path())?)?)?;
-        }
-        if self.config.dump_object {
-            dump(&Path::new(source).with_extension("o"), &object)?;
         }
         Ok(object)
     }

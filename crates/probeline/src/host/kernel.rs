@@ -8,9 +8,12 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use probeline_analysis::state::VDSO_PATH;
+use probeline_btf::Btf;
 use probeline_symbols::build_id;
 use probeline_syntax::number;
 use rustix::thread::CapabilitySet;
+
+use super::private_folder;
 
 pub const SYMBOLS: &str = "/proc/kallsyms";
 
@@ -25,6 +28,19 @@ pub fn may_load_bpf() -> bool {
         sets.effective.contains(CapabilitySet::SYS_ADMIN)
             || sets.effective.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
     })
+}
+
+/// Whether rings are exempt from the limits on locked memory. In a user namespace they never are.
+pub fn may_lock_memory() -> bool {
+    const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
+    rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && rustix::fs::stat("/proc/self/ns/user").is_ok_and(|it| it.st_ino == FIRST_USER_NAMESPACE)
+}
+
+pub fn memory_kib() -> u64 {
+    let memory = rustix::system::sysinfo();
+    memory.totalram * u64::from(memory.mem_unit) / 1024
 }
 
 /// The release as `LINUX_VERSION_CODE` has it.
@@ -51,6 +67,20 @@ pub fn btf() -> Result<&'static [u8]> {
         format!("cannot read {PATH}, which takes a kernel with CONFIG_DEBUG_INFO_BTF")
     })?;
     Ok(BYTES.get_or_init(|| bytes))
+}
+
+/// Where a struct of the kernel's has a member. Reading the types is slow, so the answer is kept.
+pub fn offset_of(structure: &str, member: &str) -> Result<u32> {
+    let name = build_id().map(|id| format!("{}-{structure}.{member}", build_id::to_hex(&id)));
+    let path = name.and_then(|name| Some(private_folder::cache("kernel-offsets")?.join(name)));
+    if let Some(Ok(kept)) = path.as_deref().and_then(private_folder::read).map(<[u8; 4]>::try_from)
+    {
+        return Ok(u32::from_ne_bytes(kept));
+    }
+    let offset = Btf::parse(btf()?)?.offset_of(structure, member);
+    let offset = offset.with_context(|| format!("the kernel's BTF has no {structure}.{member}"))?;
+    let _ = path.map(|path| private_folder::save(&path, &offset.to_ne_bytes()));
+    Ok(offset)
 }
 
 /// The kernel's symbol list, for [`probeline_symbols::kallsyms`].

@@ -4,12 +4,10 @@
 //! of a short recording. These symbols are the same on every boot, so they are kept in a cache, by
 //! their distance from the start of the code. That gives away nothing of where the kernel lies.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use probeline_symbols::{Files, KernelSymbol, KernelTable, build_id, kallsyms};
 
@@ -17,8 +15,6 @@ use super::files::LocalFiles;
 use super::{kernel, private_folder};
 
 const END: &str = "_etext";
-/// Tables of other kernels are removed at this age.
-const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct KernelImage {
     /// The symbol at the start of the code.
@@ -51,7 +47,7 @@ impl KernelImage {
         let table = cached.filter(|table| table.mark(END).is_some()).or_else(|| {
             let table = read_table(start)?;
             // Without a cache the next run is only slower.
-            let _ = path.map(|path| save(&path, &table));
+            let _ = path.map(|path| private_folder::save(&path, table.as_bytes()));
             Some(table)
         })?;
         Some(Self { start_symbol, code: start..start.checked_add(table.mark(END)?)?, table })
@@ -79,16 +75,4 @@ fn read_table(start: u64) -> Option<KernelTable> {
     let own = all.symbols().filter(|it| it.module.is_none() && it.addresses.start >= start);
     let end = all.mark(END)?.checked_sub(start)?;
     Some(KernelTable::new(own.map(|symbol| symbol.moved(start.wrapping_neg())), [(END, end)]))
-}
-
-fn save(path: &Path, table: &KernelTable) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    for entry in fs::read_dir(folder)?.flatten() {
-        if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT_FOR) {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(table.as_bytes())?;
-    Ok(file.persist(path).map(drop)?)
 }

@@ -2,9 +2,13 @@
 
 use std::env;
 use std::fs::{self, DirBuilder};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// A cache's entries are removed at this age.
+const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Makes a folder if it is missing, unless another user could put things in it or in its place.
 /// Under `sudo`, `HOME` can be that of the user who called it.
@@ -28,4 +32,26 @@ pub fn cache(name: &str) -> Option<PathBuf> {
     let path =
         chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("probeline").join(name);
     make(&path).ok().map(|()| path)
+}
+
+/// An entry of a cache, unless another user could have written it.
+pub fn read(path: &Path) -> Option<Vec<u8>> {
+    let (mut file, mut contents) =
+        (probeline_sys::mapped_file::open_regular(path).ok()?, Vec::new());
+    let status = file.metadata().ok()?;
+    let is_own = status.uid() == rustix::process::geteuid().as_raw() && status.mode() & 0o022 == 0;
+    (is_own && file.read_to_end(&mut contents).is_ok()).then_some(contents)
+}
+
+/// Replaces an entry of a cache in one step, and removes the old ones beside it.
+pub fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    for entry in fs::read_dir(folder)?.flatten() {
+        if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT_FOR) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    Ok(file.persist(path).map(drop)?)
 }

@@ -12,9 +12,9 @@ use probeline_sys::clock;
 use probeline_tracepoint::tracing_data;
 
 use crate::events::Selection;
-use crate::host::cpus;
 use crate::host::pmu::Pmu;
 use crate::host::tracefs::Tracefs;
+use crate::host::{cpus, kernel};
 
 pub fn describe(selection: &Selection, entries: &[EventEntry]) -> Result<Features> {
     let mut features = Features::default();
@@ -63,8 +63,7 @@ fn describe_machine(features: &mut Features) -> Result<()> {
     features.add_string(feature::OSRELEASE, uname.release().to_bytes());
     features.add_string(feature::ARCH, uname.machine().to_bytes());
     features.add(feature::NRCPUS, &[cpus::possible()?, cpus::online()?.len() as u32]);
-    let memory = rustix::system::sysinfo();
-    features.add(feature::TOTAL_MEM, &(memory.totalram * u64::from(memory.mem_unit) / 1024));
+    features.add(feature::TOTAL_MEM, &kernel::memory_kib());
 
     let pmus = Pmu::all();
     features.add(feature::PMU_MAPPINGS, &(pmus.len() as u32));

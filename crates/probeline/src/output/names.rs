@@ -16,6 +16,7 @@ use probeline_format::{
     Damage, Identity, Inode, Metadata, Mmap, Names, RawRecording, Record, Sample, SideBand, context,
 };
 use probeline_symbols::{KernelTable, build_id, jit, kallsyms};
+use probeline_sys::mapped_file::MappedFile;
 use rustc_hash::FxHashSet;
 
 use crate::host::build_id_cache::BuildIdCache;
@@ -25,6 +26,8 @@ use crate::messages::{verbose, warn};
 
 /// How far past its code the kernel's data can reach.
 const DATA_REACH: u64 = 256 << 20;
+/// How much of the file is in our memory at a time.
+const WINDOW: usize = 1 << 20;
 const PAGE_BITS: u32 = 12;
 /// How many of the processes that mapped a file are asked for it: the first, and the latest.
 const MAX_USERS: usize = 4;
@@ -82,12 +85,16 @@ pub struct Ending {
 }
 
 /// `file` is all that has been written, up to its last record. Build ids are added to `features`.
-pub fn complete(file: &[u8], features: &mut Features, programs: Programs) -> Result<Ending> {
+pub fn complete(file: &MappedFile, features: &mut Features, programs: Programs) -> Result<Ending> {
     let ended = SystemTime::now();
     let mut recording = RawRecording::unfinished(file)?;
     let mut survey = Survey::default();
-    let mut fault = None;
+    let (mut fault, mut released) = (None, 0);
     let walked = recording.for_each(|metadata, record, offset| {
+        if offset as usize >= released + WINDOW {
+            file.release(released..released + WINDOW);
+            released += WINDOW;
+        }
         if let Err(damage) = survey.take(metadata, record) {
             fault.get_or_insert(damage.at(offset));
         }

@@ -24,6 +24,9 @@ pub use self::target::{Target, TargetArgs};
 use crate::events::{Event, Lane, Writer, attr, times};
 use crate::host::cpus;
 
+/// Larger writes are no cheaper.
+const LARGEST_BATCH: usize = 1 << 20;
+
 /// An event on one CPU, for one thread or for all.
 pub struct Descriptor {
     pub event: PerfEvent,
@@ -103,7 +106,7 @@ impl Session {
                 event.name
             );
             let ids = descriptors.iter().map(|descriptor| descriptor.id).collect();
-            let is_enabled = !kernel_attr(event).flags.contains(Flags::DISABLED);
+            let is_enabled = !kernel_attr(event, &session.rings).flags.contains(Flags::DISABLED);
             session.events.push(Opened { descriptors, ids, is_enabled, ..Opened::default() });
         }
         for (opened, event) in
@@ -161,7 +164,7 @@ impl Session {
         cpu: u32,
         from_exec: bool,
     ) -> io::Result<Descriptor> {
-        let mut attr = kernel_attr(event);
+        let mut attr = kernel_attr(event, &self.rings);
         // An event that has had to leave its group must start by itself.
         attr.flags.set(Flags::ENABLE_ON_EXEC, from_exec && attr.flags.contains(Flags::DISABLED));
         // Without its leader, the thread had gone when that was opened.
@@ -297,15 +300,18 @@ fn belongs_on(event: &Event, target: &Target, cpu: u32) -> bool {
         && event.cpus.as_ref().is_none_or(|own| own.contains(&cpu))
 }
 
-fn kernel_attr(event: &Event) -> Attr {
+fn kernel_attr(event: &Event, rings: &Rings) -> Attr {
     let mut attr = match event.writer {
         Writer::Kernel => event.attr,
         Writer::Program | Writer::Recorder => attr::program_output(&event.attr),
     };
-    // A ring wakes its reader each time that so many bytes have come, or its whole size.
-    if let Lane::Trigger | Lane::Overwritten = event.lane {
-        attr.flags |= Flags::WATERMARK;
-        attr.wakeup_events = if event.lane == Lane::Trigger { 1 } else { u32::MAX >> 1 };
-    }
+    // A ring wakes its reader each time that so many bytes have come. Waking early leaves most of it
+    // for the time that the reader takes to arrive.
+    attr.flags |= Flags::WATERMARK;
+    attr.wakeup_events = match event.lane {
+        Lane::Trigger => 1,
+        Lane::Overwritten => u32::MAX >> 1,
+        lane => (rings.size(lane) / 4).min(LARGEST_BATCH) as u32,
+    };
     attr
 }

@@ -57,10 +57,14 @@ impl Rings {
         }
     }
 
+    /// The bytes that one ring can hold.
+    pub fn size(&self, lane: Lane) -> usize {
+        self.pages(lane) * rustix::param::page_size()
+    }
+
     /// The bytes that all rings together can hold.
     pub fn capacity(&self) -> u64 {
-        let pages: usize = self.mapped.keys().map(|&(lane, _)| self.pages(lane)).sum();
-        (pages * rustix::param::page_size()) as u64
+        self.mapped.keys().map(|&(lane, _)| self.size(lane) as u64).sum()
     }
 
     /// Leads an event's records to its lane's ring on `cpu`, which it maps if it is the first.

@@ -213,3 +213,9 @@ impl AsFd for Program {
         self.fd.as_fd()
     }
 }
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -12,6 +12,7 @@ use probeline_sys::clock::CLOCKS;
 
 use super::flight_args::FlightArgs;
 use crate::compile::CompileArgs;
+use crate::events::Event;
 use crate::events::attr::{Sampling, highest_frequency};
 use crate::filters::{FilterArgs, Setup};
 use crate::host::kernel;
@@ -21,6 +22,8 @@ use crate::session::{Target, TargetArgs};
 
 const DEFAULT_EVENT: &str = "cycles:P";
 const DEFAULT_RING_KIB: u64 = 512;
+/// For events that come in bursts, if we may lock so much and all rings take under 1/256 of memory.
+const BURST_RING_KIB: u64 = 2048;
 
 const HELP: &str = "\
 Events:
@@ -70,7 +73,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
-    /// The size of each CPU's ring: pages, or bytes with B, K, M or G [default: 512K]
+    /// The size of each CPU's ring: pages, or bytes with B, K, M or G [default: 512K, or as root up to 2M]
     #[arg(short, long, value_name = "PAGES", value_parser = parse_pages)]
     mmap_pages: Option<u64>,
 
@@ -202,7 +205,7 @@ impl Args {
     }
 
     /// The pages in each ring, which the kernel wants to be a power of two.
-    pub fn ring_pages(&self) -> usize {
+    pub fn ring_pages(&self, events: &[Event]) -> usize {
         let page_kib = rustix::param::page_size() as u64 >> 10;
         let Some(asked) = self.mmap_pages else {
             // The most that an ordinary user may lock, less the ring's page of positions.
@@ -210,7 +213,14 @@ impl Args {
                 kernel::setting("perf_event_mlock_kb").and_then(|kib| u64::try_from(kib).ok());
             let pages = allowed
                 .map_or(DEFAULT_RING_KIB / page_kib, |kib| (kib / page_kib).saturating_sub(1));
-            return 1 << pages.max(1).ilog2();
+            let is_bulky = |event: &Event| {
+                event.attr.sample_type.intersects(SampleType::RAW | SampleType::STACK_USER)
+            };
+            let share =
+                kernel::memory_kib() / 256 / cpus::online().map_or(1, |all| all.len() as u64);
+            let for_bursts = (events.iter().any(is_bulky) && kernel::may_lock_memory())
+                .then(|| share.min(BURST_RING_KIB) / page_kib);
+            return 1 << pages.max(for_bursts.unwrap_or(0)).max(1).ilog2();
         };
         let pages = asked.next_power_of_two();
         if pages != asked {

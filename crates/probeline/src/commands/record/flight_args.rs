@@ -61,11 +61,11 @@ pub struct FlightArgs {
     pub control: Option<String>,
 }
 
-#[derive(Clone, Copy)]
-enum Switch {
-    Signal,
-    Size(u64),
-    Time(Duration),
+/// Besides the signal, which always switches.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Switch {
+    size: Option<u64>,
+    time: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,7 +84,7 @@ impl FlightArgs {
 
     /// The size at which a file is switched. Under a cap, several must fit.
     pub fn switch_size(&self) -> Option<u64> {
-        let own = if let Some(Switch::Size(size)) = self.switch_output { Some(size) } else { None };
+        let own = self.switch_output.and_then(|switch| switch.size);
         own.into_iter().chain(self.max_total_size.map(|total| total / 4)).min()
     }
 
@@ -102,8 +102,7 @@ impl FlightArgs {
     pub fn schedule(&self) -> Schedule {
         let mut fixed = self.delay.clone().map(|delay| delay.0).unwrap_or_default();
         fixed.pop_front_if(|first| first.0.is_zero());
-        let period =
-            if let Some(Switch::Time(time)) = self.switch_output { Some(time) } else { None };
+        let period = self.switch_output.and_then(|switch| switch.time);
         let [after, interval] =
             [self.trigger_after, self.trigger_interval].map(Option::unwrap_or_default);
         Schedule { fixed, periodic: period.zip(period), trigger: Trigger::new(after, interval) }
@@ -120,13 +119,20 @@ fn parse_size(text: &str) -> Result<u64, String> {
 }
 
 fn parse_switch(text: &str) -> Result<Switch, String> {
-    // As in perf, 5m is minutes and 5M megabytes.
-    let switch = match number::time(text) {
-        _ if text == "signal" => Some(Switch::Signal),
-        Some(time) => (!time.is_zero()).then_some(Switch::Time(time)),
-        None => parse_size(text).ok().map(Switch::Size),
-    };
-    switch.ok_or_else(|| "expected signal, a size such as 100M, or a time such as 30s or 5m".into())
+    let mut switch = Switch::default();
+    for part in text.split(',').filter(|&part| part != "signal") {
+        // As in perf, 5m is minutes and 5M megabytes.
+        match (number::time(part), parse_size(part)) {
+            (Some(time), _) if !time.is_zero() => switch.time = Some(time),
+            (None, Ok(size)) => switch.size = Some(size),
+            _ => {
+                return Err(
+                    "expected signal, a size such as 100M, or a time such as 30s or 5m".into()
+                );
+            }
+        }
+    }
+    Ok(switch)
 }
 
 fn parse_delay(text: &str) -> Result<Delay, String> {
@@ -167,8 +173,8 @@ mod tests {
 
     #[test]
     fn a_small_m_is_minutes() {
-        assert!(matches!(parse_switch("5m"), Ok(Switch::Time(time)) if time.as_secs() == 300));
-        assert!(matches!(parse_switch("5M"), Ok(Switch::Size(size)) if size == 5 << 20));
+        let both = Switch { size: Some(5 << 20), time: Some(Duration::from_secs(300)) };
+        assert_eq!(parse_switch("5m,signal,5M"), Ok(both));
         assert!(["0s", "0M", "5", "soon"].into_iter().all(|bad| parse_switch(bad).is_err()));
     }
 }

@@ -23,7 +23,7 @@ use crate::programs;
 use crate::session::{Hotplug, Signals, Target};
 use crate::sources::Sources;
 
-/// Rings wake us when they are half full. This bounds how long a sparse event waits to be stored.
+/// Rings wake us as they fill. This bounds how long a sparse event waits to be stored.
 const LONGEST_WAIT: Duration = Duration::from_millis(400);
 const RING_BUFFER_REST: Duration = Duration::from_millis(1);
 
@@ -64,7 +64,7 @@ impl<'a> Recorder<'a> {
         let deaf =
             |error: &_| verbose(format_args!("CPUs that come online will not be noticed: {error}"));
         let hotplug = Hotplug::listen().inspect_err(deaf).ok();
-        let ring_pages = args.ring_pages();
+        let ring_pages = args.ring_pages(&selection.events);
         let sources = Sources::open(selection, rules, target, ring_pages)?;
         let files = Files::new(args, destination, &sources)?;
         let accounts = Accounts::new(&sources, ring_pages);
@@ -281,6 +281,7 @@ impl<'a> Recorder<'a> {
             );
         }
         say(format_args!("[ perf record: Captured and wrote {written} ]"));
+        self.sources.close();
         Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 use probeline_bpf::code::Context;
 use probeline_bpf::probe_format::Heading;
-use probeline_btf::Btf;
 use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
 use probeline_probes::{Architecture, Lookup, Place, Resolved, Site, resolve_kernel, resolve_user};
 use probeline_syntax::probe::Probe;
@@ -133,7 +132,6 @@ fn on_trampoline(probe: &Probe, sites: Vec<Site>, reads_context: bool) -> Result
 /// The way to where the kernel notes which function a uretprobe is for. Without BTF it gives 0.
 fn returning_function() -> Fetch {
     let way = || {
-        let btf = Btf::parse(kernel::btf().ok()?).ok()?;
         let members = [
             ("task_struct", "utask"),
             ("uprobe_task", "vaddr"),
@@ -141,7 +139,7 @@ fn returning_function() -> Fetch {
         ];
         let step = |(structure, member)| {
             Some([
-                Step::Add(btf.offset_of(structure, member)?.into()),
+                Step::Add(kernel::offset_of(structure, member).ok()?.into()),
                 Step::Load(Memory::Kernel, 8),
             ])
         };

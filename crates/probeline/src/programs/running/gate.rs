@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use probeline_bpf::code::tracker::{self, Tracker};
 use probeline_bpf::code::wrapper;
 use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, Tally};
-use probeline_btf::Btf;
 use probeline_sys::bpf::{Link, Map, Program, ProgramType};
 use probeline_sys::shared_memory::SharedMemory;
 
@@ -19,7 +18,7 @@ pub struct Gate {
     map: Map,
     memory: SharedMemory,
     layout: Layout,
-    trackers: Vec<Link>,
+    pub trackers: Vec<Link>,
 }
 
 impl Gate {
@@ -39,8 +38,7 @@ impl Gate {
             Map::shared("probeline_gate", layout.size()).context("cannot make a map")?;
         let mut gate = Self { map, memory, layout, trackers: Vec::new() };
         if layout.has_target {
-            let pid_offset = Btf::parse(kernel::btf()?)?.offset_of("task_struct", "pid");
-            let pid_offset = pid_offset.context("the kernel's BTF has no task_struct")?;
+            let pid_offset = kernel::offset_of("task_struct", "pid")?;
             gate.track(tracker::new_tasks(gate.control(), pid_offset, inherit))?;
         }
         match target {

@@ -9,6 +9,7 @@ mod ring_buffer;
 mod summary;
 
 use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use probeline_payload::Payload;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
@@ -53,6 +54,13 @@ struct RunningProgram {
 impl RunningObject {
     pub fn set_running(&self, running: bool) {
         self.gate.set_open(running);
+    }
+
+    /// The descriptors that keep its programs in place.
+    pub fn attachments(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let links = self.programs.iter().flat_map(|running| &running.links);
+        let links = links.chain(&self.held_links).chain(&self.gate.trackers).map(AsFd::as_fd);
+        links.chain(self.programs.iter().flat_map(|running| &running.hooks).map(AsFd::as_fd))
     }
 
     /// The indices of the events that it writes to.

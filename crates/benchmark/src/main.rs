@@ -1,0 +1,49 @@
+//! Runs probeline beside its peers, in turns, and prints medians, spreads and ratios.
+//!
+//! It traces the kernel that it runs on. `scripts/bench-recording` runs it in a guest.
+
+mod floor;
+mod run;
+mod table;
+mod trials;
+mod workload;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Compare the cost of recording with probeline, perf, perf-6.12 and bpftrace from PATH, as root
+#[derive(Parser)]
+struct Options {
+    /// The trials to run [default: all but filter, in which perf takes minutes to start]
+    #[arg(value_enum)]
+    trials: Vec<trials::Trial>,
+    /// How often each tool does each piece of work
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    #[command(subcommand)]
+    part: Option<Part>,
+}
+
+/// The other parts that this program plays.
+#[derive(Subcommand)]
+enum Part {
+    /// Make large writes, and store the time that one takes in `cost`
+    #[command(hide = true)]
+    Writes { count: u64 },
+    /// Make large writes on every CPU for a second, and store their number in `made`
+    #[command(hide = true)]
+    Flood { rate: u64 },
+    /// Make only the system calls that no recorder can do without
+    #[command(hide = true)]
+    Floor { tracepoints: Vec<u64> },
+}
+
+fn main() -> Result<()> {
+    let Options { trials, rounds, part } = Options::parse();
+    match part {
+        Some(Part::Writes { count }) => workload::writes(count),
+        Some(Part::Flood { rate }) => workload::flood(rate),
+        Some(Part::Floor { tracepoints }) => floor::record_true(&tracepoints),
+        None => trials::run(&trials, rounds.into()),
+    }
+}

@@ -1,0 +1,109 @@
+//! Runs one tool, and finds what it cost and what it delivered.
+
+use std::fs::{self, File};
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use probeline_format::{Reader, kind};
+use probeline_sys::mapped_file::MappedFile;
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, wait, waitid};
+
+/// Where every recorder writes, and where a tool's standard output goes.
+pub const DATA: &str = "perf.data";
+const TEXT: &str = "stdout";
+
+pub fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, Into::into)
+}
+
+pub struct Running {
+    line: String,
+    child: Child,
+    start: Instant,
+}
+
+pub struct Cost {
+    pub seconds: f64,
+    /// Of the tool's own threads, without its children.
+    pub cpu_seconds: f64,
+}
+
+/// `line` is split as a shell would.
+pub fn start(line: &str, input: Stdio) -> Result<Running> {
+    let _ = fs::remove_file(DATA);
+    let words = shlex::split(line).context("a quote is not closed")?;
+    let mut command = Command::new(&words[0]);
+    command
+        .args(&words[1..])
+        .stdin(input)
+        .stdout(File::create(TEXT)?)
+        .stderr(File::create("stderr")?);
+    let start = Instant::now();
+    let child = command.spawn().with_context(|| format!("cannot run {}", words[0]))?;
+    Ok(Running { line: line.into(), child, start })
+}
+
+pub fn run(line: &str) -> Result<Cost> {
+    start(line, Stdio::null())?.finish()
+}
+
+impl Running {
+    /// The sum of a field over the files of one of its folders in `/proc`.
+    pub fn sum(&self, folder: &str, file: &str, field: &str) -> Result<f64> {
+        let entries = fs::read_dir(format!("/proc/{}/{folder}", self.child.id()))?.flatten();
+        let texts = entries.filter_map(|entry| {
+            fs::read_to_string(if file.is_empty() { entry.path() } else { entry.path().join(file) })
+                .ok()
+        });
+        let value = |line: &str| line.strip_prefix(field)?.trim().parse::<f64>().ok();
+        Ok(texts.filter_map(|text| text.lines().find_map(value)).sum())
+    }
+
+    /// Also waits for whatever the tool left running, untimed, so that the next has a quiet machine.
+    pub fn finish(mut self) -> Result<Cost> {
+        drop(self.child.stdin.take());
+        waitid(
+            WaitId::Pid(Pid::from_child(&self.child)),
+            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        )?;
+        let seconds = self.start.elapsed().as_secs_f64();
+        let status = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let times =
+            status.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        let ticks: f64 = times.filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+        ensure!(
+            self.child.wait()?.success(),
+            "`{}` failed:\n{}",
+            self.line,
+            fs::read_to_string("stderr")?
+        );
+        while wait(WaitOptions::empty()).is_ok() {}
+        Ok(Cost { seconds, cpu_seconds: ticks / rustix::param::clock_ticks_per_second() as f64 })
+    }
+}
+
+/// The events that the last tool delivered: samples in a recording, or else bpftrace's lines.
+pub fn delivered() -> Result<u64> {
+    let Ok(file) = File::open(DATA) else {
+        return Ok(fs::read_to_string(TEXT)?.lines().filter(|line| *line == "8192").count() as u64);
+    };
+    let file = MappedFile::new(&file)?;
+    let (mut reader, mut samples) = (Reader::from_slice(&file)?.unordered(), 0);
+    while let Some(batch) = reader.next_batch()? {
+        samples += batch.entries().filter(|entry| entry.record.kind == kind::SAMPLE).count() as u64;
+    }
+    Ok(samples)
+}
+
+/// Runs a tool that must deliver exactly `events`.
+pub fn run_checked(line: &str, events: u64) -> Result<Cost> {
+    let (cost, delivered) = (run(line)?, delivered()?);
+    ensure!(delivered == events, "`{line}` delivered {delivered} events, not {events}");
+    Ok(cost)
+}
+
+/// A number that a workload has left in a file.
+pub fn number_in(file: &str) -> Result<f64> {
+    Ok(fs::read_to_string(file)?.trim().parse()?)
+}
