@@ -123,4 +123,14 @@ fn another_users_link_is_not_followed() {
     sh("echo precious > target; ln -s target theirs; chown -h nobody theirs").ok();
     assert_has(&sh("probeline record -e cs -o theirs true").fails().stderr, "another user's link");
     assert_eq!(sh("cat target").ok().stdout, "precious\n");
+
+    sh("mkfifo ~/.perfconfig; chown nobody ~/.perfconfig").ok();
+    let messages = sh("probeline record --dry-run -e large_writes.c").ok().stderr;
+    assert_has(&messages, ".perfconfig is ignored, because another user can write it");
+
+    sysctl("kernel.perf_event_paranoid", 2);
+    sh("echo mine > /tmp/roots.data").ok();
+    let refused = sh_as_nobody("probeline record -e cs:u -o /tmp/roots.data echo ran").fails();
+    assert_eq!(refused.stdout, "");
+    assert_has(&refused.stderr, "'/tmp/roots.data' is another user's");
 }

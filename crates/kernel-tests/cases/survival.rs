@@ -103,7 +103,7 @@ fn a_killed_perfs_file_is_read_as_far_as_it_can_be() {
     assert_run(&numbers_in(&read.stdout), 1..=50);
     assert_eq!(samples_of(WRITE, &read.stdout), 50);
     assert_has(&read.stderr, "did not finish the file");
-    assert_has(&sh("probeline report --stdio").fails().stdout, "numbered");
+    assert_has(&sh("probeline report --stdio").fails().stdout, "# Samples: 50 ");
 }
 
 fn a_one_page_ring_accounts_for_every_event() {

@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 use probeline_analysis::evlist;
 use probeline_format::attr::pmu;
 use probeline_format::write::SyntheticRecords;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use probeline_sys::last_close::LastCloser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::events::{Event, Lane, Selection, Writer};
 use crate::filters::{Filters, Rules};
 use crate::host::cpus;
+use crate::host::tracefs::Tracefs;
 use crate::messages::{note, verbose};
 use crate::programs::{RingBufferEvent, RunningObject};
 use crate::session::{Session, Snapshot, Target};
@@ -194,8 +195,11 @@ impl Sources {
         let descriptors = tracepoints.flat_map(|(index, _)| self.session.descriptors(index));
         let attachments = self.objects.iter().flat_map(RunningObject::attachments);
         let slow: Vec<_> = descriptors.map(|it| it.event.as_fd()).chain(attachments).collect();
+        // A named probe cannot be deleted while it is open, and that may be the user's next command.
+        let has_named_probes = || Tracefs::find().is_ok_and(|tracefs| tracefs.has_dynamic_events());
         // Without the child, closing only takes longer.
-        let closer = (!slow.is_empty()).then(|| LastCloser::holding(slow.into_iter()));
+        let closer = (!slow.is_empty() && !has_named_probes())
+            .then(|| LastCloser::holding(slow.into_iter()));
         drop(self);
         drop(closer);
     }

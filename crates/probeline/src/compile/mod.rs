@@ -15,8 +15,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-pub use self::config::Config;
 use self::cache::Slot;
+pub use self::config::Config;
 use self::headers::Headers;
 use self::tools::Outcome;
 use crate::host::{cpus, kernel};

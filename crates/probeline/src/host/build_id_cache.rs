@@ -3,7 +3,7 @@
 //! A file is at `PATH/ID/elf` in it, and `.build-id/ID[..2]/ID[2..]` is a link to that folder.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::{env, fs};
@@ -12,8 +12,10 @@ use probeline_symbols::{Stored, build_id};
 use rustix::fs::{AtFlags, CWD};
 
 use super::process_root::path_to;
-use super::{perf_config, private_folder};
+use super::{perf_config, private_folder, trust};
 use crate::messages::warn;
+
+const LARGEST_COPY: u64 = 1 << 30;
 
 pub struct BuildIdCache(pub PathBuf);
 
@@ -56,8 +58,11 @@ impl BuildIdCache {
         }
         let status = file.metadata()?;
         private_folder::make(link.parent().unwrap_or(&link))?;
-        // A link would keep a set-id program usable after the upgrade that replaced it.
-        let may_link = status.dev() == fs::metadata(&self.0)?.dev() && status.mode() & SET_ID == 0;
+        // A link would keep a set-id program usable after the upgrade that replaced it, and
+        // would let another user change what is in our cache.
+        let may_link = status.dev() == fs::metadata(&self.0)?.dev()
+            && status.mode() & SET_ID == 0
+            && trust::is_safe_from_others(&status);
         if !may_link && !may_copy {
             return Ok(());
         }
@@ -68,11 +73,13 @@ impl BuildIdCache {
         let kept = folder.join("elf");
         let linked = || rustix::fs::linkat(CWD, path_to(file), CWD, &kept, AtFlags::SYMLINK_FOLLOW);
         if !(may_link && linked().is_ok()) {
-            if !may_copy {
-                return fs::remove_dir(folder);
+            if !may_copy || status.len() > LARGEST_COPY {
+                fs::remove_dir(folder)?;
+                return if may_copy { Err(ErrorKind::FileTooLarge.into()) } else { Ok(()) };
             }
+            file.rewind()?;
             let mut copy = tempfile::NamedTempFile::new_in(&folder)?;
-            io::copy(&mut file, copy.as_file_mut())?;
+            io::copy(&mut file.take(LARGEST_COPY), copy.as_file_mut())?;
             copy.persist(kept)?;
         }
         symlink(Path::new("../..").join(inside), link)

@@ -15,6 +15,7 @@ pub mod probing;
 pub mod process_root;
 pub mod tasks;
 pub mod tracefs;
+pub mod trust;
 
 use std::path::Path;
 

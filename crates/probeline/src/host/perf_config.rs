@@ -2,14 +2,16 @@
 
 use std::env;
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use probeline_syntax::config::{self, ConfigError, Entry};
-use rustix::process::{getegid, geteuid};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
+use super::trust;
 use crate::messages::warn;
 
 pub const SYSTEMS_FILE: &str = "/etc/perfconfig";
@@ -37,17 +39,20 @@ pub fn entries_in(path: &Path) -> Result<Vec<Entry>> {
 
 /// Empty if there is no such file, and `None` if it is not to be trusted.
 pub fn contents(path: &Path) -> Result<Option<Vec<u8>>> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some(Vec::new())),
-        file => file?,
+    // Without O_NONBLOCK, another user's FIFO would hold us up before it could be refused.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = match rustix::fs::open(path, flags, Mode::empty()) {
+        Err(Errno::NOENT) => return Ok(Some(Vec::new())),
+        file => File::from(file?),
     };
     // It names programs to run, so whoever can write it could act as us.
     let status = file.metadata()?;
-    let foreign_owner = ![0, geteuid().as_raw()].contains(&status.uid());
-    let foreign_group = status.mode() & 0o020 != 0 && status.gid() != getegid().as_raw();
-    if status.is_file() && (foreign_owner || foreign_group || status.mode() & 0o002 != 0) {
+    if status.file_type().is_char_device() {
+        return Ok(Some(Vec::new())); // /dev/null stands for no file.
+    } else if !trust::is_safe_from_others(&status) {
         return Ok(None);
     }
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
     let mut bytes = Vec::new();
     file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than 1 MiB");

@@ -7,16 +7,17 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::trust;
+
 /// A cache's entries are removed at this age.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Makes a folder if it is missing, unless another user could put things in it or in its place.
 /// Under `sudo`, `HOME` can be that of the user who called it.
 pub fn make(path: &Path) -> io::Result<()> {
-    let user = rustix::process::geteuid().as_raw();
     for status in path.ancestors().filter_map(|folder| fs::symlink_metadata(folder).ok()) {
         let is_open_to_all = status.is_dir() && status.mode() & 0o1002 == 0o002;
-        if ![0, user].contains(&status.uid()) || is_open_to_all {
+        if !trust::has_trusted_owner(&status) || is_open_to_all {
             return Err(io::Error::new(
                 ErrorKind::PermissionDenied,
                 "another user can write there",
@@ -38,9 +39,8 @@ pub fn cache(name: &str) -> Option<PathBuf> {
 pub fn read(path: &Path) -> Option<Vec<u8>> {
     let (mut file, mut contents) =
         (probeline_sys::mapped_file::open_regular(path).ok()?, Vec::new());
-    let status = file.metadata().ok()?;
-    let is_own = status.uid() == rustix::process::geteuid().as_raw() && status.mode() & 0o022 == 0;
-    (is_own && file.read_to_end(&mut contents).is_ok()).then_some(contents)
+    (trust::is_safe_from_others(&file.metadata().ok()?) && file.read_to_end(&mut contents).is_ok())
+        .then_some(contents)
 }
 
 /// Replaces an entry of a cache in one step, and removes the old ones beside it.

@@ -82,6 +82,11 @@ impl Tracefs {
         self.names().iter().filter_map(|name| found(name)).collect()
     }
 
+    /// Whether anyone has defined a probe or another event by name.
+    pub fn has_dynamic_events(&self) -> bool {
+        fs::read(self.0.join("dynamic_events")).is_ok_and(|list| !list.is_empty())
+    }
+
     /// Every `system:name`.
     pub fn names(&self) -> Vec<String> {
         let list = fs::read_to_string(self.0.join("available_events")).unwrap_or_default();

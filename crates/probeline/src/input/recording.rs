@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -83,7 +83,7 @@ impl RecordingArgs {
         })?;
         let metadata = file.metadata().with_context(|| format!("failed to open {name}"))?;
         ensure!(!metadata.is_dir(), "{name} is a directory; name a recording with -i FILE");
-        let trusted = [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid());
+        let trusted = crate::host::trust::has_trusted_owner(&metadata);
         if !trusted && !self.force {
             bail!("File {name} not owned by current user or root (use -f to override)");
         }

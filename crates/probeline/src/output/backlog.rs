@@ -15,7 +15,7 @@ use super::existing::Describer;
 /// Fewer bytes of changes are never worth a new description.
 const FEWEST_CHANGES: usize = 256 << 10;
 /// The most that is kept for the sake of old samples in overwritten rings.
-const MOST_KEPT: usize = 16 << 20;
+pub const MOST_KEPT: usize = 16 << 20;
 
 pub struct Backlog {
     describer: Describer,
@@ -72,9 +72,8 @@ impl Backlog {
         self.generations.retain(|generation| generation.number >= number);
     }
 
-    /// Drops the generations that only old samples could need: all, or as many as bound their memory.
-    pub fn trim(&mut self, keeps_old_samples: bool) {
-        let most = if keeps_old_samples { MOST_KEPT } else { 0 };
+    /// Drops the generations that only old samples could need, until `most` bytes are left.
+    pub fn trim(&mut self, most: usize) {
         let size =
             |generation: &Generation| generation.description.len() + generation.changes.len();
         let mut kept: usize = self.generations.iter().map(size).sum();

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 
+use crate::host::trust::has_trusted_owner;
+
 const DEFAULT_NAME: &str = "perf.data";
 pub const STDOUT_NAME: &str = "-";
 pub(super) const TEMPORARY_PREFIX: &str = ".probeline-";
@@ -42,6 +44,13 @@ impl Destination {
                 failure(),
                 old.display()
             );
+        }
+        for name in destination
+            .path()
+            .into_iter()
+            .flat_map(|it| [it.into(), it.with_added_extension("old")])
+        {
+            ensure!(may_replace(&name), "{}: '{}' is another user's", failure(), name.display());
         }
         ensure!(
             !destination.file.is_terminal(),
@@ -114,10 +123,11 @@ fn open(path: &Path) -> Result<(File, Kind)> {
             let entry = entry?;
             ensure!(!entry.is_dir(), "it is a folder");
             ensure!(
-                entry.is_file() || is_trusted(&entry),
+                entry.is_file() || has_trusted_owner(&entry),
                 "it is another user's link or special file"
             );
-            if !fs::metadata(&path)?.is_file() {
+            // Another user's file can become a link at any moment, so it gets no second look.
+            if !entry.is_file() && !fs::metadata(&path)?.is_file() {
                 return Ok((File::options().write(true).open(&path)?, Kind::Stream));
             }
             if entry.is_symlink() {
@@ -135,9 +145,15 @@ fn open(path: &Path) -> Result<(File, Kind)> {
     Ok((file, Kind::File { temporary: Some(temporary), path }))
 }
 
-/// Someone else's link or FIFO could lead our writes, or what we write, anywhere.
-pub(super) fn is_trusted(entry: &Metadata) -> bool {
-    [0, rustix::process::geteuid().as_raw()].contains(&entry.uid())
+/// In a folder such as `/tmp`, only its owner and root can replace a file.
+fn may_replace(path: &Path) -> bool {
+    const STICKY: u32 = 0o1000;
+    let user = rustix::process::geteuid().as_raw();
+    let statuses = fs::symlink_metadata(path)
+        .and_then(|file| Ok((file, fs::metadata(path.with_file_name("."))?)));
+    statuses.ok().is_none_or(|(file, folder)| {
+        folder.mode() & STICKY == 0 || [0, file.uid(), folder.uid()].contains(&user)
+    })
 }
 
 /// Like perf we take a pipe on stdout for a reader of the recording. One that also carries our

@@ -37,20 +37,22 @@ impl Disk {
 
     /// Counts earlier runs' files, oldest first, toward the total size.
     pub fn adopt(&self, files: Vec<(PathBuf, u64)>) -> io::Result<()> {
-        let bytes = files.iter().map(|(_, size)| size).sum();
-        self.usage().earlier = files.into();
-        self.claim(bytes)
+        let usage = &mut *self.usage();
+        usage.bytes += files.iter().map(|(_, size)| size).sum::<u64>();
+        usage.earlier = files.into();
+        usage.make_room(0)
     }
 
     /// Makes room for bytes that are about to be written.
     pub fn claim(&self, bytes: u64) -> io::Result<()> {
         let usage = &mut *self.usage();
-        while usage.bytes + bytes > usage.most_bytes {
-            let oldest = usage.earlier.pop_front().or_else(|| usage.own.pop_front());
-            usage.delete(oldest.ok_or_else(|| {
+        if usage.bytes + bytes > usage.most_bytes {
+            let closed: u64 = usage.earlier.iter().chain(&usage.own).map(|(_, size)| size).sum();
+            if usage.bytes - closed + bytes > usage.most_bytes {
                 let text = "--max-total-size has no room for it; raise that, or use smaller rings";
-                io::Error::new(ErrorKind::QuotaExceeded, text)
-            })?)?;
+                return Err(io::Error::new(ErrorKind::QuotaExceeded, text));
+            }
+            usage.make_room(bytes)?;
         }
         usage.bytes += bytes;
         Ok(())
@@ -69,6 +71,15 @@ impl Disk {
 }
 
 impl Usage {
+    fn make_room(&mut self, bytes: u64) -> io::Result<()> {
+        while self.bytes + bytes > self.most_bytes
+            && let Some(oldest) = self.earlier.pop_front().or_else(|| self.own.pop_front())
+        {
+            self.delete(oldest)?;
+        }
+        Ok(())
+    }
+
     fn delete(&mut self, (path, size): (PathBuf, u64)) -> io::Result<()> {
         self.bytes -= size;
         match fs::remove_file(&path) {
@@ -104,5 +115,6 @@ mod tests {
         disk.claim(85).unwrap();
         assert_eq!(left(), "e");
         assert_eq!(disk.claim(16).unwrap_err().kind(), ErrorKind::QuotaExceeded);
+        assert_eq!(left(), "e", "nothing is deleted in vain");
     }
 }

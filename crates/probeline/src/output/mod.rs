@@ -1,12 +1,14 @@
 //! Writes recordings, to files or down a pipe, and what is exported from them.
 
 pub mod backlog;
+pub mod build_ids;
 mod destination;
 mod disk;
 pub mod existing;
 pub mod export;
 mod features;
-pub mod names;
+mod kernel_addresses;
+mod names;
 mod recording;
 mod series;
 mod stamps;

@@ -2,8 +2,8 @@
 //!
 //! It is all worked out from the file itself, after its last record, so draining does none of it.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,67 +15,23 @@ use probeline_format::write::{BuildId, Features, SyntheticRecords};
 use probeline_format::{
     Damage, Identity, Inode, Metadata, Mmap, Names, RawRecording, Record, Sample, SideBand, context,
 };
-use probeline_symbols::{KernelTable, build_id, jit, kallsyms};
+use probeline_symbols::{build_id, jit};
 use probeline_sys::mapped_file::MappedFile;
 use rustc_hash::FxHashSet;
 
+use super::build_ids::BuildIds;
+use super::kernel_addresses::KernelAddresses;
 use crate::host::build_id_cache::BuildIdCache;
-use crate::host::kernel_image::KernelImage;
-use crate::host::{kernel, mapped};
+use crate::host::{kernel, mapped, trust};
 use crate::messages::{verbose, warn};
 
-/// How far past its code the kernel's data can reach.
-const DATA_REACH: u64 = 256 << 20;
 /// How much of the file is in our memory at a time.
 const WINDOW: usize = 1 << 20;
+/// Linkers put the build id near the start.
+const NOTES_WITHIN: u64 = 256 << 10;
 const PAGE_BITS: u32 = 12;
 /// How many of the processes that mapped a file are asked for it: the first, and the latest.
 const MAX_USERS: usize = 4;
-
-#[derive(clap::Args)]
-pub struct ProgramArgs {
-    /// Leave out the build ids of user programs; the default when files are switched
-    #[arg(short = 'B', long)]
-    no_buildid: bool,
-
-    /// Keep no sampled program in the build-id cache, ~/.debug
-    #[arg(short = 'N', long)]
-    no_buildid_cache: bool,
-
-    /// List the build id of every mapped program, even when files are switched
-    #[arg(long, visible_alias = "no-no-buildid", overrides_with = "no_buildid")]
-    buildid_all: bool,
-
-    /// Also keep the sampled programs in the cache, even when files are switched
-    #[arg(long, overrides_with = "no_buildid_cache", conflicts_with = "no_buildid")]
-    no_no_buildid_cache: bool,
-
-    /// Have the kernel put a build id in the record of each new mapping
-    #[arg(long)]
-    pub buildid_mmap: bool,
-}
-
-impl ProgramArgs {
-    pub fn choice(&self, switches_files: bool) -> Programs {
-        match self {
-            Self { no_buildid: true, .. } => Programs::Ignored,
-            Self { no_no_buildid_cache: true, .. } => Programs::Kept,
-            Self { buildid_all: false, .. } if switches_files => Programs::Ignored,
-            _ if switches_files || self.no_buildid_cache => Programs::Identified,
-            _ => Programs::Kept,
-        }
-    }
-}
-
-/// What is done about programs and libraries.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Programs {
-    Ignored,
-    /// Their build ids are listed.
-    Identified,
-    /// And those that were sampled are kept in the build-id cache.
-    Kept,
-}
 
 pub struct Ending {
     /// These must be the file's last records: a reader looks for them there.
@@ -85,7 +41,7 @@ pub struct Ending {
 }
 
 /// `file` is all that has been written, up to its last record. Build ids are added to `features`.
-pub fn complete(file: &MappedFile, features: &mut Features, programs: Programs) -> Result<Ending> {
+pub fn complete(file: &MappedFile, features: &mut Features, build_ids: BuildIds) -> Result<Ending> {
     let ended = SystemTime::now();
     let mut recording = RawRecording::unfinished(file)?;
     let mut survey = Survey::default();
@@ -106,8 +62,8 @@ pub fn complete(file: &MappedFile, features: &mut Features, programs: Programs) 
         .inspect(|fault| warn(format_args!("some names may be missing: {fault}")));
 
     let mut names = Names { kernel_symbols: survey.kernel.symbols(), ..Names::default() };
-    if programs >= Programs::Identified {
-        let identities = survey.identify(ended, programs);
+    if build_ids >= BuildIds::Identified {
+        let identities = survey.identify(ended, build_ids);
         names.files = list(identities, features);
     }
     // Its build id is not listed, since perf would then look for it only in its cache.
@@ -227,9 +183,9 @@ impl Survey {
     fn identify(
         &self,
         ended: SystemTime,
-        programs: Programs,
+        build_ids: BuildIds,
     ) -> BTreeMap<(Vec<u8>, Inode), Identity> {
-        let keeps = programs == Programs::Kept && !self.samples.is_empty();
+        let keeps = build_ids == BuildIds::Kept && !self.samples.is_empty();
         let cache = keeps.then(BuildIdCache::configured).flatten();
         let is_sampled = self.sampled();
         let identify = |(path, inode): &(Vec<u8>, Inode), uses: &Uses| {
@@ -238,9 +194,20 @@ impl Survey {
             // A file can be overwritten, and a new one can be given an old one's number.
             let (first, last) = self.times.unwrap_or_default();
             let mapped_by = ended - Duration::from_nanos(last - uses.since.max(first));
-            let modified = found.file.metadata().and_then(|status| status.modified()).ok()?;
-            let id = build_id::of_elf(&found.contents);
-            if (mapped_by..ended).contains(&modified) && found.contents.starts_with(b"\x7fELF") {
+            let status = found.file.metadata().ok()?;
+            let modified = status.modified().ok()?;
+            // Whoever can shorten a file can make reading its mapping kill us.
+            let mut start = Vec::new();
+            let contents = match trust::is_safe_from_others(&status) {
+                true => &found.contents[..],
+                false => (&found.file)
+                    .take(NOTES_WITHIN)
+                    .read_to_end(&mut start)
+                    .map(|_| &start[..])
+                    .ok()?,
+            };
+            let id = build_id::of_elf(contents);
+            if (mapped_by..ended).contains(&modified) && contents.starts_with(b"\x7fELF") {
                 return None;
             }
             let Some(id) = id else { return Some(Identity::Plain) };
@@ -282,64 +249,4 @@ fn list(
 
 fn user_build_id(path: &[u8], id: &[u8]) -> BuildId {
     BuildId { path: path.to_vec(), id: id.to_vec(), is_kernel: false }
-}
-
-/// The kernel addresses in the records.
-#[derive(Default)]
-struct KernelAddresses {
-    /// Whether the recording says where the kernel lies.
-    is_mapped: bool,
-    /// From the lowest of the kernel and its modules to past the highest.
-    span: OnceCell<Range<u64>>,
-    /// Code that the records themselves name.
-    generated: BTreeSet<(u64, u64)>,
-    code: FxHashSet<u64>,
-    /// Values that may be addresses of code or data.
-    pointers: FxHashSet<u64>,
-}
-
-impl KernelAddresses {
-    #[inline]
-    fn take_pointer(&mut self, word: u64) {
-        let span = || {
-            let modules = kernel::modules().into_iter().map(|(_, range)| range);
-            let parts = modules.chain(KernelImage::get().map(|image| image.code.clone()));
-            let whole = parts.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-            whole.map_or(0..0, |whole| whole.start..whole.end.saturating_add(DATA_REACH))
-        };
-        if word.cast_signed() < 0 && self.span.get_or_init(span).contains(&word) {
-            self.pointers.insert(word);
-        }
-    }
-
-    /// The encoded table of the symbols that hold any of them.
-    fn symbols(&self) -> Option<Arc<Vec<u8>>> {
-        if !self.is_mapped || self.code.is_empty() && self.pointers.is_empty() {
-            return None;
-        }
-        let image = KernelImage::get()?;
-        let (mut symbols, mut outside) = (Vec::new(), Vec::new());
-        for &address in self.code.union(&self.pointers) {
-            match image.lookup(address) {
-                Some(symbol) => symbols.push(symbol),
-                None if self.is_generated(address) => {}
-                None => outside.push(address),
-            }
-        }
-        // Only the whole list, which is slow to read, has the symbols of modules.
-        let modules = if outside.is_empty() { Vec::new() } else { kernel::modules() };
-        let needs_list = outside.iter().any(|address| {
-            self.code.contains(address) || modules.iter().any(|(_, range)| range.contains(address))
-        });
-        let whole = needs_list.then(|| kallsyms::parse(&kernel::symbols())).flatten();
-        symbols.extend(outside.iter().filter_map(|&address| whole.as_ref()?.lookup(address)));
-        symbols.sort_by_key(|symbol| symbol.addresses.start);
-        symbols.dedup();
-        Some(Arc::new(KernelTable::new(symbols, []).as_bytes().to_vec()))
-    }
-
-    fn is_generated(&self, address: u64) -> bool {
-        let before = self.generated.range(..=(address, u64::MAX)).next_back();
-        before.is_some_and(|&(_, end)| address < end)
-    }
 }

@@ -138,14 +138,14 @@ impl Output {
     }
 
     /// Completes the recording.
-    pub(super) fn finish(&mut self, programs: names::Programs) -> Result<Written> {
+    pub(super) fn finish(&mut self, build_ids: super::build_ids::BuildIds) -> Result<Written> {
         self.commit()?;
         let mut samples = None;
         if let Some((layout, mut features)) = self.frame.take() {
             let ending = names::complete(
                 &MappedFile::new(&self.destination.file)?,
                 &mut features,
-                programs,
+                build_ids,
             )?;
             samples = Some(ending.samples);
             self.write(&ending.records)?;

@@ -2,14 +2,15 @@
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use probeline_format::attr::Attr;
 use probeline_format::write::{EventEntry, Features};
 
+use super::build_ids::BuildIds;
 use super::disk::Disk;
-use super::names::Programs;
 use super::stamps::{self, Stamps};
 use super::{Destination, Output, Written, features};
 use crate::events::Selection;
@@ -20,7 +21,7 @@ use crate::session::Session;
 #[derive(Clone, Copy)]
 pub struct Keeping {
     pub compression: Option<i32>,
-    pub programs: Programs,
+    pub build_ids: BuildIds,
     /// Whether a finished file's name gets the time.
     pub stamped: bool,
     pub most_files: Option<usize>,
@@ -33,10 +34,41 @@ pub struct Series {
     features: Features,
     disk: Disk,
     stamps: Stamps,
-    /// The file that is being finished, and the sum of those before it.
-    finishing: Option<JoinHandle<Result<Written>>>,
-    finished: Written,
+    finisher: Option<Finisher>,
     retired_size: u64,
+}
+
+/// The thread that finishes the renamed files in turn, and sums them up.
+struct Finisher {
+    queue: SyncSender<(Output, PathBuf)>,
+    thread: JoinHandle<Result<Written>>,
+}
+
+impl Finisher {
+    fn start(keeping: Keeping, disk: Disk) -> Result<Self> {
+        // A file that waits cannot be deleted, so under a cap none may.
+        let (queue, files) =
+            sync_channel::<(Output, PathBuf)>(if keeping.most_bytes.is_some() { 0 } else { 8 });
+        let finish = move || {
+            let mut total = Written::default();
+            for (mut output, path) in files {
+                let written = output.finish(keeping.build_ids)?;
+                disk.close(path, written.bytes)?;
+                say(format_args!("[ perf record: Dump {} ]", written.name));
+                total.add(written);
+            }
+            Ok(total)
+        };
+        Ok(Self {
+            queue,
+            thread: thread::Builder::new().spawn(finish).context("cannot start a thread")?,
+        })
+    }
+
+    fn end(self) -> Result<Written> {
+        drop(self.queue);
+        self.thread.join().map_err(|_| anyhow!("a file could not be finished"))?
+    }
 }
 
 fn entries(events: &[(Attr, String, Vec<u64>)]) -> Vec<EventEntry<'_>> {
@@ -72,8 +104,7 @@ impl Series {
             events,
             disk: Disk::new(keeping.most_files, keeping.most_bytes),
             stamps: Stamps::default(),
-            finishing: None,
-            finished: Written::default(),
+            finisher: None,
             retired_size: 0,
         })
     }
@@ -104,20 +135,18 @@ impl Series {
         self.retired_size
     }
 
-    /// Renames a committed file, and finishes it in the background, once the one before is done.
+    /// Renames a committed file, and has it finished in the background.
     pub fn retire(&mut self, mut output: Output) -> Result<()> {
-        self.collect()?;
         self.retired_size += output.size();
         let path = self.rename(&mut output)?;
-        let (disk, programs) = (self.disk.clone(), self.keeping.programs);
-        let finish = move || {
-            let written = output.finish(programs)?;
-            disk.close(path, written.bytes)?;
-            say(format_args!("[ perf record: Dump {} ]", written.name));
-            Ok(written)
-        };
-        self.finishing =
-            Some(thread::Builder::new().spawn(finish).context("cannot start a thread")?);
+        let finisher = self
+            .finisher
+            .take()
+            .map_or_else(|| Finisher::start(self.keeping, self.disk.clone()), Ok)?;
+        if finisher.queue.send((output, path)).is_err() {
+            return finisher.end().map(drop); // Only a failure ends it early.
+        }
+        self.finisher = Some(finisher);
         Ok(())
     }
 
@@ -138,22 +167,14 @@ impl Series {
         }
     }
 
-    fn collect(&mut self) -> Result<()> {
-        if let Some(thread) = self.finishing.take() {
-            self.finished.add(thread.join().map_err(|_| anyhow!("a file could not be finished"))??);
-        }
-        Ok(())
-    }
-
     /// Finishes the last file, and sums up all.
     pub fn finish(mut self, mut last: Output) -> Result<Written> {
         if !self.keeping.stamped {
-            return last.finish(self.keeping.programs);
+            return last.finish(self.keeping.build_ids);
         }
         let name = format!("{}.<timestamp>", last.destination.name);
         last.commit()?;
         self.retire(last)?;
-        self.collect()?;
-        Ok(Written { name, ..self.finished })
+        Ok(Written { name, ..self.finisher.context("no file was finished")?.end()? })
     }
 }

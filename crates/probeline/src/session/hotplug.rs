@@ -7,8 +7,6 @@ use rustix::io::Errno;
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, bind, recvfrom, socket_with};
 
-use crate::messages::warn;
-
 pub struct Hotplug(OwnedFd);
 
 impl Hotplug {
@@ -32,9 +30,8 @@ impl Hotplug {
                     let is_kernels = sender.is_some_and(|sender| sender.pid() == 0);
                     cpus.extend(arrival(&message[..length]).filter(|_| is_kernels));
                 }
-                Err(Errno::NOBUFS) => warn(
-                    "too many devices changed at once to follow; a CPU that came online just now is not recorded",
-                ),
+                // Some news was dropped, so any CPU may have been away.
+                Err(Errno::NOBUFS) => cpus = crate::host::cpus::online().unwrap_or(cpus),
                 Err(_) => return cpus,
             }
         }

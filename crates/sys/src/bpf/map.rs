@@ -167,12 +167,15 @@ impl Map {
         }))
     }
 
-    /// Every key.
+    /// Every key, once, even while programs change the map.
     pub fn keys(&self) -> io::Result<Vec<Vec<u8>>> {
-        let mut keys: Vec<Vec<u8>> = Vec::new();
-        loop {
+        // The kernel starts over if the last key has been deleted.
+        const MOST_PASSES: u64 = 16;
+        let (mut keys, mut last) = (Vec::new(), None::<Vec<u8>>);
+        let mut seen = std::collections::HashSet::new();
+        for _ in 0..=MOST_PASSES * u64::from(self.definition.max_entries) {
             let mut key = vec![0_u8; self.definition.key_size as usize];
-            let previous = keys.last().map_or(std::ptr::null(), |key| key.as_ptr().cast());
+            let previous = last.as_ref().map_or(std::ptr::null(), |key| key.as_ptr().cast());
             // SAFETY: both are keys of the map's size, and null asks for the first.
             let next = unsafe {
                 ffi::bpf_map_get_next_key(self.as_raw_fd(), previous, key.as_mut_ptr().cast())
@@ -180,8 +183,10 @@ impl Map {
             if !unless_absent(check(next))? {
                 return Ok(keys);
             }
-            keys.push(key);
+            keys.extend(seen.insert(key.clone()).then(|| key.clone()));
+            last = Some(key);
         }
+        Err(io::Error::other("its keys change faster than they can be read"))
     }
 
     /// Stores an event or a program. The slot is emptied when this map is dropped.

@@ -1,41 +1,37 @@
-//! What became of each event's samples and what the programs did, for the files and for the user.
+//! What became of each event's samples, counted file by file.
 
 use anyhow::Result;
-use probeline_analysis::Account;
-use probeline_format::attachment::{EventAccount, Gap, ProgramSummary};
+use probeline_format::attachment::{EventAccount, Gap};
 use probeline_format::attr::{Flags, pmu, software};
 use probeline_format::write::SyntheticRecords;
 
 use crate::events::{Event, Lane, Writer};
-use crate::messages::{always, say};
+use crate::messages::always;
 use crate::sources::Sources;
 
-/// With more events than this, those that lack nothing share a line.
-const MOST_LINES: usize = 8;
-
 pub struct Accounts {
-    ring_pages: usize,
+    pub ring_pages: usize,
     /// For each event, as of the end of the last file.
-    counts: Vec<Counts>,
+    pub counts: Vec<Counts>,
     /// Why more of each event's samples may be missing: from the present file, and from any.
-    gaps: Vec<(Gap, Gap)>,
+    pub gaps: Vec<(Gap, Gap)>,
     is_first_file: bool,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// Since the start of the run.
 #[derive(Clone, Copy, Default)]
-struct Counts {
-    produced: Option<u64>,
-    in_rings: u64,
+pub struct Counts {
+    pub produced: Option<u64>,
+    pub in_rings: u64,
     /// What a program could not send, and what was too long for a sample.
-    unsent: u64,
-    oversized: u64,
-    filtered: u64,
+    pub unsent: u64,
+    pub oversized: u64,
+    pub filtered: u64,
 }
 
 impl Counts {
-    fn lost(self) -> u64 {
+    pub fn lost(self) -> u64 {
         self.in_rings + self.unsent + self.oversized
     }
 }
@@ -96,6 +92,10 @@ impl Accounts {
             let before = std::mem::replace(&mut self.counts[index], now);
             if now.lost() > before.lost() {
                 records.lost_samples(&event.attr, id, now.lost() - before.lost());
+                if !is_last {
+                    let (name, lost) = (&event.name, now.lost() - before.lost());
+                    always(format_args!("warning: this file lacks {lost} lost records of {name}"));
+                }
             }
             if now.filtered > before.filtered {
                 records.filtered_samples(&event.attr, id, now.filtered - before.filtered);
@@ -124,101 +124,6 @@ impl Accounts {
             }
         }
         Ok(records)
-    }
-
-    /// The closing summary, after the last file. `recorded` has each event's samples in all files.
-    pub fn report(&mut self, sources: &Sources, recorded: Option<&[u64]>) -> Result<()> {
-        self.report_events(sources, recorded);
-        self.warn_of_losses(sources);
-        for outcome in sources.filters.outcomes()? {
-            let event = &sources.selection.events[outcome.event];
-            outcome.summary(event).inspect(|line| say(line));
-            outcome.note(event).inspect(|text| say(format_args!("note: {text}")));
-            self.warnings.extend(outcome.warning(event));
-        }
-        for object in &sources.objects {
-            for ProgramSummary { name, runs, emitted, lost, missed } in object.summaries() {
-                let [runs, emitted, lost, missed_text] = [runs, emitted, lost, missed]
-                    .map(|count| count.map_or("unknown".into(), |count| count.to_string()));
-                say(format_args!(
-                    "[ program {name}: {runs} runs, {emitted} emitted, {lost} lost, {missed_text} missed ]"
-                ));
-                self.warnings.extend(missed.filter(|&count| count > 0).map(|count| {
-                    format!("the kernel skipped program '{name}' {count} times, in any task: another program was running on the CPU, or too many calls were waiting to return")
-                }));
-            }
-            object.unseen().inspect(|text| say(format_args!("note: {text}")));
-            self.warnings.extend(object.failures());
-        }
-        self.warnings.iter().for_each(|line| always(format_args!("warning: {line}")));
-        Ok(())
-    }
-
-    fn report_events(&self, sources: &Sources, recorded: Option<&[u64]>) {
-        let events = sources.selection.events.iter().enumerate();
-        let accounts = events.filter(|(_, event)| !event.attr.is_software(software::DUMMY)).map(
-            |(index, event)| {
-                let counts = self.counts[index];
-                let account = Account {
-                    produced: counts.produced,
-                    recorded: recorded.map(|all| all.get(index).copied().unwrap_or(0)),
-                    lost: counts.lost(),
-                    filtered: counts.filtered,
-                    gap: self.gaps[index].1,
-                };
-                (&event.name, account)
-            },
-        );
-        let accounts: Vec<_> = accounts.collect();
-        let (whole, own): (Vec<_>, Vec<_>) = accounts
-            .iter()
-            .partition(|(_, it)| accounts.len() > MOST_LINES && it.whole().is_some());
-        own.iter().for_each(|(name, account)| say(format_args!("[ event {name}: {account} ]")));
-        if !whole.is_empty() {
-            let recorded = whole.iter().map(|(_, account)| account.whole()).sum();
-            let other = if own.is_empty() { "" } else { "other " };
-            say(format_args!(
-                "[ {} {other}events: {} ]",
-                whole.len(),
-                Account { recorded, ..Account::default() }
-            ));
-        }
-    }
-
-    fn warn_of_losses(&mut self, sources: &Sources) {
-        let mut had_full_rings = false;
-        for (index, (event, counts)) in
-            sources.selection.events.iter().zip(&self.counts).enumerate()
-        {
-            let is_overwritten = event.lane == Lane::Overwritten;
-            had_full_rings |= counts.in_rings > 0 && !is_overwritten;
-            let in_rings = if is_overwritten {
-                "while their rings were paused for a snapshot"
-            } else {
-                "to full rings"
-            };
-            let unsent = match event.writer {
-                Writer::Recorder => {
-                    "to a full ring buffer; enlarge it with the term map:NAME.size=BYTES"
-                }
-                _ => "before they reached a ring",
-            };
-            let oversized = "that were longer than the 64 KiB that a sample can be";
-            let causes = [
-                (counts.in_rings, in_rings),
-                (counts.unsent, unsent),
-                (counts.oversized, oversized),
-            ];
-            for (count, cause) in causes.into_iter().filter(|&(count, _)| count > 0) {
-                self.warnings.push(match index == sources.selection.tracking {
-                    true => format!("lost {count} records of tasks and mappings {cause}; some names may be wrong"),
-                    false => format!("lost {count} samples of {} {cause}", event.name),
-                });
-            }
-        }
-        let advice =
-            format!("use larger rings, such as -m {}, or record less", self.ring_pages * 4);
-        self.warnings.extend(had_full_rings.then_some(advice));
     }
 }
 

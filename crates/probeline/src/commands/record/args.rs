@@ -15,7 +15,7 @@ use crate::compile::CompileArgs;
 use crate::events::Event;
 use crate::events::attr::{Sampling, highest_frequency};
 use crate::filters::{FilterArgs, Setup};
-use crate::host::kernel;
+use crate::host::{cpus, kernel};
 use crate::messages::{Verbosity, note};
 use crate::output::Keeping;
 use crate::session::{Target, TargetArgs};
@@ -78,7 +78,7 @@ pub struct Args {
     mmap_pages: Option<u64>,
 
     #[command(flatten)]
-    pub programs: crate::output::names::ProgramArgs,
+    pub build_ids: crate::output::build_ids::BuildIdArgs,
 
     /// Compress with zstd, at a level from 1 to 22 such as -z3 [default: 1]
     #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
@@ -167,7 +167,7 @@ impl Args {
     pub fn keeping(&self) -> Keeping {
         Keeping {
             compression: self.compression_level.filter(|&level| level > 0),
-            programs: self.programs.choice(self.flight.switches()),
+            build_ids: self.build_ids.choice(self.flight.switches()),
             stamped: self.flight.stamps_names(),
             most_files: self.flight.switch_max_files.map(|count| count as usize),
             most_bytes: self.flight.max_total_size,
@@ -199,7 +199,7 @@ impl Args {
             from_exec: target.is_none(),
             starts_disabled: self.flight.starts_disabled(),
             keeps_tasks: self.flight.switches() || self.flight.tail_synthesize,
-            build_ids_in_mappings: self.programs.buildid_mmap,
+            build_ids_in_mappings: self.build_ids.buildid_mmap,
             counts_only: false,
         }
     }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use probeline_sys::inherited;
 use rustix::fs::{Mode, OFlags};
 
+use crate::host::trust::has_trusted_owner;
 use crate::messages::warn;
 
 /// perf sends the NUL too, and its clients read five bytes.
@@ -124,9 +125,8 @@ fn open_fifo(path: &str) -> Result<File> {
     ensure!(status.file_type().is_fifo(), "it is not a FIFO; make one with mkfifo");
     // Whoever started us through sudo made it before.
     let invoker = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
-    let trusted = [Some(0), Some(rustix::process::geteuid().as_raw()), invoker];
     ensure!(
-        trusted.contains(&Some(status.uid())),
+        has_trusted_owner(&status) || invoker == Some(status.uid()),
         "it is another user's; pass it as fd:N if you mean that"
     );
     Ok(file)

@@ -9,7 +9,8 @@ use probeline_format::write::FINISHED_ROUND;
 
 use super::Args;
 use crate::events::Lane;
-use crate::output::backlog::{Backlog, Part};
+use crate::messages::warn;
+use crate::output::backlog::{self, Backlog, Part};
 use crate::output::existing::Describer;
 use crate::output::{Destination, Output, Series, Written};
 use crate::sources::Sources;
@@ -24,6 +25,8 @@ pub struct Files {
     opening: Vec<u8>,
     /// Present if tasks have a lane of their own.
     backlog: Option<Backlog>,
+    /// How much of it is kept for the sake of old samples.
+    backlog_limit: usize,
     /// Whether tasks are written only with snapshots, since nothing else is written between those.
     holds_tasks: bool,
     /// With `--tail-synthesize`, the description that the file still lacks.
@@ -38,12 +41,17 @@ impl Files {
     pub fn new(args: &Args, destination: Destination, sources: &Sources) -> Result<Self> {
         let series =
             Series::new(args.keeping(), &destination, &sources.selection, &sources.session)?;
+        if destination.is_stream() && args.build_ids.needs_file() {
+            warn("a pipe gets no list of build ids; use --buildid-mmap, or record to a file");
+        }
+        let share_of_cap = args.flight.max_total_size.map_or(usize::MAX, |cap| (cap / 8) as usize);
         let overwrites = sources.has_lane(Lane::Overwritten);
         Ok(Self {
             output: series.start(destination)?,
             series,
             opening: sources.describe_payloads()?,
             backlog: None,
+            backlog_limit: if overwrites { backlog::MOST_KEPT.min(share_of_cap) } else { 0 },
             holds_tasks: overwrites && !sources.has_lane(Lane::Ordinary),
             tail: args.flight.tail_synthesize.then(Vec::new),
             has_rounds: !overwrites && !args.flight.tail_synthesize,
@@ -111,8 +119,7 @@ impl Files {
                 found |= !self.changes.is_empty();
                 self.tell_of_tasks()?;
             }
-            let keeps_old_samples = sources.has_lane(Lane::Overwritten);
-            self.backlog.iter_mut().for_each(|backlog| backlog.trim(keeps_old_samples));
+            self.backlog.iter_mut().for_each(|backlog| backlog.trim(self.backlog_limit));
         }
         if found && self.has_rounds {
             self.output.write(&FINISHED_ROUND)?;

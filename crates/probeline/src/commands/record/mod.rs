@@ -7,6 +7,7 @@ mod files;
 mod flight_args;
 mod recorder;
 mod schedule;
+mod summary;
 
 use anyhow::{Context, Result};
 use probeline_sys::workload::HeldWorkload;

@@ -14,10 +14,11 @@ use super::accounts::Accounts;
 use super::control::{Command, Control};
 use super::files::Files;
 use super::schedule::{Action, Schedule};
+use super::summary;
 use crate::events::{Event, Lane, Selection};
 use crate::filters::Rules;
 use crate::host::cpus;
-use crate::messages::{always, note, say, verbose, warn};
+use crate::messages::{always, note, say, warn};
 use crate::output::Destination;
 use crate::programs;
 use crate::session::{Hotplug, Signals, Target};
@@ -62,7 +63,7 @@ impl<'a> Recorder<'a> {
             .context("no target")?;
 
         let deaf =
-            |error: &_| verbose(format_args!("CPUs that come online will not be noticed: {error}"));
+            |error: &_| note(format_args!("CPUs that come online will not be noticed: {error}"));
         let hotplug = Hotplug::listen().inspect_err(deaf).ok();
         let ring_pages = args.ring_pages(&selection.events);
         let sources = Sources::open(selection, rules, target, ring_pages)?;
@@ -164,6 +165,8 @@ impl<'a> Recorder<'a> {
         }
         if is_signalled && flight.switches() {
             self.dump()?;
+        } else if is_signalled && self.sources.has_lane(Lane::Overwritten) {
+            warn("SIGUSR2 takes a snapshot only with --switch-output");
         }
         while let Some(action) = self.schedule.take(now) {
             match action {
@@ -274,7 +277,7 @@ impl<'a> Recorder<'a> {
         // Scripts look for these two lines, so they are perf's to the letter.
         say(format_args!("[ perf record: Woken up {} times to write data ]", self.wakeups));
         let written = self.files.finish()?;
-        self.accounts.report(&self.sources, written.samples.as_deref())?;
+        summary::print(&self.accounts, &self.sources, written.samples.as_deref())?;
         if self.schedule.trigger.was_held_back {
             note(
                 "the trigger was also pulled within --trigger-interval; those samples are in the next file",

@@ -11,8 +11,9 @@ use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
 use super::{Export, STDOUT_NAME, interrupt};
+use crate::host::trust::has_trusted_owner;
 use crate::input::Reading;
-use crate::output::destination::{TEMPORARY_PREFIX, is_trusted};
+use crate::output::destination::TEMPORARY_PREFIX;
 
 pub struct ExportFolder {
     path: PathBuf,
@@ -41,7 +42,10 @@ impl ExportFolder {
         let temporary = beside(&path)?;
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let handle = File::from(rustix::fs::open(temporary.path(), flags, Mode::empty())?);
-        ensure!(is_trusted(&handle.metadata()?), "another user has replaced its temporary folder");
+        ensure!(
+            has_trusted_owner(&handle.metadata()?),
+            "another user has replaced its temporary folder"
+        );
         Ok(Self { path, temporary, handle, size: 0 })
     }
 
@@ -88,7 +92,7 @@ fn check_earlier(path: &Path, replace: bool) -> Result<bool> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         entry => entry?,
     };
-    ensure!(is_trusted(&entry), "it is another user's");
+    ensure!(has_trusted_owner(&entry), "it is another user's");
     ensure!(path.is_dir(), "it is not a folder");
     for entry in fs::read_dir(path)? {
         let entry = entry?;

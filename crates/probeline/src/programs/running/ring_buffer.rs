@@ -22,6 +22,7 @@ pub struct RingBufferEvent {
     attr: Attr,
     /// The event's id on each recorded CPU.
     ids: BTreeMap<u64, u64>,
+    every_cpu: bool,
     /// The event's index.
     pub event: usize,
     /// How many records were too long for a sample.
@@ -41,6 +42,7 @@ impl RunningObject {
                 ring,
                 attr: events[event].attr,
                 ids: BTreeMap::new(),
+                every_cpu: self.every_cpu,
                 event,
                 oversized: 0,
             };
@@ -67,7 +69,9 @@ impl RingBufferEvent {
             else {
                 return;
             };
-            let Some(&id) = self.ids.get(&cpu) else { return }; // -C leaves that CPU out.
+            // A CPU without an id is left out by -C, or has come online since.
+            let any = || self.ids.values().next().filter(|_| self.every_cpu);
+            let Some(&id) = self.ids.get(&cpu).or_else(any) else { return };
             let sample = OutputSample {
                 id,
                 pid,
