@@ -75,9 +75,10 @@ fn list_shows_what_can_be_probed() {
 }
 
 fn list_agrees_with_recordings() {
+    let folder = sh_as_nobody("pwd").ok().stdout;
     for program in ["large_writes.o", "old_names.c", "perf_hello.c", "senders.bpf.c/only=*/"] {
         let file = program.split('/').next().unwrap();
-        sh(format!("cp {file} ../nobody/")).ok();
+        sh(format!("cp {file} {folder}")).ok();
         let text = sh_as_nobody(format!("probeline list --json {file}")).ok().stdout;
         let entries: Vec<Value> = serde_json::from_str(&text).unwrap();
         let events =

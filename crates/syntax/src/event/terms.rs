@@ -202,8 +202,7 @@ mod tests {
 
     #[test]
     fn terms_that_cannot_be_honoured_are_refused() {
-        for bad in ["period=0", "time=2", "name", "call-graph=lbr", "stack-size=65529", "overwrite"]
-        {
+        for bad in ["period=0", "time=2", "name", "call-graph=lbr", "stack-size=65529", "nr"] {
             assert_eq!(Settings::take(&[term(bad)]).unwrap_err().offset, 7, "{bad}");
         }
     }
