@@ -1,5 +1,10 @@
 //! What the user should know about an answer that is otherwise complete.
 
+use probeline_format::Metadata;
+use probeline_format::attachment::Gap;
+
+use crate::escaped;
+
 /// A gap in a recording, or in what could be made of it. Names are already escaped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]
@@ -14,6 +19,10 @@ pub enum Warning {
     Filtered { event: String, count: u64 },
     #[error("the kernel throttled event '{event}' {count} times, taking no samples meanwhile")]
     Throttled { event: String, count: u64 },
+    #[error("the kernel skipped program '{program}' {count} times, in any task")]
+    Missed { program: String, count: u64 },
+    #[error("event '{0}' missed the first moment of a CPU that came online")]
+    LateCpu(String),
     #[error("no kernel symbols: the recording is not known to be of the running kernel")]
     OtherKernel,
     #[error("no kernel symbols: the symbol list hides its addresses from this user")]
@@ -42,4 +51,21 @@ pub enum Warning {
     LeftOut { event: String, field: String },
     #[error("{count} samples of '{event}' are left out: their '{field}' is negative or missing")]
     Weightless { event: String, field: String, count: u64 },
+}
+
+impl Warning {
+    /// The gaps that only the recorder's closing records tell of. `names` are those of the events.
+    pub fn of_attachments(metadata: &Metadata, names: &[String]) -> Vec<Self> {
+        let attachments = &metadata.attachments;
+        let missed = attachments.programs.iter().filter_map(|program| {
+            let count = program.missed.filter(|&count| count > 0)?;
+            Some(Self::Missed { program: escaped(&program.name), count })
+        });
+        let is_late = |event: &usize| {
+            attachments.accounts.get(event).is_some_and(|it| it.gap == Gap::LateCpu)
+        };
+        let late =
+            (0..names.len()).filter(|&event| is_late(&event) && !names[event].starts_with("dummy"));
+        missed.chain(late.map(|event| Self::LateCpu(names[event].clone()))).collect()
+    }
 }

@@ -160,6 +160,10 @@ fn a_cpu_that_returns_is_recorded_again() {
             options == large,
             "{messages}"
         );
+        assert_eq!(
+            sh("probeline script").ok().stderr.contains("that came online"),
+            options == large
+        );
         let text = agreed_script();
         assert_eq!(["[000]", "[001]"].map(|cpu| text.matches(cpu).count()), [3, 5], "{text}");
     }

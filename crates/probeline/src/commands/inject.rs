@@ -106,8 +106,15 @@ fn announced_dumps(input: &mut RawRecording) -> Result<BTreeMap<i32, (Process, V
 
 /// The dump's folder, unless that is in a container or is not ours to write: then the output's.
 fn library_folder(dump: &Path, output: &Path) -> Result<PathBuf> {
-    let is_usable =
-        |folder: &&Path| dump.exists() && rustix::fs::access(*folder, Access::WRITE_OK).is_ok();
+    // Another user could turn a folder of theirs into a link to anywhere.
+    let is_ours = |part: &Path| {
+        part.symlink_metadata().is_ok_and(|it| crate::host::trust::has_trusted_owner(&it))
+    };
+    let is_usable = |folder: &&Path| {
+        dump.exists()
+            && folder.ancestors().all(is_ours)
+            && rustix::fs::access(*folder, Access::WRITE_OK).is_ok()
+    };
     let output = path::absolute(output)?;
     Ok(dump.parent().filter(is_usable).or(output.parent()).context("-o names no file")?.to_owned())
 }

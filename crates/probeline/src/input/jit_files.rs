@@ -72,6 +72,10 @@ impl Search<'_> {
                 format!("it belongs to user {uid}, who is not known to have run the process")
             }
             _ if status.is_file() && status.mode() & 0o002 != 0 => "any user can write it".into(),
+            // A group of the owner's own number is taken to be private.
+            uid if status.is_file() && status.mode() & 0o020 != 0 && status.gid() != uid => {
+                format!("group {} can write it", status.gid())
+            }
             _ => return Ok(()),
         };
         Err(io::Error::new(ErrorKind::PermissionDenied, format!("{fault} (use -f to override)")))

@@ -137,7 +137,8 @@ impl<C: Consumer> Walked<'_, C> {
     }
 
     fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.reader.warnings().map(Warning::from).chain(self.walk.warnings())
+        let told = Warning::of_attachments(self.reader.metadata(), &self.walk.events().names);
+        self.reader.warnings().map(Warning::from).chain(self.walk.warnings()).chain(told)
     }
 
     /// Warns of what was lost or could not be named, and fails if the recording is damaged.

@@ -10,6 +10,7 @@ use probeline_sys::mapped_file::MappedFile;
 
 use crate::host::build_id_cache::BuildIdCache;
 use crate::host::files::LocalFiles;
+use crate::host::trust;
 use crate::messages::warn;
 
 pub(super) struct Stores {
@@ -35,7 +36,13 @@ impl Stores {
     pub fn find(&self, id: &[u8], wanted: Stored) -> impl Iterator<Item = Bytes> + use<'_> {
         let id = id.to_vec();
         let paths: Vec<_> = self.caches.iter().flat_map(|cache| cache.paths(&id, wanted)).collect();
-        let cached = paths.into_iter().filter_map(|path| LocalFiles.read(&path).ok());
+        // Unlike a program, a list of symbols has no build id to check.
+        let is_trusted = move |path: &std::path::PathBuf| {
+            !matches!(wanted, Stored::Kallsyms)
+                || path.metadata().is_ok_and(|it| trust::is_safe_from_others(&it))
+        };
+        let cached =
+            paths.into_iter().filter(is_trusted).filter_map(|path| LocalFiles.read(&path).ok());
         cached.chain(iter::once_with(move || self.fetch(&id, wanted)).flatten())
     }
 

@@ -8,6 +8,7 @@ pub mod existing;
 pub mod export;
 mod features;
 mod kernel_addresses;
+pub mod log;
 mod names;
 mod recording;
 mod series;

@@ -106,7 +106,7 @@ pub struct Args {
     no_branch_stack: bool,
 
     /// Count the records of each type, and those that were lost or dropped
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["sort", "weight", "histogram", "dsos", "symbols"])]
     stats: bool,
 
     /// Describe the recording first

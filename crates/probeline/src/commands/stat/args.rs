@@ -193,10 +193,7 @@ impl Args {
         let Some(path) = self.output.as_ref().filter(|path| *path != "-") else {
             return Ok(Box::new(io::stderr()));
         };
-        let mut file =
-            (File::options().create(true).write(true).append(self.append).truncate(!self.append))
-                .open(path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+        let mut file = crate::output::log::open(path, self.append)?;
         if !self.json {
             let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
             writeln!(file, "# started on {}\n", now.strftime("%a %b %e %T %Y"))?;

@@ -1,7 +1,7 @@
 //! An exported file, or a stream in its place.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -11,8 +11,7 @@ use flate2::write::GzEncoder;
 use super::{Export, interrupt};
 use crate::input::Reading;
 use crate::output::Destination;
-
-const RECORDING_MAGIC: &[u8; 8] = b"PERFILE2";
+use crate::output::log::is_recording;
 
 pub struct ExportFile {
     destination: Destination,
@@ -59,12 +58,6 @@ impl ExportFile {
 
 fn failure(name: impl std::fmt::Display) -> String {
     format!("cannot write to '{name}'")
-}
-
-fn is_recording(path: &Path) -> bool {
-    let mut start = [0; RECORDING_MAGIC.len()];
-    let file = probeline_sys::mapped_file::open_regular(path);
-    file.and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *RECORDING_MAGIC
 }
 
 impl Write for ExportFile {
