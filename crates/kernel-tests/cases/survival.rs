@@ -54,7 +54,7 @@ fn a_quiet_event_reaches_the_file_unasked() {
     workload.make(7);
     while numbers("perf.data").len() < 7 {}
     recorder.signal(Signal::KILL);
-    recorder.wait();
+    assert_eq!(recorder.wait().signal, Some(Signal::KILL));
     assert_run(&agreed_numbers("perf.data"), 1..=7);
     let read = sh("probeline script").ok();
     assert_has(&read.stdout, " main+0x");
@@ -98,7 +98,7 @@ fn a_killed_perfs_file_is_read_as_far_as_it_can_be() {
     workload.make(50);
     ping();
     perf.signal(Signal::KILL);
-    perf.wait();
+    assert_eq!(perf.wait().signal, Some(Signal::KILL));
     let read = sh("probeline script").fails();
     assert_run(&numbers_in(&read.stdout), 1..=50);
     assert_eq!(samples_of(WRITE, &read.stdout), 50);
