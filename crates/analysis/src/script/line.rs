@@ -64,9 +64,11 @@ pub struct Scratch {
     /// By CPU, the last line's text up to the fraction of its time.
     starts: Vec<(Option<StartKey>, Vec<u8>)>,
     /// The text of addresses, for each way of printing them.
-    places: Vec<((Fields, bool), FrameCache<Box<[u8]>>)>,
+    places: Vec<((Fields, bool), PlaceTexts)>,
     widest_data_source: usize,
 }
+
+type PlaceTexts = FrameCache<Box<[u8]>>;
 
 /// The layout, the thread's version, its tid, the CPU and the second.
 type StartKey = (u64, u64, i32, i32, u64);
