@@ -162,32 +162,41 @@ fn recorder_cpu(rounds: usize) -> Result<()> {
 
 fn highest_rate(rounds: usize) -> Result<()> {
     // The rate rises by half until events are lost, or until the workload can go no faster.
-    let highest = |line: &dyn Fn(u64) -> String, checks: bool| {
-        let (mut rate, mut best) = (2000, 0.0);
+    let highest = |line: &dyn Fn(u64) -> String| {
+        let (mut rate, mut best) = (6000, 0.0);
         loop {
             run::run(&line(rate))?;
             let made = number_in("made")?;
-            if checks && delivered()? != made as u64 || made < best {
+            if delivered()? != made as u64 || made < best * 1.1 {
                 return Ok(best / 1e3);
             }
             (rate, best) = (rate * 3 / 2, made);
         }
     };
-    let sent_by =
-        |recorder| move |rate| format!("{} ./this flood {rate}", sending(recorder, "large.o"));
+    let of = |recorder, object| {
+        highest(&|rate| format!("{} ./this flood {rate}", sending(recorder, object)))
+    };
+    let untraced = || run::run("./this flood 10000000").and_then(|_| Ok(number_in("made")? / 1e3));
+    let title = |size| {
+        format!(
+            "Highest rate without loss, {size} from every CPU, default settings (thousands a second)"
+        )
+    };
     compare(
-        "Highest rate without loss, 2 KiB events from every CPU, default settings (thousands a second)",
+        &title("16 bytes"),
         rounds,
         &[
-            ("probeline", &|| highest(&sent_by(OURS), true)),
-            ("perf 6.1", &|| highest(&sent_by(PERF), true)),
-            ("bpftrace, with only 16 bytes", &|| {
-                highest(&|rate| format!("{BPFTRACE} './this flood {rate}'"), true)
-            }),
-            ("ceiling: untraced", &|| {
-                run::run("./this flood 10000000").and_then(|_| Ok(number_in("made")? / 1e3))
-            }),
+            ("probeline", &|| of(OURS, "small.o")),
+            ("perf 6.1", &|| of(PERF, "small.o")),
+            ("bpftrace", &|| highest(&|rate| format!("{BPFTRACE} './this flood {rate}'"))),
+            ("ceiling: untraced", &untraced),
         ],
+    )?;
+    // bpftrace cannot send so much.
+    compare(
+        &title("2 KiB"),
+        rounds,
+        &[("probeline", &|| of(OURS, "large.o")), ("perf 6.1", &|| of(PERF, "large.o"))],
     )
 }
 
@@ -271,27 +280,27 @@ fn filter() -> Result<()> {
 }
 
 fn memory(rounds: usize) -> Result<()> {
-    const EVENTS: u64 = 300_000;
-    const RING_MIB: f64 = 8.0;
-    // A mapped ring counts whole. GNU time gives the peak of the tool or its workload, whichever is higher.
-    let peak = |line: String, events, rings: f64| {
-        run_checked(&format!("time -f %M -o peak {line}"), events)?;
-        Ok(number_in("peak")? / 1024.0 - rings)
+    // How much of a ring counts as resident varies, so the rings are small and are left in.
+    // GNU time gives the peak of the tool or of its workload, whichever is higher.
+    let peak = |line: &str| {
+        run::run(&format!("time -f %M -o peak {line}"))
+            .and_then(|_| Ok(number_in("peak")? / 1024.0))
     };
     let of = |recorder| {
-        let line = format!(
-            "{recorder} -m {RING_MIB}M -e {WRITE} --filter 'count == 8192' ./this writes {EVENTS}"
-        );
-        peak(line, EVENTS, RING_MIB * run::cpus() as f64)
+        let peak = peak(&format!(
+            "{recorder} -m 256K -e {WRITE} --filter 'count == 8192' ./this flood 5000"
+        ))?;
+        ensure!(delivered()? == number_in("made")? as u64, "`{recorder}` lost events");
+        Ok(peak)
     };
     of(OURS)?;
     compare(
-        "Peak memory beyond the rings, for 300,000 samples (MiB)",
+        "Peak resident memory, with rings of 256 KiB (MiB)",
         rounds,
         &[
             ("probeline", &|| of(OURS)),
             ("perf 6.12", &|| of(PERF_6_12)),
-            ("floor: an empty program", &|| peak("true".into(), 0, 0.0)),
+            ("floor: an empty program", &|| peak("true")),
         ],
     )
 }
