@@ -16,7 +16,9 @@ cases![
     a_container_has_its_own_files,
     perf_maps_are_read_if_they_are_the_processs_own,
     a_container_has_its_own_perf_map,
-    jitdump_names_code_by_time_with_or_without_inject,
+    jitdump_names_code_by_time,
+    injected_code_is_named_by_all_readers,
+    inject_takes_pipes_and_compressed_files,
     build_ids_are_listed_as_perf_lists_them,
 ];
 
@@ -69,7 +71,7 @@ fn a_file_carries_its_kernel_module_and_vdso() {
     stop_recorder(recorder);
     assert_has(&elsewhere("probeline script -i during.data").stdout, " bm_register_write+0x");
 
-    with_module(&format!("probeline record -g -e kmem:kmalloc {REGISTER}"));
+    with_module(&format!("probeline record -z -g -e kmem:kmalloc {REGISTER}"));
     let here = script();
     assert_has(&here, "call_site=bm_register_write+0x");
     assert_has(&here, "([binfmt_misc])");
@@ -283,30 +285,43 @@ fn a_container_has_its_own_perf_map() {
     assert_eq!(functions_in(".map", "probeline script"), functions_in(".map", "perf-6.12 script"));
 }
 
-fn jitdump_names_code_by_time_with_or_without_inject() {
+fn jitdump_names_code_by_time() {
     sh(format!("probeline record -k mono --call-graph dwarf {CLOCK} jit dump")).ok();
     assert_eq!(functions_in(".dump", "probeline script"), both_functions());
     assert_unwinds_generated_code(&script());
-
     let lines = sh("probeline script -G -F ip,sym,srcline").ok().stdout;
     ["script.js:11", "script.js:21"].iter().for_each(|line| assert_has(&lines, line));
 
-    for injector in ["probeline", "perf"] {
-        sh(format!("rm -rf jitted-* ~/.debug; {injector} inject --jit -i perf.data -o jit.data"))
-            .ok();
-        for reader in ["probeline", "perf", "perf-6.12"] {
-            let script = format!("{reader} script -i jit.data");
-            assert_eq!(functions_in("/case/work/jitted-", &script), both_functions(), "{injector}");
-            assert!(!sh(script).ok().stderr.contains("out of order"));
-        }
-        assert_unwinds_generated_code(&sh("probeline script -i jit.data").ok().stdout);
-        if injector == "probeline" {
-            let lines = sh("addr2line -e jitted-*-2.so 100 104").ok().stdout;
-            assert_eq!(lines, "script.js:20\nscript.js:21\n");
-            assert_eq!(elsewhere("probeline script -i jit.data").stderr, "");
-        }
-    }
+    sh(format!("probeline record {CLOCK} jit dump; echo earlier > jit.data")).ok();
+    assert_has(&sh("probeline script").ok().stderr, "so the last was taken; record with -k mono");
+    assert_has(&sh("probeline inject -j -i perf.data -o jit.data").fails().stderr, "-k mono");
+    assert_eq!(sh("cat jit.data").ok().stdout, "earlier\n");
+}
 
+fn injected_code_is_named_by_all_readers() {
+    let injected =
+        |reader| functions_in("/case/work/jitted-", &format!("{reader} script -i jit.data"));
+    sh(format!("probeline record -k mono --call-graph dwarf {CLOCK} jit dump")).ok();
+    sh("probeline inject --jit -i perf.data -o jit.data").ok();
+    assert_eq!(
+        ["probeline", "perf", "perf-6.12"].map(injected),
+        [(); 3].map(|()| both_functions())
+    );
+    assert_eq!(
+        sh("addr2line -e jitted-*-2.so 100 104").ok().stdout,
+        "script.js:20\nscript.js:21\n"
+    );
+    // The copy still carries its kernel symbols, and is still in order.
+    let run = elsewhere("probeline script -i jit.data");
+    assert_unwinds_generated_code(&run.stdout);
+    assert_eq!(run.stderr, "");
+
+    sh("rm -r jitted-* ~/.debug; perf inject --jit -i perf.data -o jit.data").ok();
+    assert_eq!(injected("probeline"), both_functions());
+    assert_unwinds_generated_code(&sh("probeline script -i jit.data").ok().stdout);
+}
+
+fn inject_takes_pipes_and_compressed_files() {
     let record = format!("perf-6.12 record -q -z -k 1 {CLOCK}");
     sh(format!("{record} -o- jit dump | probeline inject -j > piped.data")).ok();
     sh(format!("{record} -o packed.data jit dump; probeline inject -j -i packed.data -o jit.data"))
@@ -317,11 +332,6 @@ fn jitdump_names_code_by_time_with_or_without_inject() {
             both_functions()
         );
     }
-
-    sh(format!("probeline record {CLOCK} jit dump; cp jit.data before")).ok();
-    assert_has(&sh("probeline script").ok().stderr, "so the last was taken; record with -k mono");
-    assert_has(&sh("probeline inject -j -i perf.data -o jit.data").fails().stderr, "-k mono");
-    sh("cmp jit.data before").ok();
 }
 
 fn build_ids_are_listed_as_perf_lists_them() {

@@ -84,12 +84,10 @@ static void open_description(int dumps)
 		err(1, "mmap");
 }
 
+// A fixed amount of work, since on a busy host a guest's clock runs on without its samples.
 __attribute__((noinline)) void run_generated(void *code)
 {
-	clock_t start = clock();
-
-	while (clock() - start < CLOCKS_PER_SEC / 5)
-		((void (*)(long))code)(1000000);
+	((void (*)(long))code)(100000000);
 }
 
 int main(int argc, char **argv)
