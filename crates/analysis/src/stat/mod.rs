@@ -90,7 +90,8 @@ impl Table {
                 self.rows.push(Row { counter, counts: Spread::default(), sum: Reading::default() });
             }
             self.rows[index].sum += reading;
-            if reading.running > 0 {
+            // A coarse clock can give a brief run no time at all.
+            if reading.running > 0 || reading.count > 0 {
                 self.rows[index].counts.add(reading.count as f64);
             }
         }
@@ -159,6 +160,12 @@ mod tests {
         let lines: Vec<_> = text.lines().collect();
         assert_eq!(lines[0], "2000.00;msec;task-clock;50.00%;400;100.00;1.000;CPUs utilized");
         assert_eq!(lines[1], "2000000000;;cycles;0.00%;100;25.00;1.000;GHz");
+    }
+
+    #[test]
+    fn a_count_is_shown_even_if_it_took_no_time() {
+        let text = text(Style::Separated(",".into()), &[[1, 1, 1, 10]]);
+        assert!(text.lines().last().unwrap().starts_with("10,,"), "{text}");
     }
 
     #[test]
