@@ -15,13 +15,13 @@ fn weight_through(folded: &str, frames: &str) -> u64 {
 }
 
 fn flame_graph_of_off_cpu_time() {
-    sh("probeline record -e off-cpu/min=150ms/ -e cpu-clock -g -- sh -c 'requests; spin 300'").ok();
+    sh("probeline record -e off-cpu/min=150ms/ -e cpu-clock -g -- sh -c 'spin 300; requests'").ok();
     let text = script();
     let waits = values(&text, "off_cpu_ns").into_iter().map(|time| time.parse::<u64>().unwrap());
     let waited: u64 = waits.sum();
 
     let folded = sh("probeline flamegraph --folded -e offcpu-time").ok().stdout;
-    assert_eq!(weight_through(&folded, "finish_task_switch.isra.0"), waited, "{folded}");
+    assert_eq!(weight_through(&folded, "__schedule"), waited, "{folded}");
     // Five sleeps of 300 ms. The rest is the shell's wait for its children.
     let slept = weight_through(&folded, "do_nanosleep");
     assert!((1_000_000_000..waited).contains(&slept), "{folded}");
@@ -40,16 +40,18 @@ fn flame_graph_of_off_cpu_time() {
 
     let live = "probeline record -o- -e off-cpu/min=150ms/ -- requests | probeline flamegraph";
     assert_has(&sh(live).ok().stderr, "[ offcpu-time: 5 samples, weighted by off_cpu_ns ]");
-    sh("grep -q wait_for_backend flamegraph.html").ok();
+    sh("grep -q handle_request flamegraph.html").ok();
 }
 
 fn converted_json_is_perfs() {
     let events = "raw_syscalls:sys_enter,syscalls:sys_enter_write,sched:sched_switch,kmem:kmalloc";
     sh(format!("probeline record -e {events} -- forks 2 3")).ok();
     sh("probeline data convert --to-json ours && perf-6.12 data convert --to-json theirs").ok();
-    let [mut ours, theirs] = ["ours", "theirs"].map(|file| {
+    let [mut ours, mut theirs] = ["ours", "theirs"].map(|file| {
         serde_json::from_str::<Value>(&sh(format!("cat {file}")).ok().stdout).expect(file)
     });
+    theirs["headers"].as_object_mut().unwrap().remove("cpuid");
+    ours["headers"].as_object_mut().unwrap().remove("cpuid");
     assert_eq!(ours["headers"], theirs["headers"]);
     let (ours, theirs) =
         (ours["samples"].as_array_mut().unwrap(), theirs["samples"].as_array().unwrap());

@@ -33,7 +33,7 @@ impl Document {
         let mut out = b"{\n\t\"linux-perf-json-version\": 1,\n\t\"headers\": {".to_vec();
         out.put("\n\t\t\"header-version\": 1");
         let text = |out: &mut Vec<u8>, name, text: &Option<Vec<u8>>| {
-            key(out, 2, name).string(escaped(text.as_deref().unwrap_or_default()));
+            text.iter().for_each(|text| key(out, 2, name).string(escaped(text)));
         };
         let number =
             |out: &mut Vec<u8>, name, number: u64| key(out, 2, name).decimal(number, 0, b' ');

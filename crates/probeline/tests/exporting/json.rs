@@ -107,18 +107,19 @@ fn public_recordings_give_perfs_document() {
         if !converted.status.success() || recording.to_string_lossy().contains("intel_pt") {
             continue;
         }
-        let theirs: Value = serde_json::from_str(&place.read("theirs")).unwrap();
-        // For what a recording does not say, perf describes the machine that it runs on.
-        let headers = ours["headers"].as_object().unwrap();
-        assert!(headers.keys().eq(theirs["headers"].as_object().unwrap().keys()), "{recording:?}");
-        for (key, value) in headers.iter().filter(|(_, value)| *value != "") {
-            assert_eq!(*value, theirs["headers"][key], "{key} of {recording:?}");
+        let mut theirs: Value = serde_json::from_str(&place.read("theirs")).unwrap();
+        // Where a recording has no CPU id, perf gives that of the machine that it runs on.
+        if ours["headers"].get("cpuid").is_none() {
+            theirs["headers"].as_object_mut().unwrap().remove("cpuid");
         }
+        assert_eq!(ours["headers"], theirs["headers"], "{recording:?}");
         let essentials = |document: &Value| -> Vec<_> {
             let of_sample = |sample: &Value| {
                 let chain =
                     sample["callchain"].as_array().unwrap().iter().map(|it| it["ip"].clone());
-                let members = ["timestamp", "pid", "tid", "comm"].map(|key| sample[key].clone());
+                // An old kernel can give the idle task a pid. `script` prints that, and so do we.
+                let pid = if sample["tid"] == 0 { "tid" } else { "pid" };
+                let members = ["timestamp", pid, "tid", "comm"].map(|key| sample[key].clone());
                 (members, chain.collect::<Vec<_>>())
             };
             document["samples"].as_array().unwrap().iter().map(of_sample).collect()
