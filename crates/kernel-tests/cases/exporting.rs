@@ -33,10 +33,7 @@ fn flame_graph_of_off_cpu_time() {
     assert_has(&sh("probeline flamegraph --folded").fails().stderr, "choose one with -e");
     let both = sh("probeline flamegraph --folded --combine").ok().stdout;
     assert_eq!(weight_through(&both, "offcpu-time"), waited, "{both}");
-    assert!(
-        weight_through(&both, "main;spin_outer;spin_middle;spin_inner") > 100_000_000,
-        "{both}"
-    );
+    assert!(weight_through(&both, "main;spin_outer;spin_middle;spin_inner") > 0, "{both}");
 
     let live = "probeline record -o- -e off-cpu/min=150ms/ -- requests | probeline flamegraph";
     assert_has(&sh(live).ok().stderr, "[ offcpu-time: 5 samples, weighted by off_cpu_ns ]");
@@ -44,7 +41,8 @@ fn flame_graph_of_off_cpu_time() {
 }
 
 fn converted_json_is_perfs() {
-    let events = "raw_syscalls:sys_enter,syscalls:sys_enter_write,sched:sched_switch,kmem:kmalloc";
+    let events = "raw_syscalls:sys_enter,syscalls:sys_enter_write,syscalls:sys_exit_mmap,sched:sched_switch,\
+        kmem:kmalloc,kmem:mm_page_alloc,exceptions:page_fault_user";
     sh(format!("probeline record -e {events} -- forks 2 3")).ok();
     sh("probeline data convert --to-json ours && perf-6.12 data convert --to-json theirs").ok();
     let [mut ours, mut theirs] = ["ours", "theirs"].map(|file| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::compile::compile;
 use crate::field_list::FieldList;
 use crate::tree::{Sample, Template};
-use crate::{CompileError, ConstantStrings, Format, Machine};
+use crate::{CompileError, ConstantStrings, Field, Format, Machine};
 
 /// The length at which a sample's text gets no further values.
 pub(crate) const MAX_OUTPUT: usize = 1 << 20;
@@ -50,6 +50,12 @@ impl Printer {
     /// Why every payload prints as `name=value`, if that is so.
     pub fn compile_error(&self) -> Option<&CompileError> {
         self.template.as_ref().err()
+    }
+
+    /// Appends one field as the format prints it, if it prints it as a number by itself.
+    pub fn print_number(&self, out: &mut Vec<u8>, field: &Field, payload: &[u8]) -> Option<()> {
+        let sample = Sample { payload, machine: self.machine, strings: &self.strings };
+        self.template.as_ref().ok()?.print_number(out, field.offset, &sample)
     }
 
     /// Appends a payload's text, adding no newline. The payload starts at `common_type`.

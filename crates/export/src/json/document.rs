@@ -7,6 +7,7 @@ use probeline_analysis::{EventFields, EventList, Frame, escaped, file_name};
 use probeline_format::Metadata;
 use probeline_format::attr::SampleType;
 use probeline_payload::Value;
+use probeline_tracepoint::Printer;
 
 use super::Text;
 use super::value::Json;
@@ -20,7 +21,7 @@ const MEMBERS: [&str; 9] =
 /// Each begins with a comma, which the very first must lose.
 #[derive(Default)]
 pub struct Document {
-    events: Vec<(SampleType, EventFields)>,
+    events: Vec<(SampleType, EventFields, Option<Printer>)>,
 }
 
 impl Document {
@@ -73,14 +74,15 @@ impl Consumer for Document {
     type Piece = Text;
 
     fn prepare(&mut self, metadata: &Metadata, list: &EventList, _: &[bool]) -> Result<(), Error> {
-        let sampled = metadata.events.iter().map(|event| event.attr.sample_type);
-        self.events = sampled.zip(list.fields.iter().cloned()).collect();
+        self.events = (metadata.events.iter().zip(&list.fields))
+            .map(|(it, fields)| (it.attr.sample_type, fields.clone(), list.printer(&it.attr)))
+            .collect();
         Ok(())
     }
 
     fn sample(&self, cache: &mut Self::Worker, text: &mut Text, hit: &Hit<'_>) {
         let (out, origin) = (&mut text.bytes, hit.sample.origin);
-        let (sampled, fields) = &self.events[hit.event];
+        let (sampled, fields, printer) = &self.events[hit.event];
         out.put(",\n\t\t{\n\t\t\t\"timestamp\": ");
         out.decimal(origin.time, 0, b' ');
         key(out, 3, "pid").decimal(origin.pid, 0, b' ');
@@ -99,7 +101,10 @@ impl Consumer for Document {
         out.put("\n\t\t\t]");
 
         let (start, raw) = (out.len(), hit.sample.raw);
-        tracepoint_fields(out, fields, raw).or_else(|| payload_fields(out, hit));
+        match printer {
+            Some(printer) => tracepoint_fields(out, fields, printer, raw),
+            None => payload_fields(out, hit),
+        };
         if !raw.is_empty() && !(1..=MAX_FIELDS_SIZE).contains(&(out.len() - start)) {
             out.truncate(start);
             byte_array(key(out, 3, "raw"), raw);
@@ -122,16 +127,25 @@ fn field_key<'a>(out: &'a mut Vec<u8>, name: &str) -> &'a mut Vec<u8> {
     if MEMBERS.contains(&name) { key(out, 3, &format!("field_{name}")) } else { key(out, 3, name) }
 }
 
-/// As in perf, every value is a string. `None` if the event is not a tracepoint.
-fn tracepoint_fields(out: &mut Vec<u8>, fields: &EventFields, raw: &[u8]) -> Option<()> {
+/// As in perf, every value is a string, and a number has the base that the format gives it.
+fn tracepoint_fields(
+    out: &mut Vec<u8>,
+    fields: &EventFields,
+    printer: &Printer,
+    raw: &[u8],
+) -> Option<()> {
     let (declared, machine) = fields.tracepoint()?;
-    let limit = out.len() + MAX_FIELDS_SIZE;
+    let (limit, mut number) = (out.len() + MAX_FIELDS_SIZE, Vec::new());
     for (field, of) in declared.iter().filter(|(field, _)| !field.is_common()) {
         let Some(bytes) = field.bytes(raw, machine).filter(|_| out.len() <= limit) else {
             continue;
         };
         let out = field_key(out, &field.name);
+        number.clear();
         match (of.read(bytes), field.integer(raw, machine)) {
+            (_, Some(_)) if printer.print_number(&mut number, field, raw).is_some() => {
+                out.string(&number)
+            }
             (_, Some(word)) if field.is_hexadecimal() => out.address(word),
             (Some(value), Some(_)) => as_string(out, value),
             (Some(Value::Text(text)), _) if field.is_string() => out.string(text),

@@ -80,7 +80,7 @@ fn the_document_names_events_and_keeps_every_field() {
         "timestamp": START + 7 * MS, "pid": 42, "tid": 42, "cpu": 0, "comm": "server",
         "event": "app:write", "period": 1,
         "callchain": [{ "ip": "0xffffffffc0000000", "symbol": "main", "dso": "main" }],
-        "field_pid": "9", "string": TEXT, "bytes": "-11",
+        "field_pid": "0x0009", "string": TEXT, "bytes": "-11",
         "args": "ARRAY[01, 00, 00, 00, 00, 00, 00, 00, ff, 00, 00, 00, 00, 00, 00, 00]",
     });
     assert_eq!(whole["samples"][7], expected);

@@ -34,7 +34,7 @@ const FORMAT: &str = "name: write\nID: 7\nformat:\n\
     \tfield:__data_loc char[] string;\toffset:4;\tsize:4;\tsigned:1;\n\
     \tfield:s64 bytes;\toffset:8;\tsize:8;\tsigned:1;\n\
     \tfield:unsigned long args[2];\toffset:16;\tsize:16;\tsigned:0;\n\n\
-    print fmt: \"%lld\", REC->bytes\n";
+    print fmt: \"0x%04x %lld\", REC->pid, REC->bytes\n";
 
 const EVENT: &str = "enum state { runnable, sleeping };
 struct event {

@@ -33,6 +33,15 @@ impl Integer {
         }
     }
 
+    /// Whether this is the field at `start`, cast or not.
+    pub fn is_field_at(&self, start: usize) -> bool {
+        match self {
+            Self::Field { offset, .. } => *offset == start,
+            Self::Cast(operand, _) => operand.is_field_at(start),
+            _ => false,
+        }
+    }
+
     fn compute(&self, sample: &Sample<'_>) -> Option<u64> {
         match self {
             Self::Constant(value) => Some(*value),

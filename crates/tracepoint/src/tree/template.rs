@@ -67,6 +67,28 @@ impl Template {
         self.end.write(out);
         Some(())
     }
+
+    /// Appends the first conversion of the field at `offset`, with any `0x` in front of it.
+    pub fn print_number(
+        &self,
+        out: &mut Vec<u8>,
+        offset: usize,
+        sample: &Sample<'_>,
+    ) -> Option<()> {
+        use Conversion::{Hex, Number, Signed, Unsigned};
+        let piece = self.pieces.iter().find(|piece| match &piece.conversion {
+            Signed(it) | Unsigned(it) | Hex(it, _) | Number(it, ..) => it.is_field_at(offset),
+            _ => false,
+        })?;
+        let start = out.len();
+        piece.before.write(out);
+        let prefix = if out[start..].ends_with(b"0x") { 2 } else { 0 };
+        out.drain(start..out.len() - prefix);
+        piece.conversion.write(out, sample, &mut |_, _| None).or_else(|| {
+            out.truncate(start);
+            None
+        })
+    }
 }
 
 impl Conversion {
