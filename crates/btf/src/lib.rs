@@ -6,6 +6,8 @@ mod extension;
 pub mod spelling;
 mod types;
 
+use std::collections::BTreeSet;
+
 pub use extension::CoreRelocation;
 pub use types::{Encoding, Kind, Member, Type, TypeId};
 
@@ -94,6 +96,16 @@ impl<'a> Btf<'a> {
             text.strip_prefix(name.as_bytes())?.strip_prefix(b"\0")
         };
         self.ids().filter(move |&id| has_name(id).is_some()).filter_map(|id| self.get(id))
+    }
+
+    /// The structs, unions and enums with any of these names, in one pass.
+    pub fn named_any(&self, names: &BTreeSet<&str>) -> impl Iterator<Item = Type<'a>> {
+        let has_name = move |id| {
+            let encoded = self.encoded(id).filter(|encoded| types::has_members(encoded))?;
+            names.get(self.string(word(encoded, 0)?)?)
+        };
+        let ids = self.ids().take(if names.is_empty() { 0 } else { usize::MAX });
+        ids.filter(move |&id| has_name(id).is_some()).filter_map(|id| self.get(id))
     }
 
     /// What a [`Kind::Int`] stands for. `None` for any other type.

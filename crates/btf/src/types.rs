@@ -151,6 +151,11 @@ pub(crate) fn keyword(bytes: &[u8]) -> Option<&'static str> {
     })
 }
 
+pub(crate) fn has_members(bytes: &[u8]) -> bool {
+    word(bytes, 4)
+        .is_some_and(|info| matches!(kind_and_count(info).0, STRUCT | UNION | ENUM | ENUM64))
+}
+
 pub(crate) fn decode<'a>(btf: &Btf<'a>, id: TypeId) -> Option<Type<'a>> {
     let bytes = btf.encoded(id)?;
     let field = |index: usize| word(bytes, 4 * index);

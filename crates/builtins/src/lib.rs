@@ -32,13 +32,18 @@ pub struct Setting {
     pub required: bool,
 }
 
+/// The numbers of arm64's system calls, as `read=63, write=64,`.
+pub const ARM64_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-arm64.inc");
+/// Those of x86-64.
+pub const X86_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-x86.inc");
+
 /// The headers that the sources share, by the name that they include.
 pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/builtin.h", include_str!("../programs/probeline/builtin.h")),
     ("probeline/calls.h", include_str!("../programs/probeline/calls.h")),
     ("probeline/syscalls.h", include_str!("../programs/probeline/syscalls.h")),
-    ("probeline/syscalls-arm64.inc", include_str!("../programs/probeline/syscalls-arm64.inc")),
-    ("probeline/syscalls-x86.inc", include_str!("../programs/probeline/syscalls-x86.inc")),
+    ("probeline/syscalls-arm64.inc", ARM64_SYSCALLS),
+    ("probeline/syscalls-x86.inc", X86_SYSCALLS),
 ];
 
 const FUNCTION: Setting = Setting {
@@ -126,6 +131,12 @@ pub const ALL: &[Builtin] = &[
         "execs",
         "The programs that are started, with their arguments",
         "name=execs,map:events.type=event",
+        &[]
+    ),
+    builtin!(
+        "system-calls",
+        "Every system call with its arguments' contents, for probeline trace -i",
+        "name=system-calls,map:events.type=call",
         &[]
     ),
 ];

@@ -13,6 +13,7 @@ pub(crate) const NAMES: u16 = 4;
 /// Ends a file's records, and says how far before it the names begin.
 pub(crate) const SIGNPOST: u16 = 5;
 pub(crate) const EVENT_ACCOUNT: u16 = 6;
+pub(crate) const KERNEL_TYPES: u16 = 7;
 /// That of a signpost's record: a header, the update's kind and id, a part and the distance.
 pub(crate) const SIGNPOST_SIZE: usize = 24 + size_of::<Part>() + 8;
 

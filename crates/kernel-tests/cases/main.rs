@@ -24,6 +24,7 @@ mod snapshots;
 mod survival;
 mod switching;
 mod targets;
+mod tracing;
 mod workloads;
 
 fn main() -> std::process::ExitCode {
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         compiling::CASES,
         headers::CASES,
         targets::CASES,
+        tracing::CASES,
         events::CASES,
         filters::CASES,
         counting::CASES,

@@ -5,6 +5,7 @@
 //! printed by a [`Printer`] and set by [`assign`]. Nothing here makes a system call.
 
 mod assign;
+mod kernel_types;
 mod object;
 mod payload;
 mod place;
@@ -15,6 +16,7 @@ mod value;
 mod wire;
 
 pub use assign::{AssignError, assign, assign_integer};
+pub use kernel_types::KernelTypes;
 pub use object::{Catalog, Inference, MapTypes, TypeError, Variable};
 pub use payload::{Payload, PayloadPrinter, Variant};
 pub use place::{PathError, Place};

@@ -76,6 +76,13 @@ impl Value<'_> {
     }
 }
 
+impl Field {
+    /// Its value, in the bytes of the struct that it is a member of.
+    pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Option<Value<'a>> {
+        Place { of: &self.of, bit_offset: self.bit_offset.into(), bits: self.bits }.read(bytes)
+    }
+}
+
 impl<'a> Place<'a> {
     /// This part of the value in `bytes`, or `None` if they end too soon for any of it.
     #[inline]

@@ -36,6 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(Box<commands::record::Args>),
+    Trace(Box<commands::trace::Args>),
     Script(commands::script::Args),
     Report(Box<commands::report::Args>),
     Flamegraph(commands::flamegraph::Args),
@@ -60,6 +61,7 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Record(args) => commands::record::run(&args),
+        Command::Trace(args) => commands::trace::run(*args),
         Command::Script(args) => commands::script::run(args).map(|()| Ending::Status(0)),
         Command::BuildidList(args) => commands::buildid_list::run(args).map(|()| Ending::Status(0)),
         Command::Inject(args) => commands::inject::run(args).map(|()| Ending::Status(0)),

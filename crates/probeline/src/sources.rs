@@ -123,6 +123,9 @@ impl Sources {
                 records.payload_types(self.session.ids(event)[0], &payload.encode())?;
             }
         }
+        if let Some(types) = self.objects.iter().find_map(RunningObject::kernel_types) {
+            records.kernel_types(self.session.ids(0)[0], types)?;
+        }
         Ok(records.as_bytes().to_vec())
     }
 

@@ -17,9 +17,14 @@ typedef unsigned long long __u64;
 struct user_pt_regs {
 	__u64 regs[31], sp, pc;
 } RELOCATED;
+
+struct pt_regs {
+	__u64 regs[31];
+	int syscallno;
+} RELOCATED;
 #else
 struct pt_regs {
-	unsigned long ax, sp;
+	unsigned long ax, bx, cx, dx, si, di, bp, sp, r8, r9, r10, orig_ax;
 } RELOCATED;
 #endif
 
@@ -29,12 +34,13 @@ struct thread_info {
 } RELOCATED;
 
 struct mm_struct {
-	unsigned long arg_start, arg_end;
+	unsigned long arg_start, arg_end, env_end;
 } RELOCATED;
 
 struct task_struct {
 	struct thread_info thread_info;
 	struct mm_struct *mm;
+	struct files_struct *files;
 	int pid;
 } RELOCATED;
 

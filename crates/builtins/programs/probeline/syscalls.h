@@ -12,6 +12,8 @@ enum syscall {
 };
 
 // 32-bit programs number their calls differently, so theirs are moved clear of the names.
+#define FIRST_32_BIT_CALL 32000
+
 static inline enum syscall syscall_of(struct task_struct *task, long number)
 {
 #ifdef __TARGET_ARCH_arm64
@@ -19,5 +21,5 @@ static inline enum syscall syscall_of(struct task_struct *task, long number)
 #else
 	bool is_32_bit = task->thread_info.status & 2; // TS_COMPAT
 #endif
-	return is_32_bit ? 32000 + number : number;
+	return is_32_bit ? FIRST_32_BIT_CALL + number : number;
 }

@@ -143,14 +143,15 @@ impl Consumer for Lines {
 
 /// Starts a member that is not its object's first.
 #[inline]
-fn key<'a>(out: &'a mut Vec<u8>, name: &str) -> &'a mut Vec<u8> {
+pub fn key<'a>(out: &'a mut Vec<u8>, name: &str) -> &'a mut Vec<u8> {
     out.put(",\"");
     out.put(name);
     out.put("\":");
     out
 }
 
-fn origin(out: &mut Vec<u8>, origin: Origin, has_time: bool) {
+/// The members that say when and where.
+pub fn origin(out: &mut Vec<u8>, origin: Origin, has_time: bool) {
     if has_time {
         key(out, "time").decimal(origin.time, 0, b' ');
     }
@@ -181,8 +182,8 @@ fn raw(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'"');
 }
 
-/// With a comma after it.
-fn frame(frame: &Frame<'_>) -> Box<[u8]> {
+/// An element of a stack, with a comma after it.
+pub fn frame(frame: &Frame<'_>) -> Box<[u8]> {
     let mut out = b"{\"ip\":".to_vec();
     out.address(frame.address);
     if let Some((name, offset)) = frame.location.symbol {

@@ -5,7 +5,8 @@ mod lines;
 mod value;
 
 pub use self::document::Document;
-pub use self::lines::Lines;
+pub use self::lines::{Lines, frame, key, origin};
+pub use self::value::Json;
 
 /// The JSON of consecutive records.
 #[derive(Default)]

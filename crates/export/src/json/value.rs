@@ -3,7 +3,8 @@
 use probeline_analysis::text::Text;
 use probeline_payload::Value;
 
-pub(super) trait Json: Text {
+/// A buffer that JSON is appended to.
+pub trait Json: Text {
     /// Valid UTF-8 keeps its meaning. Each other byte becomes the text `\xNN`.
     fn string(&mut self, text: impl AsRef<[u8]>);
 

@@ -19,6 +19,8 @@ const OVERHEAD: usize = 128;
 pub struct Attachments {
     /// The types of `bpf-output` payloads, by the index of their event.
     pub payload_types: FxHashMap<usize, Vec<u8>>,
+    /// The kernel's types that the arguments of system calls point to.
+    pub kernel_types: Vec<u8>,
     /// BPF maps as they were at the end. They follow the samples.
     pub saved_maps: Vec<Vec<u8>>,
     /// What each BPF program did. These follow the samples.
@@ -40,7 +42,7 @@ impl Attachments {
         self.expected.is_some()
     }
 
-    /// Takes in a part. Returns whether it completed an event's payload types.
+    /// Takes in a part. Returns whether it completed any types.
     pub(super) fn add(&mut self, event: usize, mut body: Cursor<'_>) -> Result<bool, Damage> {
         let part: Part = body.read().ok_or(Damage::Attachment)?;
         if part.version != attachment::VERSION {
@@ -67,6 +69,7 @@ impl Attachments {
         }
         match part.topic {
             attachment::PAYLOAD_TYPES => drop(self.payload_types.insert(event, whole)),
+            attachment::KERNEL_TYPES => self.kernel_types = whole,
             attachment::SAVED_MAP => self.saved_maps.push(whole),
             attachment::PROGRAM_SUMMARY => {
                 self.programs.push(summary(Cursor(&whole)).ok_or(Damage::Attachment)?);
@@ -80,7 +83,7 @@ impl Attachments {
             attachment::SIGNPOST => {}
             _ => self.unknown += 1,
         }
-        Ok(part.topic == attachment::PAYLOAD_TYPES)
+        Ok(matches!(part.topic, attachment::PAYLOAD_TYPES | attachment::KERNEL_TYPES))
     }
 }
 

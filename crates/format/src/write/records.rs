@@ -203,6 +203,11 @@ impl SyntheticRecords {
         self.attach(id, attachment::PAYLOAD_TYPES, encoded)
     }
 
+    /// Encoded types of the kernel's, which belong in the same place. `id` is that of any event.
+    pub fn kernel_types(&mut self, id: u64, encoded: &[u8]) -> Result<(), TooLong> {
+        self.attach(id, attachment::KERNEL_TYPES, encoded)
+    }
+
     /// An encoded map. `id` is that of any event in the recording.
     pub fn saved_map(&mut self, id: u64, encoded: &[u8]) -> Result<(), TooLong> {
         self.attach(id, attachment::SAVED_MAP, encoded)

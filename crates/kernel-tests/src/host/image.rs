@@ -15,6 +15,7 @@ use crate::layout;
 /// Each workload's name, its source, and what it needs beyond `WORKLOAD_FLAGS`.
 const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("writes", "examples/writes.c", &[]),
+    ("calls", "crates/kernel-tests/workloads/calls.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
     ("server", "crates/kernel-tests/workloads/server.c", &[]),
@@ -39,7 +40,7 @@ impl Image {
         image.add_program(&probeline(checkout)?, "/usr/bin/probeline")?;
         image.add_program(&perf_6_12(checkout)?, "/usr/bin/perf-6.12")?;
         // perf runs addr2line to find inlined frames.
-        for program in ["/usr/bin/perf", "/usr/bin/addr2line"] {
+        for program in ["/usr/bin/perf", "/usr/bin/addr2line", "/usr/bin/strace"] {
             image.add_program(Path::new(program), program).context("scripts/test installs it")?;
         }
         image.add_program(&env::current_exe()?, layout::TEST_BINARY)?;

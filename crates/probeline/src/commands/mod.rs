@@ -14,5 +14,6 @@ pub mod report;
 pub mod script;
 pub mod stat;
 pub mod test;
+pub mod trace;
 
 pub use self::ending::Ending;

@@ -125,13 +125,7 @@ impl Selection {
             let place = Place { argument: argument.clone(), offset: 0 };
             let first = builder.selection.events.len();
             builder.is_trigger = triggers.contains(argument);
-            let items = syntax::parse(argument, |path| Path::new(path).is_file());
-            for item in items.map_err(|error| place.syntax(error))? {
-                match item {
-                    Item::Single(event) => builder.add(&place, &event)?,
-                    Item::Group { name, members } => builder.add_group(&place, name, &members)?,
-                }
-            }
+            builder.add_argument(&place)?;
             let added = first..builder.selection.events.len();
             if builder.is_trigger
                 && !builder.selection.events[added.clone()]
@@ -141,6 +135,10 @@ impl Selection {
                 return Err(place.fault("it has no event, so it can never pull the trigger\nMake its program return 1, or send something."));
             }
             builder.selection.arguments.push(added);
+        }
+        if let Some(argument) = builder.reader.implied_event() {
+            builder.is_trigger = false;
+            builder.add_argument(&Place { argument, offset: 0 })?;
         }
         builder.finish()
     }
@@ -155,6 +153,14 @@ struct Builder<'a, 'b> {
 }
 
 impl Builder<'_, '_> {
+    fn add_argument(&mut self, place: &Place) -> Result<(), EventError> {
+        let items = syntax::parse(&place.argument, |path| Path::new(path).is_file());
+        items.map_err(|error| place.syntax(error))?.into_iter().try_for_each(|item| match item {
+            Item::Single(event) => self.add(place, &event),
+            Item::Group { name, members } => self.add_group(place, name, &members),
+        })
+    }
+
     fn add(&mut self, argument: &Place, typed: &syntax::Event) -> Result<(), EventError> {
         let place = argument.at(typed.span.start);
         if let syntax::Source::Named(name) = &typed.source

@@ -24,6 +24,12 @@ pub struct FilterArgs {
     pub(super) wishes: Vec<(usize, Wish)>,
 }
 
+impl FilterArgs {
+    pub fn is_empty(&self) -> bool {
+        self.wishes.is_empty()
+    }
+}
+
 impl clap::Args for FilterArgs {
     fn augment_args(command: Command) -> Command {
         let option = |name| Arg::new(name).long(name).help_heading("Filters");

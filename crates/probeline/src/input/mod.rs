@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use profile::Gathered;
 pub use reading::{Reading, ReadingArgs, Walked, unless_pipe_closed, warn};
-pub use recording::RecordingArgs;
+pub use recording::{Recording, RecordingArgs};
 pub use symbols::SymbolArgs;
 pub use this_machine::ThisMachine;
 

@@ -57,17 +57,15 @@ impl ReadingArgs {
 
     pub fn open(&self) -> Result<Reading> {
         let machine = ThisMachine::new(&self.symbols)?;
-        let recording = self.recording.open()?;
-        Ok(Reading {
-            machine: machine.reading(&recording),
-            recording,
-            selection: self.selection.selection(),
-            progress: true,
-        })
+        Ok(Reading::new(self.recording.open()?, self.selection.selection(), machine))
     }
 }
 
 impl Reading {
+    pub fn new(recording: Recording, selection: Selection, machine: ThisMachine) -> Self {
+        Self { machine: machine.reading(&recording), recording, selection, progress: true }
+    }
+
     /// Hands the selected samples to `consumer`. Damage is not an error until [`Walked::finish`].
     pub fn walk<C: Consumer>(
         &self,
@@ -143,7 +141,12 @@ impl<C: Consumer> Walked<'_, C> {
 
     /// Warns of what was lost or could not be named, and fails if the recording is damaged.
     pub fn finish(self) -> Result<()> {
-        self.warnings().for_each(warn);
+        self.finish_with(|_| true)
+    }
+
+    /// The same, for a caller that has given some of the warnings already.
+    pub fn finish_with(self, is_news: impl Fn(&Warning) -> bool) -> Result<()> {
+        self.warnings().filter(is_news).for_each(warn);
         self.fault.map_or(Ok(()), Err)
     }
 }

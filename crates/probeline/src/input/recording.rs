@@ -48,6 +48,10 @@ enum Contents {
 }
 
 impl RecordingArgs {
+    pub fn named(path: &Path, force: bool) -> Self {
+        Self { input: Some(path.into()), force }
+    }
+
     pub fn open(&self) -> Result<Recording> {
         Ok(Recording { force: self.force, ..self.find()? })
     }
@@ -96,7 +100,7 @@ fn standard_input() -> Result<File> {
 }
 
 impl Recording {
-    fn new(name: String, file: File) -> Result<Self> {
+    pub fn new(name: String, file: File) -> Result<Self> {
         let metadata = file.metadata().with_context(|| format!("failed to open {name}"))?;
         let contents = if metadata.is_file() {
             ensure!(metadata.len() > 0, "zero-sized data ({name}), nothing to do!");

@@ -60,9 +60,15 @@ impl Destination {
     }
 
     /// Opens a file, a pipe, a device or `-`.
-    pub(super) fn at(path: &Path) -> Result<Self> {
+    pub fn at(path: &Path) -> Result<Self> {
         let (file, kind) = open(path)?;
         Ok(Self { name: path.display().to_string(), file, kind })
+    }
+
+    /// What is open already.
+    pub fn stream(name: &str, stream: impl AsFd) -> io::Result<Self> {
+        let file = stream.as_fd().try_clone_to_owned()?.into();
+        Ok(Self { name: name.into(), file, kind: Kind::Stream })
     }
 
     /// An unpublished file's temporary path, and the one that it is meant for.

@@ -8,7 +8,7 @@ mod point;
 mod running;
 mod source;
 
-pub use plan::{ObjectPlan, Outline, Reader};
+pub use plan::{CallRequest, ObjectPlan, Outline, Reader};
 pub use point::{any_cpu, has_kprobes};
 pub use running::{RingBufferEvent, RunningObject};
 pub use source::Program;

@@ -10,6 +10,7 @@ use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
 use probeline_syntax::number;
 use probeline_sys::clock::CLOCKS;
 
+use super::Live;
 use super::flight_args::FlightArgs;
 use crate::compile::CompileArgs;
 use crate::events::Event;
@@ -18,6 +19,7 @@ use crate::filters::{FilterArgs, Setup};
 use crate::host::{cpus, kernel};
 use crate::messages::{Verbosity, note};
 use crate::output::Keeping;
+use crate::programs::CallRequest;
 use crate::session::{Target, TargetArgs};
 
 const DEFAULT_EVENT: &str = "cycles:P";
@@ -63,7 +65,7 @@ pub struct Args {
 
     /// The events to record, separated by commas; may be repeated [default: cycles]
     #[arg(short, long, value_name = "EVENTS")]
-    event: Vec<String>,
+    pub event: Vec<String>,
 
     /// Also record where threads wait, and for how long: the same as -e off-cpu
     #[arg(long)]
@@ -75,7 +77,7 @@ pub struct Args {
 
     /// The size of each CPU's ring: pages, or bytes with B, K, M or G [default: 512K, or as root up to 2M]
     #[arg(short, long, value_name = "PAGES", value_parser = parse_pages)]
-    mmap_pages: Option<u64>,
+    pub mmap_pages: Option<u64>,
 
     #[command(flatten)]
     pub build_ids: crate::output::build_ids::BuildIdArgs,
@@ -106,7 +108,7 @@ pub struct Args {
 
     /// Leave out the threads and processes that the target starts
     #[arg(short = 'i', long, help_heading = "Target")]
-    no_inherit: bool,
+    pub no_inherit: bool,
 
     /// Take a sample once in this many events
     #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq", help_heading = "Samples")]
@@ -123,7 +125,7 @@ pub struct Args {
 
     /// Record call chains: fp[,DEPTH] or dwarf[,STACK_BYTES]
     #[arg(long, value_name = "MODE", value_parser = parse_call_graph, help_heading = "Samples")]
-    call_graph: Option<Settings>,
+    pub call_graph: Option<Settings>,
 
     /// Record the address of the data that each sample touched
     #[arg(short, long, help_heading = "Samples")]
@@ -135,13 +137,26 @@ pub struct Args {
 
     /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = parse_clock, help_heading = "Samples")]
-    clockid: Option<i32>,
+    pub clockid: Option<i32>,
 
     #[command(flatten)]
     pub compile: CompileArgs,
+
+    #[arg(skip)]
+    pub calls: CallRequest,
+
+    /// In place of `output`.
+    #[arg(skip)]
+    pub live: Option<Live>,
 }
 
 impl Args {
+    /// Those of an empty command line.
+    pub fn plain() -> Result<Self> {
+        let command = <Self as clap::Args>::augment_args(clap::Command::new("record"));
+        Ok(clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(["record"])?)?)
+    }
+
     pub fn verbosity(&self) -> Verbosity {
         match (self.quiet, self.verbose) {
             (true, _) => Verbosity::Quiet,
@@ -175,8 +190,8 @@ impl Args {
     }
 
     pub fn events(&self) -> Vec<String> {
-        let named =
-            if self.event.is_empty() { vec![DEFAULT_EVENT.into()] } else { self.event.clone() };
+        let needs_default = self.event.is_empty() && !self.calls.is_implied;
+        let named = if needs_default { vec![DEFAULT_EVENT.into()] } else { self.event.clone() };
         named.into_iter().chain(self.off_cpu.then(|| "off-cpu".into())).collect()
     }
 
@@ -233,7 +248,7 @@ impl Args {
     }
 }
 
-fn parse_pages(text: &str) -> Result<u64, String> {
+pub fn parse_pages(text: &str) -> Result<u64, String> {
     const LARGEST_RING: u64 = 1 << 40;
     let page = rustix::param::page_size() as u64;
     let pages = number::size(text).map(|bytes| bytes.div_ceil(page)).or_else(|| text.parse().ok());
@@ -249,7 +264,7 @@ fn parse_frequency(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "expected a number above 0, or max".into())
 }
 
-fn parse_call_graph(text: &str) -> Result<Settings, String> {
+pub fn parse_call_graph(text: &str) -> Result<Settings, String> {
     let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size)));
     let mut settings =
         Settings { call_graph: Some(CallGraph::parse(mode)?), ..Settings::default() };

@@ -5,6 +5,7 @@ mod args;
 mod control;
 mod files;
 mod flight_args;
+mod live;
 mod recorder;
 mod schedule;
 mod summary;
@@ -12,7 +13,8 @@ mod summary;
 use anyhow::{Context, Result};
 use probeline_sys::workload::HeldWorkload;
 
-pub use self::args::Args;
+pub use self::args::{Args, parse_call_graph, parse_pages};
+pub use self::live::Live;
 use self::recorder::Recorder;
 use super::Ending;
 use crate::session::Signals;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -13,6 +14,7 @@ use super::Args;
 use super::accounts::Accounts;
 use super::control::{Command, Control};
 use super::files::Files;
+use super::live;
 use super::schedule::{Action, Schedule};
 use super::summary;
 use crate::events::{Event, Lane, Selection};
@@ -46,7 +48,8 @@ impl<'a> Recorder<'a> {
     pub fn prepare(args: &'a Args) -> Result<Option<(Self, Option<HeldWorkload>)>> {
         args.check()?;
         let target = args.target.resolve(!args.command.is_empty())?;
-        let reader = programs::Reader::new(&args.compile, !args.dry_run);
+        let reader =
+            programs::Reader::new(&args.compile, !args.dry_run).with_calls(args.calls.clone());
         let sampling = args.sampling(target.as_ref());
         let mut selection =
             Selection::new(&args.events(), &args.flight.switch_output_event, &sampling, reader)?;
@@ -55,8 +58,13 @@ impl<'a> Recorder<'a> {
             return Ok(None);
         }
         let control = args.flight.control.as_deref().map(Control::open).transpose()?;
-        let destination = Destination::open(args.output.as_deref())?;
-        let fork = || HeldWorkload::fork(&args.command, destination.takes_stdout());
+        let destination = match &args.live {
+            Some(live) => Destination::stream("the trace", &live.pipe)?,
+            None => Destination::open(args.output.as_deref())?,
+        };
+        let takes_stdout =
+            destination.takes_stdout() || args.live.as_ref().is_some_and(|live| live.takes_stdout);
+        let fork = || HeldWorkload::fork(&args.command, takes_stdout);
         let held = (!args.command.is_empty()).then(fork).transpose().context("cannot fork")?;
         let target = target
             .or(held.as_ref().map(|held| Target::Command(held.pid())))
@@ -111,7 +119,8 @@ impl<'a> Recorder<'a> {
     ) -> Result<Option<i32>> {
         self.files.publish()?;
         if workload.is_none() {
-            say("Recording. Press Ctrl-C to stop.");
+            let activity = if self.args.live.is_some() { "Tracing" } else { "Recording" };
+            say(format_args!("{activity}. Press Ctrl-C to stop."));
         }
         let (start, is_of_command) =
             (Instant::now(), matches!(self.sources.target, Target::Command(_)));
@@ -144,6 +153,7 @@ impl<'a> Recorder<'a> {
         let limits = [
             self.schedule.next().map(|next| next.saturating_sub(now)),
             must_flush.then_some(LONGEST_WAIT),
+            self.args.live.as_ref().map(|_| live::ROUND),
             self.sources.ring_buffers_rest.then_some(RING_BUFFER_REST),
         ];
         let control = self.control.as_ref().and_then(Control::descriptor);
@@ -193,6 +203,7 @@ impl<'a> Recorder<'a> {
         }
 
         self.wakeups += u64::from(self.files.drain(&mut self.sources)?);
+        self.is_done |= self.args.live.as_ref().is_some_and(|live| live.has_enough.load(Relaxed));
         let total = self.files.total_size();
         if flight.max_size.is_some_and(|most| total >= most) {
             always(format_args!(
@@ -274,6 +285,10 @@ impl<'a> Recorder<'a> {
         self.accounts.note_snapshot(&self.sources, has_gap);
         self.files.output.write(self.accounts.close_file(&self.sources, true)?.as_bytes())?;
 
+        if self.args.live.is_some() {
+            self.files.finish()?;
+            return self.accounts.warn(&self.sources);
+        }
         // Scripts look for these two lines, so they are perf's to the letter.
         say(format_args!("[ perf record: Woken up {} times to write data ]", self.wakeups));
         let written = self.files.finish()?;

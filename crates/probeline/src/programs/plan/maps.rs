@@ -34,6 +34,12 @@ pub struct MapPlan {
     pub saved: BTreeMap<String, SavedMap>,
     /// Where a built-in program counts the events that it could not keep track of.
     pub dropped: Option<(String, usize)>,
+    /// What we put into maps of known names, before any `values`: each map, key and value.
+    pub entries: Vec<(&'static str, u32, Vec<u8>)>,
+    /// Each program array, slot and index of a program.
+    pub tail_calls: Vec<(&'static str, u32, usize)>,
+    /// Encoded, if the object traces system calls.
+    pub kernel_types: Option<Vec<u8>>,
 }
 
 /// A `.value` term.
@@ -161,6 +167,23 @@ impl MapPlan {
             }
         }
         Ok(())
+    }
+
+    pub fn definition(&self, name: &str) -> Option<&MapDefinition> {
+        self.definitions.iter().find(|map| map.name == name)
+    }
+
+    /// Adds the entries that fit, if the object has such a map.
+    pub fn offer(&mut self, name: &'static str, entries: impl IntoIterator<Item = (u32, Vec<u8>)>) {
+        let takes_them =
+            |map: &&MapDefinition| map.key_size == 4 && map_type::DATA.contains(&map.map_type);
+        let Some(map) = self.definition(name).filter(takes_them).cloned() else { return };
+        for (key, mut value) in entries {
+            if key < map.max_entries || !map_type::ARRAYS.contains(&map.map_type) {
+                value.resize(map.value_size.min(1 << 16) as usize, 0);
+                self.entries.push((name, key, value));
+            }
+        }
     }
 
     /// The others hold global variables.

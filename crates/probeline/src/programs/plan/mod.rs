@@ -6,6 +6,7 @@ mod hooks;
 mod maps;
 mod outline;
 mod probes;
+mod system_calls;
 mod variables;
 
 use std::path::Path;
@@ -19,11 +20,13 @@ use probeline_payload::Catalog;
 use probeline_syntax::event::Term;
 use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_sys::bpf::OpenObject;
+use probeline_trace::capture;
 
 pub(super) use self::events::{PRINTK, printk_fields};
 pub(super) use self::hooks::ProgramPlan;
 pub(super) use self::maps::{Connection, MapPlan};
 pub use self::outline::Outline;
+pub use self::system_calls::CallRequest;
 use self::{events::Events, hooks::Planner, probes::Placer};
 use super::Program;
 use super::point::Point;
@@ -100,11 +103,22 @@ pub struct Reader<'a> {
     compiler: Option<Compiler>,
     placer: Placer,
     will_load: bool,
+    calls: CallRequest,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(compile_args: &'a CompileArgs, will_load: bool) -> Self {
-        Self { compile_args, compiler: None, placer: Placer::new(will_load), will_load }
+        let (placer, calls) = (Placer::new(will_load), CallRequest::default());
+        Self { compile_args, compiler: None, placer, will_load, calls }
+    }
+
+    pub fn with_calls(self, calls: CallRequest) -> Self {
+        Self { calls, ..self }
+    }
+
+    /// The event that is still needed for system calls, after all that were typed.
+    pub fn implied_event(&self) -> Option<String> {
+        self.calls.is_implied.then(|| capture::PROGRAM.into())
     }
 
     pub fn warn_of_unused_options(&self) {
@@ -177,6 +191,12 @@ impl<'a> Reader<'a> {
             )));
         }
         maps.connect_outputs(place, &survey, &programs, &mut events);
+        match program {
+            Program::Builtin(_) if path == capture::PROGRAM => self.calls.tell_builtin(&mut maps),
+            _ => self.calls.tell_augmenter(&mut maps, &infos, &programs),
+        }
+        .map_err(fault)?;
+        self.calls.is_implied &= maps.kernel_types.is_none();
 
         let mut printk = None;
         for (place, term) in &terms {

@@ -1,7 +1,7 @@
 //! Wraps an object's programs, and has the kernel verify them.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context as _, Result, anyhow};
 use probeline_bpf::code::Ledger;
@@ -85,6 +85,11 @@ impl RunningObject {
         }
         let object =
             object.load().map_err(|error| anyhow!(rejection::explain(&path, &error, &listings)))?;
+
+        for &(map, slot, program) in &maps.plan.tail_calls {
+            let set = maps.named(map)?.set_descriptor(slot, object.program(program)?.as_fd());
+            set.with_context(|| format!("cannot fill map '{map}'"))?;
+        }
 
         let programs = programs.into_iter().zip(emitters).zip(first_slots).map(
             |((plan, emitters), first_slot)| {

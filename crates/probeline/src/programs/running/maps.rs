@@ -95,6 +95,10 @@ impl Maps {
     }
 
     fn set_values(&self) -> Result<()> {
+        for (map, key, value) in &self.plan.entries {
+            let set = self.named(map)?.set(&key.to_ne_bytes(), value);
+            set.with_context(|| format!("cannot set key {key} of map '{map}'"))?;
+        }
         for value in &self.plan.values {
             let map = self.named(&value.map)?;
             let size = map.definition().value_size as usize;

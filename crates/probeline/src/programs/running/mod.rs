@@ -74,6 +74,11 @@ impl RunningObject {
         self.programs.iter().any(|running| running.judged == Some(event))
     }
 
+    /// The encoded types of the kernel's that its system calls are shown through.
+    pub fn kernel_types(&self) -> Option<&[u8]> {
+        self.maps.plan.kernel_types.as_deref()
+    }
+
     /// The index of each event that a map leads to, with the types that are sent there.
     pub fn payloads(&self) -> impl Iterator<Item = (usize, Option<&Payload>)> {
         let plan = &self.maps.plan;

@@ -1,0 +1,381 @@
+//! Pairs the entries of calls with their returns, and puts them in order with other samples.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use probeline_analysis::EventList;
+use probeline_analysis::text::Text as _;
+use probeline_analysis::walk::{Consumer, Error, FrameCache, Hit, Notice};
+use probeline_export::json::{self as export, Lines, Text};
+use probeline_format::kind::{self, misc};
+use probeline_format::{Metadata, Origin, SideBand};
+use probeline_payload::{KernelTypes, PayloadPrinter};
+use rustc_hash::FxHashMap;
+
+use crate::calls::signature::{Kind, RESULT};
+use crate::capture::{Half, PROGRAM};
+use crate::decode::{Copied, Decoder, errno};
+use crate::show::summary::Summary;
+use crate::show::text::Payload;
+use crate::show::{CallLine, Outcome, json, text};
+use crate::{Call, Calls, Choice, augmented};
+
+const ENTRIES: &str = "raw_syscalls:sys_enter";
+const RETURNS: &str = "raw_syscalls:sys_exit";
+const PRINTED: &str = "__bpf_stdout__";
+/// The events whose samples can be halves of calls.
+pub const CALL_EVENTS: [&str; 4] = [PROGRAM, augmented::OUTPUT, ENTRIES, RETURNS];
+
+/// What to show.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Of the calls in the recording.
+    pub calls: Choice,
+    /// Only the calls that took this many nanoseconds or more.
+    pub least_duration: Option<u64>,
+    /// Only the calls that failed.
+    pub only_failures: bool,
+    /// The processes whose samples are left out.
+    pub ignored: Vec<u32>,
+    /// How many calls and events to show.
+    pub most_events: Option<u64>,
+    /// Times from the clock's start, not from the first sample.
+    pub absolute_times: bool,
+    /// JSON Lines in place of text.
+    pub json: bool,
+    /// No line for each call and event.
+    pub no_lines: bool,
+    /// A summary at the end.
+    pub summary: bool,
+    /// Set once `most_events` have been shown.
+    pub has_enough: Arc<AtomicBool>,
+}
+
+/// What an event's samples are.
+enum Source {
+    Program,
+    /// With whether a program has appended to them.
+    Entries(bool),
+    Returns,
+    Other(Payload),
+}
+
+/// The [`Consumer`] behind `trace`.
+pub struct Trace {
+    options: Options,
+    calls: Calls,
+    decoder: Decoder,
+    sources: Vec<Source>,
+    lines: Lines,
+}
+
+/// What has happened so far.
+#[derive(Default)]
+pub struct Timeline {
+    epoch: Option<u64>,
+    /// By tid, the calls that have not returned.
+    entries: FxHashMap<i32, Entry>,
+    /// The thread whose entry is the newest line, which waits for its result.
+    held: Option<i32>,
+    /// By number, each call that was met, if it is wanted.
+    met: FxHashMap<i32, Option<Call>>,
+    shown: u64,
+    summary: Summary,
+    frames: FrameCache<Box<[u8]>>,
+    /// Those of calls, which lack the kernel's.
+    user_frames: FrameCache<Box<[u8]>>,
+}
+
+struct Entry {
+    origin: Origin,
+    thread_name: String,
+    call: Call,
+    serial: u64,
+    /// Unknown if the entry was not seen.
+    values: Option<[u64; RESULT]>,
+    pieces: Vec<u8>,
+    stack: Vec<u8>,
+    is_shown: bool,
+}
+
+impl Consumer for Trace {
+    type Worker = Timeline;
+    type Piece = Text;
+
+    fn prepare(
+        &mut self,
+        metadata: &Metadata,
+        events: &EventList,
+        all: &[bool],
+    ) -> Result<(), Error> {
+        let native = std::env::consts::ARCH;
+        let architecture = metadata.arch.as_deref().map_or(native.into(), String::from_utf8_lossy);
+        let types = KernelTypes::decode(&metadata.attachments.kernel_types).map_err(|error| {
+            Error::unsuitable(format!("cannot read the kernel's types: {error}"))
+        })?;
+        self.calls = Calls::of(&architecture);
+        self.decoder = Decoder { types, is_native: architecture == native };
+        // Beside the built-in program, or without their other halves, these are plain tracepoints.
+        let has = |name| events.names.iter().any(|own| own == name);
+        let has_raw_calls =
+            !has(PROGRAM) && (has(augmented::OUTPUT) || has(ENTRIES) && has(RETURNS));
+        let source = |(name, fields): (&String, &probeline_analysis::EventFields)| match &**name {
+            PROGRAM => Source::Program,
+            augmented::OUTPUT => Source::Entries(true),
+            ENTRIES if has_raw_calls => Source::Entries(false),
+            RETURNS if has_raw_calls => Source::Returns,
+            PRINTED => Source::Other(Payload::Text),
+            _ => Source::Other(
+                (fields.payload().cloned())
+                    .map_or(Payload::Fields, |types| Payload::Typed(PayloadPrinter::new(types))),
+            ),
+        };
+        self.sources = events.names.iter().zip(&events.fields).map(source).collect();
+        self.lines.prepare(metadata, events, all)
+    }
+
+    fn sample(&self, timeline: &mut Timeline, out: &mut Text, hit: &Hit<'_>) {
+        let (origin, raw, options) = (hit.sample.origin, hit.sample.raw, &self.options);
+        if options.has_enough.load(Relaxed) || options.ignored.contains(&(origin.pid as u32)) {
+            return;
+        }
+        let half = match &self.sources[hit.event] {
+            Source::Program => Half::of_program(raw).map(|half| (half, &[][..])),
+            &Source::Entries(is_augmented) => Half::of_tracepoint(raw, false)
+                .map(|(half, rest)| (half, if is_augmented { rest } else { &[] })),
+            Source::Returns => Half::of_tracepoint(raw, true),
+            Source::Other(payload) => return self.event(timeline, out, hit, payload),
+        };
+        match half {
+            Some((half, _)) if half.is_return => self.leave(timeline, &mut out.bytes, hit, half),
+            Some((half, appended)) => self.enter(timeline, &mut out.bytes, hit, half, appended),
+            None => self.event(timeline, out, hit, &Payload::Fields),
+        }
+    }
+
+    fn needs_one_core(&self) -> bool {
+        true
+    }
+
+    fn remembers_ended_threads(&self) -> bool {
+        true
+    }
+
+    fn wants(&self, record: u32) -> bool {
+        if self.options.json { self.lines.wants(record) } else { record == kind::LOST }
+    }
+
+    fn notice(&self, out: &mut Text, notice: &Notice<'_>) {
+        match notice.decoded {
+            _ if self.options.has_enough.load(Relaxed) => {}
+            _ if self.options.json => self.lines.notice(out, notice),
+            SideBand::Lost { count, .. } => out.bytes.put(format!("LOST {count} events!\n")),
+            _ => {}
+        }
+    }
+}
+
+impl Trace {
+    /// Prepares to show a recording.
+    pub fn new(options: Options) -> Self {
+        let (calls, decoder, sources, lines) = Default::default();
+        Self { options, calls, decoder, sources, lines }
+    }
+
+    /// The calls that are still under way, and the summary.
+    pub fn finish(&self, mut timeline: Timeline) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.release(&mut timeline, &mut out);
+        let mut entries: Vec<_> = timeline.entries.drain().map(|(_, entry)| entry).collect();
+        entries.sort_by_key(|entry| entry.origin.time);
+        if !self.options.has_enough.load(Relaxed) {
+            entries.iter().for_each(|entry| self.abandon(&timeline, &mut out, entry));
+        }
+        match (self.options.summary, self.options.json) {
+            (true, true) => timeline.summary.write_json(&mut out, &self.calls),
+            (true, false) => timeline.summary.write_text(&mut out, &self.calls),
+            (false, _) => {}
+        }
+        out
+    }
+
+    /// Whether a call is shown whatever its result and duration.
+    fn shows_every_call(&self) -> bool {
+        let Options { no_lines, only_failures, least_duration, .. } = self.options;
+        !no_lines && !only_failures && least_duration.is_none()
+    }
+
+    fn begin(&self, timeline: &mut Timeline, hit: &Hit<'_>) {
+        let Origin { time, tid, .. } = hit.sample.origin;
+        timeline.epoch.get_or_insert(if self.options.absolute_times { 0 } else { time });
+        if self.options.summary {
+            timeline.summary.count(tid, &hit.shown_thread_name());
+        }
+    }
+
+    fn count(&self, timeline: &mut Timeline) {
+        timeline.shown += 1;
+        if Some(timeline.shown) == self.options.most_events {
+            self.options.has_enough.store(true, Relaxed);
+        }
+    }
+
+    fn event(&self, timeline: &mut Timeline, out: &mut Text, hit: &Hit<'_>, payload: &Payload) {
+        self.begin(timeline, hit);
+        self.count(timeline);
+        if self.options.no_lines {
+        } else if self.options.json {
+            self.lines.sample(&mut timeline.frames, out, hit);
+            if let Payload::Text = payload {
+                json::add_text(&mut out.bytes, text::printed(hit.sample.raw));
+            }
+        } else {
+            self.release(timeline, &mut out.bytes);
+            text::event(&mut out.bytes, timeline.epoch.unwrap_or(0), hit, payload);
+            if hit.has_chain() {
+                hit.frames(&mut timeline.frames, text::frame, |frame| out.bytes.put(frame));
+            }
+        }
+    }
+
+    /// `None` for a call that is not wanted. Its arguments are still to be filled in.
+    fn new_entry(&self, timeline: &mut Timeline, hit: &Hit<'_>, half: Half<'_>) -> Option<Entry> {
+        let look_up =
+            || Some(self.calls.get(half.number)).filter(|it| self.options.calls.includes(&it.name));
+        let call = timeline.met.entry(half.number).or_insert_with(look_up).clone()?;
+        let mut stack = Vec::new();
+        if hit.has_chain() && !self.options.no_lines {
+            // The kernel's frames are only those of the tracing.
+            let lay_out = |frame: &probeline_analysis::Frame<'_>| match frame.cpumode {
+                misc::KERNEL => Box::default(),
+                _ if self.options.json => export::frame(frame),
+                _ => text::frame(frame),
+            };
+            hit.frames(&mut timeline.user_frames, lay_out, |frame| stack.put(frame));
+        }
+        Some(Entry {
+            origin: hit.sample.origin,
+            thread_name: hit.shown_thread_name().into(),
+            call,
+            serial: half.serial,
+            values: None,
+            pieces: Vec::new(),
+            stack,
+            is_shown: false,
+        })
+    }
+
+    fn enter(
+        &self,
+        timeline: &mut Timeline,
+        out: &mut Vec<u8>,
+        hit: &Hit<'_>,
+        half: Half<'_>,
+        appended: &[u8],
+    ) {
+        let Some(mut entry) = self.new_entry(timeline, hit, half) else { return };
+        let tid = entry.origin.tid;
+        entry.values = Some(half.values);
+        entry.pieces = match appended {
+            [] => half.pieces.to_vec(),
+            _ => augmented::pieces(&entry.call, &half, appended, &self.decoder.types),
+        };
+        self.begin(timeline, hit);
+        self.release(timeline, out);
+        if let Some(earlier) = timeline.entries.remove(&tid) {
+            self.abandon(timeline, out, &earlier);
+        }
+        if self.options.summary {
+            timeline.summary.thread(tid).totals(half.number).calls += 1;
+        }
+        if entry.call.signature.result != Kind::Never {
+            timeline.held = (self.shows_every_call() && !self.options.json).then_some(tid);
+            timeline.entries.insert(tid, entry);
+        } else if self.shows_every_call() {
+            self.write(timeline, out, &entry, Outcome::Final, &[]);
+            self.count(timeline);
+        }
+    }
+
+    fn leave(&self, timeline: &mut Timeline, out: &mut Vec<u8>, hit: &Hit<'_>, half: Half<'_>) {
+        let (origin, result) = (hit.sample.origin, half.values[0] as i64);
+        // After sigreturn, the tracepoint has the number -1.
+        let is_its = |entry: &Entry| {
+            entry.serial == half.serial && [entry.call.number, -1].contains(&half.number)
+        };
+        let own = match timeline.entries.get(&origin.tid).is_some_and(is_its) {
+            true => timeline.entries.remove(&origin.tid),
+            false => None,
+        };
+        timeline.held.take_if(|&mut held| held == origin.tid && own.is_some());
+        let nanoseconds = own.as_ref().map(|entry| origin.time.saturating_sub(entry.origin.time));
+        let Some(mut entry) = own.or_else(|| self.new_entry(timeline, hit, half)) else { return };
+        self.begin(timeline, hit);
+
+        let has_failed = errno(result).is_some();
+        if let Some(time) = nanoseconds.filter(|_| self.options.summary) {
+            let totals = timeline.summary.thread(origin.tid).totals(entry.call.number);
+            totals.errors += u64::from(has_failed);
+            totals.add_time(time);
+        }
+        if self.options.only_failures && !has_failed || nanoseconds < self.options.least_duration {
+            return;
+        }
+        if !self.options.no_lines {
+            self.release(timeline, out);
+            if entry.is_shown {
+                entry.origin = origin;
+            }
+            self.write(
+                timeline,
+                out,
+                &entry,
+                Outcome::Returned { result, nanoseconds },
+                half.pieces,
+            );
+        }
+        self.count(timeline);
+    }
+
+    /// Shows the held entry without its result, since another line is to follow it.
+    fn release(&self, timeline: &mut Timeline, out: &mut Vec<u8>) {
+        let Some(tid) = timeline.held.take() else { return };
+        if let Some(entry) = timeline.entries.get(&tid) {
+            self.write(timeline, out, entry, Outcome::Unfinished, &[]);
+        }
+        timeline.entries.entry(tid).and_modify(|entry| entry.is_shown = true);
+    }
+
+    /// Shows a call whose return will not be seen.
+    fn abandon(&self, timeline: &Timeline, out: &mut Vec<u8>, entry: &Entry) {
+        if self.shows_every_call() && !entry.is_shown {
+            self.write(timeline, out, entry, Outcome::Unfinished, &[]);
+        }
+    }
+
+    fn write(
+        &self,
+        timeline: &Timeline,
+        out: &mut Vec<u8>,
+        entry: &Entry,
+        outcome: Outcome,
+        late: &[u8],
+    ) {
+        let values = entry.values.as_ref().unwrap_or(&[0; RESULT]);
+        let line = CallLine {
+            origin: entry.origin,
+            thread_name: &entry.thread_name,
+            call: &entry.call,
+            copied: Copied { signature: entry.call.signature, values, early: &entry.pieces, late },
+            decoder: &self.decoder,
+            has_entry: entry.values.is_some(),
+            is_continued: entry.is_shown || entry.values.is_none(),
+            outcome,
+            stack: &entry.stack,
+        };
+        match self.options.json {
+            true => json::call(out, &line),
+            false => text::call(out, timeline.epoch.unwrap_or(0), &line),
+        }
+    }
+}
