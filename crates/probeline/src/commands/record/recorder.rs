@@ -287,7 +287,9 @@ impl<'a> Recorder<'a> {
 
         if self.args.live.is_some() {
             self.files.finish()?;
-            return self.accounts.warn(&self.sources);
+            summary::print_warnings(&self.accounts, &self.sources)?;
+            self.sources.close();
+            return Ok(());
         }
         // Scripts look for these two lines, so they are perf's to the letter.
         say(format_args!("[ perf record: Woken up {} times to write data ]", self.wakeups));

@@ -16,20 +16,30 @@ const MOST_LINES: usize = 8;
 /// The closing summary, after the last file. `recorded` has each event's samples in all files.
 pub fn print(accounts: &Accounts, sources: &Sources, recorded: Option<&[u64]>) -> Result<()> {
     print_events(accounts, sources, recorded);
-    let mut warnings = [accounts.warnings.clone(), losses(accounts, sources)].concat();
     for outcome in sources.filters.outcomes()? {
         let event = &sources.selection.events[outcome.event];
         outcome.summary(event).inspect(|line| say(line));
         outcome.note(event).inspect(|text| say(format_args!("note: {text}")));
-        warnings.extend(outcome.warning(event));
+    }
+    for summary in sources.objects.iter().flat_map(|object| object.summaries()) {
+        let ProgramSummary { name, runs, emitted, lost, missed } = summary;
+        let [runs, emitted, lost, missed] = [runs, emitted, lost, missed]
+            .map(|count| count.map_or("unknown".into(), |count| count.to_string()));
+        say(format_args!(
+            "[ program {name}: {runs} runs, {emitted} emitted, {lost} lost, {missed} missed ]"
+        ));
+    }
+    print_warnings(accounts, sources)
+}
+
+/// The end of that summary: what is missing, and why.
+pub fn print_warnings(accounts: &Accounts, sources: &Sources) -> Result<()> {
+    let mut warnings = [accounts.warnings.clone(), losses(accounts, sources)].concat();
+    for outcome in sources.filters.outcomes()? {
+        warnings.extend(outcome.warning(&sources.selection.events[outcome.event]));
     }
     for object in &sources.objects {
-        for ProgramSummary { name, runs, emitted, lost, missed } in object.summaries() {
-            let [runs, emitted, lost, missed_text] = [runs, emitted, lost, missed]
-                .map(|count| count.map_or("unknown".into(), |count| count.to_string()));
-            say(format_args!(
-                "[ program {name}: {runs} runs, {emitted} emitted, {lost} lost, {missed_text} missed ]"
-            ));
+        for ProgramSummary { name, missed, .. } in object.summaries() {
             warnings.extend(missed.filter(|&count| count > 0).map(|count| {
                 format!("the kernel skipped program '{name}' {count} times, in any task: another program was running on the CPU, or too many calls were waiting to return")
             }));
