@@ -23,6 +23,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("numbered", "crates/kernel-tests/workloads/numbered.c", &[]),
     ("orders", "crates/kernel-tests/workloads/orders.c", &[]),
     ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
+    ("maze", "crates/kernel-tests/workloads/maze.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
     ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),
     ("faults", "crates/kernel-tests/workloads/faults.c", &["-fno-pie", "-no-pie"]),
