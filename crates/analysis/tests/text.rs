@@ -1,63 +1,18 @@
 //! The text of `script` and `evlist`, on a made-up machine.
 
-#[path = "../../format/tests/builder/mod.rs"]
-mod builder;
+mod support;
 
-use std::io::{self, ErrorKind};
-use std::path::Path;
-
-use builder::{At, Recording, at, attr, mutate, padded, record, string};
-use probeline_analysis::script::{FieldChoice, FieldError, Options, Script, Shown};
-use probeline_analysis::walk::{Error, Selection, Walk};
-use probeline_analysis::{Host, KernelIdentity, Warning, evlist};
-use probeline_format::attr::{Attr, ReadFormat, SampleType, pmu, software};
-use probeline_format::{Reader, context, feature, kind};
-use probeline_symbols::{Bytes, Files};
-use probeline_tracepoint::tracing_data;
+use probeline_analysis::script::{FieldChoice, FieldError, Options, Shown};
+use probeline_analysis::walk::{Error, Selection};
+use probeline_analysis::{Warning, evlist};
+use probeline_format::attr::{Attr, ReadFormat, SampleType, pmu};
+use probeline_format::{Reader, feature, kind};
+use support::builder::{At, Recording, at, attr, mutate, padded, record, string};
+use support::{MODULE, TEXT, clock, kernel_at, mixed, selected_script};
 use zerocopy::IntoBytes;
 
-const TEXT: u64 = 0xffff_ffff_8100_0000;
-const MODULE: u64 = 0xffff_ffff_c000_0000;
-const KALLSYMS: &str = "ffffffff81000000 T _text\nffffffff81000100 T vfs_read\n\
-    ffffffff81000200 T _etext\nffffffffc0000000 t nf_hook\t[nf_core]\n";
-
-struct Machine;
-
-impl Files for Machine {
-    fn read(&self, _: &Path) -> io::Result<Bytes> {
-        Err(ErrorKind::NotFound.into())
-    }
-}
-
-impl Host for Machine {
-    fn kernel(&self) -> KernelIdentity {
-        KernelIdentity { build_id: Some(vec![1; 20]), release: Some(b"6.12.0".to_vec()) }
-    }
-
-    fn chosen_kallsyms(&self) -> Option<&str> {
-        None
-    }
-
-    fn running_kallsyms(&self) -> io::Result<String> {
-        Ok(KALLSYMS.into())
-    }
-
-    fn vdso(&self) -> io::Result<Bytes> {
-        Err(ErrorKind::NotFound.into())
-    }
-}
-
 fn try_script(bytes: &[u8], options: Options) -> (String, Result<Vec<Warning>, Error>) {
-    let mut walk = Walk::new(Script::new(options), Selection::default(), &Machine);
-    let mut text = Vec::new();
-    let mut merge = |piece: &mut Vec<u8>| {
-        text.append(piece);
-        Ok(())
-    };
-    let run = Reader::from_slice(bytes).map_err(Error::from);
-    let run = run.and_then(|mut reader| walk.read(&mut reader, &mut merge, &drop));
-    let warnings = walk.warnings();
-    (String::from_utf8(text).expect("the output is valid text"), run.map(|()| warnings))
+    selected_script(bytes, options, Selection::default())
 }
 
 fn with_fields(fields: &str) -> Options {
@@ -70,39 +25,6 @@ fn script(recording: &Recording, fields: &str) -> (Vec<String>, Vec<Warning>) {
     let (text, warnings) = try_script(&recording.file(), with_fields(fields));
     assert_eq!(text, try_script(&recording.pipe(), with_fields(fields)).0);
     (text.lines().map(|line| line.trim().into()).collect(), warnings.unwrap())
-}
-
-fn clock(records: Vec<Vec<u8>>) -> Recording {
-    let events = vec![(attr(pmu::SOFTWARE, 0, SampleType::empty()), "cpu-clock")];
-    Recording { events, features: vec![(feature::OSRELEASE, string("6.12.0"))], records }
-}
-
-fn kernel_at(text: u64) -> Vec<u8> {
-    at(-1, 0).mmap([text, 0x200, text], "[kernel.kallsyms]_text")
-}
-
-fn mixed() -> Recording {
-    let format = "name: tick\nID: 7\nformat:\n\tfield:u32 n;\toffset:0;\tsize:4;\tsigned:0;\n\n\
-        print fmt: \"n=%u\", REC->n\n";
-    let of = |id, time| At { id, ..at(42, time) };
-    let chain = [4, context::KERNEL, TEXT + 0x104, context::USER, 0x1010];
-    let mut recording = clock(vec![
-        kernel_at(TEXT),
-        at(42, 0).comm(b"sh"),
-        at(42, 0).mmap([0x1000, 0x1000, 0], "/bin/sh"),
-        of(1, 1_000_001_999).sample(TEXT + 0x104, chain.as_bytes()),
-        of(2, 2_000_000_000).sample(0x1010, [4_u32, 9].as_bytes()),
-        of(3, 3_000_000_000).sample(0x9000, &[4_u32.as_bytes(), b"hi\0\0"].concat()),
-    ]);
-    recording
-        .features
-        .push((feature::TRACING_DATA, tracing_data::encode(4096, &[("a", format)], b"")));
-    recording.events = vec![
-        (attr(pmu::SOFTWARE, 0, SampleType::CALLCHAIN), "cpu-clock"),
-        (attr(pmu::TRACEPOINT, 7, SampleType::RAW), "a:tick"),
-        (attr(pmu::SOFTWARE, software::BPF_OUTPUT, SampleType::RAW), "evt"),
-    ];
-    recording
 }
 
 #[test]

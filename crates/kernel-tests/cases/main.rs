@@ -23,6 +23,7 @@ mod reading;
 mod snapshots;
 mod survival;
 mod switching;
+mod reports;
 mod targets;
 mod tracing;
 mod workloads;
@@ -53,5 +54,6 @@ fn main() -> std::process::ExitCode {
         errors::CASES,
         names::CASES,
         exporting::CASES,
+        reports::CASES,
     ])
 }

@@ -71,6 +71,22 @@ fn lines(args: &str, recording: &[u8]) -> Vec<String> {
 }
 
 #[test]
+fn a_report_groups_and_weighs_by_typed_fields() {
+    let plain = recording(SampleType::empty(), &types(), &counts());
+    let fields = "bytes=5000 descriptor=3 comm=\"dd\"";
+    assert_eq!(lines("report -q", &plain)[..2], ["50.00% N/A", &format!("50.00% {fields}")]);
+    let weighed = "report -q -s descriptor,events.comm,period --weight bytes";
+    let (status, rows, messages) = run(PROBELINE, weighed, &plain);
+    assert_eq!((status, &*rows[0]), (0, "100.00% 5000 3 dd"));
+    assert!(messages.contains("1 samples of 'events' are left out"), "{messages}");
+    let histogram = lines("report -q --histogram bytes", &plain);
+    assert_eq!(
+        histogram[2..4],
+        [&format!("[4096, 8192) 1 {}", "#".repeat(40)), "and 1 with no value"]
+    );
+}
+
+#[test]
 fn typed_samples_print_like_tracepoints() {
     let (types, map) = (types(), counts());
     let plain = recording(SampleType::empty(), &types, &map);

@@ -35,7 +35,10 @@ fn main() -> Result<()> {
     let perf_6_12 = std::env::var("PROBELINE_PERF_6_12").context("run scripts/bench-reading")?;
     let scratch = tempfile::tempdir_in(&folder)?;
     let input = scratch.path().join("perf.data");
-    println!("{} cores; medians of {RUNS} runs, as wall time / CPU time\n", std::thread::available_parallelism()?);
+    println!(
+        "{} cores; median wall time / mean CPU time of {RUNS} runs\n",
+        std::thread::available_parallelism()?
+    );
     println!(
         "| Work | Samples | perf 6.1 | perf 6.12 | probeline | Ratio | Aim | Memory | \
          Ten times the samples | Text beside 6.12's |\n|{}",
@@ -72,7 +75,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// The median times of each command. They take turns, so that other load falls on all alike.
+/// The times of each command. They take turns, so that other load falls on all alike.
 fn time<const N: usize>(mut commands: [Command; N]) -> Result<[Times; N]> {
     let mut runs = [const { Vec::<Times>::new() }; N];
     for _ in 0..RUNS {
@@ -80,17 +83,18 @@ fn time<const N: usize>(mut commands: [Command; N]) -> Result<[Times; N]> {
             if runs.iter().all(|run| run.wall < SLOW) {
                 let (start, cpu) = (Instant::now(), cpu_time_of_children()?);
                 ensure!(command.status()?.success(), "{command:?} failed");
-                runs.push(Times { wall: start.elapsed().as_secs_f64(), cpu: cpu_time_of_children()? - cpu });
+                runs.push(Times {
+                    wall: start.elapsed().as_secs_f64(),
+                    cpu: cpu_time_of_children()? - cpu,
+                });
             }
         }
     }
-    Ok(runs.map(|runs| {
-        let median = |part: fn(&Times) -> f64| {
-            let mut values: Vec<_> = runs.iter().map(part).collect();
-            values.sort_by(f64::total_cmp);
-            values[values.len() / 2]
-        };
-        Times { wall: median(|run| run.wall), cpu: median(|run| run.cpu) }
+    Ok(runs.map(|mut runs| {
+        runs.sort_by(|a, b| a.wall.total_cmp(&b.wall));
+        // CPU time comes in ticks, which only a mean can resolve.
+        let cpu = runs.iter().map(|run| run.cpu).sum::<f64>() / runs.len() as f64;
+        Times { wall: runs[runs.len() / 2].wall, cpu }
     }))
 }
 
@@ -108,7 +112,8 @@ fn peak_memory(command: &mut Command) -> Result<u64> {
     while child.try_wait()?.is_none() {
         let status = fs::read_to_string(format!("/proc/{}/status", child.id()))?;
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-        peak = peak.max(line.and_then(|it| it.split_whitespace().next()?.parse().ok()).unwrap_or(0));
+        peak =
+            peak.max(line.and_then(|it| it.split_whitespace().next()?.parse().ok()).unwrap_or(0));
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(peak / 1000)

@@ -11,6 +11,9 @@ use probeline_format::{Reader, Records, kind};
 /// Where a file's header has the size of its records.
 const DATA_SIZE_AT: u64 = 48;
 
+/// The nanoseconds between repeats, in which one's processes end and the next one's start.
+const GAP: u64 = 10_000_000_000;
+
 /// Copies a file of one event. Each repeat has only the samples and the records that place them.
 pub fn resize(from: &Path, to: &Path, mut samples: usize) -> Result<()> {
     let file = fs::read(from).with_context(|| format!("cannot read {}", from.display()))?;
@@ -23,7 +26,7 @@ pub fn resize(from: &Path, to: &Path, mut samples: usize) -> Result<()> {
 
     let mut out = BufWriter::new(File::create(to)?);
     out.write_all(&file[..data.start as usize])?;
-    for shift in (0..).map(|repeat| repeat * (times.end() - times.start() + 1)) {
+    for shift in (0..).map(|repeat| repeat * (times.end() - times.start() + GAP)) {
         let mut records = Records::new(&file[data.start as usize..data.end as usize]);
         while let (bytes, Some(record)) = (records.rest(), records.next().transpose()?) {
             let mut bytes = bytes[..record.size()].to_vec();
