@@ -68,7 +68,8 @@ impl Session {
             .stdin(copy())
             .stdout(copy())
             .stderr(copy());
-        let (child, screen) = (command.spawn().unwrap(), vt100::Parser::new(16, 90, 0));
+        let [rows, columns] = [16, 90].map(|size: u16| size.try_into().unwrap());
+        let (child, screen) = (command.spawn().unwrap(), vt100::Parser::new(rows, columns, 0));
         Self { child, keyboard, terminal, screen, _folder: folder }
     }
 
