@@ -11,6 +11,7 @@ cases![
     arguments_are_shown_by_content,
     options_choose_calls_live_and_stored,
     running_tasks_are_traced_as_it_happens,
+    a_blocked_call_is_shown,
     a_trace_does_not_feed_itself,
     programs_mix_with_calls_in_time_order,
     augmented_calls_are_traced_and_recorded,
@@ -107,7 +108,8 @@ fn calls_agree_with_strace() {
 }
 
 fn arguments_are_shown_by_content() {
-    let text = sh("probeline trace calls").ok().stderr;
+    // Live, a slow machine would split some of these lines.
+    let text = sh("probeline trace record calls && probeline trace -i perf.data").ok().stdout;
     assert!(!text.contains('\x1b'));
     assert_lines(
         &text,
@@ -197,11 +199,33 @@ fn running_tasks_are_traced_as_it_happens() {
     assert_eq!(text.lines().filter(|it| it.contains(" writes/") && it.contains("= ")).count(), 7);
 }
 
+fn a_blocked_call_is_shown() {
+    let tracer = spawn("probeline trace -o - -e '*nanosleep' sleep 1000");
+    tracer.await_stdout("rqtp: { tv_sec: 1000 }");
+    tracer.ctrl_c();
+    assert!(tracer.wait().stdout.trim_end().ends_with("..."));
+
+    let server = spawn("server 1");
+    server.await_stdout("ready");
+    let options = format!("-o - -e read,write --duration 100000 -p {}", server.pid());
+    let tracer = spawn(format!("probeline trace {options}"));
+    tracer.await_stderr("Tracing. Press Ctrl-C");
+    server.send("main");
+    server.await_stdout("done");
+    sh(format!("until grep -q '^0 ' /proc/{}/syscall; do :; done", server.pid())).ok();
+    tracer.ctrl_c();
+    let lines = bodies(&tracer.wait().stdout);
+    assert!(matches!(&lines[..], [it] if it.starts_with("read(fd: 0<")), "{lines:?}");
+}
+
 fn a_trace_does_not_feed_itself() {
     let command = format!("probeline trace -a -e write,{WRITE} sh -c 'writes 5; sleep 1'");
     let run = sh(format!("{command} 2>&1 | cat | tr a a")).ok();
     assert_has(&run.stdout, "note: not tracing the readers of this output: ");
     assert_eq!(run.stdout.matches(&format!("{WRITE}(")).count(), 5, "{}", run.stdout);
+    let piped = "probeline trace record -a -e write -o - sh -c 'writes 5; sleep 1' | cat >piped";
+    assert_has(&sh(piped).ok().stderr, "not tracing the readers of this output: cat/");
+    assert!(!sh("probeline trace -i piped").ok().stdout.contains(" cat/"));
     sh("unshare -pf --mount-proc probeline trace record -a -e write sleep 1").ok();
     assert!(!sh("probeline trace -i perf.data").ok().stdout.contains(" probeline/"));
 }
@@ -281,6 +305,8 @@ fn bad_traces_are_refused() {
         assert_has(&sh(format!("probeline trace -o kept.txt {options}")).fails().stderr, message);
     }
     assert_eq!(sh("cat kept.txt").ok().stdout, "earlier");
+    let onto_itself = "probeline trace record true && probeline trace -i perf.data -o perf.data";
+    assert_has(&sh(onto_itself).fails().stderr, "it is a recording");
     assert_has(&sh("probeline trace -o /dev/full true").fails().stderr, "No space left");
     assert_has(&sh_as_nobody("probeline trace true").fails().stderr, "no permission");
     assert_eq!(sh("probeline trace -e write sh -c 'exit 7'").status, Some(7));

@@ -1,7 +1,7 @@
 //! Pairs the entries of calls with their returns, and puts them in order with other samples.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use probeline_analysis::EventList;
 use probeline_analysis::text::Text as _;
@@ -23,6 +23,8 @@ use crate::{Call, Calls, Choice, augmented};
 const ENTRIES: &str = "raw_syscalls:sys_enter";
 const RETURNS: &str = "raw_syscalls:sys_exit";
 const PRINTED: &str = "__bpf_stdout__";
+/// How many idle rounds, of 20 ms in a live trace, an entry waits for its result.
+const PATIENCE: u32 = 25;
 /// The events whose samples can be halves of calls.
 pub const CALL_EVENTS: [&str; 4] = [PROGRAM, augmented::OUTPUT, ENTRIES, RETURNS];
 
@@ -67,6 +69,8 @@ pub struct Trace {
     decoder: Decoder,
     sources: Vec<Source>,
     lines: Lines,
+    /// How often records have been lost so far.
+    gaps: AtomicU64,
 }
 
 /// What has happened so far.
@@ -77,6 +81,8 @@ pub struct Timeline {
     entries: FxHashMap<i32, Entry>,
     /// The thread whose entry is the newest line, which waits for its result.
     held: Option<i32>,
+    /// Since that entry.
+    idle_rounds: u32,
     /// By number, each call that was met, if it is wanted.
     met: FxHashMap<i32, Option<Call>>,
     shown: u64,
@@ -91,6 +97,8 @@ struct Entry {
     thread_name: String,
     call: Call,
     serial: u64,
+    /// Those before it.
+    gaps: u64,
     /// Unknown if the entry was not seen.
     values: Option<[u64; RESULT]>,
     pieces: Vec<u8>,
@@ -166,6 +174,7 @@ impl Consumer for Trace {
     }
 
     fn notice(&self, out: &mut Text, notice: &Notice<'_>) {
+        self.gaps.fetch_add(matches!(notice.decoded, SideBand::Lost { .. }).into(), Relaxed);
         match notice.decoded {
             _ if self.options.has_enough.load(Relaxed) => {}
             _ if self.options.json => self.lines.notice(out, notice),
@@ -173,13 +182,22 @@ impl Consumer for Trace {
             _ => {}
         }
     }
+
+    fn idle(&self, timeline: &mut Timeline) -> Option<Text> {
+        timeline.idle_rounds = timeline.idle_rounds.saturating_add(1);
+        (timeline.idle_rounds == PATIENCE && !self.options.has_enough.load(Relaxed)).then(|| {
+            let mut out = Text::default();
+            self.release(timeline, &mut out.bytes);
+            out
+        })
+    }
 }
 
 impl Trace {
     /// Prepares to show a recording.
     pub fn new(options: Options) -> Self {
-        let (calls, decoder, sources, lines) = Default::default();
-        Self { options, calls, decoder, sources, lines }
+        let (calls, decoder, sources, lines, gaps) = Default::default();
+        Self { options, calls, decoder, sources, lines, gaps }
     }
 
     /// The calls that are still under way, and the summary.
@@ -188,8 +206,12 @@ impl Trace {
         self.release(&mut timeline, &mut out);
         let mut entries: Vec<_> = timeline.entries.drain().map(|(_, entry)| entry).collect();
         entries.sort_by_key(|entry| entry.origin.time);
-        if !self.options.has_enough.load(Relaxed) {
-            entries.iter().for_each(|entry| self.abandon(&timeline, &mut out, entry));
+        // These may yet be the slowest calls of all, so `least_duration` does not hide them.
+        let Options { no_lines, only_failures, .. } = self.options;
+        if !(no_lines || only_failures || self.options.has_enough.load(Relaxed)) {
+            for entry in entries.iter().filter(|entry| !entry.is_shown) {
+                self.write(&timeline, &mut out, entry, Outcome::Unfinished, &[]);
+            }
         }
         match (self.options.summary, self.options.json) {
             (true, true) => timeline.summary.write_json(&mut out, &self.calls),
@@ -258,6 +280,7 @@ impl Trace {
             thread_name: hit.shown_thread_name().into(),
             call,
             serial: half.serial,
+            gaps: self.gaps.load(Relaxed),
             values: None,
             pieces: Vec::new(),
             stack,
@@ -290,6 +313,7 @@ impl Trace {
         }
         if entry.call.signature.result != Kind::Never {
             timeline.held = (self.shows_every_call() && !self.options.json).then_some(tid);
+            timeline.idle_rounds = 0;
             timeline.entries.insert(tid, entry);
         } else if self.shows_every_call() {
             self.write(timeline, out, &entry, Outcome::Final, &[]);
@@ -299,9 +323,12 @@ impl Trace {
 
     fn leave(&self, timeline: &mut Timeline, out: &mut Vec<u8>, hit: &Hit<'_>, half: Half<'_>) {
         let (origin, result) = (hit.sample.origin, half.values[0] as i64);
-        // After sigreturn, the tracepoint has the number -1.
         let is_its = |entry: &Entry| {
-            entry.serial == half.serial && [entry.call.number, -1].contains(&half.number)
+            entry.serial == half.serial
+                // Without serials, a return that follows a loss may be another call's.
+                && (half.serial != 0 || entry.gaps == self.gaps.load(Relaxed))
+                // After sigreturn, the tracepoint has the number -1.
+                && [entry.call.number, -1].contains(&half.number)
         };
         let own = match timeline.entries.get(&origin.tid).is_some_and(is_its) {
             true => timeline.entries.remove(&origin.tid),

@@ -79,6 +79,11 @@ pub trait Consumer: Sync {
 
     /// Takes a record that is not a sample, in its place among them.
     fn notice(&self, _piece: &mut Self::Piece, _notice: &Notice<'_>) {}
+
+    /// Runs, with the first worker, for each round of a stream that brings nothing.
+    fn idle(&self, _worker: &mut Self::Worker) -> Option<Self::Piece> {
+        None
+    }
 }
 
 /// Takes each [`Consumer::Piece`] in time order. It must leave the piece empty, to be used again.
@@ -165,6 +170,10 @@ impl<'a, C: Consumer> Walk<'a, C> {
     ) -> Result<(), Error> {
         self.prepare(reader.metadata())?;
         let fault = loop {
+            while reader.is_idle() {
+                let piece = self.consumer.idle(&mut parallel::lock(&self.lanes[0]).worker);
+                piece.map_or(Ok(()), |mut piece| merge(&mut piece))?;
+            }
             match reader.next_batch() {
                 Ok(Some(batch)) => self.feed(batch.metadata, batch.entries(), merge)?,
                 end => break end.err(),

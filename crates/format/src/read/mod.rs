@@ -181,6 +181,19 @@ impl<'a> Reader<'a> {
         Ok(Some(self.queue.batch(self.source.file().unwrap_or_default())))
     }
 
+    /// Waits for a stream's next batch. True if a round ends first, with nothing to release.
+    pub fn is_idle(&mut self) -> bool {
+        if mem::take(&mut self.batch_lent) {
+            self.queue.discard_batch();
+        }
+        while !self.ended && !self.queue.has_ready() && self.source.file().is_none() {
+            if self.advance() == Some(kind::FINISHED_ROUND) && !self.queue.has_ready() {
+                return true;
+            }
+        }
+        false
+    }
+
     /// What was odd about the records read so far.
     pub fn warnings(&self) -> impl Iterator<Item = Warning> + use<> {
         // Overwrite rings are dumped long after they were written.

@@ -32,8 +32,7 @@ enum Kind {
 impl Destination {
     /// Opens the argument of `-o`, for a recording.
     pub fn open(argument: Option<&Path>) -> Result<Self> {
-        let default = if stdout_leads_to_a_reader() { STDOUT_NAME } else { DEFAULT_NAME };
-        let path = argument.unwrap_or(Path::new(default));
+        let path = Self::path_of(argument);
         let failure = || format!("cannot write the recording to '{}'", path.display());
         let destination = Self::at(path).with_context(failure)?;
         let old = destination.paths().filter(|(_, path)| path.exists());
@@ -57,6 +56,12 @@ impl Destination {
             "a recording is not text; pipe it to probeline script, or name a file with -o"
         );
         Ok(destination)
+    }
+
+    /// Where [`Self::open`] sends a recording.
+    pub fn path_of(argument: Option<&Path>) -> &Path {
+        let default = if stdout_leads_to_a_reader() { STDOUT_NAME } else { DEFAULT_NAME };
+        argument.unwrap_or(Path::new(default))
     }
 
     /// Opens a file, a pipe, a device or `-`.

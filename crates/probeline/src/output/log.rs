@@ -25,7 +25,7 @@ pub fn open(path: &Path, append: bool) -> Result<File> {
     open().with_context(|| format!("cannot write to '{}'", path.display()))
 }
 
-pub(super) fn is_recording(path: &Path) -> bool {
+pub fn is_recording(path: &Path) -> bool {
     let mut start = [0; RECORDING_MAGIC.len()];
     let file = probeline_sys::mapped_file::open_regular(path);
     file.and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *RECORDING_MAGIC

@@ -33,8 +33,8 @@ pub struct Files {
     tail: Option<Vec<u8>>,
     /// A round lets a reader move on in time, so there is none while older records are to come.
     has_rounds: bool,
-    /// For a live reader, whether the last round had records, which only another one releases.
-    owes_round: Option<bool>,
+    /// A live reader gets empty rounds too: they release the last records, and tell it the time.
+    is_live: bool,
     changes: Vec<u8>,
     last_checkpoint: Instant,
 }
@@ -57,7 +57,7 @@ impl Files {
             holds_tasks: overwrites && !sources.has_lane(Lane::Ordinary),
             tail: args.flight.tail_synthesize.then(Vec::new),
             has_rounds: !overwrites && !args.flight.tail_synthesize,
-            owes_round: args.live.as_ref().map(|_| false),
+            is_live: args.live.is_some(),
             changes: Vec::new(),
             last_checkpoint: Instant::now(),
         })
@@ -124,8 +124,7 @@ impl Files {
             }
             self.backlog.iter_mut().for_each(|backlog| backlog.trim(self.backlog_limit));
         }
-        let is_owed = self.owes_round.as_mut().is_some_and(|owed| mem::replace(owed, found));
-        if (found || is_owed) && self.has_rounds {
+        if (found || self.is_live) && self.has_rounds {
             self.output.write(&FINISHED_ROUND)?;
         }
         if self.last_checkpoint.elapsed() >= CHECKPOINT_SPACING && self.output.needs_commit() {

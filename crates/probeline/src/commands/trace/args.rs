@@ -81,7 +81,7 @@ pub struct Args {
     #[arg(long, value_name = "MODE", value_parser = record::parse_call_graph)]
     pub call_graph: Option<Settings>,
 
-    /// Cut call chains after N addresses
+    /// Cut call chains after N addresses. Alone, it implies --call-graph dwarf
     #[arg(long, value_name = "N")]
     pub max_stack: Option<usize>,
 

@@ -3,6 +3,7 @@
 mod args;
 mod audience;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -16,6 +17,7 @@ use probeline_analysis::walk::Selection;
 use probeline_analysis::{EventList, Warning};
 use probeline_export::json::{Lines, Text};
 use probeline_format::Reader;
+use probeline_syntax::event::terms::{CallGraph, Settings};
 use probeline_syntax::number;
 use probeline_sys::clock;
 use probeline_trace::{CALL_EVENTS, Calls, Options, Trace};
@@ -26,8 +28,9 @@ use super::{Ending, record};
 use crate::host::tasks::{self, Thread};
 use crate::host::{cpus, kernel};
 use crate::input::{self, Reading, Recording, RecordingArgs, ThisMachine};
-use crate::messages::{self, Verbosity, note};
-use crate::output::Destination;
+use crate::messages::{self, Verbosity, note, warn};
+use crate::output::{Destination, log};
+use crate::session::TargetArgs;
 
 /// Calls come in bursts, so rings are larger than `record`'s: each up to one size, all up to another.
 const LARGEST_RING: u64 = 8 << 20;
@@ -52,6 +55,14 @@ fn save(RecordArgs { calls, mut record }: RecordArgs) -> Result<Ending> {
         "--filter does not apply to system calls\nName them in the same -e as another event, or give them none."
     );
     record.calls = calls.request(&wanted);
+    if !calls.filter_pids.is_empty() && !wanted.events.is_empty() {
+        warn("--filter-pids keeps only system calls out of a file; give it to trace -i too");
+    }
+    if Destination::path_of(record.output.as_deref()) == "-" {
+        let stdout = Destination::stream("stdout", io::stdout())?;
+        let audience = audience_in_target(&record.target, &record.command, &stdout.file)?;
+        record.calls.ignored.extend(audience);
+    }
     record.event = wanted.events;
     add_defaults(&mut record)?;
     record::run(&record)
@@ -107,7 +118,7 @@ fn watch(args: Args) -> Result<Ending> {
     let wanted = Wanted::parse(&args.event, &Calls::native())?;
     let output = open_output(&args)?;
     let mut request = args.calls.request(&wanted);
-    request.ignored.extend(audience_in_target(&args, &output.file)?);
+    request.ignored.extend(audience_in_target(&args.target, &args.command, &output.file)?);
     let options = args.options(wanted.calls, request.ignored.clone());
     let has_enough = options.has_enough.clone();
 
@@ -125,7 +136,9 @@ fn watch(args: Args) -> Result<Ending> {
     record.calls = request;
     record.event = wanted.events;
     record.mmap_pages = args.mmap_pages;
-    record.call_graph = args.call_graph;
+    // As in perf, a depth asks for stacks.
+    let by_dwarf = || Settings { call_graph: Some(CallGraph::Dwarf), ..Settings::default() };
+    record.call_graph = args.call_graph.or(args.max_stack.map(|_| by_dwarf()));
     record.target = args.target;
     record.no_inherit = args.no_inherit;
     record.compile = args.compile;
@@ -138,27 +151,30 @@ fn watch(args: Args) -> Result<Ending> {
             !matches!(warning, Warning::LostRecords(_) | Warning::LostOfEvent { .. })
         };
         let reader = reading.recording.reader();
-        let shown = reader.and_then(|reader| show(&reading, reader, options, output, is_news));
+        let shown = reader.map(|reader| show(&reading, reader, options, output, is_news));
         has_enough.store(true, Relaxed);
         io::copy(&mut from, &mut io::sink())?;
-        input::unless_pipe_closed(shown)
+        shown.map(input::unless_pipe_closed)
     });
     let ending = record::run(&record);
     drop(record);
     let shown = reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-    match ending? {
+    match (ending?, shown) {
         // A run that a signal ends before it begins leaves nothing to read.
-        ending @ Ending::Signal(_) if shown.is_err() => Ok(ending),
-        ending => shown.map(|()| ending),
+        (ending @ Ending::Signal(_), Err(_)) => Ok(ending),
+        (ending, shown) => shown?.map(|()| ending),
     }
 }
 
 /// Those that would keep a trace going with their own reading of it.
-fn audience_in_target(args: &Args, output: &File) -> Result<Vec<u32>> {
-    let target = &args.target;
+fn audience_in_target(
+    target: &TargetArgs,
+    command: &[OsString],
+    output: &File,
+) -> Result<Vec<u32>> {
     let named = target.pid.iter().chain(&target.tid).filter_map(|&id| tasks::process_of(id));
     let named: Vec<_> = named.collect();
-    let is_system_wide = target.all_cpus || target.cpu.is_some() || args.command.is_empty();
+    let is_system_wide = target.all_cpus || target.cpu.is_some() || command.is_empty();
     if named.is_empty() && !is_system_wide {
         return Ok(Vec::new());
     }
@@ -187,7 +203,9 @@ fn open_output(args: &Args) -> Result<Destination> {
         None if args.json || args.input.is_some() => Path::new("-"),
         None => return Ok(Destination::stream("stderr", io::stderr())?),
     };
-    Destination::at(path).with_context(|| format!("cannot write to '{}'", path.display()))
+    let failure = || format!("cannot write to '{}'", path.display());
+    ensure!(!log::is_recording(path), "{}: it is a recording; name another file", failure());
+    Destination::at(path).with_context(failure)
 }
 
 /// The one path of live and stored events.
