@@ -1,8 +1,9 @@
 //! Names the addresses in a sample.
 
+use probeline_arch::Architecture;
 use probeline_format::kind::misc;
 use probeline_format::{Metadata, Origin, Sample};
-use probeline_symbols::unwind::{self, Arch, Registers};
+use probeline_symbols::unwind::{self, Registers};
 use probeline_symbols::{Detail, SourceFrame, SourceLine};
 
 use crate::Host;
@@ -158,13 +159,9 @@ impl<'a> Resolver<'a> {
         cache: &mut unwind::Cache,
     ) -> Option<impl Iterator<Item = u64>> {
         const ABI_64: u64 = 2;
-        let name = self
-            .sources
-            .metadata
-            .arch
-            .as_deref()
-            .map_or(Ok(std::env::consts::ARCH), str::from_utf8);
-        let arch = Arch::from_name(name.ok()?).filter(|_| sample.user_regs.abi == ABI_64)?;
+        let name = self.sources.metadata.arch.as_deref();
+        let arch = name.map_or(Some(Architecture::NATIVE), Architecture::named);
+        let arch = arch.filter(|_| sample.user_regs.abi == ABI_64)?;
         let values = sample.user_regs.values.iter().map(|word| word.get());
         let registers = Registers::from_sample(arch, sample.user_regs.mask, values)?;
         let addresses = unwind::frames(registers, sample.user_stack, cache, move |address| {

@@ -256,7 +256,9 @@ fn stats_keep_loss_and_filtering_apart() {
     Stats::write(&mut text, &mut walk, &reader).unwrap();
     let expected = "Aggregated stats: TOTAL events: 4 LOST events: 1 (25.0%) SAMPLE events: 1 (25.0%) \
         LOST_SAMPLES events: 2 (50.0%) cpu-clock stats: SAMPLE events: 1 LOST_SAMPLES events: 7 \
-        LOST_SAMPLES (BPF) events: 90 Ring buffer stats: LOST events: 5";
+        LOST_SAMPLES (BPF) events: 90 Ring buffer stats: LOST events: 5 Accounts: cpu-clock: 1 recorded \
+        + 7 lost + 90 filtered out + an unknown number whose loss was not stored \
+        To lose less, record with larger rings (see -m), or fewer samples.";
     assert_eq!(
         Vec::from_iter(String::from_utf8(text).unwrap().split_whitespace()).join(" "),
         expected

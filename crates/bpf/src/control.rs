@@ -39,6 +39,8 @@ pub struct Layout {
     pub events: u32,
     /// Whether any of them runs only for some tasks.
     pub has_target: bool,
+    /// The namespace in which the first of those tasks were named, unless it is the first.
+    pub namespace: Option<crate::code::tracker::PidNamespace>,
 }
 
 impl Layout {
@@ -67,14 +69,19 @@ impl Layout {
         self.selected(self.events)
     }
 
-    /// The offset of the word that holds a thread's bit, and that bit.
+    /// The same for the threads that the user named, by their ids in [`Self::namespace`].
+    pub(crate) fn named(self) -> u32 {
+        self.target() + if self.namespace.is_some() { TID_LIMIT / 8 } else { 0 }
+    }
+
+    /// The offset of the word that holds a named thread's bit, and that bit.
     pub fn target_bit(self, tid: u32) -> (u32, u32) {
-        (self.target() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
+        (self.named() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
     }
 
     /// The size of it all.
     pub fn size(self) -> u32 {
-        self.target() + if self.has_target { TID_LIMIT / 8 } else { 0 }
+        self.named() + if self.has_target { TID_LIMIT / 8 } else { 0 }
     }
 }
 

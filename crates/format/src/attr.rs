@@ -43,6 +43,9 @@ impl Attr {
     /// The largest attr that perf 6.1 takes from a file: every field but `config3`.
     pub const PORTABLE_SIZE: usize = 128;
 
+    /// The kernel's `PERF_SAMPLE_BRANCH_CALL_STACK`.
+    pub const CALL_BRANCHES: u64 = 1 << 11;
+
     /// An event of `pmu` with nothing else set.
     pub fn new(pmu: u32, config: u64) -> Self {
         Self { pmu, config, size: Self::PORTABLE_SIZE as u32, ..Self::default() }
@@ -58,6 +61,12 @@ impl Attr {
     pub fn shares_samples(&self) -> bool {
         self.pmu == pmu::SOFTWARE
             && (software::TASK_CLOCK + 1..software::DUMMY).contains(&self.config)
+    }
+
+    /// Whether its samples' branches are the calls that have not returned: `--call-graph lbr`.
+    pub fn has_call_branches(&self) -> bool {
+        self.sample_type.contains(SampleType::BRANCH_STACK)
+            && self.branch_sample_type & Self::CALL_BRANCHES != 0
     }
 
     /// How little skid is asked for, from 0 to 3.

@@ -2,6 +2,7 @@
 
 mod builtins;
 mod compiling;
+mod confinement;
 mod counting;
 mod dialect;
 mod errors;
@@ -13,6 +14,7 @@ mod headers;
 mod libbpf;
 mod lifecycle;
 mod listing;
+mod manual;
 mod maps;
 mod names;
 mod numbered;
@@ -20,6 +22,7 @@ mod output;
 mod probing;
 mod programs;
 mod reading;
+mod replacing;
 mod reports;
 mod snapshots;
 mod survival;
@@ -55,5 +58,8 @@ fn main() -> std::process::ExitCode {
         names::CASES,
         exporting::CASES,
         reports::CASES,
+        confinement::CASES,
+        replacing::CASES,
+        manual::CASES,
     ])
 }

@@ -97,5 +97,4 @@ fn a_command_in_a_pid_namespace() {
     let inside = "unshare --pid --fork --mount-proc probeline record";
     sh(format!("{inside} {BOTH} forks 4 10")).ok();
     assert_eq!(both_counts(&script()), [40; 2]);
-    assert_has(&sh(format!("{inside} {BOTH} -p 1 true")).fails().stderr, "inside a pid namespace");
 }

@@ -4,6 +4,12 @@ use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
 
+use anstream::{AutoStream, ColorChoice};
+use clap::builder::styling::AnsiColor;
+
+const LABELS: [(&str, AnsiColor); 2] =
+    [("error:", AnsiColor::Red), ("warning:", AnsiColor::Yellow)];
+
 /// How much is said.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verbosity {
@@ -24,8 +30,16 @@ pub fn at_least(verbosity: Verbosity) -> bool {
 
 /// Says something that `-q` must not hide. Names inside it cannot act on the terminal.
 pub fn always(text: impl Display) {
+    let mut bytes = harmless(text);
+    let label = LABELS.iter().find(|(label, _)| bytes.starts_with(label.as_bytes()));
+    if let Some((label, colour)) = label
+        && AutoStream::choice(&std::io::stderr()) != ColorChoice::Never
+    {
+        let style = colour.on_default().bold();
+        bytes.splice(..label.len(), format!("{style}{label}{style:#}").into_bytes());
+    }
     // With stderr gone there is nowhere to complain, and no reason to spoil a recording.
-    let _ = std::io::stderr().write_all(&harmless(text));
+    let _ = std::io::stderr().write_all(&bytes);
 }
 
 /// Writes a command's result to stdout, as safely.

@@ -26,7 +26,7 @@ fn each_unusable_input_has_its_own_message() {
         (&["-i", "notes"], "notes: not a perf.data recording"),
         (&["-i", "."], ". is a directory"),
         (&["--kallsyms", "notes"], "not a copy of /proc/kallsyms"),
-        (&["-F", "+srcline"], "perf's field \"srcline\" is not supported"),
+        (&["-F", "+insn"], "perf's field \"insn\" is not supported"),
     ] {
         let message = refusal(folder.path(), args, Stdio::null());
         assert!(message.contains(expected), "{args:?}: {message}");

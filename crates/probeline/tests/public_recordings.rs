@@ -66,11 +66,21 @@ fn lines(text: &str) -> Vec<String> {
 fn report_lines(text: &str) -> Vec<String> {
     let is_remark =
         |line: &str| ["To display", "tips.txt", "Tip:", "....."].iter().any(|it| line.contains(it));
-    let bare = |line: &str| line.replace([' ', '|', '#'], "");
+    // perf adds a column for IPC, which is empty here.
+    let bare = |line: &str| {
+        line.replace([' ', '|', '#'], "")
+            .replace("IPC[IPCCoverage]", "")
+            .trim_end_matches('-')
+            .to_owned()
+    };
     let mut lines: Vec<_> = text.lines().filter(|line| !is_remark(line)).map(bare).collect();
     lines.retain(|line| !line.is_empty());
+    // Only rows of one weight may change places, each with its graph.
+    let weight = |line: &String| line.split_once('%').map(|it| it.0.to_owned());
+    let is_row = |line: &&String| line.starts_with(|it: char| it.is_ascii_digit());
+    let weights: Vec<_> = lines.iter().filter(is_row).filter_map(weight).collect();
     lines.sort();
-    lines
+    [lines, weights].concat()
 }
 
 #[test]

@@ -4,7 +4,6 @@
 //! a system call: the kernel is described through [`Kernel`], and files arrive through
 //! [`probeline_symbols::Files`]. Errors and notes quote names from those files, so escape them.
 
-mod architecture;
 mod arguments;
 pub mod definition;
 mod dwarf;
@@ -17,8 +16,9 @@ mod site;
 pub mod usdt;
 mod user;
 
-pub use architecture::Architecture;
 pub use error::Error;
-pub use kernel::{Kernel, Lookup, kernel_functions, resolve_kernel};
+pub use kernel::{Kernel, Lookup, kernel_functions, kernel_lines, resolve_kernel};
+pub use probeline_arch::Architecture;
+pub use program::Listing;
 pub use site::{Declaration, Function, MAX_PLACES, Place, Resolved, Site};
-pub use user::{resolve_user, user_function_at, user_functions};
+pub use user::{resolve_user, user_function_at, user_functions, user_lines};

@@ -10,7 +10,7 @@ use crate::dwarf::{Debug, Sections};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
-use crate::program::{Elf, Host, Program, Symbol, names};
+use crate::program::{Elf, Host, Listing, Program, Symbol, names};
 use crate::{Architecture, Error, Function, Kernel, Place, Resolved};
 
 /// Finds a probe's sites in the file at `path`, which should have no symbolic links in it.
@@ -27,6 +27,19 @@ pub fn resolve_user(
             check_go(probe)?;
         }
         Program::resolve(elf, probe, architecture, &Process { probe, kernel, architecture })
+    })
+}
+
+/// The source of the functions that a probe names in that file.
+pub fn user_lines(
+    probe: &Probe,
+    path: &Path,
+    files: &dyn Files,
+    kernel: &dyn Kernel,
+    architecture: &Architecture,
+) -> Result<Vec<Listing>, Error> {
+    with_elf(path, files, architecture, |elf| {
+        Listing::of(elf, probe, architecture, &Process { probe, kernel, architecture })
     })
 }
 

@@ -7,6 +7,7 @@ pub mod inherited;
 pub mod last_close;
 pub mod mapped_file;
 pub mod overwritten_ring;
+pub mod own_memory;
 pub mod perf_event;
 pub mod ring;
 pub mod shared_memory;

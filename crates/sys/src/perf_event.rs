@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use probeline_format::attr::{Attr, Flags, ReadFormat, pmu};
 use zerocopy::IntoBytes;
 
+const FOR_CGROUP: libc::c_ulong = 1 << 2;
 const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
 const ENABLE: libc::Ioctl = 0x2400;
 const DISABLE: libc::Ioctl = 0x2401;
@@ -33,6 +34,8 @@ pub struct Counts {
     pub enabled: u64,
     /// Those of them for which it had a counter.
     pub running: u64,
+    /// Whether it is pinned and found no counter. It has then stopped, and its counts are unknown.
+    pub is_evicted: bool,
 }
 
 impl std::ops::AddAssign for Counts {
@@ -41,6 +44,7 @@ impl std::ops::AddAssign for Counts {
         self.lost += other.lost;
         self.enabled += other.enabled;
         self.running += other.running;
+        self.is_evicted |= other.is_evicted;
     }
 }
 
@@ -52,13 +56,32 @@ impl PerfEvent {
         cpu: u32,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
+        Self::open_for(attr, tid.map_or(-1, |tid| tid as libc::pid_t), cpu, leader, CLOSE_ON_EXEC)
+    }
+
+    /// Opens an event for the tasks in a cgroup's folder and below it.
+    pub fn open_in_cgroup(
+        attr: &Attr,
+        folder: BorrowedFd,
+        cpu: u32,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        Self::open_for(attr, folder.as_raw_fd(), cpu, leader, CLOSE_ON_EXEC | FOR_CGROUP)
+    }
+
+    fn open_for(
+        attr: &Attr,
+        subject: libc::c_int,
+        cpu: u32,
+        leader: Option<&Self>,
+        flags: libc::c_ulong,
+    ) -> io::Result<Self> {
         // The kernel writes to an attr whose size it dislikes.
         let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
-        let tid = tid.map_or(-1, |tid| tid as libc::pid_t);
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         // SAFETY: `attr` is as large as it says. Pointers inside it are only read, and checked.
         let fd = unsafe {
-            libc::syscall(libc::SYS_perf_event_open, &raw mut attr, tid, cpu, leader, CLOSE_ON_EXEC)
+            libc::syscall(libc::SYS_perf_event_open, &raw mut attr, subject, cpu, leader, flags)
         };
         if fd < 0 {
             return Err(io::Error::last_os_error());
@@ -136,6 +159,9 @@ impl PerfEvent {
         const LARGEST_READ: usize = 16 << 10;
         let mut words = [0_u64; LARGEST_READ / 8];
         let length = rustix::io::read(&self.0, words.as_mut_bytes())? / 8;
+        if length == 0 {
+            return Ok(Counts { is_evicted: true, ..Counts::default() });
+        }
         let words = &words[..length];
         let own = if format.contains(ReadFormat::GROUP) {
             let id = self.id()?;
@@ -148,7 +174,7 @@ impl PerfEvent {
             [_, enabled, running, _, _] => (enabled, running),
             _ => (0, 0),
         };
-        Ok(Counts { hits, lost, enabled, running })
+        Ok(Counts { hits, lost, enabled, running, is_evicted: false })
     }
 }
 

@@ -116,7 +116,7 @@ impl Consumer for Trace {
         events: &EventList,
         all: &[bool],
     ) -> Result<(), Error> {
-        let native = std::env::consts::ARCH;
+        let native = probeline_arch::Architecture::NATIVE.name;
         let architecture = metadata.arch.as_deref().map_or(native.into(), String::from_utf8_lossy);
         let types = KernelTypes::decode(&metadata.attachments.kernel_types).map_err(|error| {
             Error::unsuitable(format!("cannot read the kernel's types: {error}"))

@@ -2,6 +2,7 @@
 
 mod bpf_output;
 mod branches;
+mod dump;
 mod fields;
 mod line;
 mod memory;
@@ -13,10 +14,12 @@ use std::io::Write;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
+use probeline_arch::Architecture;
 use probeline_format::Metadata;
 use probeline_format::attr::{Attr, SampleType, software};
 use probeline_payload::{PayloadPrinter, SavedMap};
 
+pub use self::dump::Dump;
 use self::fields::Fields;
 pub use self::fields::{FieldChoice, FieldError};
 use self::line::{Common, Layout, Scratch};
@@ -144,7 +147,7 @@ impl Script {
         if self.all_fields.contains(Fields::TOD) && metadata.header.clock.is_none() {
             return Err(FieldError::NoClock);
         }
-        let arch = metadata.arch.as_deref().unwrap_or(std::env::consts::ARCH.as_bytes());
+        let arch = metadata.arch.as_deref().unwrap_or(Architecture::NATIVE.name.as_bytes());
         let common = Arc::new(Common {
             nanoseconds: options.nanoseconds,
             clock: metadata.header.clock,

@@ -137,7 +137,9 @@ impl Line<'_> {
         });
         let (name, unit, metric) =
             (escaped(&counter.name), escaped(&counter.unit), metric.unwrap_or_default());
-        text += &format!("{number:>18} {unit:unit_width$} {name:32}{metric:38}");
+        let cgroup =
+            counter.cgroup.as_ref().map(|it| format!(" {}", escaped(it))).unwrap_or_default();
+        text += &format!("{number:>18} {unit:unit_width$} {name:32}{cgroup}{metric:38}");
         text.extend(
             self.error.filter(|&error| error > 0.0).map(|error| format!("  ( +-{error:6.2}% )")),
         );
@@ -155,6 +157,7 @@ impl Line<'_> {
             Some(self.number()),
             Some(escaped(&counter.unit)),
             Some(escaped(&counter.name)),
+            counter.cgroup.as_ref().map(escaped),
             self.error.map(|error| format!("{error:.2}%")),
             Some(self.running.to_string()),
             Some(format!("{:.2}", self.percent_running)),
@@ -176,6 +179,7 @@ impl Line<'_> {
             ),
             ("unit", string(&counter.unit)),
             ("event", string(&counter.name)),
+            ("cgroup", counter.cgroup.as_deref().and_then(string)),
             ("variance", self.error.map(|error| format!("{error:.2}"))),
             ("event-runtime", Some(self.running.to_string())),
             ("pcnt-running", Some(format!("{:.2}", self.percent_running))),

@@ -18,8 +18,11 @@ pub(super) struct Metric {
 
 pub(super) fn of(row: &Row, table: &Table) -> Option<Metric> {
     let (own, count) = (&row.counter, Some(row.counts).filter(|it| it.count > 0)?.mean);
-    let others =
-        || table.rows.iter().filter(|it| it.counter.cpu == own.cpu && it.counts.mean > 0.0);
+    let others = || {
+        table.rows.iter().filter(|it| {
+            (it.counter.cpu, &it.counter.cgroup) == (own.cpu, &own.cgroup) && it.counts.mean > 0.0
+        })
+    };
     let peer = |event| {
         let found =
             others().find(|it| (it.counter.event, it.counter.excluded) == (event, own.excluded));

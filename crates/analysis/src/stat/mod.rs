@@ -16,6 +16,8 @@ pub struct Counter {
     pub name: String,
     /// The CPU, if each has a line of its own.
     pub cpu: Option<u32>,
+    /// The cgroup, if any event has one. Empty if this has none.
+    pub cgroup: Option<String>,
     /// The attr's type and config.
     pub event: (u32, u64),
     /// The attr's flags that exclude something. Only counters that agree on them are compared.
@@ -117,6 +119,7 @@ mod tests {
                 let counter = Counter {
                     name: name.into(),
                     cpu: None,
+                    cgroup: None,
                     event,
                     excluded: 0,
                     is_supported: true,

@@ -75,8 +75,11 @@ impl<'a> Hit<'a> {
         let mut room = selection.max_stack.unwrap_or(usize::MAX);
         let inline = selection.inline == Inline::Always;
         let mut site = Site { address: 0, cpumode: misc::USER, inline, follows_call: false };
+        let has_calls = self.scene.metadata.events[self.event].attr.has_call_branches();
+        let calls = if has_calls { self.sample.branches } else { &[] };
         for word in self.sample.callchain {
             let cpumode = match word.get() {
+                context::USER if !calls.is_empty() => break,
                 _ if room == 0 => return,
                 address @ ..context::MAX => {
                     each(Site { address, ..site });
@@ -87,7 +90,11 @@ impl<'a> Hit<'a> {
             };
             (site.cpumode, site.follows_call) = (cpumode, false);
         }
-        if !self.sample.user_stack.is_empty() {
+        if let Some([_, callee, _]) = calls.first() {
+            let site = |address| Site { address, cpumode: misc::USER, inline, follows_call: false };
+            let addresses = [callee].into_iter().chain(calls.iter().map(|[from, ..]| from));
+            addresses.take(room).for_each(|address| each(site(address.get())));
+        } else if !self.sample.user_stack.is_empty() {
             let inline = selection.inline != Inline::Never;
             // The unwinder steps back into each call itself.
             let site = |address| Site { address, cpumode: misc::USER, inline, follows_call: false };

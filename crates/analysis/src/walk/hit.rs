@@ -21,6 +21,8 @@ pub struct Hit<'a> {
     pub sample: &'a Sample<'a>,
     /// The same, undecoded.
     pub record: Record<'a>,
+    /// Where that is stored, or the compressed record that holds it.
+    pub offset: u64,
     /// Escaped.
     pub thread_name: Option<&'a str>,
     /// Names any address of its process or the kernel.
@@ -79,6 +81,8 @@ pub struct Notice<'a> {
     pub event: usize,
     /// The record.
     pub record: Record<'a>,
+    /// Where that is stored, or the compressed record that holds it.
+    pub offset: u64,
     /// Its fields.
     pub decoded: SideBand<'a>,
     /// Who wrote it, where and when. All is zero in those that a recorder makes up.

@@ -111,7 +111,7 @@ impl Scene<'_> {
     ) -> Result<(), Damage> {
         let (record, thread) = (job.entry.record, &self.window.threads[job.thread]);
         let attr = &self.metadata.events[job.entry.event].attr;
-        let thread_name = thread.view.name.as_deref();
+        let (thread_name, offset) = (thread.view.name.as_deref(), job.entry.offset);
         let resolver = |origin: &Origin| {
             Resolver::new(self.state, &thread.view, origin, self.metadata, self.host)
         };
@@ -127,7 +127,7 @@ impl Scene<'_> {
                 let resolver = resolver(&origin);
                 consumer.notice(
                     piece,
-                    &Notice { event, record, decoded, origin, thread_name, resolver },
+                    &Notice { event, record, offset, decoded, origin, thread_name, resolver },
                 );
             }
             return Ok(());
@@ -141,6 +141,7 @@ impl Scene<'_> {
                 period,
                 sample: &sample,
                 record,
+                offset,
                 thread_name,
                 resolver,
                 scene: self,

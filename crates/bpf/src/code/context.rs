@@ -123,7 +123,7 @@ impl Context {
             let known = code.label();
             code.jump_if(R0, NotEqual, 0, known);
             code.load(U64, R0, R6, instruction_pointer);
-            code.apply(Add, R0, -i32::from(cfg!(target_arch = "x86_64")));
+            code.apply(Add, R0, -Architecture::NATIVE.kprobe_overshoot);
             code.place(known);
         }
         Ok(())

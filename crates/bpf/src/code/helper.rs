@@ -23,6 +23,7 @@ pub enum Helper {
     ReadUserString = 114,
     ReadKernelString = 115,
     NamespacePidTgid = 120,
+    AncestorCgroup = 123,
     RingOutput = 130,
     RingReserve = 131,
     RingSubmit = 132,

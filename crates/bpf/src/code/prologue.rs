@@ -14,7 +14,7 @@ const STRING_SIZES: (i16, i16) = (256, 16);
 const RESERVE: i16 = 96;
 
 /// The part of `pt_regs` that a program may read.
-const REGISTERS_SIZE: i16 = if cfg!(target_arch = "aarch64") { 272 } else { 168 };
+const REGISTERS_SIZE: i16 = probeline_arch::Architecture::NATIVE.registers_size;
 
 /// From the registers that a program is shown, the offset of its real context.
 pub(super) const REAL_CONTEXT: i16 = -8;

@@ -1,19 +1,33 @@
-//! Code that finds a thread in the target's table.
+//! Code that tells whether a thread is in the target.
 
-use super::assembler::{Assembler, Operation::*, Width::U32};
+use super::assembler::{Assembler, Condition::*, Operation::*, Width::U32};
 use super::helper::Helper;
 use super::tracker::PidNamespace;
 use crate::control::{Control, TID_LIMIT};
-use crate::instruction::{FRAME, R0, R1, R2, R3, R4};
+use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R7};
+
+/// The most levels of cgroups that are searched.
+const CGROUP_DEPTH: i32 = 64;
 
 impl Assembler {
     /// From a thread id in `r0`, puts the address of its word in `r1` and its bit in `r2`.
     pub(super) fn locate_thread(&mut self, control: Control) {
+        self.locate_in(control, control.layout.target());
+    }
+
+    /// The same for the running thread among the named ones. It uses the stack from -16 to -8.
+    pub(super) fn locate_named(&mut self, control: Control, namespace: PidNamespace) {
+        self.ids_in(namespace, -16);
+        self.load(U32, R0, FRAME, -16);
+        self.locate_in(control, control.layout.named());
+    }
+
+    fn locate_in(&mut self, control: Control, table: u32) {
         self.apply(And, R0, TID_LIMIT as i32 - 1);
         self.set(R2, R0);
         self.apply(ShiftRight, R2, 5);
         self.apply(ShiftLeft, R2, 2);
-        self.set_map_value(R1, control.map, control.layout.target());
+        self.set_map_value(R1, control.map, table);
         self.apply(Add, R1, R2);
         self.apply(And, R0, 31);
         self.set(R2, 1);
@@ -35,5 +49,31 @@ impl Assembler {
         self.locate_thread(control);
         self.load(U32, R0, R1, 0);
         self.apply(And, R0, R2);
+        if let Some(namespace) = control.layout.namespace {
+            let done = self.label();
+            self.jump_if(R0, NotEqual, 0, done);
+            self.locate_named(control, namespace);
+            self.load(U32, R0, R1, 0);
+            self.apply(And, R0, R2);
+            self.place(done);
+        }
+    }
+
+    /// Makes `r0` non-zero if the running thread is in this cgroup or below it. It uses `r7`.
+    ///
+    /// Every level is tried, since a cgroup namespace hides how deep the cgroup is.
+    pub(super) fn test_cgroup(&mut self, id: u64) {
+        let (next, done) = (self.label(), self.label());
+        self.set(R7, 0);
+        self.place(next);
+        self.set(R1, R7);
+        self.call(Helper::AncestorCgroup);
+        self.jump_if(R0, Equal, 0, done);
+        self.set_64(R1, id);
+        self.jump_if(R0, Equal, R1, done);
+        self.apply(Add, R7, 1);
+        self.jump_if(R7, AtMost, CGROUP_DEPTH, next);
+        self.set(R0, 0);
+        self.place(done);
     }
 }

@@ -76,3 +76,20 @@ pub fn first_exec(control: Control, namespace: PidNamespace) -> Tracker {
     code.return_with(0);
     Tracker { tracepoint: c"task_rename", code: code.finish() }
 }
+
+/// Moves a named thread's bit to the kernel's id for it as it exits, since its other id is then free.
+pub fn named_exits(control: Control, namespace: PidNamespace) -> Tracker {
+    let mut code = Assembler::default();
+    let done = code.label();
+    code.test_running_thread(control);
+    code.jump_if(R0, Equal, 0, done);
+    code.call(Helper::CurrentPidTgid);
+    code.locate_thread(control);
+    code.atomic(Or, U32, R1, R2);
+    code.locate_named(control, namespace);
+    code.apply(Xor, R2, -1);
+    code.atomic(And, U32, R1, R2);
+    code.place(done);
+    code.return_with(0);
+    Tracker { tracepoint: c"sched_process_exit", code: code.finish() }
+}

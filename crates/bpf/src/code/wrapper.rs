@@ -27,6 +27,8 @@ pub enum Gate {
     Recording,
     /// While the recording is on, for the recorded tasks.
     Target,
+    /// While the recording is on, for the tasks in the cgroup with this id or below it.
+    Cgroup(u64),
 }
 
 /// What becomes of a program's result.
@@ -156,9 +158,13 @@ impl Wrapper<'_> {
             let (control, closed, open) = (self.ledger.control, code.label(), code.label());
             code.set_map_value(R1, control.map, ENABLED);
             code.load(U32, R0, R1, 0);
-            if self.gate == Gate::Target {
+            if self.gate != Gate::Recording {
                 code.jump_if(R0, Equal, 0, closed);
-                code.test_running_thread(control);
+            }
+            match self.gate {
+                Gate::Target => code.test_running_thread(control),
+                Gate::Cgroup(id) => code.test_cgroup(id),
+                Gate::Open | Gate::Recording => {}
             }
             code.jump_if(R0, NotEqual, 0, open);
             code.place(closed);
@@ -328,8 +334,8 @@ mod tests {
     use crate::control::{Control, Layout};
 
     fn wrap(program: &[Instruction]) -> Result<Wrapped, Error> {
-        let control =
-            Control { map: 3, layout: Layout { programs: 1, events: 2, has_target: true } };
+        let layout = Layout { programs: 1, events: 2, has_target: true, namespace: None };
+        let control = Control { map: 3, layout };
         let sinks = &[Sink { map: 4, event: 0 }, Sink { map: 5, event: 1 }];
         let wrapper = Wrapper {
             ledger: Ledger { control, program: 0, every_cpu: true },

@@ -18,7 +18,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use self::machine::*;
 
 const NAMES: [&str; 6] = ["", "cc", "cc1", "kworker/", "kworker/0:1", "fifteen-letters"];
-const PERIOD: u64 = CONTEXT + if cfg!(target_arch = "aarch64") { 272 } else { 168 };
+const PERIOD: u64 = CONTEXT + Architecture::NATIVE.registers_size as u64;
 
 fn kernel(prepares_samples: bool, is_host: bool) -> Kernel<'static> {
     Kernel {

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::layout;
@@ -38,7 +37,12 @@ pub struct Image(TempDir);
 impl Image {
     pub fn build(checkout: &Path) -> Result<Self> {
         let image = Self(TempDir::new()?);
-        image.add_program(&probeline(checkout)?, "/usr/bin/probeline")?;
+        image.install_probeline(checkout)?;
+        let flamegraph = env::var_os("PROBELINE_FLAMEGRAPH").map(PathBuf::from);
+        flamegraph.map_or(Ok(()), |path| image.add_program(&path, "/usr/bin/flamegraph"))?;
+        let mut copy = Command::new("cp");
+        copy.current_dir(checkout).args(["-r", "docs/.", "README.md"]);
+        output_of(copy.arg(image.place("/opt/manual")?))?;
         image.add_program(&perf_6_12(checkout)?, "/usr/bin/perf-6.12")?;
         // perf runs addr2line to find inlined frames.
         for program in ["/usr/bin/perf", "/usr/bin/addr2line", "/usr/bin/strace"] {
@@ -66,6 +70,18 @@ impl Image {
     /// The options that make `scripts/guest` boot with these files.
     pub fn guest_options(&self) -> [OsString; 4] {
         ["--clang".into(), "--copy".into(), self.0.path().into(), "/".into()]
+    }
+
+    /// Unpacks the Debian package, which is built every time so that it is never stale.
+    fn install_probeline(&self, checkout: &Path) -> Result<()> {
+        if let Some(path) = env::var_os("PROBELINE_TEST_BINARY") {
+            // Cargo starts a test in its crate's directory, which is not where the user typed this.
+            return self.add_program(&checkout.join(path), "/usr/bin/probeline");
+        }
+        let package = output_of(&mut Command::new(checkout.join("scripts/build-deb")))?;
+        let unpacked = TempDir::new()?;
+        output_of(Command::new("dpkg-deb").args(["-x", package.trim_end()]).arg(unpacked.path()))?;
+        self.add_program(&unpacked.path().join("usr/bin/probeline"), "/usr/bin/probeline")
     }
 
     /// Makes a directory of the guest's, and returns where it is on the host.
@@ -110,23 +126,6 @@ impl Image {
         }
         Ok(())
     }
-}
-
-/// The binary under test. Cargo is asked every time, so that it is never stale.
-fn probeline(checkout: &Path) -> Result<PathBuf> {
-    if let Some(path) = env::var_os("PROBELINE_TEST_BINARY") {
-        // Cargo starts a test in its crate's directory, which is not where the user typed this.
-        return Ok(checkout.join(path));
-    }
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(checkout).args(["build", "--release", "--package", "probeline"]);
-    let messages = output_of(cargo.arg("--message-format=json-render-diagnostics"))?;
-    let executable = |message: Value| message["executable"].as_str().map(PathBuf::from);
-    messages
-        .lines()
-        .filter_map(|line| executable(serde_json::from_str(line).ok()?))
-        .find(|path| path.ends_with("probeline"))
-        .context("cargo built no probeline")
 }
 
 fn perf_6_12(checkout: &Path) -> Result<PathBuf> {

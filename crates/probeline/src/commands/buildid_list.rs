@@ -16,9 +16,9 @@ use crate::input::{RecordingArgs, unless_pipe_closed};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  probeline buildid-list                The files of perf.data
-  probeline buildid-list -H             Only those that were sampled
-  probeline buildid-list -i /bin/ls     The build id of a program")]
+  probeline buildid-list                # The files of perf.data
+  probeline buildid-list -H             # Only those that were sampled
+  probeline buildid-list -i /bin/ls     # The build id of a program")]
 pub struct Args {
     #[command(flatten)]
     recording: RecordingArgs,

@@ -17,9 +17,9 @@ use crate::messages::print;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  probeline config                               List every key that is set
-  probeline config llvm.clang-opt                Show one
-  probeline config llvm.clang-opt='-Wall -O1'    Set it in ~/.perfconfig")]
+  probeline config                               # List every key that is set
+  probeline config llvm.clang-opt                # Show one
+  probeline config llvm.clang-opt='-Wall -O1'    # Set it in ~/.perfconfig")]
 pub struct Args {
     /// List every key that is set; the default
     #[arg(short, long, conflicts_with = "keys")]

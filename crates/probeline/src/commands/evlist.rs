@@ -11,9 +11,9 @@ use crate::input::{RecordingArgs, unless_pipe_closed};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  probeline evlist                               Name the events in perf.data
-  probeline evlist -v                            Show how each was opened
-  probeline evlist -i old.data --trace-fields    Show the fields of tracepoints")]
+  probeline evlist                               # Name the events in perf.data
+  probeline evlist -v                            # Show how each was opened
+  probeline evlist -i old.data --trace-fields    # Show the fields of tracepoints")]
 pub struct Args {
     #[command(flatten)]
     recording: RecordingArgs,

@@ -18,10 +18,11 @@ const NO_GROUP: &str = "none";
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  probeline flamegraph                                  From perf.data to flamegraph.html
-  probeline flamegraph --folded -e cpu-clock            Print folded stacks
-  probeline flamegraph --combine                        On-CPU and off-CPU time in one graph
-  probeline flamegraph --weight bytes --group-by fd     By the fields of a payload")]
+  probeline record -g --off-cpu -e cpu-clock ./workload
+  probeline flamegraph -e cpu-clock              # From perf.data to flamegraph.html
+  probeline flamegraph -e cpu-clock --folded     # Print folded stacks
+  probeline flamegraph --combine                 # On-CPU and off-CPU time in one graph
+  probeline flamegraph -e offcpu-time --weight off_cpu_ns --group-by state")]
 pub struct Args {
     /// The file to write, or - [default: flamegraph.html, or - with --folded]
     #[arg(short, long, value_name = "FILE")]

@@ -6,6 +6,7 @@ pub mod data;
 mod ending;
 pub mod evlist;
 pub mod flamegraph;
+pub mod generate;
 pub mod inject;
 pub mod list;
 pub mod probe;
@@ -15,5 +16,6 @@ pub mod script;
 pub mod stat;
 pub mod test;
 pub mod trace;
+pub mod version;
 
 pub use self::ending::Ending;

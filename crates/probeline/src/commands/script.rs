@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
-use probeline_analysis::script::{FieldChoice, Options, Script, Shown};
+use probeline_analysis::script::{Dump, FieldChoice, Options, Script, Shown};
 
 use crate::input::{self, ReadingArgs};
 
@@ -12,9 +12,9 @@ use crate::input::{self, ReadingArgs};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  probeline script                             Print perf.data
-  probeline script -F +pid --ns                Add process ids and nanoseconds
-  probeline script -F trace:time,event,trace   Choose the fields of tracepoints
+  probeline script                             # Print perf.data
+  probeline script -F +pid --ns                # Add process ids and nanoseconds
+  probeline script -F trace:time,event,trace   # Choose the fields of tracepoints
   probeline record -o- ./workload | probeline script -i-")]
 pub struct Args {
     /// The fields to print, or +FIELD and -FIELD to adjust the defaults
@@ -42,6 +42,10 @@ pub struct Args {
     /// Only describe the recording
     #[arg(long)]
     header_only: bool,
+
+    /// Print each of the kernel's records as it is stored: its offset, its bytes and its fields
+    #[arg(short = 'D', long, conflicts_with_all = ["fields", "ns", "hide_call_graph", "header", "header_only", "ShowArgs"])]
+    dump_raw_trace: bool,
 
     /// Accepted for scripts written for perf: hardware traces are never decoded
     #[arg(long, hide = true)]
@@ -119,7 +123,18 @@ pub fn run(args: Args) -> Result<()> {
     input::unless_pipe_closed(print(args))
 }
 
+/// `-D`, of `report` too.
+pub fn dump(args: &ReadingArgs) -> Result<()> {
+    let mut reading = args.open()?;
+    let mut out = reading.streaming_output()?;
+    let mut write = |text: &mut Vec<u8>| out.write_all(text).map(|()| text.clear());
+    reading.walk(Dump, &mut write)?.finish()
+}
+
 fn print(args: Args) -> Result<()> {
+    if args.dump_raw_trace {
+        return dump(&args.reading);
+    }
     let mut reading = args.reading.open()?;
     let mut out = reading.streaming_output()?;
     let mut reader = reading.recording.reader()?;

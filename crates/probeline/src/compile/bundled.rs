@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub const TARGET_ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x86" };
+pub const TARGET_ARCH: &str = probeline_arch::Architecture::NATIVE.kernel_name;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {

@@ -1,6 +1,7 @@
 //! From options, terms and modifiers to an attr, by perf's rules.
 
 use anyhow::{Result, ensure};
+use probeline_arch::Architecture;
 use probeline_format::attr::{Attr, Flags, ReadFormat, SampleType, pmu, software};
 use probeline_syntax::event::Modifiers;
 use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
@@ -10,8 +11,6 @@ use crate::messages::warn;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 const DEFAULT_STACK_SIZE: u32 = 8192;
-/// Every register that the kernel can sample.
-const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { (1 << 33) - 1 } else { 0xff_0fff };
 
 /// What makes an event report tasks and mappings.
 pub const SIDE_BAND: Flags = (Flags::TASK.union(Flags::KSYMBOL).union(Flags::MMAP))
@@ -24,7 +23,11 @@ pub struct Sampling {
     pub defaults: Settings,
     /// Fields to add to each sample.
     pub fields: SampleType,
+    /// The privilege levels to leave out, where modifiers name none.
+    pub excluded: Flags,
     pub clock: Option<i32>,
+    /// Whether context switches are reported along with tasks and mappings.
+    pub tracks_switches: bool,
     /// Whether events start when the command calls exec.
     pub from_exec: bool,
     /// Whether, tracking aside, they wait to be started instead.
@@ -48,6 +51,7 @@ impl Sampling {
         attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV | SIDE_BAND;
         attr.flags.set(Flags::INHERIT, self.inherits(&Settings::default()));
         attr.flags.set(Flags::BUILD_ID, self.build_ids_in_mappings);
+        attr.flags.set(Flags::CONTEXT_SWITCH, self.tracks_switches);
         for event in events {
             attr.flags |= event.flags & Flags::INHERIT;
             if event.sample_type.intersects(SampleType::ADDR | SampleType::STACK_USER) {
@@ -64,6 +68,12 @@ impl Sampling {
         attr.flags |= Flags::DISABLED | Flags::SAMPLE_ID_ALL;
         attr.flags.set(Flags::ENABLE_ON_EXEC, self.from_exec);
         self.clock.inspect(|&clock| set_clock(attr, clock));
+    }
+
+    /// The option that asks every event for branches, if one does.
+    pub fn branch_option(&self) -> Option<&'static str> {
+        let by_calls = self.defaults.call_graph == Some(CallGraph::Branches);
+        self.defaults.branch_type.map(|_| "-b or -j").or(by_calls.then_some("--call-graph lbr"))
     }
 
     pub fn inherits(&self, own: &Settings) -> bool {
@@ -107,11 +117,14 @@ impl Sampling {
         if own.time == Some(false) {
             attr.sample_type -= SampleType::TIME;
         }
-        if let Some(branches) = own.branch_type.filter(|&branches| branches != 0) {
+        let branches =
+            own.branch_type.or(self.defaults.branch_type.filter(|_| has_branches(&attr)));
+        if let Some(branches) = branches.filter(|&branches| branches != 0) {
             attr.sample_type |= SampleType::BRANCH_STACK;
             attr.branch_sample_type = branches;
         }
         self.set_call_graph(&mut attr, own)?;
+        attr.flags |= self.excluded;
         set_modifiers(&mut attr, modifiers);
         Ok(attr)
     }
@@ -145,15 +158,29 @@ impl Sampling {
             attr.sample_type |= SampleType::CALLCHAIN;
             attr.sample_max_stack = own.max_stack.or(self.defaults.max_stack).unwrap_or(0);
         }
+        if mode == CallGraph::Branches && (own.call_graph.is_some() || has_branches(attr)) {
+            const USER_WITHOUT_FLAGS_OR_CYCLES: u64 = 1 | 1 << 14 | 1 << 15;
+            ensure!(
+                attr.branch_sample_type == 0,
+                "lbr call graphs leave no room for other branches"
+            );
+            attr.sample_type |= SampleType::BRANCH_STACK;
+            attr.branch_sample_type = Attr::CALL_BRANCHES | USER_WITHOUT_FLAGS_OR_CYCLES;
+        }
         if mode == CallGraph::Dwarf {
             attr.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
-            attr.sample_regs_user = USER_REGISTERS;
+            attr.sample_regs_user = Architecture::NATIVE.sampled_registers;
             attr.sample_stack_user =
                 own.stack_size.or(self.defaults.stack_size).unwrap_or(DEFAULT_STACK_SIZE);
             attr.flags |= Flags::EXCLUDE_CALLCHAIN_USER;
         }
         Ok(())
     }
+}
+
+/// Only a processor's own counters do.
+fn has_branches(attr: &Attr) -> bool {
+    !matches!(attr.pmu, pmu::SOFTWARE | pmu::TRACEPOINT | pmu::BREAKPOINT)
 }
 
 pub fn set_clock(attr: &mut Attr, clock: i32) {

@@ -1,5 +1,7 @@
 //! Finds the events that are not BPF programs.
 
+use std::sync::Once;
+
 use anyhow::{Result, bail};
 use probeline_btf::{Btf, Kind};
 use probeline_format::attr::{Attr, pmu, software};
@@ -10,6 +12,7 @@ use super::{EventError, Found, Place, Writer, times, with_advice};
 use crate::host::kernel;
 use crate::host::pmu::{Pmu, set_config};
 use crate::host::tracefs::{Tracefs, Tracepoint};
+use crate::messages::warn;
 
 /// `terms` are those of the event's terms that are not common to all events.
 pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>, EventError> {
@@ -27,7 +30,10 @@ pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>,
         Source::Known { pmu: pmu::TRACEPOINT, .. } => {
             Err(place.fault("name a tracepoint as category:name"))
         }
-        &Source::Known { pmu, config } => configured(Attr::new(pmu, config)),
+        &Source::Known { pmu, config } => {
+            warn_of_other_cores(pmu);
+            configured(Attr::new(pmu, config))
+        }
         &Source::Breakpoint { address, length, access } => configured(Attr {
             bp_type: access,
             config1: address,
@@ -61,6 +67,22 @@ pub fn find(place: &Place, typed: &Event, terms: &[&Term]) -> Result<Vec<Found>,
                 .collect())
         }
         Source::BpfSource(_) | Source::BpfObject(_) | Source::Probe(_) => Ok(Vec::new()),
+    }
+}
+
+/// The kernel binds a generic event to one kind of core.
+fn warn_of_other_cores(number: u32) {
+    static ONCE: Once = Once::new();
+    if matches!(number, pmu::HARDWARE | pmu::HW_CACHE | pmu::RAW) {
+        ONCE.call_once(|| {
+            let cores: Vec<_> = Pmu::all().into_iter().filter(Pmu::is_of_cores).collect();
+            if let [first, second, ..] = &cores[..] {
+                warn(format_args!(
+                    "this machine has several kinds of core, and a hardware event may cover only one; name each, as in {}/cycles/,{}/cycles/",
+                    first.name, second.name
+                ));
+            }
+        });
     }
 }
 

@@ -1,6 +1,7 @@
 //! From the `-e` arguments to the events of a recording.
 
 pub mod attr;
+mod cgroups;
 mod error;
 mod kernel_events;
 pub mod times;
@@ -8,6 +9,7 @@ pub mod times;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
@@ -18,6 +20,7 @@ use probeline_sys::clock;
 use self::attr::Sampling;
 pub use self::error::{EventError, Place, with_advice};
 pub use self::kernel_events::{apply as apply_terms, tracepoints};
+use crate::host::cgroups::Cgroup;
 use crate::host::tracefs::Tracepoint;
 use crate::messages::warn;
 use crate::programs::{self, ObjectPlan};
@@ -63,6 +66,8 @@ pub struct Event {
     pub leader: Option<usize>,
     /// Whether it is opened for every task, whatever the target.
     pub every_task: bool,
+    /// The cgroup that it is confined to.
+    pub cgroup: Option<Arc<Cgroup>>,
 }
 
 /// An event that is known but not yet configured.
@@ -247,6 +252,12 @@ impl Builder<'_, '_> {
             Lane::Counted => self.sampling.configure_counter(attr, own, modifiers)?,
             _ => self.sampling.configure(attr, own, rate, modifiers)?,
         };
+        if let Some(option) = self.sampling.branch_option()
+            && !attr.sample_type.contains(SampleType::BRANCH_STACK)
+            && (own.branch_type, own.call_graph) == (None, None)
+        {
+            warn(format_args!("{name} is no hardware event, so {option} gives it no branches"));
+        }
         attr.flags.set(Flags::WRITE_BACKWARD, lane == Lane::Overwritten);
         if let (Writer::Program, Some(tracepoint)) = (writer, &tracepoint) {
             // The kernel gives a program's samples period 0. Without the field, the attr's counts.
@@ -276,6 +287,7 @@ impl Builder<'_, '_> {
             cpus,
             leader: None,
             every_task,
+            cgroup: None,
         })
     }
 
@@ -347,6 +359,7 @@ impl Selection {
             cpus: None,
             leader: None,
             every_task,
+            cgroup: None,
         };
         let mut attr = sampling.tracking(self.events.iter().map(|event| &event.attr));
         self.tracking = self.events.len();
@@ -358,8 +371,8 @@ impl Selection {
             return self.events.push(Event { cpus, ..dummy(attr, false) });
         }
         if self.objects.iter().any(ObjectPlan::sees_all_tasks) {
-            self.events
-                .push(dummy(Attr { flags: attr.flags - Flags::ENABLE_ON_EXEC, ..attr }, true));
+            let flags = attr.flags - Flags::ENABLE_ON_EXEC - Flags::CONTEXT_SWITCH;
+            self.events.push(dummy(Attr { flags, ..attr }, true));
             attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA | Flags::BUILD_ID;
         }
         self.events.push(dummy(attr, false));

@@ -1,6 +1,6 @@
 //! The cgroups that samples are marked with: those of the `perf_event` controller.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,14 @@ const CONTROLLER: &str = "perf_event";
 /// The mounted hierarchy that has the controller.
 pub struct Hierarchy {
     pub root: PathBuf,
-    is_unified: bool,
+    pub is_unified: bool,
+}
+
+pub struct Cgroup {
+    /// As it was typed.
+    pub name: String,
+    pub id: u64,
+    pub folder: File,
 }
 
 impl Hierarchy {
@@ -45,10 +52,19 @@ impl Hierarchy {
 
     /// The id of the cgroup at `path` below the root, or at that whole path.
     pub fn id(&self, path: &str) -> Result<u64> {
+        self.folder(path).map(|(_, id)| id)
+    }
+
+    pub fn open(&self, path: &str) -> Result<Cgroup> {
+        let (folder, id) = self.folder(path)?;
+        Ok(Cgroup { name: path.into(), id, folder: File::open(folder)? })
+    }
+
+    fn folder(&self, path: &str) -> Result<(PathBuf, u64)> {
         let relative = path.trim_start_matches('/').as_ref();
-        let below = Path::new(path).strip_prefix(&self.root).unwrap_or(relative);
-        let found = fs::metadata(self.root.join(below)).ok().filter(fs::Metadata::is_dir);
-        found.map(|folder| folder.ino()).with_context(|| {
+        let folder = self.root.join(Path::new(path).strip_prefix(&self.root).unwrap_or(relative));
+        let found = fs::metadata(&folder).ok().filter(fs::Metadata::is_dir);
+        found.map(|status| (folder, status.ino())).with_context(|| {
             let root = self.root.display();
             format!("there is no such cgroup in {root}\n/proc/PID/cgroup has that of a process.")
         })

@@ -1,9 +1,8 @@
 //! The running kernel.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
@@ -28,6 +27,13 @@ pub fn may_load_bpf() -> bool {
         sets.effective.contains(CapabilitySet::SYS_ADMIN)
             || sets.effective.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
     })
+}
+
+/// Debian's kernels know a level of paranoia at which `CAP_PERFMON` is not enough.
+pub fn wants_admin_for_events() -> bool {
+    let is_admin = rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN));
+    setting("perf_event_paranoid") >= Some(3) && !is_admin
 }
 
 /// Whether rings are exempt from the limits on locked memory. In a user namespace they never are.
@@ -93,9 +99,7 @@ pub fn vdso() -> io::Result<Vec<u8>> {
     let maps = fs::read("/proc/self/maps")?;
     let mapping = super::tasks::mappings(&maps).find(|mapping| mapping.path == VDSO_PATH);
     let mapping = mapping.ok_or(io::ErrorKind::NotFound)?;
-    let mut image = vec![0; mapping.len as usize];
-    File::open("/proc/self/mem")?.read_exact_at(&mut image, mapping.start)?;
-    Ok(image)
+    probeline_sys::own_memory::read(mapping.start as usize, mapping.len as usize)
 }
 
 pub fn module_build_id(name: &str) -> Option<Vec<u8>> {

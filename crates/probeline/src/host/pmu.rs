@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use probeline_format::attr::Attr;
+use probeline_syntax::event::names;
 use probeline_syntax::number;
 
 use super::{cpus, names_in, read_line};
@@ -35,6 +36,11 @@ impl Pmu {
     /// The CPUs that it must be opened on, if not all.
     pub fn cpus(&self) -> Option<Vec<u32>> {
         ["cpumask", "cpus"].iter().find_map(|file| cpus::read_list(&self.folder.join(file)).ok())
+    }
+
+    /// Whether it belongs to one kind of core. The PMUs of other hardware have a `cpumask` instead.
+    pub fn is_of_cores(&self) -> bool {
+        self.folder.join("cpus").exists()
     }
 
     /// The events that it has names for.
@@ -78,9 +84,11 @@ impl Pmu {
         if self.set_field(attr, key, value)? {
             return Ok(true);
         }
-        let Ok(definition) = read_line(self.folder.join("events").join(key)) else {
-            return Ok(false);
-        };
+        // sysfs has only one of a generic event's names, such as cpu-cycles.
+        let synonyms = names::synonyms().filter(|names| names.contains(&key)).flatten();
+        let definition =
+            self.definition(key).or_else(|| synonyms.flat_map(|it| self.definition(it)).next());
+        let Some(definition) = definition else { return Ok(false) };
         ensure!(value.is_none(), "'{key}' is an event, and takes no value");
         for term in definition.split(',') {
             let (field, value) = term.split_once('=').map_or((term, None), |(k, v)| (k, Some(v)));
@@ -151,6 +159,7 @@ mod tests {
             ("format/inv", "config:23\n"),
             ("format/ldlat", "config1:0-15\n"),
             ("events/loads", "event=0x1cd,ldlat=3\n"),
+            ("events/cpu-cycles", "event=0x3c\n"),
             ("events/loads.scale", "2.5e-1\n"),
             ("events/loads.unit", "MiB\n"),
         ] {
@@ -172,6 +181,7 @@ mod tests {
         let loads = Attr { config1: 3, ..Attr::new(4, 0x1_0000_00cd) };
         assert_eq!(pmu.unit(&loads), Some((0.25, "MiB".into())));
         assert!(!pmu.apply(&mut attr, "umask", None).unwrap());
+        assert!(pmu.apply(&mut attr, "cycles", None).unwrap() && attr.config == 0x80_003c);
         let error = pmu.apply(&mut attr, "event", Some("0x1000")).unwrap_err();
         assert_eq!(format!("{error:#}"), "cannot set 'event': 0x1000 does not fit in its 12 bits");
     }

@@ -42,6 +42,16 @@ pub fn own_pid(pid: u32) -> Option<u32> {
     status_numbers(pid, "NSpid:").pop()
 }
 
+pub fn is_in_nested_namespace(pid: u32) -> bool {
+    status_numbers(pid, "NSpid:").len() > 1
+}
+
+/// Whether it has mappings that we may not see.
+pub fn is_hidden(pid: u32) -> bool {
+    let maps = fs::File::open(format!("/proc/{pid}/maps"));
+    maps.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+}
+
 /// The real, effective, saved and file system users of a process.
 pub fn users_of(pid: u32) -> Vec<u32> {
     status_numbers(pid, "Uid:")

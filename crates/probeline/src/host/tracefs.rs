@@ -40,7 +40,10 @@ impl Tracefs {
             match fs::read_dir(mount_point.join("events")) {
                 Ok(_) => return Ok(Self(mount_point.to_owned())),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    bail!("no permission to read {}; run as root", mount_point.display())
+                    bail!(
+                        "no permission to read {}; run as root, or mount it with -o gid=GROUP,mode=750",
+                        mount_point.display()
+                    )
                 }
                 Err(_) => {}
             }

@@ -52,20 +52,29 @@ impl Describer {
 
     pub fn first(&self) -> Vec<u8> {
         if self.sees_kernel && KernelImage::get().is_none() {
-            warn(
-                "kernel addresses are hidden (kernel.kptr_restrict), so kernel functions will have no names",
-            );
+            let cause = match kernel::setting("kptr_restrict") {
+                Some(2..) => "kernel.kptr_restrict",
+                _ => "without CAP_SYSLOG, by kernel.kptr_restrict or kernel.perf_event_paranoid",
+            };
+            warn(format_args!(
+                "kernel addresses are hidden ({cause}), so kernel functions will have no names"
+            ));
         }
         let mut records = self.kernel();
-        match (self.command, &self.processes) {
+        let running = match (self.command, &self.processes) {
             // The kernel reports the rest when it calls exec.
-            (Some(pid), _) => records.name(pid, pid, b"perf-exec"),
-            (_, Some(processes)) => {
-                processes.iter().for_each(|&pid| self.describe(&mut records, pid))
+            (Some(pid), _) => {
+                records.name(pid, pid, b"perf-exec");
+                Vec::new()
             }
-            (_, None) => {
-                tasks::processes().into_iter().for_each(|pid| self.describe(&mut records, pid))
-            }
+            (_, Some(processes)) => processes.iter().copied().collect(),
+            (_, None) => tasks::processes(),
+        };
+        let is_hidden = |&pid: &u32| !self.describe(&mut records, pid) && tasks::is_hidden(pid);
+        if let hidden @ 1.. = running.into_iter().filter(is_hidden).count() {
+            warn(format_args!(
+                "the mappings of {hidden} running processes are hidden without CAP_SYS_PTRACE, so their functions will have no names"
+            ));
         }
         records.as_bytes().to_vec()
     }
@@ -78,10 +87,9 @@ impl Describer {
                 .as_ref()
                 .is_none_or(|first| first.contains(pid) || tasks::start_of(*pid) >= own_start)
         };
-        tasks::processes()
-            .into_iter()
-            .filter(may_be_recorded)
-            .for_each(|pid| self.describe(&mut records, pid));
+        for pid in tasks::processes().into_iter().filter(may_be_recorded) {
+            self.describe(&mut records, pid);
+        }
         records.as_bytes().to_vec()
     }
 
@@ -94,7 +102,8 @@ impl Describer {
         records
     }
 
-    fn describe(&self, records: &mut SyntheticRecords, pid: u32) {
+    /// Returns whether the process has shown any mappings.
+    fn describe(&self, records: &mut SyntheticRecords, pid: u32) -> bool {
         let threads = tasks::threads(pid);
         for thread in &threads {
             let Some(name) = thread.name() else { continue };
@@ -107,6 +116,7 @@ impl Describer {
         {
             records.mapping(pid, &mapping);
         }
+        !maps.is_empty()
     }
 }
 

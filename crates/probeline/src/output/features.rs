@@ -22,6 +22,10 @@ pub fn describe(selection: &Selection, entries: &[EventEntry]) -> Result<Feature
     features.describe_groups(&selection.groups);
     describe_tracepoints(&mut features, selection);
     describe_machine(&mut features)?;
+    // This makes `report` count branches in place of samples.
+    if entries.iter().any(|it| it.attr.branch_sample_type != 0 && !it.attr.has_call_branches()) {
+        features.replace(feature::BRANCH_STACK, &[0_u8; 0]);
+    }
 
     features
         .add_string(feature::VERSION, concat!("probeline ", env!("CARGO_PKG_VERSION")).as_bytes());

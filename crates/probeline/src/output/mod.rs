@@ -13,6 +13,7 @@ mod names;
 mod recording;
 mod series;
 mod stamps;
+mod writer;
 
 pub use self::destination::Destination;
 pub use self::recording::{Output, Written};

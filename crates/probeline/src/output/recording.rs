@@ -1,8 +1,7 @@
 //! One recording. As a file, it is whole at every moment up to its last checkpoint.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::io;
 
 use anyhow::{Result, anyhow};
 use probeline_format::KERNEL_PATH;
@@ -13,11 +12,13 @@ use probeline_format::write::{
 use probeline_sys::mapped_file::MappedFile;
 
 use super::disk::Disk;
-use super::{Destination, names};
+use super::writer::Writer;
+use super::{Destination, Keeping, names};
 use crate::host::kernel;
 
 pub struct Output {
     pub destination: Destination,
+    writer: Writer,
     disk: Disk,
     /// What a file needs at its checkpoints and its end. A pipe has had it all at its start.
     frame: Option<(FileLayout, Features)>,
@@ -46,9 +47,10 @@ impl Output {
         disk: Disk,
         entries: &[EventEntry],
         mut features: Features,
-        compression: Option<i32>,
+        keeping: Keeping,
     ) -> Result<Self> {
-        let compressor = compression.map(Compressor::new).transpose()?;
+        let writer = Writer::new(&destination, keeping.waiting_writes)?;
+        let compressor = keeping.compression.map(Compressor::new).transpose()?;
         compressor.as_ref().inspect(|compressor| compressor.describe(&mut features));
         let kernel = kernel::build_id().map(|id| BuildId {
             path: KERNEL_PATH.to_vec(),
@@ -66,8 +68,16 @@ impl Output {
             let (layout, start) = FileLayout::start_with(entries, &features);
             (start, Some((layout, features)))
         };
-        let mut output =
-            Self { destination, disk, frame, compressor, size: 0, committed: 0, opening: 0 };
+        let mut output = Self {
+            destination,
+            writer,
+            disk,
+            frame,
+            compressor,
+            size: 0,
+            committed: 0,
+            opening: 0,
+        };
         output.write(&start)?;
         Ok(output)
     }
@@ -83,11 +93,9 @@ impl Output {
 
     /// Writes records of our own, as they are.
     pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
-        let written = self
-            .disk
-            .claim(records.len() as u64)
-            .and_then(|()| self.destination.file.write_all(records));
-        written.map_err(|error| self.fail(&error))?;
+        let claimed = self.disk.claim(records.len() as u64);
+        claimed.map_err(|error| self.writer.fail(&self.destination, self.committed, &error))?;
+        self.writer.append(records)?;
         self.size += records.len() as u64;
         Ok(())
     }
@@ -107,21 +115,17 @@ impl Output {
         Ok(())
     }
 
-    /// Gives the room of what is not committed back, and says what remains.
-    fn fail(&self, error: &io::Error) -> io::Error {
-        let mut text = format!("cannot write to '{}': {error}", self.destination.name);
-        if self.committed > 0 && self.destination.file.set_len(self.committed).is_ok() {
-            text += "\nThe file is whole up to its last flush; what came later is lost.";
-        }
-        io::Error::new(error.kind(), text)
-    }
-
     pub fn needs_commit(&self) -> bool {
         self.frame.is_some() && self.size > self.committed
     }
 
     /// Makes all that is written readable, even if nothing more ever is.
     pub fn commit(&mut self) -> io::Result<()> {
+        self.start_commit().and_then(|()| self.writer.flush())
+    }
+
+    /// The same, without waiting for the writes that `--aio` has put off.
+    pub fn start_commit(&mut self) -> io::Result<()> {
         let Some((layout, _)) = self.frame.as_ref().filter(|_| self.needs_commit()) else {
             return Ok(());
         };
@@ -132,7 +136,7 @@ impl Output {
     /// The header changes last and in one write, so the file is sound before and after.
     fn append_then_point(&mut self, table: &[u8], header: &[u8]) -> io::Result<()> {
         self.write(table)?;
-        self.destination.file.write_all_at(header, 0).map_err(|error| self.fail(&error))?;
+        self.writer.point(header)?;
         self.committed = self.size;
         Ok(())
     }
@@ -155,6 +159,7 @@ impl Output {
                 &layout.end(data_size, &features),
                 &layout.header(data_size, &features),
             )?;
+            self.writer.flush()?;
         }
         let compressed = self.compressor.as_ref().map(|compressor| compressor.totals);
         Ok(Written { name: self.destination.name.clone(), bytes: self.size, samples, compressed })

@@ -21,6 +21,8 @@ use crate::session::Session;
 #[derive(Clone, Copy)]
 pub struct Keeping {
     pub compression: Option<i32>,
+    /// How many writes may wait for another thread.
+    pub waiting_writes: Option<usize>,
     pub build_ids: BuildIds,
     /// Whether a finished file's name gets the time.
     pub stamped: bool,
@@ -117,7 +119,7 @@ impl Series {
             self.disk.clone(),
             &entries(&self.events),
             features,
-            self.keeping.compression,
+            self.keeping,
         )
     }
 

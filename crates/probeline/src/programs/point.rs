@@ -82,6 +82,11 @@ impl ProbePoint {
             (Some(Errno::INVAL), false) => {
                 "the kernel allows no kprobe there\nProbe one of its callers."
             }
+            (Some(Errno::PERM | Errno::ACCESS), false)
+                if crate::host::kernel::wants_admin_for_events() =>
+            {
+                crate::session::NEEDS_ADMIN
+            }
             (Some(Errno::PERM | Errno::ACCESS), false) => {
                 "permission denied\nIt takes root or CAP_PERFMON, and a kernel that is not locked down."
             }

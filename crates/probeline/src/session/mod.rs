@@ -7,7 +7,7 @@ mod signals;
 mod target;
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,6 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 pub use self::hotplug::Hotplug;
+pub use self::refusal::NEEDS_ADMIN;
 use self::rings::Rings;
 pub use self::rings::Snapshot;
 pub use self::signals::Signals;
@@ -175,7 +176,12 @@ impl Session {
                 .ok_or(Errno::SRCH)
         };
         let leader = event.leader.map(own).transpose()?;
-        let event = PerfEvent::open(&attr, tid, cpu, leader.map(|leader| &leader.event))?;
+        let leader = leader.map(|leader| &leader.event);
+        // A program's own events must always run, so its gate confines them.
+        let event = match event.cgroup.as_ref().filter(|_| event.writer == Writer::Kernel) {
+            Some(cgroup) => PerfEvent::open_in_cgroup(&attr, cgroup.folder.as_fd(), cpu, leader),
+            None => PerfEvent::open(&attr, tid, cpu, leader),
+        }?;
         Ok(Descriptor { id: event.id()?, event, tid, cpu })
     }
 

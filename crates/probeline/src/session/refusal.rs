@@ -8,8 +8,12 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use crate::events::{Event, Lane};
+use crate::host::cgroups::Hierarchy;
 use crate::host::kernel;
 use crate::messages::{note, verbose, warn};
+
+pub const NEEDS_ADMIN: &str = "no permission, since from 3 on kernel.perf_event_paranoid wants CAP_SYS_ADMIN\n\
+    Run probeline as root, or let CAP_PERFMON do with: sysctl kernel.perf_event_paranoid=2";
 
 /// Changes `event` as perf would after this error. False if nothing is left to try.
 pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool {
@@ -23,7 +27,11 @@ pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool 
 
     if is_invalid && modifiers.has('P') && attr.precise_ip() > 0 {
         attr.set_precise_ip(attr.precise_ip() - 1);
-    } else if is_absent && !is_counted && (attr.pmu, attr.config) == (pmu::HARDWARE, 0) {
+    } else if is_absent
+        && !is_counted
+        && attr.branch_sample_type == 0
+        && (attr.pmu, attr.config) == (pmu::HARDWARE, 0)
+    {
         note(format_args!("this machine cannot sample cycles, so {name} falls back to cpu-clock"));
         (attr.pmu, attr.config) = (pmu::SOFTWARE, software::CPU_CLOCK);
         attr.set_precise_ip(0);
@@ -86,6 +94,7 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
                 () => 2,
             };
             match paranoia() {
+                _ if kernel::may_load_bpf() && kernel::wants_admin_for_events() => NEEDS_ADMIN.into(),
                 _ if kernel::may_load_bpf() => "the kernel does not allow it to be sampled".to_owned(),
                 level if level > needed => format!(
                     "no permission, since kernel.perf_event_paranoid is {level}\n\
@@ -93,6 +102,14 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
                 ),
                 _ => "no permission\nAnother user's tasks and kernel addresses take root.".to_owned(),
             }
+        }
+        Some(Errno::NOENT) if event.cgroup.is_some() && Hierarchy::find().is_ok_and(|it| it.may_be_dormant()) => {
+            "the kernel tells cgroups apart only once a controller has been enabled\n\
+             Enable any, as with: echo +pids > /sys/fs/cgroup/cgroup.subtree_control".into()
+        }
+        Some(Errno::NOENT | Errno::NXIO | Errno::NODEV | Errno::OPNOTSUPP) if attr.branch_sample_type != 0 => {
+            "this machine cannot record those branches with it\n\
+             That takes a hardware event and a CPU with branch records, which virtual machines seldom have.".into()
         }
         Some(Errno::NOENT | Errno::NXIO | Errno::NODEV) => {
             "this machine does not have the event\nVirtual machines often have no PMU; cpu-clock always works.".into()

@@ -27,6 +27,17 @@ pub struct TargetArgs {
     /// These threads
     #[arg(short, long, value_name = "TIDS", value_delimiter = ',', help_heading = "Target")]
     pub tid: Vec<u32>,
+
+    /// The tasks in this cgroup and below it, on every CPU; or a cgroup for each event, in order
+    #[arg(
+        short = 'G',
+        long,
+        value_name = "CGROUPS",
+        value_delimiter = ',',
+        help_heading = "Target"
+    )]
+    #[arg(conflicts_with_all = ["pid", "tid"])]
+    pub cgroup: Vec<String>,
 }
 
 impl TargetArgs {
@@ -41,7 +52,7 @@ impl TargetArgs {
             return Ok(Some(Target::Running(RunningTasks::new(&self.pid, &self.tid)?)));
         }
         let Some(list) = &self.cpu else {
-            return Ok((self.all_cpus || !has_command).then_some(Target::Cpus(None)));
+            return Ok((self.is_system_wide() || !has_command).then_some(Target::Cpus(None)));
         };
         let Some(ranges) = number::ranges(list) else {
             bail!("-C takes CPUs such as 0,2-3, not '{list}'")
@@ -53,6 +64,11 @@ impl TargetArgs {
         let online = chosen.len();
         chosen.retain(|cpu| ranges.iter().any(|range| range.contains(cpu)));
         Ok(Some(Target::Cpus((chosen.len() < online).then_some(chosen))))
+    }
+
+    /// Whether an option asks for whole CPUs.
+    pub fn is_system_wide(&self) -> bool {
+        self.all_cpus || self.cpu.is_some() || !self.cgroup.is_empty()
     }
 
     /// Whether the tasks that the target starts join it, unless an option says otherwise.

@@ -1,7 +1,9 @@
 //! Where a function finds its parameters at its first instruction.
 
+use probeline_arch::Family;
+
 use super::types::{Location, Type, Types};
-use crate::architecture::{Architecture, Convention};
+use crate::Architecture;
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory};
 
@@ -33,8 +35,8 @@ pub(crate) fn locate(
     returns: &Type,
     parameters: &[Type],
 ) -> Vec<Location> {
-    let convention = architecture.convention;
-    let is_arm = convention == Convention::Aapcs;
+    let convention = architecture.family;
+    let is_arm = convention == Family::Arm64;
     let has_hidden_pointer = matches!(returns, Type::Composite { .. })
         && matches!(classify(convention, types, returns).0, Passing::Stack);
     let (mut integers, mut floats) = (usize::from(has_hidden_pointer), 0);
@@ -95,14 +97,14 @@ pub(super) fn stack_argument(architecture: &Architecture, offset: i64) -> Fetch 
 }
 
 /// How a value is passed, and its alignment on the stack.
-fn classify(convention: Convention, types: &dyn Types, ty: &Type) -> (Passing, u64) {
+fn classify(convention: Family, types: &dyn Types, ty: &Type) -> (Passing, u64) {
     let size = ty.size();
     let mut leaves = Vec::new();
     collect_leaves(types, ty, 0, &mut leaves, &mut 1024);
     let alignment = if leaves.iter().any(|leaf| leaf.size == 16) { 16 } else { 8 };
     let words = 0..size.div_ceil(8);
     let passing = match convention {
-        Convention::SystemV => {
+        Family::X86_64 => {
             let is_odd = |leaf: &Leaf| !leaf.is_aligned || (leaf.is_float && leaf.size > 8);
             let is_float = |word| {
                 let mut inside = leaves.iter().filter(|leaf| leaf.offset / 8 == word).peekable();
@@ -114,7 +116,7 @@ fn classify(convention: Convention, types: &dyn Types, ty: &Type) -> (Passing, u
                 Passing::Registers(words.map(is_float).collect())
             }
         }
-        Convention::Aapcs => match leaves.first() {
+        Family::Arm64 => match leaves.first() {
             Some(first)
                 if leaves.iter().all(|leaf| leaf.is_float && leaf.size == first.size)
                     && (1..=4).contains(&(size / first.size.max(1))) =>

@@ -1,7 +1,7 @@
 //! The code of source lines.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gimli::{ColumnType, DwAt, LineRow};
 
@@ -99,6 +99,28 @@ impl<'a> Debug<'a> {
             }
         }
         code
+    }
+
+    /// The lines at which a function's own statements start, if it is declared at `first` in `file`.
+    pub fn lines_of(
+        &'a self,
+        instance: &'a Instance,
+        file: &Path,
+        first: u64,
+    ) -> impl Iterator<Item = u64> + use<> {
+        let name = file.to_string_lossy();
+        let of_unit = |root: Die<'a>| {
+            let own = |row: LineRow| {
+                let line = row.line()?.get();
+                let is_own = line >= first
+                    && instance.holds(row.address())
+                    && root.path(row.file_index()).is_some_and(|path| path == file)
+                    && self.owner(root.number, row.address(), &name, line)?.id == instance.id;
+                is_own.then_some(line)
+            };
+            root.statements().into_iter().filter_map(own).collect::<Vec<_>>()
+        };
+        self.root(instance.id.0).map(of_unit).unwrap_or_default().into_iter()
     }
 
     /// Of the functions inlined in one another at an address, the one that the line belongs to.

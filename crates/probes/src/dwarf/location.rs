@@ -209,7 +209,7 @@ impl<'a> Frame<'a, '_> {
 
     fn register(&self, number: gimli::Register) -> Result<Fetch, Unreadable> {
         self.architecture
-            .dwarf_register(number)
+            .dwarf_register(number.0)
             .map(Fetch::register)
             .ok_or_else(Unreadable::float_register)
     }

@@ -94,7 +94,7 @@ impl<'a> Frame<'a, '_> {
                     && first(function, gimli::DW_AT_frame_base) == Some(Operation::CallFrameCFA)
             }
             Some(Operation::Register { register } | Operation::RegisterOffset { register, .. }) => {
-                let register = self.architecture.dwarf_register(register);
+                let register = self.architecture.dwarf_register(register.0);
                 register.is_none_or(|register| self.architecture.arguments.contains(&register))
             }
             _ => true,

@@ -10,7 +10,7 @@ use probeline_symbols::Bytes;
 use probeline_syntax::probe::{Point, Position, Probe, Value};
 
 use crate::pattern::{self, Pattern};
-use crate::{Architecture, Error, Function, Place, Resolved, site};
+use crate::{Architecture, Error, Function, Listing, Place, Resolved, site};
 use function::Target;
 use symbols::Symbols;
 
@@ -66,14 +66,7 @@ pub fn resolve_kernel(
             resolver.by_name(name, *offset, lookup)
         }
         Point::Address(address) => return resolver.by_address(*address),
-        point => {
-            return resolver.by_source().unwrap_or_else(|| {
-                Err(Error::place(
-                    format!("'{point}' needs the kernel's DWARF, which is not installed"),
-                    "Install the kernel's debug package, or probe a function by its name alone.",
-                ))
-            });
-        }
+        _ => return resolver.by_source().unwrap_or_else(|| Err(no_dwarf(probe))),
     };
     // DWARF knows more: locals, the types of globals, and functions that are always inlined.
     let wants_locals = probe.arguments.iter().any(|argument| argument.value == Value::Variables);
@@ -97,6 +90,27 @@ pub fn resolve_kernel(
             .unwrap_or(from_btf),
         _ => from_btf,
     }
+}
+
+fn no_dwarf(probe: &Probe) -> Error {
+    Error::place(
+        format!("'{}' needs the kernel's DWARF, which is not installed", probe.point),
+        "Install the kernel's debug package, or probe a function by its name alone.",
+    )
+}
+
+/// The source of the kernel's functions that a probe names.
+pub fn kernel_lines(
+    probe: &Probe,
+    kernel: &dyn Kernel,
+    architecture: &Architecture,
+) -> Result<Vec<Listing>, Error> {
+    let module = probe.module.as_deref().map(module_name);
+    let module = module.as_deref();
+    let resolver =
+        Resolver { probe, kernel, architecture, module, symbols: Symbols::new(kernel, module) };
+    let listed = resolver.with_debug_file(|elf| Listing::of(elf, probe, architecture, &resolver));
+    listed.unwrap_or_else(|| Err(no_dwarf(probe)))
 }
 
 /// The functions of the kernel, or of one module, that match a pattern and can be probed.

@@ -10,10 +10,17 @@ use crate::{Error, Place, Resolved};
 impl Resolver<'_> {
     /// Nothing if no debug file is installed.
     pub(super) fn by_source(&self) -> Option<Result<Resolved, Error>> {
+        self.with_debug_file(|elf| Program::resolve(elf, self.probe, self.architecture, self))
+    }
+
+    pub(super) fn with_debug_file<T>(
+        &self,
+        work: impl FnOnce(&Elf) -> Result<T, Error>,
+    ) -> Option<Result<T, Error>> {
         let file = self.kernel.debug_file(self.module)?;
         let name = self.module.map_or("vmlinux".into(), |module| format!("{module}.ko"));
         let elf = Elf::parse(&name, (*file).as_ref(), None, None, self.architecture);
-        Some(elf.and_then(|elf| Program::resolve(&elf, self.probe, self.architecture, self)))
+        Some(elf.and_then(|elf| work(&elf)))
     }
 }
 

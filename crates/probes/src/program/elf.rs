@@ -53,7 +53,8 @@ impl<'a> Elf<'a> {
         let unusable = |cause: String| Error::File { file: name.into(), cause };
         let file = File::parse(file)
             .map_err(|error| unusable(format!("it is no 64-bit ELF file ({error})")))?;
-        if file.architecture() != architecture.machine || !file.is_little_endian() {
+        let machine = file.elf_header().e_machine.get(file.endian());
+        if machine.0 != architecture.elf_machine || !file.is_little_endian() {
             return Err(unusable("it is built for another processor".into()));
         }
         let [debug, supplement] = [debug, supplement].map(|bytes| File::parse(bytes?).ok());

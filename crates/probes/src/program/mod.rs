@@ -1,6 +1,7 @@
 //! Resolving a probe in an ELF file, be it a program, a library, the kernel or a module.
 
 mod elf;
+mod listing;
 pub(crate) mod names;
 mod points;
 
@@ -13,6 +14,7 @@ use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory};
 use crate::{Architecture, Error, Place, Resolved, Site, pattern, site};
 pub(crate) use elf::{Elf, Symbol};
+pub use listing::Listing;
 
 /// Where the file's code runs: in a process, or in the kernel.
 pub(crate) trait Host {

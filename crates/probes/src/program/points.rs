@@ -42,7 +42,7 @@ impl<'a> Program<'a> {
         }
     }
 
-    fn no_debug_information(&self) -> Error {
+    pub(super) fn no_debug_information(&self) -> Error {
         Error::place(
             format!("{} has no debug information for '{}'", self.elf.name, self.probe.point),
             "Install its debug package or rebuild it with -g, or probe a function by its name alone.",

@@ -1,7 +1,5 @@
 //! One generated function as a shared library, whose addresses equal its offsets.
 
-use object::elf;
-
 use super::dwarf;
 
 const FILE_HEADER_SIZE: u64 = 64;
@@ -66,8 +64,8 @@ pub(super) fn write(function: &Function) -> Vec<u8> {
             file.add(name, DATA, 0, 1, &contents);
         }
     }
-    let native = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
-    file.finish(if function.machine == 0 { native.0 } else { function.machine }, segments)
+    let native = probeline_arch::Architecture::NATIVE.elf_machine;
+    file.finish(if function.machine == 0 { native } else { function.machine }, segments)
 }
 
 struct File {

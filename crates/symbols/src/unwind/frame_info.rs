@@ -7,10 +7,10 @@ use framehop::x86_64::{UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use gimli::{DebugFrame, EhFrame, LittleEndian};
 use object::elf;
+use probeline_arch::Family;
 
 use super::expressions::may_loop;
-use super::registers::ARM64_ADDRESS_BITS;
-use super::{Arch, Cache, Registers, Stack, signing};
+use super::{Cache, Registers, Stack, signing};
 use crate::Bytes;
 use crate::binary::image::{Image, Section, Slice};
 
@@ -83,15 +83,15 @@ impl FrameInfo {
             FrameAddress::from_instruction_pointer(address)
         };
         let read = &mut |address| stack.read(address).ok_or(());
-        match (&self.unwinder, registers.arch) {
-            (ArchUnwinder::X86_64(unwinder), Arch::X86_64) => {
+        match (&self.unwinder, registers.arch.family) {
+            (ArchUnwinder::X86_64(unwinder), Family::X86_64) => {
                 let mut state = UnwindRegsX86_64::new(registers.pc, registers.sp, registers.fp);
                 let caller =
                     unwinder.unwind_frame(frame, &mut state, &mut cache.x86_64, read).ok()??;
                 registers.return_to(caller, state.sp(), state.bp())
             }
-            (ArchUnwinder::Arm64(unwinder), Arch::Arm64) => {
-                let mask = PtrAuthMask(ARM64_ADDRESS_BITS);
+            (ArchUnwinder::Arm64(unwinder), Family::Arm64) => {
+                let mask = PtrAuthMask(registers.arch.address_bits);
                 let mut state = UnwindRegsAarch64::new_with_ptr_auth_mask(
                     mask,
                     registers.lr,

@@ -14,7 +14,7 @@ use framehop::x86_64::CacheX86_64;
 
 use crate::Binary;
 pub(crate) use frame_info::FrameInfo;
-pub use registers::{Arch, Registers};
+pub use registers::Registers;
 
 /// perf's default limit on the length of a chain.
 pub const MAX_FRAMES: usize = 127;

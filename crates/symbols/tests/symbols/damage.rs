@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use probeline_symbols::unwind::{Arch, Cache, MAX_FRAMES, Registers, frames};
+use probeline_arch::Architecture;
+use probeline_symbols::unwind::{Cache, MAX_FRAMES, Registers, frames};
 use probeline_symbols::{Binary, Detail, build_id};
 
 use crate::support::*;
@@ -41,7 +42,7 @@ fn damaged_files_and_random_stacks_never_panic() {
             let sp = random.choice([0, 0x7000, u64::MAX - 16]).unwrap();
             let mut values = [sp; 33];
             (values[8], values[30], values[32]) = (offset, offset, offset);
-            let arch = random.choice([Arch::X86_64, Arch::Arm64]).unwrap();
+            let arch = random.choice([&Architecture::X86_64, &Architecture::ARM64]).unwrap();
             let registers = Registers::from_sample(arch, u64::MAX, values).unwrap();
             let count =
                 frames(registers, &stack, &mut cache, |address| Some((&binary, address))).count();

@@ -1,4 +1,5 @@
-use probeline_symbols::unwind::{Arch, Cache, Registers, frames};
+use probeline_arch::Architecture;
+use probeline_symbols::unwind::{Cache, Registers, frames};
 
 use crate::support::*;
 
@@ -28,7 +29,7 @@ fn walk(file: &[u8], registers: Registers, stack: &[u64]) -> Vec<u64> {
 }
 
 fn arm64(pc: u64, lr: u64) -> Registers {
-    Registers::from_sample(Arch::Arm64, 0xf << 29, [0, lr, SP, pc]).unwrap()
+    Registers::from_sample(&Architecture::ARM64, 0xf << 29, [0, lr, SP, pc]).unwrap()
 }
 
 #[test]
@@ -52,7 +53,7 @@ fn an_endless_expression_is_not_run() {
     // DW_CFA_def_cfa_expression, with a DW_OP_skip back to itself.
     let endless: &[u8] = &[0x0f, 3, 0x2f, 0xfd, 0xff];
     let plain: &[u8] = &[0x0c, 7, 8, 0x90, 1];
-    let registers = Registers::from_sample(Arch::X86_64, 0x1c0, [0, SP, 0x1004]).unwrap();
+    let registers = Registers::from_sample(&Architecture::X86_64, 0x1c0, [0, SP, 0x1004]).unwrap();
     let chain = |initial: &[u8], body| {
         walk(&image(62, &[], &[], &eh_frame(16, initial, &[(TEXT, body)])), registers, &[0x5000])
     };
@@ -63,8 +64,8 @@ fn an_endless_expression_is_not_run() {
 
 #[test]
 fn a_sample_without_the_needed_registers_is_not_unwound() {
-    assert!(Registers::from_sample(Arch::X86_64, 0xff0fff, []).is_none());
-    assert!(Registers::from_sample(Arch::X86_64, 0x180, [1, 2]).is_none());
+    assert!(Registers::from_sample(&Architecture::X86_64, 0xff0fff, []).is_none());
+    assert!(Registers::from_sample(&Architecture::X86_64, 0x180, [1, 2]).is_none());
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -119,7 +120,8 @@ int main(int argc, char **argv) { top = (char *)argv; signal(SIGUSR1, handler); 
                 let (range, offset, binary) = maps.iter().find(|map| map.0.contains(&address))?;
                 Some((binary, address - range.start + offset))
             };
-            let registers = Registers::from_sample(Arch::X86_64, 0x1c1, [0, fp, sp, pc]).unwrap();
+            let registers =
+                Registers::from_sample(&Architecture::X86_64, 0x1c1, [0, fp, sp, pc]).unwrap();
             let expected =
                 ["dump", "handler", "inner", "outer", "outer", "outer", "main", "_start"];
             let names: Vec<_> = frames(registers, stack, &mut cache, locate)

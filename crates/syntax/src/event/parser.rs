@@ -221,8 +221,8 @@ impl<'a> Parser<'a> {
         } else {
             access = BREAK_ON_READ | BREAK_ON_WRITE;
         }
-        let on_code = access == BREAK_ON_EXECUTE && cfg!(target_arch = "x86_64");
-        let length = length.unwrap_or(if on_code { 8 } else { 4 });
+        let on_code = probeline_arch::Architecture::NATIVE.code_breakpoint_length;
+        let length = length.unwrap_or(if access == BREAK_ON_EXECUTE { on_code } else { 4 });
         Ok(Source::Breakpoint { address, length, access })
     }
 

@@ -44,6 +44,9 @@ const BRANCH_TYPES: &[&str] = &[
     "priv",
 ];
 
+/// The branch type `any`.
+pub const ANY_BRANCH: u64 = 1 << 3;
+
 /// How often an event takes a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
@@ -62,6 +65,8 @@ pub enum CallGraph {
     FramePointer,
     /// The top of the stack is copied, and unwound when it is read.
     Dwarf,
+    /// The processor keeps the calls in user space that have not returned.
+    Branches,
 }
 
 /// The common terms of one event. The command line's options fill in what is `None`.
@@ -86,8 +91,8 @@ impl CallGraph {
             "fp" => Ok(Self::FramePointer),
             "dwarf" => Ok(Self::Dwarf),
             "no" => Ok(Self::Off),
-            "lbr" => Err("lbr call graphs are not supported; use fp or dwarf".into()),
-            _ => Err(format!("unknown call graph mode '{mode}'; use fp or dwarf")),
+            "lbr" => Ok(Self::Branches),
+            _ => Err(format!("unknown call graph mode '{mode}'; use fp, dwarf or lbr")),
         }
     }
 }
@@ -132,9 +137,9 @@ impl Settings {
     }
 }
 
-fn branch_type(names: &str) -> Result<u64, String> {
+/// Reads such a list as `any_call,u`, for an attr's `branch_sample_type`.
+pub fn branch_type(names: &str) -> Result<u64, String> {
     const PRIVILEGE_LEVELS: u64 = 0b111;
-    const ANY: u64 = 1 << 3;
     if names == "no" {
         return Ok(0);
     }
@@ -144,7 +149,7 @@ fn branch_type(names: &str) -> Result<u64, String> {
         let known = || BRANCH_TYPES.join(", ");
         mask |= 1 << bit.ok_or_else(|| format!("unknown branch type '{name}'; use {}", known()))?;
     }
-    Ok(if mask & !PRIVILEGE_LEVELS == 0 { mask | ANY } else { mask })
+    Ok(if mask & !PRIVILEGE_LEVELS == 0 { mask | ANY_BRANCH } else { mask })
 }
 
 impl Term {
@@ -202,7 +207,7 @@ mod tests {
 
     #[test]
     fn terms_that_cannot_be_honoured_are_refused() {
-        for bad in ["period=0", "time=2", "name", "call-graph=lbr", "stack-size=65529", "nr"] {
+        for bad in ["period=0", "time=2", "name", "call-graph=lb", "stack-size=65529", "nr"] {
             assert_eq!(Settings::take(&[term(bad)]).unwrap_err().offset, 7, "{bad}");
         }
     }

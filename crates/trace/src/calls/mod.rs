@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use glob::Pattern;
+use probeline_arch::{Architecture, Family};
 
 use self::signature::{Signature, members_of};
 
@@ -30,10 +31,10 @@ pub struct Calls(Vec<Option<&'static str>>);
 impl Calls {
     /// `architecture` is as from `uname -m`. The calls of an unknown one have no names.
     pub fn of(architecture: &str) -> Self {
-        let list = match architecture {
-            "x86_64" => probeline_builtins::X86_SYSCALLS,
-            "aarch64" | "arm64" => probeline_builtins::ARM64_SYSCALLS,
-            _ => "",
+        let list = match Architecture::named(architecture.as_bytes()).map(|it| it.family) {
+            Some(Family::X86_64) => probeline_builtins::X86_SYSCALLS,
+            Some(Family::Arm64) => probeline_builtins::ARM64_SYSCALLS,
+            None => "",
         };
         let mut names = Vec::new();
         for (name, number) in list.split(',').filter_map(|entry| entry.trim().split_once('=')) {
@@ -46,7 +47,7 @@ impl Calls {
 
     /// Those of this machine.
     pub fn native() -> Self {
-        Self::of(std::env::consts::ARCH)
+        Self::of(Architecture::NATIVE.name)
     }
 
     /// The call with any number.

@@ -11,7 +11,7 @@ pub(super) use crate::instruction::{R6 as CONTEXT, R8 as SAMPLE, R9 as SAMPLE_FL
 /// The 16 bytes of stack through which helpers return values.
 pub(super) const SPARE: i16 = -16;
 /// In a program's context the period and the address follow the registers.
-const PERIOD: i16 = if cfg!(target_arch = "aarch64") { 272 } else { 168 };
+const PERIOD: i16 = Architecture::NATIVE.registers_size;
 const ADDRESS: i16 = PERIOD + 8;
 /// What a sample says when its PMU knows of no data source.
 const NO_DATA_SOURCE: i32 = 0x0508_0021;

@@ -8,6 +8,9 @@ use crate::input;
 
 /// Convert a recording to CTF, JSON, pprof or the Firefox Profiler's format
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  probeline data convert --to-json samples.json")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

@@ -26,11 +26,11 @@ use crate::programs::{Program, Reader};
 Kinds: hw, sw, cache, pmu, builtin, tracepoint, function and sdt
 
 Examples:
-  probeline list                          Every event
-  probeline list --fields 'sched:*'       Some tracepoints, with their fields
-  probeline list function 'vfs_*'         Kernel functions, with their parameters
-  probeline list -x ./server              A program's functions and USDT probes
-  probeline list prog.c                   A BPF program's events, maps and variables")]
+  probeline list                          # Every event
+  probeline list --fields 'sched:*'       # Some tracepoints, with their fields
+  probeline list function 'vfs_*'         # Kernel functions, with their parameters
+  probeline list -x ./server              # A program's functions and USDT probes
+  probeline list prog.c                   # A BPF program's events, maps and variables")]
 pub struct Args {
     /// A kind of event, a pattern or part of a name, or a BPF program's file
     #[arg(value_name = "KIND|PATTERN|PROGRAM")]

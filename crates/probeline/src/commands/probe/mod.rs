@@ -2,11 +2,12 @@
 
 mod add;
 mod existing;
+mod source;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use probeline_probes::{Architecture, Declaration, Lookup, Resolved, resolve_kernel, resolve_user};
+use probeline_probes::{Architecture, Lookup, Resolved, resolve_kernel, resolve_user};
 use probeline_syntax::probe::{self, Probe};
 
 use super::list;
@@ -27,8 +28,9 @@ Examples:
   probeline probe 'vfs_read file->f_mode count'
   probeline probe -a vfs_write -a 'vfs_write%return $retval'
   probeline probe -x libc.so.6 'malloc size=%di'
-  probeline probe -x ./server %sdt_server:request
+  probeline probe -x ./server %sdt_shop:placed
   probeline probe -V vfs_read
+  probeline probe -x ./server -L place_order
   probeline probe -d 'vfs_*'"
 )]
 #[command(group(clap::ArgGroup::new("action").required(true).multiple(true)))]
@@ -53,6 +55,11 @@ pub struct Args {
     /// Show the variables that can be read at a point
     #[arg(short = 'V', long, value_name = "POINT", group = "action", conflicts_with_all = ["probes", "add", "del"])]
     vars: Option<String>,
+
+    /// Show a function's source, with the numbers of the lines that can be probed
+    #[arg(short = 'L', long, value_name = "FUNCTION", group = "action")]
+    #[arg(conflicts_with_all = ["probes", "add", "del", "list", "vars", "funcs"])]
+    line: Option<String>,
 
     /// List the functions that match, or all
     #[arg(short = 'F', long, value_name = "PATTERN", num_args = 0..=1, default_missing_value = "*", group = "action")]
@@ -91,7 +98,10 @@ pub fn run(args: &Args) -> Result<()> {
         return existing::list(pattern, &kernel);
     }
     if let Some(point) = &args.vars {
-        return show_variables(args, point, &kernel);
+        return source::show_variables(args, point, &kernel);
+    }
+    if let Some(function) = &args.line {
+        return source::show_lines(args, function, &kernel);
     }
     if let Some(pattern) = &args.funcs {
         let found =
@@ -133,21 +143,4 @@ fn resolve(probe: &Probe, file: Option<&Path>, kernel: &RunningKernel) -> Result
         Some(file) => resolve_user(probe, file, &LocalFiles, kernel, Architecture::NATIVE)?,
         None => resolve_kernel(probe, kernel, Architecture::NATIVE, Lookup::Thorough)?,
     })
-}
-
-fn show_variables(args: &Args, point: &str, kernel: &RunningKernel) -> Result<()> {
-    ensure!(args.parse(point)?.arguments.is_empty(), "-V takes a point, with no arguments");
-    let probe = args.parse(&format!("{point} $vars"))?;
-    let file = probe.exec.as_deref().map(files::find).transpose()?;
-    let mut text = format!("Available variables at {}\n", probe.point);
-    for site in resolve(&probe, file.as_deref(), kernel)?.sites {
-        text += &format!(
-            "        @<{}>\n",
-            existing::describe_place(&site.place, file.as_deref(), kernel)
-        );
-        for Declaration { name, c_type } in &site.variables {
-            text += &format!("{:16}{}\n", "", list::declare(c_type, name));
-        }
-    }
-    Ok(print(text)?)
 }

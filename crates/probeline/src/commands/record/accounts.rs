@@ -79,8 +79,8 @@ impl Accounts {
             let (id, read) = (session.ids(index)[0], session.counts(index, &event.attr)?);
             let ring_buffers = sources.ring_buffers.iter().filter(|ring| ring.event == index);
             let now = Counts {
-                produced: produced(sources, index, read.hits),
-                in_rings: read.lost,
+                produced: produced(sources, index, read.hits).filter(|_| !read.is_evicted),
+                in_rings: read.lost.max(self.counts[index].in_rings),
                 unsent: objects.iter().map(|object| object.unsent(index)).sum(),
                 oversized: ring_buffers.map(|ring| ring.oversized).sum(),
                 filtered: filters
@@ -89,6 +89,9 @@ impl Accounts {
                     .map(|it| it.dropped())
                     .sum(),
             };
+            self.warnings.extend((read.is_evicted && is_last).then(|| {
+                format!("{} is pinned and found no counter, so it stopped early", event.name)
+            }));
             let before = std::mem::replace(&mut self.counts[index], now);
             if now.lost() > before.lost() {
                 records.lost_samples(&event.attr, id, now.lost() - before.lost());

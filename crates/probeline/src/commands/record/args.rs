@@ -6,15 +6,14 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use probeline_format::attr::SampleType;
 use probeline_format::write::Compressor;
-use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
 use probeline_syntax::number;
-use probeline_sys::clock::CLOCKS;
 
 use super::Live;
 use super::flight_args::FlightArgs;
+use super::sample_args::SampleArgs;
 use crate::compile::CompileArgs;
 use crate::events::Event;
-use crate::events::attr::{Sampling, highest_frequency};
+use crate::events::attr::Sampling;
 use crate::filters::{FilterArgs, Setup};
 use crate::host::{cpus, kernel};
 use crate::messages::{Verbosity, note};
@@ -43,7 +42,7 @@ Events:
 Examples:
   probeline record -g -e large_writes.c -- ./workload
   probeline record -a -e bpf-output/name=evt/ -e prog.c/map:channel.event=evt/ sleep 10
-  probeline record -ag --overwrite -e sched:sched_switch --trigger slow-calls/func=vfs_read,min=10ms/
+  probeline record -ag --overwrite -e sched:sched_switch --trigger slow-syscalls/min=1s/
   probeline record -F99 --call-graph dwarf -p 1234
   probeline record -o- -e cycles:u ./workload | probeline script -i-";
 
@@ -87,6 +86,11 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(i32).range(0..=i64::from(Compressor::BEST)))]
     compression_level: Option<i32>,
 
+    /// Write on another thread, so that a slow disk or pipe holds up no ring until N writes wait [default: 16]
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "16")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    aio: Option<u16>,
+
     /// Check the options and compile the programs, but record nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -110,34 +114,8 @@ pub struct Args {
     #[arg(short = 'i', long, help_heading = "Target")]
     pub no_inherit: bool,
 
-    /// Take a sample once in this many events
-    #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq", help_heading = "Samples")]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
-    count: Option<u64>,
-
-    /// Take this many samples a second, or "max" [default: 4000]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency, help_heading = "Samples")]
-    freq: Option<u64>,
-
-    /// Record call chains, by frame pointers unless --call-graph says otherwise
-    #[arg(short = 'g', help_heading = "Samples")]
-    call_chains: bool,
-
-    /// Record call chains: fp[,DEPTH] or dwarf[,STACK_BYTES]
-    #[arg(long, value_name = "MODE", value_parser = parse_call_graph, help_heading = "Samples")]
-    pub call_graph: Option<Settings>,
-
-    /// Record the address of the data that each sample touched
-    #[arg(short, long, help_heading = "Samples")]
-    data: bool,
-
-    /// Record each sample's CPU
-    #[arg(long, help_heading = "Samples")]
-    sample_cpu: bool,
-
-    /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
-    #[arg(short = 'k', long, value_name = "CLOCK", value_parser = parse_clock, help_heading = "Samples")]
-    pub clockid: Option<i32>,
+    #[command(flatten)]
+    pub samples: SampleArgs,
 
     #[command(flatten)]
     pub compile: CompileArgs,
@@ -182,6 +160,7 @@ impl Args {
     pub fn keeping(&self) -> Keeping {
         Keeping {
             compression: self.compression_level.filter(|&level| level > 0),
+            waiting_writes: self.aio.map(usize::from),
             build_ids: self.build_ids.choice(self.flight.switches()),
             stamped: self.flight.stamps_names(),
             most_files: self.flight.switch_max_files.map(|count| count as usize),
@@ -197,25 +176,18 @@ impl Args {
 
     /// `target` is what [`TargetArgs::resolve`] returned.
     pub fn sampling(&self, target: Option<&Target>) -> Sampling {
-        let mut defaults = self.call_graph.clone().unwrap_or_default();
-        defaults.call_graph =
-            defaults.call_graph.or(self.call_chains.then_some(CallGraph::FramePointer));
-        defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
-        defaults.inherit = Some(!self.no_inherit && self.target.inherits());
-        defaults.overwrite = Some(self.flight.overwrite);
-
-        let mut fields = SampleType::empty();
-        fields.set(SampleType::ADDR | SampleType::DATA_SRC, self.data);
-        fields.set(SampleType::CPU, self.sample_cpu || matches!(target, Some(Target::Cpus(_))));
+        let mut asked = self.samples.sampling();
+        asked.defaults.inherit = Some(!self.no_inherit && self.target.inherits());
+        asked.defaults.overwrite = Some(self.flight.overwrite);
+        if let Some(Target::Cpus(_)) = target {
+            asked.fields |= SampleType::CPU;
+        }
         Sampling {
-            defaults,
-            fields,
-            clock: self.clockid,
             from_exec: target.is_none(),
             starts_disabled: self.flight.starts_disabled(),
             keeps_tasks: self.flight.switches() || self.flight.tail_synthesize,
             build_ids_in_mappings: self.build_ids.buildid_mmap,
-            counts_only: false,
+            ..asked
         }
     }
 
@@ -254,37 +226,4 @@ pub fn parse_pages(text: &str) -> Result<u64, String> {
     let pages = number::size(text).map(|bytes| bytes.div_ceil(page)).or_else(|| text.parse().ok());
     (pages.filter(|pages| (1..=LARGEST_RING / page).contains(pages)))
         .ok_or_else(|| "expected a number of pages, or a size such as 8M".into())
-}
-
-fn parse_frequency(text: &str) -> Result<u64, String> {
-    let frequency =
-        if text.eq_ignore_ascii_case("max") { highest_frequency() } else { text.parse().ok() };
-    frequency
-        .filter(|&frequency| frequency > 0)
-        .ok_or_else(|| "expected a number above 0, or max".into())
-}
-
-pub fn parse_call_graph(text: &str) -> Result<Settings, String> {
-    let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size)));
-    let mut settings =
-        Settings { call_graph: Some(CallGraph::parse(mode)?), ..Settings::default() };
-    match (settings.call_graph, size) {
-        (Some(CallGraph::Dwarf), Some(size)) => {
-            settings.stack_size = Some(terms::stack_size(size)?)
-        }
-        (_, Some(depth)) => {
-            settings.max_stack = Some(depth.parse().map_err(|_| "the depth must be at most 65535")?)
-        }
-        (_, None) => {}
-    }
-    Ok(settings)
-}
-
-fn parse_clock(text: &str) -> Result<i32, String> {
-    let text = text.to_ascii_lowercase();
-    let name = text.trim_start_matches("clock_");
-    let found = CLOCKS.iter().find(|(id, names)| names.contains(&name) || text.parse() == Ok(*id));
-    found
-        .map(|(id, _)| *id)
-        .ok_or_else(|| format!("expected one of {}", CLOCKS.map(|(_, names)| names[0]).join(", ")))
 }

@@ -128,7 +128,7 @@ impl Files {
             self.output.write(&FINISHED_ROUND)?;
         }
         if self.last_checkpoint.elapsed() >= CHECKPOINT_SPACING && self.output.needs_commit() {
-            self.output.commit()?;
+            self.output.start_commit()?;
             self.last_checkpoint = Instant::now();
         }
         Ok(found)

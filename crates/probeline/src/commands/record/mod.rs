@@ -7,15 +7,17 @@ mod files;
 mod flight_args;
 mod live;
 mod recorder;
+mod sample_args;
 mod schedule;
 mod summary;
 
 use anyhow::{Context, Result};
 use probeline_sys::workload::HeldWorkload;
 
-pub use self::args::{Args, parse_call_graph, parse_pages};
+pub use self::args::{Args, parse_pages};
 pub use self::live::Live;
 use self::recorder::Recorder;
+pub use self::sample_args::parse_call_graph;
 use super::Ending;
 use crate::session::Signals;
 use crate::{filters, messages};

@@ -53,6 +53,7 @@ impl<'a> Recorder<'a> {
         let sampling = args.sampling(target.as_ref());
         let mut selection =
             Selection::new(&args.events(), &args.flight.switch_output_event, &sampling, reader)?;
+        selection.confine(&args.target.cgroup)?;
         let rules = Rules::new(&args.filters, &mut selection)?;
         if args.dry_run {
             return Ok(None);

@@ -186,7 +186,9 @@ impl<'a> Browser<'a> {
 
         let outline = &self.outlines[self.current];
         self.page = usize::from(body.height).max(1);
-        self.top = self.top.clamp((outline.cursor + 1).saturating_sub(self.page), outline.cursor);
+        // What the line at the cursor has opened is brought into view too, as far as it fits.
+        let end = outline.cursor + 1 + outline.opened();
+        self.top = self.top.max(end.saturating_sub(self.page)).min(outline.cursor);
         let line = |index: usize| {
             let style = match outline.percent(index) {
                 _ if index == outline.cursor => Style::new().reversed(),

@@ -16,10 +16,10 @@ use crate::messages;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  probeline report                                  Browse perf.data
-  probeline report --stdio --no-children -n         Print each function's own samples and callers
-  probeline report -s comm,fd --weight count        Add up a field, by thread and by another field
-  probeline report --histogram duration_ns -s comm  Draw a field's values for each thread")]
+  probeline report                                      # Browse perf.data
+  probeline report --stdio --no-children -n             # Each function's own samples and callers
+  probeline report -e 'syscalls:*' -s fd --weight count # Add up a field, by another
+  probeline report -e 'syscalls:*' --histogram count    # Draw a field's values")]
 pub struct Args {
     /// Print text, even on a terminal
     #[arg(long)]
@@ -109,6 +109,10 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["sort", "weight", "histogram", "dsos", "symbols"])]
     stats: bool,
 
+    /// Print the records, as script -D does
+    #[arg(short = 'D', long, conflicts_with_all = ["tui", "stats", "sort", "weight", "histogram", "dsos", "symbols", "header", "header_only"])]
+    dump_raw_trace: bool,
+
     /// Describe the recording first
     #[arg(long)]
     header: bool,
@@ -176,6 +180,9 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn show(args: &Args) -> Result<()> {
     const UNWRITTEN: &str = "cannot write the output";
+    if args.dump_raw_trace {
+        return super::script::dump(&args.reading);
+    }
     let browses = args.browses()?;
     let reading = args.reading.open()?;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout());

@@ -150,11 +150,17 @@ impl<'a> Outline<'a> {
         }
     }
 
+    /// How many lines the one at the cursor has opened.
+    pub fn opened(&self) -> usize {
+        let Some((line, after)) = self.lines[self.cursor..].split_first() else { return 0 };
+        after.iter().take_while(|it| it.depth > line.depth).count()
+    }
+
     fn close_here(&mut self) {
-        let Some((line, after)) = self.lines[self.cursor..].split_first_mut() else { return };
+        let inside = self.cursor + 1..self.cursor + 1 + self.opened();
+        let Some(line) = self.lines.get_mut(self.cursor) else { return };
         line.is_open = false;
-        let inside = after.iter().take_while(|it| it.depth > line.depth).count();
-        self.lines.drain(self.cursor + 1..self.cursor + 1 + inside);
+        self.lines.drain(inside);
     }
 
     /// Moves to the next or previous line that contains `text`, around the ends. Says if there is one.

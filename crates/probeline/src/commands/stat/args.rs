@@ -164,9 +164,7 @@ impl Args {
             TargetArgs { pid, .. } if !pid.is_empty() => format!("process id '{}'", ids(pid)),
             TargetArgs { tid, .. } if !tid.is_empty() => format!("thread id '{}'", ids(tid)),
             TargetArgs { cpu: Some(list), .. } => format!("'CPU(s) {list}'"),
-            TargetArgs { all_cpus, .. } if *all_cpus || self.command.is_empty() => {
-                "'system wide'".into()
-            }
+            target if target.is_system_wide() || self.command.is_empty() => "'system wide'".into(),
             _ => format!("'{}'", self.command.join(" ".as_ref()).display()),
         }
     }

@@ -59,6 +59,8 @@ impl Counters {
             let counter = Counter {
                 name: name.clone(),
                 cpu: None,
+                cgroup: (!args.target.cgroup.is_empty())
+                    .then(|| event.cgroup.as_ref().map(|it| it.name.clone()).unwrap_or_default()),
                 event: (attr.pmu, attr.config),
                 excluded: (attr.flags & excluded).bits(),
                 is_supported: !session.is_absent(index) || attr.pmu == times::PMU,
@@ -166,6 +168,9 @@ impl Counters {
                 warn(format_args!(
                     "{name} is not counted, since the leader of its group is not supported"
                 ));
+            }
+            if session.counts(index, attr)?.is_evicted {
+                warn(format_args!("{name} is pinned and found no counter, so its count is short"));
             }
             let left_out = match (*lane, self.is_filtered[index]) {
                 (Lane::Ordinary, true) => session.counts(index, attr)?.lost + self.unsent(index),

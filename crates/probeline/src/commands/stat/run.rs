@@ -51,6 +51,7 @@ impl<'a> Run<'a> {
         let (events, sampling) = (args.events(target.as_ref()), args.sampling(target.as_ref()));
         let reader = programs::Reader::new(&args.compile, true);
         let mut selection = Selection::new(&events, &[], &sampling, reader)?;
+        selection.confine(&args.target.cgroup)?;
         let rules = Rules::new(&args.filters, &mut selection)?;
         rules.check_for_counting(&selection.events)?;
 

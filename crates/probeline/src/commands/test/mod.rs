@@ -14,9 +14,9 @@ use crate::messages::print;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  probeline test                          Run every check
-  probeline test LLVM BPF                 Those with either word in their names
-  probeline test list                     Name the checks
+  probeline test                          # Run every check
+  probeline test LLVM BPF                 # Those with either word in their names
+  probeline test list                     # Name the checks
   probeline record -g probeline test -w leafloop")]
 pub struct Args {
     /// Run this workload, which prints nothing

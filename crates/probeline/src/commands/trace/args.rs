@@ -38,7 +38,7 @@ pub struct Args {
 
     /// Show this recording, or - for standard input
     #[arg(short, long, value_name = "FILE")]
-    #[arg(conflicts_with_all = ["command", "call_graph", "mmap_pages", "max_bytes", "no_inherit", "clang_path", "clang_opt"])]
+    #[arg(conflicts_with_all = ["command", "cgroup", "call_graph", "mmap_pages", "max_bytes", "no_inherit", "clang_path", "clang_opt"])]
     pub input: Option<PathBuf>,
 
     /// Read it even if another user owns it
@@ -117,6 +117,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// Save system calls and events for trace -i. It takes record's options
+    #[command(after_help = "\
+Examples:
+  probeline trace record -g -e openat,close -o opens.data ./workload")]
     Record(Box<RecordArgs>),
 }
 

@@ -71,9 +71,9 @@ fn save(RecordArgs { calls, mut record }: RecordArgs) -> Result<Ending> {
 /// Where tracing's defaults are not those of `record`.
 fn add_defaults(record: &mut record::Args) -> Result<()> {
     // A call can return on another CPU, and perf's own clock need not agree between them.
-    record.clockid.get_or_insert(clock::MONOTONIC);
+    record.samples.clockid.get_or_insert(clock::MONOTONIC);
     // Other users may not lock so much.
-    if kernel::may_load_bpf() {
+    if kernel::may_lock_memory() {
         let share = ALL_RINGS / cpus::online()?.len().max(1) as u64;
         let bytes = 1 << share.clamp(512 << 10, LARGEST_RING).ilog2();
         record.mmap_pages.get_or_insert(bytes / rustix::param::page_size() as u64);
@@ -138,7 +138,7 @@ fn watch(args: Args) -> Result<Ending> {
     record.mmap_pages = args.mmap_pages;
     // As in perf, a depth asks for stacks.
     let by_dwarf = || Settings { call_graph: Some(CallGraph::Dwarf), ..Settings::default() };
-    record.call_graph = args.call_graph.or(args.max_stack.map(|_| by_dwarf()));
+    record.samples.call_graph = args.call_graph.or(args.max_stack.map(|_| by_dwarf()));
     record.target = args.target;
     record.no_inherit = args.no_inherit;
     record.compile = args.compile;
@@ -174,7 +174,7 @@ fn audience_in_target(
 ) -> Result<Vec<u32>> {
     let named = target.pid.iter().chain(&target.tid).filter_map(|&id| tasks::process_of(id));
     let named: Vec<_> = named.collect();
-    let is_system_wide = target.all_cpus || target.cpu.is_some() || command.is_empty();
+    let is_system_wide = target.is_system_wide() || command.is_empty();
     if named.is_empty() && !is_system_wide {
         return Ok(Vec::new());
     }

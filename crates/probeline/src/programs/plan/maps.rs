@@ -317,8 +317,13 @@ impl Connection {
                 ));
             }
             use SampleType as S;
-            attr.sample_type &=
-                S::IDENTIFIER | S::IP | S::TID | S::TIME | S::CPU | S::PERIOD | S::RAW;
+            let kept = S::IDENTIFIER | S::IP | S::TID | S::TIME | S::CPU | S::PERIOD | S::RAW;
+            if !(kept | S::CALLCHAIN | S::REGS_USER | S::STACK_USER).contains(attr.sample_type) {
+                warn(format_args!(
+                    "{name} comes from a ring buffer, whose records have no addresses or weights"
+                ));
+            }
+            attr.sample_type &= kept;
             attr.flags -= Flags::EXCLUDE_CALLCHAIN_USER;
             (attr.sample_regs_user, attr.sample_stack_user, attr.sample_max_stack) = (0, 0, 0);
             *writer = Writer::Recorder;

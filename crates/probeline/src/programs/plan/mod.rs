@@ -47,6 +47,8 @@ pub struct ObjectPlan {
     pub(super) printk: Option<usize>,
     /// Whether the target's children are in the target.
     pub(super) inherit: bool,
+    /// The id of the cgroup that its programs are confined to.
+    pub cgroup: Option<u64>,
 }
 
 impl ObjectPlan {
@@ -214,7 +216,11 @@ impl<'a> Reader<'a> {
             }
         }
         let (place, path) = (place.clone(), path.to_owned());
-        Ok((ObjectPlan { place, path, object, programs, maps, printk, inherit }, events.found))
+        let cgroup = None;
+        Ok((
+            ObjectPlan { place, path, object, programs, maps, printk, inherit, cgroup },
+            events.found,
+        ))
     }
 
     fn compiler(&mut self) -> Result<&Compiler> {

@@ -9,6 +9,7 @@ use probeline_trace::{Calls, Choice, augmented, capture};
 
 use super::{MapPlan, ProgramPlan};
 use crate::host::{kernel, tasks};
+use crate::messages::note;
 
 /// What a run asks of such programs.
 #[derive(Clone)]
@@ -62,6 +63,10 @@ impl CallRequest {
         // These programs know only the first namespace's ids.
         if tasks::in_first_pid_namespace()? {
             maps.offer("pids_filtered", self.ignored.iter().map(|&pid| (pid, vec![1])));
+        } else if maps.definition("pids_filtered").is_some() {
+            note(
+                "inside a pid namespace, map 'pids_filtered' stays empty: with -a, the program sees probeline too",
+            );
         }
         let sections: Vec<_> = loaded.iter().map(|it| &*infos[it.index].section).collect();
         for call in &wanted {

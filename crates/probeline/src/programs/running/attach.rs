@@ -188,11 +188,16 @@ impl RunningProgram {
             Point::Tracepoint(id, tracepoint) => {
                 let hook = PerfEvent::tracepoint_hook(*id, any_cpu())
                     .with_context(|| format!("cannot open {tracepoint}"))?;
-                self.links.push(
-                    program
-                        .attach(&hook, slot.into())
-                        .map_err(|error| refusal(name, tracepoint, &error))?,
-                );
+                let link = program.attach(&hook, slot.into()).map_err(|error| {
+                    match Errno::from_io_error(&error) {
+                        Some(Errno::INVAL) => anyhow!(
+                            "cannot attach program '{name}' to {tracepoint}, which is a named probe and no tracepoint\n\
+                             Put the probe's own text in the section."
+                        ),
+                        _ => refusal(name, tracepoint, &error),
+                    }
+                });
+                self.links.push(link?);
                 self.hooks.push(hook);
             }
             Point::Probe(probe) => {

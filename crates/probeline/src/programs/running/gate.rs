@@ -18,6 +18,7 @@ pub struct Gate {
     map: Map,
     memory: SharedMemory,
     layout: Layout,
+    cgroup: Option<u64>,
     pub trackers: Vec<Link>,
 }
 
@@ -28,15 +29,19 @@ impl Gate {
         events: usize,
         target: &Target,
         inherit: bool,
+        cgroup: Option<u64>,
     ) -> Result<Self> {
         let has_target = !matches!(target, Target::Cpus(_))
             && programs.iter().any(|program| program.gate == wrapper::Gate::Target);
+        let is_named = has_target && matches!(target, Target::Running(_));
+        let namespace = is_named && !tasks::in_first_pid_namespace()?;
+        let namespace = namespace.then(tasks::pid_namespace).transpose()?;
         // One more set of tallies serves the listener for `bpf_printk`.
-        let layout =
-            Layout { programs: programs.len() as u32 + 1, events: events as u32, has_target };
+        let programs = programs.len() as u32 + 1;
+        let layout = Layout { programs, events: events as u32, has_target, namespace };
         let (map, memory) =
             Map::shared("probeline_gate", layout.size()).context("cannot make a map")?;
-        let mut gate = Self { map, memory, layout, trackers: Vec::new() };
+        let mut gate = Self { map, memory, layout, cgroup, trackers: Vec::new() };
         if layout.has_target {
             let pid_offset = kernel::offset_of("task_struct", "pid")?;
             gate.track(tracker::new_tasks(gate.control(), pid_offset, inherit))?;
@@ -49,11 +54,14 @@ impl Gate {
                 gate.track(tracker::first_exec(gate.control(), tasks::pid_namespace()?))?;
             }
             Target::Running(running) => {
-                ensure!(
-                    tasks::in_first_pid_namespace()?,
-                    "inside a pid namespace, BPF programs cannot follow -p or -t\n\
-                     Give a command or -a instead, or record from the host."
-                );
+                if let Some(namespace) = namespace {
+                    ensure!(
+                        !running.threads().iter().any(|it| tasks::is_in_nested_namespace(it.pid)),
+                        "from inside a pid namespace, BPF programs cannot follow a task of a nested one\n\
+                         Record from the host or from that namespace, or use -G."
+                    );
+                    gate.track(tracker::named_exits(gate.control(), namespace))?;
+                }
                 // A thread that starts during one pass, before its creator is marked, is in the next.
                 for thread in (0..2).flat_map(|_| running.threads()) {
                     let (word, bit) = layout.target_bit(thread.tid);
@@ -84,6 +92,7 @@ impl Gate {
     /// What is left of a program's gate, given the target.
     pub fn applied(&self, wanted: wrapper::Gate) -> wrapper::Gate {
         match wanted {
+            wrapper::Gate::Target if let Some(id) = self.cgroup => wrapper::Gate::Cgroup(id),
             wrapper::Gate::Target if !self.layout.has_target => wrapper::Gate::Recording,
             _ => wanted,
         }

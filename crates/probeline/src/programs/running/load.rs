@@ -28,9 +28,9 @@ impl RunningObject {
     }
 
     fn try_load(plan: ObjectPlan, events: &[Event], target: &Target) -> Result<Self> {
-        let ObjectPlan { place, path, mut object, programs, maps, printk, inherit } = plan;
+        let ObjectPlan { place, path, mut object, programs, maps, printk, inherit, cgroup } = plan;
         programs.iter().try_for_each(|program| set_type(&mut object, program))?;
-        let gate = Gate::new(&programs, events.len(), target, inherit)?;
+        let gate = Gate::new(&programs, events.len(), target, inherit, cgroup)?;
         let (maps, mut object) = Maps::create(maps, object, &path)?;
         let presence = |event| {
             Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1).map(|map| (event, map))

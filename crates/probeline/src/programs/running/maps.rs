@@ -154,8 +154,11 @@ impl Maps {
             ));
         }
         for descriptor in descriptors.iter().filter(|d| is_chosen(d.cpu) && d.tid == first_thread) {
-            let own = needs_own_counter
-                .then(|| PerfEvent::open(&counting(&event.attr), None, descriptor.cpu, None));
+            let (attr, cpu) = (counting(&event.attr), descriptor.cpu);
+            let own = needs_own_counter.then(|| match &event.cgroup {
+                Some(cgroup) => PerfEvent::open_in_cgroup(&attr, cgroup.folder.as_fd(), cpu, None),
+                None => PerfEvent::open(&attr, None, cpu, None),
+            });
             // The slot keeps its event open.
             map.set_descriptor(
                 descriptor.cpu,

@@ -1,0 +1,78 @@
+//! `-D`: each record's place in the file, its bytes and its fields.
+
+use std::io::{self, Write};
+
+use probeline_format::{Branch, Metadata, Origin, Record};
+
+use super::notices;
+use crate::EventList;
+use crate::walk::{Consumer, Error, Hit, Notice};
+
+/// Prints every record of the kernel's.
+pub struct Dump;
+
+// Writing to memory cannot fail.
+impl Consumer for Dump {
+    type Worker = ();
+    type Piece = Vec<u8>;
+
+    fn prepare(&mut self, _: &Metadata, _: &EventList, _: &[bool]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn sample(&self, (): &mut (), out: &mut Vec<u8>, hit: &Hit<'_>) {
+        let _ = write_bytes(out, hit.record, hit.offset, hit.sample.origin);
+        let _ = write_sample(out, hit);
+    }
+
+    fn wants(&self, _: u32) -> bool {
+        true
+    }
+
+    fn notice(&self, out: &mut Vec<u8>, notice: &Notice<'_>) {
+        let _ = write_bytes(out, notice.record, notice.offset, notice.origin);
+        let _ = notices::write(out, notice);
+    }
+}
+
+/// Ends inside the line that names the record.
+fn write_bytes(out: &mut Vec<u8>, record: Record, offset: u64, origin: Origin) -> io::Result<()> {
+    let (Record { kind, misc, body }, size) = (record, record.size());
+    writeln!(
+        out,
+        "\n{offset:#x} [{size:#x}]: event: {kind}\n.\n. ... raw event: size {size} bytes"
+    )?;
+    let header = [&kind.to_ne_bytes()[..], &misc.to_ne_bytes(), &(size as u16).to_ne_bytes(), body];
+    for (number, row) in header.concat().chunks(16).enumerate() {
+        write!(out, ".  {:04x}: ", 16 * number)?;
+        row.iter().try_for_each(|byte| write!(out, " {byte:02x}"))?;
+        out.resize(out.len() + 3 * (16 - row.len()) + 2, b' ');
+        out.extend(row.iter().map(|&byte| if matches!(byte, b' '..=b'~') { byte } else { b'.' }));
+        out.push(b'\n');
+    }
+    let cpu = if origin.cpu < 0 { String::new() } else { format!("{} ", origin.cpu) };
+    write!(out, "\n{cpu}{} {offset:#x} [{size:#x}]: ", origin.time)
+}
+
+fn write_sample(out: &mut Vec<u8>, hit: &Hit<'_>) -> io::Result<()> {
+    let (sample, misc, period) = (hit.sample, hit.record.misc, hit.period);
+    let (Origin { pid, tid, .. }, ip) = (sample.origin, sample.ip);
+    let address = crate::text::alternate_hex(sample.addr);
+    writeln!(
+        out,
+        "PERF_RECORD_SAMPLE(IP, {misc:#x}): {pid}/{tid}: {ip:#x} period: {period} addr: {address}"
+    )?;
+    if !sample.callchain.is_empty() {
+        writeln!(out, "... FP chain: nr:{}", sample.callchain.len())?;
+    }
+    for (number, word) in sample.callchain.iter().enumerate() {
+        writeln!(out, "..... {number:2}: {:016x}", word.get())?;
+    }
+    if !sample.branches.is_empty() {
+        writeln!(out, "... branch stack: nr:{}", sample.branches.len())?;
+    }
+    for (number, Branch { from, to, .. }) in sample.branches.iter().map(Branch::from).enumerate() {
+        writeln!(out, "..... {number:2}: {from:016x} -> {to:016x}")?;
+    }
+    writeln!(out, " ... thread: {}:{tid}", hit.shown_thread_name())
+}

@@ -1,0 +1,73 @@
+//! `probeline generate`: man pages and completions, from the definitions of the options.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{Command, CommandFactory, ValueEnum};
+use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
+
+use crate::cli::Cli;
+use crate::output::log;
+
+/// Make the man pages, or a shell's completions
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  probeline generate man ~/.local/share/man/man1
+  probeline generate bash > probeline.bash")]
+pub struct Args {
+    /// The man pages, or the shell whose completions are printed
+    what: What,
+
+    /// Where the man pages go
+    folder: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum What {
+    Man,
+    Bash,
+    Zsh,
+    Fish,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    let shell = match (args.what, &args.folder) {
+        (What::Man, Some(folder)) => {
+            let failure = || format!("cannot make '{}'", folder.display());
+            fs::create_dir_all(folder).with_context(failure)?;
+            command.build();
+            return write_pages(&command, folder);
+        }
+        (What::Man, None) => bail!("name the folder for the man pages"),
+        (_, Some(_)) => bail!("completions go to stdout, and take no folder"),
+        (What::Bash, _) => Shell::Bash,
+        (What::Zsh, _) => Shell::Zsh,
+        (What::Fish, _) => Shell::Fish,
+    };
+    // The library panics if it cannot write.
+    let mut text = Vec::new();
+    clap_complete::generate(shell, &mut command, "probeline", &mut text);
+    Ok(io::stdout().write_all(&text)?)
+}
+
+fn write_pages(command: &Command, folder: &Path) -> Result<()> {
+    let source = concat!("probeline ", env!("CARGO_PKG_VERSION"));
+    let page = Man::new(command.clone().after_help(None::<&str>)).source(source);
+    let mut file = log::open(&folder.join(page.get_filename()), false)?;
+    page.render(&mut file)?;
+    // The library would run these lines together.
+    let mut examples = Roff::new();
+    examples.control("SH", ["EXAMPLES"]).control("nf", []);
+    let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    for line in text.trim_start_matches("Examples:\n").lines() {
+        examples.text([roman(line)]);
+    }
+    examples.control("fi", []).to_writer(&mut file)?;
+    command.get_subcommands().try_for_each(|inner| write_pages(inner, folder))
+}
