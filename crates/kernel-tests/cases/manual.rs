@@ -24,7 +24,7 @@ const RECORD: &str =
     "probeline record -g -e cpu-clock -e syscalls:sys_enter_write -e sched:sched_switch ./workload";
 /// The words that tell that a run ends by itself.
 const ENDINGS: &str =
-    "./workload ./server ./orders ./writes make sleep ls node leafloop --dry-run --setup-filter";
+    "./workload ./server ./orders ./writes make sleep ls node leafloop -- --dry-run --setup-filter";
 
 /// The indented or prompted commands that start with our name. One with brackets is a synopsis.
 fn examples(text: &str) -> Vec<String> {

@@ -75,6 +75,9 @@ fn profilers_command_lines_work() {
     );
     assert_has(&sh("probeline record -q --event cycles -o - echo 1 >piped").ok().stderr, "1\n");
 
+    sh("probeline record spin 50 && probeline script report gecko").ok();
+    sh("probeline script report gecko --save-only named && cmp named gecko_profile.json").ok();
+
     // gProfiler
     let recorder = start_recorder(
         "-F 99 -g -o out --switch-output=1000s,signal --switch-max-files=1 -m 129 -k 1 -a -e cpu-clock -e cpu-clock -G a,b",

@@ -48,6 +48,7 @@ pub enum Command {
 
 pub fn parse() -> Result<Command, Error> {
     let mut words: Vec<_> = std::env::args_os().collect();
+    spell_out_gecko(&mut words);
     let parsed = Cli::try_parse_from(&words).or_else(|error| {
         let is_mended = error.kind() == ErrorKind::UnknownArgument && spell_out_level(&mut words);
         if is_mended { Cli::try_parse_from(&words) } else { Err(error) }
@@ -69,4 +70,16 @@ fn spell_out_level(words: &mut [OsString]) -> bool {
         Some(())
     };
     words.iter_mut().find_map(spell_out).is_some()
+}
+
+/// perf exports to the Firefox Profiler through a script, and we do through `data convert`.
+fn spell_out_gecko(words: &mut Vec<OsString>) {
+    if words.get(1..4).is_some_and(|named| named == ["script", "report", "gecko"]) {
+        let ours = ["data", "convert", "--to-firefox", "gecko_profile.json"];
+        words.splice(1..4, ours.map(OsString::from));
+        if let Some(at) = words.iter().position(|word| word == "--save-only") {
+            words[at] = ours[2].into();
+            words.drain(3..5);
+        }
+    }
 }
