@@ -1,7 +1,7 @@
 //! A recording's events with their names, tracepoint formats and payload types.
 
-use probeline_format::Metadata;
 use probeline_format::attr::{Attr, pmu, software};
+use probeline_format::{Event, Metadata};
 use probeline_payload::Payload;
 use probeline_tracepoint::{Printer, Tracepoint, TracingData};
 
@@ -12,6 +12,8 @@ use crate::{EventFields, Warning, event_name};
 const MAX_PAYLOAD_PARTS: usize = 1 << 20;
 /// What a failure to read types counts for, since it can take as long as the largest success.
 const FAILURE_PARTS: usize = MAX_PAYLOAD_PARTS / 16;
+/// Any number of events can share one format, which is compiled for each.
+const MAX_FORMATS_SIZE: usize = 16 << 20;
 
 /// What is known of each event, in the order of [`Metadata::events`].
 #[derive(Default)]
@@ -34,6 +36,12 @@ impl EventList {
         match metadata.tracing_data.as_deref().map(TracingData::parse).transpose() {
             Ok(formats) => list.formats = formats,
             Err(error) => list.warning = Some(Warning::BadTracingData(escaped(error.to_string()))),
+        }
+        let formats = metadata.events.iter().filter_map(|event| list.tracepoint(&event.attr));
+        if formats.map(size_of_format).sum::<usize>() > MAX_FORMATS_SIZE {
+            let reason =
+                format!("those of its events take more than {} MiB", MAX_FORMATS_SIZE >> 20);
+            (list.formats, list.warning) = (None, Some(Warning::BadTracingData(reason)));
         }
         let names = metadata.events.iter().map(|event| match &event.name {
             Some(name) => escaped(name),
@@ -81,6 +89,13 @@ impl EventList {
 
     pub(crate) fn tracepoint_name(&self, attr: &Attr) -> Option<String> {
         let Tracepoint { system, format } = self.tracepoint(attr)?;
-        Some(escaped(format!("{system}:{}", format.name)))
+        let name = format!("{system}:{}", format.name);
+        Some(escaped(&name[..name.floor_char_boundary(Event::LONGEST_NAME)]))
     }
+}
+
+fn size_of_format(Tracepoint { system, format }: &Tracepoint) -> usize {
+    let fields =
+        format.fields.iter().map(|it| size_of_val(it) + it.name.len() + it.type_name.len());
+    system.len() + format.name.len() + format.print_fmt.len() + fields.sum::<usize>()
 }

@@ -6,6 +6,7 @@ use probeline_syntax::SyntaxError;
 
 use crate::Expression;
 
+const LONGEST_TEXT: usize = 64 << 10;
 const MOST_COMPARISONS: usize = 256;
 const DEEPEST_NESTING: usize = 32;
 
@@ -100,6 +101,12 @@ pub fn parse<T>(
     text: &str,
     bind: impl Fn(&Comparison) -> Result<T, SyntaxError>,
 ) -> Result<Expression<T>, SyntaxError> {
+    if text.len() > LONGEST_TEXT {
+        return Err(SyntaxError::new(
+            0,
+            format!("a filter may be at most {LONGEST_TEXT} bytes long"),
+        ));
+    }
     let mut parser = Parser { text, at: 0, depth: 0, comparisons: 0 };
     let expression = parser.list()?;
     match parser.rest() {

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use crate::Limit;
+
 /// Why a recording, or a part of it, cannot be read. Offsets count bytes from its start.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]
@@ -46,12 +48,10 @@ pub enum Damage {
     AmbiguousEvents,
     #[error("the compressed data is not valid")]
     Compression,
-    #[error("one compressed record unpacks to more than {0} MiB")]
-    Oversized(usize),
     #[error("a part of a payload type, saved map or program summary is missing or malformed")]
     Attachment,
-    #[error("payload types and saved maps take more than 256 MiB for one, or 1 GiB in all")]
-    OversizedAttachment,
+    #[error(transparent)]
+    PastLimit(#[from] Limit),
 }
 
 impl Damage {

@@ -22,6 +22,11 @@ pub struct Event {
     pub ids: Vec<u64>,
 }
 
+impl Event {
+    /// A longer name is cut, since every event's label is padded to the longest.
+    pub const LONGEST_NAME: usize = 1024;
+}
+
 /// The events in recorded order. Everything else refers to them by index.
 #[derive(Debug, Default)]
 pub struct Events {

@@ -8,6 +8,7 @@ mod error;
 mod events;
 pub mod feature;
 pub mod kind;
+mod limit;
 mod names;
 mod order;
 mod read;
@@ -21,6 +22,7 @@ pub use branch::Branch;
 pub use cursor::Word;
 pub use error::{Damage, Error};
 pub use events::{Event, Events};
+pub use limit::Limit;
 pub use names::{Identity, Names};
 pub use read::{
     Attachments, Batch, Capabilities, ClockReference, Entry, Group, Header, KERNEL_PATH, Metadata,

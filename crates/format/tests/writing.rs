@@ -133,7 +133,10 @@ fn missing_oversized_and_newer_parts_are_reported() {
     assert!(matches!(read(second).0, Some(Error::Damaged { damage: Damage::Attachment, .. })));
     assert!(matches!(
         read(&changed(31, 0x7f)).0,
-        Some(Error::Damaged { damage: Damage::OversizedAttachment, .. })
+        Some(Error::Damaged {
+            damage: Damage::PastLimit(probeline_format::Limit::Attachments),
+            ..
+        })
     ));
     assert!(matches!(read(&changed(24, 2)), (None, all) if all == [Warning::NewerAttachments(1)]));
 }

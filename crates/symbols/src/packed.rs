@@ -1,16 +1,31 @@
-//! Files that are stored compressed: MiniDebugInfo and kernel modules.
+//! What is stored compressed: MiniDebugInfo, kernel modules and debug sections.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::sync::Arc;
 
+use object::CompressedData;
+
 use crate::Bytes;
 
-/// Far above the largest modules. A few bytes can otherwise unpack to any size.
-const MAX_UNPACKED: u64 = 1 << 30;
+/// A few bytes can otherwise unpack to any size. Code and DWARF shrink about tenfold at best.
+const MAX_RATIO: u64 = 100;
+/// This much is unpacked at any ratio.
+const ALLOWANCE: u64 = 32 << 20;
+const MAX_UNPACKED: u64 = 4 << 30;
 /// Four times what `xz -9` needs.
 const MAX_DICTIONARY_KIB: u32 = 256 << 10;
 
-/// What xz, zstd or gzip data holds, or `None` if it is none of them or is damaged.
+fn most_from(packed: &[u8]) -> u64 {
+    (packed.len() as u64).saturating_mul(MAX_RATIO).clamp(ALLOWANCE, MAX_UNPACKED)
+}
+
+/// What a section holds, or `None` if it is damaged or claims more than a real one has.
+pub fn unpack_section(section: CompressedData<'_>) -> Option<Cow<'_, [u8]>> {
+    (section.uncompressed_size <= most_from(section.data)).then(|| section.decompress().ok())?
+}
+
+/// What xz, zstd or gzip data holds, or `None` if it is none of them, damaged or too large.
 pub(crate) fn unpack(bytes: &[u8]) -> Option<Bytes> {
     let reader: Box<dyn Read> = match bytes {
         [0xfd, b'7', b'z', b'X', b'Z', ..] => {
@@ -21,6 +36,6 @@ pub(crate) fn unpack(bytes: &[u8]) -> Option<Bytes> {
         _ => return None,
     };
     let mut unpacked = Vec::new();
-    let size = reader.take(MAX_UNPACKED).read_to_end(&mut unpacked).ok()?;
-    ((size as u64) < MAX_UNPACKED).then(|| Arc::new(unpacked) as Bytes)
+    let size = reader.take(most_from(bytes) + 1).read_to_end(&mut unpacked).ok()?;
+    (size as u64 <= most_from(bytes)).then(|| Arc::new(unpacked) as Bytes)
 }

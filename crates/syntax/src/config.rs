@@ -50,6 +50,9 @@ impl Entry {
     }
 }
 
+/// Each entry has a copy of its section's name.
+const LONGEST_SECTION: usize = 256;
+
 /// Parses a whole file.
 pub fn parse(text: &str) -> Result<Vec<Entry>, ConfigError> {
     let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
@@ -60,6 +63,11 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, ConfigError> {
         let mut text = text.trim_start();
         if let Some(header) = text.strip_prefix('[') {
             let (name, rest) = header.split_once(']').ok_or_else(|| fault("expected ']'"))?;
+            if name.len() > LONGEST_SECTION {
+                return Err(fault(&format!(
+                    "a section's name may be at most {LONGEST_SECTION} bytes long"
+                )));
+            }
             section = Some(name.trim().to_lowercase());
             text = rest.trim_start();
         }

@@ -3,7 +3,10 @@
 //! Every edit is made in place, so no offset in the file changes.
 
 mod legacy_maps;
+pub(crate) mod limits;
 mod untyped_symbols;
+
+use std::collections::HashSet;
 
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, SymbolTable};
@@ -35,6 +38,8 @@ pub enum ObjectError {
     Truncated { has: u64, needs: u64 },
     #[error("is damaged: {0}")]
     Damaged(String),
+    #[error("is past the limit of {0}")]
+    TooLarge(String),
     #[error("has a 'maps' section that cannot be read: {0}")]
     LegacyMaps(String),
 }
@@ -64,7 +69,9 @@ impl Object {
         check_length(header, bytes)?;
         let sections = header.sections(LE, bytes)?;
         let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB)?;
-        let mut editor = Editor { bytes, sections, symbols, image: bytes.to_vec() };
+        limits::check(bytes, &sections, &symbols)?;
+        let mut editor =
+            Editor { bytes, sections, symbols, named: by_place(&symbols), image: bytes.to_vec() };
         untyped_symbols::mark_functions(&mut editor)?;
         let legacy_maps = legacy_maps::extract(&mut editor)?;
         Ok(Self { tail_called: named_by_maps(&editor)?, image: editor.image, legacy_maps })
@@ -77,11 +84,24 @@ fn named_by_maps(editor: &Editor) -> Result<Vec<String>, ObjectError> {
     };
     let relocations =
         section.rel(LE, editor.bytes)?.map_or(&[][..], |(relocations, _)| relocations);
-    let name = |relocation: &elf::Rel64<_>| {
-        let symbol = editor.symbols.symbol(object::SymbolIndex(relocation.r_sym(LE) as usize))?;
+    let mut seen = HashSet::new();
+    let indexes = relocations.iter().map(|it| it.r_sym(LE)).filter(|&index| seen.insert(index));
+    let name = |index| {
+        let symbol = editor.symbols.symbol(object::SymbolIndex(index as usize))?;
         Ok(String::from_utf8_lossy(editor.symbols.symbol_name(LE, symbol)?).into_owned())
     };
-    relocations.iter().map(name).collect()
+    indexes.map(name).collect()
+}
+
+/// The named symbols with their sections' indexes, by section and address.
+fn by_place<'a>(symbols: &SymbolTable<'a, Header>) -> Vec<(usize, &'a Symbol)> {
+    let named = symbols.enumerate().filter(|(_, symbol)| symbol.st_type() != elf::STT_SECTION);
+    let placed = named.filter_map(|(index, symbol)| {
+        Some((symbols.symbol_section(LE, symbol, index).ok()??.0, symbol))
+    });
+    let mut found: Vec<_> = placed.collect();
+    found.sort_by_key(|&(section, symbol)| (section, symbol.st_value.get(LE)));
+    found
 }
 
 /// The parsed original, and the copy that is being changed.
@@ -89,6 +109,8 @@ struct Editor<'a> {
     bytes: &'a [u8],
     sections: SectionTable<'a, Header>,
     symbols: SymbolTable<'a, Header>,
+    /// From [`by_place`].
+    named: Vec<(usize, &'a Symbol)>,
     image: Vec<u8>,
 }
 
@@ -101,15 +123,9 @@ impl<'a> Editor<'a> {
 
     /// The named symbols in a section, by address.
     fn symbols_in(&self, section: object::SectionIndex) -> Vec<&'a Symbol> {
-        let mut found: Vec<_> = (self.symbols.enumerate())
-            .filter(|&(index, symbol)| {
-                self.symbols.symbol_section(LE, symbol, index) == Ok(Some(section))
-            })
-            .map(|(_, symbol)| symbol)
-            .filter(|symbol| symbol.st_type() != elf::STT_SECTION)
-            .collect();
-        found.sort_by_key(|symbol| symbol.st_value.get(LE));
-        found
+        let [start, end] =
+            [section.0, section.0 + 1].map(|bound| self.named.partition_point(|it| it.0 < bound));
+        self.named[start..end].iter().map(|&(_, symbol)| symbol).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use object::{LittleEndian, SymbolIndex, elf};
 use probeline_btf::Btf;
 
 use super::{Address, address};
-use crate::object::ObjectError;
+use crate::object::{ObjectError, limits};
 
 const LE: LittleEndian = LittleEndian;
 /// No real name is longer, and each use of one is a copy.
@@ -81,11 +81,7 @@ impl<'a> Image<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, ObjectError> {
         let sections = elf::FileHeader64::<LittleEndian>::parse(bytes)?.sections(LE, bytes)?;
         let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB)?;
-        // Sections that overlap could make a small file take any time.
-        let sizes = sections.iter().filter_map(|section| section.file_range(LE));
-        if sizes.fold(0_u64, |sum, (_, size)| sum.saturating_add(size)) > bytes.len() as u64 {
-            return Err(ObjectError::Damaged("its sections overlap".into()));
-        }
+        limits::check(bytes, &sections, &symbols)?;
 
         let mut image = Self::default();
         for (index, section) in sections.iter().enumerate() {

@@ -7,12 +7,8 @@ use rustc_hash::FxHashMap;
 use crate::attachment::{self, EventAccount, Gap, Part, ProgramSummary, SIZE_LIMIT, UNKNOWN};
 use crate::cursor::Cursor;
 use crate::error::Damage;
+use crate::limit::{self, Limit};
 use crate::{Names, Record, Records, kind};
-
-/// Compression could otherwise make a small file take any amount of memory.
-const TOTAL_LIMIT: usize = 4 * SIZE_LIMIT;
-/// What keeping an attachment costs beyond its bytes.
-const OVERHEAD: usize = 128;
 
 /// What probeline added to a recording. The payload crate decodes types and maps.
 #[derive(Debug, Default)]
@@ -58,9 +54,12 @@ impl Attachments {
         {
             return Err(Damage::Attachment);
         }
-        self.kept += bytes.len() + OVERHEAD;
-        if part.total as usize > SIZE_LIMIT || self.kept > TOTAL_LIMIT {
-            return Err(Damage::OversizedAttachment);
+        if expected.is_none() {
+            self.kept += part.total as usize + limit::OVERHEAD;
+            if part.total as usize > SIZE_LIMIT || self.kept > limit::ATTACHMENTS {
+                return Err(Limit::Attachments.into());
+            }
+            whole.reserve_exact(part.total as usize);
         }
         whole.extend_from_slice(bytes);
         if whole.len() < part.total as usize {
@@ -99,6 +98,10 @@ pub(super) fn names_ahead(records: &[u8]) -> Option<Names> {
         found.add(0, part_in(record.ok()?)?).ok()?;
     }
     Some(found.names)
+}
+
+pub(super) fn is_part(record: Record<'_>) -> bool {
+    part_in(record).is_some()
 }
 
 fn part_in(record: Record<'_>) -> Option<Cursor<'_>> {

@@ -94,7 +94,8 @@ fn read_events(
             room = room.checked_sub(ids.len())?;
             Cursor(ids).words(ids.len() as u64 / 8)
         });
-        added.ok_or(Damage::Header("event").at(place[0] + index * entry_size))?;
+        let added = added.unwrap_or(Err(Damage::Header("event")));
+        added.map_err(|damage| damage.at(place[0] + index * entry_size))?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use crate::attr::Attr;
 use crate::cursor::{Cursor, Word, until_nul};
 use crate::error::Damage;
 use crate::events::{Event, Events};
+use crate::limit::{self, Limit};
 use crate::record::Record;
 use crate::{attachment, feature, kind};
 
@@ -48,6 +49,9 @@ pub struct Metadata {
     pub revision: u64,
     /// Names by position, kept because some pipes send them before the events.
     names: Vec<Vec<u8>>,
+    descriptors: usize,
+    /// The memory that `build_ids` takes.
+    build_ids_size: usize,
 }
 
 /// Events that were scheduled together.
@@ -61,11 +65,12 @@ pub struct Group {
 
 impl Metadata {
     /// Adds the event whose attr starts `bytes`. `ids` is given the bytes that follow the attr.
+    /// `None` if either is malformed.
     pub(super) fn add_event<'a>(
         &mut self,
         bytes: &'a [u8],
         ids: impl FnOnce(Cursor<'a>) -> Option<&'a [Word]>,
-    ) -> Option<()> {
+    ) -> Option<Result<(), Damage>> {
         let mut bytes = Cursor(bytes);
         let [_pmu, size]: [u32; 2] = { bytes }.read()?;
         let size = if size == 0 { FIRST_ATTR_SIZE } else { size };
@@ -75,17 +80,41 @@ impl Metadata {
         attr.as_mut_bytes()[..known].copy_from_slice(&stored[..known]);
 
         let name = self.names.get(self.events.len()).cloned();
-        let ids = ids(bytes)?.iter().map(|id| id.get()).collect();
-        self.events.push(Event { attr, name, ids });
+        let ids = ids(bytes)?;
+        self.descriptors += ids.len();
+        if self.events.len() == limit::EVENTS {
+            return Some(Err(Limit::Events.into()));
+        } else if self.descriptors > limit::DESCRIPTORS {
+            return Some(Err(Limit::Descriptors.into()));
+        }
+        self.events.push(Event { attr, name, ids: ids.iter().map(|id| id.get()).collect() });
         self.revision += 1;
-        Some(())
+        Some(Ok(()))
     }
 
     /// Takes in a feature section. Those that nothing uses are passed over.
     pub(super) fn add_feature(&mut self, number: u8, body: &[u8]) -> Result<(), Damage> {
         self.revision += 1;
         self.header.features.insert(number);
-        self.feature(number, Cursor(body)).ok_or(Damage::Feature(number))
+        let count = Cursor(body).read::<u32>().unwrap_or(0) as usize;
+        match number {
+            feature::TRACING_DATA if body.len() > limit::TRACING_DATA => {
+                return Err(Limit::TracingData.into());
+            }
+            feature::EVENT_DESC | feature::GROUP_DESC | feature::PMU_MAPPINGS
+                if count > limit::EVENTS =>
+            {
+                return Err(Limit::Events.into());
+            }
+            _ => {}
+        }
+        let read = self.feature(number, Cursor(body));
+        self.check_build_ids()?;
+        read.ok_or(Damage::Feature(number))
+    }
+
+    fn check_build_ids(&self) -> Result<(), Limit> {
+        if self.build_ids_size > limit::BUILD_IDS { Err(Limit::BuildIds) } else { Ok(()) }
     }
 
     fn feature(&mut self, number: u8, mut body: Cursor<'_>) -> Option<()> {
@@ -98,7 +127,7 @@ impl Metadata {
                 self.sample_times = (first <= last && last != 0).then_some(first..=last);
             }
             feature::BUILD_ID => {
-                while !body.0.is_empty() {
+                while !body.0.is_empty() && self.check_build_ids().is_ok() {
                     let (_kind, [misc, size]): (u32, [u16; 2]) = (body.read()?, body.read()?);
                     self.add_build_id(misc, Cursor(body.bytes(size.checked_sub(8)?)?))?;
                 }
@@ -109,13 +138,14 @@ impl Metadata {
                 for index in 0..count as usize {
                     body.bytes(attr_size)?;
                     let ids: u32 = body.read()?;
-                    let name = body.string()?;
+                    let name = event_name(body.string()?);
                     body.words(ids.into())?;
                     self.events.rename(index, name);
                     self.names.push(name.to_vec());
                 }
             }
             feature::PMU_MAPPINGS => {
+                self.pmu_names.clear();
                 for _ in 0..body.read::<u32>()? {
                     self.pmu_names.insert(body.read()?, body.string()?.to_vec());
                 }
@@ -132,6 +162,7 @@ impl Metadata {
                 }
             }
             // No sample depends on these, so one that is malformed is only left out.
+            _ if body.0.len() > limit::DESCRIPTION => {}
             _ => _ = self.header.add(number, body),
         }
         Some(())
@@ -143,7 +174,10 @@ impl Metadata {
         let [len, ..]: [u8; 4] = entry.read()?;
         let id = if misc & kind::misc::BUILD_ID_SIZE == 0 { id } else { id.get(..len.into())? };
         if matches!(misc & kind::misc::CPUMODE_MASK, kind::misc::KERNEL | kind::misc::USER) {
-            self.build_ids.insert(until_nul(entry.0).to_vec(), id.to_vec());
+            let path = until_nul(entry.0);
+            if self.build_ids.insert(path.to_vec(), id.to_vec()).is_none() {
+                self.build_ids_size += path.len() + limit::OVERHEAD;
+            }
         }
         Some(())
     }
@@ -155,9 +189,13 @@ impl Metadata {
         let mut body = Cursor(record.body);
         match record.kind {
             kind::HEADER_ATTR => {
-                self.add_event(body.0, |mut ids| ids.words(ids.0.len() as u64 / 8)).ok_or(short)?;
+                self.add_event(body.0, |mut ids| ids.words(ids.0.len() as u64 / 8))
+                    .ok_or(short)??;
             }
-            kind::HEADER_BUILD_ID => self.add_build_id(record.misc, body).ok_or(short)?,
+            kind::HEADER_BUILD_ID => {
+                self.add_build_id(record.misc, body).ok_or(short)?;
+                self.check_build_ids()?;
+            }
             kind::HEADER_FEATURE => {
                 if let Ok(number) = body.read::<u64>().ok_or(short)?.try_into() {
                     self.add_feature(number, body.0)?;
@@ -166,7 +204,7 @@ impl Metadata {
             kind::EVENT_UPDATE => {
                 let [what, id]: [u64; 2] = body.read().ok_or(short)?;
                 if what == UPDATE_NAME {
-                    self.events.rename(self.events.index_of_id(id)?, until_nul(body.0));
+                    self.events.rename(self.events.index_of_id(id)?, event_name(until_nul(body.0)));
                     self.revision += 1;
                 } else if what == attachment::UPDATE_KIND
                     && self.attachments.add(self.events.index_of_id(id)?, body)?
@@ -178,4 +216,8 @@ impl Metadata {
         }
         Ok(())
     }
+}
+
+fn event_name(stored: &[u8]) -> &[u8] {
+    stored.get(..Event::LONGEST_NAME).unwrap_or(stored)
 }

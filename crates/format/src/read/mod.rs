@@ -6,6 +6,7 @@ mod layout;
 mod metadata;
 mod queue;
 mod raw;
+mod room;
 mod source;
 mod unpack;
 
@@ -24,7 +25,7 @@ use self::unpack::Unpacker;
 use crate::attr::Flags;
 use crate::error::Error;
 use crate::kind;
-use crate::record::HEADER_SIZE;
+use crate::record::{HEADER_SIZE, Record};
 
 const STREAM_BUFFER: usize = 256 << 10;
 
@@ -64,6 +65,8 @@ pub enum Warning {
 pub struct Reader<'a> {
     source: Source<'a>,
     unpacker: Unpacker,
+    /// The offset of the compressed record whose contents are not all queued yet.
+    unpacking: Option<u64>,
     queue: Queue,
     stray_text_at: Option<u64>,
     batch_lent: bool,
@@ -99,12 +102,21 @@ impl<'a> Reader<'a> {
 
     /// Reads the records that come before the first sample, since they describe the events.
     fn start(source: Source<'a>, queue: Queue) -> Self {
-        use kind::{COMPRESSED, COMPRESSED2, FINISHED_INIT, FINISHED_ROUND, SAMPLE};
+        use kind::{COMPRESSED, FINISHED_INIT, FINISHED_ROUND, SAMPLE};
         let unpacker = Unpacker::default();
-        let mut reader =
-            Self { source, unpacker, queue, stray_text_at: None, batch_lent: false, ended: false };
+        let mut reader = Self {
+            source,
+            unpacker,
+            unpacking: None,
+            queue,
+            stray_text_at: None,
+            batch_lent: false,
+            ended: false,
+        };
         while let Some(kind) = reader.advance() {
-            if matches!(kind, SAMPLE | FINISHED_ROUND | FINISHED_INIT | COMPRESSED | COMPRESSED2) {
+            if matches!(kind, SAMPLE | FINISHED_ROUND | FINISHED_INIT | COMPRESSED)
+                || reader.queue.is_crowded()
+            {
                 break;
             }
         }
@@ -170,7 +182,7 @@ impl<'a> Reader<'a> {
         }
         while !(self.ended
             || self.queue.has_full_batch()
-            || self.queue.has_ready() && self.source.may_block())
+            || self.queue.has_ready() && self.unpacking.is_none() && self.source.may_block())
         {
             self.advance();
         }
@@ -215,19 +227,25 @@ impl<'a> Reader<'a> {
     /// Queues one stored record and returns its type, or ends the reading.
     #[inline]
     fn advance(&mut self) -> Option<u32> {
+        if let Some(offset) = self.unpacking {
+            return self.queue_unpacked(offset);
+        }
         let offset = self.source.offset();
         let body_at = self.source.file().map(|_| offset as usize + HEADER_SIZE);
         let fault = match self.source.next() {
+            Ok(Frame::Record(
+                record @ Record { kind: kind::COMPRESSED | kind::COMPRESSED2, .. },
+            )) => {
+                self.queue.counts.add(record.kind);
+                self.unpacker.feed(record);
+                return self.queue_unpacked(offset);
+            }
             Ok(Frame::Record(record)) => {
-                if !matches!(record.kind, kind::COMPRESSED | kind::COMPRESSED2) {
-                    self.queue.push(record, offset, body_at);
+                self.queue.push(record, offset, body_at);
+                if !self.queue.gave_up {
                     return Some(record.kind);
                 }
-                self.queue.counts.add(record.kind);
-                match self.unpacker.unpack(record, |inner| self.queue.push(inner, offset, None)) {
-                    Ok(()) => return Some(record.kind),
-                    Err(damage) => Some(damage.at(offset)),
-                }
+                None
             }
             Ok(frame) => {
                 self.stray_text_at = matches!(frame, Frame::StrayText).then_some(offset);
@@ -242,6 +260,27 @@ impl<'a> Reader<'a> {
             }
             Err(error) => Some(error),
         };
+        self.end(fault, offset)
+    }
+
+    /// Queues what a compressed record holds, or as much as there is room for.
+    fn queue_unpacked(&mut self, offset: u64) -> Option<u32> {
+        self.unpacking = None;
+        while !self.queue.gave_up {
+            match self.unpacker.next() {
+                Ok(Some(record)) => self.queue.push(record, offset, None),
+                Ok(None) => return Some(kind::COMPRESSED),
+                Err(damage) => return self.end(Some(damage.at(offset)), offset),
+            }
+            if self.queue.is_crowded() && !self.queue.gave_up {
+                self.unpacking = Some(offset);
+                return Some(kind::COMPRESSED);
+            }
+        }
+        self.end(None, offset)
+    }
+
+    fn end(&mut self, fault: Option<Error>, offset: u64) -> Option<u32> {
         self.queue.fault = match self.queue.fault.take() {
             Some(Error::Unfinished { .. }) => Some(Error::Unfinished { offset }),
             earlier => earlier.or(fault),

@@ -3,15 +3,18 @@
 use std::mem;
 
 use super::metadata::Metadata;
+use super::room::Room;
 use crate::error::{Damage, Error};
 use crate::order::Sorter;
 use crate::record::Record;
-use crate::{kind, sample};
+use crate::{kind, limit, sample};
 
-/// Past this many bytes of copies, records are released without waiting for a round to end.
-const MAX_COPIED: usize = 2 << 30;
+/// What a waiting record takes beyond its bytes.
+const SLOT_SIZE: usize = size_of::<(u64, Slot)>();
 /// How many records that need no sorting make a batch.
 const FULL_BATCH: usize = 16 << 10;
+/// More than come before the first sample of a real recording, whose description is read with them.
+const MOST_READY: usize = 2 << 20;
 
 /// A kernel record with its place in the recording.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +84,9 @@ pub(super) struct Queue {
     pub metadata: Metadata,
     /// The first fault met.
     pub fault: Option<Error>,
+    /// Whether a limit is passed, or so much is damaged that reading on has no use.
+    pub gave_up: bool,
+    damaged: u64,
     /// Records of types newer than this reader.
     pub unknown: u64,
     pub has_aux_trace: bool,
@@ -91,6 +97,8 @@ pub(super) struct Queue {
     released: bool,
     copies: Vec<u8>,
     spare: Vec<u8>,
+    room: Room,
+    is_out_of_room: bool,
 }
 
 impl Queue {
@@ -122,6 +130,9 @@ impl Queue {
         };
         if let Err(damage) = taken {
             self.fault.get_or_insert(damage.at(offset));
+            self.damaged += 1;
+            self.gave_up |=
+                matches!(damage, Damage::PastLimit(_)) || self.damaged > limit::DAMAGED_RECORDS;
         }
     }
 
@@ -152,7 +163,11 @@ impl Queue {
         } else {
             self.sorter.push(time, slot);
         }
-        if self.copies.len() > MAX_COPIED {
+        // Without room, records are released though their round has not ended.
+        if slot.copied
+            && !self.room.holds(self.copies.len() + self.sorter.len() * SLOT_SIZE, offset)
+        {
+            self.is_out_of_room = true;
             self.flush();
         }
         Ok(())
@@ -191,6 +206,11 @@ impl Queue {
         self.has_ready() && (self.released || self.ready.len() >= FULL_BATCH)
     }
 
+    /// Whether the ready records must be handed out before any more are taken.
+    pub fn is_crowded(&self) -> bool {
+        self.is_out_of_room || self.ready.len() >= MOST_READY
+    }
+
     pub fn batch<'a>(&'a self, file: &'a [u8]) -> Batch<'a> {
         Batch { metadata: &self.metadata, slots: &self.ready, file, copies: &self.copies }
     }
@@ -198,6 +218,7 @@ impl Queue {
     /// Forgets the last batch.
     pub fn discard_batch(&mut self) {
         self.ready.clear();
+        self.is_out_of_room = false;
         // A record outlasts one release at most, so it is moved once at most.
         if mem::take(&mut self.released) && !self.copies.is_empty() {
             self.spare.clear();

@@ -85,14 +85,10 @@ impl<'a> RawRecording<'a> {
                 Frame::Record(
                     packed @ Record { kind: kind::COMPRESSED | kind::COMPRESSED2, .. },
                 ) => {
-                    let mut outcome = Ok(());
-                    let unpacked = unpacker.unpack(packed, |record| {
-                        if outcome.is_ok() {
-                            outcome = take(record);
-                        }
-                    });
-                    outcome?;
-                    unpacked.map_err(|damage| damage.at(offset))?;
+                    unpacker.feed(packed);
+                    while let Some(record) = unpacker.next().map_err(|damage| damage.at(offset))? {
+                        take(record)?;
+                    }
                 }
                 Frame::Record(record) => take(record)?,
                 _ if unpacker.is_inside_record() => {

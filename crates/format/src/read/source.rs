@@ -6,11 +6,11 @@ use std::ops::Range;
 use crate::cursor::Cursor;
 use crate::error::{Damage, Error};
 use crate::kind;
+use crate::limit::{self, Limit};
 use crate::record::{HEADER_SIZE, Record, parse_header};
 
 /// The most text that may follow the records of a pipe without counting as damage.
 const MAX_STRAY_TEXT: usize = 64 << 10;
-const MAX_TRACING_DATA: u64 = 256 << 20;
 
 /// What comes next in a recording.
 pub(super) enum Frame<'a> {
@@ -140,8 +140,8 @@ fn payload_len(record: Record<'_>) -> Result<u64, Damage> {
         _ => return Ok(0),
     };
     match len.ok_or(Damage::ShortRecord(record.kind))? {
-        len if record.kind == kind::HEADER_TRACING_DATA && len > MAX_TRACING_DATA => {
-            Err(Damage::Header("size of tracing data"))
+        len if record.kind == kind::HEADER_TRACING_DATA && len > limit::TRACING_DATA as u64 => {
+            Err(Limit::TracingData.into())
         }
         len => Ok(len),
     }

@@ -5,44 +5,57 @@ use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 use crate::cursor::Cursor;
 use crate::error::Damage;
 use crate::kind;
-use crate::record::{Record, Records};
+use crate::limit::{self, Limit};
+use crate::record::Record;
 
-/// The most that one record, of under 64 KiB, may unpack to.
-const MAX_UNPACKED_MIB: usize = 256;
 const STEP: usize = 128 << 10;
 
 #[derive(Default)]
 pub(super) struct Unpacker {
     decoder: Option<Decoder<'static>>,
-    /// Between calls, the start of a record that the next piece completes.
     unpacked: Vec<u8>,
+    /// How much of it has been handed out.
+    taken: usize,
+    /// What is wrong with the stream behind it.
+    damage: Option<Damage>,
+    /// The size of all pieces so far, and that of their records which are held to a ratio.
+    packed: u64,
+    side_band: u64,
 }
 
 impl Unpacker {
-    /// Passes on each record that the compressed `record` completes.
-    pub fn unpack(
-        &mut self,
-        record: Record<'_>,
-        mut each: impl FnMut(Record<'_>),
-    ) -> Result<(), Damage> {
+    /// Unpacks a compressed record, for [`Self::next`] to hand out.
+    pub fn feed(&mut self, record: Record<'_>) {
+        self.unpacked.drain(..std::mem::take(&mut self.taken));
         let mut body = Cursor(record.body);
         let piece = match record.kind {
             kind::COMPRESSED2 => body.read::<u64>().and_then(|len| body.bytes(len)),
             _ => Some(body.0),
         };
-        let decoded = self.decode(piece.ok_or(Damage::ShortRecord(record.kind))?);
-        if decoded != Err(Damage::Oversized(MAX_UNPACKED_MIB)) {
-            let mut records = Records::new(&self.unpacked);
-            records.try_for_each(|inner| inner.map(&mut each))?;
-            let used = self.unpacked.len() - records.rest().len();
-            self.unpacked.drain(..used);
+        let piece = piece.ok_or(Damage::ShortRecord(record.kind));
+        self.damage = piece.and_then(|piece| self.decode(piece)).err();
+    }
+
+    /// The next record that the pieces so far complete.
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<Record<'_>>, Damage> {
+        let Some(record) = Record::first(&self.unpacked[self.taken..])? else {
+            return self.damage.map_or(Ok(None), Err);
+        };
+        self.taken += record.size();
+        // A saved map can be all zeros, and has a limit of its own.
+        if record.kind != kind::SAMPLE && !super::attachments::is_part(record) {
+            self.side_band += record.size() as u64;
+            if self.side_band > limit::SIDE_BAND_ALLOWANCE + limit::SIDE_BAND_RATIO * self.packed {
+                return Err(Limit::SideBand.into());
+            }
         }
-        decoded
+        Ok(Some(record))
     }
 
     /// Whether the pieces so far end inside a record.
     pub fn is_inside_record(&self) -> bool {
-        !self.unpacked.is_empty()
+        self.taken < self.unpacked.len()
     }
 
     fn decode(&mut self, piece: &[u8]) -> Result<(), Damage> {
@@ -50,13 +63,18 @@ impl Unpacker {
             Some(decoder) => decoder,
             none => none.insert(Decoder::new().map_err(|_| Damage::Compression)?),
         };
+        self.packed += piece.len() as u64;
         let mut input = InBuffer::around(piece);
         loop {
             let len = self.unpacked.len();
-            if len > MAX_UNPACKED_MIB << 20 {
-                return Err(Damage::Oversized(MAX_UNPACKED_MIB));
+            if len > limit::UNPACKED_RECORD {
+                self.unpacked = Vec::new();
+                return Err(Limit::UnpackedRecord.into());
             }
-            self.unpacked.reserve(STEP);
+            if self.unpacked.capacity() - len < STEP {
+                // It doubles, but not past the limit, since zstd fills whatever room there is.
+                self.unpacked.reserve_exact(len.min(limit::UNPACKED_RECORD - len) + STEP);
+            }
             let mut output = OutBuffer::around_pos(&mut self.unpacked, len);
             decoder.run(&mut input, &mut output).map_err(|_| Damage::Compression)?;
             if input.pos() == piece.len() && output.pos() < output.capacity() {

@@ -13,7 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use self::cache::Slot;
 pub use self::config::Config;
@@ -21,6 +21,9 @@ use self::headers::Headers;
 use self::tools::Outcome;
 use crate::host::{cpus, kernel};
 use crate::messages::{say, verbose, warn};
+
+/// Three times a source that holds all of the kernel's types.
+const SOURCE_LIMIT: usize = 16 << 20;
 
 const FOR_BPF: &[&str] = &["-target", "bpf"];
 
@@ -93,6 +96,11 @@ impl Compiler {
     }
 
     pub fn compile(&self, source: &str, text: &[u8]) -> Result<Vec<u8>> {
+        ensure!(
+            text.len() <= SOURCE_LIMIT,
+            "BPF source file '{source}' is larger than the limit of {} MiB\nCompile it with clang, and give the object.",
+            SOURCE_LIMIT >> 20
+        );
         let config = &self.config;
         // What these others read is not known.
         let is_plain =

@@ -1,11 +1,16 @@
 //! Finding and running the programs that compiling takes.
 
+use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use probeline_bpf::object::SIZE_LIMIT;
 
 use crate::messages::verbose;
+
+/// What a tool says past this is left out.
+const DIAGNOSTICS_LIMIT: u64 = 1 << 20;
 
 /// The path of `tool`: the one that the user named, or else the plain or newest one on `PATH`.
 pub fn find(tool: &str, named: &str) -> Result<PathBuf> {
@@ -41,11 +46,27 @@ pub struct Outcome {
 
 pub fn run(command: &mut Command, input: Stdio) -> Result<Outcome> {
     verbose(format_args!("running {command:?}"));
-    let output = (command.stdin(input).output())
-        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    let mut diagnostics = String::from_utf8_lossy(&output.stderr).into_owned();
-    if !output.status.success() && diagnostics.is_empty() {
-        diagnostics = format!("{} ended with {}", command.get_program().display(), output.status);
+    let name = command.get_program().display().to_string();
+    let mut messages = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+    command.stdin(input).stdout(Stdio::piped()).stderr(messages.try_clone()?);
+    let mut tool = command.spawn().with_context(|| format!("cannot run {name}"))?;
+    let mut product = Vec::new();
+    // The pipe is closed here, which ends a tool that writes on.
+    let read = tool.stdout.take().map(|out| out.take(SIZE_LIMIT + 1).read_to_end(&mut product));
+    let status = tool.wait()?;
+    read.transpose().with_context(|| format!("cannot read the output of {name}"))?;
+    ensure!(
+        product.len() as u64 <= SIZE_LIMIT,
+        "{name} makes an object larger than the limit of {} MiB\nKeep large arrays in maps.",
+        SIZE_LIMIT >> 20
+    );
+
+    let mut diagnostics = Vec::new();
+    messages.rewind()?;
+    messages.take(DIAGNOSTICS_LIMIT).read_to_end(&mut diagnostics)?;
+    let mut diagnostics = String::from_utf8_lossy(&diagnostics).into_owned();
+    if !status.success() && diagnostics.is_empty() {
+        diagnostics = format!("{name} ended with {status}");
     }
-    Ok(Outcome { product: output.status.success().then_some(output.stdout), diagnostics })
+    Ok(Outcome { product: status.success().then_some(product), diagnostics })
 }

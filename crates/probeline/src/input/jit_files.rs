@@ -15,6 +15,8 @@ use crate::host::tasks;
 
 /// Far above what a busy JVM writes in a day.
 const MAX_SIZE: u64 = 2 << 30;
+/// A short line takes ten times its size in memory.
+const MAX_MAP_LINES: usize = 16 << 20;
 
 /// The places to look, and whose files to believe.
 pub(super) struct Search<'a> {
@@ -51,8 +53,15 @@ impl Search<'_> {
         if size > MAX_SIZE {
             return Err(io::Error::other(format!("it is larger than {} GiB", MAX_SIZE >> 30)));
         }
-        let mut contents = Vec::with_capacity(size as usize);
+        let mut contents = Vec::new();
+        contents.try_reserve_exact(size as usize).map_err(|_| {
+            io::Error::other(format!("there is not enough memory for its {} MiB", size >> 20))
+        })?;
         file.take(size).read_to_end(&mut contents)?;
+        let lines = || contents.iter().filter(|&&byte| byte == b'\n').count();
+        if matches!(wanted, JitFile::Map) && lines() > MAX_MAP_LINES {
+            return Err(io::Error::other(format!("it has more than {MAX_MAP_LINES} lines")));
+        }
         Ok(Arc::new(contents))
     }
 

@@ -11,6 +11,7 @@ use crate::host::files::LocalFiles;
 
 /// Far above the 20 MiB of the largest kernels.
 const MAX_KALLSYMS: u64 = 256 << 20;
+const MAX_KALLSYMS_LINES: usize = 4 << 20;
 
 /// What every command that names addresses takes.
 #[derive(clap::Args, Default)]
@@ -72,6 +73,10 @@ fn check_folder(path: &Path) -> Result<PathBuf> {
 fn read_kallsyms(path: &Path) -> Result<String> {
     let text = io::read_to_string(File::open(path)?.take(MAX_KALLSYMS))?;
     ensure!((text.len() as u64) < MAX_KALLSYMS, "larger than {} MiB", MAX_KALLSYMS >> 20);
+    ensure!(
+        text.lines().nth(MAX_KALLSYMS_LINES).is_none(),
+        "longer than {MAX_KALLSYMS_LINES} lines"
+    );
     ensure!(kallsyms::lines(&text).next().is_some(), "not a copy of /proc/kallsyms");
     Ok(text)
 }

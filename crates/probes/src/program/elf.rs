@@ -13,9 +13,6 @@ use crate::{Architecture, Error};
 
 type File<'a> = ElfFile64<'a, Endianness>;
 
-/// A compressed section may claim any size, and no real one is this large.
-const MAX_SECTION_SIZE: u64 = 4 << 30;
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Symbol<'a> {
     /// Without a version.
@@ -154,11 +151,8 @@ impl<'a> Elf<'a> {
         let Some((file, section)) = found else { return Ok(Cow::default()) };
         let damaged =
             || Error::File { file: self.name.into(), cause: format!("its {name} is damaged") };
-        let packed = section
-            .compressed_data()
-            .ok()
-            .filter(|data| data.uncompressed_size <= MAX_SECTION_SIZE);
-        let mut data = packed.and_then(|data| data.decompress().ok()).ok_or_else(damaged)?;
+        let packed = section.compressed_data().ok();
+        let mut data = packed.and_then(probeline_symbols::unpack_section).ok_or_else(damaged)?;
         if !self.is_relocatable() {
             return Ok(data);
         }

@@ -17,8 +17,6 @@ type Elf64 = FileHeader64<Endianness>;
 const MAX_NAME_LEN: usize = 16 << 10;
 /// Linkers write a handful of loadable segments, and every lookup searches them.
 const MAX_SEGMENTS: usize = 256;
-/// A compressed section may claim any size, and no real one is this large.
-const MAX_SECTION_SIZE: u64 = 4 << 30;
 
 /// Part of a file, which keeps the file alive.
 #[derive(Clone)]
@@ -199,8 +197,7 @@ impl<'a> Image<'a> {
         }
         let file = object::File::parse(self.bytes()).ok()?;
         let packed = file.section_by_name(name)?.compressed_data().ok()?;
-        let unpacked = (packed.uncompressed_size <= MAX_SECTION_SIZE).then(|| packed.decompress());
-        Some(unpacked?.ok()?.into_owned().into())
+        Some(crate::unpack_section(packed)?.into_owned().into())
     }
 
     pub(super) fn symtab(&self) -> object::Result<Symbols> {

@@ -211,12 +211,14 @@ fn lines(mut body: Fields<'_>, code_size: u64) -> Option<Vec<(u64, &[u8], u32)>>
     /// V8 and LLVM add the size of an ELF header, to make up for an old fault in perf.
     const SKEW: u64 = 0x40;
     const SAME_FILE: &[u8] = &[0xff];
+    /// One name can serve any number of lines, and is looked up for each.
+    const LONGEST_PATH: usize = 4096;
 
     let [start, count] = body.longs()?;
     let (mut lines, mut file) = (Vec::new(), &[][..]);
     for _ in 0..count {
         let ([address], [line, _column], name) = (body.longs()?, body.words()?, body.text()?);
-        file = if name == SAME_FILE { file } else { name };
+        file = if name == SAME_FILE { file } else { name.get(..LONGEST_PATH).unwrap_or(name) };
         lines.push((address.wrapping_sub(start), file, line));
     }
     lines.sort_by_key(|&(offset, ..)| offset);

@@ -6,6 +6,9 @@ use crate::{SyntaxError, number, probe};
 const BREAK_ON_READ: u32 = 1;
 const BREAK_ON_WRITE: u32 = 2;
 const BREAK_ON_EXECUTE: u32 = 4;
+const MAX_TEXT: usize = 64 << 10;
+/// Each end that a path could have is tried in the file system.
+const MAX_PATH_ENDS: usize = 8;
 /// No path is longer, which bounds the search for one.
 const PATH_MAX: usize = 4096;
 
@@ -15,6 +18,12 @@ type Result<T> = std::result::Result<T, SyntaxError>;
 ///
 /// A slash separates both folders and terms, so `is_file` settles where a program's path ends.
 pub fn parse(text: &str, is_file: impl Fn(&str) -> bool) -> Result<Vec<Item>> {
+    if text.len() > MAX_TEXT {
+        let message = format!(
+            "a list of events may be at most {MAX_TEXT} bytes long\nDivide it among several -e options."
+        );
+        return Err(SyntaxError::new(0, message));
+    }
     let mut parser = Parser { text, at: 0, is_file: &is_file };
     let items = parser.list(Parser::item)?;
     match parser.rest().chars().next() {
@@ -141,20 +150,21 @@ impl<'a> Parser<'a> {
     }
 
     /// The prefixes of `text` that have the form of a program's path, shortest first.
-    fn path_candidates(text: &'a str) -> impl DoubleEndedIterator<Item = &'a str> {
+    fn path_candidates(text: &'a str) -> impl Iterator<Item = &'a str> {
         let text = &text[..text.floor_char_boundary(PATH_MAX)];
         let ends = text.match_indices(['/', ':', ',', '}', ' ']).map(|(end, _)| end);
         (ends.chain([text.len()]).map(|end| &text[..end]))
             .filter(|path| [".c", ".o", ".obj"].iter().any(|suffix| path.ends_with(suffix)))
+            .take(MAX_PATH_ENDS)
     }
 
     fn existing_path(&self) -> Option<&'a str> {
-        Self::path_candidates(self.rest()).rfind(|path| (self.is_file)(path))
+        Self::path_candidates(self.rest()).filter(|path| (self.is_file)(path)).last()
     }
 
     /// Text that can only be meant as a path, so that the error can say that it is missing.
     fn missing_path(&self) -> Option<&'a str> {
-        Self::path_candidates(self.peek_until(",{}=:@>")).next_back()
+        Self::path_candidates(self.peek_until(",{}=:@>")).last()
     }
 
     /// Whether there is something here that only a probe has.

@@ -1,0 +1,83 @@
+//! A BPF object: rewritten, surveyed, searched for its types, and wrapped.
+#![no_main]
+
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object as _, ObjectSection, SectionKind};
+use probeline_bpf::code::tracker::PidNamespace;
+use probeline_bpf::code::wrapper::{Gate, Variant, Verdict, Wrapper};
+use probeline_bpf::code::{Context, Ledger, Sink};
+use probeline_bpf::control::{Control, Layout};
+use probeline_bpf::instruction::{Instruction, link_legacy_maps};
+use probeline_bpf::object::Object;
+use probeline_bpf::survey::Survey;
+use probeline_payload::{Catalog, Inference, Payload};
+use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
+use zerocopy::FromBytes;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Ok(object) = Object::parse(input) else { return };
+    assert_eq!(object.image.len(), input.len());
+    if let Ok(elf) = ElfFile64::<LittleEndian>::parse(&*object.image) {
+        let code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
+        code.filter_map(|section| section.data().ok()).take(8).for_each(wrap);
+    }
+    if let (Ok(survey), Ok(catalog)) = (Survey::of(input), Catalog::read(input)) {
+        find_types(&survey, &catalog);
+    }
+});
+
+fn find_types(survey: &Survey, catalog: &Catalog) {
+    for map in survey.maps.keys() {
+        catalog.map_types(map);
+        // What is recorded must be readable.
+        if let Inference::Typed(payload) = catalog.infer(survey, map) {
+            assert!(Payload::decode(&payload.encode()).is_ok(), "{payload:?}");
+        }
+    }
+    _ = catalog.payload_named(survey, "events", "struct event");
+    for variable in catalog.variables().iter().take(8) {
+        catalog.section_type(&variable.section);
+        _ = variable.assign("", "1", &mut [0; 256]);
+    }
+}
+
+fn wrap(code: &[u8]) {
+    let slots = code.chunks_exact(size_of::<Instruction>());
+    let mut program: Vec<_> = slots.map(|it| Instruction::read_from_bytes(it).unwrap()).collect();
+    if program.is_empty() {
+        return; // libbpf refuses it.
+    }
+    link_legacy_maps(&mut program, &[4, 5]);
+    let control = Control { map: 3, layout: Layout { programs: 1, events: 2, has_target: true } };
+    let sinks = &[Sink { map: 4, event: 0 }, Sink { map: 5, event: 1 }];
+    let fetch = Fetch { start: Start::Register(8), steps: vec![Step::Load(Memory::Kernel, 8)] };
+    let arguments = vec![Argument { name: "count".into(), fetch, shape: Shape::Signed(8) }];
+    let probe = [Variant { cookie: 0, arguments, registers: None }];
+    let for_tracepoint = Wrapper {
+        ledger: Ledger { control, program: 0, every_cpu: true },
+        gate: Gate::Target,
+        context: &Context::Tracepoint,
+        variants: &[],
+        verdict: Verdict::Emitted { emitters: 6, slot: None },
+        hides_cookie: true,
+        arrays: sinks,
+        rings: sinks,
+        namespace: None,
+        presence: None,
+    };
+    let for_probe = Wrapper {
+        context: &Context::Kprobe,
+        variants: &probe,
+        verdict: Verdict::Returned,
+        rings: &sinks[..1],
+        namespace: Some(PidNamespace { device: 1, inode: 2 }),
+        presence: Some(7),
+        ..for_tracepoint
+    };
+    for wrapped in [for_tracepoint, for_probe].iter().filter_map(|it| it.wrap(&program).ok()) {
+        assert_eq!(wrapped.places.len(), program.len());
+        for (at, place) in wrapped.places.iter().enumerate() {
+            assert_eq!(wrapped.original(place.start), Some(at));
+        }
+    }
+}
