@@ -80,8 +80,9 @@ fn faults_point_at_their_place() {
         ("mem_op == lod", 10, "are na, load, store"),
         ("cgroup > /", 7, "takes only == and !="),
         ("cgroup == /b", 10, "absent"),
-        (&"(".repeat(100_000), 32, "at most 32 deep"),
-        (&"ip>1,".repeat(100_000), 5 * 256, "at most 256 comparisons"),
+        (&"(".repeat(60_000), 32, "at most 32 deep"),
+        (&"ip>1,".repeat(10_000), 5 * 256, "at most 256 comparisons"),
+        (&" ".repeat(100_000), 0, "at most 65536 bytes"),
     ] {
         assert_fault(parse(text), at, message);
     }

@@ -288,7 +288,9 @@ fn an_object_is_refused() {
         ("s".repeat(17_000) + ":", "16384 bytes in a name"),
         (long_section + &numbered(5000, "s#:"), "64 MiB of names"),
     ] {
-        let script = "clang -target bpf -c a.s; probeline list a.o";
+        // clang takes minutes for a million symbols, so a native object is relabelled as BPF.
+        let script = r"as a.s -o a.o; printf '\367' | dd of=a.o bs=1 seek=18 conv=notrunc
+            probeline list a.o";
         Folder::with("a.s", assembly).refuses(script, &format!("is past the limit of {reason}"));
     }
 }

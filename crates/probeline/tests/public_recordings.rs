@@ -47,8 +47,11 @@ fn compare(
 ) -> usize {
     let compare = |(recording, _): &(PathBuf, usize)| {
         let args = args(recording)?;
+        // perf cuts the names of a branch's objects unless it is given widths.
+        let widths = args.ends_with("dso_to").then_some("--column-widths=0,0,0,0,40,40");
         let args: Vec<_> = args.split(' ').collect();
-        let perf_args = [&args[..], &["--no-itrace", "--max-stack", "1024"]].concat();
+        let whole = ["--no-itrace", "--max-stack", "1024"];
+        let perf_args = [&args[..], &whole, widths.as_slice()].concat();
         let theirs = comparable(&text_of(run(perf, &perf_args, recording).unwrap())?);
         let ours = comparable(&probeline(&args, recording));
         let difference = ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs);

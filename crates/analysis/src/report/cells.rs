@@ -73,11 +73,13 @@ impl Cell {
     }
 }
 
-/// A file's name, or a module's in brackets.
+/// A file's name, a module's in brackets, or the process that generated the code.
 pub(super) fn object_name(frame: &Frame<'_>) -> String {
-    match frame.location.object {
-        Some(path) if frame.cpumode == misc::KERNEL && path.contains(".ko") => module_label(path),
-        object => object.map_or("[unknown]", file_name).into(),
+    let Some(path) = frame.location.object else { return "[unknown]".into() };
+    match path.strip_prefix("/tmp/perf-").and_then(|rest| rest.strip_suffix(".map")) {
+        Some(pid) => format!("[JIT] tid {pid}"),
+        None if frame.cpumode == misc::KERNEL && path.contains(".ko") => module_label(path),
+        None => file_name(path).into(),
     }
 }
 

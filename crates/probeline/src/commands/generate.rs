@@ -58,16 +58,22 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn write_pages(command: &Command, folder: &Path) -> Result<()> {
     let source = concat!("probeline ", env!("CARGO_PKG_VERSION"));
+    let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let (notes, lines) = text.split_once("Examples:\n").unwrap_or(("", &text));
     let page = Man::new(command.clone().after_help(None::<&str>)).source(source);
     let mut file = log::open(&folder.join(page.get_filename()), false)?;
     page.render(&mut file)?;
     // The library would run these lines together.
-    let mut examples = Roff::new();
-    examples.control("SH", ["EXAMPLES"]).control("nf", []);
-    let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-    for line in text.trim_start_matches("Examples:\n").lines() {
-        examples.text([roman(line)]);
+    let mut rest = Roff::new();
+    for (title, text) in [("NOTES", notes), ("EXAMPLES", lines)] {
+        if !text.is_empty() {
+            rest.control("SH", [title]).control("nf", []);
+            for line in text.trim_end().lines() {
+                rest.text([roman(line)]);
+            }
+            rest.control("fi", []);
+        }
     }
-    examples.control("fi", []).to_writer(&mut file)?;
+    rest.to_writer(&mut file)?;
     command.get_subcommands().try_for_each(|inner| write_pages(inner, folder))
 }
