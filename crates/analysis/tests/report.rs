@@ -239,6 +239,13 @@ fn a_thread_keeps_its_name_while_it_ends_and_its_number_can_be_used_again() {
 }
 
 #[test]
+fn a_renamed_thread_has_one_row_under_its_last_name() {
+    let named = |time, name| [at(7, time).comm(name), at(7, time + 1).sample(1, &[])];
+    let recording = clock([named(1, b"shell"), named(3, b"child")].concat());
+    assert_eq!(report(&recording, by("pid")), "   100.00%        7:child");
+}
+
+#[test]
 fn stats_keep_loss_and_filtering_apart() {
     let missing =
         |misc, count: u64| at(0, 0).side_band(kind::LOST_SAMPLES, misc, &[count.as_bytes()]);

@@ -53,6 +53,10 @@ fn compare(
         let whole = ["--no-itrace", "--max-stack", "1024"];
         let perf_args = [&args[..], &whole, widths.as_slice()].concat();
         let theirs = comparable(&text_of(run(perf, &perf_args, recording).unwrap())?);
+        // On a pipe that is too new for it, perf's report prints nothing and still succeeds.
+        if theirs.is_empty() && recording.ends_with("sleep.compressed2.pipe.data") {
+            return None;
+        }
         let ours = comparable(&probeline(&args, recording));
         let difference = ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs);
         assert_eq!((difference, ours.len()), (None, theirs.len()), "{args:?} {recording:?}");
@@ -102,7 +106,7 @@ fn reports_are_perfs() {
         };
         Some(format!("report --stdio --no-children -n --show-total-period{sort}"))
     };
-    assert!(compare(&perf, by_symbol, report_lines) >= public_recordings().len() - 1);
+    assert!(compare(&perf, by_symbol, report_lines) >= public_recordings().len() - 2);
     // perf 6.12 gives an unnamed caller another row than a sample at the same address.
     let with_children = |recording: &Path| {
         recording
@@ -114,7 +118,11 @@ fn reports_are_perfs() {
     let stats = |recording: &Path| {
         (!recording.to_string_lossy().contains("intel_pt")).then(|| "report --stats".into())
     };
-    assert!(compare(&perf, stats, lines) >= public_recordings().len() - 2);
+    let without_additions = |text: &str| {
+        let counts = text.lines().take_while(|&line| line != "Accounts:");
+        counts.filter(|it| !it.contains("THROTTLE") || it.contains('%')).map(String::from).collect()
+    };
+    assert!(compare(&perf, stats, without_additions) >= public_recordings().len() - 2);
 }
 
 #[test]

@@ -49,11 +49,11 @@ impl Filling {
         for key in self.keys.iter().flatten() {
             let Key::Sample(key) = key else { continue };
             let word = match key {
-                SampleKey::Comm | SampleKey::Thread => {
-                    out.extend_from_slice(hit.thread_name.unwrap_or_default().as_bytes());
-                    let by_name = *key == SampleKey::Comm && hit.thread_name.is_some();
-                    if by_name { u64::MAX } else { origin.tid.cast_unsigned().into() }
+                SampleKey::Comm if let Some(name) = hit.thread_name => {
+                    out.extend_from_slice(name.as_bytes());
+                    u64::MAX
                 }
+                SampleKey::Comm | SampleKey::Thread => origin.tid.cast_unsigned().into(),
                 SampleKey::Process => origin.pid as u64,
                 SampleKey::Cpu => origin.cpu as u64,
                 SampleKey::Time => origin.time / TIME_STEP,
@@ -90,9 +90,8 @@ impl Filling {
         let origin = &hit.sample.origin;
         match key {
             SampleKey::Comm => Cell::new(0, hit.shown_thread_name()),
-            SampleKey::Thread => {
-                Cell::new(origin.tid, format!("{:7}:{}", origin.tid, hit.shown_thread_name()))
-            }
+            // A thread's last name is known only at the end.
+            SampleKey::Thread => Cell::new(origin.tid, ""),
             SampleKey::Process => Cell::new(origin.pid, format!("{:7}", origin.pid)),
             SampleKey::Cpu if origin.cpu < 0 => Cell::new(-1, "-001"),
             SampleKey::Cpu => Cell::new(origin.cpu, format!("{:03}", origin.cpu)),

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use super::cells::{Cell, object_name};
 use super::columns::branch_end;
 use super::interner::Interner;
-use super::keys::Key;
+use super::keys::{Key, SampleKey};
 use super::plan::{EventPlan, Plan};
+use super::threads::LastNames;
 use super::{Options, Tally};
 use crate::walk::{Consumer, Error, FrameCache, Hit};
 use crate::{EventList, Frame, escaped};
@@ -40,6 +41,7 @@ pub struct Counted {
     pub(super) others: FxHashMap<usize, Tally>,
     /// By event, the samples whose weight is missing or negative.
     pub(super) weightless: FxHashMap<usize, u64>,
+    pub(super) names: LastNames,
     frames: FrameCache<u32>,
     /// The cells of samples, by the bytes that decide them.
     cells: FxHashMap<Box<[u8]>, u32>,
@@ -79,6 +81,9 @@ impl Consumer for Report {
         let Some(tally) = self.tally(event, hit) else {
             return *counted.weightless.entry(hit.event).or_default() += 1;
         };
+        if self.plan.columns.iter().any(|key| matches!(key, Key::Sample(SampleKey::Thread))) {
+            counted.names.note(hit);
+        }
         if !self.plan.branches {
             return self.count(counted, hit, None, tally);
         }

@@ -17,6 +17,7 @@ mod plan;
 mod stats;
 mod table;
 mod text;
+mod threads;
 
 pub use self::calls::{Call, Calls};
 pub use self::gather::Report;

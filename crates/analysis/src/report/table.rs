@@ -12,6 +12,7 @@ use super::calls::{Calls, Path};
 use super::cells::Cell;
 use super::gather::{Counted, Spot};
 use super::keys::{Key, PlaceKey, SampleKey};
+use super::threads::LastNames;
 use super::{Options, Order, Report};
 use crate::{Warning, escaped};
 
@@ -76,10 +77,15 @@ pub struct Row {
 impl Report {
     /// The tables that have samples, and what had to be left out of them.
     pub fn tables(&self, counted: Vec<Counted>) -> (Vec<Table>, Vec<Warning>) {
-        let plan = &self.plan;
+        let (plan, mut cells) = (&self.plan, self.cells.take());
+        for (key, cell) in cells.iter_mut().flat_map(|row| plan.columns.iter().zip(row)) {
+            if *key == Key::Sample(SampleKey::Thread) {
+                LastNames::label(counted.iter().map(|core| &core.names), cell);
+            }
+        }
         let common = Arc::new(Common {
             options: self.options.clone(),
-            cells: self.cells.take(),
+            cells,
             nodes: self.nodes.take(),
             of_place: plan.columns.iter().map(|key| matches!(key, Key::Place(_))).collect(),
         });
