@@ -4,13 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use probeline_arch::Architecture;
+
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=programs");
     println!("cargo::rerun-if-env-changed=CLANG");
     let variable = |name| env::var(name).expect(name);
     let clang = env::var("CLANG").unwrap_or("clang".into());
     let libbpf = variable("DEP_BPF_INCLUDE");
-    let arch = if variable("CARGO_CFG_TARGET_ARCH") == "aarch64" { "arm64" } else { "x86" };
+    let arch = Architecture::named(variable("CARGO_CFG_TARGET_ARCH").as_bytes());
+    let arch = arch.expect("probeline runs on x86-64 and arm64").kernel_name;
 
     let has_clang = Command::new(&clang).arg("--version").output().is_ok();
     if !has_clang {

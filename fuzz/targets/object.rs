@@ -48,7 +48,8 @@ fn wrap(code: &[u8]) {
         return; // libbpf refuses it.
     }
     link_legacy_maps(&mut program, &[4, 5]);
-    let control = Control { map: 3, layout: Layout { programs: 1, events: 2, has_target: true } };
+    let layout = Layout { programs: 1, events: 2, has_target: true, namespace: None };
+    let control = Control { map: 3, layout };
     let sinks = &[Sink { map: 4, event: 0 }, Sink { map: 5, event: 1 }];
     let fetch = Fetch { start: Start::Register(8), steps: vec![Step::Load(Memory::Kernel, 8)] };
     let arguments = vec![Argument { name: "count".into(), fetch, shape: Shape::Signed(8) }];

@@ -53,6 +53,7 @@ impl Display for Account {
             }
             (Gap::Overwritten, _) => write!(f, " + {} overwritten", text(rest)),
             (Gap::LateCpu, _) => write!(f, " + {UNKNOWN} missed as a CPU came online"),
+            (Gap::Evicted, _) => write!(f, " + {UNKNOWN} missed for want of a counter"),
             (Gap::Uncounted, _) => write!(f, " + {UNKNOWN} whose loss was not stored"),
         }
     }
@@ -67,6 +68,12 @@ mod tests {
         for (produced, recorded, gap, expected) in [
             (None, Some(5), Gap::None, "7 produced = 5 recorded + 2 lost"),
             (Some(7), None, Gap::None, "7 produced = 5 recorded + 2 lost"),
+            (
+                Some(9),
+                Some(5),
+                Gap::Evicted,
+                "5 recorded + 2 lost + an unknown number missed for want of a counter",
+            ),
             (None, None, Gap::None, "an unknown number recorded + 2 lost"),
             (
                 Some(8),

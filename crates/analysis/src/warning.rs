@@ -23,6 +23,8 @@ pub enum Warning {
     Missed { program: String, count: u64 },
     #[error("event '{0}' missed the first moment of a CPU that came online")]
     LateCpu(String),
+    #[error("event '{0}' is pinned and found no counter, so it stopped early")]
+    Evicted(String),
     #[error("no kernel symbols: the recording is not known to be of the running kernel")]
     OtherKernel,
     #[error("no kernel symbols: the symbol list hides its addresses from this user")]
@@ -49,6 +51,8 @@ pub enum Warning {
     BadPayloadTypes(String),
     #[error("event '{event}' is left out: it has no integer field '{field}'")]
     LeftOut { event: String, field: String },
+    #[error("event '{0}' is left out: it has no branches; --no-branch-stack shows its samples")]
+    Branchless(String),
     #[error("{count} samples of '{event}' are left out: their '{field}' is negative or missing")]
     Weightless { event: String, field: String, count: u64 },
 }
@@ -61,11 +65,12 @@ impl Warning {
             let count = program.missed.filter(|&count| count > 0)?;
             Some(Self::Missed { program: escaped(&program.name), count })
         });
-        let is_late = |event: &usize| {
-            attachments.accounts.get(event).is_some_and(|it| it.gap == Gap::LateCpu)
-        };
-        let late =
-            (0..names.len()).filter(|&event| is_late(&event) && !names[event].starts_with("dummy"));
-        missed.chain(late.map(|event| Self::LateCpu(names[event].clone()))).collect()
+        let events = names.iter().enumerate().filter(|(_, name)| !name.starts_with("dummy"));
+        let gaps = events.filter_map(|(event, name)| match attachments.accounts.get(&event)?.gap {
+            Gap::LateCpu => Some(Self::LateCpu(name.clone())),
+            Gap::Evicted => Some(Self::Evicted(name.clone())),
+            _ => None,
+        });
+        missed.chain(gaps).collect()
     }
 }

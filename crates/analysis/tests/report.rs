@@ -246,6 +246,19 @@ fn a_renamed_thread_has_one_row_under_its_last_name() {
 }
 
 #[test]
+fn an_event_without_branches_is_not_left_out_silently() {
+    let one_branch = [1, TEXT + 0x100, TEXT + 0x140, 0];
+    let mut recording = clock(vec![
+        at(1, 1).sample(1, one_branch.as_bytes()),
+        At { id: 2, ..at(1, 2) }.sample(1, &[]),
+    ]);
+    recording.events.push((recording.events[0].0, "plain"));
+    recording.events[0].0.sample_type |= SampleType::BRANCH_STACK;
+    let options = Options { branches: Some(true), ..by("comm") };
+    assert!(report(&recording, options).contains("event 'plain' is left out: it has no branches"));
+}
+
+#[test]
 fn stats_keep_loss_and_filtering_apart() {
     let missing =
         |misc, count: u64| at(0, 0).side_band(kind::LOST_SAMPLES, misc, &[count.as_bytes()]);

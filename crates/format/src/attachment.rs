@@ -67,6 +67,8 @@ pub enum Gap {
     Overwritten = 1,
     /// A CPU ran for a moment before the event was opened on it.
     LateCpu = 2,
+    /// The event is pinned, and the kernel stopped it for want of a counter.
+    Evicted = 3,
     /// The recorder did not store its last losses.
-    Uncounted = 3,
+    Uncounted = 4,
 }

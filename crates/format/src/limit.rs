@@ -39,4 +39,6 @@ pub enum Limit {
     UnpackedRecord,
     #[error("records other than samples unpack to over {SIDE_BAND_RATIO} times the stored size")]
     SideBand,
+    #[error("more than {DAMAGED_RECORDS} records are damaged, so the rest was not read")]
+    DamagedRecords,
 }

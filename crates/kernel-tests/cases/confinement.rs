@@ -6,6 +6,7 @@ use crate::reading::*;
 
 cases![
     a_cgroup_confines_events_and_programs,
+    a_cgroup_confines_context_switches,
     each_event_can_have_its_own_cgroup,
     programs_follow_a_process_in_a_pid_namespace,
     two_capabilities_do_for_root,
@@ -61,6 +62,15 @@ fn a_cgroup_confines_events_and_programs() {
     assert_eq!(["selected", "plain"].map(|it| samples_of(it, &script())), [9; 2]);
 }
 
+fn a_cgroup_confines_context_switches() {
+    let _cgroups = Cgroups::new();
+    let workload = "sh -c 'within a threads 2 1; within b forks 2'";
+    sh(format!("probeline record -e {WRITE} --switch-events -G a {workload}")).ok();
+    let text = sh("probeline script --show-switch-events | grep PERF_RECORD_SWITCH").ok().stdout;
+    let has = |name| text.lines().any(|line| line.trim_start().starts_with(name));
+    assert!(has("threads ") && !has("forks "), "{text}");
+}
+
 fn each_event_can_have_its_own_cgroup() {
     let _cgroups = Cgroups::new();
     let events = ["one", "two", "three"].map(|name| format!("-e {WRITE}/name={name}/")).join(" ");
@@ -90,6 +100,8 @@ fn programs_follow_a_process_in_a_pid_namespace() {
     write("steps", steps);
     sh("unshare -pf --mount-proc bash -e steps").ok();
     assert_eq!(["selected", "plain"].map(|it| samples_of(it, &script())), [40; 2]);
+    let with_hosts_proc = sh("unshare -pf probeline record -e cpu-clock -p 1").fails();
+    assert_has(&with_hosts_proc.stderr, "/proc is not that of this pid namespace");
 }
 
 fn two_capabilities_do_for_root() {

@@ -69,6 +69,8 @@ fn groups_and_sampled_counts() {
     assert!(
         samples_of("cpu-clock/period=5000000/", &text) > 0 && samples_of("page-faults", &text) > 0
     );
+    let dumped = |reader| sh(format!("{reader} script -D | grep -c 'PERF_RECORD_SAMPLE('")).ok();
+    assert_eq!(dumped("probeline").stdout, dumped("perf").stdout);
 }
 
 fn dwarf_unwinds_code_without_frame_pointers() {
@@ -116,4 +118,6 @@ fn an_ordinary_user_samples_user_space() {
     let text = sh_as_nobody("probeline script").ok().stdout;
     assert_eq!(samples_of("cpu-clock:u", &text), text.lines().count());
     assert_has(&text, " spin_inner+0x");
+    let only_kernel = sh_as_nobody("probeline record --all-kernel -e cpu-clock true").fails();
+    assert_has(&only_kernel.stderr, "sysctl kernel.perf_event_paranoid=1");
 }

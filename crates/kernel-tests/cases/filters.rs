@@ -302,7 +302,7 @@ fn drops_are_counted_exactly_and_apart_from_losses() {
         let read = sh(format!("probeline script -f -i out/{form:?}")).ok();
         assert_eq!(read.stdout.lines().count(), 30);
         assert_has(&read.stderr, "note: a filter dropped 70 samples of event 'mem:");
-        assert!(!messages.contains("lost") && !read.stderr.contains("lost"));
+        assert_none_lost(&(messages + &read.stderr));
 
         let stats = sh(format!("perf-6.12 report -f --stats -i out/{form:?}")).ok().stdout;
         let stats = stats.split_whitespace().collect::<Vec<_>>().join(" ");

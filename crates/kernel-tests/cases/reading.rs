@@ -74,6 +74,11 @@ pub fn assert_has(text: &str, expected: &str) {
 }
 
 #[track_caller]
+pub fn assert_none_lost(messages: &str) {
+    assert!(!messages.replace(" 0 lost", "").contains("lost"), "{messages}");
+}
+
+#[track_caller]
 pub fn assert_same_lines(ours: &str, theirs: &str) {
     ours.lines().zip(theirs.lines()).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
     assert_eq!(ours.lines().count(), theirs.lines().count());

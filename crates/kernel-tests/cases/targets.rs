@@ -68,7 +68,7 @@ fn chosen_cpus() {
     let workload = "sh -c 'taskset -c 0 writes 30; taskset -c 1 writes 50'";
     for (target, expected) in [("-C 0", 30), ("-C1", 50), ("-C 0-1", 80), ("-a", 80)] {
         let run = sh(format!("probeline record {target} {BOTH} {workload}")).ok();
-        assert!(!run.stderr.contains("lost"), "{}", run.stderr);
+        assert_none_lost(&run.stderr);
         let text = sh("probeline script | grep '^ *writes '").ok().stdout;
         assert_eq!(both_counts(&text), [expected; 2], "{target}");
     }

@@ -203,7 +203,8 @@ fn a_blocked_call_is_shown() {
     let tracer = spawn("probeline trace -o - -e '*nanosleep' sleep 1000");
     tracer.await_stdout("rqtp: { tv_sec: 1000 }");
     tracer.ctrl_c();
-    assert!(tracer.wait().stdout.trim_end().ends_with("..."));
+    // Whether the interrupted call's end follows depends on who gets the signal first.
+    assert!(tracer.wait().stdout.lines().next().unwrap().ends_with("..."));
 
     let server = spawn("server 1");
     server.await_stdout("ready");

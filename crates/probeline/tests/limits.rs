@@ -110,7 +110,13 @@ fn a_bomb_of_sound_records_is_refused() {
 #[test]
 fn a_bomb_of_damaged_samples_is_given_up() {
     let empty = record(kind::SAMPLE, 0, &[]);
-    piped(repeated(&empty, 200, 500)).refuses(READERS[0], "a record of type 9 is too short");
+    piped(repeated(&empty, 200, 500)).refuses(READERS[0], "more than 1048576 records are damaged");
+}
+
+#[test]
+fn earlier_damage_does_not_hide_a_limit() {
+    let records = [vec![record(kind::SAMPLE, 0, &[])], repeated(&[0], 1100, 1)].concat();
+    piped(records).refuses(READERS[0], "unpacks to more than 256 MiB");
 }
 
 #[test]

@@ -62,6 +62,11 @@ impl Plan {
             return Err("the recording has no branch stacks; leave out -b".into());
         }
         let chains = any(SampleType::CALLCHAIN) && !plan.branches && options.histogram.is_none();
+        if plan.branches {
+            let lacks = |it: &mut usize| !attr(*it).sample_type.contains(SampleType::BRANCH_STACK);
+            let left_out = chosen.extract_if(.., lacks).map(|event| list.names[event].clone());
+            plan.warnings.extend(left_out.map(Warning::Branchless));
+        }
         plan.children = chains && options.children != Some(false);
         let order = if plan.children { Order::Caller } else { Order::Callee };
         let shows_graphs = chains && options.graph.shape != Shape::None;

@@ -25,6 +25,10 @@ impl Consumer for Dump {
         let _ = write_sample(out, hit);
     }
 
+    fn splits_groups(&self) -> bool {
+        false
+    }
+
     fn wants(&self, _: u32) -> bool {
         true
     }

@@ -91,7 +91,10 @@ pub(super) fn write(out: &mut Vec<u8>, notice: &Notice<'_>) -> io::Result<()> {
             write_bytes(out, "Old", old)?;
             write_bytes(out, "New", new)
         }
-        SideBand::LostSamples { .. } | SideBand::Other => Ok(()),
+        SideBand::LostSamples { count, filtered } => {
+            write!(out, " {} {count}", if filtered { "filtered out" } else { "lost" })
+        }
+        SideBand::Other => Ok(()),
     }?;
     writeln!(out)
 }

@@ -67,6 +67,11 @@ pub trait Consumer: Sync {
         false
     }
 
+    /// Whether a sample that holds a group's counts becomes a sample of each event that advanced.
+    fn splits_groups(&self) -> bool {
+        true
+    }
+
     /// Whether one worker must see every sample, in order.
     fn needs_one_core(&self) -> bool {
         false
@@ -283,7 +288,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
                 self.window.queue(jobs, entry, share, task, &self.state);
             }
         };
-        if !attr.sample_type.contains(SampleType::READ) {
+        if !attr.sample_type.contains(SampleType::READ) || !self.consumer.splits_groups() {
             queue(entry.event, None);
             return Ok(());
         }

@@ -281,10 +281,12 @@ impl<'a> Reader<'a> {
     }
 
     fn end(&mut self, fault: Option<Error>, offset: u64) -> Option<u32> {
-        self.queue.fault = match self.queue.fault.take() {
-            Some(Error::Unfinished { .. }) => Some(Error::Unfinished { offset }),
-            earlier => earlier.or(fault),
-        };
+        if let Some(Error::Unfinished { offset: end }) = &mut self.queue.fault {
+            *end = offset;
+        }
+        if let Some(fault) = fault {
+            self.queue.note(fault);
+        }
         self.queue.flush();
         self.ended = true;
         None

@@ -5,6 +5,7 @@ use std::mem;
 use super::metadata::Metadata;
 use super::room::Room;
 use crate::error::{Damage, Error};
+use crate::limit::Limit;
 use crate::order::Sorter;
 use crate::record::Record;
 use crate::{kind, limit, sample};
@@ -129,10 +130,10 @@ impl Queue {
             }
         };
         if let Err(damage) = taken {
-            self.fault.get_or_insert(damage.at(offset));
             self.damaged += 1;
-            self.gave_up |=
-                matches!(damage, Damage::PastLimit(_)) || self.damaged > limit::DAMAGED_RECORDS;
+            let is_hopeless = self.damaged > limit::DAMAGED_RECORDS;
+            let damage = if is_hopeless { Limit::DamagedRecords.into() } else { damage };
+            self.note(damage.at(offset));
         }
     }
 
@@ -204,6 +205,15 @@ impl Queue {
 
     pub fn has_full_batch(&self) -> bool {
         self.has_ready() && (self.released || self.ready.len() >= FULL_BATCH)
+    }
+
+    /// Keeps the first fault, but a limit before all: it tells why the rest is not read.
+    pub fn note(&mut self, fault: Error) {
+        if matches!(fault, Error::Damaged { damage: Damage::PastLimit(_), .. }) {
+            (self.fault, self.gave_up) = (Some(fault), true);
+        } else {
+            self.fault.get_or_insert(fault);
+        }
     }
 
     /// Whether the ready records must be handed out before any more are taken.

@@ -70,10 +70,12 @@ impl Sampling {
         self.clock.inspect(|&clock| set_clock(attr, clock));
     }
 
-    /// The option that asks every event for branches, if one does.
-    pub fn branch_option(&self) -> Option<&'static str> {
-        let by_calls = self.defaults.call_graph == Some(CallGraph::Branches);
-        self.defaults.branch_type.map(|_| "-b or -j").or(by_calls.then_some("--call-graph lbr"))
+    /// The option that asks every event for branches, unless this one's terms override it.
+    pub fn branch_option(&self, own: &Settings) -> Option<&'static str> {
+        let by_type = self.defaults.branch_type.is_some() && own.branch_type.is_none();
+        let by_calls =
+            self.defaults.call_graph == Some(CallGraph::Branches) && own.call_graph.is_none();
+        by_type.then_some("-b or -j").or(by_calls.then_some("--call-graph lbr"))
     }
 
     pub fn inherits(&self, own: &Settings) -> bool {

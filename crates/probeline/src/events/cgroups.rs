@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use probeline_format::attr::Flags;
 
-use super::Selection;
+use super::{Event, Selection, attr};
 use crate::host::cgroups::Hierarchy;
 
 impl Selection {
@@ -19,6 +20,12 @@ impl Selection {
             opened.transpose().with_context(|| format!("-G {name}"))
         };
         let cgroups = names.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let has_switches =
+            self.events.iter().any(|it| it.attr.flags.contains(Flags::CONTEXT_SWITCH));
+        if has_switches {
+            ensure!(cgroups.len() == 1, "with --switch-events, -G takes only one cgroup");
+            self.set_switches_apart();
+        }
         // The dummies stay free, since a task can join a cgroup long after it was named and mapped.
         let events = &mut self.events[..self.tracking];
         if let [only] = &cgroups[..] {
@@ -40,5 +47,15 @@ impl Selection {
         }
         events.iter_mut().zip(cgroups.iter().cycle()).for_each(|(it, own)| it.cgroup = own.clone());
         Ok(())
+    }
+
+    /// Moves the reports of context switches to a dummy of their own, among the confined events.
+    fn set_switches_apart(&mut self) {
+        let mut switches = Event { every_task: false, ..self.events[self.tracking].clone() };
+        switches.attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA | Flags::BUILD_ID;
+        switches.attr.flags |= Flags::CONTEXT_SWITCH;
+        self.events.iter_mut().for_each(|event| event.attr.flags -= Flags::CONTEXT_SWITCH);
+        self.events.insert(self.tracking, switches);
+        self.tracking += 1;
     }
 }

@@ -51,6 +51,7 @@ pub enum Lane {
     Counted,
 }
 
+#[derive(Clone)]
 pub struct Event {
     pub name: String,
     /// The attr that the recording shows.
@@ -252,9 +253,8 @@ impl Builder<'_, '_> {
             Lane::Counted => self.sampling.configure_counter(attr, own, modifiers)?,
             _ => self.sampling.configure(attr, own, rate, modifiers)?,
         };
-        if let Some(option) = self.sampling.branch_option()
+        if let Some(option) = self.sampling.branch_option(own)
             && !attr.sample_type.contains(SampleType::BRANCH_STACK)
-            && (own.branch_type, own.call_graph) == (None, None)
         {
             warn(format_args!("{name} is no hardware event, so {option} gives it no branches"));
         }

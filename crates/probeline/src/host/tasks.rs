@@ -13,6 +13,11 @@ pub struct Thread {
     pub tid: u32,
 }
 
+/// Whether the ids in `/proc` are those of our pid namespace, which are the ones in our records.
+pub fn are_numbered_as_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|id| *id == *std::process::id().to_string())
+}
+
 pub fn processes() -> Vec<u32> {
     numbers_in("/proc")
 }

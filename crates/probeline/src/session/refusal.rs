@@ -42,7 +42,7 @@ pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool 
     } else if errno == Errno::ACCESS
         && for_tasks
         && !names_a_level
-        && !attr.flags.contains(Flags::EXCLUDE_KERNEL)
+        && !attr.flags.intersects(Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_USER)
         && attr.pmu != pmu::TRACEPOINT
         && paranoia() == 2
     {

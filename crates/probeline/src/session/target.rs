@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use probeline_syntax::number;
 
 use crate::host::cpus;
@@ -43,6 +43,10 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// The target, unless it is the command.
     pub fn resolve(&self, has_command: bool) -> Result<Option<Target>> {
+        ensure!(
+            tasks::are_numbered_as_ours(),
+            "/proc is not that of this pid namespace\nMount one, as unshare --mount-proc does."
+        );
         if !self.pid.is_empty() || !self.tid.is_empty() {
             if self.all_cpus || self.cpu.is_some() {
                 warn(

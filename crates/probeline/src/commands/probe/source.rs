@@ -51,6 +51,10 @@ pub fn show_lines(args: &Args, function: &str, kernel: &RunningKernel) -> Result
             warn(format_args!("cannot read '{}', so lines have no text: {error}", file.display()))
         };
         let _ = open_regular(&file).and_then(read).inspect_err(unread);
+        if source.len() as u64 == LONGEST_SOURCE {
+            let (file, mib) = (file.display(), LONGEST_SOURCE >> 20);
+            warn(format_args!("lines past the first {mib} MiB of '{file}' have no text"));
+        }
         let source = String::from_utf8_lossy(&source);
         let source: Vec<_> = source.lines().skip(first.saturating_sub(1) as usize).collect();
         let last = lines.last().map_or(0, |&last| last + 1).min(source.len() as u64);

@@ -89,6 +89,9 @@ impl Accounts {
                     .map(|it| it.dropped())
                     .sum(),
             };
+            if read.is_evicted {
+                self.note_gap(sources, Gap::Evicted, |other, _| other == index);
+            }
             self.warnings.extend((read.is_evicted && is_last).then(|| {
                 format!("{} is pinned and found no counter, so it stopped early", event.name)
             }));

@@ -12,6 +12,24 @@ use probeline_analysis::report::{self, GraphStyle, Options, Order, Report, SortK
 use crate::input::{self, ReadingArgs};
 use crate::messages;
 
+/// The options that only tables can honour.
+const SHAPE_TABLES: [&str; 14] = [
+    "sort",
+    "children",
+    "call_graph",
+    "inverted",
+    "show_nr_samples",
+    "show_total_period",
+    "percent_limit",
+    "percentage",
+    "dsos",
+    "symbols",
+    "weight",
+    "histogram",
+    "group",
+    "branch_stack",
+];
+
 /// Show where a recording's samples were taken, heaviest first
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -106,11 +124,12 @@ pub struct Args {
     no_branch_stack: bool,
 
     /// Count the records of each type, and those that were lost or dropped
-    #[arg(long, conflicts_with_all = ["sort", "weight", "histogram", "dsos", "symbols"])]
+    #[arg(long, conflicts_with_all = SHAPE_TABLES)]
     stats: bool,
 
     /// Print the records, as script -D does
-    #[arg(short = 'D', long, conflicts_with_all = ["tui", "stats", "sort", "weight", "histogram", "dsos", "symbols", "header", "header_only"])]
+    #[arg(short = 'D', long, conflicts_with_all = ["tui", "stats", "header", "header_only"])]
+    #[arg(conflicts_with_all = SHAPE_TABLES)]
     dump_raw_trace: bool,
 
     /// Describe the recording first
