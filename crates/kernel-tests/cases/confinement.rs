@@ -105,7 +105,7 @@ fn programs_follow_a_process_in_a_pid_namespace() {
 }
 
 fn two_capabilities_do_for_root() {
-    sh("cp *.o large_writes.c ../nobody").ok();
+    sh_as_nobody("test -e keep_forks.o").ok();
     let run = |command: &str| {
         let user = "--reuid 65534 --regid 65534 --clear-groups";
         let capabilities = "--inh-caps +bpf,+perfmon --ambient-caps +bpf,+perfmon";

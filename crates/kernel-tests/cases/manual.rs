@@ -60,7 +60,7 @@ fn run_all(texts: impl Iterator<Item = String>) -> usize {
             count += 1;
         }
     }
-    let _ = sh("probeline probe -d '*'");
+    let _ = sh("probeline probe -d '*:*'");
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     count
 }

@@ -166,6 +166,7 @@ fn hostile_names_stay_text() {
     write("name", name);
     let run = "\"./$(cat name)\" 100";
     sh(format!("chmod +x program && mv program \"$(cat name)\" && probeline record -g {run}")).ok();
+    sh("ln -s \"$(cat name)\" link").ok();
     for (command, escape) in [
         ("script --header --show-task-events --show-mmap-events -F +srcline", r"\x1b[2J"),
         ("script -D", r"\x1b[2J"),
@@ -176,7 +177,7 @@ fn hostile_names_stay_text() {
         ("data convert --to-json -", "[2J"),
         ("data convert --to-jsonl -", "[2J"),
         ("data convert --to-firefox -", "[2J"),
-        ("list -x \"./$(cat name)\"", r"\x1b[2J"),
+        ("list -x ./link", r"\x1b[2J"),
         (&format!("trace -e execve,exit_group sh -c '{run}'"), r"\x1b[2J"),
         (&format!("stat -e faults {run}"), r"\x1b[2J"),
     ] {

@@ -60,7 +60,8 @@ fn inlined_frames_are_perfs() {
 
 fn fields_group_and_weigh_rows() {
     sh(format!("probeline record -e {WRITE} writes 1000 100")).ok();
-    assert_has(&agreed_report("-n", |_| true), "count: 0x00002000");
+    assert_has(&agreed_report("-n -s trace", |_| true), "count: 0x00002000");
+    assert_has(&sh("probeline report").ok().stdout, "count: 0x00002000");
     let words = |arguments| {
         let text = sh(format!("probeline report -q {arguments}")).ok().stdout;
         text.split_whitespace().filter(|word| !word.starts_with('#')).collect::<Vec<_>>().join(" ")

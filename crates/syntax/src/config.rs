@@ -56,6 +56,10 @@ const LONGEST_SECTION: usize = 256;
 /// Parses a whole file.
 pub fn parse(text: &str) -> Result<Vec<Entry>, ConfigError> {
     let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+    if let Some((line, _)) = lines.clone().find(|(_, text)| text.trim_end().contains('\r')) {
+        let message = "a line ends in CR alone; save the file with LF or CRLF".into();
+        return Err(ConfigError { line, message });
+    }
     let mut section = None;
     let mut entries = Vec::new();
     while let Some((line, text)) = lines.next() {
@@ -218,9 +222,14 @@ mod tests {
 
     #[test]
     fn faults_name_their_line() {
-        for (text, line) in
-            [("a = 1", 1), ("[llvm", 1), ("[a]\n\nb c", 3), ("[a]\nb = \"c", 2), ("[a]\nb=\\q", 2)]
-        {
+        for (text, line) in [
+            ("[a]\rb = 1\rc = 2", 1),
+            ("a = 1", 1),
+            ("[llvm", 1),
+            ("[a]\n\nb c", 3),
+            ("[a]\nb = \"c", 2),
+            ("[a]\nb=\\q", 2),
+        ] {
             assert_eq!(parse(text).unwrap_err().line, line, "{text}");
         }
     }
