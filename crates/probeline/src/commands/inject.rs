@@ -23,7 +23,7 @@ use crate::output::Destination;
 #[command(after_help = "\
 probeline's own commands read jitdump files without this step.
 
-Example:
+Examples:
   probeline record -k mono -g -- node --perf-prof app.js
   probeline inject --jit -i perf.data -o perf.jit.data")]
 pub struct Args {
