@@ -150,7 +150,7 @@ fn profiles(reader: &mut Reader) {
     if profile.samples() == 0 {
         return;
     }
-    pprof::write(&profile, metadata, &[], &mut io::sink()).unwrap();
+    _ = pprof::write(&profile, metadata, &[], &mut io::sink()); // It refuses sums past 2^63.
     let mut text = Vec::new();
     firefox::write(&profile, metadata, &[], &mut text).unwrap();
     assert_json(&text);

@@ -14,7 +14,7 @@ use clap::{Parser, Subcommand};
 /// Compare the cost of recording with probeline, perf, perf-6.12 and bpftrace from PATH, as root
 #[derive(Parser)]
 struct Options {
-    /// The trials to run [default: all but filter, in which perf takes minutes to start]
+    /// The trials to run [default: all]
     #[arg(value_enum)]
     trials: Vec<trials::Trial>,
     /// How often each tool does each piece of work

@@ -7,7 +7,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use probeline_format::{Reader, kind};
 use probeline_sys::mapped_file::MappedFile;
-use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, wait, waitid};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{
+    Pid, PidfdFlags, WaitId, WaitIdOptions, WaitOptions, pidfd_open, wait, waitid,
+};
 
 /// Where every recorder writes, and where a tool's standard output goes.
 pub const DATA: &str = "perf.data";
@@ -58,6 +61,13 @@ impl Running {
         });
         let value = |line: &str| line.strip_prefix(field)?.trim().parse::<f64>().ok();
         Ok(texts.filter_map(|text| text.lines().find_map(value)).sum())
+    }
+
+    /// Waits until there is something to read, or the tool has ended.
+    pub fn await_input(&self, input: &File) -> Result<()> {
+        let end = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+        poll(&mut [PollFd::new(input, PollFlags::IN), PollFd::new(&end, PollFlags::IN)], None)?;
+        Ok(())
     }
 
     /// Also waits for whatever the tool left running, untimed, so that the next has a quiet machine.

@@ -50,8 +50,7 @@ pub fn run(chosen: &[Trial], rounds: usize) -> Result<()> {
         run::cpus()
     );
 
-    let is_chosen =
-        |trial: &&Trial| chosen.contains(trial) || chosen.is_empty() && **trial != Trial::Filter;
+    let is_chosen = |trial: &&Trial| chosen.is_empty() || chosen.contains(trial);
     Trial::value_variants().iter().filter(is_chosen).try_for_each(|trial| match trial {
         Trial::Object => object(rounds),
         Trial::Source => source(rounds),
@@ -239,22 +238,23 @@ fn while_waiting(
 ) -> Result<f64> {
     let _ = fs::remove_file("ready");
     run::run("mkfifo ready")?;
+    // With both ends, opening does not wait for a shell that may never start.
+    let ready = File::options().read(true).write(true).open("ready")?;
     let running = run::start(
         &format!("{recorder} sh -c '{work}; echo > ready; read line; true'"),
         Stdio::piped(),
     )?;
-    fs::read("ready")?;
-    let seen = look(&running);
+    let seen = running.await_input(&ready).and_then(|()| look(&running));
     running.finish().and(seen)
 }
 
-/// Wall time is too coarse for this, so the kernel times the programs.
+/// Wall time is too coarse for this, so the kernel times the programs. One round has thousands of runs.
 fn filter() -> Result<()> {
     const SWITCH: &str = "/proc/sys/kernel/bpf_stats_enabled";
     let time = |recorder: &str, filter: &str| {
         let recorder =
             format!("{recorder} -e cpu-clock -c 100000 -d --sample-cpu --filter '{filter}'");
-        let each = while_waiting(&recorder, "./this writes 2000000", |running| {
+        let each = while_waiting(&recorder, "./this writes 500000", |running| {
             Ok(running.sum("fdinfo", "", "run_time_ns:")?
                 / running.sum("fdinfo", "", "run_cnt:")?)
         })?;
