@@ -43,10 +43,16 @@ pub fn assemble(
     for (index, step) in steps.iter().enumerate() {
         code.place(starts[index]);
         let leads_here = |s: &&Step| [s.if_inside, s.if_outside].contains(&Next::Step(index));
-        if index == 0 || steps.iter().filter(leads_here).any(|s| s.check.word != step.check.word) {
-            kernel.fetch(&mut code, step.check.word, source(step))?;
+        let is_at_hand = |earlier: &Step| match (source(earlier).whole(), source(step).whole()) {
+            (Source::Helper(called), Source::Helper(wanted)) => called == wanted,
+            _ => earlier.check.word == step.check.word,
+        };
+        if index == 0 || !steps.iter().filter(leads_here).all(is_at_hand) {
+            kernel.fetch(&mut code, step.check.word, source(step).whole())?;
             code.set(WORD, R0);
         }
+        code.set(R0, WORD);
+        source(step).keep_own_half(&mut code);
         if step.if_inside == Next::Step(index + 1) {
             jump_on(&mut code, step.check, false, label(step.if_outside));
         } else {
@@ -73,10 +79,9 @@ pub fn assemble(
     Ok(code.finish())
 }
 
-/// Jumps if the word is `inside` the range, or else if it is outside.
+/// Jumps if the word in `r0` is `inside` the range, or else if it is outside.
 fn jump_on(code: &mut Assembler, check: Check, inside: bool, to: Label) {
     let Check { mask, low, high, .. } = check;
-    code.set(R0, WORD);
     // The `and` also keeps the verifier from tracing each range back to the word, path by path.
     let mask = constant(code, mask);
     code.apply(And, R0, mask);

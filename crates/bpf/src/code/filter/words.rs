@@ -54,6 +54,23 @@ impl Source {
     pub const fn sample(member: &'static str) -> Self {
         Self::Sample { member, offset: 0, size: 8 }
     }
+
+    /// The helper's whole result in place of a half, so that one call serves both halves.
+    pub fn whole(self) -> Self {
+        match self {
+            Self::LowHalf(helper) | Self::HighHalf(helper) => Self::Helper(helper),
+            other => other,
+        }
+    }
+
+    /// Turns the [whole](Self::whole) in `r0` into this source's word.
+    pub fn keep_own_half(self, code: &mut Assembler) {
+        match self {
+            Self::LowHalf(_) => code.set_32(R0, R0),
+            Self::HighHalf(_) => code.apply(ShiftRight, R0, 32),
+            _ => {}
+        }
+    }
 }
 
 impl Kernel<'_> {
@@ -120,14 +137,9 @@ impl Kernel<'_> {
     ) -> Result<(), MissingMember> {
         match source {
             Source::Context(offset) => code.load(U64, R0, CONTEXT, offset),
-            Source::Helper(helper) => code.call(helper),
-            Source::LowHalf(helper) => {
+            Source::Helper(helper) | Source::LowHalf(helper) | Source::HighHalf(helper) => {
                 code.call(helper);
-                code.set_32(R0, R0);
-            }
-            Source::HighHalf(helper) => {
-                code.call(helper);
-                code.apply(ShiftRight, R0, 32);
+                source.keep_own_half(code);
             }
             Source::Name(offset) => {
                 // Some kernels leave the bytes after the NUL as they were.
