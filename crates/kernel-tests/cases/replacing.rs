@@ -177,7 +177,8 @@ fn hostile_names_stay_text() {
         ("data convert --to-json -", "[2J"),
         ("data convert --to-jsonl -", "[2J"),
         ("data convert --to-firefox -", "[2J"),
-        ("list -x ./link", r"\x1b[2J"),
+        // No probe could spell the function, so it is not listed.
+        ("list -x ./link", "spin_inner"),
         (&format!("trace -e execve,exit_group sh -c '{run}'"), r"\x1b[2J"),
         (&format!("stat -e faults {run}"), r"\x1b[2J"),
     ] {
