@@ -14,7 +14,8 @@ const STAND_INS: &str = r#"
     printf '#!/bin/sh\nwrites 20; spin 30; exec /usr/bin/sleep 0.03\n' >workload
     chmod +x workload
     for name in make sleep node go babeltrace2; do cp workload bin/$name; done
-    ln -s /usr/bin/cat bin/jq
+    printf '#!/bin/sh\nexec cat\n' >bin/jq
+    chmod +x bin/jq
     ln -s /usr/bin/orders /usr/bin/writes .
     cp /usr/bin/orders server
     probeline record -o old.data -e syscalls:sys_enter_write writes 1
@@ -31,7 +32,8 @@ fn examples(text: &str) -> Vec<String> {
     let example = |line: &str| {
         let command = line.strip_prefix("$ ").or(line.strip_prefix("  "))?.trim_start();
         let command = command.split(" # ").next()?.trim_end();
-        (command.starts_with("probeline ") && !command.contains("]...")).then(|| command.into())
+        let is_synopsis = command.contains("]...") || command.ends_with("<COMMAND>");
+        (command.starts_with("probeline ") && !is_synopsis).then(|| command.into())
     };
     text.replace("\\\n", "").lines().filter_map(example).collect()
 }

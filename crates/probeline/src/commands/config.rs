@@ -18,8 +18,8 @@ use crate::messages::print;
 #[command(after_help = "\
 Examples:
   probeline config                               # List every key that is set
-  probeline config llvm.clang-opt                # Show one
-  probeline config llvm.clang-opt='-Wall -O1'    # Set it in ~/.perfconfig")]
+  probeline config llvm.clang-opt='-Wall -O1'    # Set one in ~/.perfconfig
+  probeline config llvm.clang-opt                # Show it")]
 pub struct Args {
     /// List every key that is set; the default
     #[arg(short, long, conflicts_with = "keys")]
