@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use probeline_format::Metadata;
+use probeline_format::attr::Flags;
+
 use crate::Warning;
 
 #[derive(Default)]
@@ -13,9 +16,26 @@ pub(crate) struct Losses {
     /// What filters dropped on purpose, which is no loss.
     filtered: BTreeMap<usize, u64>,
     throttles: BTreeMap<usize, u64>,
+    /// Whether each event's count is whole, as in a finished file of ours. A ring tells of a loss
+    /// only with its next record, so its own count can be of the file before.
+    are_all_attributed: bool,
+    /// By event. Such a ring is never full, and loses records only while it is paused.
+    is_overwritten: Vec<bool>,
+}
+
+/// Whether probeline made the recording.
+pub(crate) fn is_ours(metadata: &Metadata) -> bool {
+    metadata.header.version.as_ref().is_some_and(|it| it.starts_with(b"probeline"))
 }
 
 impl Losses {
+    pub fn describe(&mut self, metadata: &Metadata) {
+        self.are_all_attributed =
+            is_ours(metadata) && metadata.header.data.is_some() && !metadata.is_checkpoint;
+        let flags = metadata.events.iter().map(|event| event.attr.flags);
+        self.is_overwritten = flags.map(|it| it.contains(Flags::WRITE_BACKWARD)).collect();
+    }
+
     pub fn add_ring_loss(&mut self, count: u64) {
         self.in_rings = self.in_rings.saturating_add(count);
     }
@@ -41,6 +61,18 @@ impl Losses {
         self.by_event.values().fold(0, |sum, &count| count.saturating_add(sum))
     }
 
+    /// What is missing from this recording. A record of no known event counts as a sample.
+    pub fn total(&self) -> u64 {
+        self.attributed().max(if self.are_all_attributed { 0 } else { self.in_rings })
+    }
+
+    /// Whether larger rings would have lost less.
+    pub fn has_full_rings(&self) -> bool {
+        let overflowed =
+            |(&event, &count): (&usize, &u64)| count > 0 && !self.is_overwritten[event];
+        self.total() > self.attributed() || self.by_event.iter().any(overflowed)
+    }
+
     /// An event's counts for `report --stats`, under perf's names.
     pub fn of_event(&self, event: usize) -> [(&'static str, u64); 3] {
         let count = |counts: &BTreeMap<usize, u64>| counts.get(&event).copied().unwrap_or(0);
@@ -53,10 +85,12 @@ impl Losses {
 
     pub fn warnings(&self, names: &[String]) -> Vec<Warning> {
         let in_all =
-            (self.in_rings > self.attributed()).then_some(Warning::LostRecords(self.in_rings));
+            (self.total() > self.attributed()).then_some(Warning::LostRecords(self.in_rings));
         let lost = self.by_event.iter().filter(|&(_, &count)| count > 0);
-        let lost = lost
-            .map(|(&event, &count)| Warning::LostOfEvent { event: names[event].clone(), count });
+        let lost = lost.map(|(&event, &count)| match self.is_overwritten[event] {
+            true => Warning::LostWhilePaused { event: names[event].clone(), count },
+            false => Warning::LostOfEvent { event: names[event].clone(), count },
+        });
         let throttled = (self.throttles.iter())
             .map(|(&event, &count)| Warning::Throttled { event: names[event].clone(), count });
         let filtered = (self.filtered.iter())

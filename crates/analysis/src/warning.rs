@@ -15,6 +15,8 @@ pub enum Warning {
     LostRecords(u64),
     #[error("lost {count} records of event '{event}'")]
     LostOfEvent { event: String, count: u64 },
+    #[error("lost {count} records of event '{event}' while its ring was paused for a snapshot")]
+    LostWhilePaused { event: String, count: u64 },
     #[error("a filter dropped {count} samples of event '{event}'")]
     Filtered { event: String, count: u64 },
     #[error("the kernel throttled event '{event}' {count} times, taking no samples meanwhile")]

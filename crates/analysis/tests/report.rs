@@ -4,12 +4,13 @@ mod support;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use probeline_analysis::Warning;
 use probeline_analysis::report::{self, Options, Report, Stats};
 use probeline_analysis::walk::{Selection, Walk};
-use probeline_format::attr::{SampleType, pmu};
+use probeline_format::attr::{Flags, SampleType, pmu, software};
 use probeline_format::{Reader, context, feature, kind};
 use probeline_tracepoint::tracing_data;
-use support::builder::{At, Recording, at, attr, mutate};
+use support::builder::{At, Recording, at, attr, mutate, string};
 use support::{Machine, TEXT, clock, kernel_at, mixed};
 use zerocopy::IntoBytes;
 
@@ -256,6 +257,29 @@ fn an_event_without_branches_is_not_left_out_silently() {
     recording.events[0].0.sample_type |= SampleType::BRANCH_STACK;
     let options = Options { branches: Some(true), ..by("comm") };
     assert!(report(&recording, options).contains("event 'plain' is left out: it has no branches"));
+}
+
+#[test]
+fn what_a_program_sent_weighs_one() {
+    let mut recording = clock(vec![at(1, 1).sample(1, 0_u64.as_bytes()); 3]);
+    recording.events[0].0 = attr(pmu::SOFTWARE, software::BPF_OUTPUT, SampleType::PERIOD);
+    assert_eq!(
+        report(&recording, by("period,tgid")).split_whitespace().collect::<Vec<_>>(),
+        ["100.00%", "3", "1"]
+    );
+}
+
+#[test]
+fn a_snapshot_has_only_its_own_losses_and_their_cause() {
+    let of_the_file_before = at(0, 1).side_band(kind::LOST, 0, &[[1_u64, 16].as_bytes()]);
+    let own = at(0, 2).side_band(kind::LOST_SAMPLES, 0, &[12_u64.as_bytes()]);
+    let mut recording = clock(vec![of_the_file_before, own]);
+    recording.events[0].0.flags |= Flags::WRITE_BACKWARD;
+    recording.features.push((feature::VERSION, string("probeline 0.1.0")));
+    let (bytes, mut walk) = (recording.file(), Walk::new(Stats, Selection::default(), &Machine));
+    walk.read(&mut Reader::from_slice(&bytes).unwrap(), &mut |()| Ok(()), &drop).unwrap();
+    let paused = Warning::LostWhilePaused { event: "cpu-clock".into(), count: 12 };
+    assert_eq!((walk.warnings(), walk.lost_samples()), (vec![paused], 12));
 }
 
 #[test]

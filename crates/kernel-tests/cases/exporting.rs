@@ -26,6 +26,8 @@ fn flame_graph_of_off_cpu_time() {
     let slept = weight_through(&folded, "do_nanosleep");
     assert!((1_000_000_000..waited).contains(&slept), "{folded}");
     assert_eq!(weight_through(&folded, "serve;handle_request"), slept, "{folded}");
+    let report = sh("probeline report --stdio -e offcpu-time").ok().stdout;
+    assert_has(&report, &format!("Event count (approx.): {waited}\n"));
     let counted =
         sh("probeline flamegraph --folded -w samples --group-by comm,state -e offcpu-time");
     assert_eq!(weight_through(&counted.ok().stdout, "requests;state=sleeping"), 5);

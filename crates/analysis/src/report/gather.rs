@@ -113,7 +113,7 @@ impl Report {
     fn tally(&self, event: &EventPlan, hit: &Hit<'_>) -> Option<Tally> {
         let weight = match &event.weight {
             Some(path) => hit.field(path)?.as_integer()?.try_into().ok()?,
-            None => hit.period,
+            None => hit.weight(),
         };
         Some(Tally { weight, samples: 1 })
     }

@@ -10,6 +10,9 @@ use super::graph_style::{Label, Order, Shape};
 use super::keys::{Key, PlaceKey, SampleKey};
 use crate::{EventList, Warning, escaped};
 
+/// The field that weighs an event unless another is named, since perf weighs waits by their time.
+const WAIT: &str = "off_cpu_ns";
+
 #[derive(Default)]
 pub(super) struct Plan {
     pub columns: Vec<Key>,
@@ -72,15 +75,18 @@ impl Plan {
         let shows_graphs = chains && options.graph.shape != Shape::None;
         plan.order = shows_graphs.then_some(options.graph.order.unwrap_or(order));
 
+        let by_default = options.histogram.is_none().then_some(WAIT);
+        let weight = |event| field_path(options.weight.as_deref().or(by_default)?, event, list);
         let has_payload = |&event: &usize| {
-            attr(event).pmu == pmu::TRACEPOINT || list.fields[event].payload().is_some()
+            (attr(event).pmu == pmu::TRACEPOINT || list.fields[event].payload().is_some())
+                && weight(event).is_none()
         };
         plan.choose_columns(options, chosen.iter().all(has_payload), &chosen, list)?;
         let event_plan = |event: usize| EventPlan {
             name: list.names[event].clone(),
             place: None,
             filling: plan.filling(event, metadata, list),
-            weight: options.weight.as_ref().and_then(|field| field_path(field, event, list)),
+            weight: weight(event),
         };
         plan.events = (0..selected.len()).map(event_plan).collect();
         plan.choose_tables(options, &chosen, metadata);
@@ -122,7 +128,7 @@ impl Plan {
         let defaults = match () {
             () if options.sort.replaces_defaults || options.histogram.is_some() => "",
             () if self.branches => "comm dso_from symbol_from symbol_to cycles",
-            () if all_have_payloads && options.weight.is_none() => "trace",
+            () if all_have_payloads => "trace",
             () => "comm dso sym",
         };
         let defaults = defaults.split_whitespace().map(Key::named);

@@ -8,7 +8,7 @@ use probeline_format::{Metadata, Reader, kind};
 
 use super::table::percent;
 use crate::walk::{Consumer, Error, Hit, Walk};
-use crate::{Account, EventList, escaped};
+use crate::{Account, EventList, escaped, loss};
 
 /// Counts each event's samples.
 pub struct Stats;
@@ -76,9 +76,8 @@ fn write_accounts(
     samples_of: impl Fn(usize) -> u64,
 ) -> io::Result<()> {
     let (metadata, losses) = (reader.metadata(), walk.losses());
-    let is_ours = metadata.header.version.as_ref().is_some_and(|it| it.starts_with(b"probeline"));
-    let has_losses = losses.in_rings() > 0 || losses.attributed() > 0;
-    if !is_ours && !has_losses {
+    let is_ours = loss::is_ours(metadata);
+    if !is_ours && losses.total() == 0 {
         return Ok(());
     }
     // A finished file of ours has each event's own count. A ring's may be of another file's events.
@@ -100,7 +99,7 @@ fn write_accounts(
             writeln!(out, "  {name}: {}", Account { produced, recorded, lost, filtered, gap })?;
         }
     }
-    if has_losses {
+    if losses.has_full_rings() {
         writeln!(out, "To lose less, record with larger rings (see -m), or fewer samples.")?;
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use probeline_format::attr::software;
 use probeline_format::kind::misc;
 use probeline_format::{Origin, Record, Sample, SideBand};
 use probeline_payload::Value;
@@ -33,6 +34,14 @@ pub struct Hit<'a> {
 }
 
 impl<'a> Hit<'a> {
+    /// What it adds to a total: its period, or one for what a program sent, whose period is zero.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        let is_sent =
+            || self.scene.metadata.events[self.event].attr.is_software(software::BPF_OUTPUT);
+        if self.period == 0 && is_sent() { 1 } else { self.period }
+    }
+
     /// The escaped name of its event.
     pub fn event_name(&self) -> &'a str {
         &self.scene.events.names[self.event]

@@ -227,6 +227,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
     pub fn prepare(&mut self, metadata: &Metadata) -> Result<(), Error> {
         if self.revision != Some(metadata.revision) {
             self.events = EventList::new(metadata);
+            self.losses.describe(metadata);
             self.filter = Filter::new(&self.selection, metadata, &self.events)?;
             self.consumer.prepare(metadata, &self.events, &self.filter.events)?;
             self.revision = Some(metadata.revision);
@@ -257,7 +258,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
     /// How many samples the recording says were lost. Where it does not say whose records a ring
     /// dropped, all count as samples.
     pub fn lost_samples(&self) -> u64 {
-        self.losses.attributed().max(self.losses.in_rings())
+        self.losses.total()
     }
 
     pub(crate) fn losses(&self) -> &Losses {

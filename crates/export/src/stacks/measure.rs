@@ -109,7 +109,7 @@ impl Measure {
     pub fn weigh(&self, hit: &Hit<'_>) -> Option<u64> {
         match &self.source {
             Source::Samples => Some(1),
-            Source::Period => Some(hit.period),
+            Source::Period => Some(hit.weight()),
             Source::Weight { is_struct: true } => Some((hit.sample.weight as u32).into()),
             Source::Weight { is_struct: false } => Some(hit.sample.weight),
             Source::Field(path) => hit.field(path)?.as_integer()?.try_into().ok(),

@@ -68,6 +68,10 @@ impl<'a> Program<'a> {
                 "{name} needs {term}=\nWrite {name}/{term}=…/, with {meaning}."
             )));
         }
+        let is_bare = |value: &String| value.parse::<u64>().is_ok_and(|number| number > 0);
+        if typed.terms.iter().any(|it| it.key == "min" && it.value.as_ref().is_some_and(is_bare)) {
+            return Err(place.fault("min= needs a unit, as in 500us, 10ms or 1s"));
+        }
         let parsed = syntax::parse(&format!("{}/{}/", builtin.name, builtin.terms), |_| false);
         let Ok([Item::Single(defaults)]) = parsed.as_deref() else {
             return Err(place.fault("the built-in program's own terms are damaged"));

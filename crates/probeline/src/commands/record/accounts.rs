@@ -100,7 +100,9 @@ impl Accounts {
                 records.lost_samples(&event.attr, id, now.lost() - before.lost());
                 if !is_last {
                     let (name, lost) = (&event.name, now.lost() - before.lost());
-                    always(format_args!("warning: this file lacks {lost} lost records of {name}"));
+                    always(format_args!(
+                        "warning: the file that ends now lacks {lost} lost records of {name}"
+                    ));
                 }
             }
             if now.filtered > before.filtered {

@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<Ending> {
     let Some((mut recorder, held)) = prepared? else { return Ok(Ending::Status(0)) };
 
     recorder.start()?;
-    let failure = || format!("cannot run '{}'", args.command[0].display());
+    let failure = || crate::commands::cannot_run(&args.command[0]);
     let mut workload = held.map(HeldWorkload::start).transpose().with_context(failure)?;
     let recorded = recorder.record(&mut workload, &mut signals);
     Ending::after(recorded, workload, &mut signals)

@@ -81,7 +81,7 @@ impl<'a> Run<'a> {
         if delay.is_none() {
             self.enable()?;
         }
-        let failure = || format!("cannot run '{}'", args.command[0].display());
+        let failure = || crate::commands::cannot_run(&args.command[0]);
         self.workload =
             self.held.take().map(HeldWorkload::start).transpose().with_context(failure)?;
 
