@@ -58,7 +58,7 @@ pub fn run(chosen: &[Trial], rounds: usize) -> Result<()> {
         Trial::Cpu => recorder_cpu(rounds),
         Trial::Rate => highest_rate(rounds),
         Trial::Overhead => overhead(rounds),
-        Trial::Filter => filter(),
+        Trial::Filter => filter(rounds),
         Trial::Memory => memory(rounds),
         Trial::Idle => idle(),
     })
@@ -248,8 +248,8 @@ fn while_waiting(
     running.finish().and(seen)
 }
 
-/// Wall time is too coarse for this, so the kernel times the programs. One round has thousands of runs.
-fn filter() -> Result<()> {
+/// Wall time is too coarse for this, so the kernel times the programs.
+fn filter(rounds: usize) -> Result<()> {
     const SWITCH: &str = "/proc/sys/kernel/bpf_stats_enabled";
     let time = |recorder: &str, filter: &str| {
         let recorder =
@@ -268,7 +268,7 @@ fn filter() -> Result<()> {
     fs::write(SWITCH, "1")?;
     let compared = compare(
         "A sample that the last of four terms rejects (ns in the program)",
-        1,
+        rounds,
         &[
             ("probeline", &|| time(OURS, four)),
             ("perf 6.12", &|| time(&format!("{PERF_6_12} --no-bpf-event"), four)),
