@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::cells::{Cell, object_name};
 use super::columns::branch_end;
 use super::interner::Interner;
-use super::keys::{Key, SampleKey};
+use super::keys::Key;
 use super::plan::{EventPlan, Plan};
 use super::threads::LastNames;
 use super::{Options, Tally};
@@ -81,7 +81,7 @@ impl Consumer for Report {
         let Some(tally) = self.tally(event, hit) else {
             return *counted.weightless.entry(hit.event).or_default() += 1;
         };
-        if self.plan.columns.iter().any(|key| matches!(key, Key::Sample(SampleKey::Thread))) {
+        if self.plan.needs_last_names {
             counted.names.note(hit);
         }
         if !self.plan.branches {

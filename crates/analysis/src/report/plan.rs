@@ -23,6 +23,7 @@ pub(super) struct Plan {
     /// Present if call graphs are shown.
     pub order: Option<Order>,
     pub needs_lines: bool,
+    pub needs_last_names: bool,
     pub warnings: Vec<Warning>,
 }
 
@@ -94,6 +95,7 @@ impl Plan {
             |key: &Key| matches!(key, Key::Place(PlaceKey::SourceLine | PlaceKey::SourceFile));
         plan.needs_lines = plan.columns.iter().any(by_line)
             || shows_graphs && options.graph.label != Label::Function;
+        plan.needs_last_names = plan.columns.contains(&Key::Sample(SampleKey::Thread));
         Ok(plan)
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use probeline_format::write::put_stored;
 use probeline_format::{Branch, Metadata, Origin, Record};
 
 use super::notices;
@@ -41,13 +42,14 @@ impl Consumer for Dump {
 
 /// Ends inside the line that names the record.
 fn write_bytes(out: &mut Vec<u8>, record: Record, offset: u64, origin: Origin) -> io::Result<()> {
-    let (Record { kind, misc, body }, size) = (record, record.size());
+    let (kind, size) = (record.kind, record.size());
     writeln!(
         out,
         "\n{offset:#x} [{size:#x}]: event: {kind}\n.\n. ... raw event: size {size} bytes"
     )?;
-    let header = [&kind.to_ne_bytes()[..], &misc.to_ne_bytes(), &(size as u16).to_ne_bytes(), body];
-    for (number, row) in header.concat().chunks(16).enumerate() {
+    let mut stored = Vec::new();
+    put_stored(&mut stored, record);
+    for (number, row) in stored.chunks(16).enumerate() {
         write!(out, ".  {:04x}: ", 16 * number)?;
         row.iter().try_for_each(|byte| write!(out, " {byte:02x}"))?;
         out.resize(out.len() + 3 * (16 - row.len()) + 2, b' ');
