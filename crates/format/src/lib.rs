@@ -31,3 +31,6 @@ pub use read::{
 pub use record::{Record, Records};
 pub use sample::{Count, Counts, Origin, Registers, Sample, context};
 pub use side_band::{Inode, Mmap, SideBand, Task};
+
+/// The size of a file's header, which is the only part that a recorder ever rewrites.
+pub const FILE_HEADER_SIZE: u64 = 104;

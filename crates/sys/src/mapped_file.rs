@@ -7,23 +7,53 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 /// A read-only mapping of a file.
-pub struct MappedFile(memmap2::Mmap);
+pub struct MappedFile {
+    mapping: memmap2::MmapRaw,
+    /// How many bytes at the start are in pages of our own, which the file cannot give back.
+    private_length: usize,
+}
 
 impl MappedFile {
     /// Maps an open file.
     pub fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: the bytes are only parsed, with checked accesses, so another writer can spoil
-        // the result but not memory. Truncation raises SIGBUS, as it does for any mapped file.
-        unsafe { memmap2::Mmap::map(file) }.map(Self)
+        let mapping = memmap2::MmapOptions::new().map_raw_read_only(file)?;
+        Ok(Self { mapping, private_length: 0 })
+    }
+
+    /// Maps a file at its present length, with `header` in the place of its first bytes, whatever
+    /// is written there later.
+    pub fn with_header(file: &File, header: &[u8]) -> io::Result<Self> {
+        // SAFETY: the reference that this could give is never taken; see `deref` for ours.
+        let mapping = unsafe { memmap2::MmapOptions::new().map_copy_read_only(file) }?;
+        let mapping = memmap2::MmapRaw::from(mapping);
+        let length = header.len().min(mapping.len());
+        // Only the header's page is made writable, since Linux counts such pages as memory in use.
+        // SAFETY: the mapping starts on a page and holds `length` bytes. It is private, so the file
+        // does not change, and nothing refers to it yet.
+        unsafe {
+            let start = mapping.as_mut_ptr();
+            if libc::mprotect(start.cast(), length, libc::PROT_READ | libc::PROT_WRITE) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            start.copy_from_nonoverlapping(header.as_ptr(), length);
+        }
+        Ok(Self { mapping, private_length: length.next_multiple_of(rustix::param::page_size()) })
     }
 
     /// Takes a part that has been read out of our resident memory. It can still be read again.
     pub fn release(&self, part: std::ops::Range<usize>) {
-        let length = part.end.min(self.len()).saturating_sub(part.start);
-        // SAFETY: the mapping is shared and read-only, so its pages come back from the file unchanged.
-        let _ = unsafe {
-            self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, part.start, length)
-        };
+        let start = part.start.max(self.private_length);
+        let length = part.end.min(self.len()).saturating_sub(start);
+        if length > 0 {
+            // SAFETY: we never wrote to these pages, so they come back from the file unchanged.
+            let _ = unsafe {
+                self.mapping.unchecked_advise_range(
+                    memmap2::UncheckedAdvice::DontNeed,
+                    start,
+                    length,
+                )
+            };
+        }
     }
 }
 
@@ -42,7 +72,10 @@ impl Deref for MappedFile {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        // SAFETY: the bytes stay mapped as long as `self` lives. They are only parsed, with checked
+        // accesses, so another writer can spoil the result but not memory. Truncation raises
+        // SIGBUS, as it does for any mapped file.
+        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr(), self.mapping.len()) }
     }
 }
 

@@ -5,11 +5,10 @@ use std::ops::Range;
 use super::metadata::Metadata;
 use crate::cursor::Cursor;
 use crate::error::{Damage, Error};
-use crate::feature;
+use crate::{FILE_HEADER_SIZE, feature};
 
 /// The magic and the header's size: all the header that a pipe has.
 pub(super) const PIPE_HEADER_SIZE: usize = 16;
-const FILE_HEADER_SIZE: u64 = 104;
 const FEATURELESS_HEADER_SIZE: u64 = 72;
 const MAGIC: u64 = 0x3245_4c49_4652_4550;
 

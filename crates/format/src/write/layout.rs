@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{EventEntry, Features, Put};
 use crate::attr::Attr;
-use crate::{feature, kind};
+use crate::{FILE_HEADER_SIZE, feature, kind};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
-const FILE_HEADER_SIZE: u64 = 104;
 const PIPE_HEADER_SIZE: u64 = 16;
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;

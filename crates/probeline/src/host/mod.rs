@@ -3,6 +3,7 @@
 pub mod build_id_cache;
 pub mod cgroups;
 pub mod cpus;
+pub mod file_header;
 pub mod files;
 pub mod kernel;
 pub mod kernel_image;

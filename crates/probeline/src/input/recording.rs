@@ -15,6 +15,7 @@ use probeline_format::{Error, Reader};
 use probeline_sys::mapped_file::MappedFile;
 
 use super::salvage;
+use crate::host::file_header;
 use crate::messages::note;
 
 const DEFAULT_PATH: &str = "perf.data";
@@ -99,12 +100,21 @@ fn standard_input() -> Result<File> {
     Ok(io::stdin().as_fd().try_clone_to_owned().context("cannot use standard input")?.into())
 }
 
+/// Maps a recording as it is at its latest checkpoint, however its recorder goes on.
+///
+/// A recorder appends and then rewrites the header. So the header is copied first, and the length
+/// that is taken afterwards covers all that the copy points at.
+fn map(file: &File) -> io::Result<MappedFile> {
+    let header = file_header::read(file)?;
+    MappedFile::with_header(file, &header)
+}
+
 impl Recording {
     pub fn new(name: String, file: File) -> Result<Self> {
         let metadata = file.metadata().with_context(|| format!("failed to open {name}"))?;
         let contents = if metadata.is_file() {
             ensure!(metadata.len() > 0, "zero-sized data ({name}), nothing to do!");
-            Contents::Mapped(MappedFile::new(&file).with_context(|| format!("cannot map {name}"))?)
+            Contents::Mapped(map(&file).with_context(|| format!("cannot map {name}"))?)
         } else {
             Contents::Stream(file)
         };
@@ -186,5 +196,43 @@ impl Recording {
             Error::NotARecording | Error::Io { .. } => "",
         };
         anyhow!("{}: {:#}{advice}", self.name, anyhow!(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use probeline_format::attr::{Attr, SampleType};
+    use probeline_format::write::{EventEntry, FINISHED_ROUND, Features, FileLayout};
+    use probeline_format::{RawRecording, kind};
+
+    use super::*;
+
+    #[test]
+    fn a_reader_stays_at_the_checkpoint_at_which_it_opened_the_file() {
+        let attr = Attr { sample_type: SampleType::IDENTIFIER, ..Attr::default() };
+        let events = [EventEntry { attr: &attr, name: "event", ids: &[1] }];
+        let (layout, start) = FileLayout::start_with(&events, &Features::default());
+        let stored = tempfile::NamedTempFile::new().unwrap();
+        let mut file = stored.as_file();
+        file.write_all(&start).unwrap();
+
+        let mut recordings = Vec::new();
+        for _ in 0..3 {
+            file.write_all(&FINISHED_ROUND.repeat(1000)).unwrap();
+            let data_size = file.metadata().unwrap().len() - layout.data_offset;
+            let (table, header) = layout.checkpoint(data_size);
+            file.write_all(&table).unwrap();
+            file_header::write(file, &header).unwrap();
+            recordings.push(RecordingArgs::named(stored.path(), false).open().unwrap());
+        }
+
+        for (recording, rounds) in recordings.iter().zip([1000, 2000, 3000]) {
+            let mut reader = recording.reader().unwrap();
+            while reader.next_batch().unwrap().is_some() {}
+            assert!(reader.counts().any(|count| count == (kind::FINISHED_ROUND, rounds)));
+            RawRecording::open(recording.bytes().unwrap()).expect("as inject opens it");
+        }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use super::Destination;
+use crate::host::file_header;
 
 pub enum Writer {
     Direct(Sink),
@@ -91,7 +91,7 @@ impl Sink {
     }
 
     fn point(&mut self, header: &[u8]) -> io::Result<()> {
-        let written = self.file.write_all_at(header, 0);
+        let written = file_header::write(&self.file, header);
         written.map_err(|error| cut(&self.file, &self.name, self.whole, &error))?;
         self.whole = self.size;
         Ok(())
