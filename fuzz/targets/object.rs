@@ -53,7 +53,7 @@ fn wrap(code: &[u8]) {
     let sinks = &[Sink { map: 4, event: 0 }, Sink { map: 5, event: 1 }];
     let fetch = Fetch { start: Start::Register(8), steps: vec![Step::Load(Memory::Kernel, 8)] };
     let arguments = vec![Argument { name: "count".into(), fetch, shape: Shape::Signed(8) }];
-    let probe = [Variant { cookie: 0, arguments, registers: None }];
+    let probe = [Variant { cookie: 0, arguments, registers: None, usdt: None }];
     let for_tracepoint = Wrapper {
         ledger: Ledger { control, program: 0, every_cpu: true },
         gate: Gate::Target,

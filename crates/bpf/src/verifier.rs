@@ -1,7 +1,11 @@
 //! Finds in the verifier's log what it refused, and why.
 
-/// The number that libbpf calls in place of an access that it could not fit to this kernel.
-const POISONED_CALL: &str = "unknown#195896080";
+/// The helper that libbpf calls in place of a CO-RE access that it could not fit to this kernel.
+pub const FAILED_CORE_ACCESS: i32 = 0x0bad_2310;
+
+/// libbpf puts this in place of such a call if it finds an access at the same index. It does not
+/// know of the wrapper, so the access that it then names is the wrong one.
+const LIBBPF_REMARK: &str = "<invalid CO-RE relocation>";
 
 /// The end of a failed verification.
 #[derive(Debug, PartialEq, Eq)]
@@ -10,6 +14,8 @@ pub struct Rejection<'a> {
     pub instruction: Option<(usize, &'a str)>,
     /// The verifier's reason, on one line.
     pub reason: String,
+    /// The number of the helper, if the reason is a call of one that the kernel does not have.
+    pub unknown_helper: Option<i32>,
 }
 
 impl<'a> Rejection<'a> {
@@ -24,22 +30,23 @@ impl<'a> Rejection<'a> {
         let mut remarks: Vec<_> =
             log.lines().rev().take_while(|line| step(line).is_none()).filter(is_remark).collect();
         remarks.reverse();
-        let reason = match remarks.join("; ") {
-            reason if reason.contains(POISONED_CALL) => {
-                "this kernel lacks a type or field that the program uses".to_owned()
-            }
-            reason => reason,
+        let reason = remarks.join("; ");
+        let unknown_helper = if log.contains(LIBBPF_REMARK) {
+            Some(FAILED_CORE_ACCESS)
+        } else {
+            remarks.iter().find_map(|line| line.strip_prefix("invalid func unknown#")?.parse().ok())
         };
         let mut steps = log.lines().rev().filter_map(step);
         let instruction = steps.find_map(|(at, text)| Some((original(at)?, text)));
-        Self { instruction, reason }
+        Self { instruction, reason, unknown_helper }
     }
 }
 
 /// Reads a line such as `12: (61) r1 = *(u32 *)(r0 +0)   ; R1=scalar()`.
 fn step(line: &str) -> Option<(usize, &str)> {
-    let (index, rest) = line.split_once(": (")?;
-    let (_, text) = rest.split_once(") ")?;
+    let (index, rest) = line.split_once(": ")?;
+    let text =
+        if rest == LIBBPF_REMARK { rest } else { rest.strip_prefix('(')?.split_once(") ")?.1 };
     Some((index.parse().ok()?, text.split(';').next()?.trim_end()))
 }
 
@@ -55,8 +62,22 @@ mod tests {
         let expected = Rejection {
             instruction: Some((11, "r0 = *(u32 *)(r1 +0)")),
             reason: "R1 invalid mem access 'scalar'".into(),
+            unknown_helper: None,
         };
         assert_eq!(Rejection::find(log, |at| at.checked_sub(20)), expected);
+    }
+
+    #[test]
+    fn a_failed_access_is_found_whether_or_not_libbpf_has_rewritten_the_log() {
+        for ending in [
+            "31: (85) call unknown#195896080\ninvalid func unknown#195896080\n",
+            "31: <invalid CO-RE relocation>\nfailed to resolve CO-RE relocation <byte_off>\n",
+        ] {
+            let log = format!("30: (b7) r1 = 0\n{ending}processed 2 insns\n");
+            let found = Rejection::find(&log, |at| at.checked_sub(20));
+            assert_eq!(found.unknown_helper, Some(FAILED_CORE_ACCESS));
+            assert_eq!(found.instruction.unwrap().0, 11);
+        }
     }
 
     #[test]

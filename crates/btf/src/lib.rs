@@ -8,7 +8,7 @@ mod types;
 
 use std::collections::BTreeSet;
 
-pub use extension::CoreRelocation;
+pub use extension::{CoreRelocation, CoreTarget};
 pub use types::{Encoding, Kind, Member, Type, TypeId};
 
 const MAGIC: u16 = 0xeb9f;

@@ -4,7 +4,7 @@ use probeline_kernel_tests::*;
 
 use crate::reading::*;
 
-cases![every_kind_of_section_attaches => 400, a_perf_event_program_profiles_one_function];
+cases![every_kind_of_section_attaches => 400, a_perf_event_program_profiles_one_function, a_failed_core_access_is_named, a_section_may_name_a_module];
 
 fn every_kind_of_section_attaches() {
     compile("every_hook.bpf.c");
@@ -54,4 +54,52 @@ fn a_perf_event_program_profiles_one_function() {
 
     let refusal = sh("probeline record -e during_orders.bpf.o true").fails().stderr;
     assert_has(&refusal, "Add one, such as -e cpu-clock.");
+}
+
+fn a_failed_core_access_is_named() {
+    compile("core_failures.bpf.c");
+    let record =
+        |only| sh(format!("probeline record -e core_failures.bpf.o/only={only}/ writes 5"));
+    for (program, expected) in [
+        (
+            "misspelt",
+            "uses field 'se.vruntmie' of struct task_struct___mistaken, \
+             but this kernel's struct sched_entity has no 'vruntmie'. Did you mean vruntime?",
+        ),
+        (
+            "mistyped",
+            "uses field 'tgid' of struct task_struct___mistaken, but in this kernel its type is pid_t",
+        ),
+        ("unknown", "uses field 'member' of struct no_such_type, but this kernel has no such type"),
+        ("enumerator", "but this kernel's enum pid_type has no 'PIDTYPE_TGDI'. Did you mean"),
+    ] {
+        let message = record(program).fails().stderr;
+        assert_has(&message, expected);
+        assert_has(&message, "core_failures.bpf.c:");
+    }
+    record("guarded").ok();
+    assert_eq!(samples_of("perf_bpf_probe:guarded", &script()), 5);
+}
+
+fn a_section_may_name_a_module() {
+    load_module();
+    let kinds = ["kprobe", "kretprobe", "fentry"];
+    let program = |kind| {
+        format!(
+            "__attribute__((section(\"{kind}/binfmt_misc:bm_status_write\"), used))\n\
+             int on_{kind}(void *ctx) {{ return 1; }}\n"
+        )
+    };
+    let license = "char _license[] __attribute__((section(\"license\"), used)) = \"GPL\";";
+    write("module.c", kinds.map(program).concat() + license);
+    sh("mkdir m; mount -t binfmt_misc none m").ok();
+    let recording = sh("probeline record -e module.c sh -c 'echo 1 >m/status; echo 1 >m/status'");
+    sh("umount m").ok();
+    recording.ok();
+    let text = script();
+    assert_eq!(kinds.map(|kind| samples_of(&format!("perf_bpf_probe:on_{kind}"), &text)), [2; 3]);
+
+    let absent = "module.c/only=on_kprobe,attach:on_kprobe=absent:bm_status_write/";
+    let refusal = sh(format!("probeline record -e {absent} true")).fails().stderr;
+    assert_has(&refusal, "The module absent is not loaded");
 }

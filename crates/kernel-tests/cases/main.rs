@@ -29,6 +29,7 @@ mod survival;
 mod switching;
 mod targets;
 mod tracing;
+mod usdt;
 mod workloads;
 
 fn main() -> std::process::ExitCode {
@@ -50,6 +51,7 @@ fn main() -> std::process::ExitCode {
         counting::CASES,
         listing::CASES,
         probing::CASES,
+        usdt::CASES,
         lifecycle::CASES,
         snapshots::CASES,
         switching::CASES,

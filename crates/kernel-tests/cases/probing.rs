@@ -10,6 +10,7 @@ cases![
     named_probes_read_what_direct_ones_do,
     named_probes_leave_others_alone,
     static_probes_and_odd_paths_can_be_named,
+    user_memory_is_read_without_being_told,
 ];
 
 const ORDER: &str = "place_order order->id order->customer:string order->peer.port:u16 order->lane:u8 quantity orders_placed $comm";
@@ -114,4 +115,25 @@ fn static_probes_and_odd_paths_can_be_named() {
     assert_eq!(samples_of("probe_shop:idle_work", &text), 10);
     sh("probeline probe -d 'sdt_shop:*,idle_work'").ok();
     assert_has(&sh("probeline probe -x orders %sdt_shop:lost").fails().stderr, "has no USDT probe");
+}
+
+fn user_memory_is_read_without_being_told() {
+    let probe = "vfs_write buf:string second=buf[1]:u8 raw=+2(%si):u8 file->f_path.dentry->d_name.name:string";
+    sh(format!("probeline probe '{probe}'")).ok();
+    for event in [probe, "probe:vfs_write"] {
+        sh(format!("probeline record -e '{event}' sh -c 'printf hello >/dev/null'")).ok();
+        let text = script();
+        assert_has(&text, ") buf=\"hello");
+        assert_has(&text, " second=101 raw=108 name=\"null\"\n");
+    }
+    sh("until probeline probe -d vfs_write; do :; done").ok();
+
+    write(
+        "greeting.c",
+        "__attribute__((section(\"hello=vfs_write buf:string\"), used))\n\
+         int keep(void *ctx, int err, const char *text) { return !err && text[0] == 'h'; }\n\
+         char _license[] __attribute__((section(\"license\"), used)) = \"GPL\";",
+    );
+    let writes = "-e greeting.c sh -c 'printf hello >/dev/null; printf other >/dev/null'";
+    assert_eq!(recorded("perf_bpf_probe:hello", writes), 1);
 }

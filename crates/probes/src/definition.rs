@@ -70,7 +70,10 @@ pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) ->
         }
         Start::Constant(number) => Some(format!("\\{number:#x}")),
         Start::ProbedAddress => None,
-        Start::CurrentTask => return Some("$comm:string".into()),
+        Start::CurrentTask if matches!(shape, Shape::String(_)) => {
+            return Some("$comm:string".into());
+        }
+        Start::CurrentTask => return None,
     };
     let read = |value: Option<String>, offset: i64, memory| match (value, at) {
         (Some(value), Place::FileOffset(_)) => format!("{offset:+}({value})"),
@@ -99,6 +102,7 @@ pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) ->
                 }
             }
             _ if size != 8 || bits.is_some() => return None,
+            Step::AddRegister { .. } | Step::SwapBytes(_) => return None,
             Step::Add(number) => offset = offset.wrapping_add(number),
             Step::Load(memory, loaded) => {
                 (value, offset, size) = (Some(read(value, offset, memory)), 0, loaded)

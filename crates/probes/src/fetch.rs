@@ -38,17 +38,24 @@ pub enum Start {
 pub enum Step {
     /// Adds a number.
     Add(i64),
+    /// Adds the low `width` bits of the register at this offset in `pt_regs`, after extending them
+    /// with zeros or with their sign, and shifting them left.
+    #[expect(missing_docs, reason = "described above")]
+    AddRegister { register: u16, width: u8, signed: bool, shift: u8 },
     /// Reads 1, 2, 4 or 8 bytes at the address, and extends them with zeros. This can fail.
     Load(Memory, u8),
     /// Keeps `width` bits from bit `shift` up, and extends them with zeros or with their sign.
     #[expect(missing_docs, reason = "described above")]
     Bits { shift: u8, width: u8, signed: bool },
+    /// Reverses the low 2, 4 or 8 bytes, and clears the others. A program is given its arguments
+    /// without this step, because C keeps a big-endian value as it is in memory.
+    SwapBytes(u8),
 }
 
 /// Whose address it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Memory {
-    /// The kernel's.
+    /// The kernel's, unless the address turns out to be in user space. Types seldom say which.
     Kernel,
     /// The running process's.
     User,

@@ -42,6 +42,14 @@ pub struct Site {
     pub variables: Vec<Declaration>,
 }
 
+impl Site {
+    /// A place in the middle of a function, with nothing to read there.
+    pub fn bare(place: Place, function: String) -> Self {
+        let (arguments, old_registers, variables) = Default::default();
+        Self { place, function, is_entry: false, arguments, old_registers, variables }
+    }
+}
+
 /// A variable or parameter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {

@@ -149,6 +149,12 @@ pub fn function(text: &str, is_return: bool) -> Result<Probe, String> {
     Ok(Probe { exec: file, ..probe })
 }
 
+/// In a kprobe's target, a plain name before the colon is a kernel module and not a file.
+pub fn in_module(mut probe: Probe) -> Probe {
+    probe.module = probe.exec.take_if(|name| !name.contains(['/', '.']));
+    probe
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

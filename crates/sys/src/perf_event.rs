@@ -100,18 +100,20 @@ impl PerfEvent {
     /// The same for a kprobe or uprobe that only this descriptor can see, and that ends with it.
     ///
     /// It is at `offset` in a kernel function or a file, or with no `name` at that kernel address.
+    /// While a uprobe is in place, the kernel raises the USDT `semaphore` at that file offset.
     pub fn probe_hook(
         probe_pmu: u32,
         name: Option<&CStr>,
         offset: u64,
         is_return: bool,
+        semaphore: Option<u64>,
         any_cpu: u32,
     ) -> io::Result<Self> {
         let attr = Attr {
             flags: Flags::DISABLED,
             config1: name.map_or(0, |name| name.as_ptr().expose_provenance() as u64),
             config2: offset,
-            ..Attr::new(probe_pmu, is_return.into())
+            ..Attr::new(probe_pmu, semaphore.unwrap_or(0) << 32 | u64::from(is_return))
         };
         Self::open(&attr, None, any_cpu, None)
     }

@@ -146,6 +146,12 @@ impl Assembler {
         self.push_with(opcode::ALU32 | Operation::Move as u8, to, operand.into());
     }
 
+    /// Reverses the low `size` bytes on a little-endian machine, and clears the others.
+    pub fn swap_bytes(&mut self, register: Register, size: u8) {
+        const TO_BIG_ENDIAN: u8 = opcode::ALU32 | 0xd0 | opcode::FROM_REGISTER;
+        self.push(TO_BIG_ENDIAN, register, R0, 0, 8 * i32::from(size));
+    }
+
     pub fn set_sum(&mut self, to: Register, base: Register, addend: impl Into<Operand>) {
         self.set(to, base);
         self.apply(Operation::Add, to, addend);

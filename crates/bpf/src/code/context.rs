@@ -1,10 +1,10 @@
 //! What a hook gives its programs, and the code that fetches a value from there.
 
 use probeline_probes::Architecture;
-use probeline_probes::fetch::{Fetch, Memory, Start, Step};
+use probeline_probes::fetch::{Fetch, Start};
 
 use super::Error;
-use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width, Width::U64};
+use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width::U64};
 use super::helper::Helper;
 use crate::instruction::{FRAME, R0, R1, R2, R3, R6};
 
@@ -52,29 +52,7 @@ impl Context {
             Start::CurrentTask => code.call(Helper::CurrentTask),
         }
         for &step in &fetch.steps {
-            match step {
-                Step::Add(addend) => {
-                    code.set_64(R1, addend as u64);
-                    code.apply(Add, R0, R1);
-                }
-                Step::Load(memory, size) => {
-                    code.set(R3, R0);
-                    code.set_sum(R1, FRAME, i32::from(spare));
-                    code.set(R2, i32::from(size));
-                    code.call(if memory == Memory::User {
-                        Helper::ReadUser
-                    } else {
-                        Helper::ReadKernel
-                    });
-                    code.jump_if(R0, NotEqual, 0, failed);
-                    code.load(Width::of(size), R0, FRAME, spare);
-                }
-                Step::Bits { shift, width, signed } => {
-                    code.apply(ShiftLeft, R0, (64 - i32::from(shift) - i32::from(width)).max(0));
-                    let down = if signed { ShiftRightSigned } else { ShiftRight };
-                    code.apply(down, R0, (64 - i32::from(width)).clamp(0, 63));
-                }
-            }
+            code.step(step, spare, failed);
         }
         Ok(())
     }
@@ -127,16 +105,5 @@ impl Context {
             code.place(known);
         }
         Ok(())
-    }
-}
-
-impl Assembler {
-    /// Copies the string at `r3` to the `r2` bytes at `r1`. `r0` becomes its size, or negative.
-    pub(super) fn read_string(&mut self, memory: Memory) {
-        self.call(if memory == Memory::User {
-            Helper::ReadUserString
-        } else {
-            Helper::ReadKernelString
-        });
     }
 }

@@ -5,6 +5,8 @@
 pub enum Helper {
     MapLookup = 1,
     MapUpdate = 2,
+    /// `bpf_probe_read`, which tells user memory from the kernel's by the address.
+    Read = 4,
     MonotonicTime = 5,
     Print = 6,
     CurrentCpu = 8,
@@ -15,13 +17,14 @@ pub enum Helper {
     PerfEventOutput = 25,
     StackId = 27,
     CurrentTask = 35,
+    /// `bpf_probe_read_str`, which does the same.
+    ReadString = 45,
     OverrideReturn = 58,
     Stack = 67,
     CurrentCgroup = 80,
     ReadUser = 112,
     ReadKernel = 113,
     ReadUserString = 114,
-    ReadKernelString = 115,
     NamespacePidTgid = 120,
     AncestorCgroup = 123,
     RingOutput = 130,

@@ -10,8 +10,10 @@ mod ledger;
 mod null_check;
 mod prologue;
 mod ring_buffer;
+mod step;
 mod target;
 pub mod tracker;
+pub mod usdt;
 pub mod wrapper;
 
 pub use context::Context;

@@ -1,10 +1,11 @@
 //! Code that prepares what a probe's program is called with: its arguments, and its registers.
 
-use probeline_probes::fetch::{Argument, Fetch, Memory, Shape};
+use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Step};
 
 use super::assembler::{Assembler, Condition::*, Width::*};
 use super::frame::Frame;
 use super::helper::Helper;
+use super::usdt::UsdtArguments;
 use super::{Context, Error};
 use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R5, R6};
 
@@ -28,6 +29,8 @@ pub struct Variant {
     pub arguments: Vec<Argument>,
     /// Values for the registers at these offsets, if the program is not to see its real context.
     pub registers: Option<Vec<(u16, Fetch)>>,
+    /// What `bpf_usdt_arg` reads, if those are places of a USDT probe.
+    pub usdt: Option<UsdtArguments>,
 }
 
 /// Where on the stack the prologue leaves things.
@@ -157,7 +160,9 @@ impl Prologue {
         code.set(R2, 0);
         code.jump_if(R2, NotEqual, 0, failed);
         for (argument, &(place, string)) in variant.arguments.iter().zip(&self.places) {
-            context.fetch(code, &argument.fetch, self.spare, failed)?;
+            let mut fetch = argument.fetch.clone();
+            fetch.steps.retain(|step| !matches!(step, Step::SwapBytes(_)));
+            context.fetch(code, &fetch, self.spare, failed)?;
             if let Some(memory) = string {
                 copy_string(code, place, memory);
                 code.jump_if(R0, BelowSigned, 0, failed);

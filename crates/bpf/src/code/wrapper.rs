@@ -11,7 +11,7 @@ pub use super::prologue::Variant;
 use super::prologue::{Prologue, REAL_CONTEXT};
 use super::ring_buffer::Stamper;
 use super::tracker::PidNamespace;
-use super::{Context, Error, null_check};
+use super::{Context, Error, null_check, usdt};
 use crate::control::{ENABLED, Tally};
 use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register, opcode};
 
@@ -227,6 +227,9 @@ impl Wrapper<'_> {
             PrintMany,
             AttachCookie,
         ];
+        if usdt::replace_call(code, number, self.variants, self.context)? {
+            return Ok(());
+        }
         if PROBE_ARGUMENTS.contains(&number) {
             let argument = (number - PROBE_ARGUMENTS.start) as usize;
             let prologue = prologue.ok_or(Error::NoSuchArgument(argument))?;

@@ -2,6 +2,7 @@
 //!
 //! Every edit is made in place, so no offset in the file changes.
 
+pub mod core_access;
 mod legacy_maps;
 pub(crate) mod limits;
 mod untyped_symbols;

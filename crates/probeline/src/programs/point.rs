@@ -24,8 +24,6 @@ pub enum Point {
     RawTracepoint(CString),
     /// The function or tracepoint with this name in the kernel's BTF.
     Typed(CString),
-    /// A file, a provider and a name.
-    Usdt([CString; 3]),
     /// The sampling event with this name, or the only one. Its index, once that is known.
     Sample(Option<String>, usize),
 }
@@ -35,6 +33,8 @@ pub struct ProbePoint {
     /// The program or library, for a uprobe.
     pub file: Option<PathBuf>,
     pub is_return: bool,
+    /// The file offset of a USDT probe's semaphore.
+    pub semaphore: Option<u64>,
     /// The probe, if it was made to find out whether it can be. Closing one is slow.
     pub opened: Option<PerfEvent>,
 }
@@ -65,7 +65,14 @@ impl ProbePoint {
             }
         };
         let name = name.map(CString::new).transpose()?;
-        PerfEvent::probe_hook(pmu.number, name.as_deref(), offset, self.is_return, any_cpu())
+        PerfEvent::probe_hook(
+            pmu.number,
+            name.as_deref(),
+            offset,
+            self.is_return,
+            self.semaphore,
+            any_cpu(),
+        )
     }
 
     pub fn refusal(&self, error: &io::Error) -> anyhow::Error {

@@ -143,6 +143,11 @@ impl<'a> Debug<'a> {
         Some((die.file(gimli::DW_AT_decl_file)?, die.number(gimli::DW_AT_decl_line)?))
     }
 
+    /// The path of the source file that was being compiled when the function's code was made.
+    pub fn unit_name(&'a self, instance: &Instance) -> Option<&'a str> {
+        self.root(instance.id.0)?.name()
+    }
+
     /// Whether the function is defined in a source file.
     pub fn is_from(&'a self, instance: &Instance, file: &str) -> bool {
         self.declaration(instance).is_some_and(|(path, _)| is_same_source(&path, file))

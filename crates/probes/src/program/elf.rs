@@ -34,8 +34,8 @@ pub(crate) struct Elf<'a> {
     /// Sorted by address.
     pub functions: Vec<Symbol<'a>>,
     pub variables: Vec<Symbol<'a>>,
-    file: File<'a>,
-    debug: Option<File<'a>>,
+    pub(super) file: File<'a>,
+    pub(super) debug: Option<File<'a>>,
     supplement: Option<File<'a>>,
 }
 

@@ -1,5 +1,7 @@
 //! Resolving a probe in an ELF file, be it a program, a library, the kernel or a module.
 
+mod definitions;
+mod dynamic;
 mod elf;
 mod listing;
 pub(crate) mod names;
@@ -13,6 +15,7 @@ use crate::dwarf::{Debug, Frame, Instance, Sections};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory};
 use crate::{Architecture, Error, Place, Resolved, Site, pattern, site};
+pub(crate) use definitions::Definitions;
 pub(crate) use elf::{Elf, Symbol};
 pub use listing::Listing;
 

@@ -102,6 +102,11 @@ fn evaluate(argument: &Argument, registers: &[u64], memory: &File) -> String {
     };
     let value = argument.fetch.steps.iter().fold(start, |value, step| match *step {
         Step::Add(number) => value.wrapping_add_signed(number),
+        Step::AddRegister { register, width, signed, shift } => {
+            assert_eq!((width, signed), (64, false));
+            value.wrapping_add(registers[usize::from(register / 8)] << shift)
+        }
+        Step::SwapBytes(size) => value.swap_bytes() >> (64 - 8 * size),
         Step::Load(Memory::User, size) => read(value, size),
         Step::Load(Memory::Kernel, _) => panic!("{argument:?}"),
         Step::Bits { shift, width, signed: false } => value << (64 - shift - width) >> (64 - width),

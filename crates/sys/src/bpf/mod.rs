@@ -15,7 +15,9 @@ use libbpf_rs::libbpf_sys as ffi;
 
 pub use c_header::{LIBBPF_HEADERS, c_declarations};
 pub use map::{Map, map_type};
-pub use object::{LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine};
+pub use object::{
+    Function, LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine,
+};
 pub use program::{Link, Program, ProgramType};
 pub use ring_buffer::RingBuffer;
 pub use running_code::{CompiledFunction, compiled_functions};

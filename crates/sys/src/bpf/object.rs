@@ -63,6 +63,15 @@ pub struct SourceLine {
     pub text: String,
 }
 
+/// A program's entry function, or one that it calls.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// Its name.
+    pub name: String,
+    /// The indices of its instructions in the program.
+    pub code: std::ops::Range<usize>,
+}
+
 /// Owns a `bpf_object`. The pointers to its programs and maps are valid while it lives.
 struct Handle(NonNull<ffi::bpf_object>);
 
@@ -178,9 +187,6 @@ impl OpenObject {
         // SAFETY: the program is live.
         unsafe {
             check(ffi::bpf_program__set_autoload(program, true))?;
-            if program_type == ProgramType::Usdt {
-                return Ok(()); // libbpf attaches these, and chooses how by their section.
-            }
             check(ffi::bpf_program__set_type(program, ffi::BPF_PROG_TYPE_UNSPEC))?;
             check(ffi::bpf_program__set_type(program, number))?;
             check(ffi::bpf_program__set_flags(
@@ -298,6 +304,28 @@ impl PreparedObject {
         }
     }
 
+    /// The functions that [`Self::code`] is made of, in their order. Empty unless compiled with `-g`.
+    pub fn functions(&self, index: usize) -> Vec<Function> {
+        let program = self.0.program(index);
+        // SAFETY: the program is live, and libbpf has made sure that it holds this many records.
+        // An object that has any has BTF, in which the id of a type gives the type or null.
+        unsafe {
+            let btf = ffi::bpf_object__btf(self.0.0.as_ptr());
+            let records: &[ffi::bpf_func_info] = array(
+                ffi::bpf_program__func_info(program),
+                ffi::bpf_program__func_info_cnt(program),
+            );
+            let starts = records.iter().map(|record| record.insn_off as usize);
+            let ends = starts.skip(1).chain([ffi::bpf_program__insn_cnt(program) as usize]);
+            let function = |(record, end): (&ffi::bpf_func_info, usize)| {
+                let declaration = ffi::btf__type_by_id(btf, record.type_id).as_ref()?;
+                let name = text(ffi::btf__name_by_offset(btf, declaration.name_off));
+                Some(Function { name, code: record.insn_off as usize..end })
+            };
+            records.iter().zip(ends).filter_map(function).collect()
+        }
+    }
+
     /// Replaces a program by its wrapped form.
     pub fn set_code(&mut self, index: usize, wrapped: &Wrapped) -> io::Result<()> {
         let program = self.0.program(index);
@@ -324,14 +352,13 @@ impl PreparedObject {
     pub fn load(self) -> Result<LoadedObject, LibbpfError> {
         // SAFETY: the object is live.
         logged(|| check(unsafe { ffi::bpf_object__load(self.0.0.as_ptr()) }))?;
-        Ok(LoadedObject { handle: self.0, usdt_links: Vec::new() })
+        Ok(LoadedObject { handle: self.0 })
     }
 }
 
 /// An object whose programs are in the kernel.
 pub struct LoadedObject {
     handle: Handle,
-    usdt_links: Vec<NonNull<ffi::bpf_link>>,
 }
 
 impl LoadedObject {
@@ -343,36 +370,6 @@ impl LoadedObject {
             (ffi::bpf_program__fd(program), ffi::bpf_program__expected_attach_type(program))
         };
         Ok(Program { fd: self.handle.duplicate(fd)?, attach_type })
-    }
-
-    /// Attaches a program to each place of a static probe, in every process, while `self` lives.
-    pub fn attach_usdt(
-        &mut self,
-        index: usize,
-        file: &CStr,
-        provider: &CStr,
-        name: &CStr,
-    ) -> Result<(), LibbpfError> {
-        let program = self.handle.program(index);
-        let link = logged(|| {
-            let [file, provider, name] = [file, provider, name].map(CStr::as_ptr);
-            // SAFETY: the program is live, the strings are only read, and null options are allowed.
-            let link = unsafe {
-                ffi::bpf_program__attach_usdt(program, -1, file, provider, name, ptr::null())
-            };
-            NonNull::new(link).ok_or_else(io::Error::last_os_error)
-        })?;
-        self.usdt_links.push(link);
-        Ok(())
-    }
-}
-
-impl Drop for LoadedObject {
-    fn drop(&mut self) {
-        for link in &self.usdt_links {
-            // SAFETY: we own the link, and the object that it refers to is dropped after this.
-            unsafe { ffi::bpf_link__destroy(link.as_ptr()) };
-        }
     }
 }
 

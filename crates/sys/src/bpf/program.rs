@@ -14,8 +14,6 @@ use crate::perf_event::PerfEvent;
 pub enum ProgramType {
     /// Kprobes and uprobes.
     Probe,
-    /// Static probes in user programs.
-    Usdt,
     /// Tracepoints, seeing their records.
     Tracepoint,
     /// Tracepoints, seeing their arguments.
@@ -36,7 +34,7 @@ impl ProgramType {
     /// The kernel's program type and attach type.
     pub(super) fn numbers(self) -> (u32, u32) {
         match self {
-            Self::Probe | Self::Usdt => (ffi::BPF_PROG_TYPE_KPROBE, 0),
+            Self::Probe => (ffi::BPF_PROG_TYPE_KPROBE, 0),
             Self::Tracepoint => (ffi::BPF_PROG_TYPE_TRACEPOINT, 0),
             Self::RawTracepoint => (ffi::BPF_PROG_TYPE_RAW_TRACEPOINT, 0),
             Self::BtfTracepoint => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_RAW_TP),

@@ -220,12 +220,13 @@ fn function_entry(Function { name, module, prototype }: Function) -> Entry {
 }
 
 fn static_probes(file: &Path) -> Result<Vec<Entry>> {
-    let mut all = usdt::in_file(file, &LocalFiles, Architecture::NATIVE)?;
+    let kernel = RunningKernel::default();
+    let mut all = usdt::in_file(file, &|_, _| true, &LocalFiles, &kernel, Architecture::NATIVE)?;
     all.dedup_by(|a, b| (&a.provider, &a.name) == (&b.provider, &b.name));
     let entry = |probe: usdt::Usdt| {
         let arguments = (1..)
             .zip(&probe.operands)
-            .map(|(number, text)| (usdt::operand_type(text), format!("arg{number}")));
+            .map(|(number, operand)| (operand.type_name(), format!("arg{number}")));
         let name = format!("sdt_{}:{}", probe.provider, probe.name);
         Entry { members: Some(arguments.collect()), ..Entry::new(name, "SDT event") }
     };

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use probeline_probes::definition::{self, Definition};
 use probeline_probes::fetch::Argument;
-use probeline_probes::{Architecture, Place, usdt};
+use probeline_probes::usdt::{self, Usdt};
+use probeline_probes::{Architecture, Place};
 use probeline_syntax::probe::as_identifier;
 use probeline_sys::mapped_file::open_regular;
 
@@ -60,31 +61,22 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
 
 fn plan_static(wanted: &str, file: &Path, kernel: &RunningKernel) -> Result<Vec<NewEvent>> {
     let pattern = glob::Pattern::new(wanted).with_context(|| format!("bad pattern '{wanted}'"))?;
+    let is_wanted = |provider: &str, name: &str| pattern.matches(&format!("{provider}:{name}"));
+    let found = usdt::in_file(file, &is_wanted, &LocalFiles, kernel, NATIVE)?;
     let mut events = Vec::new();
-    for found in usdt::in_file(file, &LocalFiles, NATIVE)? {
-        let name = format!("{}:{}", found.provider, found.name);
-        if !pattern.matches(&name) {
-            continue;
+    for places in found.chunk_by(|a, b| (&a.provider, &a.name) == (&b.provider, &b.name)) {
+        for (found, arguments) in places.iter().zip(static_arguments(places)) {
+            let place = Place::FileOffset(found.offset);
+            let semaphore = found.semaphore.map(|at| format!("({at:#x})")).unwrap_or_default();
+            let definition = Definition {
+                is_return: false,
+                group: as_identifier(&format!("sdt_{}", found.provider)),
+                name: as_identifier(&found.name),
+                place: definition::place(&place) + &semaphore,
+                arguments,
+            };
+            join(&mut events, definition, &place, Some(file), kernel);
         }
-        let (place, arguments) = (Place::FileOffset(found.offset), found.arguments(NATIVE));
-        for (operand, _) in found.operands.iter().zip(&arguments).filter(|(_, it)| it.is_none()) {
-            warn(format_args!(
-                "leaving out the argument {operand} of {name}, which a named probe cannot read"
-            ));
-        }
-        let semaphore = found.semaphore.map(|offset| format!("({offset:#x})")).unwrap_or_default();
-        let definition = Definition {
-            is_return: false,
-            group: as_identifier(&format!("sdt_{}", found.provider)),
-            name: as_identifier(&found.name),
-            place: definition::place(&place) + &semaphore,
-            arguments: arguments
-                .iter()
-                .flatten()
-                .map(|it| spell(it, &place))
-                .collect::<Result<_>>()?,
-        };
-        join(&mut events, definition, &place, Some(file), kernel);
     }
     let file = file.display();
     ensure!(
@@ -92,6 +84,33 @@ fn plan_static(wanted: &str, file: &Path, kernel: &RunningKernel) -> Result<Vec<
         "{file} has no USDT probe {wanted}\n'probeline list -x FILE sdt' lists its probes."
     );
     Ok(events)
+}
+
+/// The arguments at each place of one USDT probe. The kernel gives all places the same fields, so
+/// an argument is left out unless it can be read everywhere, and as the same type.
+fn static_arguments(places: &[Usdt]) -> Vec<Vec<String>> {
+    let mut lists = vec![Vec::new(); places.len()];
+    let count = places.iter().map(|place| place.operands.len()).max().unwrap_or(0);
+    for index in 0..count {
+        let spell_at = |found: &Usdt| {
+            let operand = found.operands.get(index).ok_or("some places do not have it")?;
+            if operand.type_name() != places[0].operands[index].type_name() {
+                return Err("its type differs from place to place".to_owned());
+            }
+            let argument = operand.argument.as_ref().map_err(Clone::clone)?;
+            spell(argument, &Place::FileOffset(found.offset)).map_err(|_| {
+                format!("a named probe cannot read {}, though a usdt/ program can", operand.text)
+            })
+        };
+        match places.iter().map(spell_at).collect::<Result<Vec<_>, _>>() {
+            Ok(spelled) => lists.iter_mut().zip(spelled).for_each(|(list, text)| list.push(text)),
+            Err(cause) => {
+                let Usdt { provider, name, .. } = &places[0];
+                warn(format_args!("leaving out arg{} of {provider}:{name}: {cause}", index + 1));
+            }
+        }
+    }
+    lists
 }
 
 fn spell(argument: &Argument, place: &Place) -> Result<String> {

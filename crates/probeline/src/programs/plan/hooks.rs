@@ -2,6 +2,7 @@
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use probeline_bpf::code::Context;
+use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::probe_format::Heading;
 use probeline_bpf::survey;
@@ -15,8 +16,8 @@ use probeline_sys::bpf::{ProgramInfo, ProgramType};
 use super::choice::Choice;
 use super::events::Events;
 use super::probes::{self, Placer};
+use super::usdt;
 use crate::events::tracepoints;
-use crate::host::files;
 use crate::messages::warn;
 use crate::programs::point::{Point, c_string, has_kprobes};
 
@@ -44,6 +45,7 @@ pub struct Route {
     /// What the program is called with.
     pub arguments: Vec<Argument>,
     pub registers: Option<Vec<(u16, Fetch)>>,
+    pub usdt: Option<UsdtArguments>,
     /// The index of the event that gets the hits it selects, and the fields of those samples.
     pub event: Option<usize>,
     pub fields: Vec<Argument>,
@@ -151,7 +153,9 @@ impl Planner<'_> {
         };
         let event = selects.then_some(name);
         match kind {
-            Kind::Kprobe { is_return } => self.on_probe(&function(target, is_return)?, event),
+            Kind::Kprobe { is_return } => {
+                self.on_probe(&section::in_module(function(target, is_return)?), event)
+            }
             Kind::Uprobe { is_return } => {
                 let probe = Some(function(target, is_return)?).filter(|probe| probe.exec.is_some());
                 self.on_probe(&probe.ok_or_else(malformed)?, event)
@@ -187,12 +191,14 @@ impl Planner<'_> {
             Kind::Usdt | Kind::PerfEvent => {
                 let parts: Vec<_> = target.rsplitn(3, ':').collect();
                 let &[probe, provider, file] = &parts[..] else { return Err(malformed()) };
-                let point = Point::Usdt([
-                    c_string(files::find(file)?)?,
-                    c_string(provider)?,
-                    c_string(probe)?,
-                ]);
-                self.on_point(ProgramType::Usdt, Context::Uprobe, point, event)
+                let mut hooks = usdt::place(file, provider, probe)?;
+                let (heading, fields) = probes::heading(&hooks.context, false);
+                let event = event.map(|name| self.events.add_probe(name, heading, &fields, true));
+                let event = event.transpose()?;
+                for route in &mut hooks.routes {
+                    (route.event, route.fields) = (event, fields.clone());
+                }
+                Ok(hooks)
             }
         }
     }

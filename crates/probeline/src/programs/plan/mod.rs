@@ -7,6 +7,7 @@ mod maps;
 mod outline;
 mod probes;
 mod system_calls;
+mod usdt;
 mod variables;
 
 use std::path::Path;
@@ -41,6 +42,8 @@ pub struct ObjectPlan {
     pub(super) place: Place,
     pub(super) path: String,
     pub(super) object: OpenObject,
+    /// The ELF file, for explaining why it is refused.
+    pub(super) image: Vec<u8>,
     pub(super) programs: Vec<ProgramPlan>,
     pub(super) maps: MapPlan,
     /// The index of the event that gets the text of `bpf_printk`.
@@ -192,6 +195,7 @@ impl<'a> Reader<'a> {
                  Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
             )));
         }
+        usdt::describe_arguments(&mut programs, &mut maps, &catalog).map_err(fault)?;
         maps.connect_outputs(place, &survey, &programs, &mut events);
         match program {
             Program::Builtin(_) if path == capture::PROGRAM => self.calls.tell_builtin(&mut maps),
@@ -218,7 +222,7 @@ impl<'a> Reader<'a> {
         let (place, path) = (place.clone(), path.to_owned());
         let cgroup = None;
         Ok((
-            ObjectPlan { place, path, object, programs, maps, printk, inherit, cgroup },
+            ObjectPlan { place, path, object, image, programs, maps, printk, inherit, cgroup },
             events.found,
         ))
     }

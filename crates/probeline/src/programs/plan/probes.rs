@@ -32,7 +32,8 @@ impl Placer {
     /// `reads_context` is whether the program looks at its registers.
     pub fn place(&self, probe: &Probe, reads_context: bool) -> Result<Hooks> {
         let is_return = probe.is_return;
-        let point = |site, file| ProbePoint { site, file, is_return, opened: None };
+        let point =
+            |site, file| ProbePoint { site, file, is_return, semaphore: None, opened: None };
         let (context, points): (_, Vec<_>) = if let Some(name) = &probe.exec {
             let file = files::find(name)?;
             let sites = sites(resolve_user(probe, &file, &LocalFiles, &self.kernel, NATIVE)?);

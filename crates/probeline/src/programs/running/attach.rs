@@ -10,11 +10,11 @@ use probeline_bpf::control::Control;
 use probeline_bpf::instruction::Instruction;
 use probeline_format::attr::Flags;
 use probeline_probes::fetch::Argument;
-use probeline_sys::bpf::{LoadedObject, Map, Program, ProgramType, map_type};
+use probeline_sys::bpf::{Map, Program, ProgramType, map_type};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
-use super::{RunningObject, RunningProgram, rejection};
+use super::{RunningObject, RunningProgram};
 use crate::events::{Event, EventError};
 use crate::host::cpus;
 use crate::messages::{verbose, warn};
@@ -63,7 +63,7 @@ impl RunningObject {
                         format!("the kernel refuses the code that records {}", events[event].name)
                     })?;
             }
-            running.attach(&mut self.object, session)?;
+            running.attach(session)?;
         }
         if let Some((event, presence)) = &self.printk {
             // Its counts go to the spare tallies behind the programs'.
@@ -151,12 +151,12 @@ impl Emitters<'_> {
 
 impl RunningProgram {
     /// Of a probe's several places, those that the kernel refuses are left out with a warning.
-    fn attach(&mut self, object: &mut LoadedObject, session: &Session) -> Result<()> {
+    fn attach(&mut self, session: &Session) -> Result<()> {
         let (mut refusals, mut total) = (Vec::new(), 0);
         for (slot, route) in (self.first_slot..).zip(0..self.plan.hooks.routes.len()) {
             for mut point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
                 total += 1;
-                match self.attach_to(&mut point, slot, object, session) {
+                match self.attach_to(&mut point, slot, session) {
                     Err(refusal) if matches!(point, Point::Probe(_)) => refusals.push(refusal),
                     attached => attached?,
                 }
@@ -176,13 +176,7 @@ impl RunningProgram {
         Ok(())
     }
 
-    fn attach_to(
-        &mut self,
-        point: &mut Point,
-        slot: u32,
-        object: &mut LoadedObject,
-        session: &Session,
-    ) -> Result<()> {
+    fn attach_to(&mut self, point: &mut Point, slot: u32, session: &Session) -> Result<()> {
         let (program, name) = (&self.program, &self.plan.name);
         match point {
             Point::Tracepoint(id, tracepoint) => {
@@ -221,15 +215,6 @@ impl RunningProgram {
                         .attach_raw(named)
                         .map_err(|error| refusal(name, &target.to_string_lossy(), &error))?,
                 );
-            }
-            Point::Usdt([file, provider, probe]) => {
-                object.attach_usdt(self.plan.index, file, provider, probe).map_err(|error| {
-                    let [file, provider, probe] = [&*file, provider, probe].map(|text| text.to_string_lossy());
-                    match error.cause.kind() {
-                        io::ErrorKind::NotFound => anyhow!("'{file}' has no USDT probe {provider}:{probe}\nreadelf -n lists its probes."),
-                        _ => anyhow!("cannot attach program '{name}' to {provider}:{probe}: {}", rejection::libbpf_reason(&error)),
-                    }
-                })?;
             }
             Point::Sample(_, event) => {
                 self.judged = Some(*event);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context as _, Result, anyhow};
-use probeline_bpf::code::Ledger;
 use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
+use probeline_bpf::code::{Ledger, usdt};
 use probeline_bpf::instruction::link_legacy_maps;
 use probeline_sys::bpf::{Map, OpenObject, ProgramType, map_type};
 
@@ -28,10 +28,11 @@ impl RunningObject {
     }
 
     fn try_load(plan: ObjectPlan, events: &[Event], target: &Target) -> Result<Self> {
-        let ObjectPlan { place, path, mut object, programs, maps, printk, inherit, cgroup } = plan;
+        let ObjectPlan { place, path, mut object, image, programs, maps, printk, inherit, cgroup } =
+            plan;
         programs.iter().try_for_each(|program| set_type(&mut object, program))?;
         let gate = Gate::new(&programs, events.len(), target, inherit, cgroup)?;
-        let (maps, mut object) = Maps::create(maps, object, &path)?;
+        let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
         let presence = |event| {
             Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1).map(|map| (event, map))
         };
@@ -52,7 +53,9 @@ impl RunningObject {
                 cookie,
                 arguments: route.arguments.clone(),
                 registers: route.registers.clone(),
+                usdt: route.usdt.clone(),
             });
+            let variants: Vec<_> = variants.collect();
             let hides_cookie = has_cookies(hooks.program_type);
             let verdict = match *array {
                 _ if hooks.program_type == ProgramType::Sample => Verdict::Returned,
@@ -66,7 +69,7 @@ impl RunningObject {
                 ledger: Ledger { control: gate.control(), program: number, every_cpu },
                 gate: gate.applied(program.gate),
                 context: &hooks.context,
-                variants: &variants.collect::<Vec<_>>(),
+                variants: &variants,
                 verdict,
                 hides_cookie,
                 arrays: &arrays,
@@ -76,15 +79,21 @@ impl RunningObject {
             };
             let mut code = object.code(program.index);
             link_legacy_maps(&mut code, &maps.legacy_descriptors());
+            let functions = object.functions(program.index);
+            if let Some(reader) = functions.iter().find(|function| function.name == usdt::READER) {
+                usdt::empty_reader(&mut code, reader.code.clone());
+            }
             let wrapped = wrapper
                 .wrap(&code)
                 .with_context(|| format!("cannot record program '{}'", program.name))?;
             let lines = object.source_lines(program.index);
             object.set_code(program.index, &wrapped)?;
-            listings.push(Listing { program: program.name.clone(), wrapped, lines });
+            let program = program.name.clone();
+            listings.push(Listing { program, wrapped, lines, functions, variants });
         }
-        let object =
-            object.load().map_err(|error| anyhow!(rejection::explain(&path, &error, &listings)))?;
+        let object = object
+            .load()
+            .map_err(|error| anyhow!(rejection::explain(&path, &image, &error, &listings)))?;
 
         for &(map, slot, program) in &maps.plan.tail_calls {
             let set = maps.named(map)?.set_descriptor(slot, object.program(program)?.as_fd());
@@ -108,7 +117,7 @@ impl RunningObject {
         let programs = programs.collect::<Result<_>>()?;
         Ok(Self {
             programs,
-            object,
+            _object: object,
             place,
             gate,
             maps,

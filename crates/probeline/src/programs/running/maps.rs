@@ -26,6 +26,7 @@ impl Maps {
         mut plan: MapPlan,
         mut object: OpenObject,
         path: &str,
+        image: &[u8],
     ) -> Result<(Self, PreparedObject)> {
         plan.complete_definitions()?;
         let (declared, legacy) = plan.definitions.split_at(plan.first_legacy);
@@ -36,8 +37,9 @@ impl Maps {
         let legacy =
             legacy.iter().map(|map| Map::create(map.clone()).with_context(|| refused(&map.name)));
         let mut made = legacy.collect::<Result<Vec<_>>>()?;
-        let object =
-            object.prepare().map_err(|error| anyhow!(rejection::explain(path, &error, &[])))?;
+        let object = object
+            .prepare()
+            .map_err(|error| anyhow!(rejection::explain(path, image, &error, &[])))?;
         made.extend(object.maps()?);
         let maps = Self { plan, made };
         maps.set_values()?;

@@ -25,7 +25,7 @@ use crate::events::Place;
 pub struct RunningObject {
     // Dropped first, so that the programs are detached before what they use goes.
     programs: Vec<RunningProgram>,
-    object: LoadedObject,
+    _object: LoadedObject,
     place: Place,
     gate: Gate,
     maps: Maps,

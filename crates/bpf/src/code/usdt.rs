@@ -1,0 +1,133 @@
+//! The arguments of USDT probes, for programs that use libbpf's `<bpf/usdt.bpf.h>`.
+//!
+//! That header's `bpf_usdt_arg` interprets a table, which can describe only the simplest operands,
+//! and fewer still in older versions. So its body is replaced by code for the operands at hand.
+
+use std::ops::Range;
+
+use probeline_probes::usdt::Operand;
+
+use super::assembler::{Assembler, Condition::NotEqual, Width::U64};
+use super::helper::Helper;
+use super::prologue::Variant;
+use super::{Context, Error};
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
+
+/// The header's function that reads an argument.
+pub const READER: &str = "bpf_usdt_arg";
+
+/// A helper that no kernel has. A call of it stands for the new body of [`READER`].
+const READ_ARGUMENT: i32 = 0x7573_0000;
+/// More of them, one for each operand that cannot be read. The verifier refuses such a call only
+/// if the program can reach it, and so tells exactly whether the program reads that operand.
+const FIRST_UNREADABLE: i32 = READ_ARGUMENT + 1;
+
+const ENOENT: i32 = 2;
+const SPARE: i16 = -8;
+
+/// The arguments of a USDT probe at some of its places.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UsdtArguments {
+    /// `PROVIDER:NAME`, for messages.
+    pub probe: String,
+    /// The entry of the header's table that has their number and sizes.
+    pub spec_id: u32,
+    /// The arguments, in order.
+    pub operands: Vec<Operand>,
+}
+
+/// Empties the body of [`READER`], for the wrapper to fill. Its length stays, so that the
+/// program's line records still fit.
+pub fn empty_reader(program: &mut [Instruction], reader: Range<usize>) {
+    if let Some([rest @ .., call, exit]) = program.get_mut(reader) {
+        rest.fill(Instruction::new(opcode::JUMP, R0, R0, 0, 0));
+        *call = Instruction::new(opcode::CALL, R0, R0, 0, READ_ARGUMENT);
+        *exit = Instruction::new(opcode::EXIT, R0, R0, 0, 0);
+    }
+}
+
+/// Writes what stands for a call of the helper `number`, if that has to do with USDT arguments.
+pub(super) fn replace_call(
+    code: &mut Assembler,
+    number: i32,
+    variants: &[Variant],
+    context: &Context,
+) -> Result<bool, Error> {
+    if number == READ_ARGUMENT {
+        read_argument(code, variants, context)?;
+    } else if number == Helper::AttachCookie as i32 && of_usdt(variants).next().is_some() {
+        give_spec_id(code, variants);
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
+}
+
+fn of_usdt(variants: &[Variant]) -> impl Iterator<Item = (u32, &UsdtArguments)> {
+    variants.iter().filter_map(|variant| Some((variant.cookie, variant.usdt.as_ref()?)))
+}
+
+/// The header takes its attachment's cookie for an index into its table.
+fn give_spec_id(code: &mut Assembler, variants: &[Variant]) {
+    code.call(Helper::AttachCookie);
+    code.set(R1, R0);
+    code.set(R0, 0);
+    for (cookie, arguments) in of_usdt(variants) {
+        let next = code.label();
+        code.jump_if(R1, NotEqual, cookie as i32, next);
+        code.set(R0, arguments.spec_id as i32);
+        code.place(next);
+    }
+}
+
+/// `int bpf_usdt_arg(struct pt_regs *ctx, __u64 number, long *result)`, up to its last `exit`.
+fn read_argument(
+    code: &mut Assembler,
+    variants: &[Variant],
+    context: &Context,
+) -> Result<(), Error> {
+    let (number, result, own_cookie) = (R7, R8, R9);
+    code.set(R6, R1);
+    code.set(number, R2);
+    code.set(result, R3);
+    code.store(U64, result, 0, 0);
+    code.store(U64, FRAME, SPARE, 0);
+    code.call(Helper::AttachCookie);
+    code.set(own_cookie, R0);
+
+    let mut unreadable = FIRST_UNREADABLE..;
+    for (cookie, arguments) in of_usdt(variants) {
+        let next_variant = code.label();
+        code.jump_if(own_cookie, NotEqual, cookie as i32, next_variant);
+        for (index, operand) in (0..).zip(&arguments.operands) {
+            let (done, next_operand) = (code.label(), code.label());
+            code.jump_if(number, NotEqual, index, next_operand);
+            if let Ok(argument) = &operand.argument {
+                context.fetch(code, &argument.fetch, SPARE, done)?;
+                code.store(U64, result, 0, R0);
+                code.set(R0, 0);
+            } else {
+                let helper = unreadable.next().unwrap_or_default();
+                code.copy(Instruction::new(opcode::CALL, R0, R0, 0, helper));
+            }
+            code.place(done);
+            code.exit();
+            code.place(next_operand);
+        }
+        code.place(next_variant);
+    }
+    code.set(R0, -ENOENT);
+    Ok(())
+}
+
+/// If the verifier refused the helper `number` because an operand cannot be read: which, and why.
+pub fn explain_unreadable(variants: &[Variant], number: i32) -> Option<String> {
+    let mut unreadable = of_usdt(variants).flat_map(|(_, arguments)| {
+        arguments.operands.iter().enumerate().filter_map(|(index, operand)| {
+            let (probe, text) = (&arguments.probe, &operand.text);
+            let cause = operand.argument.as_ref().err()?;
+            Some(format!("argument {index} of {probe}, which is {text}: {cause}"))
+        })
+    });
+    unreadable.nth(number.checked_sub(FIRST_UNREADABLE)?.try_into().ok()?)
+}

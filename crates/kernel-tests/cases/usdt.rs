@@ -1,0 +1,55 @@
+//! USDT probes: their operands and their semaphores.
+
+use probeline_kernel_tests::*;
+
+use crate::reading::*;
+
+cases![usdt_operands_of_every_form_are_read, named_usdt_probes_read_symbols];
+
+const GUARDED: &str = "perf_bpf_probe:guarded";
+
+fn use_as_subject(workload: &str) {
+    sh(format!("ln -sf \"$(type -P {workload})\" subject")).ok();
+}
+
+fn usdt_operands_of_every_form_are_read() {
+    use_as_subject("operands");
+    compile("usdt_operands.bpf.c");
+    for workload in ["operands", "operands-fixed", "operands-intel"] {
+        use_as_subject(workload);
+        sh("probeline record -e usdt_operands.bpf.o/printk/ ./subject").ok();
+        let text = script();
+        let printed = text.lines().filter_map(|line| line.split_once("bpf_trace_printk: "));
+        assert_eq!(
+            printed.map(|(_, text)| text).collect::<Vec<_>>(),
+            [
+                "symbols -5 -2",
+                "indexed 30 -50",
+                "local -9 33",
+                "constants -3 1099511627776",
+                "twice 203, 1 of size 1",
+                "twice -3, 2 of size 4",
+                "label 3 -2",
+            ],
+            "{workload}"
+        );
+        assert_eq!(samples_of(GUARDED, &text), 3, "{workload}");
+    }
+
+    let refusal = sh("probeline record -e usdt_operands.bpf.o/only=of_label/ ./subject").fails();
+    assert_has(&refusal.stderr, "program 'of_label' reads argument 0 of demo:label, which is 8f@");
+    assert_has(&refusal.stderr, "is a compiler's label");
+}
+
+fn named_usdt_probes_read_symbols() {
+    let messages = sh("probeline probe -x operands '%sdt_demo:*'").ok().stderr;
+    let recording = sh("probeline record -e 'sdt_demo:*' operands");
+    sh("until probeline probe -d 'sdt_demo:*'; do :; done").ok();
+    recording.ok();
+    assert_has(&messages, "leaving out arg1 of demo:twice: its type differs from place to place");
+    assert_has(&messages, "leaving out arg1 of demo:indexed: a named probe cannot read");
+    let text = script();
+    assert_has(&text, ") arg1=-5 arg2=-2\n");
+    assert_has(&text, ") arg2=3\n");
+    assert_eq!(["sdt_demo:twice", "sdt_demo:guarded"].map(|it| samples_of(it, &text)), [2, 3]);
+}

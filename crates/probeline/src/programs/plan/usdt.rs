@@ -1,0 +1,90 @@
+//! From a `usdt/` section to plain uprobes, one at each place of the probe.
+
+use anyhow::{Context as _, Result, ensure};
+use probeline_bpf::code::Context;
+use probeline_bpf::code::usdt::UsdtArguments;
+use probeline_payload::Catalog;
+use probeline_probes::usdt::{self, Operand};
+use probeline_probes::{Architecture, Place, Site};
+use probeline_sys::bpf::ProgramType;
+
+use super::hooks::{Hooks, Route};
+use super::{MapPlan, ProgramPlan};
+use crate::host::files::{self, LocalFiles};
+use crate::host::probing::RunningKernel;
+use crate::programs::point::{Point, ProbePoint};
+
+/// The table in which libbpf's header looks up how many arguments there are, and their sizes.
+const SPECS: &str = "__bpf_usdt_specs";
+
+/// The places that have the same operands share a route.
+pub fn place(file: &str, provider: &str, name: &str) -> Result<Hooks> {
+    let (file, probe) = (files::find(file)?, format!("{provider}:{name}"));
+    let is_wanted =
+        |own_provider: &str, own_name: &str| (own_provider, own_name) == (provider, name);
+    let kernel = RunningKernel::default();
+    let places = usdt::in_file(&file, &is_wanted, &LocalFiles, &kernel, Architecture::NATIVE)?;
+    ensure!(
+        !places.is_empty(),
+        "'{}' has no USDT probe {probe}\n'probeline list -x FILE sdt' lists its probes.",
+        file.display()
+    );
+
+    let mut routes = Vec::<Route>::new();
+    for found in places {
+        let site = Site::bare(Place::FileOffset(found.offset), probe.clone());
+        let point = Point::Probe(ProbePoint {
+            site,
+            file: Some(file.clone()),
+            is_return: false,
+            semaphore: found.semaphore,
+            opened: None,
+        });
+        let usdt =
+            Some(UsdtArguments { probe: probe.clone(), spec_id: 0, operands: found.operands });
+        match routes.iter_mut().find(|route| route.usdt == usdt) {
+            Some(route) => route.points.push(point),
+            None => routes.push(Route { points: vec![point], usdt, ..Route::default() }),
+        }
+    }
+    Ok(Hooks { program_type: ProgramType::Probe, context: Context::Uprobe, routes })
+}
+
+/// Fills the header's table, with one entry for each distinct list of sizes.
+pub fn describe_arguments(
+    programs: &mut [ProgramPlan],
+    maps: &mut MapPlan,
+    catalog: &Catalog,
+) -> Result<()> {
+    let Some(spec_type) = catalog.map_types(SPECS).value else { return Ok(()) };
+    let routes = programs.iter_mut().flat_map(|program| &mut program.hooks.routes);
+    let mut specs = Vec::new();
+    for arguments in routes.filter_map(|route| route.usdt.as_mut()) {
+        let spec = describe(&spec_type, &arguments.operands)
+            .with_context(|| format!("map '{SPECS}' is not as <bpf/usdt.bpf.h> declares it"))?;
+        let id = specs.iter().position(|known| *known == spec).unwrap_or(specs.len());
+        if id == specs.len() {
+            specs.push(spec);
+        }
+        arguments.spec_id = id as u32;
+    }
+    for map in maps.definitions.iter_mut().filter(|map| map.name == SPECS) {
+        map.max_entries = map.max_entries.max(specs.len() as u32);
+    }
+    maps.offer(SPECS, (0..).zip(specs));
+    Ok(())
+}
+
+fn describe(spec_type: &probeline_payload::Type, operands: &[Operand]) -> Result<Vec<u8>> {
+    const LARGEST_SPEC: u32 = 4096;
+    let mut spec = vec![0; spec_type.size().min(LARGEST_SPEC) as usize];
+    let mut set = |path: &str, number: usize| {
+        probeline_payload::assign(spec_type, path, &number.to_string(), &mut spec)
+    };
+    set("arg_cnt", operands.len())?;
+    for (index, operand) in operands.iter().enumerate() {
+        let unused_bits = 64 - 8 * operand.size().min(8);
+        set(&format!("args[{index}].arg_bitshift"), unused_bits as usize)?;
+    }
+    Ok(spec)
+}
