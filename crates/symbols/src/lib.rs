@@ -5,6 +5,8 @@
 //! | Identify a file or the running kernel | [`build_id`] |
 //! | Name an offset in a program or library | [`Binary`] |
 //! | Find its inlined calls and source line | [`Binary::source_frames`] |
+//! | Find its debug file, `dwz` supplement or MiniDebugInfo | [`debug_file`] |
+//! | Load the units in its `.dwo` and `.dwp` files | [`split_dwarf`] |
 //! | Name a kernel address | [`kallsyms`], [`KernelTable`], [`Vmlinux`] |
 //! | Name generated code | [`jit`] |
 //! | Walk a `--call-graph dwarf` sample | [`unwind`] |
@@ -23,6 +25,7 @@ mod kernel;
 mod packed;
 mod range_map;
 mod source;
+pub mod split_dwarf;
 pub mod unwind;
 
 pub use binary::{Binary, LoadError, Symbol, debug_file};

@@ -16,7 +16,7 @@ const MAX_UNPACKED: u64 = 4 << 30;
 /// Four times what `xz -9` needs.
 const MAX_DICTIONARY_KIB: u32 = 256 << 10;
 
-fn most_from(packed: &[u8]) -> u64 {
+pub(crate) fn most_from(packed: &[u8]) -> u64 {
     (packed.len() as u64).saturating_mul(MAX_RATIO).clamp(ALLOWANCE, MAX_UNPACKED)
 }
 

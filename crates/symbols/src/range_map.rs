@@ -32,6 +32,10 @@ impl<T> FromIterator<(Range<u64>, T)> for RangeMap<T> {
 }
 
 impl<T> RangeMap<T> {
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.iter().map(|entry| entry.range.clone())
+    }
+
     /// The ranges that hold `address`, from the last start to the first, and the offset into each.
     pub fn find(&self, address: u64) -> impl Iterator<Item = (&T, u64)> {
         let before = &self.0[..self.0.partition_point(|entry| entry.range.start <= address)];

@@ -16,31 +16,84 @@ pub fn of(files: &dyn Files, path: &Path, file: &Bytes) -> Option<Bytes> {
     find(files, path, &Image::parse(file).ok()?)
 }
 
-/// The DWARF that `dwz` moved out of `file`, to share it with the rest of a package.
+/// The MiniDebugInfo of `file`: an ELF file, compressed into one of its sections, whose symbol table
+/// has the functions that stripping took. The rest are in the dynamic symbols of `file` itself.
+pub fn mini_debug_info(file: &Bytes) -> Option<Bytes> {
+    packed::unpack(&Image::parse(file).ok()?.section(".gnu_debugdata")?.data).filter(has_symbols)
+}
+
+/// As [`supplement_of`], for a file whose program has no known path.
 pub fn supplement(files: &dyn Files, file: &Bytes) -> Option<Bytes> {
-    let image = Image::parse(file).ok()?;
-    let link = &image.section(".gnu_debugaltlink")?.data;
-    let name = string_at(link, 0);
-    let id = link.get(name.len() + 1..)?;
-    let named = Some(PathBuf::from(OsStr::from_bytes(name)))
-        .filter(|path| path.starts_with(DEBUG_ROOT) && path.iter().all(|part| part != ".."));
-    let candidates = path_by_build_id(id).into_iter().chain(named);
+    supplement_of(files, Path::new("/"), file)
+}
+
+/// The DWARF that `dwz` moved out of `file`, to share it with the rest of a package. `file` is the
+/// program at `program`, or its debug file.
+pub fn supplement_of(files: &dyn Files, program: &Path, file: &Bytes) -> Option<Bytes> {
+    let link = SupplementLink::of(file)?;
+    // A relative name starts from the folder of the file that holds it.
+    let named = debug_folders(program).map(|folder| folder.join(&link.path));
+    let candidates = path_by_build_id(&link.id).into_iter().chain(named);
     let local = candidates.filter_map(|candidate| files.read(&candidate).ok());
-    let mut found = local.chain(files.stored(id, Stored::DebugFile));
-    found.find(|file| build_id::of_elf((**file).as_ref()) == Some(id))
+    local.chain(files.stored(&link.id, Stored::DebugFile)).find(|found| {
+        build_id::of_elf((**found).as_ref()) == Some(&link.id)
+            || SupplementLink::standard(found).is_some_and(|own| own.is_itself && own.id == link.id)
+    })
+}
+
+/// The name and the id that a file gives for its supplement.
+pub(super) struct SupplementLink {
+    pub path: PathBuf,
+    id: Vec<u8>,
+    /// Whether the file is the supplement, and gives its own id.
+    is_itself: bool,
+}
+
+impl SupplementLink {
+    pub fn of(file: &Bytes) -> Option<Self> {
+        Self::gnu(file).or_else(|| Self::standard(file)).filter(|link| !link.is_itself)
+    }
+
+    fn gnu(file: &Bytes) -> Option<Self> {
+        let section = Image::parse(file).ok()?.section(".gnu_debugaltlink")?.data.clone();
+        let name = string_at(&section, 0);
+        let id = section.get(name.len() + 1..)?.to_vec();
+        Some(Self { path: OsStr::from_bytes(name).into(), id, is_itself: false })
+    }
+
+    /// DWARF 5's section has a version, a flag, the name, and the id after its length.
+    fn standard(file: &Bytes) -> Option<Self> {
+        let section = Image::parse(file).ok()?.unpacked(".debug_sup")?;
+        let (&[_, _, flag], rest) = section.split_first_chunk()?;
+        let name = string_at(rest, 0);
+        let (&length, rest) = rest.get(name.len() + 1..)?.split_first()?;
+        let id = rest.get(..length.into())?.to_vec();
+        Some(Self { path: OsStr::from_bytes(name).into(), id, is_itself: flag != 0 })
+    }
 }
 
 pub(super) fn has_dwarf(file: &Bytes) -> bool {
-    Image::parse(file).is_ok_and(|image| image.section(".debug_info").is_some())
+    Image::parse(file).is_ok_and(|image| image.has_debug_section(".debug_info"))
+}
+
+/// Where a distribution installs the debug information for `path`.
+pub(crate) fn under_debug_root(path: &Path) -> PathBuf {
+    Path::new(DEBUG_ROOT).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// The folders in which a debug file that a program names can lie.
+fn debug_folders(program: &Path) -> [PathBuf; 3] {
+    let folder = program.parent().unwrap_or(program);
+    [folder.to_owned(), folder.join(".debug"), under_debug_root(folder)]
 }
 
 /// The first debug file that belongs to `image` and has a readable symbol table.
 pub(super) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Bytes> {
     let id = build_id::of_elf(image.bytes());
     let link = Link::of(image);
-    let linked = link.iter().flat_map(|link| link.paths(path));
+    let linked = link.iter().flat_map(|link| debug_folders(path).map(|it| it.join(link.name)));
     // Fedora and Ubuntu mirror the path, whatever the link says.
-    let mirror = Path::new(DEBUG_ROOT).join(path.strip_prefix("/").unwrap_or(path));
+    let mirror = under_debug_root(path);
     let mirrored = [mirror.with_added_extension("debug"), mirror];
     let candidates = id.and_then(path_by_build_id).into_iter().chain(linked).chain(mirrored);
     candidates.filter_map(|candidate| files.read(&candidate).ok()).find(|file| {
@@ -59,11 +112,6 @@ pub(super) fn stored<'a>(files: &'a dyn Files, file: &'a Bytes) -> impl Iterator
         let belongs = move |debug: &Bytes| build_id::of_elf((**debug).as_ref()) == Some(id);
         files.stored(id, Stored::DebugFile).filter(belongs).filter(has_symbols)
     })
-}
-
-/// MiniDebugInfo: the symbols that stripping took, compressed into a section.
-pub(super) fn embedded(image: &Image) -> Option<Bytes> {
-    packed::unpack(&image.section(".gnu_debugdata")?.data).filter(has_symbols)
 }
 
 fn has_symbols(file: &Bytes) -> bool {
@@ -97,11 +145,5 @@ impl<'a> Link<'a> {
             name: OsStr::from_bytes(name),
             checksum: image.endian.read_u32(*checksum),
         })
-    }
-
-    fn paths(&self, binary: &Path) -> [PathBuf; 3] {
-        let folder = binary.parent().unwrap_or(binary);
-        let mirror = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(folder));
-        [folder.join(self.name), folder.join(".debug").join(self.name), mirror.join(self.name)]
     }
 }

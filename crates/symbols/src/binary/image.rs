@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{Crel, FileHeader, ProgramHeader, SectionHeader, Sym};
-use object::{Endianness, FileKind, Object, ObjectSection};
+use object::{Endianness, FileKind, Object, ObjectSection, SectionIndex};
 
 use super::LoadError;
 use crate::Bytes;
@@ -91,6 +91,12 @@ pub(crate) struct Section<'a> {
 impl Section<'_> {
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address.saturating_add(self.data.len() as u64)
+    }
+
+    /// GNU's older way to compress `.debug_info` renames it `.zdebug_info`.
+    fn is_debug_section(&self, name: &str) -> bool {
+        let is_renamed = self.name.strip_prefix(b".z") == name.as_bytes().get(1..);
+        (self.name == name.as_bytes() || is_renamed) && !self.data.is_empty()
     }
 
     fn holds_text_or_data(&self) -> bool {
@@ -189,14 +195,39 @@ impl<'a> Image<'a> {
             .find(|section| section.name == name.as_bytes() && !section.data.is_empty())
     }
 
-    /// The contents of a section that may be compressed.
+    /// Whether it has this debug section, in any form.
+    pub fn has_debug_section(&self, name: &str) -> bool {
+        self.sections.iter().any(|section| section.is_debug_section(name))
+    }
+
+    /// The contents of a debug section, which may be compressed. Sections that share the name are
+    /// joined, since gcc gives each type unit in a `.dwo` file a section of its own.
     pub fn unpacked(&self, name: &str) -> Option<Slice> {
-        let section = self.section(name)?;
-        if !section.flags.contains(elf::SHF_COMPRESSED) {
+        let mut parts = Vec::new();
+        let mut size = 0;
+        for (index, section) in self.sections.iter().enumerate() {
+            if section.is_debug_section(name) {
+                let part = self.unpack(index, section)?;
+                size += part.len();
+                // Forged headers could name one part any number of times.
+                if !parts.is_empty() && size as u64 > crate::packed::most_from(self.bytes()) {
+                    return None;
+                }
+                parts.push(part);
+            }
+        }
+        if parts.len() <= 1 {
+            return parts.pop();
+        }
+        Some(parts.iter().map(|part| &**part).collect::<Vec<_>>().concat().into())
+    }
+
+    fn unpack(&self, index: usize, section: &Section) -> Option<Slice> {
+        if !section.flags.contains(elf::SHF_COMPRESSED) && !section.name.starts_with(b".zdebug_") {
             return Some(section.data.clone());
         }
         let file = object::File::parse(self.bytes()).ok()?;
-        let packed = file.section_by_name(name)?.compressed_data().ok()?;
+        let packed = file.section_by_index(SectionIndex(index)).ok()?.compressed_data().ok()?;
         Some(crate::unpack_section(packed)?.into_owned().into())
     }
 

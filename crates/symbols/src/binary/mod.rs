@@ -6,7 +6,7 @@ mod plt;
 mod table;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::source::DebugInfo;
@@ -56,12 +56,15 @@ pub struct Symbol<'a> {
 /// A loaded ELF file. It does not depend on where it is mapped, so load it once and share it
 /// among all processes and threads.
 pub struct Binary {
+    /// Where it was recorded, which is where its debug files are looked for.
+    path: PathBuf,
     file: Bytes,
     debug_file: Option<Bytes>,
     segments: Vec<Segment>,
     symbols: Table,
     frame_info: OnceLock<Option<FrameInfo>>,
     debug_info: OnceLock<Option<DebugInfo>>,
+    missing_supplement: OnceLock<PathBuf>,
 }
 
 impl Binary {
@@ -95,14 +98,24 @@ impl Binary {
         let mut debug_file = place.and_then(|(files, path)| debug_file::find(files, path, &image));
         if debug_file.is_none() && image.section(".symtab").is_none() {
             let stored = place.and_then(|(files, _)| debug_file::stored(files, &file).next());
-            debug_file = stored.or_else(|| debug_file::embedded(&image));
+            debug_file = stored.or_else(|| debug_file::mini_debug_info(&file));
         }
         let debug_image = debug_file.as_ref().map(Image::parse).transpose()?;
         let symtab = debug_image.as_ref().unwrap_or(&image).symtab()?;
         let symbols = Table::new(symtab, image.dynsym()?, plt::stubs(&image)?);
         let segments = image.segments;
-        let (frame_info, debug_info) = Default::default();
-        Ok(Self { file, debug_file, segments, symbols, frame_info, debug_info })
+        let (frame_info, debug_info, missing_supplement) = Default::default();
+        let path = place.map_or("/".as_ref(), |(_, path)| path).to_owned();
+        Ok(Self {
+            path,
+            file,
+            debug_file,
+            segments,
+            symbols,
+            frame_info,
+            debug_info,
+            missing_supplement,
+        })
     }
 
     /// Chooses how names are shown, before any is looked up.
@@ -148,14 +161,26 @@ impl Binary {
         detail: Detail,
     ) -> Vec<SourceFrame<'_>> {
         let debug_info = self.debug_info.get_or_init(|| self.load_debug_info(files)).as_ref();
-        debug_info.map(|debug_info| debug_info.frames(address, detail)).unwrap_or_default()
+        debug_info.map(|debug_info| debug_info.frames(files, address, detail)).unwrap_or_default()
     }
 
     fn load_debug_info(&self, files: &dyn Files) -> Option<DebugInfo> {
         let mut at_hand = self.debug_file.iter().chain([&self.file]).cloned();
         let file = (at_hand.find(debug_file::has_dwarf))
             .or_else(|| debug_file::stored(files, &self.file).find(debug_file::has_dwarf))?;
-        DebugInfo::load(&file, debug_file::supplement(files, &file).as_ref(), self.symbols.spelling)
+        let supplement = debug_file::supplement_of(files, &self.path, &file);
+        if supplement.is_none()
+            && let Some(link) = debug_file::SupplementLink::of(&file)
+        {
+            self.missing_supplement.get_or_init(|| link.path);
+        }
+        DebugInfo::load(&self.path, &file, supplement.as_ref(), self.symbols.spelling)
+    }
+
+    /// A file with a part of its DWARF that [`Self::source_frames`] has needed and not found.
+    pub fn missing_debug_file(&self) -> Option<&Path> {
+        let of_unit = || self.debug_info.get()?.as_ref()?.missing_split_unit();
+        self.missing_supplement.get().map(PathBuf::as_path).or_else(of_unit)
     }
 
     /// The address that the file's own symbols and debug information give to `file_offset`.

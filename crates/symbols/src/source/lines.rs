@@ -49,6 +49,11 @@ impl Lines {
         Self { paths: paths.collect(), rows, sequences: sequences.into_iter().collect() }
     }
 
+    /// The addresses that have lines.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.sequences.ranges()
+    }
+
     pub fn at(&self, address: u64) -> Option<SourceLine<'_>> {
         let rows = &self.rows[self.sequences.find(address).next()?.0.clone()];
         let row = rows[..rows.partition_point(|row| row.address <= address)].last()?;

@@ -8,13 +8,16 @@ mod functions;
 mod lines;
 mod units;
 
+use std::path::Path;
+
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 use object::Endian;
 
 use self::units::Units;
-use crate::Bytes;
 use crate::binary::image::{Image, Slice};
 use crate::demangle::Spelling;
+use crate::split_dwarf::SplitDwarf;
+use crate::{Bytes, Files};
 
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -45,8 +48,13 @@ pub enum Detail {
     Lines,
 }
 
-/// A file's own sections, and those of its `dwz` supplement.
-type Sections = [DwarfSections<Slice>; 2];
+/// All that the units are read from.
+struct Sections {
+    own: DwarfSections<Slice>,
+    /// Those that `dwz` moved to another file.
+    supplement: DwarfSections<Slice>,
+    split: SplitDwarf,
+}
 
 self_cell::self_cell!(
     pub(crate) struct DebugInfo {
@@ -57,7 +65,13 @@ self_cell::self_cell!(
 );
 
 impl DebugInfo {
-    pub fn load(file: &Bytes, supplement: Option<&Bytes>, spelling: Spelling) -> Option<Self> {
+    /// `file` is the program at `program`, or its debug file.
+    pub fn load(
+        program: &Path,
+        file: &Bytes,
+        supplement: Option<&Bytes>,
+        spelling: Spelling,
+    ) -> Option<Self> {
         let image = Image::parse(file).ok()?;
         let supplement = supplement.and_then(|file| Image::parse(file).ok());
         let endian = if image.endian.is_little_endian() {
@@ -65,15 +79,24 @@ impl DebugInfo {
         } else {
             RunTimeEndian::Big
         };
-        let sections = [sections(Some(&image))?, sections(supplement.as_ref())?];
-        Some(Self::new(sections, |[own, supplement]| {
+        let sections = Sections {
+            own: sections(Some(&image))?,
+            supplement: sections(supplement.as_ref())?,
+            split: SplitDwarf::new(program),
+        };
+        Some(Self::new(sections, |Sections { own, supplement, split }| {
             let read = |bytes| Reader::new(Slice::as_ref(bytes), endian);
-            Units::new(own.borrow_with_sup(Some(supplement), read), spelling)
+            Units::new(own.borrow_with_sup(Some(supplement), read), split, spelling)
         }))
     }
 
-    pub fn frames(&self, address: u64, detail: Detail) -> Vec<SourceFrame<'_>> {
-        self.with_dependent(|_, units| units.frames(address, detail))
+    pub fn frames(&self, files: &dyn Files, address: u64, detail: Detail) -> Vec<SourceFrame<'_>> {
+        self.with_dependent(|_, units| units.frames(files, address, detail))
+    }
+
+    /// The first `.dwo` file that was needed and not found.
+    pub fn missing_split_unit(&self) -> Option<&Path> {
+        self.with_dependent(|_, units| units.missing_split_unit())
     }
 }
 

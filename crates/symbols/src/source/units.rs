@@ -1,22 +1,29 @@
 //! Compilation units: which of them holds an address, and the names that they refer to.
 
 use std::iter;
+use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, OnceLock, RwLock};
 
-use gimli::{AttributeValue, DebugInfoOffset, Dwarf, UnitHeader, UnitOffset, UnitRef};
+use gimli::{
+    AttributeValue, DebugInfoOffset, Dwarf, RunTimeEndian, UnitHeader, UnitOffset, UnitRef,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::functions::{Call, Functions};
 use super::lines::Lines;
 use super::{Detail, Reader, SourceFrame, is_linked};
+use crate::Files;
 use crate::demangle::Spelling;
 use crate::range_map::RangeMap;
+use crate::split_dwarf::{MissingSplitUnit, SplitDwarf, SplitUnit};
 
 /// How many references lead to a name at most, since forged ones can loop.
 const MAX_REFERENCES: usize = 16;
 
 pub(crate) struct Units<'a> {
     dwarf: Dwarf<Reader<'a>>,
+    split: &'a SplitDwarf,
     /// In order of offset, with the supplement's last.
     units: Vec<Unit<'a>>,
     by_address: RangeMap<usize>,
@@ -29,24 +36,33 @@ struct Unit<'a> {
     is_supplement: bool,
     header: UnitHeader<Reader<'a>>,
     parsed: OnceLock<Option<Box<gimli::Unit<Reader<'a>>>>>,
+    /// The unit that it stands for, if it is a skeleton.
+    split: OnceLock<Result<Option<Box<SplitUnit<'a, RunTimeEndian>>>, MissingSplitUnit>>,
     functions: OnceLock<Functions>,
     lines: OnceLock<Lines>,
 }
 
+impl<'a> Unit<'a> {
+    fn split_unit(&self) -> Option<UnitRef<'_, Reader<'a>>> {
+        Some(self.split.get()?.as_ref().ok()?.as_ref()?.unit_ref())
+    }
+}
+
 impl<'a> Units<'a> {
-    pub(super) fn new(dwarf: Dwarf<Reader<'a>>, spelling: Spelling) -> Self {
+    pub(super) fn new(dwarf: Dwarf<Reader<'a>>, split: &'a SplitDwarf, spelling: Spelling) -> Self {
         let files = iter::once((false, &dwarf)).chain(dwarf.sup().map(|sup| (true, sup)));
         let units = files.flat_map(|(is_supplement, dwarf)| {
             dwarf.units().map_while(Result::ok).map(move |header| Unit {
                 is_supplement,
                 header,
                 parsed: OnceLock::new(),
+                split: OnceLock::new(),
                 functions: OnceLock::new(),
                 lines: OnceLock::new(),
             })
         });
         let (units, by_address, names) = (units.collect(), RangeMap::default(), RwLock::default());
-        let unindexed = Self { dwarf, units, by_address, spelling, names };
+        let unindexed = Self { dwarf, split, units, by_address, spelling, names };
         Self { by_address: unindexed.index(), ..unindexed }
     }
 
@@ -61,17 +77,23 @@ impl<'a> Units<'a> {
         }
         let listed: FxHashSet<_> = ranges.iter().map(|&(_, number)| number).collect();
         for (number, unit) in self.units.iter().enumerate() {
-            if !unit.is_supplement
-                && !listed.contains(&number)
-                && let Some(Ok(mut own)) = self.parsed(unit).map(|unit| unit.unit_ranges())
-            {
-                while let Ok(Some(range)) = own.next() {
-                    ranges.push((range.begin..range.end, number));
-                }
+            if !unit.is_supplement && !listed.contains(&number) {
+                ranges.extend(self.ranges_of(unit).into_iter().map(|range| (range, number)));
             }
         }
         // Of units that share one copy of a function, the first is searched first.
         ranges.into_iter().rev().filter(|(range, _)| is_linked(range)).collect()
+    }
+
+    fn ranges_of(&self, unit: &Unit<'a>) -> Vec<Range<u64>> {
+        let Some(parsed) = self.parsed(unit) else { return Vec::new() };
+        let stated = parsed.unit_ranges().into_iter().flatten().map_while(Result::ok);
+        let stated: Vec<_> = stated.map(|range| range.begin..range.end).collect();
+        if !stated.is_empty() {
+            return stated;
+        }
+        // A unit need not state its ranges, and those from `perf inject` do not.
+        unit.lines.get_or_init(|| Lines::parse(parsed)).ranges().collect()
     }
 
     /// The number of the unit that holds an offset in `.debug_info`, and the offset within it.
@@ -89,21 +111,34 @@ impl<'a> Units<'a> {
         Some(parsed.as_ref()?.unit_ref(dwarf))
     }
 
-    pub(super) fn frames(&self, address: u64, detail: Detail) -> Vec<SourceFrame<'_>> {
-        let units = self.by_address.find(address);
-        let mut found = units.filter_map(|(&number, _)| self.frames_in(number, address, detail));
-        found.next().unwrap_or_default()
+    pub(super) fn missing_split_unit(&self) -> Option<&Path> {
+        self.units.iter().find_map(|unit| Some(&*unit.split.get()?.as_ref().err()?.path))
+    }
+
+    pub(super) fn frames(
+        &self,
+        files: &dyn Files,
+        address: u64,
+        detail: Detail,
+    ) -> Vec<SourceFrame<'_>> {
+        let mut units = self.by_address.find(address);
+        let found = units.find_map(|(&number, _)| self.frames_in(files, number, address, detail));
+        found.unwrap_or_default()
     }
 
     fn frames_in(
         &self,
+        files: &dyn Files,
         number: usize,
         address: u64,
         detail: Detail,
     ) -> Option<Vec<SourceFrame<'_>>> {
         let unit = &self.units[number];
         let parsed = self.parsed(unit)?;
-        let calls = unit.functions.get_or_init(|| Functions::parse(parsed)).calls(parsed, address);
+        unit.split.get_or_init(|| Ok(self.split.load(files, parsed)?.map(Box::new)));
+        let entries = unit.split_unit().unwrap_or(parsed);
+        let functions = unit.functions.get_or_init(|| Functions::parse(entries));
+        let calls = functions.calls(entries, address);
         let lines =
             (detail == Detail::Lines).then(|| unit.lines.get_or_init(|| Lines::parse(parsed)));
         let mut line = lines.and_then(|lines| lines.at(address));
@@ -136,7 +171,7 @@ impl<'a> Units<'a> {
         for _ in 0..MAX_REFERENCES {
             let Some((number, offset)) = next.take() else { break };
             let unit = &self.units[number];
-            let parsed = self.parsed(unit)?;
+            let parsed = unit.split_unit().or_else(|| self.parsed(unit))?;
             let text = |value| parsed.attr_string(value).ok().map(|text| text.slice());
             for attribute in parsed.entry(offset).ok()?.attrs() {
                 match attribute.name() {
@@ -147,6 +182,10 @@ impl<'a> Units<'a> {
                     gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
                         next = match attribute.value() {
                             AttributeValue::UnitRef(offset) => Some((number, offset)),
+                            // In a split unit the offset is one in its own file.
+                            AttributeValue::DebugInfoRef(at) if unit.split_unit().is_some() => {
+                                at.to_unit_offset(&parsed.header).map(|offset| (number, offset))
+                            }
                             AttributeValue::DebugInfoRef(at) => {
                                 self.holding(unit.is_supplement, at)
                             }

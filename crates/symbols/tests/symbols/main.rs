@@ -2,6 +2,7 @@
 
 mod binary;
 mod damage;
+mod debug_forms;
 mod demangle;
 mod jit;
 mod kallsyms;
