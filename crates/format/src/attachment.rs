@@ -14,6 +14,8 @@ pub(crate) const NAMES: u16 = 4;
 pub(crate) const SIGNPOST: u16 = 5;
 pub(crate) const EVENT_ACCOUNT: u16 = 6;
 pub(crate) const KERNEL_TYPES: u16 = 7;
+/// Marks a file that a later run with `--max-total-size` may delete.
+pub(crate) const CAPPED_SERIES: u16 = 10;
 /// That of a signpost's record: a header, the update's kind and id, a part and the distance.
 pub(crate) const SIGNPOST_SIZE: usize = 24 + size_of::<Part>() + 8;
 

@@ -1,5 +1,7 @@
 //! Runs that write one file after another, and that are steered from outside.
 
+use std::time::{Duration, Instant};
+
 use probeline_kernel_tests::*;
 
 use crate::numbered::*;
@@ -9,6 +11,9 @@ cases![
     switching_loses_and_repeats_nothing,
     every_file_stands_alone,
     sizes_and_counts_are_capped,
+    a_cap_deletes_only_the_files_of_capped_runs,
+    a_timestamp_leaves_earlier_recordings_alone,
+    another_recorders_file_gets_no_timestamp,
     build_ids_are_off_unless_asked_for,
     five_hundred_switches_take_no_more_room => 900,
     commands_steer_a_run,
@@ -75,26 +80,81 @@ fn sizes_and_counts_are_capped() {
     let kept: Vec<_> = stamped_files().iter().flat_map(|file| numbers(file)).collect();
     assert_run(&kept, 31..=50);
 
-    // An earlier run's files count too. Other files do not.
-    sh("truncate -s 1900K perf.data.2001010100000000 perf.data.keep").ok();
-    let recorder = workload.record(&format!("--max-total-size 2M -m 16 -e {WRITE}"));
+    sh("rm perf.data.*").ok();
     let total = "cat $(ls | grep -E '^perf.data(.[0-9]{16})?$') | wc -c";
     workload.make("0 endless");
-    for _ in 0..12 {
-        next_dump(&recorder);
-        recorder.signal(Signal::STOP);
-        let bytes: u64 = sh(total).ok().stdout.trim().parse().unwrap();
-        assert!(bytes <= 2 << 20, "{bytes}");
-        recorder.signal(Signal::CONT);
+    // The cap holds across restarts, after a kill too.
+    for ending in [Signal::KILL, Signal::TERM, Signal::KILL] {
+        let recorder = workload.record(&format!("--max-total-size 2M -m 16 -e {WRITE}"));
+        for _ in 0..5 {
+            next_dump(&recorder);
+            recorder.signal(Signal::STOP);
+            let bytes: u64 = sh(total).ok().stdout.trim().parse().unwrap();
+            assert!(bytes <= 2 << 20, "{bytes}");
+            recorder.signal(Signal::CONT);
+        }
+        recorder.signal(ending);
+        assert_eq!(recorder.wait().signal, Some(ending));
     }
-    stop_recorder(recorder);
-    sh("test -e perf.data.keep && test ! -e perf.data.2001010100000000").ok();
+    sh("test ! -e perf.data.old").ok();
 
     let stopped =
         sh(format!("probeline record -p {} --max-size 1M -e {WRITE}", workload.0.pid())).ok();
     assert_has(&stopped.stderr, "perf size limit reached (");
     let bytes = std::fs::metadata("perf.data").unwrap().len();
     assert!((1 << 20..2 << 20).contains(&bytes), "{bytes}");
+}
+
+fn a_cap_deletes_only_the_files_of_capped_runs() {
+    let record = |options| sh(format!("probeline record -e cs -m 16 {options} true")).ok();
+    let capped = "--max-total-size 2M";
+    record(capped);
+    let ours = stamped_files().remove(0);
+    // Its own file is kept by a new name. The others only have names like those of capped runs.
+    sh(format!("cp {ours} kept; cp {ours} perf.data.2001010100000000")).ok();
+    sh("chown nobody perf.data.2001010100000000; echo notes >perf.data.2001010100000001").ok();
+    record("--switch-output");
+    record("--max-total-size 2M -o other");
+    sh("mv other.* perf.data.2001010100000002").ok();
+    record("");
+    sh("truncate -s 3M kept perf.data perf.data.*").ok();
+    let mut others = stamped_files();
+    others.retain(|name| *name != ours);
+    let sums = |plain| sh(format!("cat kept {plain} {} | sha256sum", others.join(" "))).ok().stdout;
+    let before = sums("perf.data");
+
+    record(capped);
+    record(capped);
+    assert_eq!(sums("perf.data.old"), before);
+    assert_eq!((others.len(), stamped_files().len()), (4, 6));
+    assert!(!stamped_files().contains(&ours));
+}
+
+fn a_timestamp_leaves_earlier_recordings_alone() {
+    write("perf.data", "newer");
+    write("perf.data.old", "older");
+    for options in ["", "--switch-output"] {
+        let workload = Numbered::start();
+        let recorder = workload.record(&format!("--timestamp-filename {options} -e {WRITE}"));
+        if !options.is_empty() {
+            switch(&recorder);
+        }
+        workload.make(10);
+        assert_has(&stop_recorder(recorder), "'perf.data-2'");
+        assert_run(&numbers(&stamped_files().pop().unwrap()), 1..=10);
+        let left = sh("rm perf.data.2*; ls perf.data*; cat perf.data*").ok().stdout;
+        assert_eq!(left, "perf.data\nperf.data.old\nnewerolder");
+    }
+}
+
+fn another_recorders_file_gets_no_timestamp() {
+    let workload = Numbered::start();
+    let recorder = workload.record(&format!("--timestamp-filename -e {WRITE}"));
+    workload.make(10);
+    sh(format!("echo 3 | probeline record -e {WRITE} numbered")).ok();
+    assert_has(&stop_recorder(recorder), "'perf.data' was moved or deleted");
+    assert_run(&numbers("perf.data"), 1..=3);
+    assert_run(&numbers("perf.data.old"), 1..=10);
 }
 
 fn build_ids_are_off_unless_asked_for() {
@@ -181,13 +241,16 @@ fn commands_steer_a_run() {
 
 fn a_delay_leaves_out_the_start() {
     for event in [WRITE, "return_two.o"] {
-        let recorder = spawn(format!("probeline record -D 4000 -e {event} numbered"));
-        recorder.send("10");
-        recorder.await_stdout("done");
+        sh(format!("echo 10 | probeline record -D 3600000 -e {event} numbered")).ok();
+        assert_numbers(&numbers("perf.data"), &[]);
+
+        let start = Instant::now();
+        let recorder = spawn(format!("probeline record -D 2000 -e {event} numbered"));
         recorder.await_stderr("Events enabled");
+        assert!(start.elapsed() >= Duration::from_secs(2));
         recorder.send("10");
         recorder.wait().ok();
-        assert_run(&numbers("perf.data"), 11..=20);
+        assert_run(&numbers("perf.data"), 1..=10);
         assert!(script().lines().all(|line| line.trim_start().starts_with("numbered ")));
     }
     let messages = sh("probeline record -D 0-50,100-150 -e cs sleep 1000").ok().stderr;

@@ -25,6 +25,8 @@ pub struct Attachments {
     pub accounts: FxHashMap<usize, EventAccount>,
     /// What only the recorded machine could name. A stored file has these from the start.
     pub names: Names,
+    /// If a run with a cap on its total size wrote the file, the name that its files share.
+    pub capped_series: Option<Vec<u8>>,
     /// How many are of a version or topic that this reader does not know.
     pub(super) unknown: u64,
     /// The event, topic and size of the one whose start is in `partial`.
@@ -79,6 +81,7 @@ impl Attachments {
             attachment::EVENT_ACCOUNT => {
                 self.accounts.insert(event, account(Cursor(&whole)).ok_or(Damage::Attachment)?);
             }
+            attachment::CAPPED_SERIES => self.capped_series = Some(whole),
             attachment::SIGNPOST => {}
             _ => self.unknown += 1,
         }

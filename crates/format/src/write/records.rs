@@ -61,6 +61,9 @@ pub struct TooLong {
 /// The largest record that is a whole number of words.
 const MAX_RECORD: usize = u16::MAX as usize & !7;
 
+/// The id that stands for a recording's first event.
+const FIRST_EVENT: u64 = 0;
+
 /// A run of records. Only samples have times; a reader applies the rest as soon as it meets them.
 pub struct SyntheticRecords {
     bytes: Vec<u8>,
@@ -227,9 +230,13 @@ impl SyntheticRecords {
         self.attach(id, attachment::EVENT_ACCOUNT, Vec::new().put(&body))
     }
 
+    /// Marks a file as one of those that share `name` and a cap on their total size.
+    pub fn capped_series(&mut self, name: &[u8]) -> Result<(), TooLong> {
+        self.attach(FIRST_EVENT, attachment::CAPPED_SERIES, name)
+    }
+
     /// What only this machine can name. These must be the last records of a file.
     pub fn names(&mut self, names: &Names) -> Result<(), TooLong> {
-        const FIRST_EVENT: u64 = 0;
         let start = self.bytes.len();
         self.attach(FIRST_EVENT, attachment::NAMES, &names.encode())?;
         let distance = (self.bytes.len() - start) as u64;

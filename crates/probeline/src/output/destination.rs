@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempPath;
 
 use crate::host::trust::has_trusted_owner;
@@ -106,6 +106,37 @@ impl Destination {
         self.file
             .metadata()
             .is_ok_and(|own| status_of(io::stdout()).is_some_and(|stdout| same_file(&own, &stdout)))
+    }
+
+    /// Whether `path` is a name of this file.
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        match (self.file.metadata(), fs::symlink_metadata(path)) {
+            (Ok(own), Ok(named)) => same_file(&own, &named),
+            _ => false,
+        }
+    }
+
+    /// Gives the file its name or, if that is taken, the first that is free of `NAME-2`, `NAME-3`
+    /// and so on. Returns that name.
+    pub(super) fn publish_beside(&mut self) -> Result<PathBuf> {
+        let Kind::File { temporary, path } = &mut self.kind else { bail!("a pipe has no name") };
+        let mut temporary = temporary.take().context("it has a name already")?;
+        let (mut name, mut number) = (path.clone(), 1);
+        loop {
+            match temporary.persist_noclobber(&name) {
+                Ok(()) => return Ok(name),
+                Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => {
+                    temporary = taken.path;
+                }
+                Err(failure) => {
+                    let name = name.display();
+                    bail!("cannot write the recording to '{name}': {}", failure.error);
+                }
+            }
+            number += 1;
+            name.clone_from(path);
+            name.as_mut_os_string().push(format!("-{number}"));
+        }
     }
 
     /// Gives the file its name. A recording that had the name becomes `NAME.old`.

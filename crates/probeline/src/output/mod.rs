@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod build_ids;
+mod capped;
 mod destination;
 mod disk;
 pub mod existing;

@@ -1,20 +1,20 @@
 //! A run's recordings, one after another: how each starts, and how it is finished, named and deleted.
 
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use probeline_format::attr::Attr;
-use probeline_format::write::{EventEntry, Features};
+use probeline_format::write::{EventEntry, Features, SyntheticRecords};
 
 use super::build_ids::BuildIds;
 use super::disk::Disk;
-use super::stamps::{self, Stamps};
-use super::{Destination, Output, Written, features};
+use super::stamps::Stamps;
+use super::{Destination, Output, Written, capped, features};
 use crate::events::Selection;
-use crate::messages::{say, warn};
+use crate::messages::{note, say, warn};
 use crate::session::Session;
 
 /// What the options ask of the files.
@@ -26,6 +26,8 @@ pub struct Keeping {
     pub build_ids: BuildIds,
     /// Whether a finished file's name gets the time.
     pub stamped: bool,
+    /// Whether a file that has the name already keeps it, and does not become `NAME.old`.
+    pub leaves_earlier_file: bool,
     pub most_files: Option<usize>,
     pub most_bytes: Option<u64>,
 }
@@ -36,6 +38,8 @@ pub struct Series {
     features: Features,
     disk: Disk,
     stamps: Stamps,
+    /// Where the file that is being written was published.
+    open_path: Option<PathBuf>,
     finisher: Option<Finisher>,
     retired_size: u64,
 }
@@ -106,6 +110,7 @@ impl Series {
             events,
             disk: Disk::new(keeping.most_files, keeping.most_bytes),
             stamps: Stamps::default(),
+            open_path: None,
             finisher: None,
             retired_size: 0,
         })
@@ -114,23 +119,38 @@ impl Series {
     pub fn start(&self, destination: Destination) -> Result<Output> {
         let mut features = self.features.clone();
         features::describe_clock(&mut features, &self.events[0].0)?;
-        Output::start(
-            destination,
-            self.disk.clone(),
-            &entries(&self.events),
-            features,
-            self.keeping,
-        )
+        let (disk, entries) = (self.disk.clone(), entries(&self.events));
+        let mut output = Output::start(destination, disk, &entries, features, self.keeping)?;
+        if self.keeping.most_bytes.is_some()
+            && let Some(name) = output.destination.path().and_then(Path::file_name)
+        {
+            let mut mark = SyntheticRecords::new(&self.events[0].0);
+            mark.capped_series(name.as_bytes())?;
+            output.write(mark.as_bytes())?;
+        }
+        Ok(output)
     }
 
-    /// Puts the files of earlier runs under the cap on size, if there is one.
-    pub fn adopt_earlier_files(&self, first: &Output) -> Result<()> {
-        let Some(path) = first.destination.path().filter(|_| self.keeping.most_bytes.is_some())
-        else {
-            return Ok(());
-        };
-        let adopted = stamps::earlier_files(path).and_then(|files| self.disk.adopt(files));
-        adopted.context("cannot count the earlier files toward --max-total-size")
+    /// Gives a new file its name. Before the first, earlier runs' files come under any cap on size.
+    pub fn publish(&mut self, output: &mut Output) -> Result<()> {
+        let Some(path) = output.destination.path().map(Path::to_owned) else { return Ok(()) };
+        if self.keeping.most_bytes.is_some() && self.open_path.is_none() {
+            capped::earlier_files(&path, &mut self.stamps)
+                .and_then(|files| self.disk.adopt(files))
+                .context("cannot count the earlier files toward --max-total-size")?;
+        }
+        let mut open_path = path.clone();
+        if self.keeping.leaves_earlier_file {
+            open_path = output.destination.publish_beside()?;
+        } else {
+            output.destination.publish()?;
+        }
+        if open_path != path && self.open_path.as_ref() != Some(&open_path) {
+            let (taken, free) = (path.display(), open_path.display());
+            note(format_args!("'{taken}' exists, so the unfinished recording is '{free}'"));
+        }
+        self.open_path = Some(open_path);
+        Ok(())
     }
 
     pub fn retired_size(&self) -> u64 {
@@ -153,20 +173,18 @@ impl Series {
     }
 
     fn rename(&mut self, output: &mut Output) -> Result<PathBuf> {
-        let name = &mut output.destination.name.clone();
-        match self.stamps.rename(output.destination.path().context("a pipe has no name")?) {
-            Ok(path) => {
-                output.destination.name = path.display().to_string();
-                Ok(path)
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                warn(format_args!("'{name}' was moved or deleted while it was being written"));
-                Ok(PathBuf::new())
-            }
-            Err(error) => {
-                Err(error).context(format!("cannot add the time to the name of '{name}'"))
-            }
+        let series = output.destination.path().context("a pipe has no name")?;
+        let open_path = self.open_path.as_deref().unwrap_or(series);
+        let name = open_path.display();
+        // Whatever has the name now may be another recorder's file.
+        if !output.destination.is_at(open_path) {
+            warn(format_args!("'{name}' was moved or deleted while it was being written"));
+            return Ok(PathBuf::new());
         }
+        let path = (self.stamps.rename(open_path, series))
+            .with_context(|| format!("cannot add the time to the name of '{name}'"))?;
+        output.destination.name = path.display().to_string();
+        Ok(path)
     }
 
     /// Finishes the last file, and sums up all.

@@ -1,8 +1,6 @@
 //! The names of finished files: `NAME.YYYYmmddHHMMSScc`, in local time and hundredths of a second.
 
-use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
@@ -20,8 +18,8 @@ pub struct Stamps {
 }
 
 impl Stamps {
-    /// Renames the file at `path`, replacing none, and returns its new name.
-    pub fn rename(&mut self, path: &Path) -> io::Result<PathBuf> {
+    /// Renames the file at `path` to `series` and a stamp, replacing none, and returns that name.
+    pub fn rename(&mut self, path: &Path, series: &Path) -> io::Result<PathBuf> {
         let now = Timestamp::now();
         // If the clock was set far back, names follow it.
         let next = self
@@ -32,7 +30,7 @@ impl Stamps {
         loop {
             let stamp =
                 TimeZone::system().to_datetime(time).strftime("%Y%m%d%H%M%S%2f").to_string();
-            let name = path.with_added_extension(stamp);
+            let name = series.with_added_extension(stamp);
             let renamed = match renameat_with(CWD, path, CWD, &name, RenameFlags::NOREPLACE) {
                 // NFS, among others, has no such flag.
                 Err(Errno::INVAL) if name.exists() => Err(Errno::EXIST),
@@ -48,46 +46,31 @@ impl Stamps {
     }
 }
 
-/// This user's finished files for `path`, and its `.old`, with their sizes and oldest first.
-pub fn earlier_files(path: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let is_stamp = |text: &str| text.len() == DIGITS && text.bytes().all(|c| c.is_ascii_digit());
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let (file, Ok(status)) = (entry.path(), entry.metadata()) else { continue };
-        let ending = file.extension().and_then(|ending| ending.to_str()).unwrap_or_default();
-        if file.file_stem() == path.file_name()
-            && (is_stamp(ending) || ending == "old")
-            && status.is_file()
-            && status.uid() == rustix::process::geteuid().as_raw()
-        {
-            files.push((status.modified()?, file, status.len()));
-        }
-    }
-    files.sort();
-    Ok(files.into_iter().map(|(_, file, size)| (file, size)).collect())
+/// Whether this is what a finished file's name has after `NAME`.
+pub fn is_stamp(ending: &[u8]) -> bool {
+    matches!(ending, [b'.', digits @ ..] if digits.len() == DIGITS && digits.iter().all(u8::is_ascii_digit))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]
-    fn quick_renames_replace_nothing_and_are_found_again() {
+    fn quick_renames_replace_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("é perf.data");
         let mut names = Vec::new();
         for mut stamps in [Stamps::default(), Stamps::default()] {
             for _ in 0..20 {
                 fs::write(&path, "x").unwrap();
-                names.push((stamps.rename(&path).unwrap(), 1));
+                names.push(stamps.rename(&path, &path).unwrap());
             }
         }
-        for other in ["é perf.data.1", "é perf.2026010100000000", "é perf.data"] {
-            fs::write(folder.path().join(other), "x").unwrap();
-        }
         assert!(names.is_sorted_by(|a, b| a < b));
-        assert_eq!(earlier_files(&path).unwrap(), names);
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 40);
+        let start = path.as_os_str().len();
+        assert!(names.iter().all(|it| is_stamp(&it.as_os_str().as_encoded_bytes()[start..])));
     }
 }

@@ -163,6 +163,7 @@ impl Args {
             waiting_writes: self.aio.map(usize::from),
             build_ids: self.build_ids.choice(self.flight.switches()),
             stamped: self.flight.stamps_names(),
+            leaves_earlier_file: self.flight.timestamp_filename,
             most_files: self.flight.switch_max_files.map(|count| count as usize),
             most_bytes: self.flight.max_total_size,
         }

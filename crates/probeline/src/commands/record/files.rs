@@ -85,10 +85,9 @@ impl Files {
         self.output.commit()
     }
 
-    /// Gives the first file its name.
+    /// Gives the present file its name.
     pub fn publish(&mut self) -> Result<()> {
-        self.output.destination.publish()?;
-        self.series.adopt_earlier_files(&self.output)
+        self.series.publish(&mut self.output)
     }
 
     fn tell_of_tasks(&mut self) -> io::Result<()> {
@@ -158,7 +157,7 @@ impl Files {
         self.backlog.iter_mut().for_each(Backlog::start_file);
         self.open()?;
         self.series.retire(previous)?;
-        self.output.destination.publish()
+        self.publish()
     }
 
     /// What all files together have been given so far.

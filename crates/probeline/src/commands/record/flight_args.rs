@@ -36,7 +36,7 @@ pub struct FlightArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = HEADING)]
     pub switch_max_files: Option<u32>,
 
-    /// Keep all files of this name, earlier runs' too, within this size by deleting the oldest
+    /// Keep this run's files, and those of earlier capped runs, within this size by deleting the oldest
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = HEADING)]
     pub max_total_size: Option<u64>,
 
@@ -44,9 +44,9 @@ pub struct FlightArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = HEADING)]
     pub max_size: Option<u64>,
 
-    /// End the finished file's name with the time, as switching does
+    /// End the finished file's name with the time, as switching does, and leave earlier files alone
     #[arg(long, help_heading = HEADING)]
-    timestamp_filename: bool,
+    pub timestamp_filename: bool,
 
     /// Describe the running tasks at the end of each file
     #[arg(long, help_heading = HEADING)]
