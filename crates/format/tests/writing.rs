@@ -1,6 +1,5 @@
 //! What the writer writes, read back by the reader and by perf.
 
-use std::io::Write;
 use std::process::Command;
 
 use probeline_format::attachment::ProgramSummary;
@@ -147,10 +146,6 @@ fn perf_reads_past_our_additions() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("perf.data");
     for perf in ["perf".into()].into_iter().chain(std::env::var("PROBELINE_PERF_6_12")) {
-        if Command::new(&perf).arg("version").output().is_err() {
-            writeln!(std::io::stderr(), "skipped: {perf} is not installed").unwrap();
-            continue;
-        }
         for (bytes, input) in both_forms(&everything()).iter().zip(["perf.data", "-"]) {
             std::fs::write(&path, bytes).unwrap();
             for (command, expected) in [
@@ -160,7 +155,8 @@ fn perf_reads_past_our_additions() {
             ] {
                 let mut perf = Command::new(&perf);
                 perf.args(command.split(' ')).args(["-i", input]).current_dir(&folder);
-                let output = perf.stdin(std::fs::File::open(&path).unwrap()).output().unwrap();
+                let output = perf.stdin(std::fs::File::open(&path).unwrap()).output();
+                let output = output.expect("scripts/test installs perf");
                 let complaints = String::from_utf8_lossy(&output.stderr);
                 assert!(output.status.success() && complaints.is_empty(), "{perf:?}: {complaints}");
                 assert!(String::from_utf8_lossy(&output.stdout).contains(expected), "{perf:?}");

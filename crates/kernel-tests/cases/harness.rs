@@ -10,7 +10,6 @@ cases![
     commands_report_how_they_ended,
     background_commands_take_input_and_signals,
     nobody_is_unprivileged,
-    shared_programs_come_with_objects,
 ];
 
 fn programs_start() {
@@ -58,9 +57,4 @@ fn nobody_is_unprivileged() {
     sysctl("kernel.perf_event_paranoid", -1);
     sh_as_nobody("perf stat -a -e cpu-clock -o counts true").ok();
     assert!(Path::new("../nobody/counts").exists());
-}
-
-fn shared_programs_come_with_objects() {
-    need_shared_programs();
-    sh("ls foo.c foo.o fork.c fork.nobtf.o test_bpf_output.c").ok();
 }

@@ -8,6 +8,7 @@ mod dialect;
 mod errors;
 mod events;
 mod exporting;
+mod extra;
 mod filters;
 mod harness;
 mod headers;
@@ -63,5 +64,6 @@ fn main() -> std::process::ExitCode {
         confinement::CASES,
         replacing::CASES,
         manual::CASES,
+        if probeline_kernel_tests::has_extra_programs() { extra::CASES } else { &[] },
     ])
 }

@@ -8,8 +8,8 @@ cases![
     the_example_keeps_exactly_the_large_writes,
     any_non_zero_result_keeps_the_sample,
     old_function_names_find_todays,
-    the_programs_of_2015_load_unedited,
-    the_output_program_of_2016_loads_unedited,
+    programs_in_the_first_syntax_load,
+    an_output_program_in_the_first_syntax_loads,
     legacy_maps_work_in_objects_of_any_age,
     btf_maps_and_kernel_types_work,
     a_crowded_program_keeps_its_context,
@@ -59,21 +59,33 @@ fn old_function_names_find_todays() {
     assert_has(&text, &format!("{FORK}: ({})", address.trim()));
 }
 
-fn the_programs_of_2015_load_unedited() {
-    need_shared_programs();
-    sh("clang -target bpf -O2 -c foo.c -o foo.o").ok();
-    assert_eq!(recorded(FORK, "--event foo.o sleep 1"), 0);
+fn programs_in_the_first_syntax_load() {
+    write(
+        "keeps.c",
+        sh("sed 's/return 0/return 1/; s/\"do_fork/\"fork=_do_fork/' first_syntax.c").ok().stdout,
+    );
+    check_first_syntax("first_syntax", "keeps.c");
+}
+
+/// The first program, given without `.c`, keeps no fork. The second keeps every one.
+pub fn check_first_syntax(rejects: &str, keeps: &str) {
+    sh(format!("clang -target bpf -O2 -c {rejects}.c -o {rejects}.o")).ok();
+    assert_eq!(recorded(FORK, &format!("--event {rejects}.o forks 1")), 0);
     assert_has(&sh("probeline evlist").ok().stdout, &format!("{FORK}\n"));
 
-    let recorder = start_recorder("-g --event foo.o -e fork.c -a");
+    let recorder = start_recorder(&format!("-g --event {rejects}.o -e {keeps} -a"));
     sh("exec forks 5").ok();
     stop_recorder(recorder);
     assert_eq!(agreed_script().lines().filter(|line| line.starts_with("forks ")).count(), 5);
 }
 
-fn the_output_program_of_2016_loads_unedited() {
-    need_shared_programs();
-    let events = "-e bpf-output/no-inherit,name=evt/ -e ./test_bpf_output.c/map:channel.event=evt/";
+fn an_output_program_in_the_first_syntax_loads() {
+    check_first_output("first_output.c");
+}
+
+/// The program sends a record to its map `channel` for each write.
+pub fn check_first_output(source: &str) {
+    let events = format!("-e bpf-output/no-inherit,name=evt/ -e ./{source}/map:channel.event=evt/");
     sh(format!("echo > /sys/kernel/tracing/trace; probeline record -a {events} ls /")).ok();
     let text = agreed_script();
     assert_eq!(text.lines().filter(|line| line.trim_start().starts_with("ls ")).count(), 1);

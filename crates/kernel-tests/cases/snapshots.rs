@@ -1,5 +1,7 @@
 //! Overwritten rings, and the triggers that dump them.
 
+use std::time::{Duration, Instant};
+
 use probeline_kernel_tests::*;
 
 use crate::numbered::*;
@@ -142,11 +144,23 @@ fn a_program_pulls_the_trigger() {
 
 fn a_trigger_waits_and_rests() {
     let workload = Numbered::start();
-    let options = "--trigger-after 3s --trigger-interval 1h --switch-output-event syscalls:sys_enter_clock_nanosleep";
-    let recorder = workload.record(&format!("--overwrite -F 1 -e {WRITE}/period=1/ {options}"));
+    let record = |options: &str| {
+        let trigger = "--switch-output-event syscalls:sys_enter_clock_nanosleep";
+        workload.record(&format!("--overwrite -F 1 -e {WRITE}/period=1/ {trigger} {options}"))
+    };
+    // Recording goes on after a pull, so the first dump is the one that is asked for.
+    let recorder = record("--trigger-after 1h");
     workload.make("10 slow");
     workload.make(10);
-    assert_run(&numbers(&next_dump(&recorder)), 1..=20);
+    assert_run(&numbers(&switch(&recorder)), 1..=20);
+    stop_recorder(recorder);
+
+    let recorder = record("--trigger-after 2s --trigger-interval 1h");
+    let start = Instant::now();
+    workload.make("10 slow");
+    let file = next_dump(&recorder);
+    assert!(start.elapsed() >= Duration::from_secs(2));
+    assert_run(&numbers(&file), 21..=30);
     workload.make("5 slow");
     // The switch shows that the recorder has seen the second pull, which began no dump of its own.
     let text = sh(format!("probeline script -i {}", switch(&recorder))).ok().stdout;

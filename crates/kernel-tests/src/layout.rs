@@ -4,8 +4,9 @@
 pub const TEST_BINARY: &str = "/opt/kernel-tests";
 /// The examples and `programs/`, with their objects. Each case starts with a copy.
 pub const PROGRAMS: &str = "/opt/programs";
-/// The same for `../shared/programs`, when that exists.
-pub const SHARED_PROGRAMS: &str = "/opt/shared-programs";
+/// The same for the folder that [`EXTRA_PROGRAMS_VARIABLE`] names on the host, if it is set.
+pub const EXTRA_PROGRAMS: &str = "/opt/extra-programs";
+pub const EXTRA_PROGRAMS_VARIABLE: &str = "PROBELINE_EXTRA_PROGRAMS";
 
 /// Holds the directories below, and is made anew for each case.
 pub const CASE: &str = "/case";

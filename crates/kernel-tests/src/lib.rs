@@ -20,7 +20,7 @@ use clap::Parser;
 
 pub use case::background::{Background, spawn};
 pub use case::command::{Output, Run, sh, sh_as_nobody};
-pub use case::{kernel, load_module, need_shared_programs, skip, sysctl, write};
+pub use case::{copy_extra_programs, has_extra_programs, kernel, load_module, skip, sysctl, write};
 pub use registry::Case;
 pub use rustix::process::Signal;
 

@@ -3,13 +3,14 @@
 mod support;
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::process::{Command, Output};
 
 const PROBELINE: &str = env!("CARGO_BIN_EXE_probeline");
 const TABLE: &str = include_str!("../../../docs/from-perf.md");
 
-fn run(program: &str, words: &str) -> Output {
+fn run(program: impl AsRef<OsStr>, words: &str) -> Output {
     Command::new(program).args(words.split_whitespace()).output().unwrap()
 }
 
@@ -24,14 +25,14 @@ fn rows() -> Vec<(&'static str, [Vec<&'static str>; 3])> {
         let cells: Vec<_> = line.split('|').map(|it| it.split('`').skip(1).step_by(2)).collect();
         (cells[1].clone().next().unwrap_or(""), [2, 3, 4].map(|at| cells[at].clone().collect()))
     };
-    table.take_while(|line| line.starts_with('|')).map(row).collect()
+    let rows: Vec<_> = table.take_while(|line| line.starts_with('|')).map(row).collect();
+    assert!(rows.len() > 10, "the table of commands was not found");
+    rows
 }
 
 #[test]
 fn the_table_has_each_of_perfs_commands_and_options_once() {
-    let Ok(perf) = std::env::var("PROBELINE_PERF_6_12") else {
-        return support::skip("PROBELINE_PERF_6_12 is not set");
-    };
+    let perf = support::perf_6_12();
     for (command, cells) in rows() {
         let ask =
             if command.is_empty() { "--list-cmds" } else { &format!("{command} --list-opts") };
@@ -70,11 +71,17 @@ fn what_the_table_lists_is_accepted_or_said_to_be_absent() {
     assert!(text(run(PROBELINE, "trace record --uid=0 --help").stderr).contains("absent"));
 }
 
+/// Programs that drive perf look for a feature's line as perf would print it.
 #[test]
 fn build_options_are_in_perfs_words() {
-    let listed = text(run(PROBELINE, "version --build-options").stdout);
-    for wanted in ["zstd: [ on  ]", "aio: [ on  ]", "libtraceevent: [ on  ]"] {
-        assert!(listed.contains(wanted), "{listed}");
+    let ours = text(run(PROBELINE, "version --build-options").stdout);
+    let theirs = text(run(support::perf_6_12(), "version --build-options").stdout);
+    // This perf is built without some of the libraries.
+    let theirs = theirs.replace("[ OFF ]", "[ on  ]");
+    assert!(ours.lines().count() > 1, "{ours}");
+    for line in ours.lines().skip(1) {
+        let (feature, _) = line.split_once('#').unwrap();
+        assert!(theirs.lines().any(|it| it.starts_with(feature)), "{line}\n{theirs}");
     }
 }
 

@@ -1,5 +1,7 @@
 //! Compiling `.c` events. `record --dry-run` opens no event and loads nothing, so these run here.
 
+mod support;
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
@@ -262,7 +264,7 @@ fn a_configuration_that_others_can_write_is_ignored() {
     home.record(&["-e", "plain.c"]).succeeds_with(IGNORED);
 
     if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped in part: only root can give a file away");
+        return support::skip("only root can give a file away");
     }
     for (owner, group, mode) in [(65534, 0, 0o644), (0, 65534, 0o664)] {
         chown(home.path(".perfconfig"), Some(owner), Some(group)).unwrap();

@@ -1,7 +1,9 @@
 //! What the reading commands say about input that is not a recording of ours.
 
+mod support;
+
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -47,7 +49,7 @@ fn another_users_file_needs_force() {
     let path = folder.path().join("perf.data");
     fs::write(&path, "some ordinary text\n").unwrap();
     if !rustix::process::geteuid().is_root() {
-        return writeln!(io::stderr(), "skipped: only root can give a file away").unwrap();
+        return support::skip("only root can give a file away");
     }
     std::os::unix::fs::chown(&path, Some(65534), None).unwrap();
     assert!(refusal(folder.path(), &[], Stdio::null()).contains("use -f to override"));

@@ -33,12 +33,15 @@ pub fn skip(reason: &str) -> ! {
     process::exit(0)
 }
 
-/// Copies `../shared/programs` and their objects to the working directory, or skips the case.
-pub fn need_shared_programs() {
-    if !Path::new(layout::SHARED_PROGRAMS).exists() {
-        skip("../shared/programs is not beside the checkout");
-    }
-    copy_files(layout::SHARED_PROGRAMS, layout::WORK);
+/// Whether the run was given programs from outside the repository. Host and guest agree on it.
+pub fn has_extra_programs() -> bool {
+    std::env::var_os(layout::EXTRA_PROGRAMS_VARIABLE).is_some()
+        || Path::new(layout::EXTRA_PROGRAMS).exists()
+}
+
+/// Copies those programs and their objects to the working directory.
+pub fn copy_extra_programs() {
+    copy_files(layout::EXTRA_PROGRAMS, layout::WORK);
 }
 
 /// Loads `binfmt_misc`, the guest's only module, unless an earlier case has.

@@ -61,9 +61,8 @@ impl Image {
 
         image.add_sources(&checkout.join("examples"), layout::PROGRAMS)?;
         image.add_sources(&checkout.join("crates/kernel-tests/programs"), layout::PROGRAMS)?;
-        let shared = checkout.join("../shared/programs");
-        if shared.exists() {
-            image.add_sources(&shared, layout::SHARED_PROGRAMS)?;
+        if let Some(folder) = env::var_os(layout::EXTRA_PROGRAMS_VARIABLE) {
+            image.add_sources(&checkout.join(folder), layout::EXTRA_PROGRAMS)?;
         }
         // Whatever this user's umask, `nobody` must be able to use the files.
         output_of(Command::new("chmod").args(["-R", "u+w,go=rX"]).arg(image.0.path()))?;

@@ -23,7 +23,8 @@ const GRACE: Duration = Duration::from_secs(180);
 #[derive(Default)]
 struct Tally {
     passed: usize,
-    skipped: usize,
+    /// A case's name, once for each kernel on which it was skipped.
+    skipped: Vec<String>,
     failures: Vec<String>,
 }
 
@@ -45,24 +46,32 @@ pub fn run(cases: &[&Case], show_passing: bool) -> Result<ExitCode> {
         // Each guest keeps one core busy.
         let tallies: Vec<_> = thread::scope(|scope| {
             let guests: Vec<_> =
-                kernels.into_iter().map(|kernel| scope.spawn(move || run_on(kernel))).collect();
+                kernels.iter().map(|&kernel| scope.spawn(move || run_on(kernel))).collect();
             guests.into_iter().map(|guest| guest.join().expect("a guest's thread")).collect()
         });
         for own in tallies {
             let Tally { passed, skipped, failures } = own?;
             tally.passed += passed;
-            tally.skipped += skipped;
+            tally.skipped.extend(skipped);
             tally.failures.extend(failures);
         }
     }
 
-    let Tally { passed, skipped, failures } = tally;
+    let Tally { passed, skipped, mut failures } = tally;
+    // A case may need the newer kernel, but it must run on some kernel.
+    if env::var_os("PROBELINE_TEST_NO_SKIPS").is_some() {
+        for name in cases.iter().map(|case| case.name()) {
+            if skipped.iter().filter(|other| *other == name).count() == kernels.len() {
+                failures.push(format!("{name} was skipped on every kernel"));
+            }
+        }
+    }
     println!();
     failures.iter().for_each(|failure| println!("failed: {failure}"));
     if passed == 0 && failures.is_empty() {
         println!("failed: no kernel case ran; --list shows their names");
     }
-    println!("{passed} passed, {} failed, {skipped} skipped", failures.len());
+    println!("{passed} passed, {} failed, {} skipped", failures.len(), skipped.len());
     Ok(if passed > 0 && failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -103,7 +112,7 @@ fn boot(mut guest: Command, kernel: &str, cases: &[&Case]) -> Result<Tally> {
         {
             match verdict {
                 Verdict::Passed => tally.passed += 1,
-                Verdict::Skipped => tally.skipped += 1,
+                Verdict::Skipped => tally.skipped.push(name.into()),
                 Verdict::Failed => tally.failures.push(format!("{name} on Linux {kernel}")),
             }
         }

@@ -6,16 +6,16 @@ use zerocopy::IntoBytes;
 
 use crate::builder::{at, round};
 use crate::recordings::*;
-use crate::support::{payload_types, public_recordings};
+use crate::support::{StockRecording, payload_types, stock_recordings};
 use crate::workplace::*;
 
-/// The events, one a line, and then all messages. `None` without babeltrace2.
-fn print(place: &Workplace, args: &str) -> Option<(Vec<String>, String)> {
-    let babeltrace = tool("babeltrace2")?;
+/// The events, one a line, and then all messages.
+fn print(place: &Workplace, args: &str) -> (Vec<String>, String) {
+    let babeltrace = tool("babeltrace2");
     let (_, ours) = place.probeline(&format!("data convert -f --to-ctf trace {args}"));
     let (text, theirs) = place.run(babeltrace, "--clock-seconds --no-delta --color never trace");
     assert_harmless(&text);
-    Some((text.lines().map(String::from).collect(), ours + &theirs))
+    (text.lines().map(String::from).collect(), ours + &theirs)
 }
 
 /// A string as babeltrace2 quotes it.
@@ -26,7 +26,7 @@ fn quoted() -> String {
 #[test]
 fn every_kind_of_field_is_read_back() {
     let place = Workplace::with(&mixed().file());
-    let Some((lines, messages)) = print(&place, "") else { return };
+    let (lines, messages) = print(&place, "");
     assert_eq!(lines.len(), 10);
     assert_has(&lines[2], "cpu-clock: { cpu_id = 1 }");
     let expected = format!(
@@ -71,7 +71,7 @@ fn payloads_of_varying_size_keep_what_they_have() {
         sample(server(2, 1), 1, &[MAIN], &raw(&[b"\x01\x02\x03\x04"])),
         sample(server(1, 2), 1, &[MAIN], &raw(&[b"\x07"])),
     ]);
-    let Some((lines, messages)) = print(&Workplace::with(&recording.file()), "") else { return };
+    let (lines, messages) = print(&Workplace::with(&recording.file()), "");
     let expected = "wide = { low = 0x6, high = 0x5 }, real = 0.25, counts_len = 3, \
         counts = [ [0] = 7, [1] = 8, [2] = 9 ] }";
     assert_has(&lines[0], expected);
@@ -91,7 +91,7 @@ fn any_name_of_an_event_or_field_is_declared() {
     recording.features[0].1 = tracing_data::encode(4096, &[("app", &format)], b"");
     recording.events[1].1 = "a\"; };\\\n\x1b";
     recording.records.push(sample(server(1, 0), 1, &[MAIN], &raw(&[&[1, 2, 3, 4, 5, 6]])));
-    let Some((lines, _)) = print(&Workplace::with(&recording.file()), "") else { return };
+    let (lines, _) = print(&Workplace::with(&recording.file()), "");
     assert_has(&lines[0], r#" a"; };\\x0a\x1b: { cpu_id"#);
     assert_has(
         &lines[0],
@@ -107,7 +107,7 @@ fn late_samples_and_many_packets_come_out_in_order() {
     }
     recording.records.extend([sample(server(0, 50), 1, &[MAIN], &[]), round()]);
     let place = Workplace::with(&recording.file());
-    let Some((lines, _)) = print(&place, "") else { return };
+    let (lines, _) = print(&place, "");
     assert_eq!((lines.len(), &lines[0][..13]), (9001, "[1.050000000]"));
     assert!(place.path("trace/perf_stream_0_1").exists());
 }
@@ -116,9 +116,7 @@ fn late_samples_and_many_packets_come_out_in_order() {
 fn options_add_tasks_and_the_time_of_day() {
     let mut recording = mixed();
     recording.records.push(at(44, START + 90 * MS).task_event(kind::FORK, 42));
-    let Some((lines, messages)) = print(&Workplace::with(&recording.file()), "--all --tod") else {
-        return;
-    };
+    let (lines, messages) = print(&Workplace::with(&recording.file()), "--all --tod");
     assert_has(
         &lines[1],
         &format!("perf_comm: {{ cpu_id = 0 }}, {{ pid = 43, tid = 43, comm = {}", quoted()),
@@ -132,14 +130,17 @@ fn options_add_tasks_and_the_time_of_day() {
 }
 
 #[test]
-fn public_recordings_give_perfs_trace() {
-    let (Some(perf), Some(babeltrace)) = (tool("perf"), tool("babeltrace2")) else { return };
-    let (recordings, mut compared) = (public_recordings(), 0);
-    for (recording, count) in &recordings {
+fn stock_recordings_give_perfs_trace() {
+    let (perf, babeltrace) = (tool("perf"), tool("babeltrace2"));
+    for StockRecording { path: recording, samples: count, is_extra } in &stock_recordings() {
         let place = Workplace::with(&std::fs::read(recording).unwrap());
-        let (mut ours, _) = print(&place, "").unwrap();
+        let (mut ours, _) = print(&place, "");
         assert_eq!(ours.len(), *count, "{recording:?}");
         let converted = place.command(&perf, "data convert --to-ctf theirs").output().unwrap();
+        // Only perf 6.1 has this converter, and it takes neither pipes nor the attrs of 6.12.
+        let name = recording.file_name().unwrap().to_string_lossy();
+        let may_fail = *is_extra || name.contains("6.12") || name.contains("piped");
+        assert!(converted.status.success() || may_fail, "{recording:?}: {converted:?}");
         // perf leaves out the addresses and weights of that one.
         if !converted.status.success() || recording.ends_with("perf.data.weight_struct") {
             continue;
@@ -150,7 +151,5 @@ fn public_recordings_give_perfs_trace() {
         theirs.sort();
         assert_eq!(ours.len(), theirs.len(), "{recording:?}");
         assert_eq!(ours.iter().zip(&theirs).find(|(a, b)| a != b), None, "{recording:?}");
-        compared += 1;
     }
-    assert!(compared >= recordings.len() / 2, "perf converted only {compared} recordings");
 }

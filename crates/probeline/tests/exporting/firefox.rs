@@ -17,8 +17,8 @@ struct Profiler {
 }
 
 impl Profiler {
-    fn load(place: &Workplace, name: &str, args: &str) -> Option<Self> {
-        let profiler = Self { program: tool("profiler-cli")?, sessions: TempDir::new().unwrap() };
+    fn load(place: &Workplace, name: &str, args: &str) -> Self {
+        let profiler = Self { program: tool("profiler-cli"), sessions: TempDir::new().unwrap() };
         place.probeline(&format!("data convert --to-firefox {name} {args}"));
         let loading = profiler.command("load").arg(place.path(name)).output().unwrap();
         let mut messages = String::from_utf8(loading.stderr).unwrap();
@@ -32,7 +32,7 @@ impl Profiler {
             (is_ready, messages) =
                 (status.status.success(), String::from_utf8(status.stderr).unwrap());
         }
-        Some(profiler)
+        profiler
     }
 
     fn command(&self, args: &str) -> Command {
@@ -77,7 +77,7 @@ fn column(rows: &Value, key: &str) -> Value {
 #[test]
 fn each_event_of_a_thread_is_a_track() {
     let place = Workplace::with(&mixed().file());
-    let Some(profiler) = Profiler::load(&place, "profile.json", "") else { return };
+    let profiler = Profiler::load(&place, "profile.json", "");
     assert_harmless(&place.read("profile.json"));
     let tracks = [
         "server (cpu-clock)",
@@ -115,7 +115,7 @@ fn each_event_of_a_thread_is_a_track() {
 
 #[test]
 fn a_compressed_profile_has_inlined_calls_and_libraries() {
-    let Some(profiler) = Profiler::load(&inlined(), "profile.json.gz", INLINED) else { return };
+    let profiler = Profiler::load(&inlined(), "profile.json.gz", INLINED);
     assert_eq!(profiler.calls(0).1, ["/outer 1 0", "/outer/inner 1 1"]);
     let functions = &profiler.ask("thread functions --thread t-0")["functions"];
     assert_eq!(column(functions, "library"), json!(["program", "program"]));

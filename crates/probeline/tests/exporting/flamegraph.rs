@@ -6,7 +6,7 @@ use probeline_format::attr::SampleType;
 
 use crate::builder::{at, attr};
 use crate::recordings::*;
-use crate::support::public_recordings;
+use crate::support::{StockRecording, stock_recordings};
 use crate::workplace::*;
 
 fn folded(place: &Workplace, args: &str) -> Vec<String> {
@@ -107,8 +107,8 @@ fn inlined_functions_are_frames() {
 }
 
 #[test]
-fn public_recordings_weigh_what_script_prints() {
-    for (recording, _) in public_recordings() {
+fn stock_recordings_weigh_what_script_prints() {
+    for StockRecording { path: recording, .. } in stock_recordings() {
         let place = Workplace::with(&std::fs::read(&recording).unwrap());
         let (mut ours, mut printed) = (BTreeMap::new(), BTreeMap::new());
         for line in place.probeline("script -F tid").0.lines() {
@@ -125,7 +125,7 @@ fn public_recordings_weigh_what_script_prints() {
 
 #[test]
 fn the_page_works_in_a_browser() {
-    let (Some(chromium), Some(_)) = (tool("chromium"), tool("playwright-core")) else { return };
+    let chromium = tool("chromium");
     let place = Workplace::with(&mixed().file());
     let title = String::from_utf8_lossy(HOSTILE).replace('\u{fffd}', "\\xff");
     succeed(place.command(PROBELINE, "flamegraph --title").arg(title));

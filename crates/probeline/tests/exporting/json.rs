@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::builder::at;
 use crate::recordings::*;
-use crate::support::public_recordings;
+use crate::support::{StockRecording, stock_recordings};
 use crate::workplace::*;
 
 /// [`HOSTILE`] as the value of a field, which keeps all that is valid text.
@@ -95,15 +95,17 @@ fn the_document_names_events_and_keeps_every_field() {
 
 /// Names are left out: perf takes them from whatever this machine has at the recorded paths.
 #[test]
-fn public_recordings_give_perfs_document() {
-    let Some(perf) = tool("perf-6.12") else { return };
-    let (recordings, mut compared) = (public_recordings(), 0);
-    for (recording, count) in &recordings {
+fn stock_recordings_give_perfs_document() {
+    let perf = crate::support::perf_6_12();
+    for StockRecording { path: recording, samples: count, is_extra } in &stock_recordings() {
         let place = Workplace::with(&std::fs::read(recording).unwrap());
         assert_eq!(lines(&place, "").iter().filter(|it| it["type"] == "sample").count(), *count);
         let ours = document(&place, "");
         let converted = place.command(&perf, "data convert --to-json theirs").output().unwrap();
-        // perf refuses or crashes on some, and adds samples that it decodes from a hardware trace.
+        let may_fail =
+            *is_extra || recording.file_name().unwrap().to_string_lossy().contains("piped");
+        assert!(converted.status.success() || may_fail, "{recording:?}: {converted:?}");
+        // perf crashes on pipes, refuses some of the extras, and adds samples that it decodes from a hardware trace.
         if !converted.status.success() || recording.to_string_lossy().contains("intel_pt") {
             continue;
         }
@@ -127,7 +129,5 @@ fn public_recordings_give_perfs_document() {
         let (ours, theirs) = (essentials(&ours), essentials(&theirs));
         assert_eq!(ours.len(), theirs.len(), "{recording:?}");
         assert_eq!(ours.iter().zip(&theirs).find(|(a, b)| a != b), None, "{recording:?}");
-        compared += 1;
     }
-    assert!(compared >= recordings.len() / 2, "perf converted only {compared} recordings");
 }

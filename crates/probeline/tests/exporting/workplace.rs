@@ -1,12 +1,12 @@
 //! A folder with a recording in it, and the programs that run there.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::support::skip;
+pub use crate::support::{page_folder, tool};
 
 pub const PROBELINE: &str = env!("CARGO_BIN_EXE_probeline");
 
@@ -82,23 +82,4 @@ pub fn assert_harmless(text: &str) {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in:\n{text}");
-}
-
-/// The folder of the page's sources and its npm packages.
-pub fn page_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../export/page")
-}
-
-/// A program that `scripts/test` installs. Without it, the test is skipped.
-pub fn tool(name: &str) -> Option<PathBuf> {
-    let paths = env::var_os("PATH").unwrap_or_default();
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let cache = cache.or(env::home_dir().map(|home| home.join(".cache"))).unwrap_or_default();
-    let own = [page_folder().join("node_modules/.bin"), cache.join("probeline")];
-    let folders = own.into_iter().chain(env::split_paths(&paths));
-    let found = folders.map(|folder| folder.join(name)).find(|path| path.is_file());
-    if found.is_none() {
-        skip(&format!("{name} is not installed; scripts/test installs it"));
-    }
-    found
 }
