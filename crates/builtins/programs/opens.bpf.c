@@ -1,5 +1,5 @@
 // A sample for each attempt to open a file.
-#include <probeline/builtin.h>
+#include <probeline/syscalls.h>
 
 const volatile bool only_failed = false;
 
@@ -15,15 +15,58 @@ struct event {
 
 EVENTS(struct event);
 
+static __always_inline int send_open(void *ctx, const char *path, __u32 flags, int result)
+{
+	if (only_failed && result >= 0)
+		return 0;
+	struct event event = { .flags = flags, .result = result };
+	long size = bpf_probe_read_user_str(event.path, sizeof(event.path), path);
+	if (size == sizeof(event.path))
+		mark_cut(event.path);
+	else if (size < 0)
+		__builtin_memcpy(event.path, "...", 4);
+	emit(ctx, &event);
+	return 0;
+}
+
 // open(), creat(), openat() and openat2() all come here. By its end the path is paged in.
 SEC("fexit/do_sys_openat2")
 int BPF_PROG(on_open, int directory, const char *path, struct open_how *how, int result)
 {
-	if (only_failed && result >= 0)
+	return send_open(ctx, path, how->flags, result);
+}
+
+// Those that seccomp refuses do not get so far. This runs only in tasks that use seccomp.
+SEC("fexit/__secure_computing")
+int BPF_PROG(on_refusal)
+{
+	enum { CREAT_FLAGS = 01101 }; // O_WRONLY | O_CREAT | O_TRUNC
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+	__u64 verdict = 0, arguments[6];
+	__u32 flags = 0;
+
+	// The function's parameters differ between kernels, and so does the place of its result.
+	bpf_get_func_ret(ctx, &verdict);
+	if ((int)verdict != -1)
 		return 0;
-	struct event event = { .flags = how->flags, .result = result };
-	if (bpf_probe_read_user_str(event.path, sizeof(event.path), path) == sizeof(event.path))
-		mark_cut(event.path);
-	emit(ctx, &event);
-	return 0;
+	read_arguments(arguments, regs, is_32_bit_call(task));
+#ifdef __TARGET_ARCH_arm64
+	int result = result_of_refusal(task, regs->regs[0]);
+#else
+	int result = result_of_refusal(task, regs->ax);
+#endif
+	switch (syscall_of(task, number_in(regs))) {
+	case open:
+		return send_open(ctx, (void *)arguments[0], arguments[1], result);
+	case creat:
+		return send_open(ctx, (void *)arguments[0], CREAT_FLAGS, result);
+	case openat:
+		return send_open(ctx, (void *)arguments[1], arguments[2], result);
+	case openat2:
+		bpf_probe_read_user(&flags, sizeof(flags), (void *)arguments[2]);
+		return send_open(ctx, (void *)arguments[1], flags, result);
+	default:
+		return 0;
+	}
 }

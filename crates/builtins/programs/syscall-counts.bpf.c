@@ -2,13 +2,13 @@
 #include <probeline/syscalls.h>
 
 MAP(syscall_counts, HASH, enum syscall, __u64, 2048);
+THREAD_MAP(is_in_call, bool);
 
-SEC("tp_btf/sys_enter")
-int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+static __always_inline int count_call(enum syscall syscall)
 {
-	enum syscall syscall = syscall_of(bpf_get_current_task_btf(), number);
+	if (is_made_by_probe(syscall))
+		return 0;
 	__u64 *count = bpf_map_lookup_elem(&syscall_counts, &syscall);
-
 	if (!count) {
 		// Another CPU may be adding the same key, so both add a zero and then count.
 		__u64 zero = 0;
@@ -20,4 +20,38 @@ int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 		return drop();
 	__sync_fetch_and_add(count, 1);
 	return 0;
+}
+
+SEC("tp_btf/sys_enter")
+int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	bool *is_counted = create_for(task, &is_in_call);
+
+	if (!is_counted)
+		return drop();
+	*is_counted = true;
+	return count_call(syscall_of(task, number));
+}
+
+// Counts the calls that show no entry: those that seccomp refuses, and those already under way.
+SEC("tp_btf/sys_exit")
+int BPF_PROG(on_return, struct pt_regs *regs, long result)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	bool *is_counted = find_for(task, &is_in_call);
+
+	if (is_counted && *is_counted) {
+		*is_counted = false;
+		return 0;
+	}
+	int number = number_in(regs);
+	if (number == -1)
+		return 0;
+	enum syscall syscall = syscall_of(task, number);
+	// A new task starts by returning from its parent's call.
+	if (result == 0 &&
+	    (syscall == clone || syscall == clone3 || syscall == fork || syscall == vfork))
+		return 0;
+	return count_call(syscall);
 }

@@ -2,8 +2,6 @@
 // to. The loader fills `plans`; crates/trace/src/capture.rs has the other side of these layouts.
 #include <probeline/syscalls.h>
 
-#include <bpf/bpf_core_read.h>
-
 struct super_block {
 	unsigned long s_magic;
 } RELOCATED;
@@ -74,7 +72,8 @@ struct plan {
 
 struct call {
 	__u16 size; // with the pieces that follow
-	__u16 is_return;
+	__u8 is_return;
+	__u8 is_late; // an entry that was sent only with its return
 	enum syscall syscall;
 	__u64 serial; // the same at entry and return; 0 if the entry was not seen
 	__u64 values[ARGUMENTS]; // the arguments, or the result
@@ -99,7 +98,7 @@ struct scratch {
 	__u64 values[8], address, count, left;
 	struct dentry *dentry;
 	struct mount *mount;
-	__u32 end, slot, most, unread, has_failed, has_ended;
+	__u32 end, slot, most, unread, has_failed, has_ended, is_32_bit;
 	struct call call;
 	char pieces[ROOM + LONGEST + 64];
 };
@@ -114,7 +113,8 @@ struct bpf_pidns_info {
 };
 
 EVENTS(struct call);
-MAP(plans, ARRAY, __u32, struct plan, NUMBERS + 1); // the last is for all higher numbers
+// The native calls, then one for all other numbers, then the 32-bit calls.
+MAP(plans, ARRAY, __u32, struct plan, NUMBERS + 1 + COUNT_32_BIT_CALLS);
 MAP(ignored, HASH, __u32, bool, 1024);
 MAP(pid_view, ARRAY, __u32, struct pid_view, 1);
 MAP(scratch, PERCPU_ARRAY, __u32, struct scratch, 2);
@@ -186,6 +186,15 @@ INLINE bool read_user(struct scratch *s, void *to, int size, __u64 address)
 	return !s->has_failed;
 }
 
+// Reads an element of an array of the task's pointers or longs.
+INLINE bool read_word(struct scratch *s, __u64 *to, __u64 array, __u64 index)
+{
+	*to = 0;
+	if (s->is_32_bit)
+		return read_user(s, to, 4, array + index * 4);
+	return read_user(s, to, 8, array + index * 8);
+}
+
 INLINE long end_list(struct scratch *s)
 {
 	s->has_ended = true;
@@ -206,7 +215,7 @@ static long add_word(__u32 index, struct scratch **shared)
 	struct scratch *s = *shared;
 	__u64 word;
 
-	if (!read_user(s, &word, sizeof(word), s->address + index * sizeof(word)) || !word)
+	if (!read_word(s, &word, s->address, index) || !word)
 		return end_list(s);
 	if (index < MOST_WORDS)
 		add_string(s, word, LONGEST_WORD, false);
@@ -232,8 +241,8 @@ static long add_vector(__u32 index, struct scratch **shared)
 	struct scratch *s = *shared;
 	__u64 vector[2];
 
-	if (index >= s->count || !s->left ||
-	    !read_user(s, vector, sizeof(vector), s->address + index * sizeof(vector)))
+	if (index >= s->count || !s->left || !read_word(s, &vector[0], s->address, 2 * index) ||
+	    !read_word(s, &vector[1], s->address, 2 * index + 1))
 		return end_list(s);
 	if (index == MOST_VECTORS)
 		return 1;
@@ -348,7 +357,10 @@ static long add_slot(__u32 index, struct scratch **shared)
 		}
 		break;
 	case MESSAGE:
-		if (!read_user(s, message, sizeof(message), s->address))
+		// A struct msghdr starts with the address, its length, the vectors and their count.
+		for (int i = 0; i < 4; i++)
+			read_word(s, &message[i], s->address, i);
+		if (s->has_failed)
 			break;
 		add_bytes(s, message[0], message[0] ? (__u32)message[1] : 0, LONGEST_ADDRESS);
 		s->address = message[2];
@@ -375,19 +387,27 @@ INLINE bool is_ignored(void)
 	return bpf_map_lookup_elem(&ignored, &ids.tgid);
 }
 
+INLINE bool is_of_32_bits(enum syscall syscall)
+{
+	return (__u32)syscall - FIRST_32_BIT_CALL < COUNT_32_BIT_CALLS;
+}
+
 INLINE struct plan *plan_of(enum syscall syscall)
 {
 	__u32 index = (__u32)syscall < NUMBERS ? syscall : NUMBERS;
-	struct plan *plan = bpf_map_lookup_elem(&plans, &index);
 
+	if (is_of_32_bits(syscall))
+		index = NUMBERS + 1 + syscall - FIRST_32_BIT_CALL;
+	struct plan *plan = bpf_map_lookup_elem(&plans, &index);
 	return plan && plan->is_wanted && !is_ignored() ? plan : 0;
 }
 
-INLINE void send(void *ctx, struct scratch *s, struct plan *plan, enum when when)
+INLINE void send_half(void *ctx, struct scratch *s, struct plan *plan, enum when when)
 {
 	struct scratch *shared = s;
 
 	s->call.is_return = when == ON_RETURN;
+	s->is_32_bit = is_of_32_bits(s->call.syscall);
 	s->end = 0;
 	if (s->call.serial && (plan->whens & when || s->unread)) {
 		s->plan = *plan;
@@ -401,28 +421,26 @@ INLINE void send(void *ctx, struct scratch *s, struct plan *plan, enum when when
 	bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, &s->call, size);
 }
 
-INLINE void read_arguments(__u64 *to, struct pt_regs *regs, enum syscall syscall)
+#ifndef __TARGET_ARCH_arm64
+// On x86, the arguments of a call inside socketcall() are in an array.
+INLINE void read_socket_arguments(__u64 *arguments)
 {
-#ifdef __TARGET_ARCH_arm64
-	to[0] = regs->regs[0], to[1] = regs->regs[1], to[2] = regs->regs[2];
-	to[3] = regs->regs[3], to[4] = regs->regs[4], to[5] = regs->regs[5];
-#else
-	to[0] = regs->di, to[1] = regs->si, to[2] = regs->dx;
-	to[3] = regs->r10, to[4] = regs->r8, to[5] = regs->r9;
-	if ((int)syscall / 1000 == FIRST_32_BIT_CALL / 1000) {
-		to[3] = to[1], to[4] = to[0];
-		to[0] = regs->bx, to[1] = regs->cx, to[5] = regs->bp;
-	}
-#endif
-}
+	__u32 *array = (__u32 *)arguments[1];
 
-SEC("tp_btf/sys_enter")
-int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+	for (int i = 0; i < ARGUMENTS; i++) {
+		__u32 argument;
+
+		bpf_probe_read_user(&argument, sizeof(argument), array + i);
+		arguments[i] = argument;
+	}
+}
+#endif
+
+INLINE int send_entry(void *ctx, struct task_struct *task, struct pt_regs *regs,
+		      enum syscall syscall, bool is_late)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	enum syscall syscall = syscall_of(task, number);
 	struct plan *plan = plan_of(syscall);
-	__u32 index = 0;
+	__u32 index = is_late; // that of the program that is running
 
 	if (!plan)
 		return 0;
@@ -430,16 +448,29 @@ int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 	struct scratch *s = bpf_map_lookup_elem(&scratch, &index);
 	if (!thread || !s)
 		return drop();
-	read_arguments(thread->arguments, regs, syscall);
+	read_arguments(thread->arguments, regs, is_32_bit_call(task));
+#ifndef __TARGET_ARCH_arm64
+	if (is_of_32_bits(syscall) && syscall >= FIRST_32_BIT_CALL + FIRST_INDIRECT_CALL)
+		read_socket_arguments(thread->arguments);
+#endif
 	__builtin_memcpy(s->values, thread->arguments, sizeof(thread->arguments));
 	__builtin_memcpy(s->call.values, thread->arguments, sizeof(thread->arguments));
 	s->call.syscall = thread->syscall = syscall;
 	s->call.serial = ++thread->serial;
+	s->call.is_late = is_late;
 	s->unread = 0;
-	send(ctx, s, plan, ON_ENTRY);
+	send_half(ctx, s, plan, ON_ENTRY);
 	thread->unread = s->unread;
 	thread->is_in_call = true;
 	return 0;
+}
+
+SEC("tp_btf/sys_enter")
+int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	return send_entry(ctx, task, regs, unique_number(task, number), false);
 }
 
 SEC("tp_btf/sys_exit")
@@ -452,28 +483,34 @@ int BPF_PROG(on_return, struct pt_regs *regs, long result)
 
 	if (!s)
 		return drop();
+	if (!thread || !thread->is_in_call) {
+		int number = number_in(regs);
+
+		if (number == -1)
+			return 0;
+		s->call.syscall = unique_number(task, number);
+		s->call.serial = 0;
+		if (has_seccomp_filter(task)) {
+			result = result_of_refusal(task, result);
+			// The registers of a refused call still hold its arguments.
+			if (result < 0)
+				send_entry(ctx, task, regs, s->call.syscall, true);
+			thread = find_for(task, &threads);
+		}
+	}
 	if (thread && thread->is_in_call) {
 		thread->is_in_call = false;
 		s->call.syscall = thread->syscall;
 		s->call.serial = thread->serial;
 		s->unread = thread->unread;
 		__builtin_memcpy(s->values, thread->arguments, sizeof(thread->arguments));
-	} else {
-#ifdef __TARGET_ARCH_arm64
-		int number = regs->syscallno;
-#else
-		int number = regs->orig_ax;
-#endif
-		if (number == -1)
-			return 0; // sigreturn has replaced the registers
-		s->call.syscall = syscall_of(task, number);
-		s->call.serial = 0;
 	}
 	struct plan *plan = plan_of(s->call.syscall);
 	if (!plan)
 		return 0;
 	__builtin_memset(s->call.values, 0, sizeof(s->call.values));
 	s->call.values[0] = s->values[RESULT] = result;
-	send(ctx, s, plan, ON_RETURN);
+	s->call.is_late = false;
+	send_half(ctx, s, plan, ON_RETURN);
 	return 0;
 }

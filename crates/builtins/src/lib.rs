@@ -36,12 +36,18 @@ pub struct Setting {
 pub const ARM64_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-arm64.inc");
 /// Those of x86-64.
 pub const X86_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-x86.inc");
+/// Those of 32-bit Arm programs, as `SHARED(read,3) OWN(mmap2,192)`. `syscalls.h` explains them.
+pub const ARM_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-arm.inc");
+/// Those of 32-bit x86 programs.
+pub const I386_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-i386.inc");
 
 /// The headers that the sources share, by the name that they include.
 pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/builtin.h", include_str!("../programs/probeline/builtin.h")),
     ("probeline/calls.h", include_str!("../programs/probeline/calls.h")),
     ("probeline/syscalls.h", include_str!("../programs/probeline/syscalls.h")),
+    ("probeline/syscalls-arm.inc", ARM_SYSCALLS),
+    ("probeline/syscalls-i386.inc", I386_SYSCALLS),
     ("probeline/syscalls-arm64.inc", ARM64_SYSCALLS),
     ("probeline/syscalls-x86.inc", X86_SYSCALLS),
 ];

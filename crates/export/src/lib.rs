@@ -25,3 +25,8 @@ const MAX_FIELDS_SIZE: usize = 1 << 20;
 fn command_line(metadata: &Metadata) -> String {
     escaped(metadata.header.command_line.join(&b' '))
 }
+
+/// Whether a field is one in which the kernel says where a probe is, and none of its arguments.
+pub fn is_probe_address(field: &str) -> bool {
+    matches!(field, "__probe_ip" | "__probe_func" | "__probe_ret_ip")
+}

@@ -28,6 +28,7 @@ mod reports;
 mod snapshots;
 mod survival;
 mod switching;
+mod system_calls;
 mod targets;
 mod tracing;
 mod usdt;
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
         headers::CASES,
         targets::CASES,
         tracing::CASES,
+        system_calls::CASES,
         events::CASES,
         filters::CASES,
         counting::CASES,

@@ -16,22 +16,24 @@ cases![
     programs_mix_with_calls_in_time_order,
     augmented_calls_are_traced_and_recorded,
     lost_calls_are_shown,
+    a_loss_is_told_once,
+    a_probe_shows_only_its_arguments,
     bad_traces_are_refused,
 ];
 
-fn objects(text: &str) -> Vec<Value> {
+pub fn objects(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
 }
 
 /// What follows each line's thread, with single spaces.
-fn bodies(text: &str) -> Vec<String> {
+pub fn bodies(text: &str) -> Vec<String> {
     let after_time = text.lines().filter_map(|line| Some(line.split_once("): ")?.1));
     after_time.map(|rest| rest.split_whitespace().skip(1).collect::<Vec<_>>().join(" ")).collect()
 }
 
 /// Requires a line for each pattern, in order. `…` stands for any text.
 #[track_caller]
-fn assert_lines(text: &str, patterns: &[&str]) {
+pub fn assert_lines(text: &str, patterns: &[&str]) {
     let mut lines = bodies(text).into_iter();
     for pattern in patterns {
         let fits = |line: String| {
@@ -292,6 +294,25 @@ fn lost_calls_are_shown() {
     let run = tracer.wait();
     let halves = run.stdout.matches("write(fd").count() + run.stdout.matches(" = 8192").count();
     assert_has(&run.stderr, &format!("warning: lost {} samples of system-calls", 8000 - halves));
+}
+
+fn a_loss_is_told_once() {
+    // Each record goes to the other CPU's slot, which the kernel refuses.
+    sh("sed 's/= current_cpu()/& ^ 1/' first_output.c >astray.c").ok();
+    for term in ["no-overwrite", "overwrite"] {
+        let messages = sh(format!("probeline trace -e astray.c/{term}/ writes 5")).ok().stderr;
+        assert_eq!(messages.matches("warning: lost 5 ").count(), 1, "{messages}");
+    }
+}
+
+fn a_probe_shows_only_its_arguments() {
+    let events = "-e 'vfs_write count' -e 'vfs_write%return'";
+    sh(format!("probeline trace record {events} writes 1 1")).ok();
+    let lines = bodies(&sh("probeline trace -i perf.data").ok().stdout);
+    let fields: Vec<_> = lines.iter().map(|line| line.split_once('(').unwrap().1).collect();
+    assert_eq!(fields, ["count: 8192)", ")"]);
+    let lines = objects(&sh("probeline trace -i perf.data --json").ok().stdout);
+    assert_eq!([&lines[0]["fields"], &lines[1]["fields"]], [&json!({ "count": 8192 }), &json!({})]);
 }
 
 fn bad_traces_are_refused() {

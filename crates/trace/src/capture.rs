@@ -4,6 +4,7 @@
 use probeline_payload::KernelTypes;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::calls::CALLS_OF_32_BITS;
 use crate::calls::signature::{Direction, Kind, Parameter, RESULT};
 use crate::{Call, Calls, Choice};
 
@@ -14,7 +15,7 @@ pub const LONGEST: u16 = 4096;
 pub(crate) const LONGEST_ADDRESS: u16 = 128;
 const MOST_ELEMENTS: u16 = 16;
 const SLOTS: usize = RESULT + 1;
-/// The plan of this number is for all higher ones too.
+/// The plan of this number is for all unknown ones too. Those of 32-bit calls follow it.
 const LAST_NUMBER: i32 = 1024;
 
 enum How {
@@ -56,7 +57,7 @@ pub fn plans(
     types: &KernelTypes,
     buffer_bytes: u16,
 ) -> Vec<(u32, Vec<u8>)> {
-    let plan = |Call { number, signature, .. }| {
+    let plan = |(Call { signature, .. }, key): (Call, u32)| {
         let mut captures = [Capture::default(); SLOTS];
         for (capture, parameter) in captures.iter_mut().zip(&signature.parameters) {
             *capture = Capture::of(parameter, types, buffer_bytes).unwrap_or_default();
@@ -66,10 +67,10 @@ pub fn plans(
             captures[RESULT].when = ON_RETURN;
         }
         let whens = captures.iter().fold(0, |all, capture| all | u32::from(capture.when));
-        (number as u32, Plan { is_wanted: 1, whens, captures }.as_bytes().to_vec())
+        (key, Plan { is_wanted: 1, whens, captures }.as_bytes().to_vec())
     };
-    let all = (0..=LAST_NUMBER).map(|number| calls.get(number));
-    all.filter(|call| choice.includes(&call.name)).map(plan).collect()
+    let all = (0..=LAST_NUMBER).chain(CALLS_OF_32_BITS).map(|number| calls.get(number)).zip(0..);
+    all.filter(|(call, _)| choice.includes(&call.name)).map(plan).collect()
 }
 
 impl Capture {
@@ -112,7 +113,8 @@ impl Capture {
 #[derive(FromBytes)]
 struct Head {
     size: u16,
-    is_return: u16,
+    is_return: u8,
+    is_late: u8,
     number: i32,
     serial: u64,
     values: [u64; RESULT],
@@ -122,6 +124,8 @@ struct Head {
 #[derive(Clone, Copy)]
 pub(crate) struct Half<'a> {
     pub is_return: bool,
+    /// Whether an entry was sent only with its return, so that its time says nothing.
+    pub is_late: bool,
     pub number: i32,
     /// The same in both halves. Tracepoints give none.
     pub serial: u64,
@@ -132,10 +136,17 @@ pub(crate) struct Half<'a> {
 
 impl<'a> Half<'a> {
     pub fn of_program(raw: &'a [u8]) -> Option<Self> {
-        let (Head { size, is_return, number, serial, values }, _) =
+        let (Head { size, is_return, is_late, number, serial, values }, _) =
             Head::read_from_prefix(raw).ok()?;
         let pieces = raw.get(size_of::<Head>()..size.into())?;
-        Some(Self { is_return: is_return != 0, number, serial, values, pieces })
+        Some(Self {
+            is_return: is_return != 0,
+            is_late: is_late != 0,
+            number,
+            serial,
+            values,
+            pieces,
+        })
     }
 
     /// From `raw_syscalls:sys_enter` or `sys_exit`, with the bytes that follow.
@@ -144,7 +155,17 @@ impl<'a> Half<'a> {
         let mut values = [0; RESULT];
         let (own, rest) = rest.split_at_checked(if is_return { 8 } else { 8 * RESULT })?;
         values.as_mut_bytes()[..own.len()].copy_from_slice(own);
-        Some((Self { is_return, number: number as i32, serial: 0, values, pieces: &[] }, rest))
+        Some((
+            Self {
+                is_return,
+                is_late: false,
+                number: number as i32,
+                serial: 0,
+                values,
+                pieces: &[],
+            },
+            rest,
+        ))
     }
 }
 

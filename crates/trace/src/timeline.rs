@@ -23,6 +23,8 @@ use crate::{Call, Calls, Choice, augmented};
 const ENTRIES: &str = "raw_syscalls:sys_enter";
 const RETURNS: &str = "raw_syscalls:sys_exit";
 const PRINTED: &str = "__bpf_stdout__";
+/// The number that the tracepoint gives a return whose registers were replaced.
+const NO_CALL: i32 = -1;
 /// How many idle rounds, of 20 ms in a live trace, an entry waits for its result.
 const PATIENCE: u32 = 25;
 /// The events whose samples can be halves of calls.
@@ -104,6 +106,8 @@ struct Entry {
     pieces: Vec<u8>,
     stack: Vec<u8>,
     is_shown: bool,
+    /// Whether its time is that of the return.
+    is_late: bool,
 }
 
 impl Consumer for Trace {
@@ -196,7 +200,8 @@ impl Consumer for Trace {
 impl Trace {
     /// Prepares to show a recording.
     pub fn new(options: Options) -> Self {
-        let (calls, decoder, sources, lines, gaps) = Default::default();
+        let (calls, decoder, sources, gaps) = Default::default();
+        let lines = Lines::default().without_probe_addresses();
         Self { options, calls, decoder, sources, lines, gaps }
     }
 
@@ -214,8 +219,8 @@ impl Trace {
             }
         }
         match (self.options.summary, self.options.json) {
-            (true, true) => timeline.summary.write_json(&mut out, &self.calls),
-            (true, false) => timeline.summary.write_text(&mut out, &self.calls),
+            (true, true) => timeline.summary.write_json(&mut out),
+            (true, false) => timeline.summary.write_text(&mut out),
             (false, _) => {}
         }
         out
@@ -285,6 +290,7 @@ impl Trace {
             pieces: Vec::new(),
             stack,
             is_shown: false,
+            is_late: half.is_late,
         })
     }
 
@@ -309,7 +315,7 @@ impl Trace {
             self.abandon(timeline, out, &earlier);
         }
         if self.options.summary {
-            timeline.summary.thread(tid).totals(half.number).calls += 1;
+            timeline.summary.thread(tid).totals(&entry.call).calls += 1;
         }
         if entry.call.signature.result != Kind::Never {
             timeline.held = (self.shows_every_call() && !self.options.json).then_some(tid);
@@ -321,29 +327,58 @@ impl Trace {
         }
     }
 
-    fn leave(&self, timeline: &mut Timeline, out: &mut Vec<u8>, hit: &Hit<'_>, half: Half<'_>) {
-        let (origin, result) = (hit.sample.origin, half.values[0] as i64);
-        let is_its = |entry: &Entry| {
+    /// Takes the entry that a return belongs to, if that was seen.
+    fn take_entry(&self, timeline: &mut Timeline, origin: Origin, half: Half<'_>) -> Option<Entry> {
+        let has_replaced_program = |entry: &Entry| half.values[0] == 0 && entry.call.is_exec();
+        let is_its = |entry: &&Entry| {
             entry.serial == half.serial
                 // Without serials, a return that follows a loss may be another call's.
                 && (half.serial != 0 || entry.gaps == self.gaps.load(Relaxed))
-                // After sigreturn, the tracepoint has the number -1.
-                && [entry.call.number, -1].contains(&half.number)
+                // An exec of a 32-bit program changes the tracepoint's number, as sigreturn does.
+                && ([entry.call.number, NO_CALL].contains(&half.number) || has_replaced_program(entry))
         };
-        let own = match timeline.entries.get(&origin.tid).is_some_and(is_its) {
-            true => timeline.entries.remove(&origin.tid),
-            false => None,
-        };
-        timeline.held.take_if(|&mut held| held == origin.tid && own.is_some());
-        let nanoseconds = own.as_ref().map(|entry| origin.time.saturating_sub(entry.origin.time));
+        let mut found = timeline.entries.get(&origin.tid).filter(is_its);
+        // A thread that calls exec returns with the id of its process.
+        if found.is_none() && half.values[0] == 0 && self.calls.get(half.number).is_exec() {
+            let mut of_process = timeline.entries.values().filter(|it| it.origin.pid == origin.pid);
+            found = of_process.find(is_its);
+        }
+        let tid = found?.origin.tid;
+        timeline.held.take_if(|held| *held == tid);
+        timeline.entries.remove(&tid)
+    }
+
+    fn leave(&self, timeline: &mut Timeline, out: &mut Vec<u8>, hit: &Hit<'_>, half: Half<'_>) {
+        let origin = hit.sample.origin;
+        let own = self.take_entry(timeline, origin, half);
+        if own.is_none() && half.number == NO_CALL {
+            return;
+        }
+        let timed = own.as_ref().filter(|entry| !entry.is_late);
+        let nanoseconds = timed.map(|entry| origin.time.saturating_sub(entry.origin.time));
         let Some(mut entry) = own.or_else(|| self.new_entry(timeline, hit, half)) else { return };
         self.begin(timeline, hit);
 
+        let mut result = half.values[0] as i64;
+        if entry.call.is_32_bit() {
+            let signed = i64::from(result as i32);
+            result = if errno(signed).is_some() { signed } else { i64::from(result as u32) };
+        }
         let has_failed = errno(result).is_some();
-        if let Some(time) = nanoseconds.filter(|_| self.options.summary) {
-            let totals = timeline.summary.thread(origin.tid).totals(entry.call.number);
+        // A new task starts by returning from its parent's call.
+        let is_parents = entry.values.is_none() && result == 0 && entry.call.makes_task();
+        if self.options.summary && !is_parents {
+            // A return with no entry is a call that seccomp refused, or that was under way. But
+            // after a loss and without serials, it may be that of an entry that was counted.
+            let waiting = timeline.entries.get(&origin.tid).filter(|it| it.serial == 0);
+            let is_counted =
+                entry.values.is_some() || waiting.is_some_and(|it| it.call.number == half.number);
+            let totals = timeline.summary.thread(entry.origin.tid).totals(&entry.call);
+            totals.calls += u64::from(!is_counted);
             totals.errors += u64::from(has_failed);
-            totals.add_time(time);
+            if let Some(time) = nanoseconds {
+                totals.add_time(time);
+            }
         }
         if self.options.only_failures && !has_failed || nanoseconds < self.options.least_duration {
             return;
@@ -393,7 +428,13 @@ impl Trace {
             origin: entry.origin,
             thread_name: &entry.thread_name,
             call: &entry.call,
-            copied: Copied { signature: entry.call.signature, values, early: &entry.pieces, late },
+            copied: Copied {
+                signature: entry.call.signature,
+                is_32_bit: entry.call.is_32_bit(),
+                values,
+                early: &entry.pieces,
+                late,
+            },
             decoder: &self.decoder,
             has_entry: entry.values.is_some(),
             is_continued: entry.is_shown || entry.values.is_none(),

@@ -15,6 +15,12 @@ use crate::layout;
 const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("writes", "examples/writes.c", &[]),
     ("calls", "crates/kernel-tests/workloads/calls.c", &[]),
+    (
+        "calls32",
+        "crates/kernel-tests/workloads/calls32.c",
+        &["-m32", "-nostdlib", "-static", "-fno-pie"],
+    ),
+    ("unpaired", "crates/kernel-tests/workloads/unpaired.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
     ("server", "crates/kernel-tests/workloads/server.c", &[]),

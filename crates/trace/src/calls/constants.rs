@@ -17,8 +17,8 @@ pub struct Set {
 /// Each name's value is libc's, unless it is given.
 macro_rules! named {
     (@value $name:ident) => { libc::$name as u32 };
-    (@value $name:ident $value:literal) => { $value };
-    ($($name:ident $(= $value:literal)?)*) => {
+    (@value $name:ident $value:tt) => { $value };
+    ($($name:ident $(= $value:tt)?)*) => {
         &[$((stringify!($name), named!(@value $name $($value)?))),*]
     };
 }
@@ -101,12 +101,15 @@ pub static FAMILIES: Set = choice("family", "AF_", named![
     AF_BLUETOOTH AF_ALG AF_VSOCK AF_XDP=44
 ]);
 
+/// 32-bit programs pass this flag. To 64-bit ones, libc gives it as zero.
+const LARGE_FILE: u32 = if cfg!(target_arch = "aarch64") { 0o400_000 } else { 0o100_000 };
+
 #[rustfmt::skip]
 #[allow(clippy::unnecessary_cast, reason = "libc's constants have many types")]
 static SETS: &[Set] = &[
     flags("open", "O_", named![
         O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_SYNC O_DSYNC O_ASYNC O_DIRECT
-        O_TMPFILE O_DIRECTORY O_NOFOLLOW O_NOATIME O_CLOEXEC O_PATH
+        O_TMPFILE O_DIRECTORY O_NOFOLLOW O_NOATIME O_CLOEXEC O_PATH O_LARGEFILE=LARGE_FILE
     ]).with(3, named![O_RDONLY O_WRONLY O_RDWR]),
     flags("descriptor", "O_", named![O_NONBLOCK O_CLOEXEC]),
     flags("at", "AT_", named![
@@ -192,6 +195,10 @@ static SETS: &[Set] = &[
     choice("clock", "CLOCK_", named![
         CLOCK_REALTIME CLOCK_MONOTONIC CLOCK_PROCESS_CPUTIME_ID CLOCK_THREAD_CPUTIME_ID
         CLOCK_MONOTONIC_RAW CLOCK_REALTIME_COARSE CLOCK_MONOTONIC_COARSE CLOCK_BOOTTIME CLOCK_TAI
+    ]),
+    flags("ipc", "", named![VERSION_1=0x1_0000]).with(0xffff, named![
+        SEMOP=1 SEMGET=2 SEMCTL=3 SEMTIMEDOP=4 MSGSND=11 MSGRCV=12 MSGGET=13 MSGCTL=14 SHMAT=21
+        SHMDT=22 SHMGET=23 SHMCTL=24
     ]),
     flags("perf", "", named![FD_NO_GROUP=1 FD_OUTPUT=2 PID_CGROUP=4 FD_CLOEXEC=8]),
     flags("random", "GRND_", named![GRND_NONBLOCK GRND_RANDOM GRND_INSECURE]),

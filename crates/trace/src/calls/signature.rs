@@ -1,4 +1,4 @@
-//! What each call's arguments are, as `signatures.txt` says.
+//! What each call's arguments are, as `signatures.txt` and `signatures-32.txt` say.
 
 use std::sync::LazyLock;
 
@@ -13,6 +13,10 @@ pub const RESULT: usize = 6;
 pub enum Kind {
     Int,
     Long,
+    /// The low half of a 64-bit number, whose high half is in the next slot.
+    Low,
+    /// A slot that is not shown.
+    Unused,
     Size,
     Hex,
     Octal,
@@ -59,7 +63,7 @@ pub struct Parameter {
     pub count: Option<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Signature {
     pub parameters: Vec<Parameter>,
     pub result: Kind,
@@ -67,28 +71,39 @@ pub struct Signature {
 
 #[derive(Default)]
 struct Table {
-    calls: FxHashMap<&'static str, Signature>,
+    /// By the prefix of the line, such as `i386` or none, and the call's name.
+    calls: FxHashMap<(&'static str, &'static str), Signature>,
     members: FxHashMap<&'static str, Vec<Parameter>>,
     defaults: Vec<Parameter>,
 }
 
+/// The structs that hold longs or pointers, each with the kernel's name for its 32-bit form.
+const STRUCTS_OF_32_BITS: &[(&str, &str)] = &[
+    ("__kernel_itimerspec", "old_itimerspec32"),
+    ("__kernel_old_itimerval", "old_itimerval32"),
+    ("__kernel_old_timeval", "old_timeval32"),
+    ("__kernel_timespec", "old_timespec32"),
+    ("__kernel_timex", "old_timex32"),
+    ("mq_attr", "compat_mq_attr"),
+    ("rlimit", "compat_rlimit"),
+    ("rusage", "compat_rusage"),
+    ("sigaction", "compat_sigaction"),
+    ("sigaltstack", "compat_sigaltstack"),
+    ("stat", "compat_stat"),
+    ("statfs", "compat_statfs"),
+    ("sysinfo", "compat_sysinfo"),
+    ("tms", "compat_tms"),
+];
+
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
-    for line in include_str!("signatures.txt").lines() {
-        let mut words = line.split_whitespace();
-        let Some(name) = words.next().filter(|&name| name != "#") else { continue };
-        let result = words.clone().find_map(|word| word.strip_prefix('='));
-        let parameters = words.filter(|word| !word.starts_with('='));
-        let parameters: Vec<_> = parameters.map(|word| table.parameter(word)).collect();
-        if name == "default" {
-            table.defaults.extend(parameters);
-        } else if let Some(name) = name.strip_prefix('.') {
-            table.members.insert(name, parameters);
-        } else {
-            let result = result.map_or(Kind::Long, Kind::parse);
-            table.calls.insert(name, Signature { parameters, result });
+    include_str!("signatures.txt").lines().for_each(|line| table.add_line(line));
+    for ((prefix, name), native) in table.calls.clone() {
+        if prefix.is_empty() {
+            table.calls.insert(("32", name), native.with_32_bit_structs());
         }
     }
+    include_str!("signatures-32.txt").lines().for_each(|line| table.add_line(line));
     table
 });
 
@@ -98,6 +113,27 @@ static UNKNOWN: LazyLock<Signature> = LazyLock::new(|| Signature {
 });
 
 impl Table {
+    fn add_line(&mut self, line: &'static str) {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let (name, signature) = match words[..] {
+            [] | ["#", ..] => return,
+            [name, "like", native] => (name, self.calls[&("", native)].clone()),
+            [name, ref rest @ ..] => {
+                let result = rest.iter().find_map(|word| word.strip_prefix('='));
+                let parameters = rest.iter().filter(|word| !word.starts_with('='));
+                let parameters = parameters.map(|word| self.parameter(word)).collect();
+                (name, Signature { parameters, result: result.map_or(Kind::Long, Kind::parse) })
+            }
+        };
+        if name == "default" {
+            self.defaults.extend(signature.parameters);
+        } else if let Some(name) = name.strip_prefix('.') {
+            self.members.insert(name, signature.parameters);
+        } else {
+            self.calls.insert(name.split_once(':').unwrap_or(("", name)), signature);
+        }
+    }
+
     fn parameter(&self, word: &'static str) -> Parameter {
         let Some((name, kind)) = word.split_once(':') else {
             let default = self.defaults.iter().find(|default| default.name == word);
@@ -132,6 +168,8 @@ impl Kind {
             (_, ("*", name)) => Self::Struct(name),
             ("int", _) => Self::Int,
             ("long", _) => Self::Long,
+            ("low", _) => Self::Low,
+            ("unused", _) => Self::Unused,
             ("size", _) => Self::Size,
             ("hex", _) => Self::Hex,
             ("octal", _) => Self::Octal,
@@ -163,9 +201,25 @@ impl Kind {
 }
 
 impl Signature {
-    /// A call that is not listed has six numbers.
-    pub fn of(call: &str) -> &'static Self {
-        TABLE.calls.get(call).unwrap_or(&UNKNOWN)
+    /// That of the first of `prefixes` that has the call. One that none has takes six numbers.
+    pub fn of(prefixes: &[&'static str], call: &'static str) -> &'static Self {
+        let listed = prefixes.iter().find_map(|&prefix| TABLE.calls.get(&(prefix, call)));
+        listed.unwrap_or(&UNKNOWN)
+    }
+
+    /// For a call that has no name.
+    pub fn unknown() -> &'static Self {
+        &UNKNOWN
+    }
+
+    fn with_32_bit_structs(mut self) -> Self {
+        for parameter in &mut self.parameters {
+            let twin = STRUCTS_OF_32_BITS.iter().find(|it| parameter.kind == Kind::Struct(it.0));
+            if let Some((_, narrow)) = twin {
+                parameter.kind = Kind::Struct(narrow);
+            }
+        }
+        self
     }
 }
 
@@ -181,9 +235,10 @@ mod tests {
 
     #[test]
     fn every_signature_is_of_a_call_and_counts_by_a_slot_that_it_has() {
-        let calls = Calls::of("x86_64");
-        for (name, Signature { parameters, .. }) in &TABLE.calls {
-            assert!(calls.iter().any(|call| call.name == *name), "{name}");
+        let all = ["x86_64", "aarch64"].map(Calls::of);
+        let names: Vec<_> = all.iter().flat_map(Calls::with_32_bits).map(|it| it.name).collect();
+        for ((_, name), Signature { parameters, .. }) in &TABLE.calls {
+            assert!(names.iter().any(|known| known == name), "{name}");
             assert!(parameters.len() <= RESULT, "{name}");
             for Parameter { count, direction, .. } in parameters {
                 let is_sound = |slot| match slot {

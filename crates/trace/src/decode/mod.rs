@@ -35,6 +35,7 @@ pub type Member<'a> = (&'a str, Shown<'a>);
 #[derive(Clone, Copy)]
 pub struct Copied<'a> {
     pub signature: &'static Signature,
+    pub is_32_bit: bool,
     pub values: &'a [u64; RESULT],
     /// The pieces of its entry, and of its return.
     pub early: &'a [u8],
@@ -61,8 +62,10 @@ impl Copied<'_> {
 }
 
 impl Decoder {
-    pub fn arguments<'a>(&'a self, call: Copied<'a>) -> impl Iterator<Item = Member<'a>> {
-        call.signature.parameters.iter().enumerate().map(move |(slot, parameter)| {
+    /// Each argument, with its slot.
+    pub fn arguments<'a>(&'a self, call: Copied<'a>) -> impl Iterator<Item = (usize, Member<'a>)> {
+        let parameters = call.signature.parameters.iter().enumerate();
+        parameters.filter(|(_, it)| it.kind != Kind::Unused).map(move |(slot, parameter)| {
             let all = if call.changed_on_return(slot) { call.late } else { call.early };
             let (kind, value) = (parameter.kind, call.values[slot]);
             let pieces = Piece::of_slot(all, slot);
@@ -70,10 +73,16 @@ impl Decoder {
                 Kind::Descriptor => Some(descriptor(value as i32, pieces)),
                 _ => self.contents(kind, parameter.count.is_some(), call.values[0], pieces),
             };
-            // The high half of a register is no part of an `int`.
-            let is_int = matches!(kind, Kind::Named(_) | Kind::Enum(_) | Kind::Octal);
-            let value = if is_int { (value as u32).into() } else { value };
-            (parameter.name, shown.unwrap_or_else(|| self.number(kind, value)))
+            let low_half = u64::from(value as u32);
+            let value = match kind {
+                Kind::Low => call.values[slot + 1] << 32 | low_half,
+                Kind::Long if call.is_32_bit => i64::from(value as i32) as u64,
+                // The high half of a register is no part of an `int`.
+                Kind::Named(_) | Kind::Enum(_) | Kind::Octal => low_half,
+                _ if call.is_32_bit => low_half,
+                _ => value,
+            };
+            (slot, (parameter.name, shown.unwrap_or_else(|| self.number(kind, value))))
         })
     }
 
@@ -98,7 +107,7 @@ impl Decoder {
             Kind::Int | Kind::Descriptor | Kind::DescriptorOrZero => {
                 Value::Signed((value as i32).into())
             }
-            Kind::Long | Kind::Never => Value::Signed(value as i64),
+            Kind::Long | Kind::Low | Kind::Never => Value::Signed(value as i64),
             Kind::Size => Value::Unsigned(value),
             Kind::Octal => return Shown::Octal(value),
             Kind::Named(set) if self.is_native || !set.is_architectures_own() => {

@@ -1,17 +1,26 @@
 use probeline_format::Origin;
 
 use super::*;
-use crate::Calls;
 use crate::show::{CallLine, Outcome, json, text};
+use crate::{Call, Calls};
 
 /// The text and the JSON of a call that has returned.
 fn show(name: &str, values: [u64; RESULT], pieces: &[u8], result: i64) -> [String; 2] {
-    let call = Calls::of("x86_64").named(name).unwrap();
+    show_call(Calls::of("x86_64").named(name).unwrap(), values, pieces, result)
+}
+
+fn show_call(call: Call, values: [u64; RESULT], pieces: &[u8], result: i64) -> [String; 2] {
     let line = CallLine {
         origin: Origin { time: 1_234_567, tid: 7, ..Origin::default() },
         thread_name: "cat",
         call: &call,
-        copied: Copied { signature: call.signature, values: &values, early: pieces, late: &[] },
+        copied: Copied {
+            signature: call.signature,
+            is_32_bit: call.is_32_bit(),
+            values: &values,
+            early: pieces,
+            late: &[],
+        },
         decoder: &Decoder { is_native: true, ..Decoder::default() },
         has_entry: true,
         is_continued: false,
@@ -40,6 +49,20 @@ fn a_line_has_perfs_layout() {
 }
 
 #[test]
+fn numbers_of_32_bit_calls_have_their_sign_and_both_halves() {
+    let cases = [
+        ("x86_64", 19, [3, 0xffff_fffe, 1, 0, 0, 0], "lseek(fd: 3, offset: -2, whence: CUR)"),
+        ("x86_64", 194, [3, 5, 1, 0, 0, 0], "ftruncate64(fd: 3, length: 4294967301)"),
+        ("aarch64", 194, [3, 9, 5, 1, 0, 0], "ftruncate64(fd: 3, length: 4294967301)"),
+        ("x86_64", 91, [7 << 32 | 0x1000, 16, 0, 0, 0, 0], "munmap(addr: 0x1000, len: 16)"),
+    ];
+    for (architecture, number, values, expected) in cases {
+        let [text, _] = show_call(Calls::of(architecture).get(32000 + number), values, &[], 0);
+        assert!(text.contains(expected), "{text}");
+    }
+}
+
+#[test]
 fn addresses_are_read_by_family() {
     let loopback = [&[10, 0, 0, 80][..], &[0; 19], &[1, 2, 0, 0, 0]].concat();
     let cases = [
@@ -59,7 +82,7 @@ fn addresses_are_read_by_family() {
 #[test]
 fn any_bytes_give_one_harmless_line_and_valid_json() {
     let mut rng = fastrand::Rng::with_seed(7);
-    for call in Calls::of("x86_64").iter() {
+    for call in ["x86_64", "aarch64"].map(Calls::of).iter().flat_map(Calls::with_32_bits) {
         for _ in 0..10 {
             let mut pieces = Vec::new();
             for _ in 0..rng.usize(..12) {
@@ -71,7 +94,8 @@ fn any_bytes_give_one_harmless_line_and_valid_json() {
             }
             pieces.truncate(pieces.len().saturating_sub(rng.usize(..3)));
             let values = std::array::from_fn(|_| rng.u64(..) >> rng.u32(..64));
-            let [text, json] = show(&call.name, values, &pieces, rng.i64(..) >> rng.u32(..64));
+            let [text, json] =
+                show_call(call.clone(), values, &pieces, rng.i64(..) >> rng.u32(..64));
             assert!(!text.trim_end_matches('\n').contains(char::is_control), "{text:?}");
             serde_json::from_str::<serde_json::Value>(&json).expect(&json);
         }

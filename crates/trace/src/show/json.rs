@@ -15,7 +15,8 @@ pub fn call(out: &mut Vec<u8>, line: &CallLine<'_>) {
     key(out, "name").string(&*line.call.name);
     if line.has_entry {
         let mut is_cut = false;
-        members(key(out, "args"), line.decoder.arguments(line.copied), &mut is_cut);
+        let arguments = line.decoder.arguments(line.copied).map(|(_, argument)| argument);
+        members(key(out, "args"), arguments, &mut is_cut);
         if is_cut {
             key(out, "truncated").put("true");
         }

@@ -1,12 +1,13 @@
 //! Each thread's calls, counted and timed.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use probeline_analysis::text::Text;
 use probeline_export::json::{Json, key};
 
-use crate::Calls;
+use crate::Call;
 
 const HEADING: &str = "
    syscall            calls  errors  total       min       avg       max       stddev
@@ -25,8 +26,8 @@ pub struct Thread {
     name: String,
     /// Its samples of any kind.
     events: u64,
-    /// By number.
-    calls: BTreeMap<i32, Totals>,
+    /// By name, which a 32-bit call shares with the native one.
+    calls: BTreeMap<Cow<'static, str>, Totals>,
 }
 
 /// Times are in nanoseconds.
@@ -66,12 +67,12 @@ impl Totals {
 }
 
 impl Thread {
-    pub fn totals(&mut self, call: i32) -> &mut Totals {
-        self.calls.entry(call).or_default()
+    pub fn totals(&mut self, call: &Call) -> &mut Totals {
+        self.calls.entry(call.name.clone()).or_default()
     }
 
-    fn slowest_first(&self) -> Vec<(i32, &Totals)> {
-        let mut calls: Vec<_> = self.calls.iter().map(|(&call, totals)| (call, totals)).collect();
+    fn slowest_first(&self) -> Vec<(&str, &Totals)> {
+        let mut calls: Vec<_> = self.calls.iter().map(|(name, totals)| (&**name, totals)).collect();
         calls.sort_by_key(|(_, totals)| Reverse(totals.total));
         calls
     }
@@ -90,7 +91,7 @@ impl Summary {
     }
 
     /// The busiest thread comes last, as in perf.
-    pub fn write_text(&self, out: &mut Vec<u8>, calls: &Calls) {
+    pub fn write_text(&self, out: &mut Vec<u8>) {
         let mut threads: Vec<_> = self.threads.iter().collect();
         threads.sort_by_key(|(_, thread)| thread.events);
         let all: u64 = threads.iter().map(|(_, thread)| thread.events).sum();
@@ -99,12 +100,12 @@ impl Summary {
             let share = 100.0 * *events as f64 / all as f64;
             out.put(format!("\n {name} ({tid}), {events} events, {share:.1}%\n"));
             out.put(if thread.calls.is_empty() { "" } else { HEADING });
-            for (number, totals) in thread.slowest_first() {
+            for (call, totals) in thread.slowest_first() {
                 let times = [totals.total, totals.least.unwrap_or(0), totals.most];
                 let [total, least, most] = times.map(|time| time as f64 / 1e6);
                 out.put(format!(
                     "   {:<15} {:8} {:6} {total:9.3} {least:9.3} {:9.3} {most:9.3} {:9.2}%\n",
-                    calls.get(number).name,
+                    call,
                     totals.calls,
                     totals.errors,
                     totals.mean() / 1e6,
@@ -114,13 +115,13 @@ impl Summary {
         }
     }
 
-    pub fn write_json(&self, out: &mut Vec<u8>, calls: &Calls) {
+    pub fn write_json(&self, out: &mut Vec<u8>) {
         for (&tid, thread) in &self.threads {
-            for (number, totals) in thread.slowest_first() {
+            for (call, totals) in thread.slowest_first() {
                 out.put("{\"type\":\"summary\"");
                 key(out, "tid").decimal(tid, 0, b' ');
                 key(out, "comm").string(&thread.name);
-                key(out, "name").string(&*calls.get(number).name);
+                key(out, "name").string(call);
                 let numbers = [
                     ("calls", totals.calls),
                     ("errors", totals.errors),

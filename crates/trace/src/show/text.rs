@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use probeline_analysis::text::Text;
 use probeline_analysis::walk::Hit;
 use probeline_analysis::{Frame, escaped};
+use probeline_export::is_probe_address;
 use probeline_format::Origin;
 use probeline_payload::{PayloadPrinter, Value};
 use probeline_tracepoint::escape_into;
@@ -57,7 +58,7 @@ pub fn call(out: &mut Vec<u8>, epoch: u64, line: &CallLine<'_>) {
     out.put(if is_continued { " ... [continued]: " } else { "" });
     out.put(&*line.call.name);
     out.push(b'(');
-    let arguments = decoder.arguments(copied).enumerate();
+    let arguments = decoder.arguments(copied);
     let news = arguments.filter(|&(slot, _)| !is_continued || copied.changed_on_return(slot));
     members(out, news.map(|(_, argument)| argument));
     out.put(if is_continued { "))" } else { ")" });
@@ -170,7 +171,8 @@ pub fn event(out: &mut Vec<u8>, epoch: u64, hit: &Hit<'_>, payload: &Payload) {
             }
         }
         _ if fields.peek().is_some() => {
-            members(out, fields.map(|(name, value)| (name, Shown::Plain(value))));
+            let own = fields.filter(|(name, _)| !is_probe_address(name));
+            members(out, own.map(|(name, value)| (name, Shown::Plain(value))));
         }
         _ if raw.is_empty() => {
             let place = hit.resolver.locate(hit.sample.cpumode, hit.sample.ip).symbol;

@@ -210,7 +210,8 @@ impl Wanted {
             wanted.events.extend((!events.is_empty()).then(|| events.join(",")));
         }
         ensure!(
-            wanted.calls.is_default() || calls.iter().any(|call| wanted.calls.includes(&call.name)),
+            wanted.calls.is_default()
+                || calls.with_32_bits().any(|call| wanted.calls.includes(&call.name)),
             "-e leaves out every system call that it names"
         );
         Ok(wanted)

@@ -146,10 +146,7 @@ fn watch(args: Args) -> Result<Ending> {
     add_defaults(&mut record)?;
 
     let reader = thread::spawn(move || {
-        // The recorder itself tells of losses, with their causes.
-        let is_news = |warning: &Warning| {
-            !matches!(warning, Warning::LostRecords(_) | Warning::LostOfEvent { .. })
-        };
+        let is_news = |warning: &Warning| !is_told_by_recorder(warning);
         let reader = reading.recording.reader();
         let shown = reader.map(|reader| show(&reading, reader, options, output, is_news));
         has_enough.store(true, Relaxed);
@@ -164,6 +161,18 @@ fn watch(args: Args) -> Result<Ending> {
         (ending @ Ending::Signal(_), Err(_)) => Ok(ending),
         (ending, shown) => shown?.map(|()| ending),
     }
+}
+
+/// The recorder's summary has these, with their causes.
+fn is_told_by_recorder(warning: &Warning) -> bool {
+    matches!(
+        warning,
+        Warning::LostRecords(_)
+            | Warning::LostOfEvent { .. }
+            | Warning::LostWhilePaused { .. }
+            | Warning::Missed { .. }
+            | Warning::Evicted(_)
+    )
 }
 
 /// Those that would keep a trace going with their own reading of it.

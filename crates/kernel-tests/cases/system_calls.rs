@@ -1,0 +1,121 @@
+//! The system calls that are easily missed or miscounted, in `trace` and the built-in programs.
+
+use probeline_kernel_tests::*;
+use serde_json::json;
+
+use crate::reading::*;
+use crate::tracing::{assert_lines, bodies, objects};
+
+cases![
+    calls_of_32_bit_programs_are_decoded,
+    calls_of_32_bit_programs_are_named_by_programs,
+    calls_that_seccomp_refuses_are_counted,
+    an_exec_from_a_thread_is_one_call,
+    a_return_probe_adds_no_call,
+];
+
+/// The rows of `trace -s` for a stored trace, as `name calls errors`, in order of name.
+fn summary(file: &str) -> Vec<String> {
+    let text = sh(format!("probeline trace -s --json -i {file}")).ok().stdout;
+    let row = |row: &serde_json::Value| {
+        format!("{} {} {}", row["name"].as_str().unwrap(), row["calls"], row["errors"])
+    };
+    let mut rows: Vec<_> = objects(&text).iter().map(row).collect();
+    rows.sort();
+    rows
+}
+
+fn calls_of_32_bit_programs_are_decoded() {
+    let text = sh("probeline trace record calls32 && probeline trace -i perf.data").ok().stdout;
+    assert_lines(
+        &text,
+        &[
+            "... [continued]: execve()) = 0",
+            "open(filename: \"/absent\", flags: RDONLY, mode: 0) = -1 ENOENT",
+            "open(filename: \"made\", flags: RDWR|CREAT|LARGEFILE, mode: 0640) = 3</…/made>",
+            "writev(fd: 3<…>, vec: [\"two \", \"parts\"], vlen: 2) = 9",
+            "lseek(fd: 3<…>, offset: -5, whence: CUR) = 4",
+            "buf: \"parts\", count: 8) = 5",
+            "buf: \"far\", count: 3, pos: 4294967301) = 3",
+            "fstat64(…st_mode: 0100640, …st_size: 4294967304, ",
+            "socketpair(family: LOCAL, type: DGRAM, protocol: 0, usockvec: [3, 4]) = 0",
+            "sendmsg(fd: 3<socket:…msg: { msg_name: NULL, msg_iov: [\"two \", \"parts\"] }, flags: 0) = 9",
+            "nanosleep(rqtp: { tv_nsec: 300000000 }, rmtp: 0) = 0",
+            "clock_nanosleep_time64(which_clock: MONOTONIC, flags: 0, rqtp: { tv_nsec: 7 }",
+            "execve(filename: \"/usr/bin/true\", argv: [\"true\", \"from 32 bits\"], envp: 0) = 0",
+        ],
+    );
+    sh("probeline trace record -e 'open,getppid,fstat6?,sendmsg' calls32").ok();
+    assert_eq!(summary("perf.data"), ["fstat64 1 0", "getppid 7 0", "open 2 1", "sendmsg 1 0"]);
+}
+
+fn calls_of_32_bit_programs_are_named_by_programs() {
+    sh("probeline record -e syscall-counts,slow-syscalls/min=250ms/,opens calls32").ok();
+    let text = script();
+    for row in ["[getppid] = 7", "[open] = 2", "[fstat64] = 1", "[sendmsg] = 1", "[execve] = 2"] {
+        assert_has(&text, &format!("  {row}\n"));
+    }
+    assert!(values(&text, "syscall").contains(&"nanosleep"), "{text}");
+    assert_has(&text, "path=\"/absent\" flags=0 result=-2");
+}
+
+fn calls_that_seccomp_refuses_are_counted() {
+    sh("probeline trace record -e rmdir,chdir,clone unpaired refused").ok();
+    assert_eq!(summary("perf.data"), ["chdir 1 1", "clone 1 0", "rmdir 4 4"]);
+    let text = sh("probeline trace -S -i perf.data").ok().stdout;
+    assert_eq!(
+        bodies(&text)[..4],
+        ["rmdir(pathname: \"forbidden\") = -1 EACCES (Permission denied)"; 4]
+    );
+    assert_lines(&text, &["chdir(filename: \"forbidden\") = -1 ENOSYS"]);
+    assert_has(&text, "\n   rmdir                  4      4 ");
+    let first = objects(&sh("probeline trace --json -i perf.data").ok().stdout).remove(0);
+    assert_eq!((&first["errno"], first.get("duration")), (&json!("EACCES"), None));
+
+    sh("perf record -e 'raw_syscalls:*' -o theirs.data unpaired refused").ok();
+    assert!(summary("theirs.data").contains(&"rmdir 4 4".into()));
+
+    sh("probeline record -e syscall-counts,opens unpaired refused").ok();
+    let text = script();
+    for row in ["[rmdir] = 4", "[chdir] = 1", "[clone] = 1", "[rt_sigreturn] = 1"] {
+        assert_has(&text, &format!("  {row}\n"));
+    }
+    assert_eq!(text.matches("path=\"forbidden\" flags=1 result=-13").count(), 2, "{text}");
+}
+
+fn an_exec_from_a_thread_is_one_call() {
+    sh("probeline trace record -e execve unpaired exec").ok();
+    sh("perf record -e 'raw_syscalls:*' -o theirs.data unpaired exec").ok();
+    for file in ["perf.data", "theirs.data"] {
+        let calls = objects(&sh(format!("probeline trace --json -e execve -i {file}")).ok().stdout);
+        // The first is the command's own.
+        let [_, exec] = &calls[..] else { panic!("{calls:?}") };
+        assert!(exec["result"] == 0 && exec["duration"].as_u64() > Some(0), "{exec}");
+        assert_ne!(exec["tid"], exec["pid"]);
+    }
+    let text = sh("probeline trace -i perf.data").ok().stdout;
+    assert_lines(&text, &["argv: [\"true\", \"from a thread\"], envp: 0x…) = 0"]);
+    assert_eq!(summary("perf.data"), ["execve 1 0"; 2]);
+}
+
+/// From Linux 6.11, the trampoline of a return probe makes a system call.
+fn a_return_probe_adds_no_call() {
+    sh("perf probe -x /usr/bin/numbered 'handle_request%return'").ok();
+    let under_probe = |command: &str| {
+        let probing = "perf stat -a -e probe_numbered:handle_request__return";
+        sh(format!("echo 1 | {probing} probeline {command} numbered")).ok();
+    };
+    under_probe("record -o counts.data -e syscall-counts");
+    under_probe("trace record -o all.data");
+    under_probe("trace record -o named.data -e uretprobe");
+    sh("perf probe -d 'probe_numbered:*'").ok();
+
+    let counts = sh("probeline script -i counts.data").ok().stdout;
+    let trace = sh("probeline trace -S -i all.data").ok().stdout;
+    for text in [counts, trace] {
+        assert_has(&text, "write");
+        assert!(!text.contains("uretprobe") && !text.contains("-1]"), "{text}");
+    }
+    let named = sh("probeline trace -e uretprobe -i named.data").ok().stdout;
+    assert_eq!(named.matches("uretprobe(").count(), usize::from(kernel() >= (6, 11)), "{named}");
+}
