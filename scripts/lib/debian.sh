@@ -86,6 +86,17 @@ fetch_kernel() (
   mv binfmt_misc.ko "$module"
 )
 
+# Debian has no DuckDB. Its makers publish the program on PyPI.
+install_duckdb() (
+  python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
+  mkdir -p "$cache"
+  files=$(mktemp -d -p "$cache")
+  trap 'rm -rf "$files"' EXIT
+  python3 -m pip install --quiet --no-deps --only-binary :all: --target "$files" duckdb-cli==2.0.1 >&2
+  chmod +x "$files/duckdb_cli/duckdb"
+  mv "$files/duckdb_cli/duckdb" "$cache/duckdb"
+)
+
 # The programs that read what is exported, and the checks of the flame graph's page.
 install_readers() (
   page=crates/export/page
@@ -93,6 +104,7 @@ install_readers() (
   command -v npm >/dev/null || install_packages nodejs npm
   [[ $page/node_modules/.package-lock.json -nt $page/package-lock.json ]] ||
     npm ci --prefix "$page" --ignore-scripts --no-audit --no-fund --loglevel error >&2
+  [[ -x $cache/duckdb ]] || install_duckdb
   [[ ! -x $cache/pprof ]] || exit 0
   # Debian has pprof only inside Go, all of which would take 450 MB.
   update_package_lists

@@ -10,8 +10,8 @@ use probeline_analysis::{escaped, file_name};
 use probeline_format::Metadata;
 use serde_json::{Value, json};
 
-use crate::stacks::{Kind, Moment, Profile, Sampled, Unit};
-use crate::{IndexSet, command_line};
+use crate::stacks::{Kind, Moment, Place, Profile, Sampled, Total, Unit};
+use crate::{IndexMap, IndexSet, command_line};
 
 const VERSION: u32 = 55;
 const NANOSECONDS_PER_MS: f64 = 1e6;
@@ -20,7 +20,7 @@ const LIBRARY_RESOURCE: u8 = 1;
 /// The categories' names and colours. The grey one is the default.
 const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange")];
 
-/// Writes a profile that was gathered with a timeline. `warnings` go in its information panel.
+/// Writes a profile that was gathered with a timeline and addresses. `warnings` go in its information panel.
 pub fn write(
     profile: &Profile,
     metadata: &Metadata,
@@ -60,9 +60,10 @@ pub fn write(
     }
     let libraries = libraries.into_iter().map(|path| {
         let name = file_name(path);
+        let build_id = profile.tally.mappings.build_id(path, metadata);
         json!({
             "name": name, "path": path, "debugName": name, "debugPath": path,
-            "breakpadId": "", "codeId": null, "arch": null,
+            "breakpadId": "", "codeId": build_id, "arch": null,
         })
     });
     writeln!(out, "],\"libs\":{},\"pages\":[],\"counters\":[]}}", Value::from_iter(libraries))
@@ -70,6 +71,12 @@ pub fn write(
 
 fn start_of(moment: &Moment, event: &Sampled<'_>) -> u64 {
     moment.time.saturating_sub(if event.measure.is_duration() { moment.weight } else { 0 })
+}
+
+/// The viewer calls any count "samples". So periods are scaled to add up to the number of samples,
+/// unless they were asked for.
+fn is_counted_in_samples(event: &Sampled<'_>) -> bool {
+    event.measure.is_period() && event.measure.unit == Unit::Count && !event.is_measure_chosen
 }
 
 fn meta(metadata: &Metadata, events: &[Sampled<'_>], origin: u64, warnings: &[String]) -> Value {
@@ -80,8 +87,10 @@ fn meta(metadata: &Metadata, events: &[Sampled<'_>], origin: u64, warnings: &[St
         events.iter().find(is_clock).map(|it| it.total.weight / u128::from(it.total.samples));
     let entry =
         |label: &str, value: &str| json!({ "label": label, "format": "string", "value": value });
-    let weights =
-        events.iter().map(|it| entry(&it.name, &format!("weighted by {}", it.measure.name())));
+    let weights = events.iter().map(|it| {
+        let scale = if is_counted_in_samples(it) { ", as a multiple of the mean" } else { "" };
+        entry(&it.name, &format!("weighted by {}{scale}", it.measure.name()))
+    });
     let entries = weights.chain(warnings.iter().map(|warning| entry("Warning", warning)));
     let release = escaped(metadata.os_release.as_deref().unwrap_or_default());
     json!({
@@ -112,13 +121,21 @@ fn meta(metadata: &Metadata, events: &[Sampled<'_>], origin: u64, warnings: &[St
     })
 }
 
+/// `place` and `host` are numbers of places.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Frame {
+    place: u32,
+    /// The function that it is inlined into, through any others, or else itself.
+    host: u32,
+    inline_depth: usize,
+}
+
 /// The samples of one event in one thread, and the tables that they refer to.
 struct Track<'a> {
     profile: &'a Profile,
     event: &'a Sampled<'a>,
     origin: u64,
-    /// The number of a place, and how deeply it is inlined.
-    frames: IndexSet<(u32, usize)>,
+    frames: IndexSet<Frame>,
     /// A caller's stack, and a frame.
     stacks: IndexSet<(Option<usize>, usize)>,
     strings: IndexSet<String>,
@@ -139,12 +156,18 @@ impl<'a> Track<'a> {
     }
 
     fn stack(&mut self, moment: &Moment) -> Option<usize> {
-        let mut depth = 0;
-        self.profile.stack(&moment.key).iter().fold(None, |caller, &place| {
-            depth = if self.profile.place(place).inlined { depth + 1 } else { 0 };
-            let frame = self.frames.insert_full((place, depth)).0;
-            Some(self.stacks.insert_full((caller, frame)).0)
-        })
+        let (mut stack, mut caller) = (None, None);
+        for &place in self.profile.stack(&moment.key) {
+            let frame = match caller {
+                Some(Frame { host, inline_depth, .. }) if self.profile.place(place).inlined => {
+                    Frame { place, host, inline_depth: inline_depth + 1 }
+                }
+                _ => Frame { place, host: place, inline_depth: 0 },
+            };
+            caller = Some(frame);
+            stack = Some(self.stacks.insert_full((stack, self.frames.insert_full(frame).0)).0);
+        }
+        stack
     }
 
     fn tables(mut self, moments: &[&Moment], libraries: &mut IndexSet<&'a str>) -> Value {
@@ -168,6 +191,14 @@ impl<'a> Track<'a> {
                 ("tracing-ms", column(moments, |it| it.weight as f64 * one / NANOSECONDS_PER_MS))
             }
             None if unit == Unit::Bytes => ("bytes", column(moments, |it| it.weight)),
+            None if is_counted_in_samples(self.event) => {
+                let Total { samples, weight } = self.event.total;
+                let share = |it: &&Moment| match weight {
+                    0 => 1.0,
+                    _ => it.weight as f64 * samples as f64 / weight as f64,
+                };
+                ("samples", column(moments, share))
+            }
             None => ("samples", column(moments, |it| it.weight)),
         };
         json!({
@@ -199,35 +230,48 @@ impl<'a> Track<'a> {
 
     /// The frames, their functions and those functions' files, with all that no track varies.
     fn code(&mut self, libraries: &mut IndexSet<&'a str>) -> Value {
-        let (mut functions, mut resources) = (IndexSet::default(), IndexSet::default());
         let (profile, frames) = (self.profile, std::mem::take(&mut self.frames));
-        let function_of = |&(place, _): &(u32, usize)| {
-            let place = profile.place(place);
+        // By name and resource, each has its file and first line.
+        let mut functions = IndexMap::<(usize, i64), (Option<usize>, Option<u32>)>::default();
+        let (mut resources, mut symbols) = (IndexSet::default(), IndexSet::default());
+        let (mut frame_functions, mut frame_symbols) = (Vec::new(), Vec::new());
+        for frame in &frames {
+            let (place, host) = (profile.place(frame.place), profile.place(frame.host));
             let resource = place.object.as_deref().map(|it| resources.insert_full(it).0 as i64);
-            functions.insert_full((self.string(place.label()), resource.unwrap_or(-1))).0
-        };
+            let function = functions.entry((self.string(place.label()), resource.unwrap_or(-1)));
+            frame_functions.push(function.index());
+            let (file, start_line) = function.or_default();
+            if let Some((path, _)) = &place.line {
+                file.get_or_insert_with(|| self.string(path));
+            }
+            if place.start_line > 0 {
+                start_line.get_or_insert(place.start_line);
+            }
+            frame_symbols.push(NativeSymbol::of(host).map(|it| symbols.insert_full(it).0));
+        }
+        let place = |frame: &Frame| profile.place(frame.place);
         let frame_table = json!({
             "length": frames.len(),
-            "func": column(&frames, function_of),
-            "category": column(&frames, |it| 1 + u8::from(profile.place(it.0).kind == Kind::Kernel)),
+            "func": frame_functions,
+            "category": column(&frames, |it| 1 + u8::from(place(it).kind == Kind::Kernel)),
             "subcategory": column(&frames, |_| 0),
-            "inlineDepth": column(&frames, |frame| frame.1),
-            "address": column(&frames, |_| -1),
+            "inlineDepth": column(&frames, |frame| frame.inline_depth),
+            "address": column(&frames, |it| address_in_library(place(it)).map_or(-1, i64::from)),
             "innerWindowID": column(&frames, |_| 0),
-            "nativeSymbol": column(&frames, |_| ()),
-            "line": column(&frames, |_| ()),
+            "nativeSymbol": frame_symbols,
+            "line": column(&frames, |it| place(it).line.as_ref().map(|(_, line)| *line).filter(|&line| line > 0)),
             "column": column(&frames, |_| ()),
         });
         json!({
             "frameTable": frame_table,
             "funcTable": {
                 "length": functions.len(),
-                "name": column(&functions, |function| function.0),
-                "resource": column(&functions, |function| function.1),
+                "name": column(functions.keys(), |(name, _)| *name),
+                "resource": column(functions.keys(), |(_, resource)| *resource),
                 "isJS": column(&functions, |_| false),
                 "relevantForJS": column(&functions, |_| false),
-                "fileName": column(&functions, |_| ()),
-                "lineNumber": column(&functions, |_| ()),
+                "fileName": column(functions.values(), |(file, _)| *file),
+                "lineNumber": column(functions.values(), |(_, line)| *line),
                 "columnNumber": column(&functions, |_| ()),
             },
             "resourceTable": {
@@ -238,7 +282,11 @@ impl<'a> Track<'a> {
                 "type": column(&resources, |_| LIBRARY_RESOURCE),
             },
             "nativeSymbols": {
-                "length": 0, "address": [], "functionSize": [], "libIndex": [], "name": [],
+                "length": symbols.len(),
+                "address": column(&symbols, |symbol| symbol.address),
+                "functionSize": column(&symbols, |_| ()),
+                "libIndex": column(&symbols, |symbol| libraries.insert_full(symbol.library).0),
+                "name": column(&symbols, |symbol| self.string(symbol.name)),
             },
             "processType": "default",
             "processStartupTime": 0,
@@ -248,6 +296,27 @@ impl<'a> Track<'a> {
             "pausedRanges": [],
         })
     }
+}
+
+/// A function that has code of its own.
+#[derive(PartialEq, Eq, Hash)]
+struct NativeSymbol<'a> {
+    library: &'a str,
+    name: &'a str,
+    address: u32,
+}
+
+impl<'a> NativeSymbol<'a> {
+    fn of(place: &'a Place) -> Option<Self> {
+        let address =
+            address_in_library(place)?.checked_sub(place.symbol_offset.try_into().ok()?)?;
+        Some(Self { library: place.object.as_deref()?, name: place.name.as_deref()?, address })
+    }
+}
+
+/// The viewer keeps these in 31 bits. Generated code has no library to be relative to.
+fn address_in_library(place: &Place) -> Option<u32> {
+    i32::try_from(place.object_offset?).ok()?.try_into().ok()
 }
 
 fn column<Row, Cell: Into<Value>>(

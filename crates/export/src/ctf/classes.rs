@@ -31,7 +31,7 @@ fn header(out: &mut Vec<u8>, id: u32, time: u64) {
 type Getter = fn(&Hit<'_>) -> u64;
 
 /// The fields that any event can sample: when each is there, its name, its type and its value.
-const GENERIC: [(SampleType, &str, &str, Getter); 10] = {
+const GENERIC: [(SampleType, &str, &str, Getter); 11] = {
     use SampleType as S;
     [
         (S::IP, "perf_ip", HEX64, |hit| hit.sample.ip),
@@ -40,7 +40,9 @@ const GENERIC: [(SampleType, &str, &str, Getter); 10] = {
         (S::ID.union(S::IDENTIFIER), "perf_id", U64, |hit| hit.sample.origin.id),
         (S::STREAM_ID, "perf_stream_id", U64, |hit| hit.sample.origin.stream_id),
         (S::PERIOD.union(S::READ), "perf_period", U64, |hit| hit.period),
-        (S::WEIGHT.union(S::WEIGHT_STRUCT), "perf_weight", U64, |hit| hit.sample.weight),
+        (S::WEIGHT, "perf_weight", U64, |hit| hit.sample.weight),
+        // The rest of the struct holds other latencies.
+        (S::WEIGHT_STRUCT, "perf_weight", U64, |hit| (hit.sample.weight as u32).into()),
         (S::DATA_SRC, "perf_data_src", U64, |hit| hit.sample.data_src),
         (S::TRANSACTION, "perf_transaction", U64, |hit| hit.sample.transaction),
         (S::ADDR, "perf_addr", HEX64, |hit| hit.sample.addr),
@@ -87,6 +89,7 @@ impl SampleClasses {
             _ if !has_raw => Typed::Nothing,
             (Some((fields, machine)), _) => {
                 let fields: Vec<_> = fields.iter().map(with_length).collect();
+                common.reserve(fields.iter().map(|(field, _)| &*field.name));
                 for (field, of) in &fields {
                     common.add_typed(&field.name, of, false, field.is_hexadecimal());
                 }

@@ -13,14 +13,19 @@ pub(super) const HEX32: &str = "hex32";
 pub(super) const HEX64: &str = "hex64";
 pub(super) const STRING: &str = "string";
 
-/// The only keywords that an underscore in front does not get around.
-const KEYWORDS: [&str; 3] = ["_Bool", "_Complex", "_Imaginary"];
+/// The words that a name cannot be: those of the metadata's language, and our types.
+const KEYWORDS: &str = "align callsite char clock const double enum env event float floating_point \
+    int integer long short signed stream string struct trace typealias typedef unsigned variant \
+    void _Bool _Complex _Imaginary clock_time hex32 hex64 s32 u32 u64";
 
 /// A struct that is being declared.
 #[derive(Clone, Default)]
 pub(super) struct Members {
     text: String,
+    /// As readers show them.
     names: FxHashSet<String>,
+    /// Those of the event's own fields, which a name that we make up or change must avoid.
+    reserved: FxHashSet<String>,
     duplicates: usize,
 }
 
@@ -39,8 +44,14 @@ impl Members {
         self.declare(of, name, &format!("[{count}]"));
     }
 
+    /// Keeps these names for the fields that will be added with them.
+    pub fn reserve<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
+        self.reserved.extend(names.map(String::from));
+    }
+
     /// The fields of a struct. If it `is_open`, its data may end within the last.
     pub fn add_fields(&mut self, of: &Type, is_open: bool) {
+        self.reserve(of.fields().iter().map(|field| &*field.name));
         for (field, left) in of.fields().iter().zip((0..of.fields().len()).rev()) {
             self.add_typed(&field.name, &field.of, is_open && left == 0, false);
         }
@@ -55,21 +66,40 @@ impl Members {
             }
             None => declaration(of, is_open, hex),
         };
-        self.declare(&base, name, &bounds);
+        self.reserved.remove(name);
+        // In perf's traces, names such as `__syscall_nr` lose an underscore.
+        let shorter = name.strip_prefix('_').filter(|it| it.starts_with('_') && self.is_free(it));
+        self.declare(&base, shorter.unwrap_or(name), &bounds);
     }
 
-    /// Readers drop one underscore from the front of a name, which lets it be a keyword.
+    fn is_free(&self, name: &str) -> bool {
+        // babeltrace2 also compares a name's spelling with the names before it.
+        let is_taken = self.names.contains(name) || self.names.contains(&spelling(name));
+        !name.is_empty() && !is_taken && !self.reserved.contains(name)
+    }
+
+    /// Returns the spelling of the name that it has given.
     fn declare(&mut self, of: &str, name: &str, bounds: &str) -> String {
-        let name = name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-        let wanted =
-            format!("_{}", name.strip_prefix('_').filter(|it| !it.is_empty()).unwrap_or(&name));
+        let wanted = name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
         let mut name = wanted.clone();
-        while name == "_" || KEYWORDS.contains(&&*name) || !self.names.insert(name.clone()) {
+        while !self.is_free(&name) {
             self.duplicates += 1;
             name = format!("{wanted}_dupl_{}", self.duplicates);
         }
-        self.text += &format!("\t\t{of} {name}{bounds};\n");
-        name
+        let spelled = spelling(&name);
+        self.names.insert(name);
+        self.text += &format!("\t\t{of} {spelled}{bounds};\n");
+        spelled
+    }
+}
+
+/// Readers drop one underscore from the front of a name, which lets it start in any way.
+fn spelling(name: &str) -> String {
+    let is_keyword = KEYWORDS.split(' ').any(|keyword| keyword == name);
+    if name.starts_with(|it: char| it.is_ascii_alphabetic()) && !is_keyword {
+        name.into()
+    } else {
+        format!("_{name}")
     }
 }
 

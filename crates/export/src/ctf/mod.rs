@@ -57,7 +57,10 @@ enum What {
     /// A sample that lacks some of its event's fields, and so has only its raw data.
     UnfitSample,
     SideBand,
+    /// Records that a ring dropped, here and now.
     Lost(u64),
+    /// An event's losses in all, at any time and on any CPU. They include those above.
+    LostInAll(u64),
 }
 
 impl Events {
@@ -107,12 +110,15 @@ impl Consumer for Trace {
     }
 
     fn wants(&self, record: u32) -> bool {
-        record == kind::LOST || self.side_band.as_ref().is_some_and(|it| it.id_of(record).is_some())
+        matches!(record, kind::LOST | kind::LOST_SAMPLES)
+            || self.side_band.as_ref().is_some_and(|it| it.id_of(record).is_some())
     }
 
     fn notice(&self, events: &mut Events, notice: &Notice<'_>) {
         if let SideBand::Lost { count, .. } = notice.decoded {
             events.mark(notice.origin, What::Lost(count));
+        } else if let SideBand::LostSamples { count, filtered: false } = notice.decoded {
+            events.mark(notice.origin, What::LostInAll(count));
         } else if let Some(classes) = &self.side_band
             && classes.encode(&mut events.bytes, notice).is_some()
         {

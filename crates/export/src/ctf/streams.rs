@@ -26,6 +26,9 @@ pub struct Streams {
     /// Time cannot go back in a stream, so a CPU gets another for events that come late.
     by_cpu: BTreeMap<u32, Vec<Stream>>,
     count: usize,
+    /// The sum of [`What::LostInAll`].
+    lost_in_all: u64,
+    first_sample_time: Option<u64>,
     /// How many samples were added.
     pub samples: u64,
     /// How many of those lacked some of their fields, and have only their raw data.
@@ -48,7 +51,14 @@ impl Streams {
     pub fn add(&mut self, events: &mut Events, sink: &mut Sink<'_>) -> io::Result<()> {
         let mut start = 0;
         for mark in events.marks.drain(..) {
-            self.samples += u64::from(matches!(mark.what, What::Sample | What::UnfitSample));
+            if let What::LostInAll(count) = mark.what {
+                self.lost_in_all = self.lost_in_all.saturating_add(count);
+                continue;
+            }
+            if matches!(mark.what, What::Sample | What::UnfitSample) {
+                self.samples += 1;
+                self.first_sample_time.get_or_insert(mark.time);
+            }
             self.unfit_samples += u64::from(matches!(mark.what, What::UnfitSample));
             self.others += u64::from(matches!(mark.what, What::SideBand));
             let stream = self.stream_for(&mark)?;
@@ -71,7 +81,23 @@ impl Streams {
 
     /// Gives `sink` the last packets.
     pub fn finish(&mut self, sink: &mut Sink<'_>) -> io::Result<()> {
-        self.by_cpu.values_mut().flatten().try_for_each(|stream| stream.end_packet(sink))
+        let (mut unplaced, mut end) = (self.lost_in_all, 0);
+        for stream in self.by_cpu.values_mut().flatten() {
+            stream.end_packet(sink)?;
+            unplaced = unplaced.saturating_sub(stream.discarded);
+            end = end.max(stream.end);
+        }
+        if unplaced == 0 {
+            return Ok(());
+        }
+        // The losses that no ring reported get a stream of their own, which spans the trace.
+        let begin = self.first_sample_time.unwrap_or(end);
+        let file = format!("{FILE_PREFIX}lost");
+        let mut stream =
+            Stream { file, cpu: 0, events: Vec::new(), begin, end: begin, discarded: 0 };
+        stream.end_packet(sink)?;
+        (stream.end, stream.discarded) = (end, unplaced);
+        stream.end_packet(sink)
     }
 
     fn stream_for(&mut self, &Mark { cpu, time, .. }: &Mark) -> io::Result<&mut Stream> {

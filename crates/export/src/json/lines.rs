@@ -81,6 +81,9 @@ impl Consumer for Lines {
         for (_, name, number) in numbers.into_iter().filter(|it| has(it.0)) {
             key(out, name).decimal(number, 0, b' ');
         }
+        if let Some(path) = hit.cgroup().filter(|_| has(S::CGROUP)) {
+            key(out, "cgroup_path").string(path);
+        }
         let words = [
             (S::IP, "ip", sample.ip),
             (S::ADDR, "addr", sample.addr),
@@ -110,7 +113,7 @@ impl Consumer for Lines {
         let start = |out: &mut Vec<u8>, name| {
             out.put("{\"type\":");
             out.string(name);
-            origin(out, notice.origin, notice.origin.time != 0);
+            origin(out, subject(notice), notice.origin.time != 0);
         };
         match notice.decoded {
             SideBand::Lost { count, .. } => {
@@ -145,6 +148,20 @@ impl Consumer for Lines {
         }
         out.put("}\n");
     }
+}
+
+/// The task that a record is about, which need not be the one that wrote it.
+fn subject(notice: &Notice<'_>) -> Origin {
+    let (pid, tid) = match notice.decoded {
+        SideBand::Comm { pid, tid, .. } => (pid, tid),
+        SideBand::Fork(task) | SideBand::Exit(task) => (task.pid, task.tid),
+        SideBand::Mmap(mmap) if mmap.kernel => (-1, -1),
+        SideBand::Mmap(mmap) => (mmap.pid, mmap.tid),
+        _ => (notice.origin.pid, notice.origin.tid),
+    };
+    // What describes the tasks that were already running has no time, and was on no CPU.
+    let cpu = if notice.origin.time == 0 { -1 } else { notice.origin.cpu };
+    Origin { pid, tid, cpu, ..notice.origin }
 }
 
 /// Starts a member that is not its object's first.

@@ -20,6 +20,10 @@ pub struct Profile {
     pub time_nanos: i64,
     #[prost(int64, tag = "10")]
     pub duration_nanos: i64,
+    #[prost(message, optional, tag = "11")]
+    pub period_type: Option<ValueType>,
+    #[prost(int64, tag = "12")]
+    pub period: i64,
     #[prost(int64, repeated, tag = "13")]
     pub comments: Vec<i64>,
     #[prost(int64, tag = "14")]
@@ -51,18 +55,32 @@ pub struct Label {
     pub key: i64,
     #[prost(int64, tag = "2")]
     pub text: i64,
+    #[prost(int64, tag = "3")]
+    pub number: i64,
+    #[prost(int64, tag = "4")]
+    pub unit: i64,
 }
 
 #[derive(Message)]
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub memory_start: u64,
     #[prost(uint64, tag = "3")]
     pub memory_limit: u64,
+    #[prost(uint64, tag = "4")]
+    pub file_offset: u64,
     #[prost(int64, tag = "5")]
     pub filename: i64,
+    #[prost(int64, tag = "6")]
+    pub build_id: i64,
     #[prost(bool, tag = "7")]
     pub has_functions: bool,
+    #[prost(bool, tag = "8")]
+    pub has_filenames: bool,
+    #[prost(bool, tag = "9")]
+    pub has_line_numbers: bool,
     #[prost(bool, tag = "10")]
     pub has_inline_frames: bool,
 }
@@ -96,4 +114,6 @@ pub struct Function {
     pub name: i64,
     #[prost(int64, tag = "4")]
     pub filename: i64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

@@ -8,8 +8,8 @@ use probeline_format::Metadata;
 use prost::Message;
 
 use self::messages::{Function, Label, Line, Location, Mapping, Sample, ValueType};
-use crate::stacks::{Kind, Place, Profile};
-use crate::{IndexSet, command_line};
+use crate::stacks::{Key, Place, Profile};
+use crate::{IndexMap, IndexSet, command_line};
 
 /// Writes a profile that was gathered with addresses. `warnings` become comments.
 pub fn write(
@@ -31,12 +31,10 @@ pub fn write(
         let mut values = vec![0; 2 * events.len()];
         let at = 2 * events.partition_point(|event| event.index < key.event);
         values[at..at + 2].copy_from_slice(&[total.samples as i64, total.weight as i64]);
-        let thread = profile.place(key.thread).label();
-        let labels = [("comm", thread), ("pid", key.pid.to_string()), ("tid", key.tid.to_string())]
-            .map(|(key, text)| Label { key: tables.string(key), text: tables.string(&text) });
+        let labels = tables.labels(key);
         let calls = profile.stack(key).chunk_by(|_, &callee| profile.place(callee).inlined);
         let location_ids = calls.rev().map(|places| id(&mut tables.locations, places)).collect();
-        let samples = vec![Sample { location_ids, values, labels: labels.into() }];
+        let samples = vec![Sample { location_ids, values, labels }];
         out.write_all(&messages::Profile { samples, ..Default::default() }.encode_to_vec())?;
     }
 
@@ -49,14 +47,20 @@ pub fn write(
         }
     }
     rest.default_sample_type = rest.sample_types.get(1).map_or(0, |first| first.name);
+    if let Some(first) = events.first() {
+        // This is what one sample weighs on average, since sampling by frequency varies it.
+        let (name, unit) = (tables.string(&first.name), tables.string(first.measure.unit.name()));
+        rest.period_type = Some(ValueType { name, unit });
+        rest.period = (first.total.weight / u128::from(first.total.samples)) as i64;
+    }
     let command = Some(command_line(metadata)).filter(|command| !command.is_empty());
     rest.comments = command.iter().chain(warnings).map(|text| tables.string(text)).collect();
-    if let Some(times) = &metadata.sample_times {
+    if let Some(times) = &profile.tally.times {
         rest.duration_nanos = (times.end() - times.start()).try_into().unwrap_or(0);
         let start = metadata.header.clock.map(|clock| clock.wall_time_of(*times.start()));
         rest.time_nanos = start.and_then(|start| start.try_into().ok()).unwrap_or(0);
     }
-    tables.finish(&mut rest);
+    tables.finish(metadata, &mut rest);
     out.write_all(&rest.encode_to_vec())
 }
 
@@ -83,47 +87,109 @@ impl<'a> Tables<'a> {
         known.unwrap_or_else(|| self.strings.insert_full(text.into()).0) as i64
     }
 
-    fn finish(mut self, message: &mut messages::Profile) {
+    fn labels(&mut self, key: &Key) -> Vec<Label> {
+        let thread = self.string(&self.profile.place(key.thread).label());
+        let mut labels = vec![Label { key: self.string("comm"), text: thread, ..Label::default() }];
+        for (name, id) in [("pid", key.pid), ("tid", key.tid)] {
+            if id != -1 {
+                let key = self.string(name);
+                // pprof drops a zero that has no unit, and takes a missing unit to be the key.
+                let unit = if id == 0 { key } else { 0 };
+                labels.push(Label { key, number: id.into(), unit, ..Label::default() });
+            }
+        }
+        labels
+    }
+
+    fn finish(mut self, metadata: &Metadata, message: &mut messages::Profile) {
         let (profile, locations) = (self.profile, std::mem::take(&mut self.locations));
-        let (mut objects, mut functions) = (IndexSet::default(), IndexSet::default());
-        // pprof takes the first mapping for the program.
-        let hosts = locations.iter().map(|places| profile.place(places[0]));
-        objects.extend(hosts.filter_map(program).take(1));
+        // Each has whether any of its locations has a line. pprof takes the first for the program.
+        let mut regions = IndexMap::<Region<'_>, bool>::default();
+        if let Some(program) = main_program(profile) {
+            let mut all = locations.iter().map(|it| Region::of(profile.place(it[0]), profile));
+            regions
+                .insert(all.find(|it| it.path == program).unwrap_or(Region::whole(program)), false);
+        }
+        // By name and file, each has its first line.
+        let mut functions = IndexMap::<(i64, i64), u32>::default();
         for (places, location_id) in locations.into_iter().zip(1..) {
-            let host = profile.place(places[0]);
             let lines = places.iter().rev().map(|&place| {
                 let place = profile.place(place);
                 let (file, line) =
                     place.line.as_ref().map_or(("", 0), |(file, line)| (file, *line));
-                let function = (self.string(&place.label()), self.string(file));
-                Line { function_id: id(&mut functions, function), line: line.into() }
+                let function = functions.entry((self.string(&place.label()), self.string(file)));
+                let function_id = function.index() as u64 + 1;
+                let start_line = function.or_default();
+                *start_line = place.start_line.max(*start_line);
+                Line { function_id, line: line.into() }
             });
+            let host = profile.place(places[0]);
+            let region = regions.entry(Region::of(host, profile));
             message.locations.push(Location {
                 id: location_id,
                 lines: lines.collect(),
-                mapping_id: id(&mut objects, host.object.as_deref().unwrap_or("[unknown]")),
+                mapping_id: region.index() as u64 + 1,
                 address: host.address,
             });
+            *region.or_default() |= host.line.is_some();
         }
-        // These flags stop pprof from seeking names in whatever files now have the paths.
-        message.mappings.extend(objects.into_iter().zip(1..).map(|(path, id)| Mapping {
-            id,
-            memory_limit: u64::MAX,
-            filename: self.string(path),
-            has_functions: true,
-            has_inline_frames: true,
-        }));
-        let functions = functions.into_iter().zip(1..);
-        message.functions.extend(functions.map(|((name, filename), id)| Function {
-            id,
-            name,
-            filename,
-        }));
+        for ((region, has_lines), id) in regions.into_iter().zip(1..) {
+            let build_id = profile.tally.mappings.build_id(region.path, metadata);
+            message.mappings.push(Mapping {
+                id,
+                memory_start: region.start,
+                memory_limit: region.limit,
+                file_offset: region.file_offset,
+                filename: self.string(region.path),
+                build_id: self.string(&build_id.unwrap_or_default()),
+                // This stops pprof from seeking names in whatever file now has the path.
+                has_functions: true,
+                has_filenames: has_lines,
+                has_line_numbers: has_lines,
+                has_inline_frames: true,
+            });
+        }
+        for (((name, filename), start_line), id) in functions.into_iter().zip(1..) {
+            message.functions.push(Function { id, name, filename, start_line: start_line.into() });
+        }
         message.strings = self.strings.into_iter().collect();
     }
 }
 
-fn program(place: &Place) -> Option<&str> {
-    let path = place.object.as_deref().filter(|_| place.kind == Kind::User)?;
-    (path.starts_with('/') && !path.contains(".so")).then_some(path)
+/// Where a part of a file was in memory.
+#[derive(PartialEq, Eq, Hash)]
+struct Region<'a> {
+    path: &'a str,
+    start: u64,
+    limit: u64,
+    file_offset: u64,
+}
+
+impl<'a> Region<'a> {
+    /// For code that no file backs, such as the kernel's.
+    fn whole(path: &'a str) -> Self {
+        Self { path, start: 0, limit: u64::MAX, file_offset: 0 }
+    }
+
+    fn of(place: &'a Place, profile: &Profile) -> Self {
+        let path = place.object.as_deref().unwrap_or("[unknown]");
+        let mapped = place.object_offset.and_then(|offset| {
+            let segment = profile.tally.mappings.segment(path, offset)?;
+            let start = place.address.checked_sub(offset - segment.offset)?;
+            let limit = start.checked_add(segment.length)?;
+            Some(Self { path, start, limit, file_offset: segment.offset })
+        });
+        mapped.unwrap_or(Self::whole(path))
+    }
+}
+
+/// The program whose processes have the most samples.
+fn main_program(profile: &Profile) -> Option<&str> {
+    let mut samples = IndexMap::<&str, u64>::default();
+    for (key, total) in &profile.tally.totals {
+        if let Some(program) = profile.tally.mappings.program_of(key.pid) {
+            *samples.entry(program).or_default() += total.samples;
+        }
+    }
+    samples.into_iter().max_by_key(|&(_, count)| count).map(|(program, _)| program)
 }

@@ -126,6 +126,10 @@ impl Measure {
         }
     }
 
+    pub fn is_period(&self) -> bool {
+        self.source == Source::Period
+    }
+
     /// Whether it is something that took place over time and ended with the sample.
     pub fn is_duration(&self) -> bool {
         matches!(&self.source, Source::Field(path) if DURATIONS.contains(&&**path))

@@ -1,23 +1,25 @@
 //! Gathers weighted stacks, each stored once.
 
 mod group;
+mod mappings;
 mod measure;
 mod profile;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use probeline_analysis::walk::{Consumer, Error, FrameCache, Hit};
-use probeline_analysis::{EventList, Frame, escaped, file_name};
+use probeline_analysis::walk::{Consumer, Error, FrameCache, Hit, Notice};
+use probeline_analysis::{EventList, Frame, Resolver, Site, escaped, file_name};
 use probeline_format::Metadata;
-use probeline_format::kind::misc;
+use probeline_format::kind::{self, misc};
 use probeline_payload::Type;
 use rustc_hash::FxHashMap;
 
 use self::group::Group;
+use self::mappings::Change;
 pub(crate) use self::measure::{Measure, Unit};
 pub(crate) use self::profile::{Event, Key, Moment, Sampled, Total};
 pub use self::profile::{Profile, Tally};
-use crate::IndexSet;
+use crate::{IndexSet, is_probe_address};
 
 /// What to gather.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +28,8 @@ pub struct Options {
     pub weight: Option<String>,
     /// `comm`, `pid`, `tid`, `cpu` or fields, whose values become the outermost frames.
     pub group_by: Vec<String>,
-    /// Whether each address of a function is a place of its own, with its source line.
+    /// Whether each address of a function is a place of its own, with its source line, and
+    /// whether mappings are kept.
     pub addresses: bool,
     /// Whether each sample's time and fields are kept.
     pub timeline: bool,
@@ -40,6 +43,12 @@ pub(crate) struct Place {
     pub address: u64,
     /// A source file, and a line of it.
     pub line: Option<(String, u32)>,
+    /// The line of its function's first instruction, or 0.
+    pub start_line: u32,
+    /// How far into its file, module or the kernel's image the address is.
+    pub object_offset: Option<u64>,
+    /// How far it is into the function that has a symbol.
+    pub symbol_offset: u64,
     pub kind: Kind,
     pub inlined: bool,
 }
@@ -61,6 +70,32 @@ impl Place {
             (None, Some(file)) if file.starts_with('[') => file.into(),
             (None, file) => format!("[{}]", file.unwrap_or("unknown")),
         }
+    }
+
+    /// Fills in where a frame is in its file and in its source.
+    fn locate(&mut self, frame: &Frame<'_>, resolver: Resolver<'_>) {
+        self.address = frame.address;
+        self.object_offset = resolver.offset_in_object(frame.cpumode, frame.address);
+        self.symbol_offset = frame.location.symbol.map_or(0, |(_, offset)| offset);
+        let mut line = frame.line;
+        if line.is_some() && !frame.inlined && frame.location.symbol.is_some() {
+            // The last frame at an address is that of the function that has the symbol.
+            let own_line_at = |address| {
+                let site =
+                    Site { address, cpumode: frame.cpumode, inline: true, follows_call: false };
+                let mut last = None;
+                resolver.frames_at(site, true, |frame| last = frame.line);
+                last
+            };
+            if let Some(start) = own_line_at(frame.address.wrapping_sub(self.symbol_offset)) {
+                self.start_line = start.line;
+                // A function has one file, so code that was inlined from another counts at its call.
+                if line.is_some_and(|line| line.path != start.path) {
+                    line = own_line_at(frame.address).or(line);
+                }
+            }
+        }
+        self.line = line.map(|source| (escaped(source.path), source.line));
     }
 }
 
@@ -87,6 +122,7 @@ pub struct Run {
     places: Vec<u32>,
     /// The event of each sample that has no weight.
     unweighed: Vec<usize>,
+    changes: Vec<Change>,
 }
 
 struct Taken {
@@ -95,8 +131,9 @@ struct Taken {
     places_end: usize,
     weight: u64,
     has_chain: bool,
-    /// Its time, and its fields as text.
-    moment: Option<(u64, Box<str>)>,
+    time: u64,
+    /// As text, for a timeline.
+    fields: Option<Box<str>>,
 }
 
 impl Stacks {
@@ -119,15 +156,18 @@ impl Stacks {
         self.places().insert_full(place).0 as u32
     }
 
-    fn frame_number(&self, frame: &Frame<'_>) -> u32 {
-        self.number(Place {
+    fn frame_number(&self, frame: &Frame<'_>, resolver: Resolver<'_>) -> u32 {
+        let mut place = Place {
             name: frame.location.symbol.map(|(name, _)| escaped(name)),
             object: frame.location.object.map(String::from),
-            address: if self.options.addresses { frame.address } else { 0 },
-            line: frame.line.map(|source| (escaped(source.path), source.line)),
             kind: if frame.cpumode == misc::USER { Kind::User } else { Kind::Kernel },
             inlined: frame.inlined,
-        })
+            ..Place::default()
+        };
+        if self.options.addresses {
+            place.locate(frame, resolver);
+        }
+        self.number(place)
     }
 
     fn label_number(&self, numbers: &mut Numbers, label: &str) -> u32 {
@@ -182,6 +222,7 @@ impl Consumer for Stacks {
             .map(|&(attr, name, fields)| Event {
                 name: name.clone(),
                 measure: Measure::of(attr, name, fields, weight),
+                is_measure_chosen: weight.is_some(),
             })
             .collect();
         Ok(())
@@ -195,6 +236,15 @@ impl Consumer for Stacks {
         self.options.addresses
     }
 
+    fn wants(&self, record: u32) -> bool {
+        self.options.addresses
+            && matches!(record, kind::MMAP | kind::MMAP2 | kind::COMM | kind::FORK)
+    }
+
+    fn notice(&self, run: &mut Run, notice: &Notice<'_>) {
+        run.changes.extend(Change::of(&notice.decoded));
+    }
+
     fn sample(&self, numbers: &mut Numbers, run: &mut Run, hit: &Hit<'_>) {
         let Some(weight) = self.events[hit.event].measure.as_ref().and_then(|it| it.weigh(hit))
         else {
@@ -204,7 +254,7 @@ impl Consumer for Stacks {
             run.places.push(self.label_number(numbers, &label));
         }
         let leaf = run.places.len();
-        let make = |frame: &Frame<'_>| self.frame_number(frame);
+        let make = |frame: &Frame<'_>| self.frame_number(frame, hit.resolver);
         hit.frames(&mut numbers.of_frames, make, |&place| run.places.push(place));
         if run.places.len() == leaf {
             run.places.push(self.number(Place::default()));
@@ -218,7 +268,8 @@ impl Consumer for Stacks {
             places_end: run.places.len(),
             weight,
             has_chain: hit.has_chain(),
-            moment: self.options.timeline.then(|| (origin.time, fields_as_text(hit))),
+            time: origin.time,
+            fields: self.options.timeline.then(|| fields_as_text(hit)),
         });
     }
 }
@@ -226,7 +277,7 @@ impl Consumer for Stacks {
 /// `bytes=5000 comm="dd"`.
 fn fields_as_text(hit: &Hit<'_>) -> Box<str> {
     let mut text = Vec::new();
-    for (name, value) in hit.fields() {
+    for (name, value) in hit.fields().filter(|(name, _)| !is_probe_address(name)) {
         if text.len() > crate::MAX_FIELDS_SIZE {
             text.extend_from_slice(b" ...");
             break;

@@ -1,8 +1,9 @@
 //! The sums of all samples, by thread and stack.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::AddAssign;
+use std::ops::{AddAssign, RangeInclusive};
 
+use super::mappings::Mappings;
 use super::{Measure, Place, Run};
 use crate::{IndexMap, IndexSet};
 
@@ -13,6 +14,9 @@ pub struct Tally {
     pub(crate) stacks: IndexSet<Box<[u32]>>,
     pub(crate) totals: IndexMap<Key, Total>,
     pub(crate) timeline: Vec<Moment>,
+    pub(crate) mappings: Mappings,
+    /// Those of the first and the last sample.
+    pub(crate) times: Option<RangeInclusive<u64>>,
     by_event: BTreeMap<usize, Total>,
     unweighed: BTreeMap<usize, u64>,
     with_chains: BTreeSet<usize>,
@@ -31,6 +35,8 @@ pub(crate) struct Event {
     pub name: String,
     /// `None` if it lacks what was asked for.
     pub measure: Option<Measure>,
+    /// Whether `--weight` chose that.
+    pub is_measure_chosen: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +69,7 @@ pub(crate) struct Sampled<'a> {
     /// No other has it.
     pub name: String,
     pub measure: &'a Measure,
+    pub is_measure_chosen: bool,
     pub total: Total,
 }
 
@@ -87,9 +94,14 @@ impl Tally {
             *self.totals.entry(key).or_default() += one;
             *self.by_event.entry(key.event).or_default() += one;
             self.with_chains.extend(taken.has_chain.then_some(key.event));
-            let moment = taken.moment.map(|(time, fields)| Moment { key, time, weight, fields });
-            self.timeline.extend(moment);
+            let time = taken.time;
+            let (first, last) = self.times.take().map_or((time, time), RangeInclusive::into_inner);
+            self.times = Some(first.min(time)..=last.max(time));
+            if let Some(fields) = taken.fields {
+                self.timeline.push(Moment { key, time, weight, fields });
+            }
         }
+        run.changes.drain(..).for_each(|change| self.mappings.apply(change));
         run.places.clear();
         for event in run.unweighed.drain(..) {
             *self.unweighed.entry(event).or_default() += 1;
@@ -106,7 +118,7 @@ impl Profile {
     /// Says which of the selected samples it does not hold.
     pub fn omissions(&self) -> impl Iterator<Item = String> {
         self.tally.unweighed.iter().map(|(&event, count)| {
-            let Event { name, measure } = &self.events[event];
+            let Event { name, measure, .. } = &self.events[event];
             let reason = match measure {
                 Some(measure) => format!("their {} is missing or negative", measure.name()),
                 None => "it lacks what --weight names".into(),
@@ -124,9 +136,9 @@ impl Profile {
     pub(crate) fn sampled(&self) -> Vec<Sampled<'_>> {
         let mut names = BTreeSet::new();
         let sampled = self.tally.by_event.iter().filter_map(|(&index, &total)| {
-            let Event { name, measure } = &self.events[index];
+            let &Event { ref name, ref measure, is_measure_chosen } = &self.events[index];
             let name = if names.insert(name) { name.clone() } else { format!("{name}#{index}") };
-            Some(Sampled { index, name, measure: measure.as_ref()?, total })
+            Some(Sampled { index, name, measure: measure.as_ref()?, is_measure_chosen, total })
         });
         sampled.collect()
     }

@@ -1,10 +1,11 @@
 //! Traces, as babeltrace2 prints them.
 
+use probeline_format::attr::{SampleType, pmu};
 use probeline_format::kind;
 use probeline_tracepoint::tracing_data;
 use zerocopy::IntoBytes;
 
-use crate::builder::{at, round};
+use crate::builder::{Recording, at, attr, round};
 use crate::recordings::*;
 use crate::support::{StockRecording, payload_types, stock_recordings};
 use crate::workplace::*;
@@ -43,7 +44,7 @@ fn every_kind_of_field_is_read_back() {
     );
     let expected = format!(
         "off_cpu_ns = 30000000, state = ( \"sleeping\" : container = 1 ), low = -1, high = 9, \
-         Bool_dupl_1 = 1, grid = [ [0] = [ [0] = 1, [1] = 2 ], [1] = [ [0] = 3, [1] = -4 ] ], \
+         Bool = 1, grid = [ [0] = [ [0] = 1, [1] = 2 ], [1] = [ [0] = 3, [1] = -4 ] ], \
          peers = [ [0] = {{ port = 80, name = \"a\" }}, [1] = {{ port = 443, name = \"bc\" }} ], \
          ratio = 1.5, owner = 0xFFFF000000000001, path = {} }}",
         quoted()
@@ -82,7 +83,10 @@ fn payloads_of_varying_size_keep_what_they_have() {
 
 #[test]
 fn any_name_of_an_event_or_field_is_declared() {
-    let fields = ["struct", "struct", "_", "__nr", "perf_ip", "9x"].iter().enumerate();
+    let fields =
+        ["struct", "struct", "_", "__nr", "perf_ip", "9x", "_id", "id", "__x", "_x", "u32"]
+            .iter()
+            .enumerate();
     let fields =
         fields.map(|(at, name)| format!("\tfield:u8 {name};\toffset:{at};\tsize:1;\tsigned:0;\n"));
     let format =
@@ -90,13 +94,51 @@ fn any_name_of_an_event_or_field_is_declared() {
     let mut recording = described();
     recording.features[0].1 = tracing_data::encode(4096, &[("app", &format)], b"");
     recording.events[1].1 = "a\"; };\\\n\x1b";
-    recording.records.push(sample(server(1, 0), 1, &[MAIN], &raw(&[&[1, 2, 3, 4, 5, 6]])));
+    recording.records.push(sample(
+        server(1, 0),
+        1,
+        &[MAIN],
+        &raw(&[&[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]]),
+    ));
     let (lines, _) = print(&Workplace::with(&recording.file()), "");
     assert_has(&lines[0], r#" a"; };\\x0a\x1b: { cpu_id"#);
     assert_has(
         &lines[0],
-        "struct = 1, struct_dupl_1 = 2, _ = 3, _nr = 4, perf_ip_dupl_2 = 5, 9x = 6 }",
+        "struct = 1, struct_dupl_1 = 2, _ = 3, _nr = 4, perf_ip_dupl_2 = 5, 9x = 6, _id = 7, id = 8, __x = 9, _x_dupl_3 = 10, u32 = 11 }",
     );
+}
+
+#[test]
+fn a_field_keeps_its_name_beside_one_that_is_made_up() {
+    let mut recording = described();
+    let event = "struct event { int counts_len; int _counts; int counts[2]; };";
+    let types = payload_types(event, "*ctx & 15");
+    recording.records[0] = attached(|records| records.payload_types(3, &types).unwrap());
+    recording.records.push(sample(server(2, 0), 1, &[MAIN], &raw(&[[5, 6, 7].as_bytes()])));
+    let (lines, _) = print(&Workplace::with(&recording.file()), "");
+    assert_has(
+        &lines[0],
+        "counts_len = 5, _counts = 6, counts_len_dupl_1 = 1, counts = [ [0] = 7 ]",
+    );
+}
+
+#[test]
+fn losses_that_no_ring_reported_are_discarded_events_too() {
+    let mut recording = mixed();
+    recording.records.push(at(0, 0).side_band(kind::LOST_SAMPLES, 0, &[12_u64.as_bytes()]));
+    let (_, messages) = print(&Workplace::with(&recording.file()), "");
+    assert_has(&messages, "discarded 7 events between [1.007000000] and [1.008000000]");
+    assert_has(&messages, "discarded 5 events between [1.000000000] and [1.080000000]");
+}
+
+#[test]
+fn a_weight_is_the_one_that_script_prints() {
+    let event = attr(pmu::HARDWARE, 0, SampleType::WEIGHT_STRUCT);
+    let records = vec![at(42, START).sample(MAIN, [70_u32, 9].as_bytes())];
+    let recording = Recording { events: vec![(event, "loads")], features: vec![], records };
+    let place = Workplace::with(&recording.file());
+    assert_eq!(place.probeline("script -F weight").0.trim(), "70");
+    assert_has(&print(&place, "").0[0], "perf_weight = 70 }");
 }
 
 #[test]

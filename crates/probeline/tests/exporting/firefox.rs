@@ -120,3 +120,33 @@ fn a_compressed_profile_has_inlined_calls_and_libraries() {
     let functions = &profiler.ask("thread functions --thread t-0")["functions"];
     assert_eq!(column(functions, "library"), json!(["program", "program"]));
 }
+
+#[test]
+fn frames_have_their_lines_and_the_symbol_that_holds_them() {
+    let place = inlined();
+    let (text, _) = place.probeline(&format!("data convert --to-firefox - {INLINED}"));
+    let profile: Value = serde_json::from_str(&text).unwrap();
+    let track = &profile["threads"][0];
+    let string = |index: &Value| track["stringArray"][index.as_u64().unwrap() as usize].clone();
+    let (frames, symbols) = (&track["frameTable"], &track["nativeSymbols"]);
+    assert_eq!([&frames["line"], &frames["nativeSymbol"]], [&json!([3, 2]), &json!([0, 0])]);
+    assert_eq!(string(&symbols["name"][0]), "outer");
+    assert_eq!(frames["address"][1], symbols["address"][0].as_u64().unwrap() + 1);
+    assert_has(string(&track["funcTable"]["fileName"][1]).as_str().unwrap(), "program.c");
+    assert_eq!(profile["libs"][0]["codeId"], "ab".repeat(20));
+}
+
+#[test]
+fn a_count_of_samples_is_not_multiplied_by_their_period() {
+    let mut recording = described();
+    recording.events[0].0.config = probeline_format::attr::software::TASK_CLOCK + 1;
+    for (ms, period, leaf) in [(0, 10, PARSE), (1, 10, PARSE), (2, 5, INDEX), (3, 15, INDEX)] {
+        recording.records.push(sample(server(0, ms), period, &[MAIN + ms, leaf], &[]));
+    }
+    let place = Workplace::with(&recording.file());
+    for (name, options, root) in [("plain", "", "/main 4 0"), ("asked", "-w period", "/main 40 0")]
+    {
+        let (unit, calls) = Profiler::load(&place, name, options).calls(0);
+        assert_eq!((unit, &*calls[0]), (json!("samples"), root));
+    }
+}

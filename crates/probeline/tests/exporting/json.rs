@@ -1,6 +1,8 @@
 //! JSON Lines, and perf's document.
 
+use probeline_format::kind;
 use serde_json::{Value, json};
+use zerocopy::IntoBytes;
 
 use crate::builder::at;
 use crate::recordings::*;
@@ -58,6 +60,39 @@ fn lines_have_untyped_payloads_maps_and_tasks() {
         &place.probeline("data convert --to-json -").1,
         "no place for the recording's saved",
     );
+}
+
+#[test]
+fn lines_of_tasks_have_the_ids_of_the_task_that_they_are_about() {
+    let mut recording = described();
+    // A parent writes the record of its child. What was running before is described by nobody.
+    let fork = [[44, 42, 44, 42].as_bytes(), START.as_bytes()].concat();
+    recording.records.push(at(42, START).side_band(kind::FORK, 0, &[&fork]));
+    recording.records.insert(1, attached(|records| records.name(50, 51, b"early")));
+    let all = lines(&Workplace::with(&recording.file()), "--all");
+    let early = json!({ "type": "comm", "pid": 50, "tid": 51, "comm": "early", "exec": false });
+    let child = json!({
+        "type": "fork", "time": START, "pid": 44, "tid": 44, "cpu": 0, "ppid": 42, "ptid": 42,
+    });
+    assert_eq!([&all[0], &all[3]], [&early, &child]);
+}
+
+/// DuckDB guesses the columns from the first 20,480 lines, unless it is told otherwise.
+#[test]
+fn the_manuals_query_loads_every_kind_of_line_into_duckdb() {
+    let manual = include_str!("../../../../docs/exporting.md");
+    let load = manual.lines().find(|line| line.contains("read_json(")).unwrap();
+    let mut recording = described();
+    recording.records.extend((0..30_000).map(|_| sample(server(0, 0), 1, &[MAIN], &[])));
+    recording.records.extend(mixed().records.split_off(described().records.len()));
+    recording.records.push(saved_map());
+    let place = Workplace::with(&recording.file());
+    place.probeline("data convert --all --to-jsonl samples.jsonl");
+    let query =
+        "SELECT count(event), sum(fields.bytes), sum(count), max(name), max(time) FROM lines";
+    let mut duckdb = place.command(tool("duckdb"), "-csv -noheader -c");
+    let (answer, _) = succeed(duckdb.arg(format!("{load} {query}")));
+    assert_eq!(answer, format!("30010,4089,7,counts,{}\n", START + 80 * MS));
 }
 
 #[test]

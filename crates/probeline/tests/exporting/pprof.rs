@@ -1,5 +1,8 @@
 //! Profiles, as Go's pprof shows them.
 
+use probeline_format::kind;
+
+use crate::builder::at;
 use crate::recordings::*;
 use crate::support::{StockRecording, stock_recordings};
 use crate::workplace::*;
@@ -9,7 +12,7 @@ fn show(place: &Workplace, converting: &str, showing: &str) -> String {
     let pprof = tool("pprof");
     place.probeline(&format!("data convert -f --to-pprof profile {converting}"));
     let (text, messages) = place.run(pprof, &format!("{showing} profile"));
-    assert_eq!(messages, "");
+    assert!(messages.lines().all(|line| line.ends_with("as range, not regexp")), "{messages}");
     assert_harmless(&text);
     text.lines().map(|it| it.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
 }
@@ -36,9 +39,44 @@ fn each_event_is_a_sample_type_with_its_unit() {
 #[test]
 fn threads_are_labels_and_names_stay_text() {
     let raw = show(&Workplace::with(&mixed().file()), "", "-raw");
-    assert_has(&raw, &format!("\ncomm:[{SHOWN}] pid:[43] tid:[43]\n"));
+    assert_has(&raw, &format!("\ncomm:[{SHOWN}]\npid:[43] tid:[43]\n"));
     assert_has(&raw, &format!(" {SHOWN} :0 s=0"));
     assert_has(&raw, "Time: 2001-09-");
+}
+
+#[test]
+fn samples_are_chosen_by_their_ids_as_numbers() {
+    let mut recording = mixed();
+    recording.records.push(sample(at(0, START + 90 * MS), 4 * MS, &[MAIN], &[]));
+    let place = Workplace::with(&recording.file());
+    for (focus, time) in [("tid=43", "1ms"), ("pid=42:43", "10ms"), ("tid=0", "4ms")] {
+        let top = show(&place, "", &format!("-top -tagfocus {focus}"));
+        assert_has(&top, &format!("accounting for {time},"));
+    }
+    assert_has(&show(&place, "--time ,1.003", "-top"), "Duration: 3ms,");
+}
+
+#[test]
+fn the_main_binary_is_the_program_even_without_a_sample_in_it() {
+    let mut recording = described();
+    recording.records.extend([
+        at(42, 3).mmap([0x1000, 0x1000, 0], "/absent/my.solver/solve"),
+        at(42, 4).mmap([0x8000, 0x1000, 0x2000], "/absent/loader"),
+        at(44, 5).task_event(kind::FORK, 42),
+        sample(at(44, START), MS, &[0x8010], &[]),
+    ]);
+    let place = Workplace::with(&recording.file());
+    assert_has(&show(&place, "", "-top"), "File: solve\n");
+    assert_has(&show(&place, "", "-raw"), "2: 0x8000/0x9000/0x2000 /absent/loader ");
+}
+
+#[test]
+fn mappings_and_functions_are_described_in_full() {
+    let raw = show(&inlined(), INLINED, "-raw");
+    assert_has(&raw, "PeriodType: cpu-clock nanoseconds\nPeriod: 1000000\n");
+    assert_has(&raw, "program.c:3 s=3");
+    let build_id = "ab".repeat(20);
+    assert_has(&raw, &format!("1: 0x100000/0x110000/0x0 /program {build_id} [FN][FL][LN][IN]"));
 }
 
 #[test]

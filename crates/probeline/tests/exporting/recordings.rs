@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use probeline_format::attr::{SampleType as S, pmu, software};
-use probeline_format::write::SyntheticRecords;
+use probeline_format::write::{BuildId, SyntheticRecords};
 use probeline_format::{context, feature, kind};
 use probeline_payload::{MapKind, SavedMap, Style};
 use probeline_tracepoint::tracing_data;
@@ -173,12 +173,15 @@ pub fn inlined() -> Workplace {
     const BASE: u64 = 0x10_0000;
     let place = Workplace::with(&[]);
     std::fs::write(place.path("program.c"), SOURCE).unwrap();
-    place.run("clang", "-O2 -g -fcf-protection=none -shared -fPIC -nostdlib program.c -o program");
+    let options = "-O2 -g -fcf-protection=none -shared -fPIC -nostdlib program.c -o program";
+    place.run("clang", &format!("{options} -Wl,--build-id=0x{}", "ab".repeat(20)));
     let (symbols, _) = place.run("nm", "program");
     let outer = symbols.lines().find_map(|line| line.strip_suffix(" T outer")).unwrap();
     let outer = BASE + u64::from_str_radix(outer, 16).unwrap();
     let mut recording = described();
     recording.records.push(at(42, 3).mmap([BASE, 0x10000, 0], "/program"));
+    let build_id = BuildId { path: b"/program".to_vec(), id: vec![0xab; 20], is_kernel: false };
+    recording.records.push(attached(|records| records.build_id(&build_id)));
     recording.records.push(sample(server(0, 0), MS, &[outer + 1], &[]));
     std::fs::write(place.path("perf.data"), recording.file()).unwrap();
     place

@@ -160,8 +160,12 @@ fn to_pprof(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted>
 
 fn to_firefox(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
     let out = ExportFile::create(path, args.reading.is_forced(), false, &mut reading)?;
-    let options =
-        stacks::Options { weight: args.weight.clone(), timeline: true, ..Default::default() };
+    let options = stacks::Options {
+        weight: args.weight.clone(),
+        addresses: true,
+        timeline: true,
+        ..Default::default()
+    };
     to_profile(out, &reading, options, firefox::write)
 }
 
