@@ -35,6 +35,18 @@ pub struct Frame<'a> {
     pub line: Option<SourceLine<'a>>,
 }
 
+impl Frame<'static> {
+    /// The root of a stack that was cut short. It stands for the callers that are missing.
+    pub const TRUNCATED: Self = Self {
+        address: 0,
+        cpumode: misc::USER,
+        location: Location { object: Some("[truncated]"), symbol: Some(("[truncated]", 0)) },
+        inlined: false,
+        object_address: 0,
+        line: None,
+    };
+}
+
 /// An address in a sample, which stands for one frame or, with inlined functions, for several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
@@ -152,25 +164,23 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The user addresses in the sample's copy of the stack, or `None` if it cannot be unwound.
-    pub(crate) fn unwind(
-        self,
-        sample: &Sample<'a>,
-        cache: &mut unwind::Cache,
-    ) -> Option<impl Iterator<Item = u64>> {
+    /// The registers that the sample's copy of the stack is unwound from, if it can be.
+    pub(crate) fn user_registers(&self, sample: &Sample<'_>) -> Option<Registers> {
         const ABI_64: u64 = 2;
         let name = self.sources.metadata.arch.as_deref();
         let arch = name.map_or(Some(Architecture::NATIVE), Architecture::named);
         let arch = arch.filter(|_| sample.user_regs.abi == ABI_64)?;
         let values = sample.user_regs.values.iter().map(|word| word.get());
-        let registers = Registers::from_sample(arch, sample.user_regs.mask, values)?;
-        let addresses = unwind::frames(registers, sample.user_stack, cache, move |address| {
-            match self.code_at(address)? {
-                Code { file: Some((binary, offset)), .. } => Some((Some(binary), offset)),
-                Code { map, .. } => map.map(|_| (None, 0)),
-            }
-        });
-        Some(addresses)
+        Registers::from_sample(arch, sample.user_regs.mask, values)
+    }
+
+    /// What the unwinder needs to know of an address in the process.
+    #[inline]
+    pub(crate) fn code_to_unwind(&self, address: u64) -> Option<unwind::Code<'a>> {
+        match self.code_at(address)? {
+            Code { file: Some((binary, offset)), .. } => Some(unwind::Code::InFile(binary, offset)),
+            Code { map, .. } => map.map(|_| unwind::Code::Generated),
+        }
     }
 
     #[inline]

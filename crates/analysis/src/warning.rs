@@ -2,8 +2,10 @@
 
 use probeline_format::Metadata;
 use probeline_format::attachment::Gap;
+use probeline_format::attr::software;
 
 use crate::escaped;
+use crate::walk::Cut;
 
 /// A gap in a recording, or in what could be made of it. Names are already escaped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +47,8 @@ pub enum Warning {
     UntimedJitDump(String),
     #[error("cannot unwind the copied stacks: only 64-bit tasks on x86-64 and arm64 are supported")]
     CannotUnwind,
+    #[error("{count} of {total} stacks are truncated: {why}")]
+    CutStacks { count: u64, total: u64, why: Cut },
     #[error("cannot read the tracepoint formats: {0}")]
     BadTracingData(String),
     #[error("the recording has no format for '{0}', so its fields are not shown")]
@@ -67,7 +71,10 @@ impl Warning {
             let count = program.missed.filter(|&count| count > 0)?;
             Some(Self::Missed { program: escaped(&program.name), count })
         });
-        let events = names.iter().enumerate().filter(|(_, name)| !name.starts_with("dummy"));
+        // The event that tracks tasks has no samples to miss.
+        let takes_samples =
+            |event: usize| !metadata.events[event].attr.is_software(software::DUMMY);
+        let events = names.iter().enumerate().filter(|&(event, _)| takes_samples(event));
         let gaps = events.filter_map(|(event, name)| match attachments.accounts.get(&event)?.gap {
             Gap::LateCpu => Some(Self::LateCpu(name.clone())),
             Gap::Evicted => Some(Self::Evicted(name.clone())),

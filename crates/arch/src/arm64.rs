@@ -4,7 +4,11 @@ use crate::{Architecture, Family, FrameRegisters};
 
 const NAMES: &str = "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 x10 x11 x12 x13 x14 x15 x16 x17 x18 x19 \
                      x20 x21 x22 x23 x24 x25 x26 x27 x28 x29 x30 sp pc pstate";
-const FRAME: FrameRegisters = FrameRegisters { pc: 32, sp: 31, fp: 29, lr: Some(30) };
+/// DWARF, perf and a `sigcontext` all have the registers in one order.
+const NUMBERS: &[u8] = &[
+    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
+    26, 27, 28, 29, 30, 31, 32,
+];
 
 pub const FACTS: Architecture = Architecture {
     family: Family::Arm64,
@@ -23,8 +27,9 @@ pub const FACTS: Architecture = Architecture {
     kprobe_overshoot: 0,
     code_breakpoint_length: 4,
     sampled_registers: (1 << 33) - 1,
-    sampled_frame: FRAME,
-    signal_frame: FRAME,
+    frame: FrameRegisters { pc: 32, sp: 31, fp: 29, lr: Some(30) },
+    sampled_by_dwarf_number: NUMBERS,
+    signal_context_by_dwarf_number: NUMBERS,
     // Behind a `siginfo`, the start of a `ucontext` and the address of a fault.
     signal_context_offset: 128 + 176 + 8,
     // mov x8, #139; svc #0

@@ -47,11 +47,13 @@ pub struct Architecture {
     pub code_breakpoint_length: u64,
     /// The mask of every register that perf can sample.
     pub sampled_registers: u64,
-    /// The registers that lead to a return address, by perf's numbers.
-    pub sampled_frame: FrameRegisters,
-    /// The same, by their words in a `sigcontext`.
-    pub signal_frame: FrameRegisters,
-    /// How far above the stack pointer that lies, when a handler returns.
+    /// The DWARF numbers of the registers that lead to a return address.
+    pub frame: FrameRegisters,
+    /// perf's number for each integer register and the program counter.
+    pub sampled_by_dwarf_number: &'static [u8],
+    /// The word of a `sigcontext` that holds each of them.
+    pub signal_context_by_dwarf_number: &'static [u8],
+    /// How far above the stack pointer a `sigcontext` lies, when a handler returns.
     pub signal_context_offset: u64,
     /// The `rt_sigreturn` call that it returns to.
     pub signal_return: &'static [u8],
@@ -64,7 +66,7 @@ pub struct Architecture {
     dwarf_names: &'static str,
 }
 
-/// Where in some list the registers are that unwinding takes.
+/// The numbers of the registers that unwinding takes.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the registers' usual names")]
 pub struct FrameRegisters {
@@ -130,9 +132,14 @@ mod tests {
         for (facts, pc) in [(&Architecture::X86_64, "ip"), (&Architecture::ARM64, "pc")] {
             assert_eq!([facts.register(pc), facts.register("sp")], [facts.ip, facts.sp].map(Some));
             assert_eq!(facts.register_names().count() * 8, facts.registers_size as usize);
-            let name = |number| sampled_register_name(facts.name.as_bytes(), number).unwrap();
-            assert_eq!(name(facts.sampled_frame.pc).to_lowercase(), pc);
-            assert_eq!(name(facts.sampled_frame.sp).to_lowercase(), "sp");
+            let name = |dwarf_number: usize| {
+                let number = facts.sampled_by_dwarf_number[dwarf_number].into();
+                sampled_register_name(facts.name.as_bytes(), number).unwrap().to_lowercase()
+            };
+            assert_eq!([name(facts.frame.pc), name(facts.frame.sp)], [pc, "sp"]);
+            for number in 0..facts.frame.pc {
+                assert_eq!(facts.register(&name(number)), facts.dwarf_register(number as u16));
+            }
         }
     }
 }

@@ -20,8 +20,9 @@ pub const FACTS: Architecture = Architecture {
     code_breakpoint_length: 8,
     // The kernel refuses DS, ES, FS and GS.
     sampled_registers: 0xff_0fff,
-    sampled_frame: FrameRegisters { pc: 8, sp: 7, fp: 6, lr: None },
-    signal_frame: FrameRegisters { pc: 16, sp: 15, fp: 10, lr: None },
+    frame: FrameRegisters { pc: 16, sp: 7, fp: 6, lr: None },
+    sampled_by_dwarf_number: &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8],
+    signal_context_by_dwarf_number: &[13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16],
     signal_context_offset: 40,
     // mov $15, %rax; syscall
     signal_return: &[0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05],

@@ -26,6 +26,7 @@ mod reading;
 mod replacing;
 mod reports;
 mod snapshots;
+mod stacks;
 mod survival;
 mod switching;
 mod system_calls;
@@ -61,6 +62,7 @@ fn main() -> std::process::ExitCode {
         survival::CASES,
         errors::CASES,
         names::CASES,
+        stacks::CASES,
         exporting::CASES,
         reports::CASES,
         confinement::CASES,

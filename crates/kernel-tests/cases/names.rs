@@ -314,7 +314,7 @@ fn injected_code_is_named_by_all_readers() {
     // The copy still carries its kernel symbols, and is still in order.
     let run = elsewhere("probeline script -i jit.data");
     assert_unwinds_generated_code(&run.stdout);
-    assert_eq!(run.stderr, "");
+    assert!(run.stderr.lines().all(|line| line.contains("stacks are truncated")), "{}", run.stderr);
 
     sh("rm -r jitted-* ~/.debug; perf inject --jit -i perf.data -o jit.data").ok();
     assert_eq!(injected("probeline"), both_functions());

@@ -53,7 +53,7 @@ fn cpp(name: &str) -> Option<String> {
     symbol.structured_demangle(&mut text, &Default::default()).ok()?;
     // An empty parameter pack leaves its comma behind.
     let text = text.0.replace(", >", ">").replace(", )", ")");
-    Some(with_literal_suffixes(with_gnu_abbreviations(text, name)))
+    Some(with_literal_operators(with_literal_suffixes(with_gnu_abbreviations(text, name))))
 }
 
 /// GNU's demangler, which perf uses, abbreviates `std::string` and the streams everywhere but as
@@ -110,6 +110,17 @@ fn with_literal_suffixes(mut name: String) -> String {
             }
         }
         name = text;
+    }
+    name
+}
+
+/// The demangler writes `operator"" _km` as `operator_km::operator ""`.
+fn with_literal_operators(mut name: String) -> String {
+    const ENDING: &str = "::operator \"\"";
+    while let Some((before, after)) = name.split_once(ENDING) {
+        let scope = before.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_');
+        let Some(suffix) = before[scope.len()..].strip_prefix("operator") else { break };
+        name = format!("{scope}operator\"\" {suffix}{after}");
     }
     name
 }

@@ -32,6 +32,10 @@ impl<T> FromIterator<(Range<u64>, T)> for RangeMap<T> {
 }
 
 impl<T> RangeMap<T> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().map(|entry| entry.range.clone())
     }

@@ -136,8 +136,9 @@ impl Report {
         } else {
             let mut push = |site| stack.extend(hit.frames_at(site, frames, |it| self.spot(it)));
             push(hit.sampled_site());
-            if self.plan.children || self.plan.order.is_some() {
-                hit.chain(push);
+            let needs_chain = self.plan.children || self.plan.order.is_some();
+            if needs_chain && hit.chain(push).is_some() {
+                stack.push(*frames.truncated(|it| self.spot(it)));
             }
         }
         match stacks.get_mut(&**stack) {

@@ -112,7 +112,7 @@ impl Report {
         }
         let weightless = weightless.into_iter().map(|(event, count)| Warning::Weightless {
             event: plan.events[event].name.clone(),
-            field: self.options.weight.as_ref().map(escaped).unwrap_or_default(),
+            field: plan.events[event].weight.as_ref().map(escaped).unwrap_or_default(),
             count,
         });
         let tables = builders.into_iter().map(Builder::finish);

@@ -231,7 +231,12 @@ impl Layout {
             let texts = hit.frames_at(site, cache, |frame| place::text(frame, style.0, style.1));
             texts.iter().for_each(|text| out.put(text));
         };
-        if self.chain { hit.chain(write) } else { write(hit.sampled_site()) }
+        if self.chain {
+            // perf's text has no frame for a cut, which only the closing warning tells of.
+            hit.chain(write);
+        } else {
+            write(hit.sampled_site());
+        }
     }
 
     fn write_extras(&self, out: &mut Vec<u8>, hit: &Hit<'_>) {

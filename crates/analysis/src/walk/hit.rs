@@ -8,7 +8,7 @@ use probeline_format::{Origin, Record, Sample, SideBand};
 use probeline_payload::Value;
 use probeline_tracepoint::{Printer, escape_into};
 
-use super::frames::Unwinding;
+use super::chain::Stacks;
 use super::parallel::Scene;
 use crate::Resolver;
 
@@ -30,7 +30,7 @@ pub struct Hit<'a> {
     pub resolver: Resolver<'a>,
     pub(super) scene: &'a Scene<'a>,
     pub(super) space_version: u64,
-    pub(super) unwinding: &'a Unwinding,
+    pub(super) stacks: &'a Stacks,
 }
 
 impl<'a> Hit<'a> {

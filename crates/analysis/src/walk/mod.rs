@@ -4,6 +4,7 @@
 //! each sample with a snapshot of its thread. All cores then hand runs of queued samples to a
 //! [`Consumer`], and the results of the runs are merged in order.
 
+mod chain;
 mod counters;
 mod frames;
 mod hit;
@@ -20,6 +21,8 @@ use probeline_format::attr::SampleType;
 use probeline_format::{Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, Task, kind};
 use rustc_hash::FxHashMap;
 
+use self::chain::StackCounts;
+pub use self::chain::{Cut, DEFAULT_MAX_STACK};
 use self::counters::Counters;
 pub use self::frames::FrameCache;
 pub use self::hit::{Hit, Notice};
@@ -137,7 +140,7 @@ pub struct Walk<'a, C: Consumer> {
     window: Window,
     lanes: Vec<Mutex<Lane<C::Worker>>>,
     spare_pieces: Vec<C::Piece>,
-    could_not_unwind: bool,
+    stack_counts: StackCounts,
     damage: Option<probeline_format::Error>,
 }
 
@@ -159,7 +162,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
             window: Window::default(),
             lanes: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
             spare_pieces: Vec::new(),
-            could_not_unwind: false,
+            stack_counts: StackCounts::default(),
             damage: None,
         }
     }
@@ -270,7 +273,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         (self.events.warning.clone().into_iter())
             .chain(self.events.bad_payloads.iter().cloned().map(Warning::BadPayloadTypes))
             .chain(self.state.warnings())
-            .chain(self.could_not_unwind.then_some(Warning::CannotUnwind))
+            .chain(self.stack_counts.warnings())
             .chain(self.losses.warnings(&self.events.names))
             .collect()
     }

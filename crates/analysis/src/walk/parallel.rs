@@ -9,7 +9,7 @@ use probeline_format::attr::Flags;
 use probeline_format::{Damage, Metadata, Origin, Sample, SideBand, kind};
 use rustc_hash::FxHashMap;
 
-use super::frames::Unwinding;
+use super::chain::Stacks;
 use super::selection::Filter;
 use super::window::{Job, Window};
 use super::{Consumer, Error, Hit, Merge, Notice, Selection, Walk, hit};
@@ -24,7 +24,7 @@ const WAITING_PER_CORE: usize = 8;
 #[repr(align(128))]
 pub(super) struct Lane<W> {
     pub worker: W,
-    unwinding: Unwinding,
+    stacks: Stacks,
     /// The first damaged record, by offset.
     damage: Option<(u64, Damage)>,
 }
@@ -88,7 +88,7 @@ impl<C: Consumer> Walk<'_, C> {
         let outcome = line.finish();
         let damage = lanes.iter().filter_map(|lane| {
             let mut lane = lock(lane);
-            self.could_not_unwind |= lane.unwinding.failed.get();
+            self.stack_counts.take_from(&lane.stacks);
             lane.damage.take()
         });
         if let Some((offset, damage)) = damage.min_by_key(|&(offset, _)| offset) {
@@ -147,7 +147,7 @@ impl Scene<'_> {
                 scene: self,
                 // No recording has 2^34 changes of mappings, or a dump 2^25 functions.
                 space_version: thread.space_version + (resolver.generation << 34),
-                unwinding: &lane.unwinding,
+                stacks: &lane.stacks,
             };
             match self.filter.keeps_thread(self.selection, &sample.origin, thread_name) {
                 true => consumer.sample(&mut lane.worker, piece, &hit),

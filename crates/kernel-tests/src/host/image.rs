@@ -31,6 +31,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("operands-fixed", "crates/kernel-tests/workloads/operands.c", &["-O2", "-fno-pie", "-no-pie"]),
     ("operands-intel", "crates/kernel-tests/workloads/operands.c", &["-O2", "-masm=intel"]),
     ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
+    ("stacks", "crates/kernel-tests/workloads/stacks.c", &[]),
     ("maze", "crates/kernel-tests/workloads/maze.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
     ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),

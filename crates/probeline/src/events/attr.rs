@@ -158,7 +158,8 @@ impl Sampling {
         );
         if mode != CallGraph::Off {
             attr.sample_type |= SampleType::CALLCHAIN;
-            attr.sample_max_stack = own.max_stack.or(self.defaults.max_stack).unwrap_or(0);
+            attr.sample_max_stack =
+                own.max_stack.or(self.defaults.max_stack).or_else(changed_max_stack).unwrap_or(0);
         }
         if mode == CallGraph::Branches && (own.call_graph.is_some() || has_branches(attr)) {
             const USER_WITHOUT_FLAGS_OR_CYCLES: u64 = 1 | 1 << 14 | 1 << 15;
@@ -178,6 +179,12 @@ impl Sampling {
         }
         Ok(())
     }
+}
+
+/// The kernel's limit on frames, unless it is the usual one. A reader needs it to see which chains were cut.
+fn changed_max_stack() -> Option<u16> {
+    let limit = kernel::setting("perf_event_max_stack")?.try_into().ok()?;
+    (limit != probeline_analysis::walk::DEFAULT_MAX_STACK).then_some(limit)
 }
 
 /// Only a processor's own counters do.

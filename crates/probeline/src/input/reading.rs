@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use probeline_analysis::Warning;
-use probeline_analysis::walk::{Consumer, Error, Merge, Selection, Walk};
+use probeline_analysis::walk::{Consumer, Cut, Error, Merge, Selection, Walk};
 use probeline_format::Reader;
 
 use super::recording::Recording;
@@ -176,6 +176,12 @@ fn advice(warning: &Warning) -> &'static str {
         Warning::Throttled { .. } => "; see kernel.perf_event_max_sample_rate",
         Warning::OtherKernel => {
             "; pass a copy of its /proc/kallsyms with --kallsyms, or its image with --vmlinux"
+        }
+        Warning::CutStacks { why: Cut::FrameLimit, .. } => {
+            "; see kernel.perf_event_max_stack and the max-stack term"
+        }
+        Warning::CutStacks { why: Cut::EndOfCopy, .. } => {
+            "; copy more, up to --call-graph dwarf,65528"
         }
         Warning::MayHaveChanged(_) => "; if it is the same, pass --symfs /",
         Warning::UntimedJitDump(_) => "; record with -k mono",

@@ -136,6 +136,7 @@ pub(crate) struct Image<'a> {
     is_64: bool,
     pub endian: Endianness,
     pub machine: elf::Machine,
+    pub entry_point: u64,
     pub(super) segments: Vec<Segment>,
     sections: Vec<Section<'a>>,
 }
@@ -176,16 +177,12 @@ impl<'a> Image<'a> {
             })
             .collect();
         let (is_64, machine) = (header.is_type_64(), header.e_machine(endian));
-        Ok(Self { file, is_64, endian, machine, segments, sections })
+        let entry_point = header.e_entry(endian).into();
+        Ok(Self { file, is_64, endian, machine, entry_point, segments, sections })
     }
 
     pub fn bytes(&self) -> &'a [u8] {
         (**self.file).as_ref()
-    }
-
-    /// The lowest address that the file is linked at.
-    pub fn base_address(&self) -> Option<u64> {
-        self.segments.iter().map(|segment| segment.address).min()
     }
 
     /// The section of that name, if its contents are in the file.

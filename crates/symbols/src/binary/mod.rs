@@ -62,7 +62,7 @@ pub struct Binary {
     debug_file: Option<Bytes>,
     segments: Vec<Segment>,
     symbols: Table,
-    frame_info: OnceLock<Option<FrameInfo>>,
+    frame_info: OnceLock<FrameInfo>,
     debug_info: OnceLock<Option<DebugInfo>>,
     missing_supplement: OnceLock<PathBuf>,
 }
@@ -193,9 +193,8 @@ impl Binary {
         (*self.file).as_ref().get(usize::try_from(file_offset).ok()?..)
     }
 
-    pub(crate) fn frame_info(&self) -> Option<&FrameInfo> {
-        self.frame_info
-            .get_or_init(|| FrameInfo::new(&self.file, self.debug_file.as_ref()))
-            .as_ref()
+    #[inline]
+    pub(crate) fn frame_info(&self) -> &FrameInfo {
+        self.frame_info.get_or_init(|| FrameInfo::new(&self.file, self.debug_file.as_ref()))
     }
 }

@@ -1,114 +1,144 @@
-//! One binary's call frame information, handed to framehop.
+//! One binary's unwind tables: `.eh_frame`, and `.debug_frame` for the code that it leaves out.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use framehop::aarch64::{PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
-use framehop::x86_64::{UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
-use gimli::{DebugFrame, EhFrame, LittleEndian};
-use object::elf;
-use probeline_arch::Family;
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, LittleEndian, UnwindContext, UnwindSection,
+    Vendor,
+};
+use probeline_arch::{Architecture, Family};
 
-use super::expressions::may_loop;
-use super::{Cache, Registers, Stack, signing};
+use super::rule::{Reader, Rule};
 use crate::Bytes;
-use crate::binary::image::{Image, Section, Slice};
+use crate::binary::image::{Image, Slice};
+use crate::range_map::RangeMap;
 
-/// framehop caches rules by address. Giving each binary 4 GiB of a made-up address space lets
-/// one cache serve every process, wherever each maps the file.
-static NEXT_WINDOW: AtomicU32 = AtomicU32::new(0);
+/// The code at a program's entry point is this short. The dynamic loader's has no table.
+const ENTRY_CODE_SIZE: u64 = 80;
+
+static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);
 
 pub(crate) struct FrameInfo {
-    link_base: u64,
-    window: u64,
-    unwinder: ArchUnwinder,
+    /// Tells this binary's rules from all others' in a cache.
+    pub(super) number: u32,
+    machine: u16,
+    entry_point: u64,
+    eh_frame: Table,
+    /// The program and its debug file, either of which can have a `.debug_frame`.
+    files: Vec<Bytes>,
+    /// It is often compressed, and seldom needed.
+    debug_frame: OnceLock<Table>,
 }
 
-enum ArchUnwinder {
-    X86_64(UnwinderX86_64<Slice>),
-    Arm64(UnwinderAarch64<Slice>),
+#[derive(Default)]
+struct Table {
+    bytes: Slice,
+    bases: BaseAddresses,
+    /// The offset of each function's entry.
+    entries: RangeMap<usize>,
 }
 
 impl FrameInfo {
-    pub fn new(file: &Bytes, debug_file: Option<&Bytes>) -> Option<Self> {
-        let image = Image::parse(file).ok()?;
-        let debug_image = debug_file.and_then(|file| Image::parse(file).ok());
-        let debug_frame = [Some(&image), debug_image.as_ref()]
-            .into_iter()
-            .find_map(|image| image?.unpacked(".debug_frame"));
-        let data = |section: &Section| section.data.clone();
-        let eh_frame = image.section(".eh_frame");
-        let decodable = |table: Slice| match image.machine {
-            elf::EM_AARCH64 => signing::without_markers(&table).map_or(table, Slice::from),
-            _ => table,
+    pub fn new(file: &Bytes, debug_file: Option<&Bytes>) -> Self {
+        let mut info = Self {
+            number: NEXT_NUMBER.fetch_add(1, Ordering::Relaxed),
+            machine: 0,
+            entry_point: 0,
+            eh_frame: Table::default(),
+            files: [file].into_iter().chain(debug_file).cloned().collect(),
+            debug_frame: OnceLock::new(),
         };
-        // Entries for discarded functions have address 0, and must not fall below the base.
-        let link_base = image.base_address()? & !0x7fff_ffff;
-        link_base.checked_add(1 << 32)?;
-        // `.eh_frame_hdr` is left out, as it could point at entries that were never checked.
-        let sections = ExplicitModuleSectionInfo {
-            base_svma: link_base,
-            eh_frame_svma: eh_frame.map(Section::addresses),
-            eh_frame: eh_frame
-                .map(data)
-                .map(decodable)
-                .filter(|data| !may_loop(&EhFrame::new(data, LittleEndian))),
-            debug_frame: debug_frame.filter(|data| !may_loop(&DebugFrame::new(data, LittleEndian))),
-            ..ExplicitModuleSectionInfo::default()
-        };
-        let window = u64::from(NEXT_WINDOW.fetch_add(1, Ordering::Relaxed)) << 32;
-        let module =
-            Module::new(String::new(), window..window + u64::from(u32::MAX), window, sections);
-        let unwinder = match image.machine {
-            elf::EM_X86_64 => ArchUnwinder::X86_64(holding(module)),
-            elf::EM_AARCH64 => ArchUnwinder::Arm64(holding(module)),
-            _ => return None,
-        };
-        Some(Self { link_base, window, unwinder })
+        let Ok(image) = Image::parse(file) else { return info };
+        (info.machine, info.entry_point) = (image.machine.0, image.entry_point);
+        if let Some(section) = image.section(".eh_frame") {
+            let bases = BaseAddresses::default().set_eh_frame(section.address);
+            let entries = index(&eh_frame(&section.data, Vendor::Default), &bases);
+            info.eh_frame = Table { bytes: section.data.clone(), bases, entries };
+        }
+        info
     }
 
-    /// Replaces `registers`, whose frame is at `link_address` in this file, with the caller's.
-    pub(super) fn step(
+    pub(super) fn rule_at(
         &self,
-        link_address: u64,
-        registers: &mut Registers,
-        stack: Stack,
-        cache: &mut Cache,
-    ) -> Option<()> {
-        let relative = u32::try_from(link_address.checked_sub(self.link_base)?).ok()?;
-        let address = self.window + u64::from(relative);
-        let frame = if registers.is_return {
-            FrameAddress::from_return_address(address.checked_add(1)?)?
-        } else {
-            FrameAddress::from_instruction_pointer(address)
-        };
-        let read = &mut |address| stack.read(address).ok_or(());
-        match (&self.unwinder, registers.arch.family) {
-            (ArchUnwinder::X86_64(unwinder), Family::X86_64) => {
-                let mut state = UnwindRegsX86_64::new(registers.pc, registers.sp, registers.fp);
-                let caller =
-                    unwinder.unwind_frame(frame, &mut state, &mut cache.x86_64, read).ok()??;
-                registers.return_to(caller, state.sp(), state.bp())
-            }
-            (ArchUnwinder::Arm64(unwinder), Family::Arm64) => {
-                let mask = PtrAuthMask(registers.arch.address_bits);
-                let mut state = UnwindRegsAarch64::new_with_ptr_auth_mask(
-                    mask,
-                    registers.lr,
-                    registers.sp,
-                    registers.fp,
-                );
-                let caller =
-                    unwinder.unwind_frame(frame, &mut state, &mut cache.arm64, read).ok()??;
-                registers.return_to(caller, state.sp(), state.fp())
-            }
-            _ => None,
+        address: u64,
+        arch: &Architecture,
+        context: &mut UnwindContext<usize>,
+    ) -> Rule {
+        if self.machine != arch.elf_machine {
+            return Rule::Unknown;
         }
+        // arm64 has an instruction of its own, which marks a signed return address.
+        let vendor = if arch.family == Family::Arm64 { Vendor::AArch64 } else { Vendor::Default };
+        let table = &self.eh_frame;
+        if let Some(rule) = table.rule_at(&eh_frame(&table.bytes, vendor), address, arch, context) {
+            return rule;
+        }
+        let table = self.debug_frame.get_or_init(|| self.load_debug_frame().unwrap_or_default());
+        let section = debug_frame(&table.bytes, vendor);
+        if let Some(rule) = table.rule_at(&section, address, arch, context) {
+            rule
+        } else if self.eh_frame.entries.is_empty() && table.entries.is_empty() {
+            Rule::FramePointer
+        } else if address.wrapping_sub(self.entry_point) < ENTRY_CODE_SIZE {
+            Rule::FirstFunction
+        } else {
+            Rule::Uncovered
+        }
+    }
+
+    fn load_debug_frame(&self) -> Option<Table> {
+        let in_file = |file| Image::parse(file).ok()?.unpacked(".debug_frame");
+        let (bytes, bases) = (self.files.iter().find_map(in_file)?, BaseAddresses::default());
+        let entries = index(&debug_frame(&bytes, Vendor::Default), &bases);
+        Some(Table { bytes, bases, entries })
     }
 }
 
-fn holding<U: Unwinder + Default>(module: U::Module) -> U {
-    let mut unwinder = U::default();
-    unwinder.add_module(module);
-    unwinder
+impl Table {
+    /// `section` is the table's own bytes. `None` if no entry covers the address.
+    fn rule_at<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        section: &S,
+        address: u64,
+        arch: &Architecture,
+        context: &mut UnwindContext<usize>,
+    ) -> Option<Rule> {
+        let (&offset, _) = self.entries.find(address).next()?;
+        let mut decode = || {
+            let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset);
+            let entry = entry.ok()?;
+            let row = entry.unwind_info_for_address(section, &self.bases, context, address).ok()?;
+            Rule::of_row(section, entry.cie(), row, arch)
+        };
+        Some(decode().unwrap_or(Rule::Unknown))
+    }
+}
+
+/// What comes before any damage still counts.
+fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> RangeMap<usize> {
+    let mut ranges = Vec::new();
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        // Linkers leave the entries of functions that they discard at address 0.
+        if let CieOrFde::Fde(entry) = entry
+            && let Ok(entry) = entry.parse(S::cie_from_offset)
+            && entry.initial_address() != 0
+        {
+            ranges.push((entry.initial_address()..entry.end_address(), entry.offset()));
+        }
+    }
+    ranges.into_iter().collect()
+}
+
+fn eh_frame(bytes: &[u8], vendor: Vendor) -> EhFrame<Reader<'_>> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(vendor);
+    section
+}
+
+fn debug_frame(bytes: &[u8], vendor: Vendor) -> DebugFrame<Reader<'_>> {
+    let mut section = DebugFrame::new(bytes, LittleEndian);
+    section.set_vendor(vendor);
+    section
 }

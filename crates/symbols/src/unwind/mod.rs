@@ -1,70 +1,124 @@
 //! Call chains from the registers and stack that `--call-graph dwarf` copies.
 //!
 //! Each [`Binary`] holds its own unwind tables, set up on first use and independent of where it
-//! is mapped. So there is nothing to build for a process: [`frames`] only asks which file an
+//! is mapped. So there is nothing to build for a process: [`walk`] only asks which file an
 //! address is in. Keep one [`Cache`] for each thread.
+//!
+//! gimli decodes the tables. The steps are taken here because a caller must learn whether a chain
+//! reached its thread's first function, and unwinding libraries fall back on guesses in silence.
 
-mod expressions;
 mod frame_info;
 mod registers;
-mod signing;
+mod rule;
 
-use framehop::aarch64::CacheAarch64;
-use framehop::x86_64::CacheX86_64;
+use rustc_hash::FxHashMap;
 
 use crate::Binary;
 pub(crate) use frame_info::FrameInfo;
 pub use registers::Registers;
+use rule::Rule;
 
-/// perf's default limit on the length of a chain.
-pub const MAX_FRAMES: usize = 127;
+/// The largest copy of a stack has room for this many return addresses.
+pub const MAX_FRAMES: usize = 8192;
+/// A cache starts again at this many rules.
+const MAX_CACHED: usize = 32 << 10;
+
+/// Why a chain ends before its thread's first function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// The next frame lies beyond the copy of the stack.
+    EndOfCopy,
+    /// Nothing says where the next frame is: the code is in no file at hand, or its rule fails.
+    NoWayOn,
+    /// The chain has as many frames as were asked for.
+    Limit,
+}
 
 /// Recently used unwind rules, valid across all processes and binaries.
 #[derive(Default)]
 pub struct Cache {
-    x86_64: CacheX86_64,
-    arm64: CacheAarch64,
+    rules: FxHashMap<RuleKey, Rule>,
+    context: gimli::UnwindContext<usize>,
 }
 
-/// The user call chain of a sample as perf prints it, innermost first: the sampled instruction,
-/// then each return address less one, which lies inside the call. Look these up as they are.
+#[derive(PartialEq, Eq, Hash)]
+struct RuleKey {
+    binary: u32,
+    offset: u64,
+    is_return: bool,
+}
+
+/// Where an address of the sampled process lies.
+pub enum Code<'a> {
+    /// At this offset in a file.
+    InFile(&'a Binary, u64),
+    /// In generated code that has no unwind table, and is followed by its frame pointer.
+    Generated,
+}
+
+/// Calls `each` with the user call chain of a sample as perf prints it, innermost first: the sampled
+/// instruction, then each return address less one, which lies inside the call. Look these up as they are.
 ///
 /// `stack` is the valid part of the copy (`dyn_size` bytes); if it is empty, so is the chain.
-/// `locate` gives the binary and file offset of an address in the sampled process, or for generated
-/// code no binary. The chain ends where the copy does, or at a frame that `locate` cannot place. Code that
-/// has no unwind table is followed by its frame pointer.
-pub fn frames<'a, B: Into<Option<&'a Binary>>>(
+/// At most `limit` addresses are given. The result is `Ok` if the chain is whole.
+pub fn walk<'a>(
     mut registers: Registers,
     stack: &[u8],
+    limit: usize,
     cache: &mut Cache,
-    mut locate: impl FnMut(u64) -> Option<(B, u64)>,
-) -> impl Iterator<Item = u64> {
-    let stack = Stack { start: registers.sp, bytes: stack };
-    let first = (!stack.bytes.is_empty()).then_some(registers.pc);
-    let chain = std::iter::successors(first, move |&address| {
-        let (binary, offset) = locate(address)?;
-        match binary.into() {
-            Some(binary) => step(&mut registers, binary, offset, stack, cache)?,
-            None => registers.follow_frame_pointer(stack)?,
+    mut locate: impl FnMut(u64) -> Option<Code<'a>>,
+    mut each: impl FnMut(u64),
+) -> Result<(), Cut> {
+    if stack.is_empty() {
+        return Err(Cut::EndOfCopy);
+    }
+    let stack = Stack { start: registers.sp(), bytes: stack };
+    for _ in 0..limit.min(MAX_FRAMES) {
+        let address = registers.lookup_address();
+        if address == 0 {
+            return Err(Cut::NoWayOn);
         }
-        Some(registers.lookup_address())
-    });
-    chain.take_while(|&address| address != 0).take(MAX_FRAMES)
+        each(address);
+        let rule = match locate(address).ok_or(Cut::NoWayOn)? {
+            Code::InFile(binary, offset) => cache.rule_at(binary, offset, &registers),
+            Code::Generated => &Rule::FramePointer,
+        };
+        if rule.step(&mut registers, stack, &mut locate)? == Reached::FirstFunction {
+            return Ok(());
+        }
+    }
+    Err(Cut::Limit)
 }
 
-/// Replaces `registers`, whose frame is at `offset` in `binary`, with the caller's.
-fn step(
-    registers: &mut Registers,
-    binary: &Binary,
-    offset: u64,
-    stack: Stack,
-    cache: &mut Cache,
-) -> Option<()> {
-    let code = binary.bytes_at(offset.checked_add(registers.is_return.into())?)?;
-    if registers.is_signal_return(code) {
-        return registers.leave_signal_handler(stack);
+/// What a step out of a frame leads to.
+#[derive(PartialEq, Eq)]
+enum Reached {
+    Caller,
+    /// The frame is its thread's first, and has no caller.
+    FirstFunction,
+}
+
+impl Cache {
+    #[inline]
+    fn rule_at(&mut self, binary: &Binary, offset: u64, registers: &Registers) -> &Rule {
+        if self.rules.len() >= MAX_CACHED {
+            self.rules.clear();
+        }
+        let is_return = registers.is_return;
+        let key = RuleKey { binary: binary.frame_info().number, offset, is_return };
+        self.rules.entry(key).or_insert_with(|| {
+            let next = offset.checked_add(is_return.into()).and_then(|it| binary.bytes_at(it));
+            if next.is_some_and(|code| code.starts_with(registers.arch.signal_return)) {
+                return Rule::SignalReturn;
+            }
+            match binary.link_address(offset) {
+                Some(address) => {
+                    binary.frame_info().rule_at(address, registers.arch, &mut self.context)
+                }
+                None => Rule::Unknown,
+            }
+        })
     }
-    binary.frame_info()?.step(binary.link_address(offset)?, registers, stack, cache)
 }
 
 /// The copied stack, which begins at the sampled stack pointer.
@@ -75,8 +129,16 @@ struct Stack<'a> {
 }
 
 impl Stack<'_> {
-    fn read(self, address: u64) -> Option<u64> {
-        let offset = usize::try_from(address.checked_sub(self.start)?).ok()?;
-        Some(u64::from_le_bytes(*self.bytes.get(offset..)?.first_chunk()?))
+    /// An address further than this past the copy is taken to be no part of the stack.
+    const LARGEST: u64 = 8 << 20;
+
+    #[inline]
+    fn read(self, address: u64) -> Result<u64, Cut> {
+        let offset = address.wrapping_sub(self.start);
+        if offset > Self::LARGEST {
+            return Err(Cut::NoWayOn);
+        }
+        let word = self.bytes.get(offset as usize..).and_then(<[u8]>::first_chunk);
+        Ok(u64::from_le_bytes(*word.ok_or(Cut::EndOfCopy)?))
     }
 }

@@ -1,74 +1,89 @@
-//! The registers that lead to a return address, and the step out of a signal handler.
+//! The registers of one frame.
 
-use probeline_arch::{Architecture, FrameRegisters};
+use probeline_arch::Architecture;
 
-use super::Stack;
+use super::{Cut, Stack};
+
+/// arm64 has the most: x0 to x30, the stack pointer and the program counter.
+const COUNT: usize = 33;
 
 /// The state of a 64-bit thread in one frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Registers {
     pub(super) arch: &'static Architecture,
-    pub(super) pc: u64,
-    pub(super) sp: u64,
-    pub(super) fp: u64,
-    /// The link register, on arm64.
-    pub(super) lr: u64,
-    /// Whether `pc` follows a call, and was not interrupted by the sample or a signal.
+    /// By DWARF number.
+    values: [u64; COUNT],
+    /// A bit for each value that is known.
+    known: u64,
+    /// Whether the program counter follows a call, and was not interrupted by the sample or a signal.
     pub(super) is_return: bool,
+    /// Whether the frame was reached by a frame pointer, and not by an unwind table.
+    pub(super) is_from_frame_pointer: bool,
 }
 
 impl Registers {
     /// Picks the registers out of a sample, which has one value for each bit of `mask` (the
-    /// event's `sample_regs_user`), lowest first. `None` if a needed one is missing, as all are
-    /// in a kernel thread.
+    /// event's `sample_regs_user`), lowest first. `None` if the program counter or the stack
+    /// pointer is missing, as both are in a kernel thread.
     pub fn from_sample(
         arch: &'static Architecture,
         mask: u64,
         values: impl IntoIterator<Item = u64>,
     ) -> Option<Self> {
-        let mut sampled = [None; 64];
-        for (bit, value) in (0..64).filter(|bit| mask >> bit & 1 == 1).zip(values) {
+        let mut sampled = [None; COUNT];
+        for (bit, value) in (0..COUNT).filter(|bit| mask >> bit & 1 == 1).zip(values) {
             sampled[bit] = Some(value);
         }
-        Self::pick(arch, &arch.sampled_frame, |number| sampled[number])
+        let mut registers = Self::unknown(arch);
+        for (number, &bit) in arch.sampled_by_dwarf_number.iter().enumerate() {
+            registers.set(number, sampled[usize::from(bit)]);
+        }
+        registers.get(arch.frame.pc)?;
+        registers.get(arch.frame.sp)?;
+        Some(registers)
     }
 
-    fn pick(
-        arch: &'static Architecture,
-        places: &FrameRegisters,
-        read: impl Fn(usize) -> Option<u64>,
-    ) -> Option<Self> {
-        let (pc, sp, fp) = (read(places.pc)?, read(places.sp)?, read(places.fp)?);
-        Some(Self { arch, pc, sp, fp, lr: places.lr.map_or(Some(0), read)?, is_return: false })
+    /// The interrupted registers, from the `sigcontext` that the kernel left on the stack.
+    pub(super) fn before_signal(&self, stack: Stack) -> Result<Self, Cut> {
+        let context = self.sp().wrapping_add(self.arch.signal_context_offset);
+        let mut registers = Self::unknown(self.arch);
+        for (number, &word) in self.arch.signal_context_by_dwarf_number.iter().enumerate() {
+            registers.set(number, Some(stack.read(context.wrapping_add(8 * u64::from(word)))?));
+        }
+        Ok(registers)
+    }
+
+    pub(super) fn unknown(arch: &'static Architecture) -> Self {
+        Self { arch, values: [0; COUNT], known: 0, is_return: false, is_from_frame_pointer: false }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, number: usize) -> Option<u64> {
+        self.values.get(number).copied().filter(|_| self.known >> number & 1 == 1)
+    }
+
+    /// A number that is no integer register's is ignored.
+    #[inline]
+    pub(super) fn set(&mut self, number: usize, value: Option<u64>) {
+        if let Some(slot) = self.values.get_mut(number) {
+            *slot = value.unwrap_or(0);
+            self.known = self.known & !(1 << number) | u64::from(value.is_some()) << number;
+        }
+    }
+
+    #[inline]
+    pub(super) fn pc(&self) -> u64 {
+        self.values[self.arch.frame.pc]
+    }
+
+    #[inline]
+    pub(super) fn sp(&self) -> u64 {
+        self.values[self.arch.frame.sp]
     }
 
     /// A call may be its function's last instruction, so a return address is looked up less one.
+    #[inline]
     pub(super) fn lookup_address(&self) -> u64 {
-        self.pc.saturating_sub(self.is_return.into())
-    }
-
-    /// Whether `code` begins with the `rt_sigreturn` call that a signal handler returns to.
-    pub(super) fn is_signal_return(&self, code: &[u8]) -> bool {
-        code.starts_with(self.arch.signal_return)
-    }
-
-    /// Takes the interrupted registers from the `sigcontext` that the kernel left on the stack.
-    pub(super) fn leave_signal_handler(&mut self, stack: Stack) -> Option<()> {
-        let context = self.sp.checked_add(self.arch.signal_context_offset)?;
-        let saved = |index| stack.read(context.checked_add(8 * index as u64)?);
-        *self = Self::pick(self.arch, &self.arch.signal_frame, saved)?;
-        (self.pc != 0).then_some(())
-    }
-
-    /// Both architectures keep the caller's frame pointer and the return address where it points.
-    pub(super) fn follow_frame_pointer(&mut self, stack: Stack) -> Option<()> {
-        let sp = self.fp.checked_add(16).filter(|&sp| sp > self.sp)?;
-        self.return_to(stack.read(self.fp + 8)?, sp, stack.read(self.fp)?)
-    }
-
-    pub(super) fn return_to(&mut self, address: u64, sp: u64, fp: u64) -> Option<()> {
-        let pc = address & self.arch.address_bits;
-        *self = Self { arch: self.arch, pc, sp, fp, lr: pc, is_return: true };
-        (pc != 0).then_some(())
+        self.pc().saturating_sub(self.is_return.into())
     }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use probeline_arch::Architecture;
-use probeline_symbols::unwind::{Cache, MAX_FRAMES, Registers, frames};
+use probeline_symbols::unwind::{Cache, Code, MAX_FRAMES, Registers, walk};
 use probeline_symbols::{Binary, Detail, build_id};
 
 use crate::support::*;
@@ -44,8 +44,8 @@ fn damaged_files_and_random_stacks_never_panic() {
             (values[8], values[30], values[32]) = (offset, offset, offset);
             let arch = random.choice([&Architecture::X86_64, &Architecture::ARM64]).unwrap();
             let registers = Registers::from_sample(arch, u64::MAX, values).unwrap();
-            let count =
-                frames(registers, &stack, &mut cache, |address| Some((&binary, address))).count();
+            let (locate, mut count) = (|address| Some(Code::InFile(&binary, address)), 0);
+            let _ = walk(registers, &stack, usize::MAX, &mut cache, locate, |_| count += 1);
             assert!((1..=MAX_FRAMES).contains(&count));
         }
     }
