@@ -2,12 +2,14 @@
 //!
 //! Parsing only notes where each type starts, so the kernel's 100,000 types cost one quick pass.
 
+mod byte_order;
 mod extension;
 pub mod spelling;
 mod types;
 
 use std::collections::BTreeSet;
 
+pub use byte_order::is_big_endian_typedef;
 pub use extension::{CoreRelocation, CoreTarget};
 pub use types::{Encoding, Kind, Member, Type, TypeId};
 

@@ -82,6 +82,7 @@ fn bind(typed: &Comparison, format: &Format) -> Result<Test, SyntaxError> {
             let value = integer(typed, field.signed)?;
             let field = Field { kind: FieldKind::Scalar, ..field.clone() };
             let narrowed = narrow(value, &field);
+            check_range(typed, value, &field)?;
             (Condition::Number(field, typed.operator, narrowed), value.to_string())
         }
         ("", Some(_)) => {
@@ -127,6 +128,19 @@ fn integer(typed: &Comparison, signed: bool) -> Result<i128, SyntaxError> {
         false if value < 0 => Err(typed.value.fault(format!("{name} has no sign"))),
         _ => Ok(value),
     }
+}
+
+/// Refuses a number that the field cannot hold, of which the kernel would compare only the low bits.
+/// Where order plays no part, a signed field may be given as its bits: `error == 0xffffffff`.
+fn check_range(typed: &Comparison, value: i128, field: &Field) -> Result<(), SyntaxError> {
+    let count = 1_i128 << (8 * field.size);
+    let least = if field.signed { -count / 2 } else { 0 };
+    let most = least + count - 1;
+    let is_ordered = !matches!(typed.operator.symbol(), "==" | "!=" | "&");
+    if (least..=most).contains(&value) || (!is_ordered && (0..count).contains(&value)) {
+        return Ok(());
+    }
+    Err(typed.value.fault(format!("{} holds numbers from {least} to {most}", field.name)))
 }
 
 /// What `value` becomes in a variable of the field's type.

@@ -138,6 +138,8 @@ fn fields_mean_what_they_mean_to_the_kernel() {
     for (text, at, message) in [
         ("ret > 0 && mod == 1", 11, "Did you mean mode?"),
         ("mode == -1", 8, "mode has no sign"),
+        ("mode == 65616", 8, "mode holds numbers from 0 to 65535"),
+        ("ret < 0xfffffffe", 6, "ret holds numbers from -2147483648 to 2147483647"),
         ("mode == 09", 8, "mode is a number"),
         ("path > 1", 5, "takes only ==, != and ~"),
         ("mac == 1", 0, "neither a number nor a string"),

@@ -102,6 +102,14 @@ pub fn assign_integer(text: &str, bytes: &mut [u8]) -> Result<(), AssignError> {
     Ok(())
 }
 
+/// Sets the bytes of a map's key to a number. A key that is no integer is set as if it had no type.
+pub fn assign_key(of: Option<&Type>, number: i128, key: &mut [u8]) -> Result<(), AssignError> {
+    match of.filter(|of| of.is_whole_number() && of.size() as usize == key.len()) {
+        Some(of) => assign(of, "", &number.to_string(), key),
+        None => assign_integer(&number.to_string(), key),
+    }
+}
+
 fn integer(text: &str) -> Result<i128, AssignError> {
     let with_unit = UNITS.iter().find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, *scale)));
     let (number, scale) = with_unit.unwrap_or((text, 1));
@@ -128,7 +136,10 @@ fn check(number: i128, text: &str, width: u32, signed: Option<bool>) -> Result<i
     }
 }
 
-fn store(place: Place, number: i128, bytes: &mut [u8]) {
+fn store(place: Place, mut number: i128, bytes: &mut [u8]) {
+    if place.of.is_big_endian() {
+        number = place.in_own_byte_order(number as u64).into();
+    }
     let (bytes, shift) = (&mut bytes[place.span()], place.bit_offset % 8);
     let mask = u128::MAX >> (128 - place.width()) << shift;
     let merged = little_endian(bytes) & !mask | (number as u128) << shift & mask;

@@ -15,7 +15,7 @@ mod types;
 mod value;
 mod wire;
 
-pub use assign::{AssignError, assign, assign_integer};
+pub use assign::{AssignError, assign, assign_integer, assign_key};
 pub use kernel_types::KernelTypes;
 pub use object::{Catalog, Inference, MapTypes, TypeError, Variable};
 pub use payload::{Payload, PayloadPrinter, Variant};

@@ -103,6 +103,17 @@ impl<'a> Place<'a> {
         self.start()..(self.bit_offset + u64::from(self.width())).div_ceil(8) as usize
     }
 
+    /// Converts a number between its value and the form that it has here, in either direction.
+    /// A bit-field has no bytes of its own to put in order.
+    #[inline]
+    pub(crate) fn in_own_byte_order(self, word: u64) -> u64 {
+        if self.of.is_big_endian() && self.bits == 0 {
+            word.swap_bytes() >> (64 - self.width())
+        } else {
+            word
+        }
+    }
+
     /// The bits of a number of up to 64, with its sign extended.
     #[inline]
     pub(crate) fn word(self, bytes: &[u8]) -> Option<u64> {
@@ -111,7 +122,7 @@ impl<'a> Place<'a> {
             Some(word) if shift == 0 => u64::from_le_bytes(*word),
             _ => (little_endian(bytes.get(self.span())?) >> shift) as u64,
         };
-        let spare = 64 - self.width();
+        let (word, spare) = (self.in_own_byte_order(word), 64 - self.width());
         Some(match self.of.is_signed() {
             true => ((word << spare) as i64 >> spare) as u64,
             false => word << spare >> spare,

@@ -141,7 +141,7 @@ impl Printer {
                         let others = data.others.chunks(data.size);
                         let others = others.filter_map(|copy| place.read(&copy[data.skipped..]));
                         let all = others.chain([value]).filter_map(|value| value.as_integer());
-                        decimal(out, all.sum::<i128>());
+                        decimal(out, of.sum(all));
                     }
                 }
                 Action::Close => out.push(b'}'),

@@ -85,6 +85,17 @@ impl<'a> Dwarf<'a> {
         (found, structs)
     }
 
+    /// Every enum.
+    pub fn enums(&self) -> Vec<TypeId> {
+        let mut found = Vec::new();
+        self.for_each(|index, entry| {
+            if entry.tag() == gimli::DW_TAG_enumeration_type {
+                found.push((index, entry.offset()));
+            }
+        });
+        found
+    }
+
     /// The locals of each function, by its start.
     pub fn locals(&self) -> HashMap<Address, Vec<Local<'a>>> {
         let mut functions: HashMap<_, Vec<_>> = HashMap::new();

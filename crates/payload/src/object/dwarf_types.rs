@@ -29,6 +29,18 @@ impl<'a> Dwarf<'a> {
         None
     }
 
+    /// Whether one of a type's typedefs says that it is big-endian.
+    fn is_big_endian(&self, (index, offset): TypeId) -> bool {
+        let unit = self.unit(index);
+        let chain = std::iter::successors(unit.entry(offset).ok(), |outer| {
+            unit.entry(reference(outer, gimli::DW_AT_type)?).ok()
+        });
+        chain.take(probeline_btf::MAX_DEPTH).any(|entry| {
+            entry.tag() == gimli::DW_TAG_typedef
+                && probeline_btf::is_big_endian_typedef(name(unit, &entry))
+        })
+    }
+
     /// What a pointer points to. `None` for `void *`, and for any other kind of type.
     pub fn pointee(&self, id: TypeId) -> Option<TypeId> {
         let (entry, _) = self.resolve(id).filter(|it| it.0.tag() == gimli::DW_TAG_pointer_type)?;
@@ -84,7 +96,8 @@ impl<'a> Dwarf<'a> {
                 _ => return None,
             };
             let size = number(&entry, gimli::DW_AT_byte_size)?;
-            Some(Type::new(own_name, size, shape)?.known_as(typedef))
+            let read = Type::new(own_name, size, shape)?.known_as(typedef);
+            Some(if self.is_big_endian(id) { read.big_endian() } else { read })
         })
     }
 

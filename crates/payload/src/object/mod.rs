@@ -3,12 +3,13 @@
 mod declarations;
 mod dwarf;
 mod dwarf_types;
+mod enums;
 mod evidence;
 mod infer;
 mod relocate;
 mod roles;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use object::{Object, ObjectSection, ObjectSymbol};
@@ -17,6 +18,7 @@ use probeline_btf::{Btf, Kind, TypeId};
 
 use self::declarations::{declarations, map_declarations};
 use self::dwarf::Dwarf;
+use self::enums::DwarfEnums;
 pub use self::infer::Inference;
 use crate::types::{Budget, MAX_PARTS, from_btf};
 use crate::{AssignError, Field, Shape, Type, assign, assign_integer, escaped, listed};
@@ -73,6 +75,7 @@ pub struct Catalog<'a> {
     programs: HashSet<&'a str>,
     variables: Vec<Variable>,
     maps: BTreeMap<String, MapTypes>,
+    enums: OnceCell<DwarfEnums>,
     parts_left: Cell<usize>,
 }
 
@@ -109,6 +112,7 @@ impl<'a> Catalog<'a> {
             programs: elf.symbols().filter(is_program).filter_map(|it| it.name().ok()).collect(),
             variables: Vec::new(),
             maps: BTreeMap::new(),
+            enums: OnceCell::new(),
             parts_left: Cell::new(OBJECT_PARTS),
         };
         catalog.variables = catalog.read_variables(&elf)?;
@@ -208,7 +212,10 @@ impl<'a> Catalog<'a> {
     }
 
     fn btf_type(&self, id: TypeId) -> Option<Type> {
-        self.spend(|budget| from_btf(self.btf.as_ref()?, id, budget))
+        let mut found = self.spend(|budget| from_btf(self.btf.as_ref()?, id, budget))?;
+        let enums = || self.enums.get_or_init(|| DwarfEnums::read(&Dwarf::new(&self.dwarf)));
+        found.replace_enums(&|enumerator| enums().holding(enumerator));
+        Some(found)
     }
 
     /// Offsets come from the symbols, since those in BTF are zero until the object is linked.

@@ -2,7 +2,6 @@
 
 use super::plain::{Column, by_key, is_cut};
 use super::{MapKind, SavedMap};
-use crate::place::little_endian;
 use crate::printer::put;
 use crate::{Field, Place, Shape, Type, escaped};
 
@@ -49,14 +48,15 @@ pub(super) fn write(out: &mut Vec<u8>, map: &SavedMap, counts: &Counts, unit: &s
     let (keys, size, start) = (Column::of_keys(map), map.value_size as usize, out.len());
     let entries = by_key(map, &keys);
     let total = |place: Place, copies: &[u8]| -> i128 {
-        copies.chunks(size).filter_map(|copy| place.read(copy)?.as_integer()).sum()
+        place.of.sum(copies.chunks(size).filter_map(|copy| place.read(copy)?.as_integer()))
     };
     let (array, others) = match counts {
         Counts::Inside { array, others } => (array, others),
         Counts::Entries(count) => {
-            let slots = entries.iter();
-            let slots =
-                slots.map(|(key, copies)| (little_endian(key), total(Place::whole(count), copies)));
+            let slots = entries.iter().filter_map(|(key, copies)| {
+                let slot = keys.total(key, map.key_size)?;
+                Some((slot.cast_unsigned(), total(Place::whole(count), copies)))
+            });
             return write_bars(out, slots, unit);
         }
     };
@@ -111,7 +111,7 @@ pub fn write_bars(out: &mut Vec<u8>, slots: impl Iterator<Item = (u128, i128)>, 
     let range = |slot: u128| match slot {
         0 => format!("[{}, {})", bound(0), bound(2)),
         1..SLOTS => format!("[{}, {})", bound(1 << slot), bound(2 << slot)),
-        _ => format!("slot {slot}"),
+        _ => format!("slot {}", slot.cast_signed()),
     };
     let title = match unit {
         "" => "value".into(),

@@ -38,9 +38,10 @@ impl Column {
     }
 
     /// The sum of the copies of an integer.
-    fn total(&self, copies: &[u8], size: u32) -> Option<i128> {
+    pub fn total(&self, copies: &[u8], size: u32) -> Option<i128> {
         let of = self.of.as_ref().filter(|of| of.is_integer())?;
-        copies.chunks(size.max(1) as usize).map(|copy| of.read(copy)?.as_integer()).sum()
+        let copies = copies.chunks(size.max(1) as usize);
+        Some(of.sum(copies.filter_map(|copy| of.read(copy)?.as_integer())))
     }
 }
 
@@ -117,6 +118,7 @@ fn can_be_added(of: &Type) -> bool {
     match of.shape() {
         Shape::Array { element, .. } => !element.is_byte() && can_be_added(element),
         Shape::Struct(fields) => !of.has_overlap() && fields.iter().all(|it| can_be_added(&it.of)),
-        _ => of.is_integer(),
+        // A big-endian integer is an address or a port, and no count.
+        _ => of.is_integer() && !of.is_big_endian(),
     }
 }

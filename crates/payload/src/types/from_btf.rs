@@ -43,7 +43,10 @@ pub(crate) fn from_btf(btf: &Btf, id: TypeId, budget: &mut Budget) -> Option<Typ
             }
             _ => return None,
         };
-        let read = Type::new(found.name, size, shape)?;
+        let mut read = Type::new(found.name, size, shape)?;
+        if btf.is_big_endian(id) {
+            read = read.big_endian();
+        }
         Some(match typedef_name(btf, id) {
             Some(name) if found.name.is_empty() => read.known_as(name),
             _ => read,

@@ -18,6 +18,7 @@ pub struct Type {
     name: String,
     size: u32,
     shape: Shape,
+    is_big_endian: bool,
 }
 
 /// What a [`Type`] is.
@@ -129,7 +130,8 @@ impl Type {
                 fields.iter().all(|field| field.fits(size))
             }
         };
-        (is_sound && name.len() <= MAX_NAME).then(|| Self { name: name.into(), size, shape })
+        let new = || Self { name: name.into(), size, shape, is_big_endian: false };
+        (is_sound && name.len() <= MAX_NAME).then(new)
     }
 
     /// `None` if it would take over 4 GiB.
@@ -150,6 +152,34 @@ impl Type {
             self.name = typedef.into();
         }
         self
+    }
+
+    /// The same type with its most significant byte first, if it is an integer of 2, 4 or 8 bytes.
+    pub fn big_endian(mut self) -> Self {
+        self.is_big_endian = self.is_integer() && self.size > 1;
+        self
+    }
+
+    /// Whether it is an integer such as `__be16`. A [`crate::Value`] of it is already converted.
+    pub fn is_big_endian(&self) -> bool {
+        self.is_big_endian
+    }
+
+    /// Replaces each enum in it for which `find` has a better description of the same size.
+    pub(crate) fn replace_enums<'a>(&mut self, find: &impl Fn(&str) -> Option<&'a Self>) {
+        match &mut self.shape {
+            Shape::Enum { values, .. } => {
+                let better = values.first().and_then(|(enumerator, _)| find(enumerator));
+                if let Some(better) = better.filter(|better| better.size == self.size) {
+                    self.shape = better.shape.clone();
+                }
+            }
+            Shape::Array { element, .. } => element.replace_enums(find),
+            Shape::Struct(fields) => {
+                fields.iter_mut().for_each(|field| field.of.replace_enums(find));
+            }
+            _ => {}
+        }
     }
 
     /// This type if it is a struct, or else a struct with it as the only field.
@@ -208,6 +238,13 @@ impl Type {
 
     pub(crate) fn is_integer(&self) -> bool {
         matches!(self.shape, Shape::Integer { .. }) && self.size <= 8
+    }
+
+    /// The sum of each CPU's copy of an integer. Narrow counters add up to more than one holds.
+    /// A 64-bit one is that large only where a CPU has counted below zero, so its sum wraps.
+    pub(crate) fn sum(&self, copies: impl Iterator<Item = i128>) -> i128 {
+        let sum: i128 = copies.sum();
+        if self.size == 8 && !self.is_signed() { (sum as u64).into() } else { sum }
     }
 
     pub(crate) fn is_signed(&self) -> bool {

@@ -11,6 +11,7 @@ const INT: u32 = 1 << 24;
 const POINTER: u32 = 2 << 24;
 const ARRAY: u32 = 3 << 24;
 const STRUCT: u32 = 4 << 24;
+const TYPEDEF: u32 = 8 << 24;
 const FLOAT: u32 = 16 << 24;
 const ENUM64: u32 = 19 << 24;
 const FLAG: u32 = 1 << 31;
@@ -68,6 +69,21 @@ impl<'a> Blob<'a> {
             }
         };
         let words = [vec![self.string(&of.name), info, size], rest].concat();
+        let id = self.intern(words);
+        if !of.is_big_endian {
+            return id;
+        }
+        let name = match of.size {
+            2 => "__be16",
+            4 => "__be32",
+            _ => "__be64",
+        };
+        let typedef = vec![self.string(name), TYPEDEF, id];
+        self.intern(typedef)
+    }
+
+    /// The id of the type that is encoded as these words.
+    fn intern(&mut self, words: Vec<u32>) -> u32 {
         let next = self.ids.len() as u32 + 1;
         *self.ids.entry(words).or_insert_with_key(|words| {
             self.types.extend(words);

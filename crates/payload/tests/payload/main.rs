@@ -1,6 +1,7 @@
 //! Types from clang's objects, and values of them.
 
 mod assigning;
+mod byte_order;
 mod inferring;
 mod printing;
 mod saved_maps;

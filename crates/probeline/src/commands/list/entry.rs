@@ -56,6 +56,7 @@ impl Entry {
 pub fn spell(of: &Type) -> String {
     let tagged = |word| format!("{word} {}", of.name()).trim_end().to_owned();
     match of.shape() {
+        Shape::Integer { .. } if of.is_big_endian() => format!("be{}", 8 * of.size()),
         Shape::Integer { signed } => {
             format!("{}{}", if *signed { 's' } else { 'u' }, 8 * of.size())
         }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use probeline_bpf::object::MapDefinition;
 use probeline_bpf::survey::Survey;
 use probeline_format::attr::{Flags, SampleType, software};
-use probeline_payload::{Catalog, Inference, MapKind, Payload, SavedMap, Style, Type};
+use probeline_payload::{Catalog, Inference, MapKind, MapTypes, Payload, SavedMap, Style, Type};
 use probeline_syntax::event::object_terms::{Assignment, Keys, MapSetting, ObjectTerm};
 use probeline_sys::bpf::{OpenObject, map_type};
 
@@ -46,6 +46,7 @@ pub struct MapPlan {
 pub struct Value {
     pub map: String,
     pub keys: Vec<RangeInclusive<i128>>,
+    pub key_type: Option<Type>,
     of: Option<Type>,
     assignment: Assignment,
 }
@@ -132,9 +133,10 @@ impl MapPlan {
         match setting {
             &MapSetting::Size(size) => map.max_entries = size,
             MapSetting::Value(keys, assignment) => {
-                let (of, assignment) = (catalog.map_types(name).value, assignment.clone());
+                let MapTypes { key: key_type, value: of } = catalog.map_types(name);
+                let keys = checked_keys(map, key_type.as_ref(), keys)?;
                 let value =
-                    Value { map: name.into(), keys: checked_keys(map, keys)?, of, assignment };
+                    Value { map: name.into(), keys, key_type, of, assignment: assignment.clone() };
                 (value.apply(&mut vec![0; map.value_size.min(1 << 24) as usize]))
                     .with_context(|| format!("cannot set map '{name}'"))?;
                 self.values.push(value);
@@ -336,7 +338,11 @@ pub fn is_output(map: &MapDefinition) -> bool {
     [map_type::PERF_EVENT_ARRAY, map_type::RINGBUF].contains(&map.map_type)
 }
 
-fn checked_keys(map: &MapDefinition, keys: &Keys) -> Result<Vec<RangeInclusive<i128>>> {
+fn checked_keys(
+    map: &MapDefinition,
+    key_type: Option<&Type>,
+    keys: &Keys,
+) -> Result<Vec<RangeInclusive<i128>>> {
     let (name, entries) = (&map.name, i128::from(map.max_entries));
     ensure!(
         map_type::DATA.contains(&map.map_type) && map.map_type != map_type::STACK_TRACE,
@@ -352,11 +358,8 @@ fn checked_keys(map: &MapDefinition, keys: &Keys) -> Result<Vec<RangeInclusive<i
             !is_array || (0..entries).contains(key),
             "index {key} is outside map '{name}', which has {entries} entries"
         );
-        probeline_payload::assign_integer(
-            &key.to_string(),
-            &mut vec![0; map.key_size.min(512) as usize],
-        )
-        .with_context(|| format!("map '{name}' cannot have the key {key}"))?;
+        probeline_payload::assign_key(key_type, *key, &mut vec![0; map.key_size.min(512) as usize])
+            .with_context(|| format!("map '{name}' cannot have the key {key}"))?;
     }
     let count: i128 = keys.iter().map(|range| range.end() - range.start() + 1).sum();
     ensure!(is_array || count <= entries, "map '{name}' has room for {entries} keys, not {count}");
