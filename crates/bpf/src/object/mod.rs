@@ -79,6 +79,17 @@ impl Object {
     }
 }
 
+/// Whether an object declares a licence and has no code at all, so that it is empty on purpose.
+pub fn is_deliberately_empty(bytes: &[u8]) -> bool {
+    let Ok(sections) = Header::parse(bytes).and_then(|header| header.sections(LE, bytes)) else {
+        return false;
+    };
+    let has_code = |section: &Section| {
+        section.sh_flags(LE).contains(elf::SHF_EXECINSTR) && section.sh_size(LE) > 0
+    };
+    sections.section_by_name(LE, b"license").is_some() && !sections.iter().any(has_code)
+}
+
 fn named_by_maps(editor: &Editor) -> Result<Vec<String>, ObjectError> {
     let Some((_, section)) = editor.sections.section_by_name(LE, b".rel.maps") else {
         return Ok(Vec::new());

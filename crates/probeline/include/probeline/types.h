@@ -33,6 +33,9 @@ typedef unsigned long size_t;
 #ifndef NULL
 #define NULL ((void *)0)
 #endif
+#ifndef offsetof
+#define offsetof(type, member) __builtin_offsetof(type, member)
+#endif
 #ifndef __user
 #define __user
 #endif

@@ -60,6 +60,8 @@ const STAND_INS: &[(&str, &str)] = &[
          linux/skbuff linux/netdevice net/sock net/inet_sock",
         "probeline/everything probeline/socket",
     ),
+    // perf installed its headers in a folder named bpf. libbpf's header of this name is for loaders.
+    ("bpf/bpf", "bpf"),
     // The names that the kernel's samples used.
     ("bpf_helpers", "linux/bpf bpf/bpf_helpers bpf_tracing probeline/map_def"),
     ("bpf_tracing", "linux/ptrace bpf/bpf_tracing"),

@@ -189,7 +189,9 @@ impl<'a> Reader<'a> {
             has_taken_default |= took_default;
             prints |= survey.calls_printk;
         }
-        if programs.iter().all(|program| program.hooks.routes.is_empty()) {
+        if probeline_bpf::object::is_deliberately_empty(&bytes) {
+            warn(format_args!("'{path}' has no program, so it records nothing"));
+        } else if programs.iter().all(|program| program.hooks.routes.is_empty()) {
             return Err(place.fault(format_args!(
                 "'{path}' has no program to attach\n\
                  Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
