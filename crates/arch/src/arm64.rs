@@ -19,6 +19,7 @@ pub const FACTS: Architecture = Architecture {
     sp: 248,
     return_value: 0,
     arguments: &[0, 8, 16, 24, 32, 40, 48, 56],
+    result_address_is_argument: false,
     syscall_arguments: [0, 8, 16, 24, 32, 40],
     syscall_prefix: "__arm64_sys_",
     registers_size: 272,

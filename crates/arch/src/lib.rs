@@ -31,6 +31,8 @@ pub struct Architecture {
     pub return_value: u16,
     /// Where a function finds its first integer arguments.
     pub arguments: &'static [u16],
+    /// Whether the address of a result that is returned in memory takes the first of those.
+    pub result_address_is_argument: bool,
     /// Where a system call finds its arguments.
     pub syscall_arguments: [u16; 6],
     /// What comes before a system call's name in the name of its kernel function.

@@ -11,6 +11,7 @@ pub const FACTS: Architecture = Architecture {
     sp: 152,
     return_value: 80,
     arguments: &[112, 104, 96, 88, 72, 64],
+    result_address_is_argument: true,
     syscall_arguments: [112, 104, 96, 56, 72, 64],
     syscall_prefix: "__x64_sys_",
     registers_size: 168,

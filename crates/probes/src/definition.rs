@@ -61,7 +61,8 @@ pub fn place(place: &Place) -> String {
 }
 
 /// `VALUE:TYPE`, unless the kernel's language cannot say it: that adds only to an address that it
-/// reads, and gives no bit-field a sign.
+/// reads, and gives no bit-field a sign. It cannot swap bytes either, so a big-endian integer in
+/// memory becomes the array of its bytes.
 pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) -> Option<String> {
     let Argument { fetch, shape, .. } = argument;
     let mut value = match fetch.start {
@@ -90,6 +91,7 @@ pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) ->
     };
 
     let (mut offset, mut size, mut bits) = (0_i64, 8, None);
+    let mut is_loaded = false;
     for step in &fetch.steps {
         match *step {
             Step::Bits { shift, width, signed } => {
@@ -101,11 +103,15 @@ pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) ->
                     return None;
                 }
             }
+            Step::SwapBytes(swapped) if swapped == size && bits.is_none() && is_loaded => {
+                return Some(format!("{}:u8[{size}]", value?));
+            }
             _ if size != 8 || bits.is_some() => return None,
             Step::AddRegister { .. } | Step::SwapBytes(_) => return None,
             Step::Add(number) => offset = offset.wrapping_add(number),
             Step::Load(memory, loaded) => {
-                (value, offset, size) = (Some(read(value, offset, memory)), 0, loaded)
+                (value, offset, size) = (Some(read(value, offset, memory)), 0, loaded);
+                is_loaded = true;
             }
         }
     }
@@ -142,6 +148,10 @@ mod tests {
         let symbol = Place::KernelSymbol { module: None, name: "f".into(), offset: 4 };
         let (di, here) = (|| Fetch::register(112), || Fetch::new(Start::ProbedAddress));
         let member = || di().plus(16).load(Kernel, 8).plus(-4);
+        let swapped = |mut fetch: Fetch| {
+            fetch.steps.push(Step::SwapBytes(2));
+            fetch
+        };
         for (fetch, shape, expected) in [
             (di().bits(0, 32, true), Shape::Signed(4), Some("%di:s32")),
             (member().load(User, 2), Shape::Signed(8), Some("-u4(+16(%di)):u16")),
@@ -150,6 +160,8 @@ mod tests {
             (here().plus(-9).load(Kernel, 8), Shape::Hex(8), Some("@f-5:x64")),
             (di().load(Kernel, 1).bits(1, 3, true), Shape::Signed(4), None),
             (member(), Shape::Hex(8), None),
+            (swapped(di().load(Kernel, 2)), Shape::Unsigned(2), Some("+0(%di):u8[2]")),
+            (swapped(di().bits(0, 16, false)), Shape::Unsigned(2), None),
         ] {
             let wanted = Argument { name: String::new(), fetch, shape };
             assert_eq!(argument(&wanted, &symbol, &Architecture::X86_64).as_deref(), expected);

@@ -7,6 +7,7 @@ use std::path::Path;
 use probeline_probes::Kernel;
 use probeline_symbols::{Bytes, Files, build_id};
 use probeline_syntax::event::TracepointPattern;
+use probeline_tracepoint::FieldKind;
 
 use super::files::LocalFiles;
 use super::kernel;
@@ -41,6 +42,8 @@ impl Kernel for RunningKernel {
         let fields = Tracefs::find().ok()?.matching(&pattern).ok()?.pop()?.format.fields;
         let parameters =
             fields.into_iter().skip_while(|field| field.name != "__syscall_nr").skip(1);
+        // Newer kernels add fields with the text that the parameters point to.
+        let parameters = parameters.filter(|field| field.kind == FieldKind::Scalar);
         Some(parameters.map(|field| (field.name, field.type_name)).collect())
     }
 

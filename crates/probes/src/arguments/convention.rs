@@ -112,6 +112,9 @@ fn classify(convention: Family, types: &dyn Types, ty: &Type) -> (Passing, u64) 
             };
             if size > 16 || leaves.iter().any(is_odd) {
                 Passing::Stack
+            } else if leaves.is_empty() {
+                // An empty C++ class has a size, but nothing to pass.
+                Passing::Registers(Vec::new())
             } else {
                 Passing::Registers(words.map(is_float).collect())
             }

@@ -4,7 +4,7 @@ use probeline_syntax::probe::{Access, Cast, Style};
 
 use super::types::{Location, Type, Types};
 use crate::error::Unreadable;
-use crate::fetch::{Fetch, Memory, Shape};
+use crate::fetch::{Fetch, Memory, Shape, Step};
 
 /// A value of some type, somewhere within a location.
 pub(super) struct Object {
@@ -132,6 +132,12 @@ impl Object {
     }
 
     pub fn read(self, cast: Option<Cast>) -> Result<(Fetch, Shape), Unreadable> {
+        if let Type::BigEndian { size, signed } = self.ty {
+            // Most of these are ports, so even one without a sign is shown in decimal.
+            let style = if signed { Style::Signed } else { Style::Unsigned };
+            let cast = cast.unwrap_or(Cast::Integer(style, None));
+            return self.in_native_order(size, signed)?.read(Some(cast));
+        }
         let is_array = matches!(self.ty, Type::Array { .. });
         let (style, size) = match cast {
             Some(Cast::String | Cast::UserString) => {
@@ -181,6 +187,19 @@ impl Object {
             width => self.integer(own_width, true)?.bits(0, width, false),
         };
         Ok((fetch, shape))
+    }
+
+    /// The value of a big-endian integer.
+    fn in_native_order(self, size: u64, signed: bool) -> Result<Self, Unreadable> {
+        if self.bit_size != 0 {
+            return Err(Unreadable::new(
+                "it is a big-endian bit-field",
+                "Read its bytes by offset.",
+            ));
+        }
+        let mut value = self.integer(8 * size as u8, false)?;
+        value.steps.push(Step::SwapBytes(size as u8));
+        Ok(Self::new(Type::Int { size, signed }, Location::Value(value), self.pointers))
     }
 
     fn string(&self, in_user_memory: bool) -> Result<(Fetch, Shape), Unreadable> {

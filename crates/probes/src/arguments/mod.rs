@@ -208,9 +208,9 @@ impl Scope<'_> {
             Base::ReturnValue => {
                 match self.returns {
                     Type::Float { .. } => return Err(Unreadable::float_register()),
-                    Type::Int { size: ..=8, .. } | Type::Pointer { .. } => {
-                        ty = self.returns.clone()
-                    }
+                    Type::Int { size: ..=8, .. }
+                    | Type::BigEndian { .. }
+                    | Type::Pointer { .. } => ty = self.returns.clone(),
                     _ => {}
                 }
                 Fetch::register(architecture.return_value)

@@ -10,6 +10,11 @@ pub(crate) enum Type {
         size: u64,
         signed: bool,
     },
+    /// An integer of 2, 4 or 8 bytes whose most significant byte comes first.
+    BigEndian {
+        size: u64,
+        signed: bool,
+    },
     Float {
         size: u64,
     },
@@ -33,9 +38,20 @@ pub(crate) enum Type {
 impl Type {
     pub const WORD: Self = Self::Int { size: 8, signed: false };
 
+    /// The same type with its most significant byte first, if it is an integer that has several.
+    pub fn big_endian(self) -> Self {
+        match self {
+            Self::Int { size: size @ (2 | 4 | 8), signed } => Self::BigEndian { size, signed },
+            other => other,
+        }
+    }
+
     pub fn size(&self) -> u64 {
         match self {
-            Self::Int { size, .. } | Self::Float { size } | Self::Composite { size, .. } => *size,
+            Self::Int { size, .. }
+            | Self::BigEndian { size, .. }
+            | Self::Float { size }
+            | Self::Composite { size, .. } => *size,
             Self::Pointer { .. } => 8,
             Self::Array { element, length } => element.size().saturating_mul(*length),
             Self::Opaque => 0,

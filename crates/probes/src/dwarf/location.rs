@@ -74,10 +74,7 @@ impl<'a> Frame<'a, '_> {
         name: gimli::DwAt,
         function: Option<&Die<'a>>,
     ) -> Result<Location, Unreadable> {
-        let expression = die.own(name).and_then(|value| match value {
-            Value::Exprloc(expression) => Some(expression),
-            list => die.listed(list, self.address),
-        });
+        let expression = die.expression_at(name, self.address);
         self.evaluate(expression.ok_or_else(Unreadable::optimised_out)?, die, function)
     }
 
@@ -216,6 +213,18 @@ impl<'a> Frame<'a, '_> {
 }
 
 impl<'a> Die<'a> {
+    /// The expression that an attribute gives for the code at an address.
+    pub(super) fn expression_at(
+        &self,
+        name: gimli::DwAt,
+        address: u64,
+    ) -> Option<Expression<Reader<'a>>> {
+        match self.own(name)? {
+            Value::Exprloc(expression) => Some(expression),
+            list => self.listed(list, address),
+        }
+    }
+
     /// The entry of a location list for an address. gcc gives an empty range for a value that
     /// lives only between two instructions, which is where a probe sees it, and gimli drops those.
     fn listed(&self, list: Value<'a>, address: u64) -> Option<Expression<Reader<'a>>> {

@@ -3,6 +3,7 @@
 mod functions;
 mod lines;
 mod location;
+mod passing;
 mod types;
 mod unwind;
 mod variables;

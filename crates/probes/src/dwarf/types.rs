@@ -1,6 +1,7 @@
 //! Types and their members.
 
 use gimli::UnitOffset;
+use probeline_btf::is_big_endian_typedef;
 use probeline_btf::spelling::{pointer_to, qualified};
 
 use super::{Debug, Die, Instance, MAX_DEPTH, Value};
@@ -10,7 +11,7 @@ use crate::arguments::types::{Member, Type, Types};
 const MAX_MEMBERS: usize = 1 << 16;
 
 impl<'a> Debug<'a> {
-    fn composite(&'a self, id: u64) -> Option<Die<'a>> {
+    pub(super) fn composite(&'a self, id: u64) -> Option<Die<'a>> {
         self.die(((id >> 32) as usize, UnitOffset(id as u32 as usize)))
     }
 
@@ -62,18 +63,15 @@ impl Die<'_> {
         let size = die.own_number(gimli::DW_AT_byte_size).unwrap_or(0);
         let inner = || die.type_within(depth + 1);
         match die.tag() {
-            gimli::DW_TAG_base_type => match die.own(gimli::DW_AT_encoding) {
-                Some(Value::Encoding(gimli::DW_ATE_float)) => Type::Float { size },
-                Some(Value::Encoding(gimli::DW_ATE_complex_float)) => {
-                    Type::Array { element: Type::Float { size: size / 2 }.into(), length: 2 }
-                }
-                Some(Value::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char)) => {
-                    Type::Int { size, signed: true }
-                }
-                _ => Type::Int { size, signed: false },
-            },
+            gimli::DW_TAG_base_type => die.base_type(size),
+            gimli::DW_TAG_enumeration_type if !die.entry.has_attr(gimli::DW_AT_type) => {
+                die.base_type(size)
+            }
             gimli::DW_TAG_enumeration_type => {
                 Type::Int { size, signed: matches!(inner(), Type::Int { signed: true, .. }) }
+            }
+            gimli::DW_TAG_typedef if die.name().is_some_and(is_big_endian_typedef) => {
+                inner().big_endian()
             }
             gimli::DW_TAG_pointer_type
             | gimli::DW_TAG_reference_type
@@ -107,6 +105,23 @@ impl Die<'_> {
             | gimli::DW_TAG_restrict_type
             | gimli::DW_TAG_atomic_type => inner(),
             _ => Type::Opaque,
+        }
+    }
+
+    fn base_type(&self, size: u64) -> Type {
+        let ty = match self.own(gimli::DW_AT_encoding) {
+            Some(Value::Encoding(gimli::DW_ATE_float)) => Type::Float { size },
+            Some(Value::Encoding(gimli::DW_ATE_complex_float)) => {
+                Type::Array { element: Type::Float { size: size / 2 }.into(), length: 2 }
+            }
+            Some(Value::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char)) => {
+                Type::Int { size, signed: true }
+            }
+            _ => Type::Int { size, signed: false },
+        };
+        match self.own(gimli::DW_AT_endianity) {
+            Some(Value::Endianity(gimli::DW_END_big)) => ty.big_endian(),
+            _ => ty,
         }
     }
 
@@ -165,10 +180,13 @@ impl Die<'_> {
         end.checked_sub(self.own_number(gimli::DW_AT_bit_size)?)
     }
 
-    /// For a struct that this unit only declares, the one in another unit.
-    fn definition(&self) -> Option<Self> {
+    /// The struct itself, or if this unit only declares it, the one in another unit.
+    pub(super) fn definition(&self) -> Option<Self> {
         let is_declaration = |die: &Self| die.entry.has_attr(gimli::DW_AT_declaration);
-        let name = self.name().filter(|_| is_declaration(self))?;
+        if !is_declaration(self) {
+            return Some(self.clone());
+        }
+        let name = self.name()?;
         self.debug
             .outer_entries(self.number)
             .find(|die| die.tag() == self.tag() && !is_declaration(die) && die.name() == Some(name))

@@ -3,20 +3,22 @@
 use std::cell::LazyCell;
 
 use gimli::Operation;
+use probeline_syntax::probe::{self, Probe};
 
 use super::{Debug, Die, Frame, Instance, MAX_DEPTH, Value, covers};
 use crate::Declaration;
-use crate::arguments::convention;
 use crate::arguments::types::{Location, Type, Variable};
 use crate::error::Unreadable;
 
 impl<'a> Frame<'a, '_> {
-    /// Parameters in order, then locals from the outermost block in. This fails at an entry where
-    /// only the prologue's end will do. `is_copy` says that the compiler changed the parameters.
+    /// Parameters in order, then locals from the outermost block in. This fails at an entry if the
+    /// probe needs a parameter that can be found only after the prologue. `is_copy` says that the
+    /// compiler changed the parameters.
     pub fn variables(
         &self,
         instance: &Instance,
         is_copy: bool,
+        probe: &Probe,
     ) -> Result<Vec<Variable>, Unreadable> {
         let outermost = self.debug.die((instance.id.0, instance.outermost));
         let (Some(function), Some(outermost)) = (self.debug.die(instance.id), outermost) else {
@@ -41,31 +43,25 @@ impl<'a> Frame<'a, '_> {
         let parameters = parameters(&function);
         let mut all: Vec<_> = parameters.iter().map(describe).collect();
 
-        let is_early = |die: &Die<'a>| self.is_entry && !self.holds_at_entry(die, &outermost);
-        let types: Vec<_> = all.iter().map(|parameter| parameter.ty.clone()).collect();
         let is_plain_entry = self.is_entry && !is_copy && !instance.is_inlined();
-        if is_plain_entry && follows_convention(&function, &parameters, &types) {
-            let passed = convention::locate(
-                self.architecture,
-                &self.debug,
-                self.memory,
-                &function.ty(),
-                &types,
-            );
-            let is_public = function.holder(gimli::DW_AT_external).is_some();
-            for ((variable, die), location) in all.iter_mut().zip(&parameters).zip(passed) {
-                // clang can start a parameter's location list after the prologue.
-                let starts_late = matches!(variable.location, Location::Missing(_))
-                    && die.entry.has_attr(gimli::DW_AT_location);
-                if is_early(die) || (is_public && starts_late) {
+        let passed = if is_plain_entry { self.passed(&function, &parameters) } else { Vec::new() };
+        let mut passed = passed.into_iter();
+        let is_public = function.holder(gimli::DW_AT_external).is_some();
+        for (variable, die) in all.iter_mut().zip(&parameters) {
+            let is_early = self.is_entry && !self.holds_at_entry(die, &outermost);
+            // clang can start the location of a parameter, or of a piece of it, after the prologue.
+            let starts_late =
+                is_incomplete(&variable.location) && die.entry.has_attr(gimli::DW_AT_location);
+            match passed.next() {
+                Some(location) if is_early || (is_public && starts_late) => {
                     variable.location = location;
                 }
+                None if is_early && is_needed(variable, probe) => {
+                    let cause = format!("'{}' is not yet in place", variable.name);
+                    return Err(Unreadable::new(cause, "Probe the function's first line."));
+                }
+                _ => {}
             }
-        } else if parameters.iter().any(is_early) {
-            return Err(Unreadable::new(
-                "the parameters are not yet in place",
-                "Probe the function's first line.",
-            ));
         }
 
         let mut blocks = vec![function];
@@ -101,10 +97,25 @@ impl<'a> Frame<'a, '_> {
         }
     }
 
-    /// A global, or a static of any file. Those of the function's own file come first.
+    /// The variable that the function's own file means by this name, or else any file's.
     pub fn global(&self, name: &str, from: Option<&Instance>) -> Option<Variable> {
-        let mut entries = self.debug.outer_entries(from.map_or(0, |instance| instance.id.0));
-        let die = entries.find(|die| is_variable(die) && die.name() == Some(name))?;
+        let own_unit = from.map(|instance| instance.id.0);
+        let entries = self.debug.outer_entries(own_unit.unwrap_or(0));
+        let (mut chosen, mut is_declared) = (None, false);
+        for die in
+            entries.filter(|it| it.tag() == gimli::DW_TAG_variable && it.name() == Some(name))
+        {
+            let is_own = Some(die.number) == own_unit;
+            if !is_variable(&die) {
+                is_declared |= is_own;
+            } else if is_own || die.holder(gimli::DW_AT_external).is_some() {
+                chosen = Some(die);
+                break;
+            } else if chosen.is_none() && !is_declared {
+                chosen = Some(die);
+            }
+        }
+        let die = chosen?;
         Some(Variable {
             name: name.into(),
             ty: die.ty(),
@@ -124,6 +135,13 @@ impl<'a> Debug<'a> {
             c_type: die.spell_type(0),
         };
         Some((function.spell_type(0), parameters(&function).iter().map(declare).collect()))
+    }
+
+    /// The type of a global that another file defines.
+    pub fn declared_type(&'a self, name: &str) -> Option<Type> {
+        let is_declaration = |die: &Die| die.tag() == gimli::DW_TAG_variable && !is_variable(die);
+        let mut entries = self.outer_entries(0);
+        entries.find(|die| is_declaration(die) && die.name() == Some(name)).map(|die| die.ty())
     }
 
     /// What is declared outside functions and classes, starting with one unit.
@@ -161,31 +179,28 @@ fn parameters<'a>(function: &Die<'a>) -> Vec<Die<'a>> {
     let Some(origin) = function.follow(gimli::DW_AT_abstract_origin) else { return own };
     let instance_of = |declared: Die<'a>| {
         let found = own.iter().find(|die| die.origins().any(|origin| origin.id() == declared.id()));
-        found.cloned().unwrap_or(declared)
+        // gcc declares parameters for a constructor that not each of its versions takes.
+        let may_be_absent = declared.entry.has_attr(gimli::DW_AT_artificial)
+            && declared.name().is_some_and(|name| name.starts_with("__"));
+        found.cloned().or((!may_be_absent).then_some(declared))
     };
-    of(&origin).into_iter().map(instance_of).collect()
+    of(&origin).into_iter().filter_map(instance_of).collect()
 }
 
-/// Whether the parameters are certain to be passed as C would pass them.
-fn follows_convention(function: &Die, parameters: &[Die], types: &[Type]) -> bool {
-    const C: [gimli::DwLang; 5] = [
-        gimli::DW_LANG_C89,
-        gimli::DW_LANG_C,
-        gimli::DW_LANG_C99,
-        gimli::DW_LANG_C11,
-        gimli::DW_LANG_C17,
-    ];
-    let language =
-        function.debug.root(function.number).and_then(|root| root.own(gimli::DW_AT_language));
-    let is_c = matches!(language, Some(Value::Language(language)) if C.contains(&language));
-    // How a class is passed depends on its constructors.
-    let is_known = |ty: &Type| is_c || !matches!(ty, Type::Composite { .. });
-    // clang drops a static function's unused parameters without renaming it, and gcc declares
-    // parameters for a constructor that not each of its versions takes.
-    let may_drop = !is_c || function.holder(gimli::DW_AT_external).is_none();
-    let has_own_rules = function.holder(gimli::DW_AT_calling_convention).is_some();
-    types.iter().all(|ty| *ty != Type::Opaque && is_known(ty))
-        && is_known(&function.ty())
-        && !has_own_rules
-        && (!may_drop || parameters.iter().all(|die| die.entry.has_attr(gimli::DW_AT_location)))
+fn is_incomplete(location: &Location) -> bool {
+    match location {
+        Location::Missing(_) | Location::Pieces(_) => true,
+        Location::Value(_) | Location::Memory(..) => false,
+    }
+}
+
+/// Whether one of the probe's arguments reads the variable.
+fn is_needed(variable: &Variable, probe: &Probe) -> bool {
+    probe.arguments.iter().any(|argument| match &argument.value {
+        probe::Value::Variable(name, _) => *name == variable.name,
+        probe::Value::Parameters | probe::Value::Variables => {
+            !matches!(variable.ty, Type::Composite { .. } | Type::Opaque)
+        }
+        probe::Value::Raw(..) | probe::Value::Comm => false,
+    })
 }

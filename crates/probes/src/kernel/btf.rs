@@ -43,7 +43,8 @@ fn convert(btf: &Btf, id: TypeId, depth: usize) -> Type {
     let inner = |id| Box::new(convert(btf, id, depth + 1));
     match found.kind {
         Kind::Int { size, signed } | Kind::Enum { size, signed, .. } => {
-            Type::Int { size: size.into(), signed }
+            let integer = Type::Int { size: size.into(), signed };
+            if btf.is_big_endian(id) { integer.big_endian() } else { integer }
         }
         Kind::Float { size } => Type::Float { size: size.into() },
         Kind::Pointer(target) => {

@@ -251,7 +251,7 @@ impl Resolver<'_> {
     /// A global from the symbol list, which knows no types.
     pub(super) fn global(&self, name: &str) -> Option<Variable> {
         let location = match self.symbols.variable(name)?.address {
-            address if address >> 63 == 1 => {
+            address if self.symbols.is_running_address(address) => {
                 Location::Memory(Fetch::new(Start::Constant(address)), Memory::Kernel)
             }
             _ => Location::Missing(no_address()),

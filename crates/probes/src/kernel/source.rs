@@ -47,6 +47,9 @@ impl Host for Resolver<'_> {
     }
 
     fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable> {
+        if elf.section_holds(".data..percpu", address) {
+            return Err(super::function::no_address());
+        }
         if self.module.is_none() && !self.probe.is_return && address >> 63 == 1 {
             return Ok(Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64));
         }

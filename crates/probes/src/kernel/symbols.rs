@@ -81,6 +81,13 @@ impl<'a> Symbols<'a> {
         }
     }
 
+    /// Whether a variable is at this address while the kernel runs. A per-CPU one is not: its symbol
+    /// is an offset, or the template from which each CPU's copy was made.
+    pub fn is_running_address(&self, address: u64) -> bool {
+        let bound = |name| self.variable(name).map_or(0, |line| line.address);
+        address >> 63 == 1 && !(bound("__per_cpu_start")..bound("__per_cpu_end")).contains(&address)
+    }
+
     /// By name if that is unique, and otherwise by address.
     pub fn place(&self, function: &Line, offset: u64) -> Result<Place, Error> {
         let counts = self.name_counts.get_or_init(|| {

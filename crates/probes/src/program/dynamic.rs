@@ -1,4 +1,5 @@
-//! What the dynamic loader does with a file: its global offset table and thread-local storage.
+//! What the dynamic loader does with a file: its global offset table, its symbols' versions and its
+//! thread-local storage.
 
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
@@ -12,7 +13,59 @@ struct GotSlot<'a> {
     symbol: Symbol<'a>,
 }
 
+/// One version of a symbol that a file exports.
+pub(crate) struct Version<'a> {
+    pub symbol: Symbol<'a>,
+    /// Such as `GLIBC_2.34`.
+    pub name: &'a str,
+    /// Whether new programs are linked to this one. It is then spelled with `@@`.
+    pub is_default: bool,
+}
+
+impl std::fmt::Display for Version<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}{}", self.symbol.name, if self.is_default { "@@" } else { "@" }, self.name)
+    }
+}
+
 impl<'a> Elf<'a> {
+    /// The versions of the exported functions whose names are wanted.
+    pub fn versions(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Version<'a>> {
+        let (endian, bytes) = (self.file.endian(), self.file.data());
+        let Ok(Some(table)) = self.file.elf_section_table().versions(endian, bytes) else {
+            return Vec::new();
+        };
+        let versions = self.file.dynamic_symbols().filter_map(|symbol| {
+            let (name, kind) = (symbol.name().ok()?, symbol.elf_symbol().st_type());
+            let is_indirect = kind == elf::STT_GNU_IFUNC;
+            if symbol.is_undefined() || !(kind == elf::STT_FUNC || is_indirect) || !is_wanted(name)
+            {
+                return None;
+            }
+            let index = table.version_index(endian, symbol.index());
+            Some(Version {
+                symbol: Symbol {
+                    name,
+                    address: symbol.address(),
+                    size: symbol.size(),
+                    is_indirect,
+                },
+                name: str::from_utf8(table.version(index.index()).ok()??.name()).ok()?,
+                is_default: !index.is_hidden(),
+            })
+        });
+        versions.collect()
+    }
+
+    /// For an address in a variable that the file's own code reaches through a slot: the slot's
+    /// address, and the offset in the variable. The slot may lead to another file's variable of that
+    /// name, or to the program's copy of this one, which is then the only one in use.
+    pub fn got_slot_for(&self, address: u64) -> Option<(u64, u64)> {
+        let slot = (self.got_slots())
+            .find(|slot| slot.symbol.address != 0 && slot.symbol.addresses().contains(&address))?;
+        Some((slot.address, address - slot.symbol.address))
+    }
+
     fn got_slots(&self) -> impl Iterator<Item = GotSlot<'a>> {
         let symbols = self.file.dynamic_symbol_table();
         self.file.dynamic_relocations().into_iter().flatten().filter_map(move |(address, entry)| {

@@ -142,6 +142,14 @@ impl<'a> Elf<'a> {
         Some((section.data().ok()?, section.address()))
     }
 
+    /// Whether an address is in the section of this name, whose contents a debug file may lack.
+    pub fn section_holds(&self, name: &str, address: u64) -> bool {
+        self.file.section_by_name(name).is_some_and(|section| {
+            let start = section.address().wrapping_add(section_base(&self.file, section.index()));
+            address.checked_sub(start).is_some_and(|offset| offset < section.size())
+        })
+    }
+
     /// A DWARF section, which is empty if there is none.
     pub fn debug_section(&self, name: &str, of_supplement: bool) -> Result<Cow<'a, [u8]>, Error> {
         let own =

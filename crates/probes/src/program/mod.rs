@@ -86,7 +86,7 @@ impl<'a> Program<'a> {
         }
 
         let probed = std::cell::Cell::new(address);
-        let locate = |target| self.host.locate(self.elf, target, probed.get());
+        let locate = |target| self.locate(target, probed.get());
         let frame = |address| Frame {
             debug: self.debug,
             architecture: self.architecture,
@@ -99,12 +99,12 @@ impl<'a> Program<'a> {
             Some(_) if !arguments::names_variables(self.probe) => Ok(Vec::new()),
             Some(instance) => {
                 let is_copy = pattern::has_changed_parameters(symbol.name);
-                frame(address).variables(instance, is_copy).or_else(|why| {
+                frame(address).variables(instance, is_copy, self.probe).or_else(|why| {
                     if !self.probe.is_return {
                         address = self.debug.prologue_end(instance).filter(|end| symbol.addresses().contains(end)).ok_or(why)?;
                         probed.set(address);
                         notes.push(format!("probing {function} after its prologue, where its parameters can be read"));
-                        return frame(address).variables(instance, is_copy);
+                        return frame(address).variables(instance, is_copy, self.probe);
                     }
                     Ok(Vec::new())
                 })
@@ -136,18 +136,33 @@ impl<'a> Program<'a> {
         Ok(Site { place, is_entry, function, arguments, old_registers: Vec::new(), variables })
     }
 
-    /// A global of which only the size is known.
+    /// Where the variable that is linked at `address` lies while the code at `probed` runs.
+    fn locate(&self, address: u64, probed: u64) -> Result<Fetch, Unreadable> {
+        match self.elf.got_slot_for(address) {
+            Some((slot, offset)) => Ok(self.through_slot(slot, probed)?.plus(offset as i64)),
+            None => self.host.locate(self.elf, address, probed),
+        }
+    }
+
+    fn through_slot(&self, slot: u64, probed: u64) -> Result<Fetch, Unreadable> {
+        Ok(self.host.locate(self.elf, slot, probed)?.load(self.host.memory(), 8))
+    }
+
+    /// A global that DWARF does not locate. Without a declaration there, only its size is known.
     fn symbol_variable(&self, name: &str, probed: u64) -> Option<Variable> {
         let named: Vec<_> =
             self.elf.variables.iter().filter(|symbol| symbol.name == name).collect();
-        let [symbol] = named[..] else { return None };
-        let address = self.host.locate(self.elf, symbol.address, probed);
+        let (address, size) = match named[..] {
+            [symbol] => (self.locate(symbol.address, probed), symbol.size),
+            [] => (self.through_slot(self.elf.got_slot_of(name)?, probed), 0),
+            _ => return None,
+        };
         let location =
             address.map_or_else(Location::Missing, |at| Location::Memory(at, self.host.memory()));
-        let ty = match symbol.size {
-            size @ (1 | 2 | 4 | 8) => Type::Int { size, signed: false },
+        let ty = self.debug.declared_type(name).unwrap_or(match size {
+            1 | 2 | 4 | 8 => Type::Int { size, signed: false },
             _ => Type::Opaque,
-        };
+        });
         Some(Variable {
             name: name.into(),
             ty,

@@ -12,6 +12,27 @@ pub(crate) fn readable(symbol: &str) -> String {
     demangle(symbol, DemangleOptions::new().no_params()).unwrap_or_else(|| symbol.into())
 }
 
+/// How many parameters a mangled C++ name lists. `this` and `...` do not count.
+pub(crate) fn parameter_count(symbol: &str) -> Option<usize> {
+    let name = demangle(symbol, DemangleOptions::new())?;
+    let before_end = &name[..name.rfind(')')?];
+    let (mut depth, mut commas) = (0, 0);
+    for (at, character) in before_end.char_indices().rev() {
+        match character {
+            '(' if depth == 0 => {
+                let list = &before_end[at + 1..];
+                let is_not_counted = list.is_empty() || list.ends_with("...");
+                return Some(commas + usize::from(!is_not_counted));
+            }
+            ')' | '>' | '}' => depth += 1,
+            '(' | '<' | '{' => depth -= 1,
+            ',' if depth == 0 => commas += 1,
+            _ => {}
+        }
+    }
+    None
+}
+
 fn demangle(symbol: &str, options: DemangleOptions) -> Option<String> {
     let symbol = Some(pattern::source_name(symbol)).filter(|name| name.len() <= MAX_MANGLED_LEN)?;
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {

@@ -2,10 +2,14 @@
 
 use probeline_syntax::probe::{Point, Position};
 
+use super::dynamic::Version;
 use super::{Program, Spot, Symbol, names};
 use crate::dwarf::Instance;
 use crate::pattern::{self, Pattern};
 use crate::{Error, site};
+
+/// A message lists no more versions.
+const MAX_LISTED: usize = 12;
 
 /// Each place that the point stands for, or why that one cannot be probed.
 type Spots<'a> = Vec<Result<Spot<'a>, Error>>;
@@ -14,6 +18,11 @@ impl<'a> Program<'a> {
     /// Never empty.
     pub(super) fn spots(&self, notes: &mut Vec<String>) -> Result<Spots<'a>, Error> {
         let point = &self.probe.point;
+        if let Point::Function { name, file: Some(version), position } = point
+            && let Some(entries) = self.versioned(&Pattern::new(name)?, version)?
+        {
+            return Ok(self.within(entries, *position, notes));
+        }
         let needs_source = matches!(
             point,
             Point::Line(..)
@@ -30,16 +39,56 @@ impl<'a> Program<'a> {
                 let entries =
                     self.entries(&Pattern::new(name)?, file.as_deref(), *position, notes)?;
                 site::check_count(entries.len())?;
-                let within = |entry| match (entry, *position) {
-                    (Ok(entry), Position::Line(line @ 1..)) => {
-                        self.below(&entry, line, notes).unwrap_or_else(|error| vec![Err(error)])
-                    }
-                    (Ok(entry), Position::Offset(offset @ 1..)) => vec![offset_from(entry, offset)],
-                    (entry, _) => vec![entry],
-                };
-                Ok(entries.into_iter().flat_map(within).collect())
+                Ok(self.within(entries, *position, notes))
             }
         }
+    }
+
+    /// The places at a position in each function.
+    fn within(&self, entries: Spots<'a>, position: Position, notes: &mut Vec<String>) -> Spots<'a> {
+        let within = |entry| match (entry, position) {
+            (Ok(entry), Position::Line(line @ 1..)) => {
+                self.below(&entry, line, notes).unwrap_or_else(|error| vec![Err(error)])
+            }
+            (Ok(entry), Position::Offset(offset @ 1..)) => vec![offset_from(entry, offset)],
+            (entry, _) => vec![entry],
+        };
+        entries.into_iter().flat_map(within).collect()
+    }
+
+    /// The entries of `name@VERSION` or `name@@VERSION`. `suffix` is what follows the first `@`,
+    /// and `None` means that it is no version, and so is a source file.
+    fn versioned(&self, pattern: &Pattern, suffix: &str) -> Result<Option<Spots<'a>>, Error> {
+        let versions = self.elf.versions(|symbol| names::matches(pattern, symbol));
+        let default = suffix.strip_prefix('@');
+        let matching = versions.iter().filter(|version| match default {
+            Some(wanted) => version.is_default && version.name == wanted,
+            None => version.name == suffix,
+        });
+        let spots: Vec<_> = matching
+            .map(|&Version { symbol, .. }| {
+                if symbol.is_indirect {
+                    return Err(indirect(symbol.name));
+                }
+                let instance = self.debug.function_at(symbol.address);
+                Ok(Spot { address: symbol.address, symbol, instance })
+            })
+            .collect();
+        if !spots.is_empty() {
+            return Ok(Some(spots));
+        }
+        let may_be_source = suffix.contains('.') && !suffix.ends_with(|c: char| c.is_ascii_digit());
+        if default.is_none() && (versions.is_empty() || may_be_source) {
+            return Ok(None);
+        }
+        let known: Vec<_> = versions.iter().take(MAX_LISTED).map(Version::to_string).collect();
+        let advice = if known.is_empty() {
+            "No function of that name has a version there. Probe it by its name alone.".into()
+        } else {
+            format!("There are: {}.", known.join(", "))
+        };
+        let name = format!("{}@{suffix}", pattern.text);
+        Err(Error::NotFound { name, file: Some(self.elf.name.into()), advice })
     }
 
     pub(super) fn no_debug_information(&self) -> Error {

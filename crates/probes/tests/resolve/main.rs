@@ -2,6 +2,8 @@
 
 mod kernel;
 #[cfg(target_arch = "x86_64")]
+mod parameters;
+#[cfg(target_arch = "x86_64")]
 mod user;
 
 use std::path::Path;

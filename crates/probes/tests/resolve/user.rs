@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use probeline_probes::fetch::{Argument, Memory, Shape, Start, Step};
-use probeline_probes::{Architecture, Error, Place, Resolved, resolve_user};
+use probeline_probes::{Architecture, Error, Place, Resolved, Site, resolve_user};
 use probeline_symbols::{Bytes, Files};
 use probeline_syntax::probe;
 use tempfile::TempDir;
@@ -24,17 +24,35 @@ impl Files for Disk {
     }
 }
 
-struct Program {
+pub struct Program {
     folder: TempDir,
+    /// The file that is probed: the program, or its library.
+    probed: &'static str,
     compiler: String,
 }
 
 impl Program {
-    fn new(compiler: &str, sources: &str) -> Self {
+    pub fn new(compiler: &str, sources: &str) -> Self {
         let folder = TempDir::new().unwrap();
         run(folder.path(), "gcc -c @breakpoints.c");
         run(folder.path(), &format!("{compiler} -o program {sources} breakpoints.o"));
-        Self { folder, compiler: compiler.into() }
+        Self { folder, probed: "program", compiler: compiler.into() }
+    }
+
+    fn with_library(compiler: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        for line in [
+            "gcc -fPIC -c @breakpoints.c",
+            &format!(
+                "{compiler} -shared -fPIC -o libshop.so @library.c -Wl,--version-script=@library.map"
+            ),
+            &format!(
+                "{compiler} -o program @library_user.c breakpoints.o -L. -lshop -Wl,-rpath,$ORIGIN"
+            ),
+        ] {
+            run(folder.path(), line);
+        }
+        Self { folder, probed: "libshop.so", compiler: compiler.into() }
     }
 
     fn c(compiler: &str) -> Self {
@@ -48,7 +66,7 @@ impl Program {
     fn resolve(&self, text: &str) -> Result<Resolved, Error> {
         resolve_user(
             &probe::parse(text).unwrap(),
-            &self.path(),
+            &self.folder.path().join(self.probed),
             &Disk,
             &Fake::default(),
             Architecture::NATIVE,
@@ -64,14 +82,25 @@ impl Program {
     /// Checks the arguments at each hit. Hits are separated by `;`.
     #[track_caller]
     fn shows(&self, text: &str, expected: &str) {
-        let sites =
-            self.resolve(text).unwrap_or_else(|e| panic!("{}: {text}: {e}", self.compiler)).sites;
+        assert_eq!(self.hits(text).1, expected, "{}: {text}", self.compiler);
+    }
+
+    #[track_caller]
+    pub fn hits(&self, text: &str) -> (Resolved, String) {
+        let resolved =
+            self.resolve(text).unwrap_or_else(|e| panic!("{}: {text}: {e}", self.compiler));
+        let hits = self.stop_at(&resolved.sites);
+        (resolved, hits)
+    }
+
+    fn stop_at(&self, sites: &[Site]) -> String {
         let offsets = sites.iter().map(|site| match site.place {
             Place::FileOffset(offset) => format!(" {offset}"),
             _ => panic!("{site:?}"),
         });
         let mut command = Command::new(self.path());
         command.env("BREAKPOINTS", offsets.collect::<String>());
+        command.env("BREAKPOINTS_IN", self.probed.strip_prefix("program").unwrap_or(self.probed));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut hits = Vec::new();
         let mut hit = [[0; 8]; 21];
@@ -84,7 +113,7 @@ impl Program {
             child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
         }
         assert!(child.wait().unwrap().success());
-        assert_eq!(hits.join("; "), expected, "{}: {text}", self.compiler);
+        hits.join("; ")
     }
 }
 
@@ -180,6 +209,46 @@ fn cpp_functions_by_either_name() {
         program.shows("ns::Shape::grow this->inherited this->own by", "inherited=1 own=2 by=3");
         program.shows("ns::take shape.own after", "own=2 after=6");
         program.shows("ns::small n=%ip:b1@63/64", "n=0");
+    }
+}
+
+#[test]
+fn a_librarys_global_is_read_where_its_code_reads_it() {
+    for compiler in ["gcc -O1 -g", "clang -O1 -g -fuse-ld=lld"] {
+        let program = Program::with_library(compiler);
+        program.shows("new_scale level limits.second", "level=-7 second=8");
+        program.shows("new_scale from_program:s16", "from_program=-4");
+    }
+    let mut program = Program::with_library("gcc -O1 -g");
+    program.shows("new_scale from_program", "from_program=-4");
+    program.probed = "program";
+    program.shows("run level", "level=-7");
+}
+
+#[test]
+fn a_function_is_found_by_its_version() {
+    let program = Program::with_library("gcc -O1 -g");
+    program.shows("scale@SHOP_1.0 value", "value=10");
+    program.shows("scale@@SHOP_2.0 value", "value=20");
+    program.refuses("scale@@SHOP_1.0", "scale@@SHOP_2.0");
+    program.refuses("scale@SHOP_3.0", "scale@SHOP_1.0");
+    program.shows("scale@library.c value", "value=10; value=20");
+
+    run(program.folder.path(), "strip libshop.so");
+    program.shows("scale@SHOP_2.0 $arg1 level:s32", "arg1=20 level=-7");
+    program.shows("scale $arg1", "arg1=10; arg1=20");
+}
+
+#[test]
+fn byte_order_and_sign_follow_the_type() {
+    for compiler in ["gcc -O0 -g", "gcc -O2 -g"] {
+        let program = Program::new(compiler, "@byte_order.c");
+        program.shows(
+            "connect_to peer->address peer->ports[1] peer->cookie peer->plain port header->delta way",
+            "address=2130706433 ports=443 cookie=5 plain=80 port=8080 delta=-2 way=-1",
+        );
+        program.shows("connect_to port:u32 port:u8 raw=%si:u16", "port=8080 port_2=144 raw=36895");
+        program.refuses("connect_to header->flags", "big-endian bit-field");
     }
 }
 

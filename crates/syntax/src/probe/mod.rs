@@ -41,7 +41,8 @@ pub enum Point {
     Function {
         /// Its name, which may hold wildcards.
         name: String,
-        /// The source file that defines it.
+        /// What follows an `@`: the source file that defines it, or its symbol's version. A default
+        /// version may start with a second `@`.
         file: Option<String>,
         /// Where in it.
         position: Position,
@@ -235,7 +236,11 @@ fn point(text: &str) -> Result<Point, Fault<'_>> {
     let (rest, position) = split_position(text)?;
     let (name, file) = match rest.split_once('@') {
         Some((_, "")) => return Err((rest, "expected a source file after '@'".into())),
-        Some((name, file)) => (name, Some(file)),
+        // perf needs a backslash before each `@` of a version.
+        Some((name, file)) => {
+            let escaped = file.strip_prefix('\\').filter(|rest| rest.starts_with('@'));
+            (name.trim_end_matches('\\'), Some(escaped.unwrap_or(file)))
+        }
         None => (rest, None),
     };
     // perf also takes the position before the file.
@@ -332,6 +337,8 @@ mod tests {
             ("a::b:12", function("a::b", None, Position::Line(12))),
             ("f@c++/a.c:2", function("f", Some("c++/a.c"), Position::Line(2))),
             ("f:2@a.c", function("f", Some("a.c"), Position::Line(2))),
+            ("f@@V_2.3+4", function("f", Some("@V_2.3"), Position::Offset(4))),
+            (r"f\@\@V_2", function("f", Some("@V_2"), Position::ENTRY)),
             ("vfs_*", function("vfs_*", None, Position::ENTRY)),
             ("fs/open.c:120", Point::Line("fs/open.c".into(), 120)),
             ("0xff", Point::Address(255)),

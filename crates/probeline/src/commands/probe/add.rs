@@ -4,12 +4,12 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use probeline_probes::definition::{self, Definition};
 use probeline_probes::fetch::Argument;
 use probeline_probes::usdt::{self, Usdt};
-use probeline_probes::{Architecture, Place};
-use probeline_syntax::probe::as_identifier;
+use probeline_probes::{Architecture, Place, Site};
+use probeline_syntax::probe::{Probe, Value, as_identifier};
 use probeline_sys::mapped_file::open_regular;
 
 use super::{Args, existing, resolve};
@@ -48,11 +48,7 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
             group: probe.event_group(),
             name: probe.event_name(Some(&site.function)),
             place: definition::place(&site.place),
-            arguments: site
-                .arguments
-                .iter()
-                .map(|it| spell(it, &site.place))
-                .collect::<Result<_>>()?,
+            arguments: spell_all(&probe, site)?,
         };
         join(&mut events, definition, &site.place, file.as_deref(), kernel);
     }
@@ -98,7 +94,7 @@ fn static_arguments(places: &[Usdt]) -> Vec<Vec<String>> {
                 return Err("its type differs from place to place".to_owned());
             }
             let argument = operand.argument.as_ref().map_err(Clone::clone)?;
-            spell(argument, &Place::FileOffset(found.offset)).map_err(|_| {
+            spell(argument, &Place::FileOffset(found.offset)).ok_or_else(|| {
                 format!("a named probe cannot read {}, though a usdt/ program can", operand.text)
             })
         };
@@ -113,12 +109,29 @@ fn static_arguments(places: &[Usdt]) -> Vec<Vec<String>> {
     lists
 }
 
-fn spell(argument: &Argument, place: &Place) -> Result<String> {
-    let name = &argument.name;
-    let value = definition::argument(argument, place, NATIVE).with_context(|| {
-        format!("a named probe cannot read '{name}', which is a computed value or a signed bit-field\nGive the probe to -e directly.")
-    })?;
-    Ok(format!("{name}={value}"))
+/// What `$params` or `$vars` stands for is left out if the kernel cannot read it.
+fn spell_all(probe: &Probe, site: &Site) -> Result<Vec<String>> {
+    let has_all_variables =
+        probe.arguments.iter().any(|it| matches!(it.value, Value::Parameters | Value::Variables));
+    let mut spelled = Vec::new();
+    for argument in &site.arguments {
+        let name = &argument.name;
+        let cause = "which is computed, a signed bit-field, or a big-endian value in a register";
+        match spell(argument, &site.place) {
+            Some(text) => spelled.push(text),
+            None if has_all_variables && site.variables.iter().any(|it| it.name == *name) => {
+                note(format_args!("leaving out '{name}' in {}, {cause}", site.function));
+            }
+            None => {
+                bail!("a named probe cannot read '{name}', {cause}\nGive the probe to -e directly.")
+            }
+        }
+    }
+    Ok(spelled)
+}
+
+fn spell(argument: &Argument, place: &Place) -> Option<String> {
+    Some(format!("{}={}", argument.name, definition::argument(argument, place, NATIVE)?))
 }
 
 /// Adds a place to the event of its name, which may be the first.
