@@ -294,3 +294,86 @@ fn the_built_in_programs_compile_from_source() {
         assert!(messages.starts_with("LLVM: dumping builtin.o"), "{}: {messages}", builtin.name);
     }
 }
+
+impl Home {
+    /// Compiles `answer.c` until its object comes from the cache. A file that was written a moment
+    /// ago keeps it out of there.
+    fn warm_cache(&self, options: &str) {
+        assert!((0..20).any(|_| self.comes_from_cache(options)), "{options}");
+    }
+
+    fn comes_from_cache(&self, options: &str) -> bool {
+        let mut record = self.record(&["-v", "-e", "answer.c", "--clang-opt", options]);
+        record.messages(true).contains("comes from the cache")
+    }
+
+    fn cache_entries(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.path(".cache/probeline/objects")).unwrap();
+        entries.map(|entry| entry.unwrap().path()).collect()
+    }
+}
+
+#[test]
+fn the_cache_notices_a_header_that_appears() {
+    const OPTIONAL: &str =
+        "#if __has_include(<new.h>)\n#error noticed\n#endif\n#define ANSWER 42\n";
+    const OPTIONS: &str = "-I ./first -I ./second -include second/sub/top.h";
+    for (top, appearing) in [
+        (OPTIONAL, "second/new.h"),
+        ("#include <value.h>\n", "first/value.h"),
+        ("#include \"value.h\"\n", "second/sub/value.h"),
+        ("#include <linux/types.h>\n#include <value.h>\n", "first/linux/types.h"),
+    ] {
+        let home = Home::new();
+        home.write("second/sub/top.h", top);
+        home.write("second/value.h", "#define ANSWER 42\n");
+        // This stands in for the types of a kernel that may have no BTF.
+        home.write("second/probeline/kernel.h", "");
+        home.warm_cache(OPTIONS);
+        home.write(appearing, "#error noticed\n");
+        home.record(&["-e", "answer.c", "--clang-opt", OPTIONS]).fails_with("noticed");
+    }
+}
+
+#[test]
+fn what_cannot_be_watched_is_not_cached() {
+    for (header, option) in [
+        ("#define NAME <new.h>\n#if __has_include(NAME)\n#endif\n", ""),
+        ("const char built[] = __TIME__;\n", ""),
+        ("", "-Wp,-Ielsewhere"),
+    ] {
+        let home = Home::new();
+        home.write("top.h", header);
+        home.warm_cache("-DANSWER=42");
+        let options = format!("-DANSWER=42 -include top.h {option}");
+        assert_eq!([(); 2].map(|()| home.comes_from_cache(&options)), [false; 2], "{header}");
+    }
+}
+
+#[test]
+fn a_damaged_entry_is_never_used() {
+    let home = Home::new();
+    home.warm_cache("-DANSWER=42");
+    let [entry] = &home.cache_entries()[..] else { panic!("one source has one entry") };
+    let whole = fs::read(entry).unwrap();
+    let section = whole.windows(9).position(|bytes| bytes == b"vfs_write").unwrap();
+    let mut changed = whole.clone();
+    changed[section] = b'w';
+    for damaged in
+        [&changed[..], &whole[..whole.len() - 1], &whole[..whole.len() / 2], &[0; 4], &[]]
+    {
+        fs::write(entry, damaged).unwrap();
+        assert!(!home.comes_from_cache("-DANSWER=42"));
+    }
+    assert!(home.comes_from_cache("-DANSWER=42"));
+}
+
+#[test]
+fn the_cache_is_bounded() {
+    let home = Home::new();
+    home.write("large.h", format!("/*{}*/\n", " ".repeat(20 << 20)));
+    for number in 0..5 {
+        home.warm_cache(&format!("-DANSWER=42 -include large.h -DNUMBER={number}"));
+    }
+    assert_eq!(home.cache_entries().len(), 3);
+}

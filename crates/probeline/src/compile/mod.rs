@@ -4,6 +4,7 @@ mod bundled;
 mod cache;
 mod config;
 mod headers;
+mod inputs;
 mod kbuild;
 mod tools;
 
@@ -106,8 +107,6 @@ impl Compiler {
         let is_plain =
             config.command_template.is_empty() && config.kbuild_dir.is_empty() && !self.uses_llc();
         let options = tools::split_options(&config.clang_options).ok().filter(|_| is_plain);
-        let options =
-            options.filter(|all| !all.iter().any(|it| it.starts_with("-M") || it.starts_with('@')));
         let slot = options.and_then(|options| Slot::of(&self.clang, &options, source));
         let object = match slot.as_ref().and_then(Slot::get) {
             Some((object, diagnostics)) => {
