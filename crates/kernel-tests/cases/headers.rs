@@ -11,6 +11,7 @@ cases![
     libbpfs_headers_follow_vmlinux_h => 400,
     puts_sends_the_whole_text,
     perfs_probe_macro_passes_arguments,
+    perfs_own_examples_load_unedited => 400,
 ];
 
 const LICENSE: &str = "char _license[] __attribute__((section(\"license\"), used)) = \"GPL\";";
@@ -115,4 +116,31 @@ fn libbpfs_headers_follow_vmlinux_h() {
     for vmlinux in ["\"vmlinux.h\"", "<vmlinux.h>"] {
         assert_eq!(kept_writes("", &format!("#include {vmlinux}\n{includes}"), body), 7);
     }
+}
+
+/// The examples are those of the installed `linux-perf` package.
+fn perfs_own_examples_load_unedited() {
+    let run = |command: &str, example: &str, workload: &str| {
+        sh(format!("probeline {command} -e /opt/perf-examples/{example}.c -- {workload}"))
+    };
+    let recorded = |example: &str, workload: &str| {
+        run("record", example, workload).ok();
+        sh("probeline script").ok().stdout
+    };
+    write("marker", "");
+    let cat = "cat ./marker";
+    let opens = recorded("sys_enter_openat", cat).matches("syscalls:sys_enter_openat:").count();
+    assert!(opens > 0);
+    assert_eq!(recorded("hello", cat).matches("Hello, world").count(), opens);
+    assert_eq!(recorded("5sec", "sh -c 'sleep 0.1; timeout 1 sleep 5; true'").lines().count(), 1);
+    assert_eq!(
+        recorded("augmented_syscalls", cat).matches("syscalls:sys_exit_openat:").count(),
+        opens
+    );
+    assert_eq!(recorded("empty", cat), "");
+
+    let trace = run("trace", "augmented_raw_syscalls", cat).ok().stderr;
+    assert!(trace.contains("\"./marker\""), "{trace}");
+    let refusal = run("record", "etcsnoop", cat).fails().stderr;
+    assert!(refusal.contains("the verifier rejected"), "{refusal}");
 }

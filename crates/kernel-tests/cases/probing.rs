@@ -11,6 +11,8 @@ cases![
     named_probes_leave_others_alone,
     static_probes_and_odd_paths_can_be_named,
     user_memory_is_read_without_being_told,
+    big_endian_arguments_are_converted,
+    versions_and_copied_globals_of_libc_are_found,
 ];
 
 const ORDER: &str = "place_order order->id order->customer:string order->peer.port:u16 order->lane:u8 quantity orders_placed $comm";
@@ -136,4 +138,58 @@ fn user_memory_is_read_without_being_told() {
     );
     let writes = "-e greeting.c sh -c 'printf hello >/dev/null; printf other >/dev/null'";
     assert_eq!(recorded("perf_bpf_probe:hello", writes), 1);
+}
+
+fn big_endian_arguments_are_converted() {
+    // The loopback device is down, but the kernel is asked for a route.
+    let connect = "bash -c 'for port in 80 443; do (: </dev/udp/127.0.0.9/$port); done; true'";
+    let probe = "ip_route_output_key_hash fl4->daddr port=fl4->uli.ports.dport";
+    sh(format!("probeline record -e '{probe}' {connect}")).ok();
+    let text = agreed_script();
+    assert_eq!(values(&text, "daddr"), ["2130706441"; 2]);
+    assert_eq!(values(&text, "port"), ["80", "443"]);
+
+    sh(format!("probeline record -e '{probe}' --filter 'port > 80' {connect}")).ok();
+    assert_eq!(values(&script(), "port"), ["443"]);
+    let exported = sh("probeline data convert --to-jsonl out.jsonl; cat out.jsonl").ok().stdout;
+    assert_has(&exported, "\"port\":443");
+
+    // A program gets the value as C has it.
+    write(
+        "port.c",
+        format!(
+            "__attribute__((section(\"route={probe}\"), used))\n\
+             int keep(void *ctx, int err, unsigned to, unsigned short port)\n\
+             {{ return port == __builtin_bswap16(80); }}\n\
+             char _license[] __attribute__((section(\"license\"), used)) = \"GPL\";"
+        ),
+    );
+    sh(format!("probeline record -e port.c {connect}")).ok();
+    assert_eq!(values(&script(), "port"), ["80"]);
+
+    sh(format!("probeline probe '{probe}'")).ok();
+    let recording = sh(format!("probeline record -e 'probe:ip_route*' {connect}"));
+    sh("until probeline probe -d 'ip_route*'; do :; done").ok();
+    recording.ok();
+    assert_eq!(values(&agreed_script(), "daddr"), ["{127,0,0,9}"; 2]);
+}
+
+fn versions_and_copied_globals_of_libc_are_found() {
+    assert_eq!(counts("-e 'exec=libc.so.6;write@@GLIBC_2.2.5' writes 20"), ["20"]);
+    write(
+        "version.c",
+        "__attribute__((section(\"uprobe/libc.so.6:write@GLIBC_2.2.5\"), used))\n\
+         int keep(void *ctx) { return 1; }",
+    );
+    assert_eq!(recorded("perf_bpf_probe:keep", "-e version.c writes 20"), 20);
+
+    // `head` has its own copy of `optind`, and libc's stays at 1.
+    let probe = "exec=libc.so.6;getopt_long optind:s32";
+    sh(format!("probeline record -e '{probe}' head -q -v /dev/null")).ok();
+    assert_eq!(values(&script(), "optind"), ["1", "2", "3"]);
+    sh(format!("probeline probe '{probe}'")).ok();
+    let recording = sh("probeline record -e probe_libc:getopt_long head -q -v /dev/null");
+    sh("until probeline probe -d getopt_long; do :; done").ok();
+    recording.ok();
+    assert_eq!(values(&script(), "optind"), ["1", "2", "3"]);
 }

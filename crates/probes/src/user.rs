@@ -97,9 +97,11 @@ pub(crate) fn with_elf<T>(
         .read(path)
         .map_err(|error| Error::File { file: name.to_string(), cause: error.to_string() })?;
     let debug = debug_file::of(files, path, &file);
-    let supplement = debug_file::supplement(files, debug.as_ref().unwrap_or(&file));
+    let supplement = debug_file::supplement_of(files, path, debug.as_ref().unwrap_or(&file));
+    let debug = debug.or_else(|| debug_file::mini_debug_info(&file));
     let [debug, supplement] = [&debug, &supplement].map(|file| file.as_ref().map(contents));
-    let elf = Elf::parse(&name, contents(&file), debug, supplement, architecture)?;
+    let mut elf = Elf::parse(&name, contents(&file), debug, supplement, architecture)?;
+    elf.origin = Some((path, files));
     if elf.is_relocatable() {
         return Err(Error::File { file: name.into(), cause: "it is not linked".into() });
     }

@@ -58,6 +58,9 @@ impl Image {
         for program in ["/usr/bin/perf", "/usr/bin/addr2line", "/usr/bin/strace"] {
             image.add_program(Path::new(program), program).context("scripts/test installs it")?;
         }
+        let mut copy = Command::new("cp");
+        copy.args(["-r", "/usr/share/doc/linux-perf/examples/bpf/."]);
+        output_of(copy.arg(image.place("/opt/perf-examples")?))?;
         image.add_program(&env::current_exe()?, layout::TEST_BINARY)?;
 
         for (name, source, flags) in WORKLOADS.iter().copied() {

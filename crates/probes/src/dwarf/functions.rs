@@ -29,7 +29,7 @@ impl Instance {
 pub(super) struct Index {
     /// Each comes after those that it is inlined in.
     pub instances: Vec<Instance>,
-    /// The namespaces and classes around a function, as in `ns::`.
+    /// The namespaces and classes around each function and class that has any.
     prefixes: HashMap<UnitOffset, String>,
 }
 
@@ -45,6 +45,17 @@ impl Index {
             while scopes.pop_if(|outer| outer.0 >= depth).is_some() {}
             while functions.pop_if(|outer| outer.0 >= depth).is_some() {}
             let die = || Die { entry: entry.clone(), ..*root };
+            let has_prefix = matches!(
+                entry.tag(),
+                gimli::DW_TAG_subprogram
+                    | gimli::DW_TAG_class_type
+                    | gimli::DW_TAG_structure_type
+                    | gimli::DW_TAG_union_type
+            );
+            if has_prefix && !scopes.is_empty() {
+                let prefix = scopes.iter().flat_map(|scope| [scope.1, "::"]).collect();
+                index.prefixes.insert(offset, prefix);
+            }
             match entry.tag() {
                 gimli::DW_TAG_namespace
                 | gimli::DW_TAG_class_type
@@ -54,15 +65,7 @@ impl Index {
                     );
                     continue;
                 }
-                gimli::DW_TAG_subprogram => {
-                    functions.push((depth, offset));
-                    if !scopes.is_empty() {
-                        index.prefixes.insert(
-                            offset,
-                            scopes.iter().flat_map(|scope| [scope.1, "::"]).collect(),
-                        );
-                    }
-                }
+                gimli::DW_TAG_subprogram => functions.push((depth, offset)),
                 gimli::DW_TAG_inlined_subroutine => {}
                 _ => continue,
             }
@@ -81,21 +84,24 @@ impl Index {
     }
 }
 
+impl<'a> Die<'a> {
+    /// The namespaces and classes around a function or a class, as in `ns::`.
+    pub(super) fn prefix(&self) -> &'a str {
+        let own = |die: Self| self.debug.index(die.number).prefixes.get(&die.entry.offset());
+        self.origins().filter_map(own).last().map_or("", String::as_str)
+    }
+}
+
 impl<'a> Debug<'a> {
     pub(super) fn index(&'a self, unit: usize) -> &'a Index {
-        self.units[unit]
-            .index
-            .get_or_init(|| self.root(unit).map(|root| Index::build(&root)).unwrap_or_default())
+        let build = || self.root(unit).map(|root| Index::build(&root)).unwrap_or_default();
+        self.unit(unit).expect("the number of a unit").index.get_or_init(build)
     }
 
     /// The function, not an inlined one, whose code holds an address.
     pub fn function_at(&'a self, address: u64) -> Option<&'a Instance> {
-        let holding = (0..self.units.len()).filter(|&unit| {
-            let ranges = self.units[unit]
-                .ranges
-                .get_or_init(|| self.root(unit).map(|root| root.ranges()).unwrap_or_default());
-            covers(ranges, address)
-        });
+        let holding = (0..self.units.len())
+            .filter(|&unit| covers(self.ranges_of(&self.units[unit]), address));
         let mut instances = holding.flat_map(|unit| &self.index(unit).instances);
         instances.find(|instance| !instance.is_inlined() && covers(&instance.ranges, address))
     }
@@ -130,11 +136,7 @@ impl<'a> Debug<'a> {
     /// The name, with its namespaces and classes.
     pub fn name(&'a self, instance: &Instance) -> String {
         let Some(die) = self.die(instance.id) else { return String::new() };
-        let prefix = die
-            .origins()
-            .filter_map(|origin| self.index(origin.number).prefixes.get(&origin.entry.offset()))
-            .last();
-        format!("{}{}", prefix.map_or("", String::as_str), die.name().unwrap_or_default())
+        format!("{}{}", die.prefix(), die.name().unwrap_or_default())
     }
 
     /// The file and line of the function's name.

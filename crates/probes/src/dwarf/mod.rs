@@ -3,22 +3,28 @@
 mod functions;
 mod lines;
 mod location;
+mod package;
 mod passing;
 mod types;
+mod units;
 mod unwind;
 mod variables;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
+use std::path::Path;
 
 use gimli::{AttributeValue, DwAt, LittleEndian, UnitOffset};
+use probeline_symbols::Files;
+use probeline_symbols::split_dwarf::SplitDwarf;
 
 use crate::Error;
 use crate::program::Elf;
 use functions::Index;
 pub(crate) use functions::Instance;
 pub(crate) use location::Frame;
+use units::{Home, TypeUnits, Unit};
 
 type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 type Value<'a> = AttributeValue<Reader<'a>>;
@@ -32,6 +38,10 @@ pub(crate) struct Sections<'a> {
     dwarf: [gimli::DwarfSections<Cow<'a, [u8]>>; 2],
     debug_frame: Cow<'a, [u8]>,
     eh_frame: (&'a [u8], u64),
+    /// The file's path, and the way to its `.dwo` and `.dwp` files. The kernel has none.
+    path: Option<&'a Path>,
+    split: Option<(&'a dyn Files, SplitDwarf)>,
+    package: OnceCell<Option<gimli::DwarfPackageSections<Vec<u8>>>>,
 }
 
 impl<'a> Sections<'a> {
@@ -42,6 +52,9 @@ impl<'a> Sections<'a> {
             dwarf: [load(false)?, load(true)?],
             debug_frame: elf.debug_section(".debug_frame", false)?,
             eh_frame: elf.section(".eh_frame").unwrap_or_default(),
+            path: elf.origin.map(|(path, _)| path),
+            split: elf.origin.map(|(path, files)| (files, SplitDwarf::new(path))),
+            package: OnceCell::new(),
         })
     }
 }
@@ -49,17 +62,9 @@ impl<'a> Sections<'a> {
 pub(crate) struct Debug<'a> {
     sections: &'a Sections<'a>,
     dwarf: gimli::Dwarf<Reader<'a>>,
-    /// In order of offset, with the supplement's last.
+    /// The compilation units in order of offset, with the supplement's last.
     units: Vec<Unit<'a>>,
-}
-
-/// A compilation unit, parsed as far as it is needed.
-struct Unit<'a> {
-    is_supplement: bool,
-    header: gimli::UnitHeader<Reader<'a>>,
-    parsed: OnceCell<Option<gimli::Unit<Reader<'a>>>>,
-    ranges: OnceCell<Vec<Range<u64>>>,
-    index: OnceCell<Index>,
+    type_units: OnceCell<TypeUnits<'a>>,
 }
 
 /// The number of a unit, and an offset in it.
@@ -80,20 +85,14 @@ impl<'a> Debug<'a> {
             .dwarf
             .each_ref()
             .map(|all| all.borrow(|bytes| Reader::new(bytes, LittleEndian)));
-        let units = [(false, &dwarf), (true, &supplement)].into_iter().flat_map(
-            |(is_supplement, dwarf)| {
-                dwarf.units().map_while(Result::ok).map(move |header| Unit {
-                    is_supplement,
-                    header,
-                    parsed: OnceCell::new(),
-                    ranges: OnceCell::new(),
-                    index: OnceCell::new(),
-                })
-            },
-        );
-        let units = units.collect();
+        let headers = |dwarf: &gimli::Dwarf<Reader<'a>>| {
+            dwarf.units().map_while(Result::ok).filter(|header| !units::is_type_unit(header))
+        };
+        let own = headers(&dwarf).map(|header| Unit::new(Home::Own, header));
+        let shared = headers(&supplement).map(|header| Unit::new(Home::Supplement, header));
+        let units = own.chain(shared).collect();
         dwarf.set_sup(supplement);
-        Self { sections, dwarf, units }
+        Self { sections, dwarf, units, type_units: OnceCell::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -101,15 +100,12 @@ impl<'a> Debug<'a> {
     }
 
     fn die(&'a self, (number, offset): Id) -> Option<Die<'a>> {
-        let unit = self.units.get(number)?;
-        let dwarf = if unit.is_supplement { self.dwarf.sup()? } else { &self.dwarf };
-        let unit =
-            unit.parsed.get_or_init(|| dwarf.unit(unit.header).ok()).as_ref()?.unit_ref(dwarf);
+        let unit = self.entries_of(self.unit(number)?)?;
         Some(Die { debug: self, number, unit, entry: unit.entry(offset).ok()? })
     }
 
     fn root(&'a self, number: usize) -> Option<Die<'a>> {
-        self.die((number, self.units.get(number)?.header.root_offset()))
+        self.die((number, self.entries_of(self.unit(number)?)?.header.root_offset()))
     }
 }
 
@@ -134,22 +130,31 @@ impl<'a> Die<'a> {
         let units = &self.debug.units;
         let (is_supplement, offset) = match self.own(name)? {
             Value::UnitRef(offset) => return self.debug.die((self.number, offset)),
-            Value::DebugInfoRef(offset) => (units[self.number].is_supplement, offset),
+            Value::DebugTypesRef(signature) => {
+                return self.debug.die(self.debug.type_with_signature(signature)?);
+            }
+            Value::DebugInfoRef(offset) => match units.get(self.number) {
+                Some(own) if !own.is_split() => (own.is_supplement(), offset),
+                _ => {
+                    return self.debug.die((self.number, offset.to_unit_offset(&self.unit.header)?));
+                }
+            },
             Value::DebugInfoRefSup(offset) => (true, offset),
             _ => return None,
         };
         let after = units.partition_point(|unit| {
-            (unit.is_supplement, unit.header.offset().0) <= (is_supplement, offset.0)
+            (unit.is_supplement(), unit.header.offset().0) <= (is_supplement, offset.0)
         });
         let number = after.checked_sub(1)?;
         self.debug.die((number, offset.to_unit_offset(&units[number].header)?))
     }
 
-    /// The entry, and then those that it is an instance or a definition of.
+    /// The entry, and then those that it is an instance, a definition or a stand-in of.
     fn origins(&self) -> impl Iterator<Item = Self> + use<'a> {
         let next = |die: &Self| {
             die.follow(gimli::DW_AT_abstract_origin)
                 .or_else(|| die.follow(gimli::DW_AT_specification))
+                .or_else(|| die.follow(gimli::DW_AT_signature))
         };
         std::iter::successors(Some(self.clone()), next).take(MAX_DEPTH)
     }

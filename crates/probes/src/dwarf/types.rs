@@ -36,10 +36,17 @@ impl Die<'_> {
         self.type_within(0)
     }
 
+    /// The entry of that type, and not one that stands in for a type unit's.
+    fn type_entry(&self) -> Option<Self> {
+        let die = self.holder(gimli::DW_AT_type)?.follow(gimli::DW_AT_type)?;
+        Some(die.follow(gimli::DW_AT_signature).unwrap_or(die))
+    }
+
     /// That type as C spells it. `depth` is how many types it is inside.
     pub(super) fn spell_type(&self, depth: usize) -> String {
-        let die = self.holder(gimli::DW_AT_type).and_then(|it| it.follow(gimli::DW_AT_type));
-        let Some(die) = die.filter(|_| depth < MAX_DEPTH) else { return "void".into() };
+        let Some(die) = self.type_entry().filter(|_| depth < MAX_DEPTH) else {
+            return "void".into();
+        };
         let inner = || die.spell_type(depth + 1);
         let tagged = |word| format!("{word} {}", die.name().unwrap_or_default()).trim_end().into();
         match die.tag() {
@@ -57,9 +64,9 @@ impl Die<'_> {
     }
 
     fn type_within(&self, depth: usize) -> Type {
-        let die =
-            self.holder(gimli::DW_AT_type).and_then(|holder| holder.follow(gimli::DW_AT_type));
-        let Some(die) = die.filter(|_| depth < MAX_DEPTH) else { return Type::Opaque };
+        let Some(die) = self.type_entry().filter(|_| depth < MAX_DEPTH) else {
+            return Type::Opaque;
+        };
         let size = die.own_number(gimli::DW_AT_byte_size).unwrap_or(0);
         let inner = || die.type_within(depth + 1);
         match die.tag() {
@@ -187,8 +194,15 @@ impl Die<'_> {
             return Some(self.clone());
         }
         let name = self.name()?;
-        self.debug
-            .outer_entries(self.number)
-            .find(|die| die.tag() == self.tag() && !is_declaration(die) && die.name() == Some(name))
+        let is_it = |die: &Self| {
+            die.tag() == self.tag()
+                && !is_declaration(die)
+                && !die.entry.has_attr(gimli::DW_AT_signature)
+                && die.name() == Some(name)
+                && die.prefix() == self.prefix()
+        };
+        let in_type_unit =
+            || self.debug.outer_entries_of(self.debug.type_unit_numbers()).find(is_it);
+        self.debug.outer_entries(self.number).find(is_it).or_else(in_type_unit)
     }
 }

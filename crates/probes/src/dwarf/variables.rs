@@ -146,7 +146,14 @@ impl<'a> Debug<'a> {
 
     /// What is declared outside functions and classes, starting with one unit.
     pub(super) fn outer_entries(&'a self, first: usize) -> impl Iterator<Item = Die<'a>> {
-        let units = (first..self.units.len()).chain(0..first);
+        let first = first.min(self.units.len());
+        self.outer_entries_of((first..self.units.len()).chain(0..first))
+    }
+
+    pub(super) fn outer_entries_of(
+        &'a self,
+        units: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = Die<'a>> {
         units.filter_map(|unit| self.root(unit)).flat_map(|root| {
             let mut entries = root.children();
             let mut next = 0;

@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::path::Path;
 
 use object::read::elf::ElfFile64;
 use object::{
     Endianness, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, RelocationKind,
     RelocationTarget, SectionIndex, SectionKind, elf,
 };
+
+use probeline_symbols::Files;
 
 use crate::{Architecture, Error};
 
@@ -34,6 +37,8 @@ pub(crate) struct Elf<'a> {
     /// Sorted by address.
     pub functions: Vec<Symbol<'a>>,
     pub variables: Vec<Symbol<'a>>,
+    /// The path that it was read from, and the way to the files around it. The kernel has none.
+    pub origin: Option<(&'a Path, &'a dyn Files)>,
     pub(super) file: File<'a>,
     pub(super) debug: Option<File<'a>>,
     supplement: Option<File<'a>>,
@@ -82,7 +87,7 @@ impl<'a> Elf<'a> {
             symbols.sort_by_key(|symbol| (symbol.address, symbol.name.len(), symbol.name));
             symbols.dedup_by_key(|symbol| (symbol.address, symbol.name));
         }
-        Ok(Self { name, functions, variables, file, debug, supplement })
+        Ok(Self { name, functions, variables, origin: None, file, debug, supplement })
     }
 
     pub fn is_relocatable(&self) -> bool {

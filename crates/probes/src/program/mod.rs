@@ -109,6 +109,10 @@ impl<'a> Program<'a> {
                     Ok(Vec::new())
                 })
             }
+            None if let Some(path) = self.debug.missing_split_file() => Err(Unreadable::new(
+                format!("{} is missing or is from another build", path.display()),
+                "Put the program's .dwo files or its .dwp beside it, or use $argN or registers.",
+            )),
             None => Err(Unreadable::new(
                 format!("{} has no debug information for the function", self.elf.name),
                 "Install its debug package or rebuild it with -g, or use $argN or registers.",

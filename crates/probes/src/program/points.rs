@@ -92,6 +92,12 @@ impl<'a> Program<'a> {
     }
 
     pub(super) fn no_debug_information(&self) -> Error {
+        if let Some(path) = self.debug.missing_split_file() {
+            return Error::place(
+                format!("{} is missing or is from another build", path.display()),
+                "Put the program's .dwo files or its .dwp beside it.",
+            );
+        }
         Error::place(
             format!("{} has no debug information for '{}'", self.elf.name, self.probe.point),
             "Install its debug package or rebuild it with -g, or probe a function by its name alone.",

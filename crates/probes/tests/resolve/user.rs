@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use probeline_probes::fetch::{Argument, Memory, Shape, Start, Step};
 use probeline_probes::{Architecture, Error, Place, Resolved, Site, resolve_user};
+use probeline_probes::{usdt, user_functions};
 use probeline_symbols::{Bytes, Files};
 use probeline_syntax::probe;
 use tempfile::TempDir;
@@ -57,6 +58,15 @@ impl Program {
 
     fn c(compiler: &str) -> Self {
         Self::new(compiler, "@program.c @other.c")
+    }
+
+    /// Replaces the `.dwo` files by a package.
+    fn pack(&self, packer: &str) {
+        let files = fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap().path());
+        let split: Vec<_> = files.filter(|it| it.extension() == Some("dwo".as_ref())).collect();
+        let names: Vec<_> = split.iter().map(|path| path.to_str().unwrap()).collect();
+        run(self.folder.path(), &format!("{packer} -o program.dwp {}", names.join(" ")));
+        split.iter().for_each(|path| fs::remove_file(path).unwrap());
     }
 
     fn path(&self) -> PathBuf {
@@ -155,38 +165,41 @@ fn evaluate(argument: &Argument, registers: &[u64], memory: &File) -> String {
 
 fn check_values(compiler: &str) {
     for options in ["-O0 -gdwarf-4", "-O0 -gdwarf-5 -no-pie", "-O2 -gdwarf-4", "-O2 -gdwarf-5"] {
-        let program = Program::c(&format!("{compiler} {options}"));
-        program.shows("many $params", "a=-1 b=65535 c=-3 d=4 e=5 f=6 g=-7 h=1099511627776");
-        program.shows(
-            "many a:u8 a:s64 a:u16 $arg4 %cx $arg7:s32 $stack2",
-            "a=255 a_2=-1 a_3=65535 arg4=4 cx=4 arg7=-7 stack2=1099511627776",
-        );
-        program.refuses("many real", "floating-point");
-        program.shows(
-            "by_value pair.low pair.middle pair.high mixed.whole big.words[4] after",
-            "low=1 middle=-2 high=3 whole=4 words=9 after=10",
-        );
-        program.shows("walk node->label:string node->next->tag:string node->number node->grid[1][2] node->hidden->value", "label=first tag=end number=-3 grid=-6 value=77");
-        program.shows(
-            "walk node->flag node->wide node->negative n=+28(%di):b20@1/32 s=+0(+8($arg1)):string",
-            "flag=1 wide=70000 negative=-4 n=70000 s=first",
-        );
-        program.shows(
-            "walk counter last.label[1] first.next->real secret.value",
-            "counter=-7 label=97 real=9 value=77",
-        );
-        program.shows("lines:4 i local", "i=0 local=42; i=1 local=52; i=2 local=62");
-        program.shows("program.c:55 local", "local=72");
-        program.shows("lines $vars", "start=21");
-        program.shows("twin which", "which=1; which=2");
-        program.shows("twin@other.c which", "which=2");
-        program.shows("[wl]*[ks] n=counter", "n=-7; n=-7");
-        program.shows("inlined:2 value", "value=21; value=72");
-        program.shows("program.c:44 value", "value=21; value=72");
-        program.shows("inlined n=counter", "n=-7; n=-7");
-        program.refuses("inlined%return", "always inlined");
-        program.refuses("inlines=no;inlined", "not found");
+        check_program(&Program::c(&format!("{compiler} {options}")));
     }
+}
+
+fn check_program(program: &Program) {
+    program.shows("many $params", "a=-1 b=65535 c=-3 d=4 e=5 f=6 g=-7 h=1099511627776");
+    program.shows(
+        "many a:u8 a:s64 a:u16 $arg4 %cx $arg7:s32 $stack2",
+        "a=255 a_2=-1 a_3=65535 arg4=4 cx=4 arg7=-7 stack2=1099511627776",
+    );
+    program.refuses("many real", "floating-point");
+    program.shows(
+        "by_value pair.low pair.middle pair.high mixed.whole big.words[4] after",
+        "low=1 middle=-2 high=3 whole=4 words=9 after=10",
+    );
+    program.shows("walk node->label:string node->next->tag:string node->number node->grid[1][2] node->hidden->value", "label=first tag=end number=-3 grid=-6 value=77");
+    program.shows(
+        "walk node->flag node->wide node->negative n=+28(%di):b20@1/32 s=+0(+8($arg1)):string",
+        "flag=1 wide=70000 negative=-4 n=70000 s=first",
+    );
+    program.shows(
+        "walk counter last.label[1] first.next->real secret.value",
+        "counter=-7 label=97 real=9 value=77",
+    );
+    program.shows("lines:4 i local", "i=0 local=42; i=1 local=52; i=2 local=62");
+    program.shows("program.c:55 local", "local=72");
+    program.shows("lines $vars", "start=21");
+    program.shows("twin which", "which=1; which=2");
+    program.shows("twin@other.c which", "which=2");
+    program.shows("[wl]*[ks] n=counter", "n=-7; n=-7");
+    program.shows("inlined:2 value", "value=21; value=72");
+    program.shows("program.c:44 value", "value=21; value=72");
+    program.shows("inlined n=counter", "n=-7; n=-7");
+    program.refuses("inlined%return", "always inlined");
+    program.refuses("inlines=no;inlined", "not found");
 }
 
 #[test]
@@ -202,13 +215,109 @@ fn values_from_clang() {
 #[test]
 fn cpp_functions_by_either_name() {
     for compiler in ["g++ -O0 -g", "g++ -O2 -g", "clang++ -O0 -g", "clang++ -O2 -g"] {
-        let program = Program::new(compiler, "@classes.cc");
-        program.shows("ns::f x", "x=4; x=5");
-        program.shows("ns::f(long) x", "x=5");
-        program.shows("_ZN2ns1fEi x", "x=4");
-        program.shows("ns::Shape::grow this->inherited this->own by", "inherited=1 own=2 by=3");
-        program.shows("ns::take shape.own after", "own=2 after=6");
-        program.shows("ns::small n=%ip:b1@63/64", "n=0");
+        check_classes(&Program::new(compiler, "@classes.cc"));
+    }
+}
+
+fn check_classes(program: &Program) {
+    program.shows("ns::f x", "x=4; x=5");
+    program.shows("ns::f(long) x", "x=5");
+    program.shows("_ZN2ns1fEi x", "x=4");
+    program.shows("ns::Shape::grow this->inherited this->own by", "inherited=1 own=2 by=3");
+    program.shows("ns::take shape.own after", "own=2 after=6");
+    program.shows("ns::small n=%ip:b1@63/64", "n=0");
+}
+
+#[test]
+fn split_dwarf_is_read_from_dwo_files_and_packages() {
+    // GNU's dwp cannot pack DWARF 5, and LLVM 14's never ends on gcc's.
+    for (compiler, packer) in [
+        ("gcc -gdwarf-4", Some("dwp")),
+        ("gcc -gdwarf-5", None),
+        ("clang -gdwarf-4", Some("dwp")),
+        ("clang -gdwarf-5", Some("llvm-dwp")),
+    ] {
+        let program = Program::c(&format!("{compiler} -O2 -gsplit-dwarf"));
+        check_program(&program);
+        if let Some(packer) = packer {
+            program.pack(packer);
+            check_program(&program);
+            fs::remove_file(program.path().with_extension("dwp")).unwrap();
+            program.refuses("walk node", ".dwo is missing or is from another build");
+            program.refuses("lines:2", ".dwo is missing or is from another build");
+        }
+    }
+}
+
+#[test]
+fn types_are_read_from_type_units() {
+    for version in ["-gdwarf-4", "-gdwarf-5"] {
+        let options = format!("{version} -O2 -fdebug-types-section");
+        check_program(&Program::c(&format!("gcc {options}")));
+        for compiler in ["g++", "clang++"] {
+            check_classes(&Program::new(&format!("{compiler} {options}"), "@classes.cc"));
+            let split = Program::new(&format!("{compiler} {options} -gsplit-dwarf"), "@classes.cc");
+            check_classes(&split);
+            if version == "-gdwarf-4" || compiler == "clang++" {
+                split.pack(if version == "-gdwarf-4" { "dwp" } else { "llvm-dwp" });
+                check_classes(&split);
+            }
+        }
+    }
+}
+
+#[test]
+fn debug_sections_may_be_compressed() {
+    for method in ["zlib-gnu", "zlib-gabi", "zstd"] {
+        let program = Program::c("gcc -O2 -g");
+        run(program.folder.path(), &format!("objcopy --compress-debug-sections={method} program"));
+        program.shows("walk node->hidden->value", "value=77");
+        program.shows("program.c:55 local", "local=72");
+    }
+}
+
+#[test]
+fn mini_debug_info_names_static_functions() {
+    let program = Program::c("gcc -O2 -g");
+    for line in [
+        "objcopy --only-keep-debug program mini",
+        "objcopy --strip-all --keep-symbol=twin mini",
+        "xz mini",
+        "objcopy --strip-all --add-section .gnu_debugdata=mini.xz program",
+    ] {
+        run(program.folder.path(), line);
+    }
+    program.shows("twin $arg1:s32", "arg1=1; arg1=2");
+    let listed = user_functions("tw*", &program.path(), &Disk, Architecture::NATIVE).unwrap();
+    assert_eq!(listed[0].name, "twin");
+}
+
+#[test]
+fn usdt_operands_from_each_compiler_are_read() {
+    for compiler in [
+        "gcc -O0 -g",
+        "gcc -O2 -g",
+        "gcc -O2 -g -fuse-ld=lld",
+        "gcc -O2 -g -fuse-ld=mold",
+        "gcc -O2 -g -fPIC -masm=intel",
+        "gcc -O2 -g -fno-pie -no-pie -mcmodel=large",
+        "clang -O0 -g",
+        "clang -O2 -g",
+        "clang -O2 -g -masm=intel",
+    ] {
+        // Both files have a static `count`.
+        let program = Program::new(compiler, "@markers.c @markers_other.c");
+        let (kernel, machine) = (Fake::default(), Architecture::NATIVE);
+        let found = usdt::in_file(&program.path(), &|_, _| true, &Disk, &kernel, machine).unwrap();
+        let site = |probe: usdt::Usdt| Site {
+            arguments: probe.operands.into_iter().map(|it| it.argument.expect(compiler)).collect(),
+            ..Site::bare(Place::FileOffset(probe.offset), probe.name)
+        };
+        assert_eq!(
+            program.stop_at(&found.into_iter().map(site).collect::<Vec<_>>()),
+            "arg1=-1 arg2=-20 arg3=30 arg4=-3; arg1=-1 arg2=1; arg1=2",
+            "{compiler}"
+        );
     }
 }
 
