@@ -26,6 +26,8 @@ pub const FACTS: Architecture = Architecture {
     return_address_size: 0,
     instruction_size: Some(4),
     kprobe_overshoot: 0,
+    // brk #5
+    uprobe_first_byte: 0xa0,
     code_breakpoint_length: 4,
     sampled_registers: (1 << 33) - 1,
     frame: FrameRegisters { pc: 32, sp: 31, fp: 29, lr: Some(30) },

@@ -45,6 +45,8 @@ pub struct Architecture {
     pub instruction_size: Option<u64>,
     /// How far the instruction pointer is past a kprobe when that fires.
     pub kprobe_overshoot: i32,
+    /// The first byte of the instruction that the kernel puts in place for a uprobe.
+    pub uprobe_first_byte: u8,
     /// The length that a breakpoint on code must have.
     pub code_breakpoint_length: u64,
     /// The mask of every register that perf can sample.

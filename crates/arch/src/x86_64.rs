@@ -18,6 +18,8 @@ pub const FACTS: Architecture = Architecture {
     return_address_size: 8,
     instruction_size: None,
     kprobe_overshoot: 1,
+    // int3
+    uprobe_first_byte: 0xcc,
     code_breakpoint_length: 8,
     // The kernel refuses DS, ES, FS and GS.
     sampled_registers: 0xff_0fff,

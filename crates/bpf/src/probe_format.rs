@@ -4,12 +4,11 @@
 
 use std::fmt::Write;
 
-use probeline_probes::fetch::{Argument, Shape, Step};
+use probeline_probes::fetch::{Argument, Shape};
+pub(crate) use probeline_tracepoint::FAULTS;
 
 /// The most fields that a probe may have: one for each bit of [`FAULTS`].
 pub const MOST_FIELDS: usize = 64;
-/// A last field, with a bit for each of the others that could not be read.
-pub(crate) const FAULTS: &str = "__probe_faults";
 
 /// What is printed in front of a probe's arguments.
 #[derive(Clone, Copy)]
@@ -22,6 +21,18 @@ pub enum Heading {
     Text,
     /// Nothing.
     None,
+}
+
+/// The fields that a probe's format is made from, given those at each of its places. A field gets a
+/// mark for a failed read if the read can fail at any place.
+pub fn merge<'a>(mut places: impl Iterator<Item = &'a [Argument]>) -> Option<Vec<Argument>> {
+    let mut merged = places.next()?.to_vec();
+    for fields in places {
+        for (known, field) in merged.iter_mut().zip(fields).filter(|(_, it)| it.fetch.can_fail()) {
+            known.clone_from(field);
+        }
+    }
+    Some(merged)
 }
 
 /// The text of the format. Only the first [`MOST_FIELDS`] of `fields` are in it.
@@ -60,7 +71,7 @@ pub fn text(name: &str, id: u16, heading: Heading, fields: &[Argument]) -> Strin
             continue;
         }
         let _ = write!(print, " {name}={conversion}");
-        if is_string || fetch.steps.iter().any(|step| matches!(step, Step::Load(..))) {
+        if is_string || fetch.can_fail() {
             has_faults = true;
             print += "%s";
             let _ =

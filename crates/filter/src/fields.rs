@@ -2,7 +2,7 @@
 
 use probeline_format::Sample;
 use probeline_syntax::{SyntaxError, suggestion};
-use probeline_tracepoint::{Field, FieldKind, Format, Machine};
+use probeline_tracepoint::{FaultMark, Field, FieldKind, Format, Machine};
 
 use crate::Expression;
 use crate::parser::{self, Comparison, Operator};
@@ -19,6 +19,8 @@ pub struct Test {
     /// The comparison as the kernel takes it.
     pub text: String,
     condition: Condition,
+    /// A probe's argument that could not be read passes no comparison.
+    fault_mark: Option<FaultMark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +95,8 @@ fn bind(typed: &Comparison, format: &Format) -> Result<Test, SyntaxError> {
             return Err(typed.name.fault(message));
         }
     };
-    Ok(Test { text: format!("{} {} {value}", typed.name.text, typed.operator.symbol()), condition })
+    let text = format!("{} {} {value}", typed.name.text, typed.operator.symbol());
+    Ok(Test { text, condition, fault_mark: format.fault_mark(name) })
 }
 
 fn is_dynamic(field: &Field) -> bool {
@@ -178,6 +181,9 @@ impl Test {
 
     /// Judges a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
     pub fn passes(&self, sample: &Sample, name: &[u8]) -> bool {
+        if self.fault_mark.as_ref().is_some_and(|mark| mark.is_set(sample.raw, Machine::NATIVE)) {
+            return false;
+        }
         match &self.condition {
             Condition::Number(field, operator, value) => (field
                 .integer(sample.raw, Machine::NATIVE))

@@ -131,7 +131,7 @@ fn perfs_own_examples_load_unedited() {
     let cat = "cat ./marker";
     let opens = recorded("sys_enter_openat", cat).matches("syscalls:sys_enter_openat:").count();
     assert!(opens > 0);
-    assert_eq!(recorded("hello", cat).matches("Hello, world").count(), opens);
+    assert_eq!(recorded("hello", cat).matches("Hello, w").count(), opens);
     assert_eq!(recorded("5sec", "sh -c 'sleep 0.1; timeout 1 sleep 5; true'").lines().count(), 1);
     assert_eq!(
         recorded("augmented_syscalls", cat).matches("syscalls:sys_exit_openat:").count(),

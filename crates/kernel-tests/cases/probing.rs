@@ -12,6 +12,7 @@ cases![
     static_probes_and_odd_paths_can_be_named,
     user_memory_is_read_without_being_told,
     big_endian_arguments_are_converted,
+    a_place_without_an_argument_is_still_probed,
     versions_and_copied_globals_of_libc_are_found,
 ];
 
@@ -192,4 +193,14 @@ fn versions_and_copied_globals_of_libc_are_found() {
     sh("until probeline probe -d getopt_long; do :; done").ok();
     recording.ok();
     assert_eq!(values(&script(), "optind"), ["1", "2", "3"]);
+}
+
+fn a_place_without_an_argument_is_still_probed() {
+    let probe = "-e 'exec=copies;weigh weight'";
+    let notes = sh(format!("probeline record {probe} copies")).ok().stderr;
+    assert_has(&notes, "'weight' has no value at 1 of 2 places");
+    assert_eq!(values(&agreed_script(), "weight"), ["0", "0(fault)"]);
+
+    sh(format!("probeline record {probe} --filter 'weight == 0' copies")).ok();
+    assert_eq!(values(&script(), "weight"), ["0"]);
 }

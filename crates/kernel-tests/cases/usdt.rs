@@ -4,7 +4,11 @@ use probeline_kernel_tests::*;
 
 use crate::reading::*;
 
-cases![usdt_operands_of_every_form_are_read, named_usdt_probes_read_symbols];
+cases![
+    usdt_operands_of_every_form_are_read,
+    named_usdt_probes_read_symbols,
+    usdt_semaphores_are_raised_and_lowered_after_any_linker
+];
 
 const GUARDED: &str = "perf_bpf_probe:guarded";
 
@@ -15,7 +19,9 @@ fn use_as_subject(workload: &str) {
 fn usdt_operands_of_every_form_are_read() {
     use_as_subject("operands");
     compile("usdt_operands.bpf.c");
-    for workload in ["operands", "operands-fixed", "operands-intel"] {
+    for workload in
+        ["operands", "operands-fixed", "operands-intel", "operands-lld", "operands-mold"]
+    {
         use_as_subject(workload);
         sh("probeline record -e usdt_operands.bpf.o/printk/ ./subject").ok();
         let text = script();
@@ -52,4 +58,22 @@ fn named_usdt_probes_read_symbols() {
     assert_has(&text, ") arg1=-5 arg2=-2\n");
     assert_has(&text, ") arg2=3\n");
     assert_eq!(["sdt_demo:twice", "sdt_demo:guarded"].map(|it| samples_of(it, &text)), [2, 3]);
+}
+
+fn usdt_semaphores_are_raised_and_lowered_after_any_linker() {
+    use_as_subject("operands");
+    compile("usdt_operands.bpf.c");
+    for workload in ["operands", "operands-lld", "operands-mold"] {
+        use_as_subject(workload);
+        let recorder = start_recorder("-a -e usdt_operands.bpf.o/only=guarded/");
+        let subject = spawn("./subject --wait");
+        subject.await_stdout("ready");
+        assert!(!stop_recorder(recorder).contains("semaphore"));
+        assert_eq!(samples_of(GUARDED, &script()), 3, "{workload}");
+        subject.wait().ok();
+    }
+    assert!(!sh("dmesg").ok().stdout.contains("ref_ctr"));
+
+    let messages = sh("probeline probe -n -x operands-lld %sdt_demo:guarded").ok().stderr;
+    assert_has(&messages, "the kernel misplaces its semaphore");
 }

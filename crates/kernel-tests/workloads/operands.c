@@ -1,7 +1,10 @@
 // `operands` fires USDT probes of the provider `demo`, whose operands take each form that gcc gives
 // them when it optimises. Each fires once, but for `twice`, which has two places.
 // `demo:guarded` fires three times, and only while its semaphore says that it is traced.
+// `operands --wait` then prints `ready`, and ends when that semaphore is zero.
 #define _SDT_HAS_SEMAPHORES 1
+#include <sched.h>
+#include <stdio.h>
 #include <sys/sdt.h>
 
 #define SEMAPHORE(name) volatile unsigned short demo_##name##_semaphore __attribute__((section(".probes")))
@@ -33,7 +36,7 @@ __attribute__((noipa)) static void fire(long index, const long *row)
 	STAP_PROBE2(demo, label, 1.5, index);
 }
 
-int main(void)
+int main(int argc, char **argv __attribute__((unused)))
 {
 	counter = -5;
 	pair.second = -2;
@@ -45,6 +48,12 @@ int main(void)
 	for (int turn = 0; turn < 3; turn++) {
 		if (demo_guarded_semaphore)
 			STAP_PROBE1(demo, guarded, turn);
+	}
+	if (argc > 1) {
+		puts("ready");
+		fflush(stdout);
+		while (demo_guarded_semaphore)
+			sched_yield();
 	}
 	return 0;
 }

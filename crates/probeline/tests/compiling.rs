@@ -208,6 +208,10 @@ fn a_kernel_build_supplies_its_include_options() {
     home.write("build/include/generated/autoconf.h", "#define CONFIG_ANSWER 42\n");
     record().succeeds_quietly();
 
+    home.write("build/include/generated/utsrelease.h", "#define UTS_RELEASE \"2.6.32\"\n");
+    record().succeeds_with("is a build of Linux 2.6.32");
+    fs::remove_file(home.path("build/include/generated/utsrelease.h")).unwrap();
+
     // A real tree's assembly is an error for the BPF target, even where it is not used.
     let assembly = if cfg!(target_arch = "aarch64") { "=w" } else { "=a" };
     let unused = format!("static inline void unused(int x) {{ asm(\"\" : \"{assembly}\"(x)); }}\n");

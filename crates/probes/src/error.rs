@@ -38,19 +38,25 @@ impl Error {
 pub(crate) struct Unreadable {
     pub cause: String,
     pub advice: String,
+    /// Whether the variable exists, and only has no value that can be read at this instruction.
+    pub is_elsewhere: bool,
 }
 
 impl Unreadable {
     pub fn new(cause: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self { cause: cause.into(), advice: advice.into() }
+        Self { cause: cause.into(), advice: advice.into(), is_elsewhere: false }
+    }
+
+    pub fn not_here(cause: &str, advice: &str) -> Self {
+        Self { is_elsewhere: true, ..Self::new(cause, advice) }
     }
 
     pub fn optimised_out() -> Self {
-        Self::new("it is optimised out here", "Probe another line, or rebuild with -Og.")
+        Self::not_here("it is optimised out here", "Probe another line, or rebuild with -Og.")
     }
 
     pub fn float_register() -> Self {
-        Self::new(
+        Self::not_here(
             "it is in a floating-point or vector register, which probes cannot see",
             "Probe a place where it is in memory.",
         )

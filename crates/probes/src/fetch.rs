@@ -20,6 +20,18 @@ pub struct Fetch {
     pub steps: Vec<Step>,
 }
 
+impl Fetch {
+    /// One that always fails, for an argument that has no value at some place.
+    pub fn failing() -> Self {
+        Self { start: Start::Constant(u64::MAX), steps: vec![Step::Load(Memory::User, 1)] }
+    }
+
+    /// Whether it reads memory, and so can fail.
+    pub fn can_fail(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Load(..)))
+    }
+}
+
 /// Where a [`Fetch`] begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Start {

@@ -17,6 +17,8 @@ pub enum Helper {
     PerfEventOutput = 25,
     StackId = 27,
     CurrentTask = 35,
+    /// `bpf_probe_write_user`.
+    WriteUser = 36,
     /// `bpf_probe_read_str`, which does the same.
     ReadString = 45,
     OverrideReturn = 58,

@@ -10,6 +10,7 @@ mod ledger;
 mod null_check;
 mod prologue;
 mod ring_buffer;
+pub mod semaphore;
 mod step;
 mod target;
 pub mod tracker;

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail, ensure};
 
 use super::tools;
+use crate::messages::warn;
 
 /// An external module whose one object's recipe prints the options instead of compiling.
 const KBUILD: &str = "obj-y := options.o\n$(obj)/options.o: FORCE\n\t@echo $(LINUXINCLUDE)\n";
@@ -22,6 +23,7 @@ pub fn include_options(
         "llvm.kbuild-dir '{}' is not a kernel build directory: it has no include/generated/autoconf.h",
         directory.display()
     );
+    warn_of_other_release(&directory);
     std::fs::write(scratch.join("Kbuild"), KBUILD)?;
     let mut make = Command::new("make");
     make.args(["-s", "--no-print-directory", "-C"])
@@ -46,4 +48,20 @@ pub fn include_options(
     // The first is for its own LINUX_VERSION_CODE, and the second is what kbuild gives each file.
     let extra = ["-Wno-macro-redefined", "-DKBUILD_MODNAME=\"probeline\""];
     Ok(options.chain(extra.map(String::from)).collect())
+}
+
+/// A build's own headers are compiled without CO-RE, so their layouts are fixed. The object may
+/// still be meant for another machine.
+fn warn_of_other_release(directory: &Path) {
+    let Ok(header) = std::fs::read_to_string(directory.join("include/generated/utsrelease.h"))
+    else {
+        return;
+    };
+    let uname = rustix::system::uname();
+    let running = uname.release().to_string_lossy();
+    if let Some(built) = header.split('"').nth(1).filter(|&built| built != running) {
+        warn(format_args!(
+            "llvm.kbuild-dir is a build of Linux {built}, so its structs may not fit the running {running}"
+        ));
+    }
 }

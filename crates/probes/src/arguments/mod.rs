@@ -2,6 +2,7 @@
 
 pub(crate) mod convention;
 mod expression;
+pub(crate) mod gaps;
 pub(crate) mod types;
 
 use probeline_syntax::probe::{self, Access, Base, Cast, Dereference, MAX_ARGUMENTS, Probe, Value};
@@ -10,6 +11,7 @@ use crate::error::Unreadable;
 use crate::fetch::{Argument, Fetch, Memory, Shape, Start};
 use crate::{Architecture, Declaration, Error};
 use expression::Object;
+use gaps::Gap;
 use types::{Location, Type, Types, Variable};
 
 /// Fields that every probe's sample has.
@@ -57,17 +59,38 @@ impl Scope<'_> {
         probe: &Probe,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Argument>, Error> {
+        let mut gaps = Vec::new();
+        let arguments = self.arguments_with_gaps(probe, notes, &mut gaps)?;
+        gaps.into_iter().next().map_or(Ok(arguments), |gap| Err(gap.error))
+    }
+
+    /// A variable that has no value here gets a fetch that fails, and is added to `gaps`.
+    pub fn arguments_with_gaps(
+        &self,
+        probe: &Probe,
+        notes: &mut Vec<String>,
+        gaps: &mut Vec<Gap>,
+    ) -> Result<Vec<Argument>, Error> {
         let mut all: Vec<Argument> = Vec::new();
         for (index, typed) in probe.arguments.iter().enumerate() {
-            let fail = |Unreadable { cause, advice }| Error::Argument {
+            let fail = |Unreadable { cause, advice, .. }| Error::Argument {
                 argument: typed.text.clone(),
                 function: self.function.into(),
                 cause,
                 advice,
             };
-            for (name, (fetch, shape)) in
-                self.expand(typed, index, probe.is_return, notes).map_err(fail)?
-            {
+            let (fields, mut error) =
+                match (self.expand(typed, index, probe.is_return, notes), &typed.value) {
+                    (Err(why), Value::Variable(name, path)) if why.is_elsewhere => {
+                        let name = typed.alias.as_deref().unwrap_or(last_name(name, path));
+                        (
+                            vec![(name.to_owned(), (Fetch::failing(), Shape::Hex(8)))],
+                            Some(fail(why)),
+                        )
+                    }
+                    (fields, _) => (fields.map_err(fail)?, None),
+                };
+            for (name, (fetch, shape)) in fields {
                 let is_free = |name: &String| {
                     let is_anothers = |other: &probe::Argument| {
                         other.alias.as_ref() == Some(name) && other != typed
@@ -83,6 +106,7 @@ impl Scope<'_> {
                     let cause = format!("a probe may have at most {MAX_ARGUMENTS} arguments");
                     return Err(fail(Unreadable::new(cause, "Name the ones that you need.")));
                 }
+                gaps.extend(error.take().map(|error| Gap { name: name.clone(), error }));
                 all.push(Argument { name, fetch, shape });
             }
         }
@@ -119,14 +143,10 @@ impl Scope<'_> {
             Value::Variable(name, path) => {
                 let Variable { ty, location, .. } = self.variable(name, is_return)?;
                 let mut object = Object::new(ty, location, pointers);
-                let mut name = name;
                 for access in path {
                     object = object.access(access, self.types)?;
-                    if let Access::Member(member) = access {
-                        name = member;
-                    }
                 }
-                (name.clone(), object.read(typed.cast)?)
+                (last_name(name, path).to_owned(), object.read(typed.cast)?)
             }
             Value::Raw(base, dereferences) => {
                 let name = match base {
@@ -253,6 +273,15 @@ impl Scope<'_> {
         }
         Object::new(ty, location, memory).read(typed.cast)
     }
+}
+
+/// The last member in an expression, or else its variable.
+fn last_name<'a>(variable: &'a str, path: &'a [Access]) -> &'a str {
+    let member = path.iter().rev().find_map(|access| match access {
+        Access::Member(name) => Some(name.as_str()),
+        Access::Index(_) => None,
+    });
+    member.unwrap_or(variable)
 }
 
 fn gone_at_return() -> Unreadable {

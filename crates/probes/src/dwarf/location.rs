@@ -23,7 +23,7 @@ pub(crate) struct Frame<'a, 'b> {
 }
 
 fn too_complex() -> Unreadable {
-    Unreadable::new(
+    Unreadable::not_here(
         "it is optimised out here, and cannot be recomputed",
         "Probe another line, or rebuild with -Og.",
     )

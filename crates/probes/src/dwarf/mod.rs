@@ -136,7 +136,9 @@ impl<'a> Die<'a> {
             Value::DebugInfoRef(offset) => match units.get(self.number) {
                 Some(own) if !own.is_split() => (own.is_supplement(), offset),
                 _ => {
-                    return self.debug.die((self.number, offset.to_unit_offset(&self.unit.header)?));
+                    return self
+                        .debug
+                        .die((self.number, offset.to_unit_offset(&self.unit.header)?));
                 }
             },
             Value::DebugInfoRefSup(offset) => (true, offset),

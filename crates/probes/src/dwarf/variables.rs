@@ -34,7 +34,7 @@ impl<'a> Frame<'a, '_> {
             c_type: die.spell_type(0),
             location: if !self.holds_at_entry(die, &outermost) && (self.is_entry || *in_prologue) {
                 let cause = "it does not exist yet in the function's prologue";
-                Location::Missing(Unreadable::new(cause, "Probe a later line."))
+                Location::Missing(Unreadable::not_here(cause, "Probe a later line."))
             } else {
                 self.location(die, Some(&outermost))
             },

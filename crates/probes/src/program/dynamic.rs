@@ -1,10 +1,15 @@
-//! What the dynamic loader does with a file: its global offset table, its symbols' versions and its
-//! thread-local storage.
+//! What the dynamic loader does with a file: its mappings, its global offset table, its symbols'
+//! versions and its thread-local storage.
 
 use object::read::elf::ProgramHeader;
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
+use object::{
+    Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf,
+};
 
 use super::{Elf, Symbol};
+
+/// Linkers write a handful of loadable segments.
+const MAX_SEGMENTS: usize = 16;
 
 /// A slot of the global offset table, in which the loader puts the address of a symbol.
 struct GotSlot<'a> {
@@ -91,6 +96,25 @@ impl<'a> Elf<'a> {
     /// The address of the slot that holds the address of the symbol with this name.
     pub fn got_slot_of(&self, name: &str) -> Option<u64> {
         self.got_slots().find(|slot| slot.symbol.name == name).map(|slot| slot.address)
+    }
+
+    /// The addresses at which the byte at a file offset appears, in the writable segments or in the
+    /// others. Whole pages are mapped, so a segment brings along the bytes around it.
+    pub fn mappings_of(
+        &self,
+        offset: u64,
+        page_size: u64,
+        is_writable: bool,
+    ) -> impl Iterator<Item = u64> {
+        let segments = self.file.segments().take(MAX_SEGMENTS);
+        segments.filter(move |it| it.permissions().writable() == is_writable).filter_map(
+            move |it| {
+                let (start, size) = it.file_range();
+                let end = start.checked_add(size)?.checked_next_multiple_of(page_size)?;
+                let is_mapped = size > 0 && (start - start % page_size..end).contains(&offset);
+                is_mapped.then(|| it.address().wrapping_add(offset).wrapping_sub(start))
+            },
+        )
     }
 
     /// How far below the thread pointer a program's thread-local variables start, on x86-64.

@@ -9,6 +9,7 @@ mod points;
 
 use probeline_syntax::probe::Probe;
 
+use crate::arguments::gaps::{self, Gap};
 use crate::arguments::types::{Location, Type, Variable};
 use crate::arguments::{self, Scope};
 use crate::dwarf::{Debug, Frame, Instance, Sections};
@@ -62,11 +63,19 @@ impl<'a> Program<'a> {
         let mut seen = std::collections::HashSet::new();
         spots.retain(|spot| spot.as_ref().map_or(true, |spot| seen.insert(spot.address)));
         site::check_count(spots.len())?;
-        let attempts = spots.into_iter().map(|spot| program.site(spot?, &mut notes)).collect();
+        let mut gaps = Vec::new();
+        let mut attempts: Vec<_> =
+            spots.into_iter().map(|spot| program.site(spot?, &mut notes, &mut gaps)).collect();
+        gaps::fill(&mut attempts, gaps, &mut notes)?;
         Resolved::new(attempts, notes)
     }
 
-    fn site(&self, spot: Spot<'a>, notes: &mut Vec<String>) -> Result<Site, Error> {
+    fn site(
+        &self,
+        spot: Spot<'a>,
+        notes: &mut Vec<String>,
+        gaps: &mut Vec<Gap>,
+    ) -> Result<Site, Error> {
         let Spot { mut address, symbol, instance } = spot;
         let inlined = instance.filter(|instance| instance.is_inlined());
         let mut function = names::readable(symbol.name);
@@ -135,7 +144,7 @@ impl<'a> Program<'a> {
             is_syscall: false,
             comm_offset: &|| self.host.comm_offset(),
         };
-        let arguments = scope.arguments(self.probe, notes)?;
+        let arguments = scope.arguments_with_gaps(self.probe, notes, gaps)?;
         let (is_entry, variables) = (frame.is_entry, scope.declarations());
         Ok(Site { place, is_entry, function, arguments, old_registers: Vec::new(), variables })
     }

@@ -2,6 +2,7 @@
 
 mod operand;
 mod resolve;
+mod semaphore;
 
 use std::path::Path;
 
@@ -9,6 +10,7 @@ use probeline_symbols::Files;
 
 use self::operand::Dialect;
 use self::resolve::Resolver;
+pub use self::semaphore::{Miscounted, Start, miscounted};
 use crate::fetch::Argument;
 use crate::program::Elf;
 use crate::user::with_elf;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use probeline_probes::definition::{self, Definition};
-use probeline_probes::fetch::Argument;
+use probeline_probes::fetch::{Argument, Fetch};
 use probeline_probes::usdt::{self, Usdt};
 use probeline_probes::{Architecture, Place, Site};
 use probeline_syntax::probe::{Probe, Value, as_identifier};
@@ -41,8 +41,16 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
     let file = probe.exec.as_deref().map(files::find).transpose()?;
     let resolved = resolve(&probe, file.as_deref(), kernel)?;
     resolved.notes.iter().for_each(note);
+    // The kernel would record a number for a read that failed, with nothing to tell it by.
+    let is_whole = |site: &&Site| site.arguments.iter().all(|it| it.fetch != Fetch::failing());
+    let sites: Vec<_> = resolved.sites.iter().filter(is_whole).collect();
+    if sites.len() < resolved.sites.len() {
+        let advice = "Give the probe to -e directly, which records them all.";
+        ensure!(!sites.is_empty(), "no place has all of the arguments\n{advice}");
+        warn(format_args!("a named probe leaves out the places that lack an argument. {advice}"));
+    }
     let mut events = Vec::new();
-    for site in &resolved.sites {
+    for site in sites {
         let definition = Definition {
             is_return: probe.is_return,
             group: probe.event_group(),
@@ -61,6 +69,7 @@ fn plan_static(wanted: &str, file: &Path, kernel: &RunningKernel) -> Result<Vec<
     let found = usdt::in_file(file, &is_wanted, &LocalFiles, kernel, NATIVE)?;
     let mut events = Vec::new();
     for places in found.chunk_by(|a, b| (&a.provider, &a.name) == (&b.provider, &b.name)) {
+        warn_of_shadowed_semaphore(file, places)?;
         for (found, arguments) in places.iter().zip(static_arguments(places)) {
             let place = Place::FileOffset(found.offset);
             let semaphore = found.semaphore.map(|at| format!("({at:#x})")).unwrap_or_default();
@@ -80,6 +89,20 @@ fn plan_static(wanted: &str, file: &Path, kernel: &RunningKernel) -> Result<Vec<
         "{file} has no USDT probe {wanted}\n'probeline list -x FILE sdt' lists its probes."
     );
     Ok(events)
+}
+
+/// Only a running probeline can set the semaphore in the kernel's stead.
+fn warn_of_shadowed_semaphore(file: &Path, places: &[Usdt]) -> Result<()> {
+    let page_size = rustix::param::page_size() as u64;
+    let miscounted = usdt::miscounted(file, places, page_size, &LocalFiles, NATIVE)?;
+    if miscounted.iter().any(|semaphore| semaphore.is_shadowed) {
+        let Usdt { provider, name, .. } = &places[0];
+        warn(format_args!(
+            "as a named probe, {provider}:{name} fires only in processes that started before its recording, \
+             because the kernel misplaces its semaphore; a usdt/ program has no such limit"
+        ));
+    }
+    Ok(())
 }
 
 /// The arguments at each place of one USDT probe. The kernel gives all places the same fields, so

@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use probeline_bpf::code::Context;
 use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_bpf::code::wrapper::Gate;
-use probeline_bpf::probe_format::Heading;
+use probeline_bpf::probe_format::{self, Heading};
 use probeline_bpf::survey;
 use probeline_probes::Architecture;
 use probeline_probes::fetch::{Argument, Fetch};
@@ -46,6 +46,7 @@ pub struct Route {
     pub arguments: Vec<Argument>,
     pub registers: Option<Vec<(u16, Fetch)>>,
     pub usdt: Option<UsdtArguments>,
+    pub repairs: Vec<usdt::SemaphoreRepair>,
     /// The index of the event that gets the hits it selects, and the fields of those samples.
     pub event: Option<usize>,
     pub fields: Vec<Argument>,
@@ -241,7 +242,8 @@ impl Planner<'_> {
             .routes
             .iter_mut()
             .for_each(|route| route.fields = [&*headed, &route.arguments].concat());
-        let fields = &hooks.routes.first().context("the probe matches no place")?.fields;
+        let fields = probe_format::merge(hooks.routes.iter().map(|route| &*route.fields));
+        let fields = &fields.context("the probe matches no place")?;
         let event = event
             .map(|name| self.events.add_probe(name, heading, fields, probe.exec.is_some()))
             .transpose()?;

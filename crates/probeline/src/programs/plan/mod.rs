@@ -28,6 +28,7 @@ pub(super) use self::hooks::ProgramPlan;
 pub(super) use self::maps::{Connection, MapPlan};
 pub use self::outline::Outline;
 pub use self::system_calls::CallRequest;
+pub(super) use self::usdt::SemaphoreRepair;
 use self::{events::Events, hooks::Planner, probes::Placer};
 use super::Program;
 use super::point::Point;

@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, ensure};
 use probeline_bpf::code::Context;
 use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_payload::Catalog;
-use probeline_probes::usdt::{self, Operand};
+use probeline_probes::usdt::{self, Miscounted, Operand};
 use probeline_probes::{Architecture, Place, Site};
 use probeline_sys::bpf::ProgramType;
 
@@ -16,6 +16,15 @@ use crate::programs::point::{Point, ProbePoint};
 
 /// The table in which libbpf's header looks up how many arguments there are, and their sizes.
 const SPECS: &str = "__bpf_usdt_specs";
+
+/// A semaphore that must be set in each new process.
+pub struct SemaphoreRepair {
+    /// `PROVIDER:NAME`.
+    pub probe: String,
+    pub semaphore: Miscounted,
+    /// The uprobe at [`Miscounted::start`].
+    pub point: Option<ProbePoint>,
+}
 
 /// The places that have the same operands share a route.
 pub fn place(file: &str, provider: &str, name: &str) -> Result<Hooks> {
@@ -30,22 +39,30 @@ pub fn place(file: &str, provider: &str, name: &str) -> Result<Hooks> {
         file.display()
     );
 
+    let page_size = rustix::param::page_size() as u64;
+    let miscounted =
+        usdt::miscounted(&file, &places, page_size, &LocalFiles, Architecture::NATIVE)?;
+    let point_at = |offset, semaphore| ProbePoint {
+        site: Site::bare(Place::FileOffset(offset), probe.clone()),
+        file: Some(file.clone()),
+        is_return: false,
+        semaphore,
+        opened: None,
+    };
+
     let mut routes = Vec::<Route>::new();
     for found in places {
-        let site = Site::bare(Place::FileOffset(found.offset), probe.clone());
-        let point = Point::Probe(ProbePoint {
-            site,
-            file: Some(file.clone()),
-            is_return: false,
-            semaphore: found.semaphore,
-            opened: None,
-        });
+        let point = Point::Probe(point_at(found.offset, found.semaphore));
         let usdt =
             Some(UsdtArguments { probe: probe.clone(), spec_id: 0, operands: found.operands });
         match routes.iter_mut().find(|route| route.usdt == usdt) {
             Some(route) => route.points.push(point),
             None => routes.push(Route { points: vec![point], usdt, ..Route::default() }),
         }
+    }
+    for semaphore in miscounted {
+        let point = semaphore.start.map(|start| point_at(start.offset, None));
+        routes[0].repairs.push(SemaphoreRepair { probe: probe.clone(), semaphore, point });
     }
     Ok(Hooks { program_type: ProgramType::Probe, context: Context::Uprobe, routes })
 }

@@ -152,6 +152,8 @@ impl Emitters<'_> {
 impl RunningProgram {
     /// Of a probe's several places, those that the kernel refuses are left out with a warning.
     fn attach(&mut self, session: &Session) -> Result<()> {
+        let repairs = self.plan.hooks.routes.iter().flat_map(|route| &route.repairs);
+        self.repairs = repairs.filter_map(super::semaphore::RunningRepair::start).collect();
         let (mut refusals, mut total) = (Vec::new(), 0);
         for (slot, route) in (self.first_slot..).zip(0..self.plan.hooks.routes.len()) {
             for mut point in std::mem::take(&mut self.plan.hooks.routes[route].points) {

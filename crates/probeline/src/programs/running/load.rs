@@ -106,6 +106,7 @@ impl RunningObject {
                 Ok(RunningProgram {
                     links,
                     hooks,
+                    repairs: Vec::new(),
                     program: object.program(plan.index)?,
                     plan,
                     emitters,

@@ -6,6 +6,7 @@ mod load;
 mod maps;
 pub(super) mod rejection;
 mod ring_buffer;
+mod semaphore;
 mod summary;
 
 use std::collections::BTreeSet;
@@ -42,6 +43,7 @@ pub struct RunningObject {
 struct RunningProgram {
     links: Vec<Link>,
     hooks: Vec<PerfEvent>,
+    repairs: Vec<semaphore::RunningRepair>,
     program: Program,
     plan: ProgramPlan,
     /// The index in `held_maps` of the array for its emitters, and its first route's slot there.

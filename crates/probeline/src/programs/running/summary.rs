@@ -67,7 +67,9 @@ impl RunningObject {
                 self.place.argument
             )
         });
-        (0..).zip(&self.programs).filter_map(failure).chain(dropped).collect()
+        let repairs = self.programs.iter().flat_map(|running| &running.repairs);
+        let unrepaired = repairs.filter_map(|repair| repair.failure());
+        (0..).zip(&self.programs).filter_map(failure).chain(dropped).chain(unrepaired).collect()
     }
 
     fn dropped(&self) -> Option<u64> {

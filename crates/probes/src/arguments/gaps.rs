@@ -1,0 +1,42 @@
+//! Arguments that the compiler has optimised out at some of a probe's places.
+//!
+//! Those places are probed all the same, so that no hit is lost, and the read fails there.
+
+use crate::fetch::{Argument, Fetch};
+use crate::{Error, Site};
+
+/// An argument that has no value at one place.
+pub(crate) struct Gap {
+    pub name: String,
+    pub error: Error,
+}
+
+/// Gives each gap the shape that its argument has elsewhere. It is an error if there is no such place.
+pub(crate) fn fill(
+    attempts: &mut [Result<Site, Error>],
+    mut gaps: Vec<Gap>,
+    notes: &mut Vec<String>,
+) -> Result<(), Error> {
+    let total = attempts.iter().flatten().count();
+    gaps.sort_by(|a, b| a.name.cmp(&b.name));
+    gaps.dedup_by(|a, b| a.name == b.name);
+    for Gap { name, error } in gaps {
+        let arguments = attempts.iter_mut().flatten().flat_map(|site| &mut site.arguments);
+        let (missing, readable): (Vec<&mut Argument>, Vec<_>) = arguments
+            .filter(|argument| argument.name == name)
+            .partition(|argument| argument.fetch == Fetch::failing());
+        if missing.is_empty() {
+            continue; // Its place was left out for another reason.
+        }
+        let Some(shape) = readable.first().map(|argument| argument.shape) else {
+            return Err(error);
+        };
+        notes.push(format!(
+            "'{name}' has no value at {} of {total} places; at the first, {}",
+            missing.len(),
+            error.to_string().lines().next().unwrap_or_default()
+        ));
+        missing.into_iter().for_each(|argument| argument.shape = shape);
+    }
+    Ok(())
+}
