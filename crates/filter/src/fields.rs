@@ -181,7 +181,7 @@ impl Test {
 
     /// Judges a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
     pub fn passes(&self, sample: &Sample, name: &[u8]) -> bool {
-        if self.fault_mark.as_ref().is_some_and(|mark| mark.is_set(sample.raw, Machine::NATIVE)) {
+        if self.fault_mark.is_some_and(|mark| mark.is_set(sample.raw, Machine::NATIVE)) {
             return false;
         }
         match &self.condition {

@@ -139,3 +139,21 @@ fn damage_is_reported_after_what_can_be_printed() {
     assert_eq!((status, &*lines[0]), (255, TYPED));
     assert!(messages.contains("cut short"), "{messages}");
 }
+
+#[test]
+fn a_big_endian_field_has_one_value_in_text_and_in_exports() {
+    let types = support::payload_types(
+        "typedef unsigned short __be16; struct event { __be16 port; char rest[14]; };",
+        "sizeof e",
+    );
+    let recording = recording(SampleType::empty(), &types, &counts());
+    let probeline = env!("CARGO_BIN_EXE_probeline");
+    // The payload starts with the bytes 0x88 and 0x13.
+    for (args, expected) in
+        [("script", "port=34835 "), ("data convert --to-jsonl -", "\"port\":34835,")]
+    {
+        let (status, lines, messages) = run(probeline, args, &recording);
+        assert_eq!(status, 0, "{messages}");
+        assert!(lines.iter().any(|line| line.contains(expected)), "{args}: {lines:?}");
+    }
+}
