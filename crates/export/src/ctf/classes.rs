@@ -1,7 +1,7 @@
 //! What each kind of event holds: its declaration, and its bytes.
 
 use probeline_analysis::walk::{Hit, Notice};
-use probeline_analysis::{EventFields, Site};
+use probeline_analysis::{EventFields, Frame, Site};
 use probeline_format::attr::{Attr, SampleType, pmu, software};
 use probeline_format::kind::{self, misc};
 use probeline_format::{SideBand, context};
@@ -54,6 +54,8 @@ pub(super) struct SampleClasses {
     /// Each value, and its size.
     generic: Vec<(Getter, usize)>,
     has_chain: bool,
+    /// Whether the processor records the calls, in place of the kernel.
+    has_call_branches: bool,
     has_raw: bool,
     /// The class that has none of the event's own fields.
     untyped: u32,
@@ -105,7 +107,15 @@ impl SampleClasses {
             }
             _ => Typed::Nothing,
         };
-        Self { generic, has_chain, has_raw, untyped: register(all, name, with_raw), typed }
+        let has_call_branches = attr.has_call_branches();
+        Self {
+            generic,
+            has_chain,
+            has_call_branches,
+            has_raw,
+            untyped: register(all, name, with_raw),
+            typed,
+        }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>, hit: &Hit<'_>) -> What {
@@ -115,7 +125,7 @@ impl SampleClasses {
             out.extend_from_slice(&value(hit).to_le_bytes()[..*size]);
         }
         if self.has_chain {
-            chain(out, hit);
+            chain(out, hit, self.has_call_branches);
         }
         let untyped_end = out.len();
         if let Some(id) = self.encode_typed(out, raw) {
@@ -180,12 +190,14 @@ fn words(out: &mut Vec<u8>, raw: &[u8]) {
 }
 
 /// With its markers. A copied stack is unwound, and follows as the kernel would have put it.
-fn chain(out: &mut Vec<u8>, hit: &Hit<'_>) {
+/// The root of a stack that was cut short is an address that no code has.
+fn chain(out: &mut Vec<u8>, hit: &Hit<'_>, has_call_branches: bool) {
     let start = out.len();
     out.extend([0; 4]);
     let mut put = |word: u64| out.extend(word.to_le_bytes());
-    if hit.sample.user_stack.is_empty() {
+    let cut = if hit.sample.user_stack.is_empty() && !has_call_branches {
         hit.sample.callchain.iter().for_each(|word| put(word.get()));
+        hit.chain(|_| {})
     } else {
         let mut previous = None;
         hit.chain(|Site { cpumode, address, .. }| {
@@ -193,7 +205,10 @@ fn chain(out: &mut Vec<u8>, hit: &Hit<'_>) {
                 put(if cpumode == misc::USER { context::USER } else { context::KERNEL });
             }
             put(address);
-        });
+        })
+    };
+    if cut.is_some() {
+        put(Frame::TRUNCATED.address);
     }
     let count = (out.len() - start - 4) as u32 / 8;
     out[start..start + 4].copy_from_slice(&count.to_le_bytes());

@@ -11,7 +11,7 @@ use crate::support::{StockRecording, payload_types, stock_recordings};
 use crate::workplace::*;
 
 /// The events, one a line, and then all messages.
-fn print(place: &Workplace, args: &str) -> (Vec<String>, String) {
+pub fn print(place: &Workplace, args: &str) -> (Vec<String>, String) {
     let babeltrace = tool("babeltrace2");
     let (_, ours) = place.probeline(&format!("data convert -f --to-ctf trace {args}"));
     let (text, theirs) = place.run(babeltrace, "--clock-seconds --no-delta --color never trace");
@@ -176,7 +176,7 @@ fn stock_recordings_give_perfs_trace() {
     let (perf, babeltrace) = (tool("perf"), tool("babeltrace2"));
     for StockRecording { path: recording, samples: count, is_extra } in &stock_recordings() {
         let place = Workplace::with(&std::fs::read(recording).unwrap());
-        let (mut ours, _) = print(&place, "");
+        let (mut ours, messages) = print(&place, "");
         assert_eq!(ours.len(), *count, "{recording:?}");
         let converted = place.command(&perf, "data convert --to-ctf theirs").output().unwrap();
         // Only perf 6.1 has this converter, and it takes neither pipes nor the attrs of 6.12.
@@ -188,7 +188,13 @@ fn stock_recordings_give_perfs_trace() {
             continue;
         }
         let (theirs, _) = place.run(&babeltrace, "--clock-seconds --no-delta theirs");
-        let mut theirs: Vec<_> = theirs.lines().collect();
+        let mut theirs: Vec<_> = theirs.lines().map(String::from).collect();
+        // perf gives no root to a stack that was cut short.
+        if messages.contains(" stacks ") {
+            for line in ours.iter_mut().chain(&mut theirs) {
+                line.truncate(line.find("perf_callchain_size").unwrap_or(line.len()));
+            }
+        }
         ours.sort();
         theirs.sort();
         assert_eq!(ours.len(), theirs.len(), "{recording:?}");

@@ -3,6 +3,7 @@
 #[path = "../../../format/tests/builder/mod.rs"]
 mod builder;
 mod ctf;
+mod every_format;
 mod files;
 mod firefox;
 mod flamegraph;

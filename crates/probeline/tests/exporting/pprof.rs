@@ -8,7 +8,7 @@ use crate::support::{StockRecording, stock_recordings};
 use crate::workplace::*;
 
 /// Its lines with single spaces.
-fn show(place: &Workplace, converting: &str, showing: &str) -> String {
+pub fn show(place: &Workplace, converting: &str, showing: &str) -> String {
     let pprof = tool("pprof");
     place.probeline(&format!("data convert -f --to-pprof profile {converting}"));
     let (text, messages) = place.run(pprof, &format!("{showing} profile"));
