@@ -25,6 +25,7 @@ mod programs;
 mod reading;
 mod replacing;
 mod reports;
+mod services;
 mod snapshots;
 mod stacks;
 mod survival;
@@ -57,6 +58,7 @@ fn main() -> std::process::ExitCode {
         probing::CASES,
         usdt::CASES,
         lifecycle::CASES,
+        services::CASES,
         snapshots::CASES,
         switching::CASES,
         survival::CASES,

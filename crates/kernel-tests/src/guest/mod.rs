@@ -88,9 +88,19 @@ fn run_process(case: &Case) -> Result<Option<String>> {
 fn kill_processes() -> Result<()> {
     fs::write(Path::new(layout::CGROUP).join("cgroup.kill"), "1").context("cgroup.kill")?;
     // A cgroup can be removed only once it is empty.
-    let removed = poll(|| Ok(fs::remove_dir(layout::CGROUP).is_ok()))?;
+    let removed = poll(|| Ok(remove_cgroup(Path::new(layout::CGROUP)).is_ok()))?;
     ensure!(removed, "a process survived SIGKILL");
     Ok(())
+}
+
+fn remove_cgroup(path: &Path) -> Result<()> {
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            remove_cgroup(&entry.path())?;
+        }
+    }
+    Ok(fs::remove_dir(path)?)
 }
 
 fn restore_sysctls() -> Result<()> {

@@ -54,7 +54,7 @@ impl Image {
         let flamegraph = env::var_os("PROBELINE_FLAMEGRAPH").map(PathBuf::from);
         flamegraph.map_or(Ok(()), |path| image.add_program(&path, "/usr/bin/flamegraph"))?;
         let mut copy = Command::new("cp");
-        copy.current_dir(checkout).args(["-r", "docs/.", "README.md"]);
+        copy.current_dir(checkout).args(["-r", "docs/.", "README.md", "packaging"]);
         output_of(copy.arg(image.place("/opt/manual")?))?;
         image.add_program(&perf_6_12(checkout)?, "/usr/bin/perf-6.12")?;
         // perf runs addr2line to find inlined frames.
@@ -64,6 +64,12 @@ impl Image {
         let mut copy = Command::new("cp");
         copy.args(["-r", "/usr/share/doc/linux-perf/examples/bpf/."]);
         output_of(copy.arg(image.place("/opt/perf-examples")?))?;
+        for program in ["/lib/systemd/systemd", "/bin/systemctl"] {
+            let destination = format!("/usr{program}");
+            image
+                .add_program(Path::new(program), &destination)
+                .context("scripts/test installs it")?;
+        }
         image.add_program(&env::current_exe()?, layout::TEST_BINARY)?;
 
         for (name, source, flags) in WORKLOADS.iter().copied() {
