@@ -42,7 +42,11 @@ impl Display for Account {
         let rest = produced.zip(explained).map(|(all, explained)| all.saturating_sub(explained));
 
         produced.map_or(Ok(()), |produced| write!(f, "{produced} produced = "))?;
-        write!(f, "{} recorded + {lost} lost", text(recorded))?;
+        write!(f, "{} recorded", text(recorded))?;
+        // Beside a gap, "0 lost" would read as if nothing were missing.
+        if lost > 0 || gap.circumstance().is_none() {
+            write!(f, " + {lost} lost")?;
+        }
         if filtered > 0 {
             write!(f, " + {filtered} filtered out")?;
         }
@@ -52,9 +56,10 @@ impl Display for Account {
                 write!(f, " + {rest} that the kernel counted but did not sample")
             }
             (Gap::Overwritten, _) => write!(f, " + {} overwritten", text(rest)),
-            (Gap::LateCpu, _) => write!(f, " + {UNKNOWN} missed as a CPU came online"),
-            (Gap::Evicted, _) => write!(f, " + {UNKNOWN} missed for want of a counter"),
-            (Gap::Uncounted, _) => write!(f, " + {UNKNOWN} whose loss was not stored"),
+            _ => match gap.circumstance() {
+                Some(circumstance) => write!(f, " + {UNKNOWN} missed {circumstance}"),
+                None => write!(f, " + {UNKNOWN} whose loss was not stored"),
+            },
         }
     }
 }
@@ -62,6 +67,15 @@ impl Display for Account {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gap_never_reads_as_no_loss() {
+        let account = Account { recorded: Some(10), gap: Gap::SetUidExec, ..Account::default() };
+        assert_eq!(
+            account.to_string(),
+            "10 recorded + an unknown number missed after a set-uid exec"
+        );
+    }
 
     #[test]
     fn each_sum_adds_up_or_says_what_is_unknown() {

@@ -29,6 +29,8 @@ pub enum Warning {
     LateCpu(String),
     #[error("event '{0}' is pinned and found no counter, so it stopped early")]
     Evicted(String),
+    #[error("event '{event}' missed an unknown number of samples {circumstance}")]
+    Gap { event: String, circumstance: &'static str },
     #[error("no kernel symbols: the recording is not known to be of the running kernel")]
     OtherKernel,
     #[error("no kernel symbols: the symbol list hides its addresses from this user")]
@@ -78,7 +80,7 @@ impl Warning {
         let gaps = events.filter_map(|(event, name)| match attachments.accounts.get(&event)?.gap {
             Gap::LateCpu => Some(Self::LateCpu(name.clone())),
             Gap::Evicted => Some(Self::Evicted(name.clone())),
-            _ => None,
+            gap => Some(Self::Gap { event: name.clone(), circumstance: gap.circumstance()? }),
         });
         missed.chain(gaps).collect()
     }

@@ -1,11 +1,10 @@
 //! The least that a recording of `true` takes: events, rings and the command.
 
-use std::os::fd::AsFd;
 use std::process::Command;
 
 use anyhow::Result;
 use probeline_format::attr::{Attr, Flags, pmu};
-use probeline_sys::last_close::LastCloser;
+use probeline_sys::deferred_close::DeferredClose;
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;
 
@@ -25,7 +24,7 @@ pub fn record_true(tracepoints: &[u64]) -> Result<()> {
         }
     }
     Command::new("true").status()?;
-    let closer = LastCloser::holding(events.iter().map(AsFd::as_fd))?;
+    let closer = DeferredClose::of_tracepoints(tracepoints, 0)?;
     drop((rings, events, closer));
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! Filters on the fields of a tracepoint, with the meaning that the kernel's trace filter gives them.
 
+use std::convert::Infallible;
+
 use probeline_format::Sample;
 use probeline_syntax::{SyntaxError, suggestion};
 use probeline_tracepoint::{FaultMark, Field, FieldKind, Format, Machine};
@@ -27,6 +29,8 @@ pub struct Test {
 enum Condition {
     Number(Field, Operator, i128),
     Cpu(Operator, i128),
+    /// On the id that the sample gives its thread.
+    Thread(Operator, i128),
     Text(Field, TextTest),
     Name(TextTest),
     /// It follows a pointer, or names a kernel function or a set of CPUs.
@@ -155,6 +159,20 @@ fn narrow(value: i128, field: &Field) -> i128 {
     }
 }
 
+/// Makes `common_pid` mean a thread's id in the recorder's pid namespace. The field holds the host's.
+pub fn in_pid_namespace(filter: &Expression<Test>) -> Expression<Test> {
+    let Ok(changed) = filter.substitute(&|test, wanted| {
+        let mut test = test.clone();
+        if let Condition::Number(field, operator, value) = &test.condition
+            && field.name == "common_pid"
+        {
+            test.condition = Condition::Thread(*operator, *value);
+        }
+        Ok::<_, Infallible>(Expression::Test(test, wanted))
+    });
+    changed
+}
+
 /// The filter in the kernel's own language.
 pub fn kernel_text(expression: &Expression<Test>) -> String {
     let join = |members: &[Expression<Test>], operator| {
@@ -174,6 +192,19 @@ impl Test {
         self.condition == Condition::ForKernel
     }
 
+    /// Whether the kernel cannot judge it.
+    pub fn needs_user_space(&self) -> bool {
+        matches!(self.condition, Condition::Thread(..))
+    }
+
+    /// The name of the field that it tests, if that holds the id of a task.
+    pub fn task_id_field(&self) -> Option<&str> {
+        match &self.condition {
+            Condition::Number(field, ..) if field.type_name == "pid_t" => Some(&field.name),
+            _ => None,
+        }
+    }
+
     /// Whether it tests the name of the running thread.
     pub fn needs_name(&self) -> bool {
         matches!(self.condition, Condition::Name(_))
@@ -189,6 +220,7 @@ impl Test {
                 .integer(sample.raw, Machine::NATIVE))
             .is_some_and(|own| operator.compare(narrow(own.into(), field), *value)),
             Condition::Cpu(operator, value) => operator.compare(sample.origin.cpu.into(), *value),
+            Condition::Thread(operator, id) => operator.compare(sample.origin.tid.into(), *id),
             Condition::Text(field, test) => {
                 test.passes(field.bytes(sample.raw, Machine::NATIVE).unwrap_or_default())
             }

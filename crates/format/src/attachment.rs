@@ -73,4 +73,35 @@ pub enum Gap {
     Evicted = 3,
     /// The recorder did not store its last losses.
     Uncounted = 4,
+    /// The kernel closed the event in a task that started a set-uid program.
+    SetUidExec = 5,
+    /// The target started threads faster than the event could be opened in them.
+    NewThreads = 6,
+    /// A user probe may not have been armed in a new process for a moment.
+    NewProcess = 7,
+    /// The event happens in an exiting task, after the kernel has closed that task's events.
+    AfterExit = 8,
+}
+
+impl Gap {
+    /// The gap that is stored as this number. One from a later release leaves the count unknown.
+    pub(crate) fn from_number(number: u64) -> Self {
+        use Gap::*;
+        let known =
+            [None, Overwritten, LateCpu, Evicted, SetUidExec, NewThreads, NewProcess, AfterExit];
+        known.into_iter().find(|&gap| gap as u64 == number).unwrap_or(Uncounted)
+    }
+
+    /// When or why samples were missed, if the kernel did not take them in the first place.
+    pub fn circumstance(self) -> Option<&'static str> {
+        Some(match self {
+            Self::None | Self::Overwritten | Self::Uncounted => return None,
+            Self::LateCpu => "as a CPU came online",
+            Self::Evicted => "for want of a counter",
+            Self::SetUidExec => "after a set-uid exec",
+            Self::NewThreads => "in threads that started while it was being opened",
+            Self::NewProcess => "in a new process, before its probes were armed again",
+            Self::AfterExit => "in exiting tasks",
+        })
+    }
 }

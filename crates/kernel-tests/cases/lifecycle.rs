@@ -20,7 +20,9 @@ fn the_commands_ending_is_ours() {
     let run = sh("probeline record -q -e cycles echo -a --quiet").ok();
     assert_eq!((&*run.stdout, &*run.stderr), ("-a --quiet\n", ""));
     // The command gets our surroundings, and nothing of ours.
-    let surroundings = "sh -c 'ls /proc/self/fd; ulimit -n; grep ^Sig[BI] /proc/self/status'";
+    // The C library keeps signal 33 for itself, so only the first 32 are compared.
+    let surroundings =
+        "sh -c 'ls /proc/self/fd; ulimit -n; grep ^Sig[BI] /proc/self/status | cut -c -8,17-'";
     let recorded = sh(format!("probeline record -e large_writes.o {surroundings}")).ok().stdout;
     assert_eq!(recorded, sh(surroundings).ok().stdout);
 }

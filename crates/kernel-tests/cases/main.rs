@@ -10,8 +10,10 @@ mod events;
 mod exporting;
 mod extra;
 mod filters;
+mod following;
 mod harness;
 mod headers;
+mod leaving;
 mod libbpf;
 mod lifecycle;
 mod listing;
@@ -19,6 +21,7 @@ mod manual;
 mod maps;
 mod names;
 mod numbered;
+mod option_pairs;
 mod output;
 mod probing;
 mod programs;
@@ -49,6 +52,9 @@ fn main() -> std::process::ExitCode {
         compiling::CASES,
         headers::CASES,
         targets::CASES,
+        following::CASES,
+        leaving::CASES,
+        option_pairs::CASES,
         tracing::CASES,
         system_calls::CASES,
         events::CASES,

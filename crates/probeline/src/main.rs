@@ -15,16 +15,22 @@ mod sources;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::cli::Command;
 use crate::commands::Ending;
 use crate::events::EventError;
+use crate::messages::UsageError;
 
 // perf's exit statuses, which a recorded command's own are unlikely to be mistaken for.
 const BAD_USAGE: u8 = 129;
 const FAILED: u8 = 255;
 
 fn main() -> ExitCode {
+    // SIGUSR2 asks a recorder for a file, and must not kill one that has only just started.
+    let _ =
+        signal_hook::flag::register(signal_hook::consts::SIGUSR2, Arc::new(AtomicBool::new(false)));
     let command = match cli::parse() {
         Ok(command) => command,
         Err(error) => {
@@ -72,6 +78,6 @@ fn report(error: anyhow::Error) -> Ending {
         Ending::Status(BAD_USAGE)
     } else {
         messages::always(format_args!("error: {error:#}"));
-        Ending::Status(FAILED)
+        Ending::Status(if error.is::<UsageError>() { BAD_USAGE } else { FAILED })
     }
 }

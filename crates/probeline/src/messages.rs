@@ -10,6 +10,11 @@ use clap::builder::styling::AnsiColor;
 const LABELS: [(&str, AnsiColor); 2] =
     [("error:", AnsiColor::Red), ("warning:", AnsiColor::Yellow)];
 
+/// Options that are wrong in a way that their parser cannot see. It has an exit status of its own.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
+
 /// How much is said.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verbosity {

@@ -13,6 +13,8 @@ pub const CLOCKS: [(i32, &[&str]); 5] = [
 
 /// The one that BPF programs read.
 pub const MONOTONIC: i32 = libc::CLOCK_MONOTONIC;
+/// Those that any event can use.
+pub const NMI_SAFE: [i32; 2] = [MONOTONIC, libc::CLOCK_MONOTONIC_RAW];
 /// The wall clock.
 pub const REALTIME: i32 = libc::CLOCK_REALTIME;
 

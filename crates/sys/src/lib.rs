@@ -3,8 +3,8 @@
 pub mod bpf;
 pub mod clock;
 pub mod debuginfod;
+pub mod deferred_close;
 pub mod inherited;
-pub mod last_close;
 pub mod mapped_file;
 pub mod overwritten_ring;
 pub mod own_memory;

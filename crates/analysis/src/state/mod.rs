@@ -47,7 +47,12 @@ impl State {
             SideBand::Mmap(mmap) if mmap.kernel => self.kernel.map(&mmap),
             SideBand::Mmap(mmap) => self.tasks.map(&mmap, self.objects.mapped_by(&mmap)),
             // An exec keeps the mappings: it is sampled with the old program's addresses on its stack.
-            SideBand::Comm { pid, tid, name, .. } => self.tasks.rename(pid, tid, name),
+            SideBand::Comm { pid, tid, name, exec } => {
+                self.tasks.rename(pid, tid, name);
+                if exec {
+                    self.tasks.exec(pid);
+                }
+            }
             SideBand::Fork(task) => self.tasks.fork(task),
             SideBand::Ksymbol { address, len, name, removed, .. } => {
                 self.kernel.set_generated(address, len, (!removed).then_some(name));

@@ -37,6 +37,8 @@ struct Process {
     space: Arc<Space>,
     /// How many of [`Tasks::threads`] belong to it.
     threads: usize,
+    /// Whether it has called exec, and not yet mapped the new program.
+    is_loading: bool,
 }
 
 impl Default for Tasks {
@@ -64,7 +66,9 @@ impl Tasks {
     }
 
     pub(super) fn map(&mut self, mmap: &Mmap<'_>, (object, offset): (Arc<Object>, u64)) {
-        let space = Arc::make_mut(&mut self.processes.entry(mmap.pid).or_default().space);
+        let process = self.processes.entry(mmap.pid).or_default();
+        process.is_loading = false;
+        let space = Arc::make_mut(&mut process.space);
         space.map(mmap.start, mmap.len, offset, object);
     }
 
@@ -78,7 +82,16 @@ impl Tasks {
         }
     }
 
+    pub(super) fn exec(&mut self, pid: i32) {
+        self.processes.entry(pid).or_default().is_loading = true;
+    }
+
     pub(super) fn exit(&mut self, tid: i32) {
+        // The kernel reports an exit when a process starts a set-uid program, though it goes on.
+        if let Some(process) = self.processes.get_mut(&tid).filter(|process| process.is_loading) {
+            (process.is_loading, process.space) = (false, Arc::default());
+            return;
+        }
         if let Some(thread) = self.threads.remove(&tid) {
             self.leave_process(thread.pid);
         }

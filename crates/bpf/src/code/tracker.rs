@@ -77,6 +77,27 @@ pub fn first_exec(control: Control, namespace: PidNamespace) -> Tracker {
     Tracker { tracepoint: c"task_rename", code: code.finish() }
 }
 
+/// Moves a thread's bit along when it calls exec, which gives it the id of its process's first thread.
+pub fn thread_execs(control: Control) -> Tracker {
+    const OLD_TID: i16 = 8;
+    let mut code = Assembler::default();
+    let outsider = code.label();
+    code.load(U64, R0, R1, OLD_TID);
+    code.locate_thread(control);
+    code.load(U32, R6, R1, 0);
+    code.apply(And, R6, R2);
+    code.call(Helper::CurrentPidTgid);
+    code.locate_thread(control);
+    code.jump_if(R6, Equal, 0, outsider);
+    code.atomic(Or, U32, R1, R2);
+    code.return_with(0);
+    code.place(outsider);
+    code.apply(Xor, R2, -1);
+    code.atomic(And, U32, R1, R2);
+    code.return_with(0);
+    Tracker { tracepoint: c"sched_process_exec", code: code.finish() }
+}
+
 /// Moves a named thread's bit to the kernel's id for it as it exits, since its other id is then free.
 pub fn named_exits(control: Control, namespace: PidNamespace) -> Tracker {
     let mut code = Assembler::default();

@@ -115,8 +115,7 @@ fn part_in(record: Record<'_>) -> Option<Cursor<'_>> {
 
 fn account(mut body: Cursor<'_>) -> Option<EventAccount> {
     let [produced, gap]: [u64; 2] = body.read()?;
-    let known = [Gap::None, Gap::Overwritten, Gap::LateCpu, Gap::Evicted];
-    let gap = known.into_iter().find(|&known| known as u64 == gap).unwrap_or(Gap::Uncounted);
+    let gap = Gap::from_number(gap);
     Some(EventAccount { produced: (produced != UNKNOWN).then_some(produced), gap })
 }
 

@@ -64,7 +64,7 @@ const MAX_RECORD: usize = u16::MAX as usize & !7;
 /// The id that stands for a recording's first event.
 const FIRST_EVENT: u64 = 0;
 
-/// A run of records. Only samples have times; a reader applies the rest as soon as it meets them.
+/// A run of records. A reader applies one that has no time as soon as it meets it.
 pub struct SyntheticRecords {
     bytes: Vec<u8>,
     /// Its id, 0, means the first event, so it has that event's size.
@@ -83,6 +83,17 @@ impl SyntheticRecords {
     /// Starts a run for a recording whose first event has this attr.
     pub fn new(first_event: &Attr) -> Self {
         Self { bytes: Vec::new(), trailer: trailer(first_event, 0) }
+    }
+
+    /// Starts a run whose records a reader applies at this time, as those of the event with this
+    /// attr and id.
+    pub fn at_time(attr: &Attr, id: u64, time: u64) -> Self {
+        let mut trailer = trailer(attr, id);
+        if attr.sample_type.contains(SampleType::TIME) {
+            trailer[size_of_fields(attr, SampleType::TID)..][..8]
+                .copy_from_slice(&time.to_ne_bytes());
+        }
+        Self { bytes: Vec::new(), trailer }
     }
 
     /// The records so far.

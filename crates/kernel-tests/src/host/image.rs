@@ -23,6 +23,8 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("unpaired", "crates/kernel-tests/workloads/unpaired.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
+    ("spawner", "crates/kernel-tests/workloads/spawner.c", &[]),
+    ("reexec", "crates/kernel-tests/workloads/reexec.c", &[]),
     ("server", "crates/kernel-tests/workloads/server.c", &[]),
     ("requests", "crates/kernel-tests/workloads/requests.c", &[]),
     ("numbered", "crates/kernel-tests/workloads/numbered.c", &[]),

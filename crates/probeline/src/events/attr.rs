@@ -16,6 +16,9 @@ const DEFAULT_STACK_SIZE: u32 = 8192;
 pub const SIDE_BAND: Flags = (Flags::TASK.union(Flags::KSYMBOL).union(Flags::MMAP))
     .union(Flags::MMAP2.union(Flags::COMM).union(Flags::COMM_EXEC));
 
+/// The same, with the flags that only add to those reports.
+pub const ALL_SIDE_BAND: Flags = SIDE_BAND.union(Flags::MMAP_DATA).union(Flags::BUILD_ID);
+
 /// What the command line asks of every event.
 #[derive(Default)]
 pub struct Sampling {
@@ -28,6 +31,8 @@ pub struct Sampling {
     pub clock: Option<i32>,
     /// Whether context switches are reported along with tasks and mappings.
     pub tracks_switches: bool,
+    /// Whether the target is some tasks, and not whole CPUs.
+    pub follows_tasks: bool,
     /// Whether events start when the command calls exec.
     pub from_exec: bool,
     /// Whether, tracking aside, they wait to be started instead.

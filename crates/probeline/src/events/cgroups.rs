@@ -5,8 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use probeline_format::attr::Flags;
 
-use super::{Event, Selection, attr};
-use crate::host::cgroups::Hierarchy;
+use super::attr::ALL_SIDE_BAND;
+use super::{Event, Role, Selection};
+use crate::host::cgroups::{Cgroup, Hierarchy};
+use crate::messages::UsageError;
 
 impl Selection {
     /// One name is for all events. Several are for one each, and an empty one leaves its event free.
@@ -20,42 +22,67 @@ impl Selection {
             opened.transpose().with_context(|| format!("-G {name}"))
         };
         let cgroups = names.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let has_switches =
-            self.events.iter().any(|it| it.attr.flags.contains(Flags::CONTEXT_SWITCH));
-        if has_switches {
-            ensure!(cgroups.len() == 1, "with --switch-events, -G takes only one cgroup");
-            self.set_switches_apart();
-        }
-        // The dummies stay free, since a task can join a cgroup long after it was named and mapped.
-        let events = &mut self.events[..self.tracking];
+        let has_switches = |event: &Event| event.attr.flags.contains(Flags::CONTEXT_SWITCH);
+        ensure!(
+            cgroups.len() == 1 || !self.events.iter().any(has_switches),
+            UsageError("with --switch-events, -G takes only one cgroup".into())
+        );
+        let requested = self.events.iter().filter(|it| it.role == Role::Requested).count();
         if let [only] = &cgroups[..] {
-            let only = only.as_ref().context("-G needs the name of a cgroup")?;
+            let only = only.as_ref().context(UsageError("-G needs the name of a cgroup".into()))?;
             ensure!(
                 self.objects.is_empty() || hierarchy.is_unified,
                 "-G can confine BPF programs only under cgroup v2, and the perf_event controller is mounted as v1\n\
                  Name the container's processes with -p."
             );
-            self.objects.iter_mut().for_each(|object| object.cgroup = Some(only.id));
+            self.objects.iter_mut().for_each(|object| object.cgroup = Some(only.clone()));
         } else {
-            ensure!(self.objects.is_empty(), "with BPF programs, -G takes only one cgroup");
             ensure!(
-                cgroups.len() == events.len(),
-                "-G names {} cgroups for {} events\nName one for all, or one for each.",
-                cgroups.len(),
-                events.len()
+                self.objects.is_empty(),
+                UsageError("with BPF programs, -G takes only one cgroup".into())
+            );
+            ensure!(
+                cgroups.len() == requested,
+                UsageError(format!(
+                    "-G names {} cgroups for {requested} events\nName one for all, or one for each.",
+                    cgroups.len()
+                ))
             );
         }
-        events.iter_mut().zip(cgroups.iter().cycle()).for_each(|(it, own)| it.cgroup = own.clone());
+        for (event, cgroup) in self.events.iter_mut().zip(cgroups.iter().cycle()) {
+            if event.role == Role::Requested || has_switches(event) {
+                event.cgroup = cgroup.clone();
+            }
+        }
+        if let Some(cgroups) = cgroups.into_iter().collect() {
+            self.confine_tracking(cgroups);
+        }
         Ok(())
     }
 
-    /// Moves the reports of context switches to a dummy of their own, among the confined events.
-    fn set_switches_apart(&mut self) {
-        let mut switches = Event { every_task: false, ..self.events[self.tracking].clone() };
-        switches.attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA | Flags::BUILD_ID;
-        switches.attr.flags |= Flags::CONTEXT_SWITCH;
-        self.events.iter_mut().for_each(|event| event.attr.flags -= Flags::CONTEXT_SWITCH);
-        self.events.insert(self.tracking, switches);
-        self.tracking += 1;
+    /// Keeps the names and mappings of other tasks out of the recording, unless it samples them.
+    fn confine_tracking(&mut self, mut cgroups: Vec<Arc<Cgroup>>) {
+        let tracking = self.events[self.tracking].clone();
+        if tracking.every_task || !tracking.attr.flags.contains(Flags::MMAP) {
+            return;
+        }
+        cgroups.sort_by_key(|cgroup| cgroup.id);
+        cgroups.dedup_by_key(|cgroup| cgroup.id);
+        self.events.truncate(self.tracking);
+        for cgroup in cgroups {
+            let mut confined = Event { cgroup: Some(cgroup), ..tracking.clone() };
+            confined.attr.flags -= Flags::KSYMBOL;
+            self.events.push(confined);
+        }
+        // Code that anyone adds to the kernel can run in the cgroup.
+        let mut kernel = Event { cgroup: None, ..tracking };
+        kernel.attr.flags -= (ALL_SIDE_BAND - Flags::KSYMBOL) | Flags::CONTEXT_SWITCH;
+        self.events.push(kernel);
+    }
+
+    /// The cgroups whose tasks are the only ones that the recording may name, if there are such.
+    pub fn tracked_cgroups(&self) -> Vec<Arc<Cgroup>> {
+        let reporting = self.events.iter().filter(|event| event.attr.flags.contains(Flags::MMAP));
+        reporting.filter_map(|event| event.cgroup.clone()).collect()
     }
 }

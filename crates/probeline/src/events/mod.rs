@@ -4,16 +4,16 @@ pub mod attr;
 mod cgroups;
 mod error;
 mod kernel_events;
+mod side_band;
 pub mod times;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
-use probeline_syntax::event::{self as syntax, Item, Modifiers};
+use probeline_syntax::event::{self as syntax, Item, Modifiers, TracepointPattern};
 use probeline_syntax::probe::Probe;
 use probeline_sys::clock;
 
@@ -21,11 +21,22 @@ use self::attr::Sampling;
 pub use self::error::{EventError, Place, with_advice};
 pub use self::kernel_events::{apply as apply_terms, tracepoints};
 use crate::host::cgroups::Cgroup;
+use crate::host::kernel;
 use crate::host::tracefs::Tracepoint;
 use crate::messages::warn;
 use crate::programs::{self, ObjectPlan};
 
-const TRACKING_NAME: &str = "dummy:u";
+/// The tracepoint that some kernels pass only after they have closed the task's own events.
+const EXIT_TRACEPOINT: &str = "sched:sched_process_exit";
+
+/// Why an event is in the run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The user asked for it.
+    Requested,
+    /// It is a dummy of ours, which reports tasks, mappings or context switches. It is always on.
+    SideBand,
+}
 
 /// Who writes an event's samples.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,8 +67,11 @@ pub struct Event {
     pub name: String,
     /// The attr that the recording shows.
     pub attr: Attr,
+    pub role: Role,
     pub writer: Writer,
     pub lane: Lane,
+    /// Whether each of its records wakes us.
+    pub wakes_at_once: bool,
     pub modifiers: Modifiers,
     /// The layout of its payload.
     pub tracepoint: Option<Tracepoint>,
@@ -69,6 +83,14 @@ pub struct Event {
     pub every_task: bool,
     /// The cgroup that it is confined to.
     pub cgroup: Option<Arc<Cgroup>>,
+}
+
+impl Event {
+    /// Whether a task's own copy of it would never fire.
+    pub fn fires_after_exit(&self) -> bool {
+        self.writer == Writer::Kernel
+            && self.tracepoint.as_ref().is_some_and(|it| it.name() == EXIT_TRACEPOINT)
+    }
 }
 
 /// An event that is known but not yet configured.
@@ -108,8 +130,12 @@ pub struct Selection {
     pub events: Vec<Event>,
     /// The index of the dummy that reports tasks and mappings.
     pub tracking: usize,
+    /// Whether those reports are needed again later, for another file or a snapshot.
+    pub keeps_tasks: bool,
     /// The events of each `-e`.
     pub arguments: Vec<Range<usize>>,
+    /// For each `--trigger`, its position in `arguments`.
+    pub triggers: Vec<usize>,
     pub groups: Vec<(Option<String>, Range<usize>)>,
     pub objects: Vec<ObjectPlan>,
 }
@@ -124,10 +150,23 @@ impl Selection {
         sampling: &Sampling,
         reader: programs::Reader,
     ) -> Result<Self, EventError> {
-        let mut builder =
-            Builder { selection: Self::default(), sampling, reader, is_trigger: false };
-        for argument in arguments.iter().chain(triggers.iter().filter(|it| !arguments.contains(it)))
-        {
+        let mut builder = Builder {
+            selection: Self::default(),
+            sampling,
+            reader,
+            is_trigger: false,
+            ignoring_rate: Vec::new(),
+            is_rate_used: false,
+        };
+        let mut all: Vec<_> = arguments.iter().collect();
+        for trigger in triggers {
+            let position = all.iter().position(|&argument| argument == trigger);
+            builder.selection.triggers.push(position.unwrap_or(all.len()));
+            if position.is_none() {
+                all.push(trigger);
+            }
+        }
+        for argument in all {
             let place = Place { argument: argument.clone(), offset: 0 };
             let first = builder.selection.events.len();
             builder.is_trigger = triggers.contains(argument);
@@ -156,6 +195,9 @@ struct Builder<'a, 'b> {
     reader: programs::Reader<'b>,
     /// Whether the argument at hand is a trigger.
     is_trigger: bool,
+    /// The events that `-F` or `-c` cannot apply to, and whether it applies to any other.
+    ignoring_rate: Vec<String>,
+    is_rate_used: bool,
 }
 
 impl Builder<'_, '_> {
@@ -181,15 +223,13 @@ impl Builder<'_, '_> {
             None => typed.terms.clone(),
         };
         let (settings, terms) = Settings::take(&terms).map_err(|error| place.syntax(error))?;
+        let first = self.selection.events.len();
         let found = match program {
-            Some(program) => {
-                let (first, inherit) =
-                    (self.selection.events.len(), self.sampling.inherits(&settings));
-                let (plan, found) = self.reader.plan(&place, program, &terms, first, inherit)?;
-                self.selection.objects.push(plan);
-                found
+            Some(program) => self.plan(&place, program, &terms, first, &settings)?,
+            None => {
+                let found = kernel_events::find(&place, typed, &terms)?;
+                self.keep_exits(&place, found, &settings, &typed.modifiers)?
             }
-            None => kernel_events::find(&place, typed, &terms)?,
         };
         let named = found.iter().filter(|found| !found.is_incidental).count();
         if settings.name.is_some() && named != 1 {
@@ -202,8 +242,51 @@ impl Builder<'_, '_> {
         Ok(())
     }
 
+    /// Plans a program, whose events get the indices from `first`.
+    fn plan(
+        &mut self,
+        place: &Place,
+        program: programs::Program,
+        terms: &[&syntax::Term],
+        first: usize,
+        settings: &Settings,
+    ) -> Result<Vec<Found>, EventError> {
+        let inherit = self.sampling.inherits(settings);
+        let (plan, found) = self.reader.plan(place, program, terms, first, inherit)?;
+        self.selection.objects.push(plan);
+        Ok(found)
+    }
+
+    /// Has a program record the target's exits, which its own events no longer see.
+    fn keep_exits(
+        &mut self,
+        place: &Place,
+        mut found: Vec<Found>,
+        settings: &Settings,
+        modifiers: &Modifiers,
+    ) -> Result<Vec<Found>, EventError> {
+        let is_exit =
+            |it: &Found| it.tracepoint.as_ref().is_some_and(|it| it.name() == EXIT_TRACEPOINT);
+        if let Some(position) = found.iter().position(is_exit)
+            && self.sampling.follows_tasks
+            && !modifiers.has('S')
+            && kernel::may_load_bpf()
+            && kernel::has_btf()
+        {
+            let (system, name) = EXIT_TRACEPOINT.split_once(':').unwrap_or_default();
+            let pattern = TracepointPattern { system: system.into(), name: name.into() };
+            let first = self.selection.events.len() + position;
+            let selected =
+                self.plan(place, programs::Program::Tracepoint(&pattern), &[], first, settings)?;
+            let name = found[position].name.clone();
+            let renamed = selected.into_iter().map(|it| Found { name: name.clone(), ..it });
+            found.splice(position..=position, renamed);
+        }
+        Ok(found)
+    }
+
     fn configure(
-        &self,
+        &mut self,
         found: Found,
         own: &Settings,
         modifiers: &Modifiers,
@@ -244,11 +327,13 @@ impl Builder<'_, '_> {
             );
             let can_skip = tracepoint.is_some() && matches!(rate, Some(Rate::Period(_)));
             if !can_skip && rate.take().is_some_and(|rate| rate != Rate::Period(1)) {
-                warn(format_args!(
-                    "{name} keeps every sample that its program gives, whatever the sampling rate"
-                ));
+                match own.rate {
+                    Some(_) => warn_of_ignored_rate(&name),
+                    None => self.ignoring_rate.push(name.clone()),
+                }
             }
         }
+        self.is_rate_used |= own.rate.is_none() && rate.is_some() && lane != Lane::Trigger;
         let mut attr = match lane {
             Lane::Counted => self.sampling.configure_counter(attr, own, modifiers)?,
             _ => self.sampling.configure(attr, own, rate, modifiers)?,
@@ -280,8 +365,10 @@ impl Builder<'_, '_> {
         Ok(Event {
             name,
             attr,
+            role: Role::Requested,
             writer,
             lane,
+            wakes_at_once: false,
             modifiers,
             tracepoint,
             cpus,
@@ -330,10 +417,12 @@ impl Builder<'_, '_> {
                 ));
             }
         }
-        warn_of_twins(&selection.events);
+        if !self.is_rate_used {
+            self.ignoring_rate.iter().for_each(|name| warn_of_ignored_rate(name));
+        }
         self.reader.warn_of_unused_options();
 
-        selection.add_dummies(self.sampling);
+        selection.add_side_band(self.sampling);
         if self.sampling.clock.is_none()
             && selection.events.iter().any(|e| e.writer == Writer::Recorder)
         {
@@ -347,53 +436,8 @@ impl Builder<'_, '_> {
     }
 }
 
-impl Selection {
-    fn add_dummies(&mut self, sampling: &Sampling) {
-        let dummy = |attr, every_task| Event {
-            name: TRACKING_NAME.into(),
-            attr,
-            writer: Writer::Kernel,
-            lane: Lane::Ordinary,
-            modifiers: Modifiers::default(),
-            tracepoint: None,
-            cpus: None,
-            leader: None,
-            every_task,
-            cgroup: None,
-        };
-        let mut attr = sampling.tracking(self.events.iter().map(|event| &event.attr));
-        self.tracking = self.events.len();
-        if sampling.counts_only {
-            attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA;
-            // With no samples to wake us for, one CPU is enough to tell when the target has gone.
-            let has_samples = self.events.iter().any(|event| event.lane != Lane::Counted);
-            let cpus = (!has_samples).then(|| vec![programs::any_cpu()]);
-            return self.events.push(Event { cpus, ..dummy(attr, false) });
-        }
-        if self.objects.iter().any(ObjectPlan::sees_all_tasks) {
-            let flags = attr.flags - Flags::ENABLE_ON_EXEC - Flags::CONTEXT_SWITCH;
-            self.events.push(dummy(Attr { flags, ..attr }, true));
-            attr.flags -= attr::SIDE_BAND | Flags::MMAP_DATA | Flags::BUILD_ID;
-        }
-        self.events.push(dummy(attr, false));
-        if sampling.keeps_tasks || self.events.iter().any(|event| event.lane == Lane::Overwritten) {
-            let dummies =
-                self.events.iter_mut().filter(|event| event.attr.is_software(software::DUMMY));
-            dummies.for_each(|event| event.lane = Lane::Tasks);
-        }
-    }
-}
-
-/// Newer kernels prepare one sample for all such events, so all bear the id of the first.
-fn warn_of_twins(events: &[Event]) {
-    let mut seen = BTreeMap::new();
-    for Event { name, attr, .. } in events.iter().filter(|event| event.lane != Lane::Counted) {
-        if attr.shares_samples()
-            && let Some(twin) = seen.insert(attr.config, name)
-        {
-            warn(format_args!(
-                "{twin} and {name} are the same software event, and the kernel may credit one with the other's samples"
-            ));
-        }
-    }
+fn warn_of_ignored_rate(name: &str) {
+    warn(format_args!(
+        "{name} keeps every sample that its program gives, whatever the sampling rate"
+    ));
 }

@@ -1,10 +1,11 @@
-//! The options that filter, each of which belongs to the `-e` before it.
+//! The options that filter, each of which belongs to the `-e` or `--trigger` before it.
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum};
 
-/// The id that a command must give to `-e`.
+/// The ids that a command must give to `-e` and `--trigger`.
 const EVENT: &str = "event";
+const TRIGGER: &str = "switch_output_event";
 const FILTER: &str = "filter";
 const EXCLUDE_PERF: &str = "exclude-perf";
 
@@ -19,9 +20,15 @@ pub enum Wish {
     ExcludeRecorder,
 }
 
+/// What a filter applies to, by its position among the options of its kind.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Event(usize),
+    Trigger(usize),
+}
+
 pub struct FilterArgs {
-    /// Each with the position of its `-e` among the others.
-    pub(super) wishes: Vec<(usize, Wish)>,
+    pub(super) wishes: Vec<(Subject, Wish)>,
 }
 
 impl FilterArgs {
@@ -54,13 +61,28 @@ impl clap::FromArgMatches for FilterArgs {
         let texts = matches.get_many::<String>(FILTER).into_iter().flatten();
         let filters = positions(FILTER).zip(texts).map(|(at, t)| (at, Wish::Filter(t.clone())));
         let exclusions = positions(EXCLUDE_PERF).map(|at| (at, Wish::ExcludeRecorder));
-        let with_event = |(at, wish)| match positions(EVENT).filter(|&event| event < at).count() {
-            0 if matches.contains_id(EVENT) => Err(clap::Error::raw(
-                ErrorKind::ArgumentConflict,
-                "--filter and --exclude-perf go after the -e that they apply to",
-            )),
-            // With no -e at all, they are the default event's.
-            before => Ok((before.saturating_sub(1), wish)),
+        let events: Vec<_> = positions(EVENT).collect();
+        let has_triggers = matches.try_contains_id(TRIGGER).unwrap_or(false);
+        let triggers: Vec<_> = if has_triggers { positions(TRIGGER).collect() } else { Vec::new() };
+        let with_event = |(at, wish)| {
+            let event = events.iter().rposition(|&event| event < at);
+            let trigger = triggers.iter().rposition(|&trigger| trigger < at);
+            let subject = match (event, trigger) {
+                (Some(event), Some(trigger)) if events[event] > triggers[trigger] => {
+                    Subject::Event(event)
+                }
+                (_, Some(trigger)) => Subject::Trigger(trigger),
+                (Some(event), None) => Subject::Event(event),
+                // With no -e at all, they are the default event's.
+                (None, None) if events.is_empty() => Subject::Event(0),
+                (None, None) => {
+                    return Err(clap::Error::raw(
+                        ErrorKind::ArgumentConflict,
+                        "--filter and --exclude-perf go after the -e that they apply to",
+                    ));
+                }
+            };
+            Ok((subject, wish))
         };
         let wishes = filters.chain(exclusions).map(with_event).collect::<Result<_, _>>()?;
         Ok(Self { wishes })

@@ -21,7 +21,7 @@ use self::placement::{InKernel, Placer};
 pub use self::rules::Rules;
 use crate::events::{Event, Lane};
 use crate::messages::note;
-use crate::session::{Session, Target};
+use crate::session::{DescriptorId, Session, Target};
 
 /// The filters of a run. They must be made on the thread that opened its events, and end with it.
 #[derive(Default)]
@@ -108,11 +108,11 @@ impl Filters {
         }
     }
 
-    /// Filters the descriptors that these events have newly opened on a CPU.
-    pub fn attach_again(&mut self, session: &Session, reopened: &[usize], cpu: u32) -> Result<()> {
-        for (event, part) in self.placed.iter_mut().filter(|(event, _)| reopened.contains(event)) {
-            for descriptor in session.descriptors_on(*event, cpu) {
-                part.iter_mut().try_for_each(|part| part.attach_again(descriptor))?;
+    /// Filters descriptors that were added to the session.
+    pub fn attach_again(&mut self, session: &Session, added: &[DescriptorId]) -> Result<()> {
+        for (event, part) in &mut self.placed {
+            for &id in added.iter().filter(|id| id.event == *event) {
+                part.iter_mut().try_for_each(|part| part.attach_again(session.descriptor(id)))?;
             }
         }
         Ok(())

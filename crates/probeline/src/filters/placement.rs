@@ -78,9 +78,23 @@ impl<'a> Placer<'a> {
             // The kernel applies no filter to what a program writes.
             _ if event.writer != Writer::Kernel => Ok((None, Some(rule))),
             Rule::Fields(filter) => {
-                let text = fields::kernel_text(&filter);
+                let is_for_user_space = |clause: &Expression<fields::Test>| {
+                    clause.tests().iter().any(|test| test.needs_user_space())
+                };
+                let (rest, in_kernel): (Vec<_>, Vec<_>) =
+                    filter.into_clauses().into_iter().partition(is_for_user_space);
+                let rest = (!rest.is_empty()).then(|| Rule::Fields(Expression::all(rest)));
+                if let Some(test) = rest.as_ref().and_then(Rule::needs_kernel) {
+                    bail!(
+                        "only the kernel can judge '{test}', and in a pid namespace it cannot judge common_pid, so || cannot join them\nJoin them with a comma or &&."
+                    );
+                }
+                if in_kernel.is_empty() {
+                    return Ok((None, rest));
+                }
+                let text = fields::kernel_text(&Expression::all(in_kernel));
                 set_field_filter(&text, all)?;
-                Ok((Some(InKernel::Fields(text)), None))
+                Ok((Some(InKernel::Fields(text)), rest))
             }
             Rule::Terms(filter) => self.place_terms(filter, all),
         }

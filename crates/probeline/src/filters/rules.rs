@@ -5,7 +5,7 @@ use probeline_filter::{Expression, Rule, fields, sample};
 use probeline_format::attr::SampleType;
 use probeline_syntax::SyntaxError;
 
-use super::args::{FilterArgs, Wish};
+use super::args::{FilterArgs, Subject, Wish};
 use crate::events::{Event, Lane, Place, Selection, Writer};
 use crate::host::cgroups::Hierarchy;
 use crate::host::tasks;
@@ -19,7 +19,10 @@ impl Rules {
     pub fn new(args: &FilterArgs, selection: &mut Selection) -> Result<Self> {
         let mut rules = vec![None; selection.events.len()];
         for (argument, indices) in selection.arguments.iter().enumerate() {
-            let wishes = args.wishes.iter().filter(|(own, _)| *own == argument);
+            let wishes = args.wishes.iter().filter(|(subject, _)| match *subject {
+                Subject::Event(position) => position == argument,
+                Subject::Trigger(position) => selection.triggers[position] == argument,
+            });
             let wishes: Vec<_> = wishes.map(|(_, wish)| wish).collect();
             for index in indices.clone().filter(|_| !wishes.is_empty()) {
                 let event = &mut selection.events[index];
@@ -44,6 +47,13 @@ impl Rules {
             match (rule, lane) {
                 (Some(Rule::Terms(_)), Lane::Counted) => {
                     bail!("cannot filter {name}: a filter judges samples, and a counter takes none")
+                }
+                (Some(Rule::Fields(filter)), Lane::Counted)
+                    if filter.tests().iter().any(|test| test.needs_user_space()) =>
+                {
+                    bail!(
+                        "cannot filter {name} by common_pid while counting in a pid namespace\nName the thread with -t."
+                    )
                 }
                 (Some(rule), Lane::Ordinary) if rule.needs_names() => {
                     bail!(
@@ -79,7 +89,18 @@ fn parse(wishes: &[&Wish], event: &Event) -> Result<Rule> {
         ));
         Ok(format!("COMM != \"{name}\""))
     };
-    parse_each(wishes, others, |text| fields::parse(text, &tracepoint.format)).map(Rule::Fields)
+    let filter = parse_each(wishes, others, |text| fields::parse(text, &tracepoint.format))?;
+    if tasks::in_first_pid_namespace()? {
+        return Ok(Rule::Fields(filter));
+    }
+    let filter = fields::in_pid_namespace(&filter);
+    if let Some(field) = filter.tests().into_iter().find_map(fields::Test::task_id_field) {
+        note(format_args!(
+            "the field {field} of {} holds ids of the host, not of this pid namespace",
+            event.name
+        ));
+    }
+    Ok(Rule::Fields(filter))
 }
 
 fn cgroup_id(path: &str) -> Result<u64> {

@@ -1,10 +1,14 @@
 //! The cgroups that samples are marked with: those of the `perf_event` controller.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+
+use super::tasks;
 
 const CONTROLLER: &str = "perf_event";
 
@@ -19,6 +23,30 @@ pub struct Cgroup {
     pub name: String,
     pub id: u64,
     pub folder: File,
+    path: PathBuf,
+}
+
+impl Cgroup {
+    /// The ids of the threads that are in it, or below it, now.
+    pub fn threads(&self) -> Vec<u32> {
+        let mut tids = Vec::new();
+        let mut folders = vec![self.path.clone()];
+        while let Some(folder) = folders.pop() {
+            // Version 1 has the second name. A cgroup that has just been removed has neither.
+            let list = fs::read_to_string(folder.join("cgroup.threads"))
+                .or_else(|_| fs::read_to_string(folder.join("tasks")));
+            tids.extend(list.unwrap_or_default().lines().flat_map(str::parse::<u32>));
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            folders.extend(below.map(|entry| entry.path()));
+        }
+        tids
+    }
+}
+
+/// The processes that have a thread in one of these cgroups now.
+pub fn processes_in(cgroups: &[Arc<Cgroup>]) -> BTreeSet<u32> {
+    cgroups.iter().flat_map(|cgroup| cgroup.threads()).filter_map(tasks::process_of).collect()
 }
 
 impl Hierarchy {
@@ -57,7 +85,7 @@ impl Hierarchy {
 
     pub fn open(&self, path: &str) -> Result<Cgroup> {
         let (folder, id) = self.folder(path)?;
-        Ok(Cgroup { name: path.into(), id, folder: File::open(folder)? })
+        Ok(Cgroup { name: path.into(), id, folder: File::open(&folder)?, path: folder })
     }
 
     fn folder(&self, path: &str) -> Result<(PathBuf, u64)> {

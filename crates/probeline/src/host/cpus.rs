@@ -11,6 +11,14 @@ pub fn online() -> Result<Vec<u32>> {
     read_list(Path::new("/sys/devices/system/cpu/online"))
 }
 
+/// The CPUs that the machine has, but that are not running.
+pub fn offline() -> Result<Vec<u32>> {
+    let online = online()?;
+    let mut present = read_list(Path::new("/sys/devices/system/cpu/present"))?;
+    present.retain(|cpu| !online.contains(cpu));
+    Ok(present)
+}
+
 /// One more than the highest number that a CPU can ever have here.
 pub fn possible() -> Result<u32> {
     Ok(read_list(Path::new("/sys/devices/system/cpu/possible"))?.last().map_or(1, |last| last + 1))

@@ -15,10 +15,16 @@ use rustix::thread::CapabilitySet;
 use super::private_folder;
 
 pub const SYMBOLS: &str = "/proc/kallsyms";
+const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// A number from `/proc/sys/kernel`.
 pub fn setting(name: &str) -> Option<i64> {
     super::read_line(format!("/proc/sys/kernel/{name}")).ok()?.parse().ok()
+}
+
+/// The most descriptors that any process may be allowed.
+pub fn most_descriptors() -> Option<u64> {
+    super::read_line("/proc/sys/fs/nr_open").ok()?.parse().ok()
 }
 
 /// Whether we have the capabilities that tracing with BPF takes.
@@ -62,15 +68,18 @@ pub fn build_id() -> Option<Vec<u8>> {
     build_id::of_notes(&fs::read("/sys/kernel/notes").ok()?).map(<[u8]>::to_vec)
 }
 
+pub fn has_btf() -> bool {
+    fs::metadata(BTF).is_ok()
+}
+
 /// The kernel's types.
 pub fn btf() -> Result<&'static [u8]> {
-    const PATH: &str = "/sys/kernel/btf/vmlinux";
     static BYTES: OnceLock<Vec<u8>> = OnceLock::new();
     if let Some(bytes) = BYTES.get() {
         return Ok(bytes);
     }
-    let bytes = fs::read(PATH).with_context(|| {
-        format!("cannot read {PATH}, which takes a kernel with CONFIG_DEBUG_INFO_BTF")
+    let bytes = fs::read(BTF).with_context(|| {
+        format!("cannot read {BTF}, which takes a kernel with CONFIG_DEBUG_INFO_BTF")
     })?;
     Ok(BYTES.get_or_init(|| bytes))
 }
@@ -78,15 +87,28 @@ pub fn btf() -> Result<&'static [u8]> {
 /// Where a struct of the kernel's has a member. Reading the types is slow, so the answer is kept.
 pub fn offset_of(structure: &str, member: &str) -> Result<u32> {
     let name = build_id().map(|id| format!("{}-{structure}.{member}", build_id::to_hex(&id)));
-    let path = name.and_then(|name| Some(private_folder::cache("kernel-offsets")?.join(name)));
-    if let Some(Ok(kept)) = path.as_deref().and_then(private_folder::read).map(<[u8; 4]>::try_from)
+    let folder = private_folder::cache("kernel-offsets");
+    let cached = folder.zip(name).map(|(folder, name)| (folder.join(&name), name));
+    if let Some((path, name)) = &cached
+        && let Some(entry) = private_folder::read(path)
+        && let Some(offset) = entry.first_chunk().copied().map(u32::from_ne_bytes)
+        && entry == offset_entry(name, offset)
     {
-        return Ok(u32::from_ne_bytes(kept));
+        return Ok(offset);
     }
     let offset = Btf::parse(btf()?)?.offset_of(structure, member);
     let offset = offset.with_context(|| format!("the kernel's BTF has no {structure}.{member}"))?;
-    let _ = path.map(|path| private_folder::save(&path, &offset.to_ne_bytes()));
+    if let Some((path, name)) = &cached {
+        // Without the entry, the next run is only slower.
+        let _ = private_folder::save(path, &offset_entry(name, offset));
+    }
     Ok(offset)
+}
+
+/// An offset, and a checksum that also covers the entry's name, so that no other entry can pass for it.
+fn offset_entry(name: &str, offset: u32) -> Vec<u8> {
+    let checksum = crc32fast::hash(&[name.as_bytes(), &offset.to_ne_bytes()].concat());
+    [offset.to_ne_bytes(), checksum.to_ne_bytes()].concat()
 }
 
 /// The kernel's symbol list, for [`probeline_symbols::kallsyms`].

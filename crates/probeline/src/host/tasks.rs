@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use probeline_bpf::code::tracker::PidNamespace;
 use probeline_format::write::Mapping;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
@@ -70,9 +70,7 @@ pub fn has_mapped(pid: u32, address: u64) -> bool {
 
 /// When a process started, in clock ticks since the boot.
 pub fn start_of(pid: u32) -> Option<u64> {
-    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = status.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(19)?.parse().ok()
+    Thread { pid, tid: pid }.stat()?.get(19)?.parse().ok()
 }
 
 fn status_field(tid: u32, name: &str) -> Option<u32> {
@@ -89,6 +87,38 @@ fn status_numbers(tid: u32, name: &str) -> Vec<u32> {
 impl Thread {
     fn read(self, file: &str) -> Option<Vec<u8>> {
         fs::read(format!("/proc/{}/task/{}/{file}", self.pid, self.tid)).ok()
+    }
+
+    /// The fields of its `stat` file that follow its name, from its state on.
+    fn stat(self) -> Option<Vec<String>> {
+        let text = self.read("stat")?;
+        let after_name = text.rsplit(|&byte| byte == b')').next()?;
+        Some(str::from_utf8(after_name).ok()?.split_whitespace().map(Into::into).collect())
+    }
+
+    /// The letter that `ps` shows, such as `R` for running and `S` for sleeping.
+    pub fn state(self) -> Option<char> {
+        self.stat()?.first()?.chars().next()
+    }
+
+    /// Whether it exists, and has not begun to exit.
+    pub fn is_alive(self) -> bool {
+        const PF_EXITING: u64 = 4;
+        let flags = self.stat().and_then(|fields| fields.get(6)?.parse::<u64>().ok());
+        flags.is_some_and(|flags| flags & PF_EXITING == 0)
+    }
+
+    /// Whether it has been on a CPU. `None` if it is gone.
+    pub fn has_run(self) -> Option<bool> {
+        let has_cpu_time = self.stat()?.get(11..13)?.iter().any(|ticks| ticks != "0");
+        let switches = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"];
+        Some(has_cpu_time || switches.iter().any(|name| status_field(self.tid, name) > Some(0)))
+    }
+
+    /// The processes that it has started.
+    pub fn children(self) -> Vec<u32> {
+        let text = self.read("children").unwrap_or_default();
+        String::from_utf8_lossy(&text).split_whitespace().flat_map(str::parse).collect()
     }
 
     pub fn name(self) -> Option<Vec<u8>> {

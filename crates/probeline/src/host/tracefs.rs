@@ -85,9 +85,12 @@ impl Tracefs {
         self.names().iter().filter_map(|name| found(name)).collect()
     }
 
-    /// Whether anyone has defined a probe or another event by name.
-    pub fn has_dynamic_events(&self) -> bool {
-        fs::read(self.0.join("dynamic_events")).is_ok_and(|list| !list.is_empty())
+    /// The `system:name` of each probe or other event that anyone has defined by name.
+    pub fn dynamic_events(&self) -> BTreeSet<String> {
+        let list = fs::read(self.0.join("dynamic_events")).unwrap_or_default();
+        // A line starts like `p:probe/vfs_read`.
+        let name = |line: &str| Some(line.split([':', ' ', '\t']).nth(1)?.replace('/', ":"));
+        String::from_utf8_lossy(&list).lines().filter_map(name).collect()
     }
 
     /// Every `system:name`.

@@ -1,6 +1,7 @@
 //! Records for the code and the tasks that were there before the recording began.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use probeline_format::KERNEL_PATH;
 use probeline_format::attr::{Attr, Flags, SampleType};
@@ -8,6 +9,7 @@ use probeline_format::write::SyntheticRecords;
 use probeline_sys::bpf::{CompiledFunction, compiled_functions};
 
 use crate::events::{Event, Selection};
+use crate::host::cgroups::{self, Cgroup};
 use crate::host::kernel;
 use crate::host::kernel_image::KernelImage;
 use crate::host::tasks;
@@ -24,6 +26,8 @@ pub struct Describer {
     command: Option<u32>,
     /// The target's first processes, unless every task is recorded.
     processes: Option<BTreeSet<u32>>,
+    /// If there are any, only their tasks are described.
+    cgroups: Vec<Arc<Cgroup>>,
 }
 
 impl Describer {
@@ -47,7 +51,16 @@ impl Describer {
             data: tracking.attr.flags.contains(Flags::MMAP_DATA),
             command,
             processes,
+            cgroups: selection.tracked_cgroups(),
         }
+    }
+
+    /// The processes that the recording may name.
+    fn candidates(&self) -> Vec<u32> {
+        if self.cgroups.is_empty() {
+            return tasks::processes();
+        }
+        cgroups::processes_in(&self.cgroups).into_iter().collect()
     }
 
     pub fn first(&self) -> Vec<u8> {
@@ -68,7 +81,7 @@ impl Describer {
                 Vec::new()
             }
             (_, Some(processes)) => processes.iter().copied().collect(),
-            (_, None) => tasks::processes(),
+            (_, None) => self.candidates(),
         };
         let is_hidden = |&pid: &u32| !self.describe(&mut records, pid) && tasks::is_hidden(pid);
         if let hidden @ 1.. = running.into_iter().filter(is_hidden).count() {
@@ -87,7 +100,7 @@ impl Describer {
                 .as_ref()
                 .is_none_or(|first| first.contains(pid) || tasks::start_of(*pid) >= own_start)
         };
-        for pid in tasks::processes().into_iter().filter(may_be_recorded) {
+        for pid in self.candidates().into_iter().filter(may_be_recorded) {
             self.describe(&mut records, pid);
         }
         records.as_bytes().to_vec()
@@ -102,8 +115,8 @@ impl Describer {
         records
     }
 
-    /// Returns whether the process has shown any mappings.
-    fn describe(&self, records: &mut SyntheticRecords, pid: u32) -> bool {
+    /// Adds one process. Returns whether it has shown any mappings.
+    pub fn describe(&self, records: &mut SyntheticRecords, pid: u32) -> bool {
         let threads = tasks::threads(pid);
         for thread in &threads {
             let Some(name) = thread.name() else { continue };

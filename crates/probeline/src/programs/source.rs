@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use probeline_bpf::object::SIZE_LIMIT;
 use probeline_builtins::Builtin;
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
-use probeline_syntax::event::{self as syntax, Item, Source, Term};
+use probeline_syntax::event::{self as syntax, Item, Source, Term, TracepointPattern};
 use probeline_syntax::probe::Probe;
 
 use crate::compile::Compiler;
@@ -22,6 +22,8 @@ pub enum Program<'a> {
     Builtin(&'static Builtin),
     /// A probe that is an event by itself, behind a program that keeps every hit.
     Probe(&'a Probe),
+    /// A tracepoint, behind that same program.
+    Tracepoint(&'a TracepointPattern),
 }
 
 impl<'a> Program<'a> {
@@ -49,7 +51,7 @@ impl<'a> Program<'a> {
         match self {
             Self::Source(path) | Self::Object(path) => path,
             Self::Builtin(builtin) => builtin.name,
-            Self::Probe(_) => probeline_builtins::PROBE.name,
+            Self::Probe(_) | Self::Tracepoint(_) => probeline_builtins::PROBE.name,
         }
     }
 
@@ -119,7 +121,9 @@ impl<'a> Program<'a> {
                 compiler()?.compile(path, &text)
             }
             Self::Object(path) => read("object", path),
-            Self::Probe(_) => Self::Builtin(&probeline_builtins::PROBE).object(compiler),
+            Self::Probe(_) | Self::Tracepoint(_) => {
+                Self::Builtin(&probeline_builtins::PROBE).object(compiler)
+            }
             Self::Builtin(Builtin { object: Some(object), .. }) => Ok(object.to_vec()),
             Self::Builtin(Builtin { name, source, .. }) => {
                 let folder = tempfile::tempdir().context("cannot make a folder; set TMPDIR")?;

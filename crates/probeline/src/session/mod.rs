@@ -1,32 +1,34 @@
 //! The open events of a run, and their rings.
 
 mod hotplug;
+mod inheritance;
+mod opening;
 mod refusal;
 mod rings;
 mod signals;
 mod target;
+mod watchdog;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use probeline_format::attr::{Attr, Flags, software};
-use probeline_sys::perf_event::{ANY_CPU, Counts, PerfEvent};
+use probeline_format::attr::{Attr, Flags};
+use probeline_sys::perf_event::{Counts, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 pub use self::hotplug::Hotplug;
+use self::inheritance::Covered;
+use self::opening::{Descriptors, Opener};
 pub use self::refusal::NEEDS_ADMIN;
-use self::rings::Rings;
 pub use self::rings::Snapshot;
+use self::rings::{RingGroup, Rings};
 pub use self::signals::Signals;
-pub use self::target::{Target, TargetArgs};
-use crate::events::{Event, Lane, Writer, attr, times};
+pub use self::target::{RunningTasks, Target, TargetArgs};
+use crate::events::{Event, Lane};
 use crate::host::cpus;
-
-/// Larger writes are no cheaper.
-const LARGEST_BATCH: usize = 1 << 20;
 
 /// An event on one CPU, for one thread or for all.
 pub struct Descriptor {
@@ -35,6 +37,24 @@ pub struct Descriptor {
     pub id: u64,
     pub tid: Option<u32>,
     pub cpu: u32,
+    /// The counts of those that it has replaced, which ended when their CPU went offline.
+    earlier: Counts,
+}
+
+impl Descriptor {
+    /// Its counts since the start. `attr` is its event's.
+    pub fn counts(&self, attr: &Attr) -> io::Result<Counts> {
+        let mut counts = self.event.counts(attr.read_format)?;
+        counts += self.earlier;
+        Ok(counts)
+    }
+}
+
+/// Which of the session's descriptors is meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct DescriptorId {
+    pub event: usize,
+    position: usize,
 }
 
 /// One of the run's events, on all of its CPUs and threads.
@@ -43,8 +63,6 @@ struct Opened {
     descriptors: Vec<Descriptor>,
     /// The ids that the recording lists.
     ids: Vec<u64>,
-    /// Those of the descriptors that ended with their CPU.
-    retired: Counts,
     is_enabled: bool,
     /// Whether it is a counter that this machine does not have.
     is_absent: bool,
@@ -54,176 +72,147 @@ pub struct Session {
     /// The last one follows the target.
     events: Vec<Opened>,
     pub rings: Rings,
-    /// For each lane that is drained, the event whose descriptors wake us.
+    /// The rings of each event.
+    groups: Vec<RingGroup>,
+    /// For each group of rings that is drained, the event whose descriptors wake us.
     wakers: Vec<usize>,
-    /// Those descriptors, by event and position, as long as their tasks live.
-    watched: Vec<(usize, usize)>,
-}
-
-/// What ended a wait.
-pub struct Woken {
-    hung_up: Vec<bool>,
-    /// Whether each of the caller's own descriptors is ready.
-    pub others: Vec<bool>,
+    /// Those descriptors, as long as their tasks live.
+    watched: Vec<DescriptorId>,
+    anchors: Vec<PerfEvent>,
+    /// False if some of the target's threads may lack the events.
+    pub has_every_thread: bool,
 }
 
 impl Session {
     /// Opens `events`, changing any that needs a fallback, and maps rings of `pages` pages.
     pub fn open(events: &mut [Event], target: &Target, pages: usize) -> Result<Self> {
-        let online = cpus::online()?;
-        let tids = match target {
-            Target::Cpus(_) => vec![None],
-            Target::Command(pid) => vec![Some(*pid)],
-            Target::Running(running) => running.threads().iter().map(|t| Some(t.tid)).collect(),
-        };
+        let (rings, groups) = (Rings::new(pages), RingGroup::assign(events));
+        let wakers = wakers(events, &groups);
+        let count = events.len();
+        let mut opener = Opener::new(events, target, &rings, &groups)?;
+        let mut descriptors = opener.open(None)?;
+        let (mut anchors, mut has_every_thread) = (Vec::new(), true);
+        match target {
+            Target::Cpus(_) => {}
+            &Target::Command(pid) => descriptors.extend(opener.open(Some(pid))?),
+            Target::Running(tasks) => {
+                let covered = inheritance::cover(tasks, |tid| opener.open(Some(tid)))?;
+                descriptors.extend(covered.descriptors);
+                (anchors, has_every_thread) = (covered.anchors, covered.is_complete);
+            }
+        }
+        let opened = |index| Opened { is_absent: opener.is_absent(index), ..Opened::default() };
+        let opened = (0..count).map(opened).collect();
         let mut session = Self {
-            events: Vec::new(),
-            rings: Rings::new(pages),
-            wakers: wakers(events),
+            events: opened,
+            rings,
+            groups,
+            wakers,
             watched: Vec::new(),
+            anchors,
+            has_every_thread,
         };
-        for index in 0..events.len() {
-            let first = &events[events[index].leader.unwrap_or(index)];
-            let from_exec = first.attr.flags.contains(Flags::ENABLE_ON_EXEC) && !first.every_task;
-            let event = &mut events[index];
-            let cpus: Vec<_> =
-                online.iter().copied().filter(|&cpu| belongs_on(event, target, cpu)).collect();
+
+        for (index, descriptor) in session.connect(descriptors)? {
+            session.events[index].ids.push(descriptor.id);
+            session.keep(index, descriptor);
+        }
+        for (opened, event) in session.events.iter_mut().zip(events) {
             ensure!(
-                !cpus.is_empty(),
-                "{} exists on none of the CPUs that are recorded",
-                event.name
-            );
-            let tids = if event.every_task { &[None][..] } else { &tids };
-            let is_counted = event.lane == Lane::Counted;
-            // Spread over CPUs, a task's counter would seem to be multiplexed whenever the task moves.
-            let cpus = if is_counted && tids != [None] { vec![ANY_CPU] } else { cpus };
-            let Some(descriptors) = session.open_event(event, tids, &cpus, from_exec)? else {
-                session.events.push(Opened { is_absent: true, ..Opened::default() });
-                continue;
-            };
-            ensure!(
-                !descriptors.is_empty() || is_counted,
+                !opened.descriptors.is_empty() || event.lane == Lane::Counted,
                 "the target exited before {} could be opened",
                 event.name
             );
-            let ids = descriptors.iter().map(|descriptor| descriptor.id).collect();
-            let is_enabled = !kernel_attr(event, &session.rings).flags.contains(Flags::DISABLED);
-            session.events.push(Opened { descriptors, ids, is_enabled, ..Opened::default() });
+            let flags = opening::kernel_attr(event).flags;
+            opened.is_enabled =
+                !flags.contains(Flags::DISABLED) || flags.contains(Flags::ENABLE_ON_EXEC);
         }
-        for (opened, event) in
-            session.events.iter().zip(&*events).rev().filter(|it| it.1.lane != Lane::Counted)
-        {
-            opened
-                .descriptors
-                .iter()
-                .try_for_each(|it| session.rings.connect(&it.event, event.lane, it.cpu))?;
-        }
-        let of_waker = |&waker: &usize| {
-            (0..session.events[waker].descriptors.len()).map(move |at| (waker, at))
-        };
-        session.watched = session.wakers.iter().flat_map(of_waker).collect();
         Ok(session)
     }
 
-    /// `None` for a counter that this machine does not have.
-    fn open_event(
-        &self,
-        event: &mut Event,
-        tids: &[Option<u32>],
-        cpus: &[u32],
-        from_exec: bool,
-    ) -> Result<Option<Vec<Descriptor>>> {
-        if event.attr.pmu == times::PMU {
-            return Ok(None);
+    /// Leads descriptors to their rings, and returns those that have one or need none.
+    fn connect(&mut self, mut descriptors: Descriptors) -> Result<Descriptors> {
+        // The CPUs that run come first, in case locked memory runs out. The last event maps the rings.
+        let offline = cpus::offline()?;
+        descriptors.sort_by_key(|(index, it)| (offline.contains(&it.cpu), usize::MAX - index));
+        let mut connected = Descriptors::new();
+        for (index, descriptor) in descriptors {
+            match self.rings.connect(&descriptor, self.groups[index]) {
+                Ok(()) => connected.push((index, descriptor)),
+                Err(_) if offline.contains(&descriptor.cpu) => {}
+                Err(error) => return Err(error),
+            }
         }
-        let mut descriptors = Vec::new();
-        for (&tid, &cpu) in tids.iter().flat_map(|tid| cpus.iter().map(move |cpu| (tid, cpu))) {
-            let opened = loop {
-                match self.open_descriptor(event, tid, cpu, from_exec) {
-                    Ok(opened) => break Some(opened),
-                    Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => break None,
-                    Err(error)
-                        if descriptors.is_empty()
-                            && refusal::fall_back(event, &error, tid.is_some()) => {}
-                    Err(error)
-                        if descriptors.is_empty() && refusal::is_absent_counter(event, &error) =>
-                    {
-                        return Ok(None);
-                    }
-                    Err(error) => return Err(refusal::of_event(event, &error, tid.is_some())),
-                }
-            };
-            descriptors.extend(opened);
-        }
-        Ok(Some(descriptors))
+        Ok(connected)
     }
 
-    fn open_descriptor(
-        &self,
-        event: &Event,
-        tid: Option<u32>,
+    fn keep(&mut self, event: usize, descriptor: Descriptor) -> DescriptorId {
+        let id = DescriptorId { event, position: self.events[event].descriptors.len() };
+        self.events[event].descriptors.push(descriptor);
+        if self.wakers.contains(&event) {
+            self.watched.push(id);
+        }
+        id
+    }
+
+    fn opener<'a>(&self, events: &'a mut [Event], target: &'a Target) -> Result<Opener<'a>> {
+        let opener = Opener::new(events, target, &self.rings, &self.groups)?;
+        Ok(opener.again(|event| self.is_absent(event)))
+    }
+
+    /// Opens the events of a CPU that has come online. They wait for [`Self::resume`].
+    ///
+    /// A task's events outlive their CPU's absence, so those are left as they are.
+    pub fn add_cpu(
+        &mut self,
+        events: &mut [Event],
+        target: &Target,
         cpu: u32,
-        from_exec: bool,
-    ) -> io::Result<Descriptor> {
-        let mut attr = kernel_attr(event, &self.rings);
-        // An event that has had to leave its group must start by itself.
-        attr.flags.set(Flags::ENABLE_ON_EXEC, from_exec && attr.flags.contains(Flags::DISABLED));
-        // Without its leader, the thread had gone when that was opened.
-        let own = |leader: usize| {
-            self.descriptors(leader)
-                .iter()
-                .find(|it| (it.tid, it.cpu) == (tid, cpu))
-                .ok_or(Errno::SRCH)
-        };
-        let leader = event.leader.map(own).transpose()?;
-        let leader = leader.map(|leader| &leader.event);
-        // A program's own events must always run, so its gate confines them.
-        let event = match event.cgroup.as_ref().filter(|_| event.writer == Writer::Kernel) {
-            Some(cgroup) => PerfEvent::open_in_cgroup(&attr, cgroup.folder.as_fd(), cpu, leader),
-            None => PerfEvent::open(&attr, tid, cpu, leader),
-        }?;
-        Ok(Descriptor { id: event.id()?, event, tid, cpu })
+    ) -> Result<Vec<DescriptorId>> {
+        let descriptors = self.opener(events, target)?.open_on(cpu)?;
+        self.add(events, descriptors)
     }
 
-    /// Opens the events of a CPU that has come online, and returns their indices. They wait for [`Self::resume`].
-    pub fn reopen(&mut self, events: &[Event], target: &Target, cpu: u32) -> Result<Vec<usize>> {
-        let mut reopened = Vec::new();
-        for (index, event) in
-            events.iter().enumerate().filter(|(_, event)| belongs_on(event, target, cpu))
-        {
-            let position = self.descriptors(index).iter().position(|old| old.cpu == cpu);
-            if self.descriptors(index)[0].tid.is_some() {
-                // A task's events outlive their CPU's absence, but its children cannot be found again.
-                ensure!(position.is_some(), "it was offline when the target's events were opened");
-                continue;
+    /// Opens the events in tasks that the kernel has taken them from. They wait for [`Self::resume`].
+    pub fn add_tasks(
+        &mut self,
+        events: &mut [Event],
+        target: &Target,
+        tasks: &RunningTasks,
+    ) -> Result<Vec<DescriptorId>> {
+        let mut opener = self.opener(events, target)?;
+        let Covered { descriptors, anchors, .. } =
+            inheritance::cover(tasks, |tid| opener.open(Some(tid)))?;
+        self.anchors.extend(anchors);
+        self.add(events, descriptors)
+    }
+
+    /// No id can be added to a recording, so these descriptors' records get one that it lists.
+    fn add(&mut self, events: &[Event], descriptors: Descriptors) -> Result<Vec<DescriptorId>> {
+        let mut added = Vec::new();
+        for (event, mut new) in self.connect(descriptors)? {
+            let opened = &mut self.events[event];
+            let on_cpu = opened.descriptors.iter().position(|old| old.cpu == new.cpu);
+            if let Some(listed) = opened.descriptors.get(on_cpu.unwrap_or(0)) {
+                self.rings.alias(self.groups[event], &new, listed.id);
+                new.id = listed.id;
             }
-            let new = self
-                .open_descriptor(event, None, cpu, false)
-                .map_err(|error| refusal::of_event(event, &error, false))?;
-            let opened = &mut self.events[index];
-            let id = position.map_or(opened.ids[0], |at| opened.descriptors[at].id);
-            self.rings.connect(&new.event, event.lane, cpu)?;
-            self.rings.alias(event.lane, cpu, new.id, id);
-            if let Some(at) = position {
-                let old = std::mem::replace(&mut opened.descriptors[at], Descriptor { id, ..new });
-                opened.retired += old.event.counts(event.attr.read_format)?;
-            } else {
-                self.watched.extend(
-                    self.wakers.contains(&index).then_some((index, opened.descriptors.len())),
-                );
-                opened.descriptors.push(Descriptor { id, ..new });
+            match on_cpu.filter(|_| new.tid.is_none()) {
+                Some(position) => {
+                    new.earlier = opened.descriptors[position].counts(&events[event].attr)?;
+                    opened.descriptors[position] = new;
+                    added.push(DescriptorId { event, position });
+                }
+                None => added.push(self.keep(event, new)),
             }
-            reopened.push(index);
         }
-        Ok(reopened)
+        Ok(added)
     }
 
-    /// Starts those of the reopened events that run on the other CPUs.
-    pub fn resume(&self, reopened: &[usize], cpu: u32) -> io::Result<()> {
-        let enabled = reopened.iter().filter(|&&event| self.events[event].is_enabled);
-        enabled
-            .flat_map(|&event| self.descriptors_on(event, cpu))
-            .try_for_each(|it| it.event.set_enabled(true))
+    /// Starts those of the added descriptors whose events are running.
+    pub fn resume(&self, added: &[DescriptorId]) -> io::Result<()> {
+        let mut running = added.iter().filter(|id| self.events[id.event].is_enabled);
+        running.try_for_each(|&id| self.descriptor(id).event.set_enabled(true))
     }
 
     pub fn ids(&self, event: usize) -> Vec<u64> {
@@ -234,90 +223,77 @@ impl Session {
         self.events[event].is_absent
     }
 
+    pub fn descriptor(&self, id: DescriptorId) -> &Descriptor {
+        &self.events[id.event].descriptors[id.position]
+    }
+
     pub fn descriptors(&self, event: usize) -> &[Descriptor] {
         &self.events[event].descriptors
     }
 
-    pub fn descriptors_on(&self, event: usize, cpu: u32) -> impl Iterator<Item = &Descriptor> {
-        self.descriptors(event).iter().filter(move |descriptor| descriptor.cpu == cpu)
+    /// Whether an event has missed what happened on a CPU since that came online.
+    pub fn lacks_cpu(&self, index: usize, event: &Event, target: &Target, cpu: u32) -> bool {
+        let goes_with_task = target.is_per_task(event)
+            && (event.lane == Lane::Counted
+                || self.descriptors(index).iter().any(|descriptor| descriptor.cpu == cpu));
+        opening::belongs_on(event, target, cpu) && !goes_with_task && !self.is_absent(index)
     }
 
     pub fn set_enabled(&mut self, event: usize, enabled: bool) -> io::Result<()> {
         self.events[event].is_enabled = enabled;
-        self.descriptors(event)
-            .iter()
-            .try_for_each(|descriptor| descriptor.event.set_enabled(enabled))
+        // A child that is forked during the first pass can still get the old state.
+        let per_task = self.descriptors(event).iter().filter(|descriptor| descriptor.tid.is_some());
+        let mut passes = self.descriptors(event).iter().chain(per_task);
+        passes.try_for_each(|descriptor| descriptor.event.set_enabled(enabled))
     }
 
     /// An event's counts since the start.
     pub fn counts(&self, event: usize, attr: &Attr) -> io::Result<Counts> {
-        let mut counts = self.events[event].retired;
+        let mut counts = Counts::default();
         for descriptor in self.descriptors(event) {
-            counts += descriptor.event.counts(attr.read_format)?;
+            counts += descriptor.counts(attr)?;
         }
         Ok(counts)
     }
 
-    /// Sleeps until there may be something to do.
-    pub fn wait(&self, others: &[BorrowedFd], limit: Option<Duration>) -> io::Result<Woken> {
-        let own = self
-            .watched
-            .iter()
-            .map(|&(event, at)| PollFd::new(&self.descriptors(event)[at].event, PollFlags::IN));
+    /// Sleeps until there may be something to do. Returns whether each of `others` is ready.
+    pub fn wait(
+        &mut self,
+        others: &[BorrowedFd],
+        limit: Option<Duration>,
+    ) -> io::Result<Vec<bool>> {
+        let own =
+            self.watched.iter().map(|&id| PollFd::new(&self.descriptor(id).event, PollFlags::IN));
         let mut fds: Vec<_> =
             own.chain(others.iter().map(|fd| PollFd::new(fd, PollFlags::IN))).collect();
         match poll(&mut fds, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let (own, others) = fds.split_at(self.watched.len());
-        Ok(Woken {
-            hung_up: own
-                .iter()
-                .map(|fd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR))
-                .collect(),
-            others: others.iter().map(|fd| !fd.revents().is_empty()).collect(),
-        })
+        let mut events = fds.iter().map(PollFd::revents).collect::<Vec<_>>().into_iter();
+        let has_hung_up = |events: PollFlags| events.intersects(PollFlags::HUP | PollFlags::ERR);
+        self.watched.retain(|_| !events.next().is_some_and(has_hung_up));
+        Ok(events.map(|events| !events.is_empty()).collect())
     }
 
-    /// Stops watching what has hung up. False once all of the target's tasks have exited.
-    pub fn forget(&mut self, woken: &Woken) -> bool {
-        let mut hung_up = woken.hung_up.iter();
-        self.watched.retain(|_| hung_up.next() == Some(&false));
-        self.watched.iter().any(|&(event, _)| event + 1 == self.events.len())
+    /// False once no task has the events any more.
+    pub fn has_tasks(&self) -> bool {
+        self.watched.iter().any(|id| id.event + 1 == self.events.len())
     }
 }
 
-/// In each lane that is drained, the event that will be there longest.
-fn wakers(events: &[Event]) -> Vec<usize> {
-    let waker = |lane| {
+/// In each group of rings that is drained, the event that will be there longest.
+fn wakers(events: &[Event], groups: &[RingGroup]) -> Vec<usize> {
+    let mut drained = groups.to_vec();
+    drained.retain(|group| matches!(group.lane, Lane::Ordinary | Lane::Tasks | Lane::Trigger));
+    drained.sort();
+    drained.dedup();
+    let waker = |group| {
         let lasts = |&index: &usize| {
             let Event { every_task, attr, .. } = &events[index];
             (index + 1 == events.len(), *every_task, attr.flags.contains(Flags::INHERIT))
         };
-        (0..events.len()).filter(|&index| events[index].lane == lane).max_by_key(lasts)
+        (0..events.len()).filter(|&index| groups[index] == group).max_by_key(lasts)
     };
-    [Lane::Ordinary, Lane::Tasks, Lane::Trigger].into_iter().filter_map(waker).collect()
-}
-
-fn belongs_on(event: &Event, target: &Target, cpu: u32) -> bool {
-    // A task may be named or mapped on one CPU and sampled on another.
-    (target.has_cpu(cpu) || event.attr.is_software(software::DUMMY))
-        && event.cpus.as_ref().is_none_or(|own| own.contains(&cpu))
-}
-
-fn kernel_attr(event: &Event, rings: &Rings) -> Attr {
-    let mut attr = match event.writer {
-        Writer::Kernel => event.attr,
-        Writer::Program | Writer::Recorder => attr::program_output(&event.attr),
-    };
-    // A ring wakes its reader each time that so many bytes have come. Waking early leaves most of it
-    // for the time that the reader takes to arrive.
-    attr.flags |= Flags::WATERMARK;
-    attr.wakeup_events = match event.lane {
-        Lane::Trigger => 1,
-        Lane::Overwritten => u32::MAX >> 1,
-        lane => (rings.size(lane) / 4).min(LARGEST_BATCH) as u32,
-    };
-    attr
+    drained.into_iter().filter_map(waker).collect()
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use anyhow::anyhow;
 use probeline_format::attr::{Flags, ReadFormat, SampleType, pmu, software};
+use probeline_sys::clock;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
@@ -124,6 +125,13 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
             .into(),
         Some(Errno::INVAL) if !kernel::is_at_least(6, 0) && attr.read_format.contains(ReadFormat::LOST) => {
             "counting lost events takes Linux 6.0 or later".into()
+        }
+        // The kernel cannot read the other clocks in an NMI, where most events can happen.
+        Some(Errno::INVAL) if attr.flags.contains(Flags::USE_CLOCKID)
+            && attr.pmu != pmu::SOFTWARE
+            && !clock::NMI_SAFE.contains(&attr.clockid) => {
+            "the kernel gives that clock only to software events\n\
+             Use -k mono. Then script -F +tod shows the time of day.".into()
         }
         Some(Errno::INVAL) if event.leader.is_some() => {
             "it does not fit in its group\nMembers must share a PMU and its counters, and agree on inherit.".into()

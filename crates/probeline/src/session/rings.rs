@@ -4,31 +4,89 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use anyhow::{Context, Result};
+use probeline_format::attr::Flags;
 use probeline_format::rings;
 use probeline_sys::overwritten_ring::OverwrittenRing;
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;
 
-use super::refusal;
-use crate::events::Lane;
+use super::{Descriptor, refusal};
+use crate::events::{Event, Lane};
 use crate::host::cpus;
 
 /// However small the rings for samples are, triggers and tasks get this many pages.
 const FEWEST_SIDE_PAGES: usize = 32;
 
+/// The events that share each CPU's ring.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RingGroup {
+    pub lane: Lane,
+    /// The index of the only event in it, if that is a twin of another.
+    twin: Option<usize>,
+}
+
+impl RingGroup {
+    /// The group of each event.
+    ///
+    /// Newer kernels prepare one sample for software events that fire together, so all copies bear
+    /// the id of the first. Such twins get rings of their own, which tell their samples apart.
+    pub fn assign(events: &[Event]) -> Vec<Self> {
+        let takes_samples = |event: &Event| {
+            event.attr.shares_samples()
+                && event.attr.sample_period > 0
+                && event.lane != Lane::Counted
+        };
+        let are_twins = |one: &Event, other: &Event| {
+            let excluded = one.attr.flags | other.attr.flags;
+            takes_samples(one)
+                && takes_samples(other)
+                && one.attr.config == other.attr.config
+                && !excluded.contains(Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL)
+        };
+        let group = |(index, event): (usize, &Event)| {
+            let mut others = events.iter().enumerate().filter(|&(other, _)| other != index);
+            let has_twin = takes_samples(event) && others.any(|(_, other)| are_twins(event, other));
+            Self { lane: event.lane, twin: has_twin.then_some(index) }
+        };
+        events.iter().enumerate().map(group).collect()
+    }
+}
+
 pub struct Rings {
     /// The size of a ring for samples.
     pages: usize,
-    mapped: BTreeMap<(Lane, u32), Mapped>,
-    /// For each descriptor that was opened late, the id by which the recording knows its event.
-    aliases: HashMap<u64, u64>,
+    mapped: BTreeMap<(RingGroup, u32), Mapped>,
     scratch: Vec<u8>,
 }
 
 struct Mapped {
     owner: PerfEvent,
     memory: Memory,
-    has_aliases: bool,
+    ids: Ids,
+}
+
+/// The ids that a ring's records are given.
+enum Ids {
+    /// Their own, but for descriptors that were opened late, which get one that the recording lists.
+    Own { aliases: HashMap<u64, u64> },
+    /// This one, since only one event writes there.
+    Fixed(u64),
+}
+
+impl Ids {
+    fn change_nothing(&self) -> bool {
+        matches!(self, Self::Own { aliases } if aliases.is_empty())
+    }
+
+    fn apply(&self, records: &mut [u8]) {
+        match self {
+            _ if self.change_nothing() => {}
+            Self::Own { aliases } => {
+                rings::replace_ids(records, |id| aliases.get(&id).copied().unwrap_or(id));
+            }
+            &Self::Fixed(id) => rings::replace_ids(records, |_| id),
+        }
+    }
 }
 
 enum Memory {
@@ -46,11 +104,11 @@ pub struct Snapshot {
 
 impl Rings {
     pub fn new(pages: usize) -> Self {
-        Self { pages, mapped: BTreeMap::new(), aliases: HashMap::new(), scratch: Vec::new() }
+        Self { pages, mapped: BTreeMap::new(), scratch: Vec::new() }
     }
 
-    fn pages(&self, lane: Lane) -> usize {
-        match lane {
+    fn pages(&self, group: RingGroup) -> usize {
+        match group.lane {
             Lane::Ordinary | Lane::Overwritten => self.pages,
             Lane::Counted => 0,
             Lane::Tasks | Lane::Trigger => (self.pages / 2).max(FEWEST_SIDE_PAGES),
@@ -58,36 +116,44 @@ impl Rings {
     }
 
     /// The bytes that one ring can hold.
-    pub fn size(&self, lane: Lane) -> usize {
-        self.pages(lane) * rustix::param::page_size()
+    pub fn size(&self, group: RingGroup) -> usize {
+        self.pages(group) * rustix::param::page_size()
     }
 
     /// The bytes that all rings together can hold.
     pub fn capacity(&self) -> u64 {
-        self.mapped.keys().map(|&(lane, _)| self.size(lane) as u64).sum()
+        self.mapped.keys().map(|&(group, _)| self.size(group) as u64).sum()
     }
 
-    /// Leads an event's records to its lane's ring on `cpu`, which it maps if it is the first.
-    pub fn connect(&mut self, event: &PerfEvent, lane: Lane, cpu: u32) -> Result<()> {
-        if let Some(Mapped { owner, .. }) = self.mapped.get(&(lane, cpu)) {
+    /// Leads a descriptor's records to its group's ring on its CPU, which it maps if it is the first.
+    pub fn connect(&mut self, descriptor: &Descriptor, group: RingGroup) -> Result<()> {
+        let Descriptor { event, id, cpu, .. } = descriptor;
+        if let Some(Mapped { owner, .. }) = self.mapped.get(&(group, *cpu)) {
             return event.share_ring(owner).context("cannot share a ring between events");
         }
-        let pages = self.pages(lane);
-        let memory = match lane {
+        let pages = self.pages(group);
+        let memory = match group.lane {
+            Lane::Counted => return Ok(()),
             Lane::Overwritten => OverwrittenRing::map(event, pages).map(Memory::Overwritten),
             _ => Ring::map(event, pages).map(Memory::Drained),
         };
         let count = || cpus::online().map_or(1, |online| online.len());
         let memory = memory.map_err(|error| refusal::of_ring(&error, pages, count()))?;
-        self.mapped
-            .insert((lane, cpu), Mapped { owner: event.try_clone()?, memory, has_aliases: false });
+        let ids = match group.twin {
+            Some(_) => Ids::Fixed(*id),
+            None => Ids::Own { aliases: HashMap::new() },
+        };
+        self.mapped.insert((group, *cpu), Mapped { owner: event.try_clone()?, memory, ids });
         Ok(())
     }
 
-    /// Makes the records with the id `new` bear `listed`, since no id can be added to a recording.
-    pub fn alias(&mut self, lane: Lane, cpu: u32, new: u64, listed: u64) {
-        self.aliases.insert(new, listed);
-        self.mapped.entry((lane, cpu)).and_modify(|ring| ring.has_aliases = true);
+    /// Makes the records of a descriptor that is connected bear the id `listed`.
+    pub fn alias(&mut self, group: RingGroup, descriptor: &Descriptor, listed: u64) {
+        match self.mapped.get_mut(&(group, descriptor.cpu)).map(|ring| &mut ring.ids) {
+            Some(Ids::Own { aliases }) => drop(aliases.insert(descriptor.id, listed)),
+            Some(Ids::Fixed(id)) => *id = listed,
+            None => {}
+        }
     }
 
     /// Gives `write` the contents of a lane's rings, straight from the mapping. False if there were none.
@@ -97,15 +163,15 @@ impl Rings {
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
         let mut found = false;
-        for (_, ring) in self.mapped.range_mut((lane, 0)..=(lane, u32::MAX)) {
+        for (_, ring) in self.mapped.iter_mut().filter(|((group, _), _)| group.lane == lane) {
             let Memory::Drained(memory) = &mut ring.memory else { continue };
             found |= memory.drain(|pieces| {
-                if !ring.has_aliases {
+                if ring.ids.change_nothing() {
                     return pieces.into_iter().try_for_each(&mut write);
                 }
                 self.scratch.clear();
                 pieces.into_iter().for_each(|piece| self.scratch.extend_from_slice(piece));
-                apply_aliases(&self.aliases, &mut self.scratch);
+                ring.ids.apply(&mut self.scratch);
                 write(&self.scratch)
             })?;
         }
@@ -119,7 +185,7 @@ impl Rings {
                 let _unconsumed = memory.drain(|pieces| {
                     self.scratch.clear();
                     pieces.into_iter().for_each(|piece| self.scratch.extend_from_slice(piece));
-                    apply_aliases(&self.aliases, &mut self.scratch);
+                    ring.ids.apply(&mut self.scratch);
                     look(&self.scratch);
                     Err(())
                 });
@@ -130,26 +196,22 @@ impl Rings {
     /// Copies the overwritten rings as they are at one moment. What comes meanwhile counts as lost.
     pub fn snapshot(&mut self) -> io::Result<Snapshot> {
         let mut snapshot = Snapshot::default();
-        let lane = (Lane::Overwritten, 0)..=(Lane::Overwritten, u32::MAX);
-        if self.mapped.range(lane.clone()).next().is_none() {
+        let is_overwritten = |ring: &&mut Mapped| matches!(ring.memory, Memory::Overwritten(_));
+        let overwritten: Vec<_> = self.mapped.values_mut().filter(is_overwritten).collect();
+        if overwritten.is_empty() {
             return Ok(snapshot);
         }
-        self.mapped.range(lane.clone()).try_for_each(|(_, ring)| ring.owner.pause_ring(true))?;
+        overwritten.iter().try_for_each(|ring| ring.owner.pause_ring(true))?;
         // A write that began before the pause would tear the oldest record.
         cpus::wait_for_writers();
-        for (_, ring) in self.mapped.range_mut(lane) {
+        for ring in overwritten {
             let Memory::Overwritten(memory) = &mut ring.memory else { continue };
             snapshot.has_gap |= memory.copy_new(&mut self.scratch);
             ring.owner.pause_ring(false)?;
+            let start = snapshot.records.len();
             rings::put_in_order(&self.scratch, &mut snapshot.records);
+            ring.ids.apply(&mut snapshot.records[start..]);
         }
-        apply_aliases(&self.aliases, &mut snapshot.records);
         Ok(snapshot)
-    }
-}
-
-fn apply_aliases(aliases: &HashMap<u64, u64>, records: &mut [u8]) {
-    if !aliases.is_empty() {
-        rings::replace_ids(records, |id| aliases.get(&id).copied().unwrap_or(id));
     }
 }

@@ -9,6 +9,8 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
+use super::watchdog;
+
 pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 
 /// What has come since the last look.
@@ -22,8 +24,16 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         let hangup = (!probeline_sys::signal::is_ignored(SIGHUP)).then_some(SIGHUP);
-        let caught = [SIGINT, SIGTERM, SIGCHLD, SIGUSR2].into_iter().chain(hangup);
-        SignalDelivery::with_pipe(read, write, SignalOnly, caught).map(Self)
+        let stops: Vec<_> = [SIGINT, SIGTERM].into_iter().chain(hangup).collect();
+        let caught = stops.iter().chain(&[SIGCHLD, SIGUSR2]);
+        let delivery = SignalDelivery::with_pipe(read, write, SignalOnly, caught)?;
+        watchdog::start(&stops)?;
+        Ok(Self(delivery))
+    }
+
+    /// Names the command, which must not outlive a run that has to be given up.
+    pub fn set_command(&self, pid: u32) {
+        watchdog::set_command(pid);
     }
 
     pub fn take(&mut self) -> Caught {

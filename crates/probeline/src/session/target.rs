@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use probeline_syntax::number;
 
+use crate::events::Event;
 use crate::host::cpus;
 use crate::host::tasks::{self, Thread};
-use crate::messages::warn;
+use crate::messages::{UsageError, warn};
 
 /// The options that choose a target other than the command.
 #[derive(clap::Args)]
@@ -42,7 +43,7 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     /// The target, unless it is the command.
-    pub fn resolve(&self, has_command: bool) -> Result<Option<Target>> {
+    pub fn resolve(&self, has_command: bool, no_inherit: bool) -> Result<Option<Target>> {
         ensure!(
             tasks::are_numbered_as_ours(),
             "/proc is not that of this pid namespace\nMount one, as unshare --mount-proc does."
@@ -53,13 +54,14 @@ impl TargetArgs {
                     "-p and -t override -a and -C: only the named tasks are recorded, on every CPU",
                 );
             }
-            return Ok(Some(Target::Running(RunningTasks::new(&self.pid, &self.tid)?)));
+            let inherits = self.inherits() && !no_inherit;
+            return Ok(Some(Target::Running(RunningTasks::new(&self.pid, &self.tid, inherits)?)));
         }
         let Some(list) = &self.cpu else {
             return Ok((self.is_system_wide() || !has_command).then_some(Target::Cpus(None)));
         };
         let Some(ranges) = number::ranges(list) else {
-            bail!("-C takes CPUs such as 0,2-3, not '{list}'")
+            bail!(UsageError(format!("-C takes CPUs such as 0,2-3, not '{list}'")))
         };
         let mut chosen = cpus::online()?;
         if let Some(absent) = ranges.iter().cloned().flatten().find(|cpu| !chosen.contains(cpu)) {
@@ -94,35 +96,78 @@ impl Target {
         !matches!(self, Self::Cpus(Some(chosen)) if !chosen.contains(&cpu))
     }
 
+    /// Whether an event is opened for each of its threads, and not for every task.
+    pub fn is_per_task(&self, event: &Event) -> bool {
+        !event.every_task && !matches!(self, Self::Cpus(_))
+    }
+
+    /// The threads that it has now, unless it is every task.
+    pub fn threads(&self) -> Option<BTreeSet<Thread>> {
+        match self {
+            Self::Cpus(_) => None,
+            &Self::Command(pid) => Some([Thread { pid, tid: pid }].into()),
+            Self::Running(running) => Some(running.threads()),
+        }
+    }
+
     /// Whether no CPU is left out.
     pub fn has_every_cpu(&self) -> bool {
         !matches!(self, Self::Cpus(Some(_)))
     }
 }
 
-/// The arguments of `-p` and `-t`.
+/// Tasks that run, and start others, while their events are being opened.
 pub struct RunningTasks {
     processes: Vec<u32>,
     threads: Vec<Thread>,
+    /// The children that do not belong to it. `None` if none do.
+    other_children: Option<BTreeSet<u32>>,
 }
 
 impl RunningTasks {
-    pub fn new(pids: &[u32], tids: &[u32]) -> Result<Self> {
+    /// The arguments of `-p` and `-t`. If it `inherits`, the children that start from now on join it.
+    pub fn new(pids: &[u32], tids: &[u32], inherits: bool) -> Result<Self> {
         let process = |what, id| {
             tasks::process_of(id)
                 .with_context(|| format!("there is no {what} {id}; look it up with ps"))
         };
         let threads = tids.iter().map(|&tid| Ok(Thread { pid: process("thread", tid)?, tid }));
         let processes = pids.iter().map(|&pid| process("process", pid));
-        Ok(Self {
+        let mut running = Self {
             processes: processes.collect::<Result<_>>()?,
             threads: threads.collect::<Result<_>>()?,
-        })
+            other_children: None,
+        };
+        if inherits {
+            let children = running.threads().into_iter().flat_map(Thread::children);
+            running.other_children = Some(children.collect());
+        }
+        Ok(running)
+    }
+
+    /// A process, and all that descends from it but for `other_children`. `None` leaves them all out.
+    pub fn family(pid: u32, other_children: Option<BTreeSet<u32>>) -> Self {
+        Self { processes: vec![pid], threads: Vec::new(), other_children }
+    }
+
+    /// Whether the tasks that it starts join it.
+    pub fn inherits(&self) -> bool {
+        self.other_children.is_some()
     }
 
     /// The threads that there are now, each once.
     pub fn threads(&self) -> BTreeSet<Thread> {
         let of_processes = self.processes.iter().flat_map(|&pid| tasks::threads(pid));
-        of_processes.chain(self.threads.iter().copied()).collect()
+        let mut waiting: Vec<_> = of_processes.chain(self.threads.iter().copied()).collect();
+        let mut found = BTreeSet::new();
+        while let Some(thread) = waiting.pop() {
+            if found.insert(thread)
+                && let Some(others) = &self.other_children
+            {
+                let children = thread.children().into_iter().filter(|pid| !others.contains(pid));
+                waiting.extend(children.flat_map(tasks::threads));
+            }
+        }
+        found
     }
 }

@@ -57,21 +57,13 @@ impl Accounts {
         });
     }
 
-    /// Programs count what they cannot send meanwhile, and a task's own events need no reopening.
-    pub fn note_late_cpu(&mut self, sources: &Sources, cpu: u32) {
-        self.note_gap(sources, Gap::LateCpu, |index, event| {
-            let follows_task = sources
-                .session
-                .descriptors(index)
-                .iter()
-                .any(|it| it.cpu == cpu && it.tid.is_some());
-            event.writer == Writer::Kernel && !follows_task && sources.target.has_cpu(cpu)
-        });
-    }
-
     /// The records that end a file. Each descriptor is asked, since a ring reports a loss only in
     /// front of a later record.
-    pub fn close_file(&mut self, sources: &Sources, is_last: bool) -> Result<SyntheticRecords> {
+    pub fn close_file(&mut self, sources: &mut Sources, is_last: bool) -> Result<SyntheticRecords> {
+        for (index, gap) in std::mem::take(&mut sources.gaps) {
+            self.note_gap(sources, gap, |other, _| other == index);
+        }
+        let sources = &*sources;
         let Sources { selection, session, objects, .. } = sources;
         let mut records = SyntheticRecords::new(&selection.events[0].attr);
         let filters = sources.filters.outcomes()?;

@@ -16,7 +16,7 @@ use crate::events::Event;
 use crate::events::attr::Sampling;
 use crate::filters::{FilterArgs, Setup};
 use crate::host::{cpus, kernel};
-use crate::messages::{Verbosity, note};
+use crate::messages::{UsageError, Verbosity, note};
 use crate::output::Keeping;
 use crate::programs::CallRequest;
 use crate::session::{Target, TargetArgs};
@@ -50,12 +50,12 @@ Examples:
 #[derive(clap::Args)]
 #[command(args_override_self = true, after_help = HELP)]
 pub struct Args {
-    // This must come before `event`, whose positions it reads before they are taken away.
-    #[command(flatten)]
-    pub flight: FlightArgs,
-
+    // This must come first, since it reads the positions of events before they are taken away.
     #[command(flatten)]
     pub filters: FilterArgs,
+
+    #[command(flatten)]
+    pub flight: FlightArgs,
 
     /// As root, let every user filter in the kernel, or undo that; then exit
     #[arg(long, value_name = "ACTION", help_heading = "Filters")]
@@ -148,11 +148,11 @@ impl Args {
         let flight = &self.flight;
         ensure!(
             flight.switch_max_files.is_none() || flight.switches(),
-            "--switch-max-files needs --switch-output or a trigger"
+            UsageError("--switch-max-files needs --switch-output or a trigger".into())
         );
         ensure!(
             !flight.waits_for_control() || flight.control.is_some(),
-            "with -D -1 only --control can start the events; add it"
+            UsageError("with -D -1 only --control can start the events; add it".into())
         );
         Ok(())
     }
@@ -184,6 +184,7 @@ impl Args {
             asked.fields |= SampleType::CPU;
         }
         Sampling {
+            follows_tasks: !matches!(target, Some(Target::Cpus(_))),
             from_exec: target.is_none(),
             starts_disabled: self.flight.starts_disabled(),
             keeps_tasks: self.flight.switches() || self.flight.tail_synthesize,

@@ -10,7 +10,7 @@ use probeline_sys::inherited;
 use rustix::fs::{Mode, OFlags};
 
 use crate::host::trust::has_trusted_owner;
-use crate::messages::warn;
+use crate::messages::{UsageError, warn};
 
 /// perf sends the NUL too, and its clients read five bytes.
 const ACKNOWLEDGEMENT: &[u8] = b"ack\n\0";
@@ -40,7 +40,9 @@ impl Control {
         let (open, names): (fn(&str) -> Result<File>, _) = match argument.split_once(':') {
             Some(("fifo", names)) => (open_fifo, names),
             Some(("fd", names)) => (open_inherited, names),
-            _ => bail!("--control takes fifo:CONTROL[,ACK] or fd:CONTROL[,ACK], not '{argument}'"),
+            _ => bail!(UsageError(format!(
+                "--control takes fifo:CONTROL[,ACK] or fd:CONTROL[,ACK], not '{argument}'"
+            ))),
         };
         let open = |name| open(name).with_context(|| format!("--control cannot use '{name}'"));
         let (commands, acknowledgements) = names.split_once(',').unwrap_or((names, ""));

@@ -23,7 +23,7 @@ pub struct Files {
     pub output: Output,
     /// What each file starts with.
     opening: Vec<u8>,
-    /// Present if tasks have a lane of their own.
+    /// Present if the records of tasks are needed again later.
     backlog: Option<Backlog>,
     /// How much of it is kept for the sake of old samples.
     backlog_limit: usize,
@@ -68,7 +68,7 @@ impl Files {
         let describer = Describer::new(&sources.selection, &sources.target);
         let description = describer.first();
         sources.filters.learn_names(&description)?;
-        if sources.has_lane(Lane::Tasks) {
+        if sources.selection.keeps_tasks {
             self.backlog = Some(Backlog::new(describer, description));
         } else {
             self.opening.extend(description);
@@ -108,7 +108,6 @@ impl Files {
 
     /// Writes one round of all else that is not overwritten. False if there was nothing in it.
     pub fn drain(&mut self, sources: &mut Sources) -> io::Result<bool> {
-        sources.ring_buffers_rest = false;
         let mut found =
             sources.drain(Lane::Ordinary, |records| self.output.write_events(records))?;
         if let Some(backlog) = &mut self.backlog {
@@ -122,6 +121,8 @@ impl Files {
                 self.tell_of_tasks()?;
             }
             self.backlog.iter_mut().for_each(|backlog| backlog.trim(self.backlog_limit));
+        } else if sources.has_lane(Lane::Tasks) {
+            found |= sources.drain(Lane::Tasks, |records| self.output.write_events(records))?;
         }
         if (found || self.is_live) && self.has_rounds {
             self.output.write(&FINISHED_ROUND)?;
@@ -131,6 +132,15 @@ impl Files {
             self.last_checkpoint = Instant::now();
         }
         Ok(found)
+    }
+
+    /// Writes rounds until it is known whether the processes that seem to have exited have.
+    pub fn drain_tasks(&mut self, sources: &mut Sources) -> io::Result<()> {
+        self.drain(sources)?;
+        if sources.needs_another_round() {
+            self.drain(sources)?;
+        }
+        Ok(())
     }
 
     /// Writes all that there is, overwritten events too. Returns whether some of those are gone.

@@ -35,6 +35,7 @@ pub fn run(args: &Args) -> Result<Ending> {
     }
     let Some((mut recorder, held)) = prepared? else { return Ok(Ending::Status(0)) };
 
+    held.iter().for_each(|held| signals.set_command(held.pid()));
     recorder.start()?;
     let failure = || crate::commands::cannot_run(&args.command[0]);
     let mut workload = held.map(HeldWorkload::start).transpose().with_context(failure)?;

@@ -17,18 +17,14 @@ use super::files::Files;
 use super::live;
 use super::schedule::{Action, Schedule};
 use super::summary;
-use crate::events::{Event, Lane, Selection};
+use crate::events::{Event, Lane, Role, Selection};
 use crate::filters::Rules;
 use crate::host::cpus;
 use crate::messages::{always, note, say, warn};
 use crate::output::Destination;
 use crate::programs;
-use crate::session::{Hotplug, Signals, Target};
-use crate::sources::Sources;
-
-/// Rings wake us as they fill. This bounds how long a sparse event waits to be stored.
-const LONGEST_WAIT: Duration = Duration::from_millis(400);
-const RING_BUFFER_REST: Duration = Duration::from_millis(1);
+use crate::session::{Signals, Target};
+use crate::sources::{LONGEST_WAIT, Sources};
 
 pub struct Recorder<'a> {
     args: &'a Args,
@@ -37,7 +33,6 @@ pub struct Recorder<'a> {
     accounts: Accounts,
     schedule: Schedule,
     control: Option<Control>,
-    hotplug: Option<Hotplug>,
     /// Since the last switch.
     wakeups: u64,
     is_done: bool,
@@ -47,7 +42,7 @@ impl<'a> Recorder<'a> {
     /// Does everything that can fail before the command runs or the previous recording is touched.
     pub fn prepare(args: &'a Args) -> Result<Option<(Self, Option<HeldWorkload>)>> {
         args.check()?;
-        let target = args.target.resolve(!args.command.is_empty())?;
+        let target = args.target.resolve(!args.command.is_empty(), args.no_inherit)?;
         let reader =
             programs::Reader::new(&args.compile, !args.dry_run).with_calls(args.calls.clone());
         let sampling = args.sampling(target.as_ref());
@@ -71,25 +66,13 @@ impl<'a> Recorder<'a> {
             .or(held.as_ref().map(|held| Target::Command(held.pid())))
             .context("no target")?;
 
-        let deaf =
-            |error: &_| note(format_args!("CPUs that come online will not be noticed: {error}"));
-        let hotplug = Hotplug::listen().inspect_err(deaf).ok();
         let ring_pages = args.ring_pages(&selection.events);
         let sources = Sources::open(selection, rules, target, ring_pages)?;
         let files = Files::new(args, destination, &sources)?;
         let accounts = Accounts::new(&sources, ring_pages);
         let schedule = args.flight.schedule();
-        let recorder = Self {
-            args,
-            sources,
-            files,
-            accounts,
-            schedule,
-            control,
-            hotplug,
-            wakeups: 1,
-            is_done: false,
-        };
+        let recorder =
+            Self { args, sources, files, accounts, schedule, control, wakeups: 1, is_done: false };
         Ok(Some((recorder, held)))
     }
 
@@ -99,9 +82,10 @@ impl<'a> Recorder<'a> {
             |event: &Event| event.attr.flags.contains(Flags::ENABLE_ON_EXEC) && !event.every_task;
         let waiting: Vec<_> = self.sources.selection.events.iter().map(waits_for_exec).collect();
         // Tracking starts before /proc is read, so that no change falls between the two.
-        let tracking = self.sources.selection.tracking;
+        let events = self.sources.selection.events.iter();
+        let is_side_band: Vec<_> = events.map(|event| event.role == Role::SideBand).collect();
         self.sources.set_enabled(true, |event| {
-            event.is_some_and(|event| event >= tracking && !waiting[event])
+            event.is_some_and(|event| is_side_band[event] && !waiting[event])
         })?;
         self.files.begin(&mut self.sources)?;
         if self.args.flight.starts_disabled() {
@@ -126,8 +110,13 @@ impl<'a> Recorder<'a> {
         let (start, is_of_command) =
             (Instant::now(), matches!(self.sources.target, Target::Command(_)));
         let (stop, has_ended) = loop {
-            let (target_lives, has_commands) = self.wait(signals, start.elapsed())?;
+            let has_commands = self.wait(signals, start.elapsed())?;
             let caught = signals.take();
+            if !self.sources.session.has_tasks() {
+                // The kernel may only have taken the events from a task that goes on.
+                self.files.drain_tasks(&mut self.sources)?;
+            }
+            let target_lives = self.sources.session.has_tasks();
             let has_ended = match workload {
                 // Its events hang up a moment before its status is ready.
                 Some(workload) if is_of_command => workload.status()?.is_some(),
@@ -148,24 +137,18 @@ impl<'a> Recorder<'a> {
         self.finish().map(|()| stop)
     }
 
-    /// Returns whether the target lives, and whether there are control commands.
-    fn wait(&mut self, signals: &Signals, now: Duration) -> io::Result<(bool, bool)> {
+    /// Returns whether there are control commands.
+    fn wait(&mut self, signals: &Signals, now: Duration) -> io::Result<bool> {
         let must_flush = self.sources.has_lane(Lane::Ordinary) || self.files.output.needs_commit();
         let limits = [
             self.schedule.next().map(|next| next.saturating_sub(now)),
             must_flush.then_some(LONGEST_WAIT),
             self.args.live.as_ref().map(|_| live::ROUND),
-            self.sources.ring_buffers_rest.then_some(RING_BUFFER_REST),
         ];
         let control = self.control.as_ref().and_then(Control::descriptor);
-        let others = control
-            .into_iter()
-            .chain([signals.as_fd()])
-            .chain(self.hotplug.as_ref().map(AsFd::as_fd));
-        let others: Vec<_> = others.chain(self.sources.ring_buffer_descriptors()).collect();
-        let woken = self.sources.session.wait(&others, limits.into_iter().flatten().min())?;
-        let has_commands = control.is_some() && woken.others[0];
-        Ok((self.sources.session.forget(&woken), has_commands))
+        let others: Vec<_> = control.into_iter().chain([signals.as_fd()]).collect();
+        let ready = self.sources.wait(&others, limits.into_iter().flatten().min())?;
+        Ok(control.is_some() && ready[0])
     }
 
     /// Does what is due. A dump comes first, since its rings are being overwritten meanwhile.
@@ -193,15 +176,7 @@ impl<'a> Recorder<'a> {
             self.obey(command)?;
             self.control.iter_mut().for_each(Control::acknowledge);
         }
-        for cpu in self.hotplug.iter().flat_map(Hotplug::arrivals) {
-            self.accounts.note_late_cpu(&self.sources, cpu);
-            match self.sources.add_cpu(cpu) {
-                Ok(()) => note(format_args!("CPU {cpu} has come online")),
-                Err(error) => always(format_args!(
-                    "warning: CPU {cpu} has come online, but is not recorded: {error:#}"
-                )),
-            }
-        }
+        self.sources.follow_cpus();
 
         self.wakeups += u64::from(self.files.drain(&mut self.sources)?);
         self.is_done |= self.args.live.as_ref().is_some_and(|live| live.has_enough.load(Relaxed));
@@ -274,23 +249,23 @@ impl<'a> Recorder<'a> {
         if !self.args.flight.switches() {
             return Ok(self.files.output.commit()?);
         }
-        self.files.output.write(self.accounts.close_file(&self.sources, false)?.as_bytes())?;
+        self.files.output.write(self.accounts.close_file(&mut self.sources, false)?.as_bytes())?;
         let wakeups = std::mem::take(&mut self.wakeups);
         say(format_args!("[ perf record: dump data: Woken up {wakeups} times ]"));
         self.files.switch()
     }
 
     fn finish(mut self) -> Result<()> {
+        self.sources.follow_cpus();
         self.files.drain_triggers(&mut self.sources)?;
+        self.files.drain_tasks(&mut self.sources)?;
         let has_gap = self.files.dump(&mut self.sources)?;
         self.accounts.note_snapshot(&self.sources, has_gap);
-        self.files.output.write(self.accounts.close_file(&self.sources, true)?.as_bytes())?;
+        self.files.output.write(self.accounts.close_file(&mut self.sources, true)?.as_bytes())?;
 
         if self.args.live.is_some() {
             self.files.finish()?;
-            summary::print_warnings(&self.accounts, &self.sources)?;
-            self.sources.close();
-            return Ok(());
+            return summary::print_warnings(&self.accounts, &self.sources);
         }
         // Scripts look for these two lines, so they are perf's to the letter.
         say(format_args!("[ perf record: Woken up {} times to write data ]", self.wakeups));
@@ -302,7 +277,6 @@ impl<'a> Recorder<'a> {
             );
         }
         say(format_args!("[ perf record: Captured and wrote {written} ]"));
-        self.sources.close();
         Ok(())
     }
 }

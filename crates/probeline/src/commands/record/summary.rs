@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use probeline_analysis::Account;
-use probeline_format::attachment::ProgramSummary;
-use probeline_format::attr::software;
+use probeline_format::attachment::{Gap, ProgramSummary};
+use probeline_format::attr::{Flags, software};
 
 use super::accounts::Accounts;
 use crate::events::{Lane, Writer};
@@ -35,6 +35,9 @@ pub fn print(accounts: &Accounts, sources: &Sources, recorded: Option<&[u64]>) -
 /// The end of that summary: what is missing, and why.
 pub fn print_warnings(accounts: &Accounts, sources: &Sources) -> Result<()> {
     let mut warnings = [accounts.warnings.clone(), losses(accounts, sources)].concat();
+    let gaps = accounts.gaps.iter().map(|&(_, in_any_file)| in_any_file).enumerate();
+    // An evicted event has a warning of its own.
+    warnings.extend(sources.gap_warnings(gaps.filter(|&(_, gap)| gap != Gap::Evicted)));
     for outcome in sources.filters.outcomes()? {
         warnings.extend(outcome.warning(&sources.selection.events[outcome.event]));
     }
@@ -83,9 +86,7 @@ fn print_events(all: &Accounts, sources: &Sources, recorded: Option<&[u64]>) {
 
 fn losses(accounts: &Accounts, sources: &Sources) -> Vec<String> {
     let (mut warnings, mut had_full_rings) = (Vec::new(), false);
-    for (index, (event, counts)) in
-        sources.selection.events.iter().zip(&accounts.counts).enumerate()
-    {
+    for (event, counts) in sources.selection.events.iter().zip(&accounts.counts) {
         let is_overwritten = event.lane == Lane::Overwritten;
         had_full_rings |= counts.in_rings > 0 && !is_overwritten;
         let in_rings = if is_overwritten {
@@ -103,7 +104,7 @@ fn losses(accounts: &Accounts, sources: &Sources) -> Vec<String> {
         let causes =
             [(counts.in_rings, in_rings), (counts.unsent, unsent), (counts.oversized, oversized)];
         for (count, cause) in causes.into_iter().filter(|&(count, _)| count > 0) {
-            warnings.push(match index == sources.selection.tracking {
+            warnings.push(match event.attr.flags.contains(Flags::MMAP) {
                 true => format!(
                     "lost {count} records of tasks and mappings {cause}; some names may be wrong"
                 ),

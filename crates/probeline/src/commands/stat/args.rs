@@ -88,7 +88,7 @@ pub struct Args {
 
     /// Leave out the threads and processes that the target starts
     #[arg(short = 'i', long, help_heading = "Target")]
-    no_inherit: bool,
+    pub no_inherit: bool,
 
     /// Give each CPU its own line
     #[arg(short = 'A', long, help_heading = "Output")]
@@ -150,6 +150,7 @@ impl Args {
         let inherit = Some(!self.no_inherit && self.target.inherits());
         Sampling {
             defaults: Settings { inherit, ..Settings::default() },
+            follows_tasks: !matches!(target, Some(Target::Cpus(_))),
             from_exec: target.is_none(),
             starts_disabled: self.delay > 0,
             counts_only: true,

@@ -2,7 +2,7 @@
 //!
 //! The kernel does not count a program's events. Their count is that of their samples, lost ones included.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::time::Duration;
 
@@ -22,7 +22,9 @@ use crate::messages::warn;
 use crate::session::Target;
 use crate::sources::Sources;
 
+/// The size of a ring for programs' samples, and of one that has only the records of tasks.
 const RING_PAGES: usize = 128;
+const TASK_RING_PAGES: usize = 16;
 
 pub struct Counters {
     pub sources: Sources,
@@ -40,7 +42,7 @@ impl Counters {
     pub fn open(args: &Args, selection: Selection, rules: Rules, target: Target) -> Result<Self> {
         let is_filtered =
             (0..selection.events.len()).map(|event| rules.applies_to(event)).collect();
-        let pages = if selection.objects.is_empty() { 1 } else { RING_PAGES };
+        let pages = if selection.objects.is_empty() { TASK_RING_PAGES } else { RING_PAGES };
         let sources = Sources::open(selection, rules, target, pages)?;
         let Sources { selection, session, objects, .. } = &sources;
         let mut lines = Vec::new();
@@ -80,10 +82,15 @@ impl Counters {
 
     /// Counts the samples that wait in the rings.
     pub fn drain(&mut self) -> io::Result<()> {
+        self.sources.follow_cpus();
         self.records.clear();
-        self.sources.ring_buffers_rest = false;
-        self.sources
-            .drain(Lane::Ordinary, |piece| io::Write::write_all(&mut self.records, piece))?;
+        let mut keep = |piece: &[u8]| io::Write::write_all(&mut self.records, piece);
+        self.sources.drain(Lane::Ordinary, &mut keep)?;
+        self.sources.drain(Lane::Tasks, |_| Ok(()))?;
+        if self.sources.needs_another_round() {
+            self.sources.drain(Lane::Ordinary, &mut keep)?;
+            self.sources.drain(Lane::Tasks, |_| Ok(()))?;
+        }
         let samples =
             Records::new(&self.records).map_while(Result::ok).filter(|it| it.kind == kind::SAMPLE);
         for id in samples.filter_map(|sample| sample.body.first_chunk().copied()) {
@@ -112,9 +119,8 @@ impl Counters {
                 .descriptors(*index)
                 .iter()
                 .filter(|it| cpu.is_none_or(|cpu| it.cpu == cpu));
-            let own = own
-                .map(|it| Ok((it.id, it.event.counts(attr.read_format)?)))
-                .collect::<io::Result<Vec<_>>>()?;
+            let own =
+                own.map(|it| Ok((it.id, it.counts(attr)?))).collect::<io::Result<Vec<_>>>()?;
             if *lane == Lane::Counted {
                 let reading = |(_, Counts { hits, enabled, running, .. })| Reading {
                     count: hits,
@@ -123,7 +129,9 @@ impl Counters {
                 };
                 return Ok(own.into_iter().map(reading).collect());
             }
-            let kept: u64 = own.iter().filter_map(|(id, _)| self.samples.get(id)).sum();
+            // A descriptor that was opened late shares the id of another.
+            let ids: BTreeSet<_> = own.iter().map(|(id, _)| id).collect();
+            let kept: u64 = ids.into_iter().filter_map(|id| self.samples.get(id)).sum();
             let lost: u64 = own.iter().map(|(_, counts)| counts.lost).sum();
             let unsent = if cpu.is_none() { self.unsent(*index) } else { 0 };
             Ok(vec![throughout(kept + counts_lost * (lost + unsent))])
@@ -183,6 +191,7 @@ impl Counters {
                 ));
             }
         }
+        self.sources.gap_warnings(self.sources.gaps.iter().copied()).iter().for_each(warn);
         for object in objects {
             for ProgramSummary { name, missed, .. } in object.summaries() {
                 if let Some(count @ 1..) = missed {

@@ -10,14 +10,13 @@ use probeline_sys::workload::{HeldWorkload, Workload, children_times};
 
 use super::counters::Counters;
 use super::{Args, Report};
-use crate::events::Selection;
+use crate::events::{Event, Role, Selection};
 use crate::filters::Rules;
 use crate::host::cpus;
-use crate::messages::warn;
+use crate::messages::{UsageError, warn};
 use crate::programs;
 use crate::session::{Signals, Target};
-
-const RING_BUFFER_REST: Duration = Duration::from_millis(1);
+use crate::sources::LONGEST_WAIT;
 
 pub struct Run<'a> {
     args: &'a Args,
@@ -46,8 +45,11 @@ pub struct Totals {
 impl<'a> Run<'a> {
     /// Does everything that can fail before the command runs.
     pub fn prepare(args: &'a Args) -> Result<Self> {
-        let target = args.target.resolve(!args.command.is_empty())?;
-        ensure!(!args.no_aggr || matches!(target, Some(Target::Cpus(_))), "-A needs -a or -C");
+        let target = args.target.resolve(!args.command.is_empty(), args.no_inherit)?;
+        ensure!(
+            !args.no_aggr || matches!(target, Some(Target::Cpus(_))),
+            UsageError("-A needs -a or -C".into())
+        );
         let (events, sampling) = (args.events(target.as_ref()), args.sampling(target.as_ref()));
         let reader = programs::Reader::new(&args.compile, true);
         let mut selection = Selection::new(&events, &[], &sampling, reader)?;
@@ -74,12 +76,14 @@ impl<'a> Run<'a> {
 
     /// Counts until the command or the target ends, or until a limit or a signal.
     pub fn count(&mut self, signals: &mut Signals, report: &mut Report) -> Result<Totals> {
-        let (args, online) = (self.args, cpus::online()?);
+        let args = self.args;
+        self.held.iter().for_each(|held| signals.set_command(held.pid()));
         let mut delay =
             Some(Duration::from_millis(args.delay.into())).filter(|delay| !delay.is_zero());
         self.start = Instant::now();
+        self.enable(|event| event.role == Role::SideBand)?;
         if delay.is_none() {
-            self.enable()?;
+            self.enable(|_| true)?;
         }
         let failure = || crate::commands::cannot_run(&args.command[0]);
         self.workload =
@@ -95,7 +99,7 @@ impl<'a> Run<'a> {
             }
             self.counters.drain()?;
             if delay.take_if(|delay| *delay <= now).is_some() {
-                self.enable()?;
+                self.enable(|_| true)?;
             } else if delay.is_none() {
                 let is_due = |time: Option<Duration>| time.is_some_and(|time| time <= now);
                 let is_last = args.interval_count == Some(self.intervals + 1);
@@ -115,20 +119,19 @@ impl<'a> Run<'a> {
         if delay.is_some() {
             warn("the run ended before --delay had passed");
         }
-        if matches!(self.counters.sources.target, Target::Cpus(None)) && cpus::online()? != online {
-            warn("the online CPUs changed during the run; those that came are not counted");
-        }
         self.finish(stop, delay.is_none(), report)
     }
 
-    /// Starts the programs, and the events that the command's exec does not.
-    fn enable(&mut self) -> Result<()> {
+    /// Starts the chosen events and their programs, but not those that the command's exec starts.
+    fn enable(&mut self, is_chosen: impl Fn(&Event) -> bool) -> Result<()> {
         let sources = &mut self.counters.sources;
-        let events = sources.selection.events.iter();
-        let waits: Vec<_> =
-            events.map(|event| event.attr.flags.contains(Flags::ENABLE_ON_EXEC)).collect();
+        let starts_now =
+            |event: &Event| is_chosen(event) && !event.attr.flags.contains(Flags::ENABLE_ON_EXEC);
+        let starting: Vec<_> = sources.selection.events.iter().map(starts_now).collect();
+        let has_programs = sources.selection.events.iter().all(&is_chosen);
         self.start = Instant::now();
-        Ok(sources.set_enabled(true, |event| event.is_none_or(|event| !waits[event]))?)
+        Ok(sources
+            .set_enabled(true, |event| event.map_or(has_programs, |event| starting[event]))?)
     }
 
     fn command_has_ended(&mut self) -> Result<bool> {
@@ -137,14 +140,18 @@ impl<'a> Run<'a> {
 
     /// Sleeps until something happens or is `due`. True if a target other than the command has gone.
     fn wait(&mut self, signals: &Signals, due: Option<Duration>) -> Result<bool> {
-        let sources = &mut self.counters.sources;
+        let is_per_task = !matches!(self.counters.sources.target, Target::Cpus(_));
         let limits = [
             due.map(|due| due.saturating_sub(self.start.elapsed())),
-            sources.ring_buffers_rest.then_some(RING_BUFFER_REST),
+            is_per_task.then_some(LONGEST_WAIT),
         ];
-        let others: Vec<_> = sources.ring_buffer_descriptors().chain([signals.as_fd()]).collect();
-        let woken = sources.session.wait(&others, limits.into_iter().flatten().min())?;
-        Ok(!sources.session.forget(&woken) && !matches!(sources.target, Target::Command(_)))
+        self.counters.sources.wait(&[signals.as_fd()], limits.into_iter().flatten().min())?;
+        if !self.counters.sources.session.has_tasks() {
+            // The kernel may only have taken the counters from a task that goes on.
+            self.counters.drain()?;
+        }
+        let sources = &self.counters.sources;
+        Ok(!sources.session.has_tasks() && !matches!(sources.target, Target::Command(_)))
     }
 
     fn print_interval(&mut self, clocks: &[Duration], report: &mut Report) -> Result<()> {

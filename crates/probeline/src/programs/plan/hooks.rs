@@ -19,6 +19,7 @@ use super::probes::{self, Placer};
 use super::usdt;
 use crate::events::tracepoints;
 use crate::messages::warn;
+use crate::programs::Program;
 use crate::programs::point::{Point, c_string, has_kprobes};
 
 /// One of the programs that are loaded.
@@ -59,8 +60,8 @@ pub struct Planner<'a> {
     pub survey: &'a survey::Program,
     /// Whether one of the object's program arrays holds it.
     pub is_tail_called: bool,
-    /// The probe that it stands behind, whatever its section says.
-    pub probe: Option<&'a Probe>,
+    /// Where its object comes from. That can name a hook, whatever its section says.
+    pub source: Program<'a>,
     pub placer: &'a Placer,
     pub events: &'a mut Events,
 }
@@ -89,7 +90,10 @@ impl Planner<'_> {
         }
         let is_sleepable = matches!(section, Section::Libbpf { is_sleepable: true, .. });
         let hooks = match section {
-            _ if let Some(probe) = self.probe => {
+            _ if let Program::Tracepoint(pattern) = self.source => {
+                self.on_tracepoints(pattern, true)?
+            }
+            _ if let Program::Probe(probe) = self.source => {
                 self.events.group = probe.event_group();
                 let mut hooks = self.on_probe(probe, Some(&probe.event_name(None)))?;
                 // Only the sample needs them.

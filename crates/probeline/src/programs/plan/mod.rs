@@ -11,6 +11,7 @@ mod usdt;
 mod variables;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use probeline_bpf::code::wrapper::Gate;
@@ -35,6 +36,7 @@ use super::point::Point;
 use super::running::rejection;
 use crate::compile::{CompileArgs, Compiler};
 use crate::events::{Event, EventError, Found, Place, Writer};
+use crate::host::cgroups::Cgroup;
 use crate::host::kernel;
 use crate::messages::{note, warn};
 
@@ -51,8 +53,8 @@ pub struct ObjectPlan {
     pub(super) printk: Option<usize>,
     /// Whether the target's children are in the target.
     pub(super) inherit: bool,
-    /// The id of the cgroup that its programs are confined to.
-    pub cgroup: Option<u64>,
+    /// The cgroup that its programs are confined to.
+    pub cgroup: Option<Arc<Cgroup>>,
 }
 
 impl ObjectPlan {
@@ -75,9 +77,21 @@ impl ObjectPlan {
         self.maps.connections.iter().any(|connection| connection.event == event)
     }
 
-    /// Whether a program runs for tasks outside the target.
-    pub fn sees_all_tasks(&self) -> bool {
-        self.programs.iter().any(|program| program.gate == Gate::Recording)
+    /// Whether it can give samples of tasks outside the target.
+    pub fn samples_all_tasks(&self) -> bool {
+        let sends = self.printk.is_some() || self.maps.connections.iter().any(|it| it.is_output);
+        let selects =
+            |program: &ProgramPlan| program.hooks.routes.iter().any(|it| it.event.is_some());
+        self.programs.iter().any(|it| it.gate == Gate::Recording && (sends || selects(it)))
+    }
+
+    /// The id and name of each tracepoint that its programs are on.
+    pub fn tracepoints(&self) -> impl Iterator<Item = (u64, &str)> {
+        let routes = self.programs.iter().flat_map(|program| &program.hooks.routes);
+        routes.flat_map(|route| &route.points).filter_map(|point| match point {
+            Point::Tracepoint(id, name) => Some((*id, name.as_str())),
+            _ => None,
+        })
     }
 }
 
@@ -181,7 +195,7 @@ impl<'a> Reader<'a> {
                 choice,
                 survey,
                 is_tail_called,
-                probe: if let Program::Probe(probe) = program { Some(probe) } else { None },
+                source: program,
                 placer: &self.placer,
                 events: &mut events,
             };

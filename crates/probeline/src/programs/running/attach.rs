@@ -20,7 +20,7 @@ use crate::host::cpus;
 use crate::messages::{verbose, warn};
 use crate::programs::plan::{PRINTK, printk_fields};
 use crate::programs::point::{NOT_SUPPORTED, Point, any_cpu};
-use crate::session::{Session, Target};
+use crate::session::{DescriptorId, Session, Target};
 
 /// Makes an object's emitters.
 struct Emitters<'a> {
@@ -85,22 +85,24 @@ impl RunningObject {
         Ok(())
     }
 
-    /// Leads the programs to the descriptors that these events have newly opened on a CPU.
+    /// Leads the programs to descriptors that were added to the session, for tasks or for a CPU.
     pub fn connect_again(
         &mut self,
         events: &[Event],
         session: &Session,
         target: &Target,
-        reopened: &[usize],
-        cpu: u32,
+        added: &[DescriptorId],
+        cpu: Option<u32>,
     ) -> Result<()> {
-        self.maps.fill(events, session, target, Some(cpu))?;
-        let new = |event: usize| {
-            session.descriptors_on(event, cpu).filter(move |_| reopened.contains(&event))
+        if cpu.is_some() {
+            self.has_late_cpu = true;
+            self.maps.fill(events, session, target, cpu)?;
+        }
+        let new = |event| {
+            added.iter().filter(move |id| id.event == event).map(|&id| session.descriptor(id))
         };
         for (event, output) in &self.outputs {
-            new(*event)
-                .try_for_each(|descriptor| output.set_descriptor(cpu, descriptor.event.as_fd()))?;
+            new(*event).try_for_each(|it| output.set_descriptor(it.cpu, it.event.as_fd()))?;
         }
         for running in &mut self.programs {
             for descriptor in running.judged.into_iter().flat_map(new) {

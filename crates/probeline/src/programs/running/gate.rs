@@ -1,5 +1,6 @@
 //! Decides when, and for which tasks, an object's programs run, and holds their counts.
 
+use std::collections::BTreeSet;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -10,16 +11,20 @@ use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, Tally};
 use probeline_sys::bpf::{Link, Map, Program, ProgramType};
 use probeline_sys::shared_memory::SharedMemory;
 
-use crate::host::{kernel, tasks};
+use crate::host::kernel;
+use crate::host::tasks::{self, Thread};
 use crate::programs::plan::ProgramPlan;
 use crate::session::Target;
+
+/// Each pass over a running target's threads covers one more generation of them.
+const MOST_PASSES: usize = 16;
 
 pub struct Gate {
     map: Map,
     memory: SharedMemory,
     layout: Layout,
     cgroup: Option<u64>,
-    pub trackers: Vec<Link>,
+    trackers: Vec<Link>,
 }
 
 impl Gate {
@@ -62,14 +67,29 @@ impl Gate {
                     );
                     gate.track(tracker::named_exits(gate.control(), namespace))?;
                 }
-                // A thread that starts during one pass, before its creator is marked, is in the next.
-                for thread in (0..2).flat_map(|_| running.threads()) {
-                    let (word, bit) = layout.target_bit(thread.tid);
-                    gate.memory.word(word).fetch_or(bit, SeqCst);
+                // A thread whose creator was not marked yet is found by the next pass. Once a pass
+                // finds none, every new thread has a marked creator, and the tracker marks it.
+                for _ in 0..MOST_PASSES {
+                    if !gate.mark(running.threads()) || !inherit {
+                        break;
+                    }
+                }
+                if !inherit || !running.inherits() {
+                    gate.track(tracker::thread_execs(gate.control()))?;
                 }
             }
         }
         Ok(gate)
+    }
+
+    /// Adds threads to the target. False if it had them all.
+    fn mark(&self, threads: BTreeSet<Thread>) -> bool {
+        let mut has_added = false;
+        for thread in threads {
+            let (word, bit) = self.layout.target_bit(thread.tid);
+            has_added |= self.memory.word(word).fetch_or(bit, SeqCst) & bit == 0;
+        }
+        has_added
     }
 
     fn track(&mut self, Tracker { tracepoint, code }: Tracker) -> Result<()> {

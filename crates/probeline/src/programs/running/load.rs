@@ -31,7 +31,7 @@ impl RunningObject {
         let ObjectPlan { place, path, mut object, image, programs, maps, printk, inherit, cgroup } =
             plan;
         programs.iter().try_for_each(|program| set_type(&mut object, program))?;
-        let gate = Gate::new(&programs, events.len(), target, inherit, cgroup)?;
+        let gate = Gate::new(&programs, events.len(), target, inherit, cgroup.map(|it| it.id))?;
         let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
         let presence = |event| {
             Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1).map(|map| (event, map))
@@ -127,6 +127,7 @@ impl RunningObject {
             held_links: Vec::new(),
             outputs: Vec::new(),
             every_cpu,
+            has_late_cpu: false,
         })
     }
 }

@@ -10,8 +10,8 @@ mod semaphore;
 mod summary;
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd};
 
+use probeline_bpf::code::Context;
 use probeline_payload::Payload;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;
@@ -38,6 +38,8 @@ pub struct RunningObject {
     /// The index of each emitter's event, with the array that leads to it.
     outputs: Vec<(usize, Map)>,
     every_cpu: bool,
+    /// Whether a CPU has come online during the run.
+    has_late_cpu: bool,
 }
 
 struct RunningProgram {
@@ -58,11 +60,10 @@ impl RunningObject {
         self.gate.set_open(running);
     }
 
-    /// The descriptors that keep its programs in place.
-    pub fn attachments(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let links = self.programs.iter().flat_map(|running| &running.links);
-        let links = links.chain(&self.held_links).chain(&self.gate.trackers).map(AsFd::as_fd);
-        links.chain(self.programs.iter().flat_map(|running| &running.hooks).map(AsFd::as_fd))
+    /// Its kernel probes, whose last close is slow.
+    pub fn kernel_probes(&self) -> impl Iterator<Item = &PerfEvent> {
+        let on_kprobes = self.programs.iter().filter(|it| it.plan.hooks.context == Context::Kprobe);
+        on_kprobes.flat_map(|running| &running.hooks)
     }
 
     /// The indices of the events that it writes to.

@@ -46,12 +46,13 @@ impl RunningObject {
         let failure = |(number, running): (u32, &RunningProgram)| {
             let errno = self.gate.error(number)?;
             let cause = match Errno::from_raw_os_error(errno) {
+                Errno::OPNOTSUPP | Errno::NOENT if self.has_late_cpu => {
+                    "a CPU came online, and ran it before its event was open there".into()
+                }
                 Errno::OPNOTSUPP | Errno::TOOBIG => {
                     "it names another CPU's slot; use BPF_F_CURRENT_CPU".into()
                 }
-                Errno::NOENT => {
-                    "the slot is empty: its CPU is not connected, or came online late".into()
-                }
+                Errno::NOENT => "the slot is empty, since its CPU is not connected".into(),
                 Errno::INVAL => "its flags are wrong, or the map holds no bpf-output event".into(),
                 Errno::BUSY => "too many programs were sending on that CPU at once".into(),
                 _ => io::Error::from_raw_os_error(errno).to_string(),

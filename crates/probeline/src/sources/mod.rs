@@ -1,23 +1,35 @@
 //! All that a run has in the kernel, and the records that come out of it.
 
-use std::collections::{BTreeMap, VecDeque};
+mod following;
+mod recent;
+mod task_watch;
+
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use probeline_analysis::evlist;
-use probeline_format::attr::pmu;
+use probeline_format::attachment::Gap;
 use probeline_format::write::SyntheticRecords;
-use probeline_sys::last_close::LastCloser;
+use probeline_sys::deferred_close::DeferredClose;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::recent::Recent;
+use self::task_watch::TaskWatch;
 use crate::events::{Event, Lane, Selection, Writer};
 use crate::filters::{Filters, Rules};
-use crate::host::cpus;
 use crate::host::tracefs::Tracefs;
+use crate::host::{cpus, kernel};
 use crate::messages::{note, verbose};
-use crate::programs::{RingBufferEvent, RunningObject};
-use crate::session::{Session, Snapshot, Target};
+use crate::programs::{self, ObjectPlan, RingBufferEvent, RunningObject};
+use crate::session::{Hotplug, Session, Snapshot, Target};
+
+/// How long BPF ring buffers that hold little are left alone.
+const RING_BUFFER_REST: Duration = Duration::from_millis(1);
+/// Rings wake us as they fill. This bounds how long a sparse record waits to be read.
+pub const LONGEST_WAIT: Duration = Duration::from_millis(400);
 
 pub struct Sources {
     pub objects: Vec<RunningObject>,
@@ -26,36 +38,18 @@ pub struct Sources {
     pub selection: Selection,
     pub target: Target,
     pub session: Session,
+    /// The events that have missed an unknown number of samples, by index, since this was last emptied.
+    pub gaps: Vec<(usize, Gap)>,
     /// Room for the ring buffers' samples.
     samples: SyntheticRecords,
     /// A ring buffer wakes us for every record, so while they hold little they are left for a moment.
-    pub ring_buffers_rest: bool,
+    ring_buffers_rest: bool,
     /// The kernel cannot overwrite a ring buffer, so we do.
     recent: Recent,
-}
-
-#[derive(Default)]
-struct Recent {
-    batches: VecDeque<Vec<u8>>,
-    size: usize,
-    limit: usize,
-    has_gap: bool,
-}
-
-impl Recent {
-    fn add(&mut self, samples: &[u8]) {
-        match self.batches.back_mut().filter(|last| last.len() < self.limit / 16) {
-            Some(last) => last.extend_from_slice(samples),
-            None => self.batches.push_back(samples.to_vec()),
-        }
-        self.size += samples.len();
-        while let Some(oldest) =
-            self.batches.pop_front_if(|oldest| self.size - oldest.len() >= self.limit)
-        {
-            self.size -= oldest.len();
-            self.has_gap = true;
-        }
-    }
+    hotplug: Hotplug,
+    task_watch: Option<TaskWatch>,
+    // Dropped last, so that the slow closes are the kernel's.
+    deferred: Vec<DeferredClose>,
 }
 
 impl Sources {
@@ -66,9 +60,9 @@ impl Sources {
         target: Target,
         ring_pages: usize,
     ) -> Result<Self> {
-        // Descriptors number events × threads × CPUs. A command that is already forked keeps its limit.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+        allow_many_descriptors()?;
+        let deferred = Vec::from_iter(hold_tracepoints(&selection));
+        let hotplug = Hotplug::listen();
 
         let objects = selection
             .objects
@@ -85,20 +79,28 @@ impl Sources {
             ring_buffers.extend(object.map_ring_buffers(&selection.events, &session)?);
         }
         let filters = Filters::attach(rules, &selection.events, &session, &target)?;
-        let samples = SyntheticRecords::new(&selection.events[0].attr);
-        let limit = ring_pages * rustix::param::page_size() * cpus::online()?.len();
-        let recent = Recent { limit, ..Recent::default() };
-        Ok(Self {
+        let mut sources = Self {
+            samples: SyntheticRecords::new(&selection.events[0].attr),
+            recent: Recent::new(ring_pages * rustix::param::page_size() * cpus::online()?.len()),
+            task_watch: following::task_watch(&selection, &target),
+            gaps: Vec::new(),
+            ring_buffers_rest: false,
             objects,
             ring_buffers,
             filters,
             selection,
             target,
             session,
-            samples,
-            ring_buffers_rest: false,
-            recent,
-        })
+            hotplug,
+            deferred,
+        };
+        sources.note_gap(Gap::NewThreads, |sources, _, event| {
+            !sources.session.has_every_thread && sources.target.is_per_task(event)
+        });
+        sources.note_gap(Gap::AfterExit, |sources, _, event| {
+            event.fires_after_exit() && sources.target.is_per_task(event)
+        });
+        Ok(sources)
     }
 
     pub fn has_lane(&self, lane: Lane) -> bool {
@@ -148,24 +150,32 @@ impl Sources {
         Ok(())
     }
 
-    /// Records a CPU that has come online.
-    pub fn add_cpu(&mut self, cpu: u32) -> Result<()> {
-        let (events, target) = (&self.selection.events, &self.target);
-        let reopened = self.session.reopen(events, target, cpu)?;
-        self.filters.attach_again(&self.session, &reopened, cpu)?;
-        for object in &mut self.objects {
-            object.connect_again(events, &self.session, target, &reopened, cpu)?;
-        }
-        self.ring_buffers.iter_mut().for_each(|ring| ring.learn_ids(&self.session));
-        self.session.resume(&reopened, cpu).context("cannot start its events")
-    }
-
-    /// What to wait on besides the session's rings.
-    pub fn ring_buffer_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+    /// Sleeps until there may be something to do, or for `limit`. Returns whether each of `others` is ready.
+    pub fn wait(
+        &mut self,
+        others: &[BorrowedFd],
+        limit: Option<Duration>,
+    ) -> io::Result<Vec<bool>> {
         let is_watched = |ring: &&RingBufferEvent| {
             !self.ring_buffers_rest || self.selection.events[ring.event].lane == Lane::Trigger
         };
-        self.ring_buffers.iter().filter(is_watched).map(AsFd::as_fd)
+        let mut all = others.to_vec();
+        all.extend(self.ring_buffers.iter().filter(is_watched).map(AsFd::as_fd));
+        all.extend(self.hotplug.descriptor());
+        let limits = [
+            limit,
+            self.ring_buffers_rest.then_some(RING_BUFFER_REST),
+            self.needs_another_round().then_some(Duration::ZERO),
+        ];
+        self.ring_buffers_rest = false;
+        let mut ready = self.session.wait(&all, limits.into_iter().flatten().min())?;
+        ready.truncate(others.len());
+        Ok(ready)
+    }
+
+    /// Whether what has been drained leaves it open if a process has really exited.
+    pub fn needs_another_round(&self) -> bool {
+        self.task_watch.as_ref().is_some_and(TaskWatch::has_suspect)
     }
 
     /// Gives `write` what waits in a lane. False if that is nothing.
@@ -174,7 +184,12 @@ impl Sources {
         lane: Lane,
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
-        let mut found = self.filters.drain(&mut self.session, lane, &mut write)?;
+        let task_watch = &mut self.task_watch;
+        let mut watch_and_write = |records: &[u8]| {
+            task_watch.iter_mut().for_each(|watch| watch.read(records));
+            write(records)
+        };
+        let mut found = self.filters.drain(&mut self.session, lane, &mut watch_and_write)?;
         let events = &self.selection.events;
         for ring in self.ring_buffers.iter_mut().filter(|ring| events[ring.event].lane == lane) {
             let share = ring.drain(&mut self.samples)?;
@@ -183,28 +198,17 @@ impl Sources {
             match lane {
                 _ if kept.is_empty() => {}
                 Lane::Overwritten => self.recent.add(kept),
-                _ => found = write(kept).map(|()| true)?,
+                _ => found = watch_and_write(kept).map(|()| true)?,
             }
             self.samples.clear();
         }
+        if lane == events[self.selection.tracking].lane {
+            let descriptions = self.follow_tasks()?;
+            if !descriptions.is_empty() {
+                found = write(&descriptions).map(|()| true)?;
+            }
+        }
         Ok(found)
-    }
-
-    /// Closes everything, but leaves the slow closes to a child. By now nothing runs or is recorded.
-    pub fn close(self) {
-        let events = self.selection.events.iter().enumerate();
-        let tracepoints =
-            events.filter(|(_, it)| it.writer == Writer::Kernel && it.attr.pmu == pmu::TRACEPOINT);
-        let descriptors = tracepoints.flat_map(|(index, _)| self.session.descriptors(index));
-        let attachments = self.objects.iter().flat_map(RunningObject::attachments);
-        let slow: Vec<_> = descriptors.map(|it| it.event.as_fd()).chain(attachments).collect();
-        // A named probe cannot be deleted while it is open, and that may be the user's next command.
-        let has_named_probes = || Tracefs::find().is_ok_and(|tracefs| tracefs.has_dynamic_events());
-        // Without the child, closing only takes longer.
-        let closer = (!slow.is_empty() && !has_named_probes())
-            .then(|| LastCloser::holding(slow.into_iter()));
-        drop(self);
-        drop(closer);
     }
 
     /// What has been kept of the overwritten events since the last snapshot.
@@ -213,10 +217,42 @@ impl Sources {
         // This also teaches the filters the names of the threads.
         self.drain(Lane::Overwritten, |_| Ok(()))?;
         self.filters.sift_in_place(&mut snapshot.records)?;
-        let fresh = Recent { limit: self.recent.limit, ..Recent::default() };
-        let Recent { batches, has_gap, .. } = std::mem::replace(&mut self.recent, fresh);
-        snapshot.records.extend(batches.into_iter().flatten());
-        snapshot.has_gap |= has_gap;
+        self.recent.take_into(&mut snapshot);
+        self.task_watch.iter_mut().for_each(|watch| watch.read(&snapshot.records));
         Ok(snapshot)
     }
+}
+
+impl Drop for Sources {
+    fn drop(&mut self) {
+        let probes: Vec<_> = self.objects.iter().flat_map(RunningObject::kernel_probes).collect();
+        // Without it, closing only takes longer.
+        self.deferred.extend(DeferredClose::holding(&probes));
+    }
+}
+
+/// Descriptors number events × threads × CPUs. A command that is already forked keeps its limit.
+fn allow_many_descriptors() -> io::Result<()> {
+    let raise = |limit| setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // Only root may go beyond its hard limit.
+    Ok(raise(kernel::most_descriptors().max(maximum)).or_else(|_| raise(maximum))?)
+}
+
+/// Leaves the last close of the run's tracepoints to the kernel, where we may.
+fn hold_tracepoints(selection: &Selection) -> Option<DeferredClose> {
+    let of_kernel = selection.events.iter().filter(|event| event.writer == Writer::Kernel);
+    let own = of_kernel.filter_map(|event| event.tracepoint.as_ref());
+    let mut tracepoints: Vec<_> = own.map(|it| (it.format.id, it.name())).collect();
+    let of_programs = selection.objects.iter().flat_map(ObjectPlan::tracepoints);
+    tracepoints.extend(of_programs.map(|(id, name)| (id, name.into())));
+    if tracepoints.is_empty() {
+        return None;
+    }
+    // A named probe holds its file, and cannot be deleted while it is open. Opened for every task,
+    // it would also be armed in all of them.
+    let named = Tracefs::find().ok()?.dynamic_events();
+    tracepoints.retain(|(_, name)| !named.contains(name));
+    let ids: Vec<_> = tracepoints.into_iter().map(|(id, _)| id).collect();
+    DeferredClose::of_tracepoints(&ids, programs::any_cpu()).ok()
 }

@@ -1,0 +1,157 @@
+//! Keeps the events open wherever the target goes: on a CPU that comes online, and past a set-uid exec.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use anyhow::{Context, Result};
+use probeline_format::attachment::Gap;
+use probeline_format::attr::Flags;
+use probeline_format::write::SyntheticRecords;
+
+use super::Sources;
+use super::task_watch::{Change, Scope, TaskWatch};
+use crate::events::{Event, Role, Selection, Writer};
+use crate::host::tasks::Thread;
+use crate::host::{cgroups, cpus};
+use crate::messages::{always, note};
+use crate::output::existing::Describer;
+use crate::session::{DescriptorId, RunningTasks, Target};
+
+/// `None` if the run has nothing to learn from the records of tasks.
+pub fn task_watch(selection: &Selection, target: &Target) -> Option<TaskWatch> {
+    let Event { attr, every_task, .. } = &selection.events[selection.tracking];
+    let cgroups = selection.tracked_cgroups();
+    if !cgroups.is_empty() {
+        return Some(TaskWatch::new(*attr, Scope::Cgroup, cgroups::processes_in(&cgroups)));
+    }
+    let inherits = attr.flags.contains(Flags::INHERIT);
+    let scope = if *every_task { Scope::Machine { inherits } } else { Scope::Target };
+    let threads = target.threads().filter(|_| attr.flags.contains(Flags::MMAP))?;
+    Some(TaskWatch::new(*attr, scope, threads.into_iter().map(|thread| thread.pid)))
+}
+
+impl Sources {
+    /// Takes note that these events have missed an unknown number of samples.
+    pub(super) fn note_gap(&mut self, gap: Gap, applies: impl Fn(&Self, usize, &Event) -> bool) {
+        let events = self.selection.events.iter().enumerate();
+        let missing = events.filter(|&(index, event)| applies(self, index, event));
+        let missing: Vec<_> = missing.map(|(index, _)| (index, gap)).collect();
+        self.gaps.extend(missing);
+    }
+
+    /// A warning for each kind of gap, given the index of each event that has it.
+    pub fn gap_warnings(&self, gaps: impl Iterator<Item = (usize, Gap)>) -> Vec<String> {
+        let mut by_gap = BTreeMap::<_, BTreeSet<_>>::new();
+        for (index, gap) in
+            gaps.filter(|&(index, _)| self.selection.events[index].role == Role::Requested)
+        {
+            by_gap.entry(gap).or_default().insert(index);
+        }
+        let warning = |(gap, indices): (Gap, BTreeSet<usize>)| {
+            let first = &self.selection.events[*indices.first()?].name;
+            let others = match indices.len() - 1 {
+                0 => String::new(),
+                1 => " and one other event".into(),
+                count => format!(" and {count} other events"),
+            };
+            Some(format!(
+                "an unknown number of hits of {first}{others} were missed {}",
+                gap.circumstance()?
+            ))
+        };
+        by_gap.into_iter().filter_map(warning).collect()
+    }
+
+    /// Records the CPUs that have come online since the last call.
+    pub fn follow_cpus(&mut self) {
+        for cpu in self.hotplug.arrivals() {
+            // Programs count what they cannot send meanwhile.
+            self.note_gap(Gap::LateCpu, |sources, index, event| {
+                event.writer == Writer::Kernel
+                    && sources.target.has_cpu(cpu)
+                    && sources.session.lacks_cpu(index, event, &sources.target, cpu)
+            });
+            let added = self.session.add_cpu(&mut self.selection.events, &self.target, cpu);
+            match added.and_then(|added| self.start_added(&added, Some(cpu))) {
+                Ok(()) => note(format_args!("CPU {cpu} has come online")),
+                // It has gone again, and will be tried when it returns.
+                Err(_) if cpus::online().is_ok_and(|online| !online.contains(&cpu)) => {}
+                Err(error) => always(format_args!(
+                    "warning: CPU {cpu} has come online, but is not recorded: {error:#}"
+                )),
+            }
+        }
+    }
+
+    fn start_added(&mut self, added: &[DescriptorId], cpu: Option<u32>) -> Result<()> {
+        self.filters.attach_again(&self.session, added)?;
+        for object in &mut self.objects {
+            object.connect_again(
+                &self.selection.events,
+                &self.session,
+                &self.target,
+                added,
+                cpu,
+            )?;
+        }
+        self.ring_buffers.iter_mut().for_each(|ring| ring.learn_ids(&self.session));
+        self.session.resume(added).context("cannot start the events")
+    }
+
+    /// Acts on a round of the records of tasks. Returns records that describe what the kernel has not.
+    pub(super) fn follow_tasks(&mut self) -> io::Result<Vec<u8>> {
+        let Some(news) = self.task_watch.as_mut().map(TaskWatch::end_round) else {
+            return Ok(Vec::new());
+        };
+        let mut descriptions = Vec::new();
+        if !news.newcomers.is_empty() {
+            let records = SyntheticRecords::new(&self.selection.events[0].attr);
+            descriptions = self.describe(records, news.newcomers);
+        }
+        if !matches!(self.target, Target::Cpus(_)) {
+            let is_alive = |&Change { pid, tid, .. }: &Change| Thread { pid, tid }.is_alive();
+            for exit in news.detached.into_iter().chain(news.doubtful.into_iter().filter(is_alive))
+            {
+                descriptions.extend(self.follow_past_exec(exit));
+            }
+        }
+        self.filters.learn_names(&descriptions)?;
+        Ok(descriptions)
+    }
+
+    /// Opens the events again in a process that has started a set-uid program, and describes it.
+    fn follow_past_exec(&mut self, Change { pid, time, .. }: Change) -> Vec<u8> {
+        self.note_gap(Gap::SetUidExec, |sources, _, event| sources.target.is_per_task(event));
+        if !(Thread { pid, tid: pid }).is_alive() {
+            return Vec::new();
+        }
+        let Event { attr, .. } = self.selection.events[self.selection.tracking];
+        let others = self.task_watch.iter().flat_map(TaskWatch::processes).collect();
+        let family =
+            RunningTasks::family(pid, attr.flags.contains(Flags::INHERIT).then_some(others));
+        let added = self.session.add_tasks(&mut self.selection.events, &self.target, &family);
+        if let Err(error) = added.and_then(|added| self.start_added(&added, None)) {
+            let cause = error.to_string();
+            always(format_args!(
+                "warning: process {pid} has started a set-uid program, and is no longer recorded: {}",
+                cause.lines().next().unwrap_or_default()
+            ));
+            return Vec::new();
+        }
+        note(format_args!("process {pid} has started a set-uid program, and is recorded again"));
+        let processes: BTreeSet<_> =
+            family.threads().into_iter().map(|thread| thread.pid).collect();
+        self.task_watch.iter_mut().for_each(|watch| watch.add(processes.iter().copied()));
+        // A reader forgets the process at its false exit, so this must come just after.
+        let id = self.session.ids(self.selection.tracking)[0];
+        self.describe(SyntheticRecords::at_time(&attr, id, time + 1), processes)
+    }
+
+    fn describe(&self, mut records: SyntheticRecords, processes: BTreeSet<u32>) -> Vec<u8> {
+        let describer = Describer::new(&self.selection, &Target::Cpus(None));
+        for pid in processes {
+            describer.describe(&mut records, pid);
+        }
+        records.as_bytes().to_vec()
+    }
+}
