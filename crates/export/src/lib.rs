@@ -4,6 +4,7 @@
 //! [`firefox`] are written at the end, from the profile that [`stacks`] gathers.
 
 pub mod ctf;
+pub mod fields;
 pub mod firefox;
 pub mod flame;
 pub mod json;
@@ -24,9 +25,4 @@ const MAX_FIELDS_SIZE: usize = 1 << 20;
 /// The command that made the recording, escaped. Empty if it does not say.
 fn command_line(metadata: &Metadata) -> String {
     escaped(metadata.header.command_line.join(&b' '))
-}
-
-/// Whether a field is one in which the kernel says where a probe is, and none of its arguments.
-pub fn is_probe_address(field: &str) -> bool {
-    matches!(field, "__probe_ip" | "__probe_func" | "__probe_ret_ip")
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::reading::{assert_has, script, values};
 
-cases![flame_graph_of_off_cpu_time, converted_json_is_perfs];
+cases![flame_graph_of_off_cpu_time, converted_json_is_perfs, an_unreadable_argument_is_no_zero];
 
 /// The sum of the folded stacks that have these frames, one after another.
 fn weight_through(folded: &str, frames: &str) -> u64 {
@@ -61,4 +61,20 @@ fn converted_json_is_perfs() {
         ours.as_object_mut().unwrap().retain(|key, _| !["event", "period"].contains(&&**key));
         assert_eq!(ours, theirs);
     }
+}
+
+fn an_unreadable_argument_is_no_zero() {
+    // The count is no address.
+    sh("probeline record -e 'vfs_write count lost=+0(%dx):u64' writes 1 1").ok();
+    assert_eq!(values(&script(), "lost"), ["0(fault)"]);
+    for (command, expected) in [
+        ("trace -i perf.data", "(count: 8192, lost: (fault))\n"),
+        ("trace -i perf.data --json", r#""fields":{"count":8192,"lost":null}"#),
+        ("data convert --to-jsonl -", r#""count":8192,"lost":null"#),
+        ("data convert --to-firefox -", r#""count=8192 lost=(fault)""#),
+        ("flamegraph --folded --group-by lost", "lost=(fault);vfs_write 1\n"),
+    ] {
+        assert_has(&sh(format!("probeline {command}")).ok().stdout, expected);
+    }
+    assert_has(&sh("probeline flamegraph -w lost").fails().stderr, "left out 1 samples");
 }

@@ -201,7 +201,7 @@ impl Trace {
     /// Prepares to show a recording.
     pub fn new(options: Options) -> Self {
         let (calls, decoder, sources, gaps) = Default::default();
-        let lines = Lines::default().without_probe_addresses();
+        let lines = Lines::default().with_only_probe_arguments();
         Self { options, calls, decoder, sources, lines, gaps }
     }
 

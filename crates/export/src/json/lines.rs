@@ -11,13 +11,13 @@ use probeline_payload::{Malformed, MapKind, SavedMap, Type};
 
 use super::Text;
 use super::value::Json;
-use crate::{MAX_FIELDS_SIZE, is_probe_address};
+use crate::{MAX_FIELDS_SIZE, fields};
 
 /// The [`Consumer`] that gives a line for each record. It needs no end, so it suits live events.
 #[derive(Default)]
 pub struct Lines {
     all: bool,
-    hides_probe_addresses: bool,
+    has_only_arguments: bool,
     /// For each event, what its samples hold and its name as a member.
     events: Vec<(SampleType, Vec<u8>)>,
 }
@@ -28,9 +28,9 @@ impl Lines {
         Self { all, ..Self::default() }
     }
 
-    /// Leaves out the fields that only say where a probe is.
-    pub fn without_probe_addresses(self) -> Self {
-        Self { hides_probe_addresses: true, ..self }
+    /// Leaves out the fields that describe a probe itself.
+    pub fn with_only_probe_arguments(self) -> Self {
+        Self { has_only_arguments: true, ..self }
     }
 
     /// Writes a line for each map that the recording saved, and says if any was unreadable.
@@ -94,7 +94,7 @@ impl Consumer for Lines {
         for (_, name, word) in words.into_iter().filter(|it| has(it.0)) {
             key(out, name).address(word);
         }
-        payload(out, hit, self.hides_probe_addresses);
+        payload(out, hit, self.has_only_arguments);
         key(out, "stack").push(b'[');
         hit.frames(cache, frame, |frame| out.put(frame));
         out.pop_if(|last| *last == b',');
@@ -186,11 +186,11 @@ pub fn origin(out: &mut Vec<u8>, origin: Origin, has_time: bool) {
 }
 
 /// The fields, or else the raw data.
-fn payload(out: &mut Vec<u8>, hit: &Hit<'_>, hides_probe_addresses: bool) {
-    let is_shown = |(name, _): &(&str, _)| !(hides_probe_addresses && is_probe_address(name));
-    let (start, mut fields) = (out.len(), hit.fields().peekable());
-    if fields.peek().is_some()
-        && key(out, "fields").object(fields.filter(is_shown), start + MAX_FIELDS_SIZE).is_some()
+fn payload(out: &mut Vec<u8>, hit: &Hit<'_>, has_only_arguments: bool) {
+    let is_shown = |(name, _): &(&str, _)| !(has_only_arguments && fields::describes_probe(name));
+    let (start, mut all) = (out.len(), fields::all(hit).peekable());
+    if all.peek().is_some()
+        && key(out, "fields").object(all.filter(is_shown), start + MAX_FIELDS_SIZE).is_some()
     {
         return;
     }

@@ -26,10 +26,10 @@ pub trait Json: Text {
     /// `None`, with the text unfinished, if that has become longer than `limit`.
     fn value(&mut self, value: Value<'_>, limit: usize) -> Option<()>;
 
-    /// The same for an object.
+    /// The same for an object. A member with no value is null.
     fn object<'a>(
         &mut self,
-        members: impl Iterator<Item = (&'a str, Value<'a>)>,
+        members: impl Iterator<Item = (&'a str, Option<Value<'a>>)>,
         limit: usize,
     ) -> Option<()> {
         self.put("{");
@@ -37,7 +37,10 @@ pub trait Json: Text {
             self.put(if index == 0 { "" } else { "," });
             self.string(name);
             self.put(":");
-            self.value(value, limit)?;
+            match value {
+                Some(value) => self.value(value, limit)?,
+                None => self.put("null"),
+            }
         }
         self.put("}");
         Some(())
@@ -68,7 +71,9 @@ impl Json for Vec<u8> {
             Value::Text(text) => self.string(text),
             Value::Enum(_, Some(name)) => self.string(name),
             Value::Pointer(address) => self.address(address),
-            Value::Struct(fields) => self.object(fields, limit)?,
+            Value::Struct(fields) => {
+                self.object(fields.map(|(name, value)| (name, Some(value))), limit)?
+            }
             Value::Array(elements) => {
                 self.push(b'[');
                 for (index, element) in elements.enumerate() {

@@ -6,6 +6,8 @@ use probeline_analysis::walk::Hit;
 use probeline_analysis::{EventFields, escaped};
 use probeline_format::attr::{Attr, SampleType};
 
+use crate::fields;
+
 pub(super) enum Group {
     Comm,
     Pid,
@@ -45,6 +47,9 @@ impl Group {
             Self::Pid => numbered("pid", origin.pid),
             Self::Tid => numbered("tid", origin.tid),
             Self::Cpu => numbered("cpu", origin.cpu),
+            Self::Field(path) if fields::is_fault(hit, path) => {
+                Some(format!("{}={}", escaped(path), fields::FAULT_TEXT).into())
+            }
             Self::Field(path) => {
                 let mut value = Vec::new();
                 hit.field(path)?.write(&mut value);

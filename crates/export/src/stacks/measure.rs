@@ -112,6 +112,7 @@ impl Measure {
             Source::Period => Some(hit.weight()),
             Source::Weight { is_struct: true } => Some((hit.sample.weight as u32).into()),
             Source::Weight { is_struct: false } => Some(hit.sample.weight),
+            Source::Field(path) if crate::fields::is_fault(hit, path) => None,
             Source::Field(path) => hit.field(path)?.as_integer()?.try_into().ok(),
         }
     }

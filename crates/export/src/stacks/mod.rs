@@ -19,7 +19,7 @@ use self::mappings::Change;
 pub(crate) use self::measure::{Measure, Unit};
 pub(crate) use self::profile::{Event, Key, Moment, Sampled, Total};
 pub use self::profile::{Profile, Tally};
-use crate::{IndexSet, is_probe_address};
+use crate::{IndexSet, fields};
 
 /// What to gather.
 #[derive(Clone, Debug, Default)]
@@ -277,13 +277,16 @@ impl Consumer for Stacks {
 /// `bytes=5000 comm="dd"`.
 fn fields_as_text(hit: &Hit<'_>) -> Box<str> {
     let mut text = Vec::new();
-    for (name, value) in hit.fields().filter(|(name, _)| !is_probe_address(name)) {
+    for (name, value) in fields::all(hit).filter(|(name, _)| !fields::describes_probe(name)) {
         if text.len() > crate::MAX_FIELDS_SIZE {
             text.extend_from_slice(b" ...");
             break;
         }
         text.extend_from_slice(format!(" {}=", escaped(name)).as_bytes());
-        value.write(&mut text);
+        match value {
+            Some(value) => value.write(&mut text),
+            None => text.extend_from_slice(fields::FAULT_TEXT.as_bytes()),
+        }
     }
     String::from_utf8_lossy(&text).trim_start().into()
 }

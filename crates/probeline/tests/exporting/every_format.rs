@@ -1,6 +1,7 @@
 //! What every format must show alike.
 
 use crate::recordings::*;
+use crate::support::payload_types;
 use crate::workplace::*;
 use crate::{ctf, pprof};
 
@@ -25,4 +26,25 @@ fn a_stack_that_was_cut_short_has_a_root_that_says_so() {
     assert_has(&pprof::show(&place, "", "-top"), " 1ms 50.00% [truncated]\n");
     let (lines, _) = ctf::print(&place, "");
     assert!(lines[0].ends_with("[128] = 0x0 ] }") && !lines[1].contains("0x0 "), "{lines:?}");
+}
+
+#[test]
+fn a_big_endian_field_has_the_value_that_script_prints() {
+    let event = "typedef unsigned short __be16; struct event { __be16 port, others[3]; };";
+    let types = payload_types(event, "sizeof e");
+    let mut recording = described();
+    recording.records[0] = attached(|records| records.payload_types(3, &types).unwrap());
+    recording.records.push(sample(server(2, 0), 1, &[MAIN], &raw(&[&[1, 187, 0, 80, 0, 0, 0, 0]])));
+    let place = Workplace::with(&recording.file());
+    for (command, expected) in [
+        ("script", "port=443 others=[80,"),
+        ("data convert --to-jsonl -", r#""port":443,"others":[80,"#),
+        ("data convert --to-json -", r#""port": "443""#),
+        ("data convert --to-firefox -", "port=443 others=[80,"),
+        ("flamegraph --folded --group-by port -w others[0]", "port=443;main 80\n"),
+    ] {
+        assert_has(&place.probeline(command).0, expected);
+    }
+    assert_has(&pprof::show(&place, "-w port", "-top"), "of 443 total");
+    assert_has(&ctf::print(&place, "").0[0], "port = 443, others = [ [0] = 80,");
 }

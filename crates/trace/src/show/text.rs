@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use probeline_analysis::text::Text;
 use probeline_analysis::walk::Hit;
 use probeline_analysis::{Frame, escaped};
-use probeline_export::is_probe_address;
+use probeline_export::fields;
 use probeline_format::Origin;
 use probeline_payload::{PayloadPrinter, Value};
 use probeline_tracepoint::escape_into;
@@ -160,7 +160,7 @@ pub fn event(out: &mut Vec<u8>, epoch: u64, hit: &Hit<'_>, payload: &Payload) {
     start(out, epoch, hit.sample.origin, None, &hit.shown_thread_name());
     out.put(hit.event_name());
     out.push(b'(');
-    let (raw, mut fields) = (hit.sample.raw, hit.fields().peekable());
+    let (raw, mut all) = (hit.sample.raw, fields::all(hit).peekable());
     match payload {
         Payload::Text => escape_into(out, printed(raw)),
         Payload::Typed(printer) if printer.knows(raw) => {
@@ -170,9 +170,10 @@ pub fn event(out: &mut Vec<u8>, epoch: u64, hit: &Hit<'_>, payload: &Payload) {
                 out.remove(first);
             }
         }
-        _ if fields.peek().is_some() => {
-            let own = fields.filter(|(name, _)| !is_probe_address(name));
-            members(out, own.map(|(name, value)| (name, Shown::Plain(value))));
+        _ if all.peek().is_some() => {
+            let own = all.filter(|(name, _)| !fields::describes_probe(name));
+            let fault = || Shown::Words(fields::FAULT_TEXT.into());
+            members(out, own.map(|(name, value)| (name, value.map_or_else(fault, Shown::Plain))));
         }
         _ if raw.is_empty() => {
             let place = hit.resolver.locate(hit.sample.cpumode, hit.sample.ip).symbol;
