@@ -483,9 +483,12 @@ int BPF_PROG(on_return, struct pt_regs *regs, long result)
 
 	if (!s)
 		return drop();
+	int number = number_in(regs);
+	// A pause can hide one call's return and the next one's entry. Only an exec changes its number.
+	if (thread && number != -1 && unique_number(task, number) != thread->syscall &&
+	    syscall_of(task, number) != execve)
+		thread->is_in_call = false;
 	if (!thread || !thread->is_in_call) {
-		int number = number_in(regs);
-
 		if (number == -1)
 			return 0;
 		s->call.syscall = unique_number(task, number);

@@ -12,6 +12,7 @@ cases![
     calls_that_seccomp_refuses_are_counted,
     an_exec_from_a_thread_is_one_call,
     a_return_probe_adds_no_call,
+    a_pause_gives_no_call_anothers_result,
 ];
 
 /// The rows of `trace -s` for a stored trace, as `name calls errors`, in order of name.
@@ -118,4 +119,28 @@ fn a_return_probe_adds_no_call() {
     }
     let named = sh("probeline trace -e uretprobe -i named.data").ok().stdout;
     assert_eq!(named.matches("uretprobe(").count(), usize::from(kernel() >= (6, 11)), "{named}");
+}
+
+fn a_pause_gives_no_call_anothers_result() {
+    sh("mkfifo control acks").ok();
+    let tell = |command| sh(format!("echo {command} >control; head -c 5 acks")).ok();
+    let shell = spawn("sh -c 'echo ready; read a; echo next; read b; (read c); echo done'");
+    let await_call = |number| {
+        sh(format!("until grep -q '^{number} ' /proc/{}/syscall; do :; done", shell.pid())).ok();
+    };
+    shell.await_stdout("ready");
+    let options = format!("-t {} --no-inherit --control fifo:control,acks", shell.pid());
+    let recorder = spawn(format!("probeline trace record -e read,wait4 {options}"));
+    tell("ping");
+    shell.send("");
+    shell.await_stdout("next");
+    await_call(0);
+    tell("disable");
+    shell.send("");
+    await_call(61);
+    tell("enable");
+    shell.send("");
+    recorder.wait().ok();
+    let text = sh("probeline trace -i perf.data").ok().stdout;
+    assert_lines(&text, &["read(fd: 0<…) ...", "[continued]: wait4("]);
 }
