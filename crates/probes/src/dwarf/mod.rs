@@ -11,7 +11,8 @@ mod unwind;
 mod variables;
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
@@ -65,6 +66,8 @@ pub(crate) struct Debug<'a> {
     /// The compilation units in order of offset, with the supplement's last.
     units: Vec<Unit<'a>>,
     type_units: OnceCell<TypeUnits<'a>>,
+    /// The definitions that were found for declarations, since each search reads every unit.
+    definitions: RefCell<HashMap<Id, Option<Id>>>,
 }
 
 /// The number of a unit, and an offset in it.
@@ -92,7 +95,13 @@ impl<'a> Debug<'a> {
         let shared = headers(&supplement).map(|header| Unit::new(Home::Supplement, header));
         let units = own.chain(shared).collect();
         dwarf.set_sup(supplement);
-        Self { sections, dwarf, units, type_units: OnceCell::new() }
+        Self {
+            sections,
+            dwarf,
+            units,
+            type_units: OnceCell::new(),
+            definitions: RefCell::default(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -205,8 +205,10 @@ impl Die<'_> {
             return false;
         };
         let Type::Composite { id, .. } = *target else { return false };
-        let source = self.debug.composite(id).and_then(|source| source.definition());
-        source.is_some_and(|source| source.id() == class.id())
+        let source = self.debug.composite(id).filter(|source| source.name() == class.name());
+        source
+            .and_then(|source| source.definition())
+            .is_some_and(|source| source.id() == class.id())
     }
 
     /// The class of a base, or of a member that is not static, or of that member's elements.

@@ -189,14 +189,20 @@ impl Die<'_> {
 
     /// The struct itself, or if this unit only declares it, the one in another unit.
     pub(super) fn definition(&self) -> Option<Self> {
-        let is_declaration = |die: &Self| die.entry.has_attr(gimli::DW_AT_declaration);
-        if !is_declaration(self) {
+        if !self.entry.has_attr(gimli::DW_AT_declaration) {
             return Some(self.clone());
         }
+        let known = self.debug.definitions.borrow().get(&self.id()).copied();
+        let id = known.unwrap_or_else(|| self.find_definition().map(|found| found.id()));
+        self.debug.definitions.borrow_mut().insert(self.id(), id);
+        self.debug.die(id?)
+    }
+
+    fn find_definition(&self) -> Option<Self> {
         let name = self.name()?;
         let is_it = |die: &Self| {
             die.tag() == self.tag()
-                && !is_declaration(die)
+                && !die.entry.has_attr(gimli::DW_AT_declaration)
                 && !die.entry.has_attr(gimli::DW_AT_signature)
                 && die.name() == Some(name)
                 && die.prefix() == self.prefix()

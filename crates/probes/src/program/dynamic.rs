@@ -1,6 +1,8 @@
 //! What the dynamic loader does with a file: its mappings, its global offset table, its symbols'
 //! versions and its thread-local storage.
 
+use std::ops::Range;
+
 use object::read::elf::ProgramHeader;
 use object::{
     Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf,
@@ -12,10 +14,11 @@ use super::{Elf, Symbol};
 const MAX_SEGMENTS: usize = 16;
 
 /// A slot of the global offset table, in which the loader puts the address of a symbol.
-struct GotSlot<'a> {
+pub(super) struct GotSlot {
     address: u64,
-    /// Its address and size are 0 if another file defines it.
-    symbol: Symbol<'a>,
+    name: String,
+    /// Where this file has the symbol. Empty if only another file defines it.
+    definition: Range<u64>,
 }
 
 /// One version of a symbol that a file exports.
@@ -66,12 +69,15 @@ impl<'a> Elf<'a> {
     /// address, and the offset in the variable. The slot may lead to another file's variable of that
     /// name, or to the program's copy of this one, which is then the only one in use.
     pub fn got_slot_for(&self, address: u64) -> Option<(u64, u64)> {
-        let slot = (self.got_slots())
-            .find(|slot| slot.symbol.address != 0 && slot.symbol.addresses().contains(&address))?;
-        Some((slot.address, address - slot.symbol.address))
+        let slot = self.got_slots().iter().find(|slot| slot.definition.contains(&address))?;
+        Some((slot.address, address - slot.definition.start))
     }
 
-    fn got_slots(&self) -> impl Iterator<Item = GotSlot<'a>> {
+    fn got_slots(&self) -> &[GotSlot] {
+        self.got_slots.get_or_init(|| self.read_got_slots().collect())
+    }
+
+    fn read_got_slots(&self) -> impl Iterator<Item = GotSlot> {
         let symbols = self.file.dynamic_symbol_table();
         self.file.dynamic_relocations().into_iter().flatten().filter_map(move |(address, entry)| {
             let (RelocationFlags::Elf { r_type }, RelocationTarget::Symbol(index)) =
@@ -83,19 +89,15 @@ impl<'a> Elf<'a> {
                 return None;
             }
             let symbol = symbols.as_ref()?.symbol_by_index(index).ok()?;
-            let (start, size) =
-                if symbol.is_undefined() { (0, 0) } else { (symbol.address(), symbol.size()) };
-            let name = symbol.name().ok()?;
-            Some(GotSlot {
-                address,
-                symbol: Symbol { name, address: start, size, is_indirect: false },
-            })
+            let size = if symbol.is_undefined() { 0 } else { symbol.size().max(1) };
+            let definition = symbol.address()..symbol.address().saturating_add(size);
+            Some(GotSlot { address, name: symbol.name().ok()?.into(), definition })
         })
     }
 
     /// The address of the slot that holds the address of the symbol with this name.
     pub fn got_slot_of(&self, name: &str) -> Option<u64> {
-        self.got_slots().find(|slot| slot.symbol.name == name).map(|slot| slot.address)
+        self.got_slots().iter().find(|slot| slot.name == name).map(|slot| slot.address)
     }
 
     /// The addresses at which the byte at a file offset appears, in the writable segments or in the

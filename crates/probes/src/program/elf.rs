@@ -1,6 +1,7 @@
 //! The symbols, code and debug sections of one program, library, kernel or module.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::Path;
 
@@ -12,6 +13,7 @@ use object::{
 
 use probeline_symbols::Files;
 
+use super::dynamic::GotSlot;
 use crate::{Architecture, Error};
 
 type File<'a> = ElfFile64<'a, Endianness>;
@@ -42,6 +44,7 @@ pub(crate) struct Elf<'a> {
     pub(super) file: File<'a>,
     pub(super) debug: Option<File<'a>>,
     supplement: Option<File<'a>>,
+    pub(super) got_slots: OnceCell<Vec<GotSlot>>,
 }
 
 impl<'a> Elf<'a> {
@@ -87,7 +90,8 @@ impl<'a> Elf<'a> {
             symbols.sort_by_key(|symbol| (symbol.address, symbol.name.len(), symbol.name));
             symbols.dedup_by_key(|symbol| (symbol.address, symbol.name));
         }
-        Ok(Self { name, functions, variables, origin: None, file, debug, supplement })
+        let got_slots = OnceCell::new();
+        Ok(Self { name, functions, variables, origin: None, file, debug, supplement, got_slots })
     }
 
     pub fn is_relocatable(&self) -> bool {
