@@ -1,14 +1,12 @@
 //! A jitdump file, down to the lines of its functions; or a perf map or kallsyms.
 #![no_main]
 
-use std::sync::Arc;
-
 use probeline_fuzz::recordings::Machine;
-use probeline_symbols::jit::{JitDump, PerfMap};
+use probeline_symbols::jit::{JitDump, PerfMap, Written};
 use probeline_symbols::{Detail, Spelling, kallsyms};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Ok(dump) = JitDump::parse(Arc::new(input.to_vec())) else { return read_as_text(input) };
+    let Ok(dump) = JitDump::parse(input.to_vec()) else { return read_as_text(input) };
     for code in dump.code().iter().take(16) {
         assert!(dump.history(code.addresses.start).any(|(found, _)| std::ptr::eq(found, code)));
         dump.mapped_size(code);
@@ -26,7 +24,7 @@ fn read_as_text(input: &[u8]) {
     let (map, kernel) = (PerfMap::parse(input), kallsyms::parse(&text));
     let words = text.split_whitespace();
     for address in words.filter_map(|word| u64::from_str_radix(word, 16).ok()) {
-        map.lookup(address);
+        map.lookup(address, Written::UNKNOWN);
         kernel.as_ref().map(|kernel| kernel.lookup(address));
     }
 }

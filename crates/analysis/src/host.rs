@@ -1,6 +1,6 @@
 //! What the analysis needs from the machine that it runs on.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use probeline_symbols::{Bytes, Files, Spelling, build_id};
@@ -9,6 +9,21 @@ use probeline_symbols::{Bytes, Files, Spelling, build_id};
 pub trait Host: Files {
     /// The running kernel.
     fn kernel(&self) -> KernelIdentity;
+
+    /// The running kernel's modules, if they are known.
+    fn modules(&self) -> Option<Vec<LoadedModule>> {
+        None
+    }
+
+    /// Whether this is its name, as from `uname -n`.
+    fn is_named(&self, _name: &[u8]) -> bool {
+        true
+    }
+
+    /// Whether the recording may still be going on, so that files can grow or change as it is read.
+    fn is_live(&self) -> bool {
+        false
+    }
 
     /// The text of a symbol list that the user vouches for, whatever kernel is running.
     fn chosen_kallsyms(&self) -> Option<&str>;
@@ -41,7 +56,7 @@ pub trait Host: Files {
 
     /// A file in which a process described the code that it generated. Other users can write where
     /// these lie, so one that is not known to be the process's own is `PermissionDenied`.
-    fn jit_file(&self, _process: Process, _file: JitFile<'_>) -> io::Result<Bytes> {
+    fn jit_file(&self, _process: Process, _file: JitFile<'_>) -> io::Result<JitContents> {
         Err(ErrorKind::NotFound.into())
     }
 }
@@ -62,6 +77,57 @@ pub enum JitFile<'a> {
     Map,
     /// A jitdump file, by the path that the process knew.
     Dump(&'a Path),
+}
+
+/// Such a file, as far as it has been written.
+pub struct JitContents {
+    /// All of it so far.
+    pub bytes: Vec<u8>,
+    /// When it was last written, in nanoseconds since 1970.
+    pub modified: u64,
+    /// Whether the recorded process still runs.
+    pub is_process_running: bool,
+    /// What is added to it from now on.
+    pub appended: Appended,
+}
+
+/// The end of a file that may grow. By default nothing is ever added.
+#[derive(Default)]
+pub struct Appended(Option<Box<dyn Read + Send + Sync>>);
+
+impl Appended {
+    /// Follows a file from where `reader` is.
+    pub fn new(reader: impl Read + Send + Sync + 'static) -> Self {
+        Self(Some(Box::new(reader)))
+    }
+
+    /// What has been added since the last call, if anything.
+    pub(crate) fn read(&mut self) -> Option<Vec<u8>> {
+        let mut more = Vec::new();
+        // What came before a failure is still the file's next bytes.
+        let _ = self.0.as_mut()?.read_to_end(&mut more);
+        (!more.is_empty()).then_some(more)
+    }
+}
+
+/// A module in a kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoadedModule {
+    /// Without brackets.
+    pub name: String,
+    /// The address of its code.
+    pub start: u64,
+    /// That of its code and data.
+    pub size: u64,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
+}
+
+impl LoadedModule {
+    /// The name of the mark by which a table of symbols says that it has this module's.
+    pub fn mark(&self) -> String {
+        format!("{} {}", self.name, build_id::to_hex(&self.build_id))
+    }
 }
 
 /// What tells one kernel from another.

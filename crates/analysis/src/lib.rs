@@ -25,7 +25,7 @@ mod warning;
 pub use account::Account;
 pub use event_fields::EventFields;
 pub use event_list::EventList;
-pub use host::{Host, JitFile, KernelIdentity, Process};
+pub use host::{Appended, Host, JitContents, JitFile, KernelIdentity, LoadedModule, Process};
 pub use resolve::{Frame, Location, Resolver, Site};
 pub use text::{escaped, file_name};
 pub use warning::Warning;

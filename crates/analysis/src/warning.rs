@@ -31,6 +31,10 @@ pub enum Warning {
     Evicted(String),
     #[error("event '{event}' missed an unknown number of samples {circumstance}")]
     Gap { event: String, circumstance: &'static str },
+    #[error(
+        "the pipe ends before its recorder had finished, so it may lack the last samples and losses"
+    )]
+    UnfinishedPipe,
     #[error("no kernel symbols: the recording is not known to be of the running kernel")]
     OtherKernel,
     #[error("no kernel symbols: the symbol list hides its addresses from this user")]
@@ -41,11 +45,25 @@ pub enum Warning {
     BadKallsyms(String),
     #[error("no symbols for {path}: {reason}")]
     BadBinary { path: String, reason: String },
-    #[error("{0} has no recorded build id and may have changed since, so its symbols may be wrong")]
-    MayHaveChanged(String),
+    #[error("no symbols for {path}: it is missing, {}", match build_id {
+        Some(id) => format!("and no copy has its build id {id}"),
+        None => "and has no recorded build id".into(),
+    })]
+    MissingBinary { path: String, build_id: Option<String> },
+    #[error(
+        "no symbols for {0}: it has no recorded build id, and the file at that path is not known to be the one that ran"
+    )]
+    ChangedBinary(String),
+    #[error("inlined calls in {path} are not shown: {file} is missing or is from another build")]
+    MissingDebugFile { path: String, file: String },
+    #[error("generated code has no names: process {pid}{} left no perf map or jitdump file", match others {
+        0 => String::new(),
+        _ => format!(" and {others} more"),
+    })]
+    NoJitFile { pid: i32, others: usize },
     #[error("generated code may lack names from {path}: {reason}")]
     BadJitFile { path: String, reason: String },
-    #[error("{0} has several functions at one address and another clock, so the last was taken")]
+    #[error("{0} has several functions at one address and another clock, so none of them is named")]
     UntimedJitDump(String),
     #[error("cannot unwind the copied stacks: only 64-bit tasks on x86-64 and arm64 are supported")]
     CannotUnwind,

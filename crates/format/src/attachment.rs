@@ -14,6 +14,8 @@ pub(crate) const NAMES: u16 = 4;
 pub(crate) const SIGNPOST: u16 = 5;
 pub(crate) const EVENT_ACCOUNT: u16 = 6;
 pub(crate) const KERNEL_TYPES: u16 = 7;
+pub(crate) const OBSERVATIONS: u16 = 8;
+pub(crate) const MAP_EXCERPTS: u16 = 9;
 /// Marks a file that a later run with `--max-total-size` may delete.
 pub(crate) const CAPPED_SERIES: u16 = 10;
 /// That of a signpost's record: a header, the update's kind and id, a part and the distance.

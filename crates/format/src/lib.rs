@@ -10,6 +10,7 @@ pub mod feature;
 pub mod kind;
 mod limit;
 mod names;
+mod observations;
 mod order;
 mod read;
 mod record;
@@ -23,7 +24,8 @@ pub use cursor::Word;
 pub use error::{Damage, Error};
 pub use events::{Event, Events};
 pub use limit::Limit;
-pub use names::{Identity, Names};
+pub use names::{Identity, MapExcerpt, Names};
+pub use observations::{FileVersion, MapSize, ModuleChange, Observations};
 pub use read::{
     Attachments, Batch, Capabilities, ClockReference, Entry, Group, Header, KERNEL_PATH, Metadata,
     RawRecording, Reader, Warning,

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::Inode;
 use crate::cursor::Cursor;
+use crate::observations::{put_bytes, take_bytes};
+use crate::{Inode, MapSize, Observations, attachment};
 
 /// The names of what only the recorded machine had.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,8 +14,24 @@ pub struct Names {
     pub kernel_symbols: Option<Arc<Vec<u8>>>,
     /// The image of the vDSO.
     pub vdso: Option<Arc<Vec<u8>>>,
-    /// The mapped files that a list of build ids by path cannot describe.
+    /// In recordings without observations, the mapped files that a list of build ids by path
+    /// cannot describe.
     pub files: BTreeMap<(Vec<u8>, Inode), Identity>,
+    /// What the recorder saw while it recorded, as far as that has been read.
+    pub observations: Option<Observations>,
+    /// By process.
+    pub perf_maps: BTreeMap<i32, MapExcerpt>,
+}
+
+/// The lines of a perf map that the samples need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MapExcerpt {
+    /// The lines.
+    pub text: Vec<u8>,
+    /// When the map was last written, in nanoseconds since 1970.
+    pub modified: u64,
+    /// How `text` grew.
+    pub sizes: Vec<MapSize>,
 }
 
 /// What the recorder found out about a mapped file.
@@ -33,14 +50,36 @@ const PLAIN: u32 = 1;
 const GONE: u32 = 2;
 
 impl Names {
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// Each attachment's topic and contents.
+    pub(crate) fn encode(&self) -> Vec<(u16, Vec<u8>)> {
+        let mut attachments = vec![(attachment::NAMES, self.encode_symbols_and_files())];
+        if let Some(observations) = &self.observations {
+            attachments.push((attachment::OBSERVATIONS, observations.encode()));
+        }
+        if !self.perf_maps.is_empty() {
+            attachments.push((attachment::MAP_EXCERPTS, self.encode_excerpts()));
+        }
+        attachments
+    }
+
+    /// Takes in an attachment of one of those topics. Returns about how much memory it adds.
+    pub(crate) fn add(&mut self, topic: u16, contents: &[u8]) -> Option<usize> {
+        let body = Cursor(contents);
+        match topic {
+            attachment::OBSERVATIONS => {
+                let new = Observations::decode(body)?;
+                return Some(self.observations.get_or_insert_default().extend(new));
+            }
+            attachment::MAP_EXCERPTS => self.decode_excerpts(body)?,
+            _ => self.decode_symbols_and_files(body)?,
+        }
+        Some(contents.len())
+    }
+
+    fn encode_symbols_and_files(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        let put = |out: &mut Vec<u8>, bytes: &[u8]| {
-            out.extend((bytes.len() as u32).to_le_bytes());
-            out.extend(bytes);
-        };
         for part in [&self.kernel_symbols, &self.vdso] {
-            put(&mut out, part.as_deref().map_or(&[], Vec::as_slice));
+            put_bytes(&mut out, part.as_deref().map_or(&[], Vec::as_slice));
         }
         for ((path, inode), identity) in &self.files {
             let (kind, id) = match identity {
@@ -50,31 +89,48 @@ impl Names {
             };
             out.extend(zerocopy::IntoBytes::as_bytes(inode));
             out.extend(kind.to_le_bytes());
-            put(&mut out, path);
-            put(&mut out, id);
+            put_bytes(&mut out, path);
+            put_bytes(&mut out, id);
         }
         out
     }
 
-    pub(crate) fn decode(mut body: Cursor<'_>) -> Option<Self> {
-        let take = |body: &mut Cursor<'_>| {
-            let size: u32 = body.read()?;
-            body.bytes(size).map(<[u8]>::to_vec)
-        };
-        let [kernel_symbols, vdso] = [take(&mut body)?, take(&mut body)?]
+    fn decode_symbols_and_files(&mut self, mut body: Cursor<'_>) -> Option<()> {
+        [self.kernel_symbols, self.vdso] = [take_bytes(&mut body)?, take_bytes(&mut body)?]
             .map(|part| (!part.is_empty()).then(|| Arc::new(part)));
-        let mut files = BTreeMap::new();
         while !body.0.is_empty() {
             let (inode, kind): (Inode, u32) = (body.read()?, body.read()?);
-            let (path, id) = (take(&mut body)?, take(&mut body)?);
+            let (path, id) = (take_bytes(&mut body)?, take_bytes(&mut body)?);
             let identity = match kind {
                 BUILD_ID => Identity::BuildId(id),
                 PLAIN => Identity::Plain,
                 GONE => Identity::Gone,
                 _ => return None,
             };
-            files.insert((path, inode), identity);
+            self.files.insert((path, inode), identity);
         }
-        Some(Self { kernel_symbols, vdso, files })
+        Some(())
+    }
+
+    fn encode_excerpts(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for (pid, excerpt) in &self.perf_maps {
+            out.extend(pid.to_le_bytes());
+            out.extend(excerpt.modified.to_le_bytes());
+            put_bytes(&mut out, &excerpt.text);
+            out.extend((excerpt.sizes.len() as u32).to_le_bytes());
+            excerpt.sizes.iter().for_each(|size| size.encode(&mut out));
+        }
+        out
+    }
+
+    fn decode_excerpts(&mut self, mut body: Cursor<'_>) -> Option<()> {
+        while !body.0.is_empty() {
+            let (pid, modified, text) = (body.read()?, body.read()?, take_bytes(&mut body)?);
+            let sizes = (0..body.read::<u32>()?).map(|_| MapSize::decode(&mut body));
+            self.perf_maps
+                .insert(pid, MapExcerpt { text, modified, sizes: sizes.collect::<Option<_>>()? });
+        }
+        Some(())
     }
 }

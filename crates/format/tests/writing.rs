@@ -169,10 +169,14 @@ fn perf_reads_past_our_additions() {
 fn names_are_known_before_the_samples_that_they_follow() {
     let inode = |number| Inode { major: 8, minor: 1, number, generation: 5 };
     let identities = [Identity::BuildId(vec![7; 20]), Identity::Plain, Identity::Gone];
+    let sizes = vec![probeline_format::MapSize { time: 1, size: 2, checksum: 3 }];
+    let excerpt = probeline_format::MapExcerpt { text: noise(99), modified: 4, sizes };
     let names = Names {
         kernel_symbols: Some(noise(70_000).into()),
         vdso: None,
         files: (1..).map(|number| (b"/app".to_vec(), inode(number))).zip(identities).collect(),
+        observations: Some(probeline_format::Observations::default()),
+        perf_maps: [(7, excerpt)].into(),
     };
     let mut ending = SyntheticRecords::new(&attrs()[0]);
     ending.names(&names).unwrap();

@@ -1,6 +1,7 @@
 //! The kernel tests, one module to a topic. See `docs/testing.md`.
 
 mod builtins;
+mod changed_code;
 mod compiling;
 mod confinement;
 mod counting;
@@ -11,6 +12,7 @@ mod exporting;
 mod extra;
 mod filters;
 mod following;
+mod generated_code;
 mod harness;
 mod headers;
 mod leaving;
@@ -71,6 +73,8 @@ fn main() -> std::process::ExitCode {
         errors::CASES,
         names::CASES,
         stacks::CASES,
+        changed_code::CASES,
+        generated_code::CASES,
         exporting::CASES,
         reports::CASES,
         confinement::CASES,

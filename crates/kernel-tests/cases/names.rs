@@ -12,7 +12,6 @@ cases![
     a_damaged_or_foreign_kernel_cache_is_not_used,
     a_replaced_program_comes_from_the_cache_or_is_refused,
     programs_that_share_a_path_are_told_apart,
-    a_program_without_a_build_id_is_doubted_once_it_changes,
     a_container_has_its_own_files,
     perf_maps_are_read_if_they_are_the_processs_own,
     a_container_has_its_own_perf_map,
@@ -23,7 +22,7 @@ cases![
 ];
 
 const CLOCK: &str = "-e cpu-clock -F 500";
-const REGISTER: &str =
+pub const REGISTER: &str =
     "sh -c 'echo :names:E::names::/bin/true: > misc/register; echo -1 > misc/names'";
 
 /// Runs a command as if on a machine with another kernel.
@@ -88,11 +87,11 @@ fn a_file_carries_its_kernel_module_and_vdso() {
     assert!(chains(&text).iter().all(|chain| chain.contains(&"main")), "{text}");
 
     // A pipe has no end at which to put them.
-    sh(format!("probeline record -g {CLOCK} -o- writes 20000 > piped.data")).ok();
-    assert_has(&sh("probeline script -i piped.data").ok().stdout, " ksys_write+0x");
+    sh("probeline record -g -e sched:sched_process_exec -o- true > piped.data").ok();
+    assert_has(&sh("probeline script -i piped.data").ok().stdout, " __x64_sys_execve+0x");
     let there = elsewhere("probeline script -i piped.data");
     assert_has(&there.stderr, "no kernel symbols");
-    assert!(!there.stdout.contains("ksys_write"));
+    assert!(!there.stdout.contains("__x64_sys_execve"));
 }
 
 fn perfs_cache_names_its_recordings_elsewhere() {
@@ -142,6 +141,13 @@ fn a_damaged_or_foreign_kernel_cache_is_not_used() {
     assert_eq!(size(), whole);
 
     sh("sed -i s/__x64_sys_execve/__x64_sys_forged/g ~/.cache/probeline/kernel-symbols/*").ok();
+    names_the_kernel();
+    sh("! grep -q __x64_sys_forged ~/.cache/probeline/kernel-symbols/*").ok();
+
+    sh("cd ~/.cache/probeline/kernel-symbols; rm *; touch 1 2 3 4 5 6").ok();
+    names_the_kernel();
+    assert_eq!(size().lines().count(), 4);
+
     sh("chown nobody ~/.cache").ok();
     names_the_kernel();
 }
@@ -169,17 +175,17 @@ fn a_replaced_program_comes_from_the_cache_or_is_refused() {
 fn programs_that_share_a_path_are_told_apart() {
     // The link gives the second program's thread another name. Overwritten, a file keeps its inode.
     sh("ln -s app new").ok();
-    for (replace, is_new_file) in [("rm app; cp", true), ("cp", false)] {
+    for replace in ["rm app; cp", "cp"] {
         let builds =
             format!("cp /usr/bin/spin app; ./app 100; {replace} /usr/bin/jit app; ./new map");
         sh(format!("rm -f app; probeline record -g {CLOCK} sh -c '{builds}'")).ok();
         let run = sh("probeline script").ok();
-        assert_has(&run.stderr, "no symbols for /case/work/app: it had been replaced");
+        assert_has(&run.stderr, "no symbols for /case/work/app: it");
         assert_eq!(
             functions_in("/app", "probeline script --comms app"),
             ["app [unknown]".into()].into()
         );
-        assert_eq!(run.stdout.contains(" run_generated+0x"), is_new_file);
+        assert_has(&run.stdout, " run_generated+0x");
     }
 
     // One that is still running can be had from its process.
@@ -191,24 +197,6 @@ fn programs_that_share_a_path_are_told_apart() {
     old.signal(Signal::KILL);
     assert_eq!(old.wait().signal, Some(Signal::KILL));
     assert_has(&agreed_script(), " spin_inner+0x");
-}
-
-fn a_program_without_a_build_id_is_doubted_once_it_changes() {
-    sh("cp /usr/bin/spin app").ok();
-    sh(format!("probeline record {CLOCK} -o- ./app 100 > piped.data")).ok();
-    sh(format!("probeline record -B {CLOCK} ./app 100")).ok();
-    let warnings = |options: &str| {
-        ["perf.data", "piped.data"]
-            .map(|file| sh(format!("probeline script -i {file} {options}")).ok().stderr)
-    };
-    assert_eq!(warnings(""), ["", ""]);
-    for change in ["cp /usr/bin/requests app", "cp -p /usr/bin/requests new; mv new app"] {
-        sh(change).ok();
-        warnings("")
-            .iter()
-            .for_each(|text| assert_has(text, "/case/work/app has no recorded build id"));
-    }
-    assert_eq!(warnings("--symfs /"), ["", ""]);
 }
 
 /// Starts a command in its own mount and pid namespaces, where `app` is `program` and `/tmp` is empty.
@@ -249,7 +237,7 @@ fn a_container_has_its_own_files() {
     );
     assert_eq!(run.stderr, "");
     assert_eq!(sh("probeline buildid-list | grep -c /app$").ok().stdout, "2\n");
-    assert_has(&sh("probeline script -i piped.data").ok().stderr, "may have changed");
+    assert_has(&sh("probeline script -i piped.data").ok().stdout, " spin_inner+0x");
 }
 
 fn perf_maps_are_read_if_they_are_the_processs_own() {
@@ -257,6 +245,10 @@ fn perf_maps_are_read_if_they_are_the_processs_own() {
     assert_unwinds_generated_code(&agreed_script());
     assert_eq!(functions_in(".map", "probeline script"), both_functions());
 
+    // A file carries the lines that it needs, and a pipe does not.
+    sh("rm /tmp/perf-*.map").ok();
+    assert_eq!(functions_in(".map", "probeline script"), both_functions());
+    sh(format!("probeline record -g {CLOCK} -o- jit map > perf.data")).ok();
     sh("chown nobody /tmp/perf-*.map").ok();
     assert_has(&sh("probeline script").ok().stderr, "it belongs to user 65534");
     assert!(functions_in(".map", "probeline script").iter().all(|it| it.ends_with("[unknown]")));
@@ -283,17 +275,24 @@ fn a_container_has_its_own_perf_map() {
     assert_eq!(sh(format!("stat -c %U /proc/{pid}/root/tmp/perf-1.map")).ok().stdout, "nobody\n");
     assert_unwinds_generated_code(&script());
     assert_eq!(functions_in(".map", "probeline script"), functions_in(".map", "perf-6.12 script"));
+    let while_running = script();
+    container.signal(Signal::KILL);
+    assert_eq!(container.wait().signal, Some(Signal::KILL));
+    sh(format!("while [ -e /proc/{pid}/root/usr ]; do :; done")).ok();
+    assert_same_lines(&script(), &while_running);
 }
 
 fn jitdump_names_code_by_time() {
-    sh(format!("probeline record -k mono --call-graph dwarf {CLOCK} jit dump")).ok();
+    sh(format!("probeline record --call-graph dwarf {CLOCK} jit dump")).ok();
     assert_eq!(functions_in(".dump", "probeline script"), both_functions());
     assert_unwinds_generated_code(&script());
     let lines = sh("probeline script -G -F ip,sym,srcline").ok().stdout;
     ["script.js:11", "script.js:21"].iter().for_each(|line| assert_has(&lines, line));
 
-    sh(format!("probeline record {CLOCK} jit dump; echo earlier > jit.data")).ok();
-    assert_has(&sh("probeline script").ok().stderr, "so the last was taken; record with -k mono");
+    sh(format!("probeline record -k boot {CLOCK} jit dump; echo earlier > jit.data")).ok();
+    assert_has(&sh("probeline script").ok().stderr, "none of them is named; record with -k mono");
+    assert!(functions_in(".map", "probeline script").iter().all(|it| it.ends_with("[unknown]")));
+    assert!(functions_in(".dump", "probeline script").is_empty());
     assert_has(&sh("probeline inject -j -i perf.data -o jit.data").fails().stderr, "-k mono");
     assert_eq!(sh("cat jit.data").ok().stdout, "earlier\n");
 }
@@ -301,7 +300,7 @@ fn jitdump_names_code_by_time() {
 fn injected_code_is_named_by_all_readers() {
     let injected =
         |reader| functions_in("/case/work/jitted-", &format!("{reader} script -i jit.data"));
-    sh(format!("probeline record -k mono --call-graph dwarf {CLOCK} jit dump")).ok();
+    sh(format!("probeline record --call-graph dwarf {CLOCK} jit dump")).ok();
     sh("probeline inject --jit -i perf.data -o jit.data").ok();
     assert_eq!(
         ["probeline", "perf", "perf-6.12"].map(injected),
@@ -318,6 +317,10 @@ fn injected_code_is_named_by_all_readers() {
 
     sh("rm -r jitted-* ~/.debug; perf inject --jit -i perf.data -o jit.data").ok();
     assert_eq!(injected("probeline"), both_functions());
+    assert_has(
+        &sh("probeline script -i jit.data -G -F ip,sym,srcline").ok().stdout,
+        "script.js:21",
+    );
     assert_unwinds_generated_code(&sh("probeline script -i jit.data").ok().stdout);
 }
 

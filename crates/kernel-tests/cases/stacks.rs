@@ -10,7 +10,7 @@ cases![
     a_missing_file_ends_a_stack_with_a_mark
 ];
 
-const CALLS: &str = "-e syscalls:sys_enter_getppid";
+const CALLS: &str = "-e syscalls:sys_enter_sched_yield";
 
 /// Records with these arguments. Returns the one stack of the ten calls, root first, and the warnings.
 fn stack_of(arguments: &str) -> (Vec<String>, String) {

@@ -14,7 +14,7 @@ cases![
     a_cap_deletes_only_the_files_of_capped_runs,
     a_timestamp_leaves_earlier_recordings_alone,
     another_recorders_file_gets_no_timestamp,
-    build_ids_are_off_unless_asked_for,
+    switched_files_have_build_ids,
     five_hundred_switches_take_no_more_room => 900,
     commands_steer_a_run,
     a_delay_leaves_out_the_start,
@@ -157,17 +157,22 @@ fn another_recorders_file_gets_no_timestamp() {
     assert_run(&numbers("perf.data.old"), 1..=10);
 }
 
-fn build_ids_are_off_unless_asked_for() {
+fn switched_files_have_build_ids() {
     for (options, is_listed, is_cached) in [
-        ("--switch-output", false, false),
-        ("--switch-output --no-no-buildid", true, false),
+        ("--switch-output -B", false, false),
         ("--timestamp-filename -N", true, false),
-        ("--switch-output --no-no-buildid-cache", true, true),
+        ("--switch-output", true, true),
+        ("--switch-output --no-no-buildid --no-no-buildid-cache", true, true),
     ] {
         sh(format!("rm -f perf.data.*; probeline record -e cpu-clock {options} spin 50")).ok();
         let listed = sh(format!("perf buildid-list -i {}", stamped_files()[0])).ok().stdout;
         assert_eq!(listed.contains("/usr/bin/spin"), is_listed, "{options}");
-        assert_eq!(sh("test -e ~/.debug/usr/bin/spin").status == Some(0), is_cached, "{options}");
+        let copy = "~/.debug/.probeline/$(probeline buildid-list -i /usr/bin/spin)/elf";
+        assert_eq!(
+            sh(format!("cmp /usr/bin/spin {copy}")).status == Some(0),
+            is_cached,
+            "{options}"
+        );
     }
     sh("probeline record -e cpu-clock --buildid-mmap spin 50").ok();
     assert_has(

@@ -47,11 +47,13 @@ static void begin_record(uint32_t kind, size_t size)
 static void dump_function(uintptr_t address, const char *name, uint32_t index)
 {
 	static const char source[] = "script.js";
+	// perf inject gives the last line no length, so one follows the loop's.
+	static const int offsets[] = { 0, LOOP_OFFSET, LOOP_OFFSET + 5 };
 
-	begin_record(DEBUG_INFO, 16 + 2 * (16 + sizeof(source)));
-	PUT(uint64_t, address, 2);
-	for (uint32_t line = 0; line < 2; line++) {
-		PUT(uint64_t, address + line * LOOP_OFFSET);
+	begin_record(DEBUG_INFO, 16 + 3 * (16 + sizeof(source)));
+	PUT(uint64_t, address, 3);
+	for (uint32_t line = 0; line < 3; line++) {
+		PUT(uint64_t, address + offsets[line]);
 		PUT(uint32_t, 10 * index + line, 0);
 		fwrite(source, sizeof(source), 1, file);
 	}

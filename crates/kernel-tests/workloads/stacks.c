@@ -1,4 +1,4 @@
-// `stacks DEPTH BYTES` calls getppid() ten times from main > wide > descend (DEPTH times), where
+// `stacks DEPTH BYTES` calls sched_yield() ten times from main > wide > descend (DEPTH times), where
 // `wide` has a frame of BYTES bytes. The call is made in place, so that no frame lacks its pointer.
 #include "workload.h"
 
@@ -6,7 +6,7 @@
 
 __attribute__((noipa)) void descend(long depth)
 {
-	long result = SYS_getppid;
+	long result = SYS_sched_yield;
 
 	if (depth > 1)
 		descend(depth - 1);

@@ -90,7 +90,11 @@ impl Scene {
 #[test]
 fn symfs_holds_programs_debug_files_and_a_cache() {
     let scene = Scene::of_program();
-    assert_eq!(scene.symbol(""), "[unknown]");
+    let (text, messages) = scene.shell("$PROBELINE script -F ip,sym");
+    assert_eq!(text, "[unknown]");
+    assert!(
+        messages.contains(&format!("{PROGRAM}: it is missing, and no copy has its build id {ID}"))
+    );
     scene.shell(&format!("install -D stripped 'a root{PROGRAM}'"));
     assert_eq!(scene.symbol("--symfs 'a root'"), "[unknown]");
     let by_id = format!(".build-id/{}/{}", &ID[..2], &ID[2..]);
@@ -183,7 +187,7 @@ fn debuginfod_is_asked_only_for_what_is_missing() {
             "rm -rf .cache .debuginfod*; DEBUGINFOD_URLS={url} $PROBELINE script {options}"
         );
         let (text, messages) = scene.shell(&script);
-        assert_eq!(messages, "");
+        assert_eq!(messages.is_empty(), text != "[unknown]", "{messages}");
         (text, requests.try_iter().collect::<Vec<_>>().join(" "))
     };
     let both = [("executable", "stripped"), ("debuginfo", "debug")];
@@ -195,6 +199,21 @@ fn debuginfod_is_asked_only_for_what_is_missing() {
     assert_eq!(ask(&both, "--symfs root -F ip,sym"), ("outer()".into(), String::new()));
     let with_lines = ask(&both, "--symfs root -F ip,sym,srcline");
     assert_eq!(with_lines, ("outer() a.cc:4".into(), "debuginfo".into()));
+}
+
+#[test]
+fn a_file_that_is_too_large_to_fetch_stops_no_other() {
+    let scene = Scene::of_program();
+    scene.shell(&format!("head -c 200000 /dev/zero >> full; install -D stripped 'root{PROGRAM}'"));
+    // The debug file is asked for twice: for symbols, and then for lines.
+    let (url, requests) = serve(&scene, &[("debuginfo", "full")]);
+    let settings =
+        format!("DEBUGINFOD_MAXSIZE=100000 DEBUGINFOD_RETRY_LIMIT=0 DEBUGINFOD_URLS={url}");
+    let (_, messages) =
+        scene.shell(&format!("{settings} $PROBELINE script --symfs root -F ip,sym,srcline"));
+    assert!(messages.contains(&format!("{ID} is larger than DEBUGINFOD_MAXSIZE")), "{messages}");
+    assert!(!messages.contains("going on without"), "{messages}");
+    assert_eq!(requests.try_iter().count(), 2);
 }
 
 #[test]

@@ -18,11 +18,20 @@ pub trait Files: Send + Sync {
         Box::new(std::iter::empty())
     }
 
-    /// Whether there is a sign that the file at `path` is not the one that had this inode when it
-    /// was recorded. This is all that can be known without a build id.
-    fn may_differ(&self, _path: &Path, _inode: Option<u64>) -> bool {
-        false
+    /// Whether the file at `path` is the one that was mapped, and has not changed since. Without a
+    /// build id, nothing else ties a file to a recording.
+    fn is_unchanged(&self, _path: &Path, _mapped: MappedAs) -> io::Result<bool> {
+        Ok(true)
     }
+}
+
+/// What a recording says of a mapped file, besides its path.
+#[derive(Clone, Copy, Debug)]
+pub struct MappedAs {
+    /// Its inode's number.
+    pub inode: Option<u64>,
+    /// When it was first mapped, in nanoseconds since 1970.
+    pub time: Option<u64>,
 }
 
 /// What can be stored under a build id.

@@ -30,7 +30,7 @@ pub mod unwind;
 
 pub use binary::{Binary, LoadError, Symbol, debug_file};
 pub use demangle::Spelling;
-pub use files::{Bytes, Files, Stored};
+pub use files::{Bytes, Files, MappedAs, Stored};
 pub use kernel::{KernelSymbol, KernelTable, Vmlinux};
 pub use packed::unpack_section;
 pub use source::{Detail, SourceFrame, SourceLine};

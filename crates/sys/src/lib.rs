@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod clock;
+mod cut_files;
 pub mod debuginfod;
 pub mod deferred_close;
 pub mod inherited;

@@ -6,8 +6,13 @@ use std::ops::Deref;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-/// A read-only mapping of a file.
+use crate::cut_files::Guard;
+
+/// A read-only mapping of a file. If the file is cut short, all of the mapping turns to zeros as
+/// soon as a part that is gone is read.
 pub struct MappedFile {
+    /// This is dropped before the mapping.
+    _guard: Guard,
     mapping: memmap2::MmapRaw,
     /// How many bytes at the start are in pages of our own, which the file cannot give back.
     private_length: usize,
@@ -17,7 +22,7 @@ impl MappedFile {
     /// Maps an open file.
     pub fn new(file: &File) -> io::Result<Self> {
         let mapping = memmap2::MmapOptions::new().map_raw_read_only(file)?;
-        Ok(Self { mapping, private_length: 0 })
+        Ok(Self { _guard: Guard::new(&mapping), mapping, private_length: 0 })
     }
 
     /// Maps a file at its present length, with `header` in the place of its first bytes, whatever
@@ -37,7 +42,8 @@ impl MappedFile {
             }
             start.copy_from_nonoverlapping(header.as_ptr(), length);
         }
-        Ok(Self { mapping, private_length: length.next_multiple_of(rustix::param::page_size()) })
+        let private_length = length.next_multiple_of(rustix::param::page_size());
+        Ok(Self { _guard: Guard::new(&mapping), mapping, private_length })
     }
 
     /// Takes a part that has been read out of our resident memory. It can still be read again.
@@ -73,8 +79,7 @@ impl Deref for MappedFile {
 
     fn deref(&self) -> &[u8] {
         // SAFETY: the bytes stay mapped as long as `self` lives. They are only parsed, with checked
-        // accesses, so another writer can spoil the result but not memory. Truncation raises
-        // SIGBUS, as it does for any mapped file.
+        // accesses, so another writer can spoil the result but not memory.
         unsafe { std::slice::from_raw_parts(self.mapping.as_ptr(), self.mapping.len()) }
     }
 }

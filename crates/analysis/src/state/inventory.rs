@@ -18,7 +18,14 @@ pub fn listed(metadata: &Metadata) -> Inventory {
         Identity::BuildId(id) => Some((path, id)),
         Identity::Plain | Identity::Gone => None,
     });
-    by_path.chain(by_inode).map(|(path, id)| (path.clone(), Some(id.clone()))).collect()
+    let observed = metadata.attachments.names.observations.iter().flat_map(|it| &it.files);
+    let observed = observed
+        .flat_map(|((path, _), versions)| versions.iter().map(move |it| (path, &it.build_id)));
+    by_path
+        .chain(by_inode)
+        .chain(observed)
+        .map(|(path, id)| (path.clone(), Some(id.clone())))
+        .collect()
 }
 
 /// The files that samples fall in, and any fault that ended the reading.
@@ -48,14 +55,19 @@ struct Survey {
 impl Survey {
     fn take(&mut self, entry: Entry<'_>, metadata: &Metadata) -> Result<(), Damage> {
         if entry.record.kind != kind::SAMPLE {
-            self.state.apply(&SideBand::parse(entry.record)?);
+            let time = entry.record.time(&metadata.events[entry.event].attr).unwrap_or(0);
+            self.state.apply(&SideBand::parse(entry.record)?, time, metadata);
             return Ok(());
         }
         let sample = Sample::parse(entry.record, &metadata.events[entry.event].attr)?;
+        while let Some(change) = self.state.kernel.next_module_change(sample.origin.time, metadata)
+        {
+            self.state.kernel.change_module(change);
+        }
         let space = self.state.tasks.view(sample.origin.pid, sample.origin.tid).space;
         let file = match sample.cpumode {
             misc::KERNEL => self.state.kernel.file_at(sample.ip, metadata),
-            misc::USER => (space.as_ref().and_then(|space| space.find(sample.ip)))
+            misc::USER => (space.as_ref().and_then(|space| space.mappings.find(sample.ip)))
                 .map(|(object, _)| object.file(metadata)),
             _ => None,
         };

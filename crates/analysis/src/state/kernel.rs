@@ -1,27 +1,30 @@
 //! The recorded kernel: where its image, modules and generated code lay.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
 
-use probeline_format::{KERNEL_PATH, Metadata, Mmap};
-use probeline_symbols::{Detail, KernelSymbol, KernelTable, LoadError, SourceFrame, Stored};
+use probeline_format::{KERNEL_PATH, Metadata, Mmap, ModuleChange};
+use probeline_symbols::{Detail, KernelSymbol, SourceFrame};
 
+use super::Sources;
 use super::address_space::AddressSpace;
-use super::kernel_symbols::{Anchor, KernelSymbols};
-use super::{Sources, path_of};
-use crate::text::{escaped, module_label};
+use super::generated::raise;
+use super::kernel_symbols::{Anchor, KernelSymbols, List};
+use super::modules::{Module, Modules};
+use crate::text::escaped;
 use crate::{KernelIdentity, Location, Warning};
 
 const IMAGE_NAME: &str = "[kernel.kallsyms]";
 
+/// Generated code comes before modules, and those before the image, which old recordings stretch
+/// over all of them.
 #[derive(Default)]
 pub(crate) struct Kernel {
+    /// BPF programs and trampolines: one symbol each, escaped.
+    generated: AddressSpace<String>,
+    modules: Modules,
+    /// How many of the observed changes to them have been made.
+    module_changes: usize,
     image: Option<Image>,
-    /// These come first: old recordings stretch the image over all of them.
-    extensions: AddressSpace<Extension>,
-    modules: Vec<Arc<Module>>,
-    module_starts: BTreeSet<u64>,
     symbols: KernelSymbols,
 }
 
@@ -31,55 +34,56 @@ struct Image {
     build_id: Option<Vec<u8>>,
 }
 
-#[derive(Clone)]
-enum Extension {
-    Module(Arc<Module>),
-    /// A BPF program or a trampoline: one symbol, escaped.
-    Generated(String),
-}
-
-struct Module {
-    path: Vec<u8>,
-    build_id: Option<Vec<u8>>,
-    escaped_path: String,
-    /// `[name]`, escaped.
-    label: String,
-    file: OnceLock<Result<KernelTable, LoadError>>,
-}
-
 impl Kernel {
-    pub(super) fn map(&mut self, mmap: &Mmap<'_>) {
-        let build_id = mmap.build_id.map(<[u8]>::to_vec);
-        if let Some(anchor) = mmap.path.strip_prefix(KERNEL_PATH) {
+    pub(super) fn map(&mut self, mmap: &Mmap<'_>, metadata: &Metadata) {
+        if let Some(symbol) = mmap.path.strip_prefix(KERNEL_PATH) {
             // A recorder that may not see the kernel's addresses writes zeros.
             let end = if mmap.len == 0 { u64::MAX } else { mmap.start.saturating_add(mmap.len) };
-            let anchor = (escaped(anchor), mmap.pgoff);
+            let anchor = Anchor { symbol: escaped(symbol), address: mmap.pgoff, end };
+            let build_id = mmap.build_id.map(<[u8]>::to_vec);
             self.image = Some(Image { range: mmap.start..end, anchor, build_id });
         } else if matches!(mmap.path, [b'/' | b'[', ..]) {
-            let escaped_path = escaped(mmap.path);
-            let label = module_label(&escaped_path);
-            let (path, file) = (mmap.path.to_vec(), OnceLock::new());
-            let module = Arc::new(Module { path, build_id, escaped_path, label, file });
-            self.modules.push(Arc::clone(&module));
-            // Since Linux 6.4 a module's size includes data that lies elsewhere.
-            let next = self.module_starts.range(mmap.start.saturating_add(1)..).next();
-            let len = next.map_or(mmap.len, |next| mmap.len.min(next - mmap.start));
-            self.module_starts.insert(mmap.start);
-            self.extensions.map(mmap.start, len, 0, Extension::Module(module));
+            // What the recorder observed has times, while a mapping can be older than its file.
+            if metadata.attachments.names.observations.is_none() {
+                self.modules.map(mmap);
+            }
         }
+    }
+
+    /// Whether the recorder observed a change to the modules that has not been made yet.
+    #[inline]
+    pub fn awaits_module_change(&self, metadata: &Metadata) -> bool {
+        self.next_module_change(u64::MAX, metadata).is_some()
+    }
+
+    /// The first such change, if it had happened by this time.
+    #[inline]
+    pub fn next_module_change<'a>(
+        &self,
+        time: u64,
+        metadata: &'a Metadata,
+    ) -> Option<&'a ModuleChange> {
+        let changes = &metadata.attachments.names.observations.as_ref()?.modules;
+        changes.get(self.module_changes).filter(|change| change.time <= time)
+    }
+
+    pub fn change_module(&mut self, change: &ModuleChange) {
+        self.module_changes += 1;
+        self.modules.change(change);
     }
 
     /// Adds a piece of generated code, or with no name removes it.
     pub(super) fn set_generated(&mut self, address: u64, len: u32, name: Option<&[u8]>) {
-        match name.map(escaped).map(Extension::Generated) {
-            Some(code) => self.extensions.map(address, len.into(), 0, code),
-            None => self.extensions.unmap(address, len.into()),
+        match name {
+            Some(name) => self.generated.map(address, len.into(), 0, escaped(name)),
+            None => self.generated.unmap(address, len.into()),
         }
     }
 
     /// How far into its module or piece of generated code an address lies.
     pub fn offset_in_extension(&self, address: u64) -> Option<u64> {
-        self.extensions.find(address).map(|(_, offset)| offset)
+        let in_module = || Some(address - self.modules.at(address)?.start);
+        self.generated.find(address).map(|(_, offset)| offset).or_else(in_module)
     }
 
     /// How far into the kernel's image an address lies.
@@ -89,9 +93,7 @@ impl Kernel {
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.symbols.warnings().chain(self.modules.iter().filter_map(|module| {
-            super::warning_of(module.escaped_path.clone(), module.file.get()?.as_ref().err()?)
-        }))
+        self.symbols.warnings().chain(self.modules.warnings())
     }
 
     pub fn identity(&self, metadata: &Metadata) -> KernelIdentity {
@@ -101,17 +103,28 @@ impl Kernel {
     }
 
     pub fn locate(&self, address: u64, sources: Sources<'_>) -> Location<'_> {
-        match self.extensions.find(address) {
-            Some((Extension::Generated(name), offset)) => {
-                Location { object: Some(name), symbol: Some((name, offset)) }
+        if let Some((name, offset)) = self.generated.find(address) {
+            return Location { object: Some(name), symbol: Some((name, offset)) };
+        }
+        let Some(module) = self.modules.at(address) else {
+            return self.locate_in_image(address, sources).unwrap_or_default();
+        };
+        // perf shows a module's path only if the recording has its build id.
+        let has_id = module.file_id(sources.metadata).is_some();
+        let object = Some(if has_id { &*module.escaped_path } else { &*module.label });
+        let offset = address - module.start;
+        if let Some(symbol) = module.file(sources).and_then(|table| table.lookup(offset)) {
+            return Location { object, symbol: Some(named(symbol, offset)) };
+        }
+        match self.locate_in_image(address, sources).filter(|it| it.symbol.is_some()) {
+            Some(listed) if listed.object == Some(&module.label) => Location { object, ..listed },
+            Some(listed) => listed,
+            None => {
+                if self.list(sources).is_some_and(|list| !list.has(module, sources.metadata)) {
+                    raise(&module.was_unlisted);
+                }
+                Location { object, symbol: None }
             }
-            Some((Extension::Module(module), offset)) => {
-                let location = self.locate_in_module(module, address, offset, sources);
-                let other =
-                    location.symbol.is_none().then(|| self.locate_in_image(address, sources));
-                other.flatten().filter(|other| other.symbol.is_some()).unwrap_or(location)
-            }
-            None => self.locate_in_image(address, sources).unwrap_or_default(),
         }
     }
 
@@ -121,15 +134,15 @@ impl Kernel {
         address: u64,
         metadata: &'a Metadata,
     ) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-        let (path, mapped_id) = match self.extensions.find(address) {
-            Some((Extension::Generated(_), _)) => return None,
-            Some((Extension::Module(module), _)) => (&module.path[..], &module.build_id),
-            None => (
-                KERNEL_PATH,
-                &self.image.as_ref().filter(|it| it.range.contains(&address))?.build_id,
-            ),
-        };
-        Some((path, mapped_id.as_ref().or(metadata.build_ids.get(path)).map(Vec::as_slice)))
+        if self.generated.find(address).is_some() {
+            return None;
+        }
+        if let Some(module) = self.modules.at(address) {
+            return Some((&module.path, module.file_id(metadata)));
+        }
+        let image = self.image.as_ref().filter(|image| image.range.contains(&address))?;
+        let id = image.build_id.as_ref().or(metadata.build_ids.get(KERNEL_PATH));
+        Some((KERNEL_PATH, id.map(Vec::as_slice)))
     }
 
     /// The inlined calls and lines at an address, if the kernel's DWARF is at hand.
@@ -139,67 +152,56 @@ impl Kernel {
         detail: Detail,
         sources: Sources<'_>,
     ) -> Vec<SourceFrame<'_>> {
-        let mapped = self.image.as_ref().filter(|_| self.extensions.find(address).is_none());
+        let mapped = self.image.as_ref().filter(|_| self.offset_in_extension(address).is_none());
         let image = mapped.and_then(|mapped| self.symbols.image(&mapped.anchor, sources));
         image.map_or_else(Vec::new, |image| {
             image.vmlinux.source_frames(sources.host, address.wrapping_add(image.shift), detail)
         })
     }
 
+    fn list(&self, sources: Sources<'_>) -> Option<&List> {
+        self.symbols.list(&self.image.as_ref()?.anchor, sources)
+    }
+
+    /// What the kernel's image or its list of symbols, which has those of modules too, says.
     fn locate_in_image(&self, address: u64, sources: Sources<'_>) -> Option<Location<'_>> {
         let Image { range, anchor, .. } = self.image.as_ref()?;
-        let (object, symbol) = if let Some(image) = self.symbols.naming_image(anchor, sources) {
-            let symbol = image.vmlinux.lookup(address.wrapping_add(image.shift));
-            (None, symbol.map(|symbol| (symbol.name, symbol.offset)))
-        } else if let Some(list) = self.symbols.list(anchor, sources) {
-            let listed = address.wrapping_add(list.shift);
-            let symbol = list.table.lookup(listed);
-            // No record tells of a module that was loaded during the recording.
-            let module = symbol.as_ref().and_then(|symbol| symbol.module);
-            let label = module.and_then(|module| list.labels.get(module));
-            let symbol = symbol.filter(|_| module.is_none() || label.is_some());
-            (label.map(String::as_str), symbol.map(|symbol| named(symbol, listed)))
-        } else {
-            (None, None)
+        let image = self.symbols.naming_image(anchor, sources);
+        let symbol = match image.filter(|_| self.modules.at(address).is_none()) {
+            Some(image) => {
+                let symbol = image.vmlinux.lookup(address.wrapping_add(image.shift));
+                symbol.map(|symbol| Location {
+                    object: Some(IMAGE_NAME),
+                    symbol: Some((symbol.name, symbol.offset)),
+                })
+            }
+            None => self.locate_in_list(address, sources),
         };
         // The recorded range covers code alone, while symbols also name data.
-        let is_known = range.contains(&address) || symbol.is_some();
-        is_known.then(|| Location { object: object.or(Some(IMAGE_NAME)), symbol })
+        let unnamed = Location { object: Some(IMAGE_NAME), symbol: None };
+        symbol.or(range.contains(&address).then_some(unnamed))
     }
 
-    fn locate_in_module<'a>(
-        &'a self,
-        module: &'a Module,
-        address: u64,
-        offset: u64,
-        sources: Sources<'_>,
-    ) -> Location<'a> {
-        let build_id = self.file_at(address, sources.metadata).and_then(|(_, id)| id);
-        // A file with the recorded id is right on any boot.
-        let from_file = build_id.and_then(|id| {
-            let table = module.file.get_or_init(|| module.load(id, sources)).as_ref().ok()?;
-            table.lookup(offset).map(|symbol| named(symbol, offset))
-        });
-        let from_list = || {
-            // Modules move independently, so a list from another boot cannot place them.
-            let list = self.symbols.list(&self.image.as_ref()?.anchor, sources)?;
-            let symbol = list.table.lookup(address).filter(|_| list.shift == 0)?;
-            (symbol.module? == module.label.trim_matches(['[', ']']))
-                .then(|| named(symbol, address))
+    fn locate_in_list(&self, address: u64, sources: Sources<'_>) -> Option<Location<'_>> {
+        let list = self.list(sources)?;
+        let listed = address.wrapping_add(list.shift);
+        let symbol = list.table.lookup(listed)?;
+        let object = match symbol.module {
+            None => IMAGE_NAME,
+            // Another module can have had the address when the sample was taken.
+            Some(name) => match self.module_named(name, address) {
+                Some(module) if list.has(module, sources.metadata) => &module.label,
+                None if self.modules.at(address).is_none() => list.unrecorded_module(name)?,
+                _ => return None,
+            },
         };
-        // perf shows a module's path only if the recording has its build id.
-        let shown = if build_id.is_some() { &module.escaped_path } else { &module.label };
-        Location { object: Some(shown), symbol: from_file.or_else(from_list) }
+        Some(Location { object: Some(object), symbol: Some(named(symbol, listed)) })
     }
-}
 
-impl Module {
-    fn load(&self, id: &[u8], Sources { host, .. }: Sources) -> Result<KernelTable, LoadError> {
-        let installed = host.read(path_of(&self.path)).map_err(LoadError::from);
-        installed.and_then(|file| KernelTable::of_module(file, id)).or_else(|error| {
-            let mut copies = host.stored(id, Stored::Program);
-            copies.find_map(|file| KernelTable::of_module(file, id).ok()).ok_or(error)
-        })
+    /// The module of this name, which is most often the one that holds the address.
+    fn module_named(&self, name: &str, address: u64) -> Option<&Module> {
+        let holder = self.modules.at(address).filter(|module| module.name() == name);
+        holder.or_else(|| self.modules.named(name))
     }
 }
 

@@ -2,15 +2,24 @@
 
 use std::sync::OnceLock;
 
-use probeline_symbols::{KernelTable, Stored, Vmlinux, kallsyms};
+use probeline_format::Metadata;
+use probeline_symbols::{KernelTable, Stored, Vmlinux, build_id, kallsyms};
 use rustc_hash::FxHashMap;
 
 use super::Sources;
-use crate::Warning;
+use super::modules::Module;
 use crate::text::escaped;
+use crate::{LoadedModule, Warning};
 
-/// A symbol such as `_text`, and the address that it had.
-pub(super) type Anchor = (String, u64);
+/// Where the recorded kernel lay.
+pub(super) struct Anchor {
+    /// A symbol such as `_text`.
+    pub symbol: String,
+    /// The address that it had.
+    pub address: u64,
+    /// The end of the kernel's mapping.
+    pub end: u64,
+}
 
 /// Each source is loaded when it is first needed.
 #[derive(Default)]
@@ -25,8 +34,52 @@ pub(super) struct List {
     pub table: KernelTable,
     /// Added to a recorded address, gives the table's. Each boot moves the kernel.
     pub shift: u64,
-    /// `[name]` for each module, if the recorder vouches for where they were.
-    pub labels: FxHashMap<String, String>,
+    modules: ListedModules,
+}
+
+/// Which modules a list has the symbols of. A module can be replaced by another of its name.
+enum ListedModules {
+    /// Whichever were recorded, on the word of the user.
+    Recorded,
+    /// The same on the word of a recorder that did not observe modules. With `[name]` for each,
+    /// since no record tells of one that was loaded during its recording.
+    RecordedOrLater(FxHashMap<String, String>),
+    /// By name, the address of each and its build id in hexadecimal.
+    Exactly(FxHashMap<String, (u64, String)>),
+}
+
+impl ListedModules {
+    /// From the marks of [`LoadedModule::mark`].
+    fn marked<'a>(marks: impl Iterator<Item = (&'a str, u64)>) -> Self {
+        let module = |(mark, start): (&str, u64)| {
+            let (name, id) = mark.split_once(' ')?;
+            Some((name.to_owned(), (start, id.to_owned())))
+        };
+        Self::Exactly(marks.filter_map(module).collect())
+    }
+}
+
+impl List {
+    /// Whether it has the symbols of this very module.
+    pub fn has(&self, module: &Module, metadata: &Metadata) -> bool {
+        // Modules move independently, so a list from another boot cannot place them.
+        if self.shift != 0 {
+            return false;
+        }
+        let ListedModules::Exactly(modules) = &self.modules else { return true };
+        let recorded_id = module.observed_id.as_deref().or(module.file_id(metadata));
+        modules.get(module.name()).is_some_and(|(start, id)| {
+            // Old recorders pad an id with zeros.
+            *start == module.start
+                && recorded_id.is_none_or(|it| build_id::to_hex(it).starts_with(id))
+        })
+    }
+
+    /// The label of a module that the list vouches for though no record tells of it.
+    pub fn unrecorded_module(&self, name: &str) -> Option<&str> {
+        let ListedModules::RecordedOrLater(labels) = &self.modules else { return None };
+        labels.get(name).map(String::as_str)
+    }
 }
 
 pub(super) struct Image {
@@ -88,43 +141,79 @@ impl KernelSymbols {
     }
 }
 
-fn place(vmlinux: Vmlinux, (mark, at): &Anchor) -> Result<Image, String> {
-    if *at == 0 {
+fn place(vmlinux: Vmlinux, Anchor { symbol, address, .. }: &Anchor) -> Result<Image, String> {
+    if *address == 0 {
         return Err("the recording does not say where the kernel was loaded".into());
     }
-    let linked = vmlinux.address_of(mark).ok_or_else(|| format!("it has no symbol '{mark}'"))?;
-    Ok(Image { vmlinux, shift: linked.wrapping_sub(*at) })
+    let linked =
+        vmlinux.address_of(symbol).ok_or_else(|| format!("it has no symbol '{symbol}'"))?;
+    Ok(Image { vmlinux, shift: linked.wrapping_sub(*address) })
 }
 
-fn load_list((mark, at): &Anchor, sources: Sources<'_>) -> Result<List, Warning> {
-    let Sources { kernel, metadata, host } = sources;
+fn load_list(anchor: &Anchor, sources: Sources<'_>) -> Result<List, Warning> {
+    let names = &sources.metadata.attachments.names;
+    if let Some(text) = sources.host.chosen_kallsyms() {
+        return place_list(parse(text)?, anchor, ListedModules::Recorded);
+    }
+    let Some(carried) = &names.kernel_symbols else {
+        return running_list(anchor, sources)
+            .or_else(|why| cached_list(anchor, sources).ok_or(why));
+    };
+    let damaged = || Warning::BadKallsyms("those in the recording are damaged".into());
+    let table = KernelTable::decode(carried.clone()).ok_or_else(damaged)?;
+    let modules = if names.observations.is_some() {
+        ListedModules::marked(table.marks())
+    } else {
+        let modules = table.symbols().filter_map(|symbol| symbol.module);
+        let labels = modules.map(|it| (it.to_owned(), format!("[{}]", escaped(it))));
+        ListedModules::RecordedOrLater(labels.collect())
+    };
+    Ok(List { table, shift: 0, modules })
+}
+
+fn running_list(
+    anchor: &Anchor,
+    Sources { kernel, metadata, host }: Sources,
+) -> Result<List, Warning> {
     let identity = kernel.identity(metadata);
-    let parse = |text: &str| kallsyms::parse(text).ok_or(Warning::HiddenKernelAddresses);
-    let running = || match identity.is(&host.kernel()) {
-        true => parse(&host.running_kallsyms().map_err(|error| {
-            Warning::BadKallsyms(format!("cannot read the symbol list: {error}"))
-        })?),
-        false => Err(Warning::OtherKernel),
-    };
-    let cached = || {
-        let file = host.stored(identity.build_id.as_ref()?, Stored::Kallsyms).next()?;
-        kallsyms::parse(str::from_utf8((*file).as_ref()).ok()?)
-    };
-    let table = match (host.chosen_kallsyms(), &metadata.attachments.names.kernel_symbols) {
-        (Some(text), _) => parse(text)?,
-        (None, Some(carried)) => {
-            let damaged = || Warning::BadKallsyms("those in the recording are damaged".into());
-            let table = KernelTable::decode(carried.clone()).ok_or_else(damaged)?;
-            let modules = table.symbols().filter_map(|symbol| symbol.module);
-            let labels = modules.map(|it| (it.to_owned(), format!("[{}]", escaped(it)))).collect();
-            return Ok(List { table, shift: 0, labels });
-        }
-        (None, None) => running().or_else(|warning| cached().ok_or(warning))?,
-    };
-    if *at == 0 {
+    if !identity.is(&host.kernel()) {
+        return Err(Warning::OtherKernel);
+    }
+    let unreadable = |error| Warning::BadKallsyms(format!("cannot read the symbol list: {error}"));
+    let table = parse(&host.running_kallsyms().map_err(unreadable)?)?;
+    let modules = host.modules().map_or(ListedModules::Recorded, |modules| {
+        let marks: Vec<_> = modules.iter().map(LoadedModule::mark).collect();
+        ListedModules::marked(marks.iter().zip(&modules).map(|(mark, it)| (&**mark, it.start)))
+    });
+    let list = place_list(table, anchor, modules)?;
+    // A kernel that was built again keeps its release, but hardly its address or its size.
+    let has_same_size = list.table.mark("_etext") == Some(anchor.end.wrapping_add(list.shift));
+    if identity.build_id.is_none() && list.shift != 0 && !has_same_size {
+        return Err(Warning::OtherKernel);
+    }
+    Ok(list)
+}
+
+/// perf keeps one list for each kernel, with the modules of whichever day it first ran on that.
+fn cached_list(anchor: &Anchor, Sources { kernel, metadata, host }: Sources) -> Option<List> {
+    let file = host.stored(&kernel.identity(metadata).build_id?, Stored::Kallsyms).next()?;
+    let table = kallsyms::parse(str::from_utf8((*file).as_ref()).ok()?)?;
+    place_list(table, anchor, ListedModules::Exactly(FxHashMap::default())).ok()
+}
+
+fn parse(text: &str) -> Result<KernelTable, Warning> {
+    kallsyms::parse(text).ok_or(Warning::HiddenKernelAddresses)
+}
+
+fn place_list(
+    table: KernelTable,
+    anchor: &Anchor,
+    modules: ListedModules,
+) -> Result<List, Warning> {
+    if anchor.address == 0 {
         return Err(Warning::KernelNotPlaced);
     }
-    let missing = || Warning::BadKallsyms(format!("the symbol list has no '{mark}'"));
-    let shift = table.mark(mark).ok_or_else(missing)?.wrapping_sub(*at);
-    Ok(List { table, shift, labels: FxHashMap::default() })
+    let missing = || Warning::BadKallsyms(format!("the symbol list has no '{}'", anchor.symbol));
+    let shift = table.mark(&anchor.symbol).ok_or_else(missing)?.wrapping_sub(anchor.address);
+    Ok(List { table, shift, modules })
 }

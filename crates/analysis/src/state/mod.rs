@@ -3,26 +3,31 @@
 mod address_space;
 mod generated;
 pub mod inventory;
+mod jit_dump;
 mod kernel;
 mod kernel_symbols;
+mod modules;
 mod object;
+mod perf_map;
 mod tasks;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use probeline_format::{Metadata, SideBand};
-use probeline_symbols::LoadError;
+use probeline_format::{Metadata, Mmap, SideBand, Task};
+use probeline_symbols::jit;
 
-pub use self::generated::{load_dump, shares_clock};
+use self::generated::JitFiles;
+pub use self::jit_dump::{load_dump, shares_clock};
 pub(crate) use self::kernel::Kernel;
 use self::object::Objects;
 pub(crate) use self::object::{Code, Object};
-pub use self::object::{VDSO_PATH, is_generated_code};
+pub use self::object::{VDSO_PATH, is_code_in_file, is_generated_code};
 pub(crate) use self::tasks::{Space, TaskView, Tasks};
-use crate::{Host, Warning};
+use crate::{Host, Process, Warning};
 
 /// All that the symbols of an object can come from.
 #[derive(Clone, Copy)]
@@ -38,22 +43,22 @@ pub struct State {
     pub(crate) tasks: Tasks,
     pub(crate) kernel: Kernel,
     objects: Objects,
+    jit_files: JitFiles,
 }
 
 impl State {
-    /// Moves past one record. Records must come in time order.
-    pub fn apply(&mut self, record: &SideBand<'_>) {
+    /// Moves past one record, which has this time or else 0. Records must come in time order.
+    pub fn apply(&mut self, record: &SideBand<'_>, time: u64, metadata: &Metadata) {
         match *record {
-            SideBand::Mmap(mmap) if mmap.kernel => self.kernel.map(&mmap),
-            SideBand::Mmap(mmap) => self.tasks.map(&mmap, self.objects.mapped_by(&mmap)),
-            // An exec keeps the mappings: it is sampled with the old program's addresses on its stack.
+            SideBand::Mmap(mmap) if mmap.kernel => self.kernel.map(&mmap, metadata),
+            SideBand::Mmap(mmap) => self.map(&mmap, time, metadata),
             SideBand::Comm { pid, tid, name, exec } => {
                 self.tasks.rename(pid, tid, name);
                 if exec {
-                    self.tasks.exec(pid);
+                    self.tasks.exec(pid, time);
                 }
             }
-            SideBand::Fork(task) => self.tasks.fork(task),
+            SideBand::Fork(task) => self.fork(task, time),
             SideBand::Ksymbol { address, len, name, removed, .. } => {
                 self.kernel.set_generated(address, len, (!removed).then_some(name));
             }
@@ -62,41 +67,107 @@ impl State {
         }
     }
 
-    /// What lay at `offset` in `object` at this time.
+    fn map(&mut self, mmap: &Mmap<'_>, time: u64, metadata: &Metadata) {
+        let (object, offset) = self.objects.mapped_by(mmap, time, metadata);
+        let started = self.tasks.start_time(mmap.pid);
+        let space = self.tasks.space_mut(mmap.pid);
+        let process = Process { pid: mmap.pid, address: mmap.start };
+        if jit::is_dump_path(mmap.path) {
+            self.jit_files.add_dump(&mut space.descriptions, process, mmap.path);
+        } else if object.is_generated() && !space.descriptions.has_map() {
+            self.jit_files.add_map(&mut space.descriptions, process, started);
+        } else if is_code_in_file(mmap) && space.program.is_none() {
+            let bias = offset.wrapping_sub(mmap.start);
+            space.program = Some(tasks::Program { object: Arc::clone(&object), bias });
+        }
+        space.mappings.map(mmap.start, mmap.len, offset, object);
+    }
+
+    fn fork(&mut self, task: Task, time: u64) {
+        let is_new_process = self.tasks.fork(task, time);
+        if is_new_process && self.tasks.has_generated_code(task.pid) {
+            self.jit_files.inherit(
+                &mut self.tasks.space_mut(task.pid).descriptions,
+                task.pid,
+                time,
+            );
+        }
+    }
+
+    /// The object at an address of a process, and the offset in it.
+    #[inline]
+    pub(crate) fn mapped_at<'a>(
+        &self,
+        space: &'a Space,
+        address: u64,
+        sources: Sources<'_>,
+    ) -> Option<(&'a Object, u64)> {
+        let (object, offset) = space.mappings.find(address)?;
+        // To put its code on huge pages, a program moves it to anonymous memory at the same address.
+        if object.is_generated()
+            && let Some(program) = &space.program
+            && let in_program = address.wrapping_add(program.bias)
+            && in_program <= u32::MAX.into()
+            && let Some(binary) = self.objects.binary(&program.object, sources)
+            && binary.is_code_of_program(in_program)
+        {
+            return Some((&program.object, in_program));
+        }
+        Some((object, offset))
+    }
+
+    /// What lay at an address of a process at this time.
     #[inline]
     pub(crate) fn code<'a>(
         &'a self,
-        object: &'a Object,
-        offset: u64,
+        space: &'a Space,
+        address: u64,
         time: u64,
         sources: Sources<'_>,
-    ) -> Code<'a> {
-        self.objects.code(object, offset, time, sources)
+    ) -> Option<Code<'a>> {
+        let (mapped, offset) = self.mapped_at(space, address, sources)?;
+        let object = &*mapped.name;
+        if mapped.is_generated() {
+            return Some(self.jit_files.code(&space.descriptions, object, address, time, sources));
+        }
+        Some(match self.objects.binary(mapped, sources) {
+            Some(binary) => Code::InFile { object, binary, offset },
+            None => Code::Unnamed { object },
+        })
     }
 
-    /// If the process has a jitdump file, how many functions it had generated by this time.
-    /// Those change what its addresses mean, and no record tells of them.
+    /// A number that grows whenever the process's generated code may have changed.
     #[inline]
-    pub(crate) fn generation(&self, pid: i32, time: u64, sources: Sources<'_>) -> Option<usize> {
-        Some(self.objects.dump_of(pid)?.generation(time, sources))
+    pub(crate) fn generation(&self, space: &Space, time: u64, sources: Sources<'_>) -> u64 {
+        if space.descriptions.is_empty() {
+            return 0;
+        }
+        self.jit_files.generation(&space.descriptions, time, sources)
+    }
+
+    /// While the recording goes on, reads what these processes have added to their JIT files.
+    pub(crate) fn refresh<'a>(
+        &mut self,
+        spaces: impl Iterator<Item = &'a Space>,
+        metadata: &Metadata,
+    ) {
+        self.jit_files.refresh(spaces.map(|space| &space.descriptions), metadata);
+    }
+
+    /// While the recording goes on, has a file that is mapped again checked for a change.
+    pub(crate) fn check_again(&mut self, mmap: &Mmap<'_>) {
+        self.objects.forget_if_changed(mmap);
     }
 
     /// Why symbols that were asked for could not be given.
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.kernel.warnings().chain(self.objects.warnings())
+        let mut said = BTreeSet::new();
+        let all = self.kernel.warnings().chain(self.objects.warnings());
+        all.chain(self.jit_files.warnings()).filter(move |warning| said.insert(warning.to_string()))
     }
 }
 
 /// A recorded path.
 pub fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
-}
-
-/// For a file that is there and yet gave no symbols. `[unknown]` says enough about the rest.
-fn warning_of(path: String, error: &LoadError) -> Option<Warning> {
-    match error {
-        LoadError::NotElf => None,
-        LoadError::Read(error) if error.kind() == ErrorKind::NotFound => None,
-        error => Some(Warning::BadBinary { path, reason: error.to_string() }),
-    }
 }

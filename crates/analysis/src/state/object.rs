@@ -1,14 +1,15 @@
 //! The things that processes map, each loaded at most once and only when it is needed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use probeline_format::{Identity, Inode, Metadata, Mmap};
-use probeline_symbols::{Binary, Detail, Files, LoadError, SourceFrame, Symbol, jit};
+use probeline_symbols::{
+    Binary, Detail, Files, LoadError, MappedAs, SourceFrame, Symbol, build_id, jit,
+};
 use rustc_hash::FxHashMap;
 
-use super::generated::{Dump, Map};
 use super::{Sources, path_of};
 use crate::text::escaped;
 use crate::{Process, Warning};
@@ -25,15 +26,18 @@ pub(crate) struct Object {
     key: Key,
     /// The first that mapped it.
     process: Process,
-    loaded: OnceLock<Result<Loaded, LoadError>>,
-    map: OnceLock<Map>,
+    /// When that was, in nanoseconds since 1970, if the recording says.
+    first_mapped: Option<u64>,
+    loaded: OnceLock<Result<Arc<Binary>, LoadError>>,
+    /// The build id that its file was looked for by.
+    sought_id: OnceLock<String>,
 }
 
 /// What tells objects apart. Files in two containers, or before and after a build, share a path.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     path: Vec<u8>,
-    /// The id that came with the mapping, which outranks the recording's list of ids.
+    /// The id that the file had when it was mapped, which outranks the recording's list of ids.
     build_id: Option<Vec<u8>>,
     inode: Option<Inode>,
     source: Source,
@@ -48,33 +52,38 @@ enum Source {
     Nowhere,
 }
 
-struct Loaded {
-    binary: Arc<Binary>,
-    may_differ: bool,
-}
-
-/// What is known of one address in a process.
+/// What is known of one address in a process. Each `object` is an escaped name.
 #[derive(Clone, Copy)]
-pub(crate) struct Code<'a> {
-    /// The name of the object, escaped.
-    pub object: &'a str,
-    /// The file that describes the code, and the offset in it.
-    pub file: Option<(&'a Binary, u64)>,
-    /// For generated code that has no such file, what a perf map says.
-    pub map: Option<(&'a Map, u64)>,
+pub(crate) enum Code<'a> {
+    /// It is at this offset in a file that is at hand.
+    InFile { object: &'a str, binary: &'a Binary, offset: u64 },
+    /// It is generated code that at most a perf map names.
+    Generated { object: &'a str, symbol: Option<Symbol<'a>> },
+    /// Only its mapping is known.
+    Unnamed { object: &'a str },
 }
 
 impl<'a> Code<'a> {
+    pub fn object(self) -> &'a str {
+        let (Self::InFile { object, .. }
+        | Self::Generated { object, .. }
+        | Self::Unnamed { object }) = self;
+        object
+    }
+
     pub fn symbol(self) -> Option<Symbol<'a>> {
-        match self.file {
-            Some((binary, offset)) => binary.lookup(offset),
-            None => self.map.and_then(|(map, address)| map.lookup(address)),
+        match self {
+            Self::InFile { binary, offset, .. } => binary.lookup(offset),
+            Self::Generated { symbol, .. } => symbol,
+            Self::Unnamed { .. } => None,
         }
     }
 
     pub fn source_frames(self, files: &dyn Files, detail: Detail) -> Vec<SourceFrame<'a>> {
-        let frames = self.file.map(|(binary, offset)| binary.source_frames(files, offset, detail));
-        frames.unwrap_or_default()
+        match self {
+            Self::InFile { binary, offset, .. } => binary.source_frames(files, offset, detail),
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -83,101 +92,158 @@ pub fn is_generated_code(mmap: &Mmap<'_>) -> bool {
     mmap.executable && !mmap.kernel && is_anonymous(mmap.path)
 }
 
+/// Whether a mapping is of code in a program or a library.
+pub fn is_code_in_file(mmap: &Mmap<'_>) -> bool {
+    mmap.executable && !mmap.kernel && is_file(mmap.path) && !jit::is_dump_path(mmap.path)
+}
+
+fn is_file(path: &[u8]) -> bool {
+    path.starts_with(b"/") && !is_anonymous(path)
+}
+
 fn is_anonymous(path: &[u8]) -> bool {
     ANONYMOUS.iter().any(|prefix| path.starts_with(prefix.as_bytes()))
 }
 
 #[derive(Default)]
 pub(super) struct Objects {
-    all: BTreeMap<Key, Arc<Object>>,
-    /// By process.
-    dumps: FxHashMap<i32, Dump>,
+    all: BTreeMap<Key, Entry>,
+    /// What there was to say of the objects that have left `all`.
+    earlier_warnings: Vec<Warning>,
     /// Every container has a copy of the same libraries.
     by_build_id: Mutex<FxHashMap<Vec<u8>, Arc<Binary>>>,
 }
 
+struct Entry {
+    object: Arc<Object>,
+    /// Whether any mapping of it is executable. A data file that is missing lacks no names.
+    has_code: bool,
+}
+
 impl Objects {
-    /// The object, and the offset in it of the mapping's start.
-    pub fn mapped_by(&mut self, mmap: &Mmap<'_>) -> (Arc<Object>, u64) {
-        let process = Process { pid: mmap.pid, address: mmap.start };
+    /// The object, and the offset in it of the mapping's start. `time` is that of the mapping, or 0
+    /// if it was there before the recording.
+    pub fn mapped_by(
+        &mut self,
+        mmap: &Mmap<'_>,
+        time: u64,
+        metadata: &Metadata,
+    ) -> (Arc<Object>, u64) {
         let source = match mmap.path {
             // The reader has only the vDSO of 64-bit tasks, which lies above 4 GiB.
             VDSO_PATH if mmap.start > u32::MAX.into() => Source::Vdso,
             _ if is_generated_code(mmap) => Source::Generated,
-            [b'/', ..] if !is_anonymous(mmap.path) => Source::File,
+            path if is_file(path) => Source::File,
             _ => Source::Nowhere,
         };
-        if jit::is_dump_path(mmap.path) {
-            self.dumps.entry(mmap.pid).or_insert_with(|| Dump::new(process, mmap.path));
-        }
         let (path, offset) = match source {
             // perf names generated code after the file in which a JIT compiler would describe it.
             Source::Generated => (format!("/tmp/perf-{}.map", mmap.pid).into_bytes(), mmap.start),
             _ => (mmap.path.to_vec(), mmap.pgoff),
         };
+        let clock = metadata.header.clock;
+        let time = if time == 0 { clock.map_or(0, |clock| clock.time) } else { time };
         let inode = mmap.inode.filter(|inode| source == Source::File && inode.number != 0);
-        let key = Key { path, build_id: mmap.build_id.map(<[u8]>::to_vec), inode, source };
-        let object = self.all.entry(key).or_insert_with_key(|key| {
-            let (loaded, map) = Default::default();
-            Arc::new(Object { name: escaped(&key.path), key: key.clone(), process, loaded, map })
-        });
-        (Arc::clone(object), offset)
-    }
-
-    #[inline]
-    pub fn dump_of(&self, pid: i32) -> Option<&Dump> {
-        self.dumps.get(&pid)
-    }
-
-    /// What lay at `offset` in `object` at this time.
-    #[inline]
-    pub fn code<'a>(
-        &'a self,
-        object: &'a Object,
-        offset: u64,
-        time: u64,
-        sources: Sources<'_>,
-    ) -> Code<'a> {
-        if object.key.source == Source::Generated {
-            let dump = self.dump_of(object.process.pid);
-            return dump.and_then(|dump| dump.code(offset, time, sources)).unwrap_or_else(|| {
-                let map = object.map.get_or_init(|| Map::load(object.process, sources.host));
-                Code { object: &object.name, file: None, map: Some((map, offset)) }
+        let observed =
+            || metadata.attachments.names.observations.as_ref()?.build_id(&path, inode?, time);
+        let build_id = mmap.build_id.or_else(observed).map(<[u8]>::to_vec);
+        let entry =
+            self.all.entry(Key { path, build_id, inode, source }).or_insert_with_key(|key| {
+                let object = Object {
+                    name: escaped(&key.path),
+                    key: key.clone(),
+                    process: Process { pid: mmap.pid, address: mmap.start },
+                    first_mapped: clock.map(|clock| clock.wall_time_of(time)),
+                    loaded: OnceLock::new(),
+                    sought_id: OnceLock::new(),
+                };
+                Entry { object: Arc::new(object), has_code: false }
             });
-        }
-        let loaded = object.loaded.get_or_init(|| self.load(object, sources)).as_ref().ok();
-        Code { object: &object.name, file: loaded.map(|it| (&*it.binary, offset)), map: None }
+        entry.has_code |= mmap.executable;
+        (Arc::clone(&entry.object), offset)
     }
 
-    fn load(&self, object: &Object, sources: Sources<'_>) -> Result<Loaded, LoadError> {
+    /// While a recording goes on, a file can be overwritten and run again. This has the next
+    /// mapping of it checked anew.
+    pub fn forget_if_changed(&mut self, mmap: &Mmap<'_>) {
+        let key = Key {
+            path: mmap.path.to_vec(),
+            build_id: None,
+            inode: mmap.inode,
+            source: Source::File,
+        };
+        let Some(entry) = self.all.get(&key) else { return };
+        let has_changed = match entry.object.loaded.get() {
+            Some(Ok(binary)) => !binary.is_intact(),
+            Some(Err(error)) => matches!(error, LoadError::Changed),
+            None => false,
+        };
+        if has_changed {
+            let warning = entry.warning().filter(|it| !self.earlier_warnings.contains(it));
+            self.earlier_warnings.extend(warning);
+            self.all.remove(&key);
+        }
+    }
+
+    /// The file of an object, if it is at hand.
+    #[inline]
+    pub fn binary<'a>(&self, object: &'a Object, sources: Sources<'_>) -> Option<&'a Binary> {
+        object.loaded.get_or_init(|| self.load(object, sources)).as_deref().ok()
+    }
+
+    fn load(&self, object: &Object, sources: Sources<'_>) -> Result<Arc<Binary>, LoadError> {
         let is_gone = object.identity(sources.metadata) == Some(&Identity::Gone);
         if is_gone && !sources.host.has_chosen_files() {
             return Err(LoadError::Replaced);
         }
         let (_, build_id) = object.file(sources.metadata);
-        let shared = build_id.and_then(|id| self.by_build_id.lock().ok()?.get(id).cloned());
-        if let Some(binary) = shared {
-            return Ok(Loaded { binary, may_differ: false });
+        if let Some(id) = build_id {
+            object.sought_id.get_or_init(|| build_id::to_hex(id));
         }
-        let (binary, may_differ) = match (object.key.source, build_id) {
-            (Source::File, Some(id)) => (object.load_identified(id, sources)?, false),
+        let shared = build_id.and_then(|id| self.by_build_id.lock().ok()?.get(id).cloned());
+        if let Some(binary) = shared.filter(|binary| binary.is_intact()) {
+            return Ok(binary);
+        }
+        let binary = match (object.key.source, build_id) {
+            (Source::File, Some(id)) => object.load_identified(id, sources)?,
             (Source::File, None) => object.load_unidentified(sources)?,
-            (Source::Vdso, _) => (load_vdso(build_id, sources)?, false),
-            _ => return Err(not_found()),
+            (Source::Vdso, _) => load_vdso(build_id, sources)?,
+            _ => return Err(LoadError::NotElf),
         };
         let binary = Arc::new(binary.spelled(sources.host.spelling()));
         if let (Some(id), Ok(mut shared)) = (build_id, self.by_build_id.lock()) {
             shared.insert(id.to_vec(), Arc::clone(&binary));
         }
-        Ok(Loaded { binary, may_differ })
+        Ok(binary)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let mut said = BTreeSet::new();
-        let dumps: BTreeMap<_, _> = self.dumps.iter().collect();
-        let of_objects = self.all.values().filter_map(|object| object.warning());
-        (of_objects.chain(dumps.into_values().filter_map(Dump::warning)))
-            .filter(move |warning| said.insert(warning.to_string()))
+        let present = self.all.values().filter_map(Entry::warning);
+        self.earlier_warnings.iter().cloned().chain(present)
+    }
+}
+
+impl Entry {
+    fn warning(&self) -> Option<Warning> {
+        let object = &self.object;
+        let path = object.name.clone();
+        match object.loaded.get()? {
+            Ok(binary) if binary.has_withheld_names() => Some(Warning::BadBinary {
+                path,
+                reason: "it was overwritten while it was read".into(),
+            }),
+            Ok(binary) => {
+                let file = escaped(binary.missing_debug_file()?.as_os_str().as_encoded_bytes());
+                Some(Warning::MissingDebugFile { path, file })
+            }
+            Err(LoadError::NotElf) => None,
+            Err(_) if !self.has_code => None,
+            Err(LoadError::Changed) => Some(Warning::ChangedBinary(path)),
+            Err(LoadError::Read(error)) if error.kind() == ErrorKind::NotFound => {
+                Some(Warning::MissingBinary { path, build_id: object.sought_id.get().cloned() })
+            }
+            Err(error) => Some(Warning::BadBinary { path, reason: error.to_string() }),
+        }
     }
 }
 
@@ -187,12 +253,27 @@ impl Object {
         self.key.source != Source::Nowhere
     }
 
+    #[inline]
+    pub fn is_generated(&self) -> bool {
+        self.key.source == Source::Generated
+    }
+
     /// The recorded path and build id.
     pub fn file<'a>(&'a self, metadata: &'a Metadata) -> (&'a [u8], Option<&'a [u8]>) {
         let Key { path, build_id, .. } = &self.key;
         let id = match self.identity(metadata) {
             Some(Identity::BuildId(id)) => Some(id),
             Some(Identity::Plain | Identity::Gone) => None,
+            // An id that was observed for this path, and not for this mapping, is another build's.
+            None if metadata
+                .attachments
+                .names
+                .observations
+                .as_ref()
+                .is_some_and(|it| it.has_path(path)) =>
+            {
+                build_id.as_ref()
+            }
             None => build_id.as_ref().or(metadata.build_ids.get(path)),
         };
         (path, id.map(Vec::as_slice))
@@ -210,39 +291,41 @@ impl Object {
         Sources { host, .. }: Sources,
     ) -> Result<Binary, LoadError> {
         let path = path_of(&self.key.path);
-        Binary::load(host, path, Some(id)).or_else(|error| {
+        let loaded = Binary::load(host, path, Some(id)).or_else(|error| {
             let own = host.files_of(self.process);
             (own.and_then(|files| Binary::load(&*files, path, Some(id)).ok()))
                 .or_else(|| Binary::load_stored(host, path, id))
                 .ok_or(error)
+        });
+        loaded.map_err(|error| match error {
+            LoadError::NotElf => LoadError::BuildIdMismatch { expected: id.to_vec(), found: None },
+            error => error,
         })
     }
 
-    /// Also says whether the file may not be the recorded one.
-    fn load_unidentified(
-        &self,
-        Sources { host, .. }: Sources,
-    ) -> Result<(Binary, bool), LoadError> {
-        let (path, inode) = (path_of(&self.key.path), self.key.inode.map(|inode| inode.number));
-        let may_differ = host.may_differ(path, inode);
-        if may_differ
-            && let Some(files) = host.files_of(self.process)
-            && !files.may_differ(path, inode)
-        {
-            return Ok((Binary::load(&*files, path, None)?, false));
+    /// Without a build id, only the very file that was mapped will do, and only if it is unchanged.
+    fn load_unidentified(&self, sources: Sources<'_>) -> Result<Binary, LoadError> {
+        let Sources { host, metadata, .. } = sources;
+        let path = path_of(&self.key.path);
+        if host.has_chosen_files() {
+            return Binary::load(host, path, None);
         }
-        Ok((Binary::load(host, path, None)?, may_differ))
-    }
-
-    fn warning(&self) -> Option<Warning> {
-        let path = self.name.clone();
-        if let Some(map) = self.map.get() {
-            return map.fault().map(|reason| Warning::BadJitFile { path, reason });
-        }
-        match self.loaded.get()? {
-            Ok(loaded) => loaded.may_differ.then_some(Warning::MayHaveChanged(path)),
-            Err(error) => super::warning_of(path, error),
-        }
+        let inode = self.key.inode.map(|inode| inode.number);
+        // `perf inject` writes these files after the recording, and dates their mappings back.
+        let is_injected = crate::file_name(&self.name).starts_with("jitted-");
+        let mapped = MappedAs { inode, time: self.first_mapped.filter(|_| !is_injected) };
+        // Machines that were set up alike number their files alike.
+        let is_this_machine =
+            metadata.header.hostname.as_ref().is_none_or(|name| host.is_named(name));
+        let load = |files: &dyn Files| {
+            if !files.is_unchanged(path, mapped)? || !is_this_machine {
+                return Err(LoadError::Changed);
+            }
+            Binary::load(files, path, None)
+        };
+        load(host).or_else(|error| {
+            host.files_of(self.process).and_then(|files| load(&*files).ok()).ok_or(error)
+        })
     }
 }
 

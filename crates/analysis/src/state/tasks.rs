@@ -3,15 +3,30 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use probeline_format::{Mmap, Task};
+use probeline_format::Task;
 use rustc_hash::FxHashMap;
 
 use super::Object;
 use super::address_space::AddressSpace;
+use super::generated::Descriptions;
 use crate::text::escaped;
 
-/// A process's mappings.
-pub(crate) type Space = AddressSpace<Arc<Object>>;
+/// What a process has in its memory.
+#[derive(Clone, Default)]
+pub(crate) struct Space {
+    pub mappings: AddressSpace<Arc<Object>>,
+    pub(super) program: Option<Program>,
+    /// Those of its generated code.
+    pub(super) descriptions: Descriptions,
+}
+
+/// The first file whose code a process maps, whatever has become of that mapping.
+#[derive(Clone)]
+pub(super) struct Program {
+    pub object: Arc<Object>,
+    /// Added to an address, gives its offset in the file.
+    pub bias: u64,
+}
 
 pub(crate) struct Tasks {
     threads: FxHashMap<i32, Thread>,
@@ -39,6 +54,8 @@ struct Process {
     threads: usize,
     /// Whether it has called exec, and not yet mapped the new program.
     is_loading: bool,
+    /// When it was forked or last called exec, or 0 if that was before the recording.
+    started: u64,
 }
 
 impl Default for Tasks {
@@ -58,32 +75,48 @@ impl Tasks {
     }
 
     pub fn mapping_count(&self, pid: i32) -> usize {
-        self.processes.get(&pid).map_or(0, |process| process.space.len())
+        self.processes.get(&pid).map_or(0, |process| process.space.mappings.len())
     }
 
     pub(super) fn rename(&mut self, pid: i32, tid: i32, name: &[u8]) {
         self.set_thread(tid, Thread { pid, name: Some(escaped(name).into()) });
     }
 
-    pub(super) fn map(&mut self, mmap: &Mmap<'_>, (object, offset): (Arc<Object>, u64)) {
-        let process = self.processes.entry(mmap.pid).or_default();
-        process.is_loading = false;
-        let space = Arc::make_mut(&mut process.space);
-        space.map(mmap.start, mmap.len, offset, object);
+    pub(super) fn start_time(&self, pid: i32) -> u64 {
+        self.processes.get(&pid).map_or(0, |process| process.started)
     }
 
-    pub(super) fn fork(&mut self, task: Task) {
+    pub(super) fn has_generated_code(&self, pid: i32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| !process.space.descriptions.is_empty())
+    }
+
+    /// For a change to it, which shows that the process has a program.
+    pub(super) fn space_mut(&mut self, pid: i32) -> &mut Space {
+        let process = self.processes.entry(pid).or_default();
+        process.is_loading = false;
+        Arc::make_mut(&mut process.space)
+    }
+
+    /// The mappings stay, since an exec is sampled with the old program's addresses on its stack.
+    pub(super) fn exec(&mut self, pid: i32, time: u64) {
+        let process = self.processes.entry(pid).or_default();
+        (process.started, process.is_loading) = (time, true);
+        let space = Arc::make_mut(&mut process.space);
+        (space.program, space.descriptions) = Default::default();
+    }
+
+    /// Returns whether the task is a new process, and not a thread.
+    pub(super) fn fork(&mut self, task: Task, time: u64) -> bool {
         let name = self.threads.get(&task.ptid).and_then(|parent| parent.name.clone());
         self.set_thread(task.tid, Thread { pid: task.pid, name });
-        if task.tid == task.pid && task.pid != task.ppid {
-            let parent = self.processes.get(&task.ppid).filter(|_| !task.already_running);
-            let space = parent.map(|parent| Arc::clone(&parent.space)).unwrap_or_default();
-            self.processes.entry(task.pid).or_default().space = space;
+        if task.tid != task.pid || task.pid == task.ppid {
+            return false;
         }
-    }
-
-    pub(super) fn exec(&mut self, pid: i32) {
-        self.processes.entry(pid).or_default().is_loading = true;
+        let parent = self.processes.get(&task.ppid).filter(|_| !task.already_running);
+        let space = parent.map(|parent| Arc::clone(&parent.space)).unwrap_or_default();
+        let process = self.processes.entry(task.pid).or_default();
+        (process.space, process.started) = (space, time);
+        true
     }
 
     pub(super) fn exit(&mut self, tid: i32) {

@@ -204,6 +204,9 @@ impl<'a, C: Consumer> Walk<'a, C> {
         let mut jobs = Vec::new();
         for entry in entries {
             let taken = if entry.record.kind == kind::SAMPLE {
+                if self.state.kernel.awaits_module_change(metadata) {
+                    self.change_modules(time_of(entry, metadata), metadata, &mut jobs, merge)?;
+                }
                 self.queue_sample(entry, metadata, &mut jobs)
             } else {
                 match SideBand::parse(entry.record) {
@@ -278,6 +281,22 @@ impl<'a, C: Consumer> Walk<'a, C> {
             .collect()
     }
 
+    /// Makes the changes to the kernel's modules that had happened by this time.
+    fn change_modules(
+        &mut self,
+        time: u64,
+        metadata: &Metadata,
+        jobs: &mut Vec<window::Job<'_>>,
+        merge: &mut Merge<'_, C::Piece>,
+    ) -> Result<(), Error> {
+        while let Some(change) = self.state.kernel.next_module_change(time, metadata) {
+            self.run(metadata, jobs, merge)?;
+            self.window.kernel_version += 1;
+            self.state.kernel.change_module(change);
+        }
+        Ok(())
+    }
+
     #[inline]
     fn queue_sample<'r>(
         &mut self,
@@ -312,7 +331,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         // A thread is shown by the name that a record gives it, and by its last one when it ends.
         let ends_thread = matches!(record, SideBand::Exit(_));
         if !ends_thread {
-            self.apply(entry, record);
+            self.apply(entry, record, metadata);
         }
         let mut outcome = Ok(());
         if self.consumer.wants(entry.record.kind) {
@@ -322,12 +341,13 @@ impl<'a, C: Consumer> Walk<'a, C> {
             });
         }
         if ends_thread {
-            self.apply(entry, record);
+            self.apply(entry, record, metadata);
         }
         outcome
     }
 
-    fn apply(&mut self, entry: Entry<'_>, record: &SideBand<'_>) {
+    fn apply(&mut self, entry: Entry<'_>, record: &SideBand<'_>, metadata: &Metadata) {
+        let time = time_of(entry, metadata);
         match *record {
             SideBand::Lost { count, .. } => self.losses.add_ring_loss(count),
             SideBand::LostSamples { count, filtered } => {
@@ -339,19 +359,30 @@ impl<'a, C: Consumer> Walk<'a, C> {
                 self.ended.push_back(task);
                 let is_due = self.ended.len() > REMEMBERED_THREADS;
                 if let Some(oldest) = self.ended.pop_front_if(|_| is_due) {
-                    self.change_state(&SideBand::Exit(oldest));
+                    self.change_state(&SideBand::Exit(oldest), time, metadata);
                 }
             }
             SideBand::Fork(Task { tid, .. }) | SideBand::Comm { tid, exec: true, .. } => {
                 self.ended.retain(|task| task.tid != tid);
-                self.change_state(record);
+                self.change_state(record, time, metadata);
             }
-            _ => self.change_state(record),
+            _ => self.change_state(record, time, metadata),
         }
     }
 
-    fn change_state(&mut self, record: &SideBand<'_>) {
+    fn change_state(&mut self, record: &SideBand<'_>, time: u64, metadata: &Metadata) {
+        if let SideBand::Mmap(mmap) = record
+            && self.host.is_live()
+        {
+            self.state.check_again(mmap);
+        }
         self.window.outdate(record);
-        self.state.apply(record);
+        self.state.apply(record, time, metadata);
     }
+}
+
+/// A record's time, or 0 if it has none.
+fn time_of(entry: Entry<'_>, metadata: &Metadata) -> u64 {
+    let event = metadata.events.get(entry.event);
+    event.and_then(|event| entry.record.time(&event.attr)).unwrap_or(0)
 }

@@ -58,6 +58,10 @@ impl<C: Consumer> Walk<'_, C> {
         if jobs.is_empty() {
             return Ok(());
         }
+        if self.host.is_live() {
+            let spaces = self.window.threads.iter().filter_map(|it| it.view.space.as_deref());
+            self.state.refresh(spaces, metadata);
+        }
         let Self { consumer, events, selection, window, filter, state, lanes, cgroups, .. } = self;
         let (host, with_lines) = (self.host, consumer.wants_lines());
         let scene =

@@ -27,6 +27,10 @@ pub struct Attachments {
     pub names: Names,
     /// If a run with a cap on its total size wrote the file, the name that its files share.
     pub capped_series: Option<Vec<u8>>,
+    /// Whether the reading has come to the signpost, which is the recorder's last record.
+    pub has_ended: bool,
+    /// Whether `names` were read ahead of the records.
+    has_all_names: bool,
     /// How many are of a version or topic that this reader does not know.
     pub(super) unknown: u64,
     /// The event, topic and size of the one whose start is in `partial`.
@@ -38,6 +42,15 @@ pub struct Attachments {
 impl Attachments {
     pub(super) fn is_inside_one(&self) -> bool {
         self.expected.is_some()
+    }
+
+    /// Takes in the names among a stored file's `records`, which are needed before the reading
+    /// gets to them.
+    pub(super) fn read_names_ahead(&mut self, records: &[u8], is_checkpoint: bool) {
+        let scattered = || is_checkpoint.then(|| names_among(records)).flatten();
+        if let Some(names) = names_ahead(records).or_else(scattered) {
+            (self.names, self.has_all_names) = (names, true);
+        }
     }
 
     /// Takes in a part. Returns whether it completed any types.
@@ -75,23 +88,26 @@ impl Attachments {
             attachment::PROGRAM_SUMMARY => {
                 self.programs.push(summary(Cursor(&whole)).ok_or(Damage::Attachment)?);
             }
-            attachment::NAMES => {
-                self.names = Names::decode(Cursor(&whole)).ok_or(Damage::Attachment)?
+            attachment::NAMES | attachment::OBSERVATIONS | attachment::MAP_EXCERPTS => {
+                // A pipe reports the same files again and again, which takes no more memory.
+                self.kept -= whole.len() + limit::OVERHEAD;
+                if !self.has_all_names {
+                    self.kept += self.names.add(part.topic, &whole).ok_or(Damage::Attachment)?;
+                }
             }
             attachment::EVENT_ACCOUNT => {
                 self.accounts.insert(event, account(Cursor(&whole)).ok_or(Damage::Attachment)?);
             }
             attachment::CAPPED_SERIES => self.capped_series = Some(whole),
-            attachment::SIGNPOST => {}
+            attachment::SIGNPOST => self.has_ended = true,
             _ => self.unknown += 1,
         }
         Ok(matches!(part.topic, attachment::PAYLOAD_TYPES | attachment::KERNEL_TYPES))
     }
 }
 
-/// The names at the end of `records`, which are needed before the reading gets there. Any damage
-/// is left for the reading to find.
-pub(super) fn names_ahead(records: &[u8]) -> Option<Names> {
+/// The names at the end of a finished file's `records`. Any damage is left for the reading to find.
+fn names_ahead(records: &[u8]) -> Option<Names> {
     let (before, last) = records.split_at(records.len().checked_sub(attachment::SIGNPOST_SIZE)?);
     let mut signpost = part_in(Record::first(last).ok()??)?;
     signpost.read::<Part>().filter(|part| part.topic == attachment::SIGNPOST)?;
@@ -100,7 +116,18 @@ pub(super) fn names_ahead(records: &[u8]) -> Option<Names> {
     for record in Records::new(&before[start..]) {
         found.add(0, part_in(record.ok()?)?).ok()?;
     }
-    Some(found.names)
+    Some(found.names).filter(|names| *names != Names::default())
+}
+
+/// The observations that are scattered among the records of a file that was never finished.
+fn names_among(records: &[u8]) -> Option<Names> {
+    let mut found = Attachments::default();
+    for part in Records::new(records).map_while(Result::ok).filter_map(part_in) {
+        if { part }.read::<Part>()?.topic == attachment::OBSERVATIONS {
+            found.add(0, part).ok()?;
+        }
+    }
+    Some(found.names).filter(|names| *names != Names::default())
 }
 
 pub(super) fn is_part(record: Record<'_>) -> bool {

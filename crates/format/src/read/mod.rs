@@ -83,8 +83,8 @@ impl<'a> Reader<'a> {
             let data = layout::read_sections(file, &mut queue.metadata)?;
             (rest, queue.fault) = (data.range, data.fault);
         }
-        queue.metadata.attachments.names =
-            attachments::names_ahead(&file[rest.clone()]).unwrap_or_default();
+        let metadata = &mut queue.metadata;
+        metadata.attachments.read_names_ahead(&file[rest.clone()], metadata.is_checkpoint);
         Ok(Self::start(Source::Slice { file, rest, is_pipe }, queue))
     }
 

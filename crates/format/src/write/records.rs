@@ -246,10 +246,18 @@ impl SyntheticRecords {
         self.attach(FIRST_EVENT, attachment::CAPPED_SERIES, name)
     }
 
+    /// What the recorder has seen since it last said so.
+    pub fn observations(&mut self, new: &crate::Observations) -> Result<(), TooLong> {
+        const FIRST_EVENT: u64 = 0;
+        self.attach(FIRST_EVENT, attachment::OBSERVATIONS, &new.encode())
+    }
+
     /// What only this machine can name. These must be the last records of a file.
     pub fn names(&mut self, names: &Names) -> Result<(), TooLong> {
         let start = self.bytes.len();
-        self.attach(FIRST_EVENT, attachment::NAMES, &names.encode())?;
+        for (topic, contents) in names.encode() {
+            self.attach(FIRST_EVENT, topic, &contents)?;
+        }
         let distance = (self.bytes.len() - start) as u64;
         self.attach(FIRST_EVENT, attachment::SIGNPOST, &distance.to_le_bytes())
     }

@@ -36,6 +36,8 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("operands-mold", "crates/kernel-tests/workloads/operands.c", &["-O2", "-fuse-ld=mold"]),
     ("copies", "crates/kernel-tests/workloads/copies.c", &["-O2"]),
     ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
+    ("compiler", "crates/kernel-tests/workloads/compiler.c", &[]),
+    ("stacks-new", "crates/kernel-tests/workloads/stacks.c", &["-Ddescend=not_run"]),
     ("stacks", "crates/kernel-tests/workloads/stacks.c", &[]),
     ("maze", "crates/kernel-tests/workloads/maze.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),

@@ -1,7 +1,7 @@
 //! `probeline inject --jit`: turns the functions in jitdump files into libraries that a copy of the
 //! recording maps, so that any reader can name them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -24,7 +24,7 @@ use crate::output::Destination;
 probeline's own commands read jitdump files without this step.
 
 Examples:
-  probeline record -k mono -g -- node --perf-prof app.js
+  probeline record -g -- node --perf-prof app.js
   probeline inject --jit -i perf.data -o perf.jit.data")]
 pub struct Args {
     #[command(flatten)]
@@ -42,8 +42,8 @@ pub struct Args {
 /// The generated code of a recording.
 #[derive(Default)]
 struct Generated {
-    /// The processes whose dumps were read.
-    processes: BTreeSet<i32>,
+    /// By process, the folder that each of its dumps' libraries went to.
+    folders: BTreeMap<i32, Vec<PathBuf>>,
     /// In order of time.
     mappings: Vec<TimedMapping>,
 }
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
         "a recording in file form cannot be written to a pipe; name a file with -o"
     );
     let mut generated = Generated::default();
-    for (process, path) in dumps.into_values() {
+    for (process, path) in dumps.into_iter().map(|((_, path), process)| (process, path)) {
         let fault = |reason| warn(Warning::BadJitFile { path: escaped(&path), reason });
         let Ok(dump) = load_dump(process, &path, &machine).map_err(|it| fault(it.to_string()))
         else {
@@ -85,8 +85,8 @@ pub fn run(args: Args) -> Result<()> {
     destination.publish()
 }
 
-/// By process.
-fn announced_dumps(input: &mut RawRecording) -> Result<BTreeMap<i32, (Process, Vec<u8>)>> {
+/// By pid and path, since a process can have several compilers.
+fn announced_dumps(input: &mut RawRecording) -> Result<BTreeMap<(i32, Vec<u8>), Process>> {
     let mut dumps = BTreeMap::new();
     input.for_each(|_, record, offset| {
         ensure!(
@@ -97,7 +97,7 @@ fn announced_dumps(input: &mut RawRecording) -> Result<BTreeMap<i32, (Process, V
             && jit::is_dump_path(mmap.path)
         {
             let process = Process { pid: mmap.pid, address: mmap.start };
-            dumps.entry(mmap.pid).or_insert((process, mmap.path.to_vec()));
+            dumps.insert((mmap.pid, mmap.path.to_vec()), process);
         }
         Ok(())
     })?;
@@ -121,10 +121,16 @@ fn library_folder(dump: &Path, output: &Path) -> Result<PathBuf> {
 
 impl Generated {
     fn add(&mut self, pid: i32, dump: &JitDump, folder: &Path) -> Result<()> {
-        self.processes.insert(pid);
+        // Each dump numbers its own functions.
+        let folders = self.folders.entry(pid).or_default();
+        let suffix = match folders.iter().filter(|&used| used == folder).count() {
+            0 => String::new(),
+            earlier => format!("-{}", earlier + 1),
+        };
+        folders.push(folder.to_owned());
         for code in dump.code() {
             let Some(image) = dump.image(code) else { continue };
-            let path = folder.join(format!("jitted-{pid}-{}.so", code.index));
+            let path = folder.join(format!("jitted-{pid}-{}{suffix}.so", code.index));
             replace(folder, &path, &image).with_context(|| format!("cannot write {path:?}"))?;
             let path = path.as_os_str().as_bytes().to_vec();
             self.mappings.push(TimedMapping {
@@ -172,7 +178,7 @@ impl Generated {
     /// A mapping of the compiler's memory would hide the functions in it that came before.
     fn replaces(&self, record: Record<'_>) -> bool {
         matches!(SideBand::parse(record), Ok(SideBand::Mmap(mmap))
-            if self.processes.contains(&mmap.pid)
+            if self.folders.contains_key(&mmap.pid)
                 && (is_generated_code(&mmap) || jit::is_dump_path(mmap.path)))
     }
 }

@@ -1,11 +1,12 @@
 //! Programs and libraries on this machine.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use probeline_symbols::{Bytes, Files};
+use probeline_symbols::{Bytes, Files, build_id};
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 
 pub struct LocalFiles;
@@ -14,6 +15,21 @@ impl Files for LocalFiles {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
         Ok(Arc::new(MappedFile::new(&open_regular(path)?)?))
     }
+}
+
+/// The build id of an open ELF file.
+pub fn build_id_of(file: &File) -> Option<Vec<u8>> {
+    build_id::of_elf(&MappedFile::new(file).ok()?).map(<[u8]>::to_vec)
+}
+
+/// One of a file's times, in nanoseconds since 1970.
+pub fn nanoseconds(seconds: i64, fraction: i64) -> u64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(fraction).try_into().unwrap_or(0)
+}
+
+/// Where a copy of a machine's root has `path`.
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
 /// A path as it is, a library where the dynamic loader would find it, or a program on `PATH`.

@@ -4,24 +4,28 @@
 //! of a short recording. These symbols are the same on every boot, so they are kept in a cache, by
 //! their distance from the start of the code. That gives away nothing of where the kernel lies.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use probeline_symbols::{Files, KernelSymbol, KernelTable, build_id, kallsyms};
+use probeline_symbols::{KernelSymbol, KernelTable, build_id, kallsyms};
+use probeline_sys::mapped_file::{MappedFile, open_regular};
 
-use super::files::LocalFiles;
-use super::{kernel, private_folder};
+use super::{kernel, private_folder, trust};
 
 const END: &str = "_etext";
+/// Each kernel's table takes a few megabytes.
+const MAX_CACHED_KERNELS: usize = 4;
 
 pub struct KernelImage {
     /// The symbol at the start of the code.
     pub start_symbol: String,
     pub code: Range<u64>,
+    cached: Option<Cached>,
     /// By distance from `code.start`.
-    table: KernelTable,
+    table: OnceLock<Option<KernelTable>>,
 }
 
 impl KernelImage {
@@ -33,25 +37,89 @@ impl KernelImage {
 
     /// The symbol that holds `address`.
     pub fn lookup(&self, address: u64) -> Option<KernelSymbol<'_>> {
-        Some(self.table.lookup(address.checked_sub(self.code.start)?)?.moved(self.code.start))
+        let start = self.code.start;
+        let load =
+            || self.cached.as_ref().and_then(Cached::table).or_else(|| read_and_cache(start));
+        Some(
+            self.table
+                .get_or_init(load)
+                .as_ref()?
+                .lookup(address.checked_sub(start)?)?
+                .moved(start),
+        )
     }
 
     fn load() -> Option<Self> {
         let (start_symbol, start) = start_of_code()?;
-        let path = kernel::build_id().and_then(|id| {
-            Some(private_folder::cache("kernel-symbols")?.join(build_id::to_hex(&id)))
-        });
-        let cached =
-            path.as_ref().and_then(|path| KernelTable::decode(LocalFiles.read(path).ok()?));
-        // The mark's name is a table's last bytes, so one that has it is whole.
-        let table = cached.filter(|table| table.mark(END).is_some()).or_else(|| {
-            let table = read_table(start)?;
-            // Without a cache the next run is only slower.
-            let _ = path.map(|path| private_folder::save(&path, table.as_bytes()));
-            Some(table)
-        })?;
-        Some(Self { start_symbol, code: start..start.checked_add(table.mark(END)?)?, table })
+        let cached = cache_path().and_then(|path| Cached::open(&path));
+        let (code_size, table) = match &cached {
+            Some(cached) => (cached.code_size, OnceLock::new()),
+            None => {
+                let table = read_and_cache(start)?;
+                (table.mark(END)?, Some(table).into())
+            }
+        };
+        Some(Self { start_symbol, code: start..start.checked_add(code_size)?, cached, table })
     }
+}
+
+/// A table in the cache. The file ends with the size of the kernel's code, a checksum of the table,
+/// and a checksum of those two and of the file's name. Many recordings need only the size.
+struct Cached {
+    file: Arc<MappedFile>,
+    code_size: u64,
+    table_checksum: u32,
+}
+
+impl Cached {
+    const ENDING_SIZE: usize = 16;
+
+    fn open(path: &Path) -> Option<Self> {
+        let file = open_regular(path).ok()?;
+        if !trust::is_safe_from_others(&file.metadata().ok()?) {
+            return None;
+        }
+        let file = MappedFile::new(&file).ok()?;
+        let ending = *file.last_chunk::<{ Self::ENDING_SIZE }>()?;
+        let code_size = u64::from_le_bytes(*ending.first_chunk()?);
+        let table_checksum = u32::from_le_bytes(*ending[8..].first_chunk()?);
+        let is_sound = ending[..] == Self::ending(path, code_size, table_checksum);
+        is_sound.then(|| Self { file: Arc::new(file), code_size, table_checksum })
+    }
+
+    fn table(&self) -> Option<KernelTable> {
+        if crc32fast::hash(&self.file[..self.file.len() - Self::ENDING_SIZE]) != self.table_checksum
+        {
+            return None;
+        }
+        KernelTable::decode(self.file.clone())
+    }
+
+    fn ending(path: &Path, code_size: u64, table_checksum: u32) -> Vec<u8> {
+        let fields = [&code_size.to_le_bytes()[..], &table_checksum.to_le_bytes()].concat();
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let checksum = crc32fast::hash(&[&fields, name].concat());
+        [&fields[..], &checksum.to_le_bytes()].concat()
+    }
+
+    /// Replaces the file in one step, and removes those of the kernels that were read longest ago.
+    fn save(path: &Path, table: &KernelTable, code_size: u64) -> io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(table.as_bytes())?;
+        file.write_all(&Self::ending(path, code_size, crc32fast::hash(table.as_bytes())))?;
+        file.persist(path)?;
+        let mut others: Vec<_> =
+            fs::read_dir(folder)?.flatten().filter(|it| it.path() != path).collect();
+        others.sort_by_cached_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());
+        let excess = others.len().saturating_sub(MAX_CACHED_KERNELS - 1);
+        others[..excess].iter().try_for_each(|entry| fs::remove_file(entry.path()))
+    }
+}
+
+fn cache_path() -> Option<PathBuf> {
+    let name = build_id::to_hex(&kernel::build_id()?);
+    Some(private_folder::cache("kernel-symbols")?.join(name))
 }
 
 /// Reads only the first few hundred lines of the list.
@@ -70,9 +138,15 @@ fn start_of_code() -> Option<(String, u64)> {
     start
 }
 
-fn read_table(start: u64) -> Option<KernelTable> {
+fn read_and_cache(start: u64) -> Option<KernelTable> {
     let all = kallsyms::parse(&kernel::symbols())?;
     let own = all.symbols().filter(|it| it.module.is_none() && it.addresses.start >= start);
     let end = all.mark(END)?.checked_sub(start)?;
-    Some(KernelTable::new(own.map(|symbol| symbol.moved(start.wrapping_neg())), [(END, end)]))
+    let table =
+        KernelTable::new(own.map(|symbol| symbol.moved(start.wrapping_neg())), [(END, end)]);
+    if let Some(path) = cache_path() {
+        // Without a cache the next run is only slower.
+        let _ = Cached::save(&path, &table, end);
+    }
+    Some(table)
 }

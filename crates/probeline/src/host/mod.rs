@@ -2,12 +2,15 @@
 
 pub mod build_id_cache;
 pub mod cgroups;
+pub mod clocks;
 pub mod cpus;
 pub mod file_header;
 pub mod files;
+pub mod jit_files;
 pub mod kernel;
 pub mod kernel_image;
 pub mod mapped;
+pub mod modules;
 pub mod named_probes;
 pub mod perf_config;
 pub mod pmu;

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use probeline_analysis::Process;
 use probeline_sys::mapped_file::open_regular;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
@@ -16,6 +17,12 @@ impl ProcessRoot {
     pub fn of(pid: u32) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Ok(Self(rustix::fs::open(format!("/proc/{pid}/root"), flags, Mode::empty())?))
+    }
+
+    /// The root of a recorded process, if its id is still its own.
+    pub fn if_running(Process { pid, address }: Process) -> Option<Self> {
+        let root = Self::of(pid.try_into().ok()?).ok()?;
+        super::tasks::has_mapped(pid.cast_unsigned(), address).then_some(root)
     }
 
     /// Opens a regular file. No link inside the root leads out of it.

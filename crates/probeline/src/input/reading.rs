@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use probeline_analysis::Warning;
 use probeline_analysis::walk::{Consumer, Cut, Error, Merge, Selection, Walk};
@@ -93,7 +93,12 @@ impl Reading {
             bar.finish_and_clear();
         }
         bar.set_draw_target(ProgressDrawTarget::hidden());
+        // The mapping of a file that is cut short turns to zeros.
+        let was_cut = self.recording.bytes().is_some_and(|bytes| bytes.starts_with(&[0; 8]));
         let fault = match outcome {
+            _ if was_cut => {
+                Some(anyhow!("{} was cut short while it was read", self.recording.name))
+            }
             Ok(()) => None,
             Err(Error::Recording(fault)) => Some(self.recording.explain(fault)),
             Err(error) => return Err(error.into()),
@@ -136,7 +141,15 @@ impl<C: Consumer> Walked<'_, C> {
 
     fn warnings(&self) -> impl Iterator<Item = Warning> {
         let told = Warning::of_attachments(self.reader.metadata(), &self.walk.events().names);
-        self.reader.warnings().map(Warning::from).chain(self.walk.warnings()).chain(told)
+        let unfinished = self.is_unfinished_pipe().then_some(Warning::UnfinishedPipe);
+        let of_format = self.reader.warnings().map(Warning::from).chain(unfinished);
+        of_format.chain(self.walk.warnings()).chain(told)
+    }
+
+    /// perf's pipes have no mark for their end. Those of a recorder that observes have one.
+    fn is_unfinished_pipe(&self) -> bool {
+        let attachments = &self.reader.metadata().attachments;
+        self.reader.is_pipe() && attachments.names.observations.is_some() && !attachments.has_ended
     }
 
     /// Warns of what was lost or could not be named, and fails if the recording is damaged.
@@ -183,7 +196,10 @@ fn advice(warning: &Warning) -> &'static str {
         Warning::CutStacks { why: Cut::EndOfCopy, .. } => {
             "; copy more, up to --call-graph dwarf,65528"
         }
-        Warning::MayHaveChanged(_) => "; if it is the same, pass --symfs /",
+        Warning::ChangedBinary(_) => "; if it is the same, pass --symfs /",
+        Warning::MissingBinary { .. } => {
+            "; pass a copy of the recorded machine's root with --symfs"
+        }
         Warning::UntimedJitDump(_) => "; record with -k mono",
         Warning::HiddenKernelAddresses => "; run as root, or see kernel.kptr_restrict",
         Warning::KernelNotPlaced => "; record as root, or see kernel.kptr_restrict",

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
 use std::{env, iter};
 
-use probeline_symbols::{Bytes, Files, Stored};
+use probeline_symbols::{Bytes, Files, Stored, build_id};
 use probeline_sys::debuginfod::{Artifact, Client};
 use probeline_sys::mapped_file::MappedFile;
 
@@ -56,6 +56,10 @@ impl Stores {
         match servers.fetch(artifact, id) {
             Ok(file) => return Some(Arc::new(file)),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+                let id = build_id::to_hex(id);
+                warn(format_args!("the file with build id {id} is larger than DEBUGINFOD_MAXSIZE"));
+            }
             Err(error) => {
                 warn(format_args!("going on without the servers in DEBUGINFOD_URLS: {error}"));
                 *servers = Servers::Unused;

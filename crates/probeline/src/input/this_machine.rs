@@ -4,28 +4,28 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use probeline_analysis::{Host, JitFile, KernelIdentity, Process};
-use probeline_symbols::{Bytes, Files, Spelling, Stored};
+use probeline_analysis::{Host, JitContents, JitFile, KernelIdentity, LoadedModule, Process};
+use probeline_symbols::{Bytes, Files, MappedAs, Spelling, Stored};
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 
-use super::jit_files::Search;
 use super::recording::Recording;
 use super::stores::Stores;
 use super::symbols::{Choices, SymbolArgs};
 use crate::host::build_id_cache::BuildIdCache;
-use crate::host::files::LocalFiles;
+use crate::host::files::{LocalFiles, under};
+use crate::host::jit_files::Search;
 use crate::host::process_root::ProcessRoot;
-use crate::host::{kernel, mapped, tasks};
+use crate::host::{kernel, mapped, modules};
 
 /// The machine that probeline runs on.
 pub struct ThisMachine {
     choices: Choices,
     stores: Stores,
-    /// A time by which the recording had ended.
-    recorded_by: Option<SystemTime>,
+    /// A time by which the recording had ended, in nanoseconds since 1970. A stream has none.
+    recorded_by: Option<u64>,
     /// Whether other users' files are believed.
     force: bool,
 }
@@ -34,35 +34,32 @@ impl ThisMachine {
     /// The machine as the source of symbols that `args` ask for.
     pub fn new(args: &SymbolArgs) -> Result<Self> {
         let choices = args.read()?;
-        let copied = choices.symfs.as_ref().map(|root| BuildIdCache(root.join(".debug")));
+        let copied = choices.symfs.as_ref().map(|root| BuildIdCache::at(root.join(".debug")));
         let stores = Stores::new(copied.into_iter().chain(BuildIdCache::configured()).collect());
         Ok(Self { choices, stores, recorded_by: None, force: false })
     }
 
     /// The same, for a stored recording and not for live samples.
     pub fn reading(self, recording: &Recording) -> Self {
-        let recorded_by = recording.bytes().and(recording.modified);
-        Self { recorded_by, force: recording.force, ..self }
+        let modified = recording.bytes().and(recording.modified);
+        let recorded_by = modified.map(|it| it.duration_since(UNIX_EPOCH).unwrap_or_default());
+        Self {
+            recorded_by: recorded_by.map(|it| it.as_nanos() as u64),
+            force: recording.force,
+            ..self
+        }
     }
 
-    fn is_as_recorded(&self, file: io::Result<File>, inode: Option<u64>) -> io::Result<bool> {
-        let file = file?;
-        let modified = file.metadata()?.modified()?;
-        let contents = MappedFile::new(&file)?;
-        Ok(inode.is_none_or(|inode| mapped::has_inode(&file, &contents, inode))
-            && self.recorded_by.is_none_or(|time| modified <= time))
+    fn is_as_mapped(&self, file: &File, mapped: MappedAs) -> io::Result<bool> {
+        let changed = mapped::last_change(&file.metadata()?);
+        Ok(mapped.inode.is_none_or(|inode| mapped::has_inode(file, inode))
+            && mapped.time.or(self.recorded_by).is_none_or(|time| changed <= time))
     }
-}
-
-/// The process's root, if its id is still its own.
-fn root_of(Process { pid, address }: Process) -> Option<ProcessRoot> {
-    let root = ProcessRoot::of(pid.try_into().ok()?).ok()?;
-    tasks::has_mapped(pid.cast_unsigned(), address).then_some(root)
 }
 
 impl Files for ThisMachine {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        let copy: Option<PathBuf> = self.choices.symfs.as_ref().map(|it| super::under(it, path));
+        let copy: Option<PathBuf> = self.choices.symfs.as_ref().map(|it| under(it, path));
         LocalFiles.read(copy.as_deref().unwrap_or(path))
     }
 
@@ -70,8 +67,8 @@ impl Files for ThisMachine {
         Box::new(self.stores.find(id, wanted))
     }
 
-    fn may_differ(&self, path: &Path, inode: Option<u64>) -> bool {
-        !self.has_chosen_files() && !self.is_as_recorded(open_regular(path), inode).unwrap_or(false)
+    fn is_unchanged(&self, path: &Path, mapped: MappedAs) -> io::Result<bool> {
+        self.is_as_mapped(&open_regular(path)?, mapped)
     }
 }
 
@@ -79,6 +76,18 @@ impl Host for ThisMachine {
     fn kernel(&self) -> KernelIdentity {
         let release = Some(rustix::system::uname().release().to_bytes().to_vec());
         KernelIdentity { build_id: kernel::build_id(), release }
+    }
+
+    fn modules(&self) -> Option<Vec<LoadedModule>> {
+        Some(modules::loaded())
+    }
+
+    fn is_named(&self, name: &[u8]) -> bool {
+        rustix::system::uname().nodename().to_bytes() == name
+    }
+
+    fn is_live(&self) -> bool {
+        self.recorded_by.is_none()
     }
 
     fn chosen_kallsyms(&self) -> Option<&str> {
@@ -106,12 +115,12 @@ impl Host for ThisMachine {
     }
 
     fn files_of(&self, process: Process) -> Option<Box<dyn Files + '_>> {
-        Some(Box::new(ProcessFiles { root: root_of(process)?, machine: self }))
+        Some(Box::new(ProcessFiles { root: ProcessRoot::if_running(process)?, machine: self }))
     }
 
-    fn jit_file(&self, process: Process, file: JitFile<'_>) -> io::Result<Bytes> {
-        let (pid, symfs) = (process.pid.cast_unsigned(), self.choices.symfs.as_deref());
-        Search { pid, root: root_of(process), symfs, force: self.force }.read(file)
+    fn jit_file(&self, process: Process, file: JitFile<'_>) -> io::Result<JitContents> {
+        let symfs = self.choices.symfs.as_deref();
+        Search { symfs, force: self.force, ..Search::of(process) }.read(file, self.is_live())
     }
 }
 
@@ -133,7 +142,7 @@ impl Files for ProcessFiles<'_> {
         self.machine.stored(id, wanted)
     }
 
-    fn may_differ(&self, path: &Path, inode: Option<u64>) -> bool {
-        !self.machine.is_as_recorded(self.root.open(path), inode).unwrap_or(false)
+    fn is_unchanged(&self, path: &Path, mapped: MappedAs) -> io::Result<bool> {
+        self.machine.is_as_mapped(&self.root.open(path)?, mapped)
     }
 }

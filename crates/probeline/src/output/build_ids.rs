@@ -2,7 +2,7 @@
 
 #[derive(clap::Args)]
 pub struct BuildIdArgs {
-    /// Leave out the build ids of user programs; the default when files are switched
+    /// Leave out the build ids of user programs
     #[arg(short = 'B', long)]
     no_buildid: bool,
 
@@ -10,11 +10,11 @@ pub struct BuildIdArgs {
     #[arg(short = 'N', long)]
     no_buildid_cache: bool,
 
-    /// List the build id of every mapped program, even when files are switched
+    /// List the build id of every mapped program [default]
     #[arg(long, visible_alias = "no-no-buildid", overrides_with = "no_buildid")]
     buildid_all: bool,
 
-    /// Also keep the sampled programs in the cache, even when files are switched
+    /// Keep the sampled programs in the cache [default]
     #[arg(long, overrides_with = "no_buildid_cache", conflicts_with = "no_buildid")]
     no_no_buildid_cache: bool,
 
@@ -26,16 +26,17 @@ pub struct BuildIdArgs {
 impl BuildIdArgs {
     /// Whether an option asks for what only a file's end can hold.
     pub fn needs_file(&self) -> bool {
-        self.buildid_all || self.no_no_buildid_cache
+        self.no_no_buildid_cache
     }
 
-    pub fn choice(&self, switches_files: bool) -> BuildIds {
-        match self {
-            Self { no_buildid: true, .. } => BuildIds::Ignored,
-            Self { no_no_buildid_cache: true, .. } => BuildIds::Kept,
-            Self { buildid_all: false, .. } if switches_files => BuildIds::Ignored,
-            _ if switches_files || self.no_buildid_cache => BuildIds::Identified,
-            _ => BuildIds::Kept,
+    /// A live reader looks at the files themselves, and has no use for their ids.
+    pub fn choice(&self, is_live: bool) -> BuildIds {
+        if self.no_buildid || is_live {
+            BuildIds::Ignored
+        } else if self.no_buildid_cache {
+            BuildIds::Identified
+        } else {
+            BuildIds::Kept
         }
     }
 }

@@ -14,7 +14,7 @@ use probeline_tracepoint::tracing_data;
 use crate::events::Selection;
 use crate::host::pmu::Pmu;
 use crate::host::tracefs::Tracefs;
-use crate::host::{cpus, kernel};
+use crate::host::{clocks, cpus, kernel};
 
 pub fn describe(selection: &Selection, entries: &[EventEntry]) -> Result<Features> {
     let mut features = Features::default();
@@ -40,8 +40,10 @@ pub fn describe_clock(features: &mut Features, attr: &Attr) -> Result<()> {
         const VERSION: i32 = 1;
         features.add(feature::CLOCKID, &clock::resolution(attr.clockid)?);
         features.add(feature::CLOCK_DATA, &[VERSION, attr.clockid]);
-        features
-            .add(feature::CLOCK_DATA, &[clock::now(clock::REALTIME)?, clock::now(attr.clockid)?]);
+        features.add(
+            feature::CLOCK_DATA,
+            &[clock::now(clock::REALTIME)?, clocks::event_time(attr.clockid)?],
+        );
     }
     Ok(())
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use probeline_analysis::LoadedModule;
 use probeline_symbols::{KernelTable, kallsyms};
 use rustc_hash::FxHashSet;
 
-use crate::host::kernel;
 use crate::host::kernel_image::KernelImage;
+use crate::host::{kernel, modules};
 
 /// How far past its code the kernel's data can reach.
 const DATA_REACH: u64 = 256 << 20;
@@ -57,15 +58,23 @@ impl KernelAddresses {
             }
         }
         // Only the whole list, which is slow to read, has the symbols of modules.
-        let modules = if outside.is_empty() { Vec::new() } else { kernel::modules() };
+        let mut modules = if outside.is_empty() { Vec::new() } else { modules::loaded() };
         let needs_list = outside.iter().any(|address| {
-            self.code.contains(address) || modules.iter().any(|(_, range)| range.contains(address))
+            let holds = |module: &LoadedModule| address.wrapping_sub(module.start) < module.size;
+            self.code.contains(address) || modules.iter().any(holds)
         });
         let whole = needs_list.then(|| kallsyms::parse(&kernel::symbols())).flatten();
-        symbols.extend(outside.iter().filter_map(|&address| whole.as_ref()?.lookup(address)));
+        if let Some(whole) = &whole {
+            symbols.extend(outside.iter().filter_map(|&address| whole.lookup(address)));
+            // One can have been replaced while the list was read.
+            let afterwards = modules::loaded();
+            modules.retain(|module| afterwards.contains(module));
+        }
         symbols.sort_by_key(|symbol| symbol.addresses.start);
         symbols.dedup();
-        Some(Arc::new(KernelTable::new(symbols, []).as_bytes().to_vec()))
+        let marks: Vec<_> = modules.iter().map(LoadedModule::mark).collect();
+        let marks = marks.iter().zip(&modules).map(|(mark, module)| (&**mark, module.start));
+        Some(Arc::new(KernelTable::new(symbols, marks).as_bytes().to_vec()))
     }
 
     fn is_generated(&self, address: u64) -> bool {

@@ -23,6 +23,7 @@ pub struct Output {
     /// What a file needs at its checkpoints and its end. A pipe has had it all at its start.
     frame: Option<(FileLayout, Features)>,
     compressor: Option<Compressor>,
+    observer: names::Observer,
     size: u64,
     /// The sizes at the last checkpoint, and before the first sample.
     committed: u64,
@@ -74,6 +75,7 @@ impl Output {
             disk,
             frame,
             compressor,
+            observer: names::Observer::new(entries.iter().map(|it| it.attr), keeping.build_ids),
             size: 0,
             committed: 0,
             opening: 0,
@@ -100,8 +102,21 @@ impl Output {
         Ok(())
     }
 
+    /// Writes the records that describe what was already there.
+    pub fn write_opening(&mut self, records: &[u8]) -> io::Result<()> {
+        self.observer.scan(records);
+        self.write(records)
+    }
+
+    /// Writes what has changed about the mapped files, the modules and the perf maps.
+    pub fn observe(&mut self) -> io::Result<()> {
+        let records = self.observer.look()?;
+        if records.is_empty() { Ok(()) } else { self.write(&records) }
+    }
+
     /// Writes the kernel's records, compressed if that was asked for.
     pub fn write_events(&mut self, records: &[u8]) -> io::Result<()> {
+        self.observer.scan(records);
         let Some(mut compressor) = self.compressor.take() else { return self.write(records) };
         let written = compressor.pack(records).and_then(|packed| self.write(packed));
         self.compressor = Some(compressor);
@@ -110,6 +125,10 @@ impl Output {
 
     /// Marks the end of what comes before any sample.
     pub fn end_opening(&mut self) -> io::Result<()> {
+        // A pipe's reader cannot look ahead for the build ids of what is already running.
+        let observed =
+            if self.frame.is_none() { self.observer.look_at_all() } else { self.observer.look() };
+        self.write(&observed?)?;
         self.write(&FINISHED_INIT)?;
         self.opening = self.size;
         Ok(())
@@ -143,6 +162,8 @@ impl Output {
 
     /// Completes the recording.
     pub(super) fn finish(&mut self, build_ids: super::build_ids::BuildIds) -> Result<Written> {
+        let observed = self.observer.look_at_all()?;
+        self.write(&observed)?;
         self.commit()?;
         let mut samples = None;
         if let Some((layout, mut features)) = self.frame.take() {
@@ -150,6 +171,7 @@ impl Output {
                 &MappedFile::new(&self.destination.file)?,
                 &mut features,
                 build_ids,
+                self.observer.take_all(),
             )?;
             samples = Some(ending.samples);
             self.write(&ending.records)?;
@@ -159,8 +181,10 @@ impl Output {
                 &layout.end(data_size, &features),
                 &layout.header(data_size, &features),
             )?;
-            self.writer.flush()?;
+        } else {
+            self.write(&self.observer.end_of_pipe()?)?;
         }
+        self.writer.flush()?;
         let compressed = self.compressor.as_ref().map(|compressor| compressor.totals);
         Ok(Written { name: self.destination.name.clone(), bytes: self.size, samples, compressed })
     }

@@ -22,11 +22,6 @@ pub fn mini_debug_info(file: &Bytes) -> Option<Bytes> {
     packed::unpack(&Image::parse(file).ok()?.section(".gnu_debugdata")?.data).filter(has_symbols)
 }
 
-/// As [`supplement_of`], for a file whose program has no known path.
-pub fn supplement(files: &dyn Files, file: &Bytes) -> Option<Bytes> {
-    supplement_of(files, Path::new("/"), file)
-}
-
 /// The DWARF that `dwz` moved out of `file`, to share it with the rest of a package. `file` is the
 /// program at `program`, or its debug file.
 pub fn supplement_of(files: &dyn Files, program: &Path, file: &Bytes) -> Option<Bytes> {

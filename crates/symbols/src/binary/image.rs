@@ -70,6 +70,7 @@ pub(super) struct Segment {
     offset: u64,
     size: u64,
     address: u64,
+    pub is_code: bool,
 }
 
 impl Segment {
@@ -137,6 +138,8 @@ pub(crate) struct Image<'a> {
     pub endian: Endianness,
     pub machine: elf::Machine,
     pub entry_point: u64,
+    /// Whether it can be run, and is not only a library.
+    pub is_program: bool,
     pub(super) segments: Vec<Segment>,
     sections: Vec<Section<'a>>,
 }
@@ -161,7 +164,8 @@ impl<'a> Image<'a> {
             .take(MAX_SEGMENTS)
             .map(|segment| {
                 let (offset, size) = segment.file_range(endian);
-                Segment { offset, size, address: segment.p_vaddr(endian).into() }
+                let is_code = segment.p_flags(endian).contains(elf::PF_X);
+                Segment { offset, size, address: segment.p_vaddr(endian).into(), is_code }
             })
             .collect();
         let table = header.sections(endian, bytes)?;
@@ -178,7 +182,10 @@ impl<'a> Image<'a> {
             .collect();
         let (is_64, machine) = (header.is_type_64(), header.e_machine(endian));
         let entry_point = header.e_entry(endian).into();
-        Ok(Self { file, is_64, endian, machine, entry_point, segments, sections })
+        let mut kinds = header.program_headers(endian, bytes)?.iter().map(|it| it.p_type(endian));
+        let is_program =
+            header.e_type(endian) == elf::ET_EXEC || kinds.any(|it| it == elf::PT_INTERP);
+        Ok(Self { file, is_64, endian, machine, entry_point, is_program, segments, sections })
     }
 
     pub fn bytes(&self) -> &'a [u8] {

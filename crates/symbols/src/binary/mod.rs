@@ -8,12 +8,15 @@ mod table;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::source::DebugInfo;
 use crate::unwind::FrameInfo;
 use crate::{Bytes, Detail, Files, SourceFrame, Spelling, Stored, build_id};
 use image::{Image, Segment};
 use table::Table;
+
+const BEGINNING_SIZE: usize = 1024;
 
 /// Why a binary cannot be used. The messages read well after the file's path.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +45,9 @@ pub enum LoadError {
     /// The recorder found another file at the path.
     #[error("it had been replaced or deleted, or was out of reach, when the recording ended")]
     Replaced,
+    /// The recording has no build id for the file, and the one at the path may be another.
+    #[error("the file at that path is not known to be the one that ran")]
+    Changed,
 }
 
 /// The symbol that holds an offset.
@@ -60,7 +66,11 @@ pub struct Binary {
     path: PathBuf,
     file: Bytes,
     debug_file: Option<Bytes>,
+    /// How the file began when it was loaded: its headers and, most often, its build id.
+    beginning: Vec<u8>,
+    has_withheld_names: AtomicBool,
     segments: Vec<Segment>,
+    is_program: bool,
     symbols: Table,
     frame_info: OnceLock<FrameInfo>,
     debug_info: OnceLock<Option<DebugInfo>>,
@@ -93,6 +103,9 @@ impl Binary {
         expected_build_id: Option<&[u8]>,
         place: Option<(&dyn Files, &Path)>,
     ) -> Result<Self, LoadError> {
+        let contents = (*file).as_ref();
+        let size = if place.is_some() { contents.len().min(BEGINNING_SIZE) } else { 0 };
+        let beginning = contents[..size].to_vec();
         let image = Image::parse(&file)?;
         expected_build_id.map_or(Ok(()), |id| build_id::check(image.bytes(), id))?;
         let mut debug_file = place.and_then(|(files, path)| debug_file::find(files, path, &image));
@@ -103,11 +116,14 @@ impl Binary {
         let debug_image = debug_file.as_ref().map(Image::parse).transpose()?;
         let symtab = debug_image.as_ref().unwrap_or(&image).symtab()?;
         let symbols = Table::new(symtab, image.dynsym()?, plt::stubs(&image)?);
-        let segments = image.segments;
-        let (frame_info, debug_info, missing_supplement) = Default::default();
+        let (segments, is_program) = (image.segments, image.is_program);
+        let (frame_info, debug_info, missing_supplement, has_withheld_names) = Default::default();
         let path = place.map_or("/".as_ref(), |(_, path)| path).to_owned();
         Ok(Self {
             path,
+            beginning,
+            has_withheld_names,
+            is_program,
             file,
             debug_file,
             segments,
@@ -132,7 +148,33 @@ impl Binary {
     /// The symbol at `file_offset`, which for a mapped address is `address - start + pgoff`.
     /// A name is demangled on first use.
     pub fn lookup(&self, file_offset: u64) -> Option<Symbol<'_>> {
-        self.symbols.lookup(self.link_address(file_offset)?)
+        self.symbols.lookup(self.link_address(file_offset)?).filter(|_| self.may_give_names())
+    }
+
+    /// Whether the file is still as it was when it was loaded. It is mapped and read on demand, so
+    /// one that is overwritten would give the new program's names.
+    pub fn is_intact(&self) -> bool {
+        (*self.file).as_ref().starts_with(&self.beginning)
+    }
+
+    /// Whether a lookup gave nothing because the file was not intact.
+    pub fn has_withheld_names(&self) -> bool {
+        self.has_withheld_names.load(Ordering::Relaxed)
+    }
+
+    fn may_give_names(&self) -> bool {
+        let is_intact = self.is_intact();
+        if !is_intact {
+            self.has_withheld_names.store(true, Ordering::Relaxed);
+        }
+        is_intact
+    }
+
+    /// Whether it is a program, which unlike a library is never unloaded, and has code at this offset.
+    pub fn is_code_of_program(&self, file_offset: u64) -> bool {
+        let holds =
+            |segment: &Segment| segment.is_code && segment.address_of(file_offset).is_some();
+        self.is_program && self.segments.iter().any(holds)
     }
 
     /// The functions that are active at `file_offset`, innermost first: each but the last was
@@ -161,7 +203,8 @@ impl Binary {
         detail: Detail,
     ) -> Vec<SourceFrame<'_>> {
         let debug_info = self.debug_info.get_or_init(|| self.load_debug_info(files)).as_ref();
-        debug_info.map(|debug_info| debug_info.frames(files, address, detail)).unwrap_or_default()
+        let frames = debug_info.map(|debug_info| debug_info.frames(files, address, detail));
+        frames.filter(|_| self.may_give_names()).unwrap_or_default()
     }
 
     fn load_debug_info(&self, files: &dyn Files) -> Option<DebugInfo> {

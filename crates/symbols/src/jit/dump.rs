@@ -8,13 +8,16 @@ use rustc_hash::FxHashMap;
 
 use super::elf::{self, Function};
 use crate::range_map::RangeMap;
-use crate::{Binary, Bytes, Spelling};
+use crate::{Binary, Spelling};
 
 const MAGIC: u32 = 0x4a69_5444;
 const FILE_HEADER_SIZE: usize = 40;
 const RECORD_HEADER_SIZE: usize = 16;
 /// The flag of a dump whose times are the processor's own, such as the TSC.
 const ARCH_TIMESTAMP: u64 = 1;
+
+/// V8 and LLVM add the size of an ELF header to each line's address, to make up for an old fault in perf.
+const SKEW: u64 = 0x40;
 
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
@@ -33,9 +36,10 @@ pub enum DumpError {
 
 /// A jitdump file.
 pub struct JitDump {
-    file: Bytes,
-    /// In order of time.
-    code: Vec<JitCode>,
+    file: Vec<u8>,
+    /// The offset of the first record that has not been read.
+    next_record: usize,
+    log: Log,
     by_address: RangeMap<usize>,
     pid: u32,
     /// Whether its times are on the clock that `record -k mono` uses, as far as it says.
@@ -71,39 +75,46 @@ impl JitDump {
     pub const CODE_OFFSET: u64 = elf::CODE_OFFSET;
 
     /// Reads the records, up to any that is damaged.
-    pub fn parse(file: Bytes) -> Result<Self, DumpError> {
-        let bytes = (*file).as_ref();
-        let mut header = Fields(bytes);
+    pub fn parse(file: Vec<u8>) -> Result<Self, DumpError> {
+        let mut header = Fields(&file);
         let mut read_header = || {
             let [magic, _version, size, _machine, _, pid] = header.words()?;
             let [_time, flags] = header.longs()?;
             let size = size as usize;
             (magic == MAGIC && size >= FILE_HEADER_SIZE).then_some((size, pid, flags))
         };
-        let (mut offset, pid, flags) = read_header().ok_or(DumpError::NotADump)?;
-        let (mut log, mut fault) = (Log::default(), None);
-        while offset < bytes.len() && fault.is_none() {
-            match log.read_record(bytes, offset) {
-                Some(next) => offset = next,
-                None => fault = Some(DumpError::Damaged(offset)),
+        let (next_record, pid, flags) = read_header().ok_or(DumpError::NotADump)?;
+        let has_usual_clock = flags & ARCH_TIMESTAMP == 0;
+        let (log, by_address, fault) = Default::default();
+        let mut dump = Self { file, next_record, log, by_address, pid, has_usual_clock, fault };
+        dump.extend(&[]);
+        Ok(dump)
+    }
+
+    /// Adds what was appended to the file. That may complete a record that was cut short.
+    pub fn extend(&mut self, more: &[u8]) {
+        self.file.extend_from_slice(more);
+        self.fault = None;
+        while self.next_record < self.file.len() && self.fault.is_none() {
+            match self.log.read_record(&self.file, self.next_record) {
+                Some(next) => self.next_record = next,
+                None => self.fault = Some(DumpError::Damaged(self.next_record)),
             }
         }
-        let mut code = log.code;
+        let code = &mut self.log.code;
         code.retain(|code| !code.addresses.is_empty());
         code.sort_by_key(|code| code.time);
-        let by_address = code.iter().map(|code| code.addresses.clone()).zip(0..).collect();
-        let has_usual_clock = flags & ARCH_TIMESTAMP == 0;
-        Ok(Self { file, code, by_address, pid, has_usual_clock, fault })
+        self.by_address = code.iter().map(|code| code.addresses.clone()).zip(0..).collect();
     }
 
     /// Every function, in order of time.
     pub fn code(&self) -> &[JitCode] {
-        &self.code
+        &self.log.code
     }
 
     /// The functions that were ever at `address`, and the offset into each.
     pub fn history(&self, address: u64) -> impl Iterator<Item = (&JitCode, u64)> {
-        self.by_address.find(address).map(|(&index, offset)| (&self.code[index], offset))
+        self.by_address.find(address).map(|(&index, offset)| (&self.log.code[index], offset))
     }
 
     /// [`Self::image`], made and loaded on first use.
@@ -115,7 +126,7 @@ impl JitDump {
     /// The size of the code, and of any unwind table that the compiler left room for after it.
     pub fn mapped_size(&self, code: &JitCode) -> u64 {
         let size = code.addresses.end - code.addresses.start;
-        match Fields(&(*self.file).as_ref()[code.parts.unwinding.clone()]).longs() {
+        match Fields(&self.file[code.parts.unwinding.clone()]).longs() {
             Some([_, _, table @ (1..)]) => (size.saturating_add(7) & !7).saturating_add(table),
             _ => size,
         }
@@ -129,7 +140,7 @@ impl JitDump {
 
     /// An ELF file that holds the function and all that is known of it.
     pub fn image(&self, code: &JitCode) -> Option<Vec<u8>> {
-        let bytes = (*self.file).as_ref();
+        let bytes = &self.file[..];
         let [_, _, _, machine] = Fields(bytes).words()?;
         let load = Load::read(&bytes[code.parts.load.clone()])?;
         let mut unwinding = Fields(&bytes[code.parts.unwinding.clone()]);
@@ -137,13 +148,19 @@ impl JitDump {
         let unwinding = unwinding.longs().and_then(|[size, index_size, _mapped]| {
             unwinding.bytes(size)?.split_at_checked(size.checked_sub(index_size)? as usize)
         });
+        let skew = if self.log.is_skewed() { SKEW } else { 0 };
+        let mut lines = lines(Fields(&bytes[code.parts.lines.clone()])).unwrap_or_default();
+        lines.retain_mut(|(offset, file, _)| {
+            *offset = offset.wrapping_sub(skew);
+            *offset < load.code.len() as u64 && !file.is_empty()
+        });
+        lines.sort_by_key(|&(offset, ..)| offset);
         Some(elf::write(&Function {
             machine: machine as u16,
             build_id: &self.build_id(code),
             name: load.name,
             code: load.code,
-            lines: &lines(Fields(&bytes[code.parts.lines.clone()]), load.code.len() as u64)
-                .unwrap_or_default(),
+            lines: &lines,
             unwinding: unwinding.unwrap_or_default(),
         }))
     }
@@ -156,9 +173,18 @@ struct Log {
     /// Lines come before their function and name its address. Unwind tables come just before it.
     lines: FxHashMap<u64, Range<usize>>,
     unwinding: Range<usize>,
+    /// Whether any line begins within [`SKEW`] bytes of its function's start.
+    has_early_line: bool,
+    /// Whether any begins as little past its function's end.
+    has_late_line: bool,
 }
 
 impl Log {
+    /// A compiler adds [`SKEW`] to all its lines or to none, and does not say which.
+    fn is_skewed(&self) -> bool {
+        self.has_late_line && !self.has_early_line
+    }
+
     /// Returns the offset of the next record.
     fn read_record(&mut self, file: &[u8], offset: usize) -> Option<usize> {
         let mut header = Fields(&file[offset..]);
@@ -174,6 +200,15 @@ impl Log {
             CODE_LOAD => {
                 let Load { address, index, code, .. } = Load::read(body.0)?;
                 let lines = self.lines.remove(&address).unwrap_or_default();
+                if !self.has_early_line {
+                    let size = code.len() as u64;
+                    for (offset, ..) in
+                        self::lines(Fields(&file[lines.clone()])).unwrap_or_default()
+                    {
+                        self.has_early_line |= offset < SKEW;
+                        self.has_late_line |= (size + 1..=size + SKEW).contains(&offset);
+                    }
+                }
                 let unwinding = mem::take(&mut self.unwinding);
                 let parts = Parts { time, load: place.clone(), lines, unwinding };
                 self.by_index.insert(index, parts.clone());
@@ -207,9 +242,7 @@ impl<'a> Load<'a> {
 }
 
 /// Each offset in the function's code at which a line begins, with its file and number.
-fn lines(mut body: Fields<'_>, code_size: u64) -> Option<Vec<(u64, &[u8], u32)>> {
-    /// V8 and LLVM add the size of an ELF header, to make up for an old fault in perf.
-    const SKEW: u64 = 0x40;
+fn lines(mut body: Fields<'_>) -> Option<Vec<(u64, &[u8], u32)>> {
     const SAME_FILE: &[u8] = &[0xff];
     /// One name can serve any number of lines, and is looked up for each.
     const LONGEST_PATH: usize = 4096;
@@ -221,11 +254,6 @@ fn lines(mut body: Fields<'_>, code_size: u64) -> Option<Vec<(u64, &[u8], u32)>>
         file = if name == SAME_FILE { file } else { name.get(..LONGEST_PATH).unwrap_or(name) };
         lines.push((address.wrapping_sub(start), file, line));
     }
-    lines.sort_by_key(|&(offset, ..)| offset);
-    if lines.first()?.0 >= SKEW {
-        lines.iter_mut().for_each(|(offset, ..)| *offset -= SKEW);
-    }
-    lines.retain(|&(offset, file, _)| offset < code_size && !file.is_empty());
     Some(lines)
 }
 

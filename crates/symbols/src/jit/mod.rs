@@ -6,7 +6,7 @@ mod elf;
 mod map;
 
 pub use dump::{DumpError, JitCode, JitDump};
-pub use map::PerfMap;
+pub use map::{Excerpt, Listed, PerfMap, Written};
 
 /// Whether a mapping of this path is how a process announces its jitdump file.
 pub fn is_dump_path(path: &[u8]) -> bool {

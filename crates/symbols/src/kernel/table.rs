@@ -80,10 +80,15 @@ impl KernelTable {
         self.entries()[..self.symbols].iter().filter_map(|entry| self.symbol(entry))
     }
 
+    /// Every mark, with its address.
+    pub fn marks(&self) -> impl Iterator<Item = (&str, u64)> {
+        let marks = self.entries()[self.symbols..].iter().filter_map(|it| self.symbol(it));
+        marks.map(|mark| (mark.name, mark.addresses.start))
+    }
+
     /// The address of a mark.
     pub fn mark(&self, name: &str) -> Option<u64> {
-        let mut marks = self.entries()[self.symbols..].iter().filter_map(|it| self.symbol(it));
-        marks.find(|mark| mark.name == name).map(|mark| mark.addresses.start)
+        self.marks().find(|&(known, _)| known == name).map(|(_, address)| address)
     }
 
     fn entries(&self) -> &[Entry] {

@@ -111,7 +111,7 @@ impl Cache {
             if next.is_some_and(|code| code.starts_with(registers.arch.signal_return)) {
                 return Rule::SignalReturn;
             }
-            match binary.link_address(offset) {
+            match binary.link_address(offset).filter(|_| binary.is_intact()) {
                 Some(address) => {
                     binary.frame_info().rule_at(address, registers.arch, &mut self.context)
                 }

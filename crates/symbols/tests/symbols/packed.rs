@@ -40,7 +40,10 @@ fn names_that_dwz_moved_out_are_found() {
     let script = format!("cp program twin; dwz -m common -M {common} program twin; cat program");
     let program = shell(folder.path(), &script);
     let files = Folder([(common.into(), fs::read(folder.path().join("common")).unwrap())].into());
-    assert!(debug_file::supplement(&files, &(Arc::new(program.clone()) as _)).is_some());
+    assert!(
+        debug_file::supplement_of(&files, "/".as_ref(), &(Arc::new(program.clone()) as _))
+            .is_some()
+    );
 
     let names = |binary: &Binary, at| -> Vec<_> {
         let frames = binary.source_frames(&files, at, Detail::Lines);

@@ -161,7 +161,7 @@ impl Args {
         Keeping {
             compression: self.compression_level.filter(|&level| level > 0),
             waiting_writes: self.aio.map(usize::from),
-            build_ids: self.build_ids.choice(self.flight.switches()),
+            build_ids: self.build_ids.choice(self.live.is_some()),
             stamped: self.flight.stamps_names(),
             leaves_earlier_file: self.flight.timestamp_filename,
             most_files: self.flight.switch_max_files.map(|count| count as usize),

@@ -44,7 +44,7 @@ impl Files {
         let series =
             Series::new(args.keeping(), &destination, &sources.selection, &sources.session)?;
         if destination.is_stream() && args.build_ids.needs_file() {
-            warn("a pipe gets no list of build ids; use --buildid-mmap, or record to a file");
+            warn("the programs in a pipe are not kept in the build-id cache; record to a file");
         }
         let share_of_cap = args.flight.max_total_size.map_or(usize::MAX, |cap| (cap / 8) as usize);
         let overwrites = sources.has_lane(Lane::Overwritten);
@@ -77,7 +77,7 @@ impl Files {
     }
 
     fn open(&mut self) -> io::Result<()> {
-        self.output.write(&self.opening)?;
+        self.output.write_opening(&self.opening)?;
         if !self.holds_tasks {
             self.tell_of_tasks()?;
         }
@@ -124,6 +124,7 @@ impl Files {
         } else if sources.has_lane(Lane::Tasks) {
             found |= sources.drain(Lane::Tasks, |records| self.output.write_events(records))?;
         }
+        self.output.observe()?;
         if (found || self.is_live) && self.has_rounds {
             self.output.write(&FINISHED_ROUND)?;
         }

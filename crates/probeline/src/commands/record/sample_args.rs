@@ -117,7 +117,8 @@ impl SampleArgs {
                 .filter_map(|(asked, field)| asked.then_some(field))
                 .collect(),
             excluded,
-            clock: self.clockid,
+            // JIT compilers, and the recorder itself, can read this clock and not the kernel's default.
+            clock: self.clockid.or(Some(probeline_sys::clock::MONOTONIC)),
             tracks_switches: self.switch_events,
             ..Sampling::default()
         }

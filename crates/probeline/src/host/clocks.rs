@@ -1,0 +1,23 @@
+//! The time as the kernel puts it in records.
+
+use std::sync::LazyLock;
+use std::{fs, io};
+
+use probeline_sys::clock;
+
+/// A clock's time in nanoseconds. A time namespace shifts our clocks, but not those of events.
+pub fn event_time(id: i32) -> io::Result<u64> {
+    static OFFSETS: LazyLock<String> =
+        LazyLock::new(|| fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default());
+    let name =
+        clock::CLOCKS.iter().find(|(known, _)| *known == id).map_or("", |(_, names)| names[0]);
+    let offset = OFFSETS.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        // The offset for `monotonic` holds for `monotonic_raw` too.
+        words.next().filter(|&shifted| name.starts_with(shifted))?;
+        let (seconds, nanoseconds): (i64, i64) =
+            (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+        Some(seconds * 1_000_000_000 + nanoseconds)
+    });
+    Ok(clock::now(id)?.wrapping_sub_signed(offset.unwrap_or(0)))
+}
