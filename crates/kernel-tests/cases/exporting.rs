@@ -5,7 +5,12 @@ use serde_json::Value;
 
 use crate::reading::{assert_has, script, values};
 
-cases![flame_graph_of_off_cpu_time, converted_json_is_perfs, an_unreadable_argument_is_no_zero];
+cases![
+    flame_graph_of_off_cpu_time,
+    converted_json_is_perfs,
+    an_unreadable_argument_is_no_zero,
+    a_profile_has_only_build_ids_that_are_certain
+];
 
 /// The sum of the folded stacks that have these frames, one after another.
 fn weight_through(folded: &str, frames: &str) -> u64 {
@@ -77,4 +82,18 @@ fn an_unreadable_argument_is_no_zero() {
         assert_has(&sh(format!("probeline {command}")).ok().stdout, expected);
     }
     assert_has(&sh("probeline flamegraph -w lost").fails().stderr, "left out 1 samples");
+}
+
+fn a_profile_has_only_build_ids_that_are_certain() {
+    let id_of = |name: &str, command: &str| {
+        let record = format!("probeline record -o- -e page-faults -c 1 {command}");
+        let text = sh(format!("{record} | probeline data convert --to-firefox -")).ok().stdout;
+        let profile: Value = serde_json::from_str(&text).unwrap();
+        let mut libraries = profile["libs"].as_array().unwrap().iter();
+        libraries.find(|it| it["name"] == name).expect(name)["codeId"].clone()
+    };
+    let expected = sh("perf buildid-list -i /usr/bin/spin").ok().stdout;
+    assert_eq!(id_of("spin", "spin 10"), expected.trim());
+    let twice = "sh -c 'for new in spin maze; do rm -f app; cp /usr/bin/$new app; ./app 10; done'";
+    assert_eq!(id_of("app", twice), Value::Null);
 }

@@ -103,8 +103,13 @@ impl Mappings {
 
 impl Segment {
     fn recorded_id<'a>(&'a self, path: &[u8], metadata: &'a Metadata) -> Option<&'a Vec<u8>> {
-        let files = &metadata.attachments.names.files;
-        match self.inode.and_then(|inode| files.get(&(path.to_vec(), inode))) {
+        let names = &metadata.attachments.names;
+        let file = self.inode.map(|inode| (path.to_vec(), inode));
+        if let (Some(observations), Some(file)) = (&names.observations, &file) {
+            let (first, later) = observations.files.get(file)?.split_first()?;
+            return later.iter().all(|it| it.build_id == first.build_id).then_some(&first.build_id);
+        }
+        match file.and_then(|file| names.files.get(&file)) {
             Some(Identity::BuildId(id)) => Some(id),
             Some(_) => None,
             None => self.build_id.as_ref().or(metadata.build_ids.get(path)),
