@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use probeline_analysis::Warning;
 use probeline_analysis::report::{self, Options, Report, Stats};
 use probeline_analysis::walk::{Selection, Walk};
+use probeline_format::attachment::{EventAccount, Gap};
 use probeline_format::attr::{Flags, SampleType, pmu, software};
+use probeline_format::write::SyntheticRecords;
 use probeline_format::{Reader, context, feature, kind};
 use probeline_tracepoint::tracing_data;
 use support::builder::{At, Recording, at, attr, mutate, string};
@@ -192,6 +194,38 @@ fn rows_are_told_apart_and_weighed_by_fields() {
         row(Options { relative: true, ..by("trace_fields") }),
         r"   100.00%    28  p\x1bt  [80,443]"
     );
+}
+
+#[test]
+fn a_sample_without_its_default_weight_is_told_of_by_the_field() {
+    let format = "name: wait\nID: 7\nformat:\n\tfield:int off_cpu_ns;\toffset:0;\tsize:4;\tsigned:1;\n\n\
+        print fmt: \"%d\", REC->off_cpu_ns\n";
+    let mut recording = clock(vec![at(1, 1).sample(1, [4, -1_i32].as_bytes())]);
+    recording.events = vec![(attr(pmu::TRACEPOINT, 7, SampleType::RAW), "a:wait")];
+    let formats = tracing_data::encode(4096, &[("a", format)], b"");
+    recording.features.push((feature::TRACING_DATA, formats));
+    let text = report(&recording, by("comm"));
+    assert!(text.ends_with("their 'off_cpu_ns' is negative or missing"), "{text}");
+}
+
+#[test]
+fn only_the_tracking_event_has_no_gaps_to_warn_of() {
+    let mut recording = clock(Vec::new());
+    recording.events = vec![
+        (attr(pmu::SOFTWARE, software::CPU_CLOCK, SampleType::empty()), "dummy_load"),
+        (attr(pmu::SOFTWARE, software::DUMMY, SampleType::empty()), "tracking"),
+    ];
+    let mut accounts = SyntheticRecords::new(&recording.events[0].0);
+    for id in [1, 2] {
+        let account = EventAccount { gap: Gap::LateCpu, ..EventAccount::default() };
+        accounts.event_account(id, account).unwrap();
+    }
+    recording.records.push(accounts.as_bytes().to_vec());
+    let file = recording.file();
+    let reader = Reader::from_slice(&file).unwrap();
+    let names = ["dummy_load", "tracking"].map(String::from);
+    let warnings = Warning::of_attachments(reader.metadata(), &names);
+    assert_eq!(warnings, [Warning::LateCpu("dummy_load".into())]);
 }
 
 #[test]

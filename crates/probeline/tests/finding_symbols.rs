@@ -112,6 +112,31 @@ fn symfs_holds_programs_debug_files_and_a_cache() {
 }
 
 #[test]
+fn a_file_that_is_cut_while_it_is_read_causes_no_crash_and_no_wrong_name() {
+    let mut records = vec![at(7, 1).mmap([0x5000, 0x1000, 0x1000], PROGRAM)];
+    // The reader waits on its full pipe long before it comes to the last address.
+    records.extend((2..300_000).map(|time| at(7, time).sample(0x5011, &[])));
+    records.push(at(7, 300_000).sample(0x5001, &[]));
+    let scene = Scene::new(records, PROGRAM, kind::misc::USER);
+    let read_while = |change: &str| {
+        let script = format!(
+            "install -D full 'root{PROGRAM}'
+            {{ $PROBELINE script --symfs root -F ip,sym || echo status $? >&2; }} |
+            {{ read first; {change}; tail -n 1; }}"
+        );
+        scene.shell(&script)
+    };
+    assert_eq!(read_while("true"), ("_text".into(), String::new()));
+    for change in ["cat other >", ": >"] {
+        let (text, messages) = read_while(&format!("{change} 'root{PROGRAM}'"));
+        assert_eq!(text, "[unknown]");
+        assert!(messages.ends_with("it was overwritten while it was read\n"), "{messages}");
+    }
+    let (_, messages) = read_while(": > perf.data");
+    assert!(messages.contains("cut short while it was read\nstatus 255"), "{messages}");
+}
+
+#[test]
 fn a_chosen_vmlinux_is_moved_to_where_the_kernel_lay_and_checked() {
     let scene = Scene::of_kernel();
     assert_eq!(scene.symbol("--vmlinux full"), "outer()+0x1");

@@ -95,7 +95,7 @@ impl BuildIdCache {
 
     /// Copies in the file with this id. Our copies that were last needed before `since` make room
     /// for it, the oldest first.
-    pub fn keep(&self, mut file: &File, id: &[u8], since: SystemTime) -> io::Result<()> {
+    pub fn keep(&self, file: &File, id: &[u8], since: SystemTime) -> io::Result<()> {
         let hex = build_id::to_hex(id);
         let link = self.link(&hex).ok_or(ErrorKind::InvalidInput)?;
         let (own, size) = (self.folder.join(OWN_FOLDER), file.metadata()?.len());
@@ -110,15 +110,10 @@ impl BuildIdCache {
 
         let folder = own.join(&hex);
         private_folder::make(&folder)?;
-        file.rewind()?;
-        let mut copy = tempfile::NamedTempFile::new_in(&folder)?;
-        let copied = io::copy(&mut file.take(size), copy.as_file_mut())?;
-        let has_id = |file| build_id_of(file).is_some_and(|found| build_id::matches(id, &found));
-        if copied != size || !has_id(copy.as_file()) || !has_id(file) {
-            return Err(io::Error::other("it changed while it was copied"));
+        if let Err(error) = copy_checked(file, size, id, &self.copy(&hex)) {
+            self.remove(&hex)?;
+            return Err(error);
         }
-        copy.as_file().set_modified(SystemTime::now())?;
-        copy.persist(self.copy(&hex))?;
         match symlink(link_target(&hex), link) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             linked => linked,
@@ -185,6 +180,20 @@ impl BuildIdCache {
         let (first, rest) = id.split_at_checked(2).filter(|(_, rest)| !rest.is_empty())?;
         Some(self.folder.join(".build-id").join(first).join(rest))
     }
+}
+
+/// Gives `path` to a copy of `file`, once that is whole and is known to have the id.
+fn copy_checked(mut file: &File, size: u64, id: &[u8], path: &Path) -> io::Result<()> {
+    file.rewind()?;
+    let mut copy = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    let copied = io::copy(&mut file.take(size), copy.as_file_mut())?;
+    let has_id = |file| build_id_of(file).is_some_and(|found| build_id::matches(id, &found));
+    if copied != size || !has_id(copy.as_file()) || !has_id(file) {
+        return Err(io::Error::other("it changed while it was copied"));
+    }
+    copy.as_file().set_modified(SystemTime::now())?;
+    copy.persist(path)?;
+    Ok(())
 }
 
 /// The copy in one of our folders, and any that a killed recorder left half made.

@@ -11,6 +11,7 @@ mod survey;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -87,7 +88,13 @@ fn keep_sampled_files(survey: &Survey, observations: &Observations) {
         {
             let (path, folder) = (path.display(), cache.folder.display());
             let text = format!("cannot keep {path} in {folder}: {error}");
-            if found.is_at_path { verbose(text) } else { warn(text) }
+            // A run that switches files would say the same for each.
+            static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+            if found.is_at_path || HAS_WARNED.swap(true, Ordering::Relaxed) {
+                verbose(text);
+            } else {
+                warn(text);
+            }
         }
     }
 }
