@@ -154,6 +154,9 @@ fn recorder_cpu(rounds: usize) -> Result<()> {
         &[
             ("probeline", &|| cpu(OURS)),
             ("perf 6.1", &|| cpu(PERF)),
+            ("perf 6.1 -B, with no last pass over its file", &|| {
+                cpu("perf record -B -o perf.data")
+            }),
             ("floor: a plain copy", &copy),
         ],
     )

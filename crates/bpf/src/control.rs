@@ -9,11 +9,13 @@ pub const AWAITED_PID: u32 = 4;
 
 /// The kernel's highest `pid_max`, so that no setting can outgrow the table.
 pub const TID_LIMIT: u32 = 1 << 22;
+/// The most CPUs that a kernel can be built for.
+pub(crate) const CPU_LIMIT: u32 = 8192;
 
 /// How many copies each [`Tally`] has, so that busy CPUs seldom share a cache line.
 pub(crate) const SHARDS: u32 = 64;
 pub(crate) const CACHE_LINE: u32 = 64;
-const EVENT_SIZE: u32 = 16;
+const EVENT_SIZE: u32 = 24;
 
 /// What is counted for each program, in `u64`s.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +41,8 @@ pub struct Layout {
     pub events: u32,
     /// Whether any of them runs only for some tasks.
     pub has_target: bool,
+    /// Whether only some CPUs are recorded.
+    pub has_cpus: bool,
     /// The namespace in which the first of those tasks were named, unless it is the first.
     pub namespace: Option<crate::code::tracker::PidNamespace>,
 }
@@ -64,9 +68,24 @@ impl Layout {
         self.selected(event) + 8
     }
 
+    /// A `u64`: how many of its payloads were too long for a sample.
+    pub fn oversized(self, event: u32) -> u32 {
+        self.selected(event) + 16
+    }
+
+    /// `u32`s with one bit for each CPU, which is set if the CPU is recorded.
+    pub(crate) fn cpus(self) -> u32 {
+        self.selected(self.events)
+    }
+
+    /// The offset of the word that holds a CPU's bit, and that bit.
+    pub fn cpu_bit(self, cpu: u32) -> (u32, u32) {
+        (self.cpus() + cpu % CPU_LIMIT / 32 * 4, 1 << (cpu % 32))
+    }
+
     /// `u32`s with one bit for each thread id, which is set if the thread is in the target.
     pub(crate) fn target(self) -> u32 {
-        self.selected(self.events)
+        self.cpus() + if self.has_cpus { CPU_LIMIT / 8 } else { 0 }
     }
 
     /// The same for the threads that the user named, by their ids in [`Self::namespace`].
@@ -77,6 +96,11 @@ impl Layout {
     /// The offset of the word that holds a named thread's bit, and that bit.
     pub fn target_bit(self, tid: u32) -> (u32, u32) {
         (self.named() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
+    }
+
+    /// The same for any thread, by the kernel's id for it.
+    pub fn followed_bit(self, tid: u32) -> (u32, u32) {
+        (self.target() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
     }
 
     /// The size of it all.

@@ -39,6 +39,8 @@ pub(crate) const MAP_VALUE: Register = Register(2);
 const FUNCTION: Register = Register(4);
 /// The same in a call.
 const OWN_FUNCTION: Register = Register(1);
+/// In a call, the constant is the id of one of the kernel's functions.
+const KERNEL_FUNCTION: Register = Register(2);
 /// Not the kernel's: the constant is an index into an object's legacy maps.
 pub(crate) const LEGACY_MAP: Register = Register(15);
 
@@ -84,6 +86,12 @@ impl Instruction {
     /// The number of the kernel's helper that this calls.
     pub(crate) fn helper(self) -> Option<i32> {
         (self.opcode == opcode::CALL && self.source() == R0).then_some(self.immediate)
+    }
+
+    /// The id, in the BTF of the kernel itself, of the function that this calls.
+    pub(crate) fn kernel_function(self) -> Option<u32> {
+        ((self.opcode, self.source(), self.offset) == (opcode::CALL, KERNEL_FUNCTION, 0))
+            .then_some(self.immediate as u32)
     }
 
     /// Whether this calls a function of the program's own, or takes its address.

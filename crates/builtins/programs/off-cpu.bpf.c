@@ -1,5 +1,5 @@
-// A sample each time a thread comes back after min_ns or longer off the CPU.
-#include <probeline/builtin.h>
+// A sample each time a thread has been off the CPU for min_ns or longer.
+#include <probeline/waits.h>
 
 const volatile __u64 min_ns = 1000000;
 
@@ -10,15 +10,18 @@ struct event {
 	enum state state;
 };
 
-struct departure {
-	__u64 time;
+// For a wait of which only a part is in the recording. A reader tells it apart by its size.
+struct partial_wait {
+	__u64 off_cpu_ns;
 	enum state state;
+	bool began_earlier, unfinished;
+	long : 64;
 };
 
 EVENTS(struct event);
-THREAD_MAP(departures, struct departure);
+ALSO_SENT(partial_wait);
 
-static enum state state_of(unsigned int bits)
+static __always_inline enum state state_of(unsigned int bits)
 {
 	enum { UNINTERRUPTIBLE = 0x2, STOPPED = 0x4, TRACED = 0x8, NOLOAD = 0x400 };
 
@@ -29,34 +32,61 @@ static enum state state_of(unsigned int bits)
 	return bits ? sleeping : runnable;
 }
 
+static __always_inline void describe(struct partial_wait *event, struct wait *wait, __u64 time_ns)
+{
+	__builtin_memset(event, 0, sizeof(*event)); // the padding too
+	event->off_cpu_ns = time_ns;
+	event->state = wait->what;
+	event->began_earlier = wait->began_earlier;
+}
+
 SEC("tp_btf/sched_switch")
 int BPF_PROG(on_leave, bool preempted, struct task_struct *prev, struct task_struct *next,
 	     unsigned int prev_state)
 {
 	if (prev->pid == 0) // a CPU's idle task
 		return 0;
-	struct departure *departure = create_for(prev, &departures);
-	if (!departure)
-		return drop();
-	departure->time = bpf_ktime_get_ns();
-	departure->state = preempted ? runnable : state_of(prev_state);
-	return 0;
+	return begin_wait(prev, preempted ? runnable : state_of(prev_state));
 }
 
 // This runs in the thread that came back, so the sample has its name and its stack.
 SEC("kprobe/finish_task_switch")
 int on_return(struct pt_regs *ctx)
 {
-	struct departure *departure = find_for(bpf_get_current_task_btf(), &departures);
-	struct event event;
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct partial_wait event;
+	__u64 time_ns;
+	struct wait *wait = end_wait(task, &time_ns);
 
-	if (!departure || !departure->time)
+	// A thread that was outside the target in between has run unseen.
+	if (!wait || time_ns < min_ns || wait->switches != switches_of(task))
 		return 0;
-	__builtin_memset(&event, 0, sizeof(event)); // the padding too
-	event.off_cpu_ns = bpf_ktime_get_ns() - departure->time;
-	event.state = departure->state;
-	departure->time = 0;
-	if (event.off_cpu_ns >= min_ns)
+	describe(&event, wait, time_ns);
+	if (event.began_earlier)
 		emit(ctx, &event);
+	else
+		emit(ctx, (struct event *)&event);
 	return 0;
+}
+
+static __always_inline bool is_waiting(struct task_struct *task, __u32 *what)
+{
+	*what = state_of(task->__state);
+	return true;
+}
+
+static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait)
+{
+	return !task->on_cpu && wait->switches == switches_of(task);
+}
+
+static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool ends,
+					struct thread *thread)
+{
+	struct partial_wait event;
+
+	describe(&event, wait, time_ns);
+	event.unfinished = true;
+	if (time_ns >= min_ns)
+		set_payload(thread, &event);
 }

@@ -1,19 +1,19 @@
 // A histogram of the time from when a thread could run until it does.
-#include <probeline/builtin.h>
+#include <probeline/waits.h>
 
 HISTOGRAM(runqueue_latency);
-THREAD_MAP(runnable_since, __u64);
+// The part that is in the recording of the waits that span its start or its end.
+HISTOGRAM(runqueue_latency_partial);
 
 // A wake-up happens in whichever task is running, so its two programs must see all tasks.
-static int wake(struct task_struct *task)
+static __always_inline int wake(struct task_struct *task)
 {
-	__u64 *since = create_for(task, &runnable_since);
+	struct wait *wait = find_for(task, &waits);
 
-	if (!since)
-		return drop();
-	if (!*since)
-		*since = bpf_ktime_get_ns();
-	return 0;
+	// A thread that was preempted on its way to sleep is waiting already.
+	if (wait && wait->since && wait->switches == switches_of(task))
+		return 0;
+	return begin_wait(task, 0);
 }
 
 SEC("tp_btf/sched_wakeup")
@@ -34,10 +34,11 @@ int BPF_PROG(on_leave, bool preempted, struct task_struct *prev, struct task_str
 {
 	if (prev->pid == 0) // a CPU's idle task
 		return 0;
-	__u64 *since = create_for(prev, &runnable_since);
-	if (!since)
-		return drop();
-	*since = preempted || prev_state == 0 ? bpf_ktime_get_ns() : 0;
+	if (preempted || prev_state == 0)
+		return begin_wait(prev, 0);
+	struct wait *wait = find_for(prev, &waits);
+	if (wait)
+		wait->since = 0;
 	return 0;
 }
 
@@ -45,11 +46,32 @@ int BPF_PROG(on_leave, bool preempted, struct task_struct *prev, struct task_str
 SEC("kprobe/finish_task_switch")
 int on_run(struct pt_regs *ctx)
 {
-	__u64 *since = find_for(bpf_get_current_task_btf(), &runnable_since);
+	struct task_struct *task = bpf_get_current_task_btf();
+	__u64 time_ns;
+	struct wait *wait = end_wait(task, &time_ns);
 
-	if (since && *since) {
-		count_in(&runqueue_latency, bpf_ktime_get_ns() - *since);
-		*since = 0;
-	}
+	if (!wait || wait->switches != switches_of(task))
+		return 0;
+	if (wait->began_earlier)
+		count_in(&runqueue_latency_partial, time_ns);
+	else
+		count_in(&runqueue_latency, time_ns);
 	return 0;
+}
+
+static __always_inline bool is_waiting(struct task_struct *task, __u32 *what)
+{
+	return task->__state == 0;
+}
+
+static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait)
+{
+	return !task->on_cpu && wait->switches == switches_of(task);
+}
+
+static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool ends,
+					struct thread *thread)
+{
+	if (ends)
+		count_in(&runqueue_latency_partial, time_ns);
 }

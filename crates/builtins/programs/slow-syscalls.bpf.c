@@ -1,49 +1,89 @@
 // A sample for each system call that takes min_ns or longer.
 #include <probeline/syscalls.h>
+#include <probeline/waits.h>
 
 const volatile __u64 min_ns = 1000000;
 
+// A reader tells payloads apart by their sizes, so each has one of its own.
 struct event {
 	enum syscall syscall;
 	__u64 latency_ns;
 	long result;
 };
 
-struct entry {
-	__u64 time;
+struct earlier_call {
 	enum syscall syscall;
+	__u64 latency_ns;
+	long result;
+	bool began_earlier;
+};
+
+struct unfinished_call {
+	enum syscall syscall;
+	__u64 latency_ns;
+	bool began_earlier, unfinished;
+	long : 64;
+	long : 64;
 };
 
 EVENTS(struct event);
-THREAD_MAP(entries, struct entry);
+ALSO_SENT(earlier_call);
+ALSO_SENT(unfinished_call);
 
 SEC("tp_btf/sys_enter")
 int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct entry *entry = create_for(task, &entries);
 
-	if (!entry)
-		return drop();
-	entry->syscall = syscall_of(task, number);
-	entry->time = bpf_ktime_get_ns();
-	return 0;
+	return begin_wait(task, syscall_of(task, number));
 }
 
 SEC("tp_btf/sys_exit")
 int BPF_PROG(on_return, struct pt_regs *regs, long result)
 {
-	struct entry *entry = find_for(bpf_get_current_task_btf(), &entries);
-	struct event event;
+	struct earlier_call event;
+	__u64 time_ns;
+	struct wait *wait = end_wait(bpf_get_current_task_btf(), &time_ns);
 
-	if (!entry || !entry->time)
+	if (!wait || time_ns < min_ns || is_made_by_probe(wait->what))
 		return 0;
 	__builtin_memset(&event, 0, sizeof(event)); // the padding too
-	event.syscall = entry->syscall;
-	event.latency_ns = bpf_ktime_get_ns() - entry->time;
+	event.syscall = wait->what;
+	event.latency_ns = time_ns;
 	event.result = result;
-	entry->time = 0;
-	if (event.latency_ns >= min_ns)
+	event.began_earlier = wait->began_earlier;
+	if (event.began_earlier)
 		emit(ctx, &event);
+	else
+		emit(ctx, (struct event *)&event);
 	return 0;
+}
+
+static __always_inline bool is_waiting(struct task_struct *task, __u32 *what)
+{
+	int number = number_in((struct pt_regs *)bpf_task_pt_regs(task));
+
+	*what = syscall_of(task, number);
+	return number != -1 && task->mm && !(task->flags & PF_IO_WORKER);
+}
+
+static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait)
+{
+	__u32 what;
+
+	return is_waiting(task, &what) && what == wait->what;
+}
+
+static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool ends,
+					struct thread *thread)
+{
+	struct unfinished_call event;
+
+	__builtin_memset(&event, 0, sizeof(event));
+	event.syscall = wait->what;
+	event.latency_ns = time_ns;
+	event.began_earlier = wait->began_earlier;
+	event.unfinished = true;
+	if (time_ns >= min_ns)
+		set_payload(thread, &event);
 }

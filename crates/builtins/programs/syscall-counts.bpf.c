@@ -6,7 +6,7 @@ THREAD_MAP(is_in_call, bool);
 
 static __always_inline int count_call(enum syscall syscall)
 {
-	if (is_made_by_probe(syscall))
+	if (is_made_by_probe(syscall) || !is_recorded_cpu())
 		return 0;
 	__u64 *count = bpf_map_lookup_elem(&syscall_counts, &syscall);
 	if (!count) {

@@ -418,7 +418,8 @@ INLINE void send_half(void *ctx, struct scratch *s, struct plan *plan, enum when
 	if (size > sizeof(s->call) + sizeof(s->pieces))
 		return;
 	s->call.size = size;
-	bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, &s->call, size);
+	if (is_recorded_cpu())
+		bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, &s->call, size);
 }
 
 #ifndef __TARGET_ARCH_arm64

@@ -17,6 +17,21 @@ pub struct Builtin {
     pub terms: &'static str,
     /// The short terms that it takes.
     pub settings: &'static [Setting],
+    /// What it times, if anything. It then has the iterator of `threads.h`.
+    pub timing: Option<Timing>,
+    /// The types that it sends to its map `events`, unless its terms name the only one.
+    pub payloads: &'static [&'static str],
+    /// The saved maps that a recording gets only if they have counted something.
+    pub rare_maps: &'static [&'static str],
+}
+
+/// How a program keeps track of what is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// As `calls.h` does.
+    Calls,
+    /// As `waits.h` does.
+    Waits,
 }
 
 /// A short term, such as `min=`.
@@ -45,6 +60,9 @@ pub const I386_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-i38
 pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/builtin.h", include_str!("../programs/probeline/builtin.h")),
     ("probeline/calls.h", include_str!("../programs/probeline/calls.h")),
+    ("probeline/threads.h", include_str!("../programs/probeline/threads.h")),
+    ("probeline/unfinished.h", include_str!("../programs/probeline/unfinished.h")),
+    ("probeline/waits.h", include_str!("../programs/probeline/waits.h")),
     ("probeline/syscalls.h", include_str!("../programs/probeline/syscalls.h")),
     ("probeline/syscalls-arm.inc", ARM_SYSCALLS),
     ("probeline/syscalls-i386.inc", I386_SYSCALLS),
@@ -85,42 +103,67 @@ macro_rules! builtin {
             },
             terms: $terms,
             settings: $settings,
+            timing: None,
+            payloads: &[],
+            rare_maps: &[],
         }
     };
 }
 
 /// Every program.
 pub const ALL: &[Builtin] = &[
-    builtin!(
-        "slow-calls",
-        "The slow calls of a function, with their stacks",
-        "name=slow-calls,call-graph=fp,map:events.type=event",
-        &[FUNCTION, MINIMUM]
-    ),
-    builtin!(
-        "latency",
-        "A histogram of the time that a function takes",
-        "map:latency.save=log2:ns",
-        &[FUNCTION]
-    ),
-    builtin!(
-        "off-cpu",
-        "Where threads wait, and for how long",
-        "name=offcpu-time,call-graph=fp,map:events.type=event",
-        &[MINIMUM]
-    ),
-    builtin!(
-        "runqueue-latency",
-        "A histogram of the time that runnable threads wait for a CPU",
-        "all-tasks:on_wakeup,all-tasks:on_first_wakeup,map:runqueue_latency.save=log2:ns",
-        &[]
-    ),
-    builtin!(
-        "slow-syscalls",
-        "The slow system calls, with their stacks",
-        "name=slow-syscalls,call-graph=fp,map:events.type=event",
-        &[MINIMUM]
-    ),
+    Builtin {
+        timing: Some(Timing::Calls),
+        payloads: &["event", "unsigned_result", "pointer_result", "no_result", "unfinished_call"],
+        rare_maps: &["unfinished_calls"],
+        ..builtin!(
+            "slow-calls",
+            "The slow calls of a function, with their stacks",
+            "name=slow-calls,call-graph=fp,var:is_built_in=1,map:unfinished_calls.save",
+            &[FUNCTION, MINIMUM]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Calls),
+        rare_maps: &["latency_unfinished", "unfinished_calls"],
+        ..builtin!(
+            "latency",
+            "A histogram of the time that a function takes",
+            "map:latency.save=log2:ns,map:latency_unfinished.save=log2:ns,map:unfinished_calls.save",
+            &[FUNCTION]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Waits),
+        payloads: &["event", "partial_wait"],
+        ..builtin!(
+            "off-cpu",
+            "Where threads wait, and for how long",
+            "name=offcpu-time,call-graph=fp",
+            &[MINIMUM]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Waits),
+        rare_maps: &["runqueue_latency_partial"],
+        ..builtin!(
+            "runqueue-latency",
+            "A histogram of the time that runnable threads wait for a CPU",
+            "all-tasks:on_wakeup,all-tasks:on_first_wakeup,map:runqueue_latency.save=log2:ns,\
+             map:runqueue_latency_partial.save=log2:ns",
+            &[]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Waits),
+        payloads: &["event", "earlier_call", "unfinished_call"],
+        ..builtin!(
+            "slow-syscalls",
+            "The slow system calls, with their stacks",
+            "name=slow-syscalls,call-graph=fp",
+            &[MINIMUM]
+        )
+    },
     builtin!(
         "syscall-counts",
         "How often each system call is made",

@@ -51,6 +51,12 @@ fn histogram(text: &str) -> Vec<(&str, u64)> {
     text.lines().filter_map(|line| histogram_row(line)).collect()
 }
 
+/// The sum of the histogram with this name, or 0 if the recording has none.
+pub fn histogram_total(text: &str, name: &str) -> u64 {
+    let rows = text.lines().skip_while(|line| *line != format!("{name}:")).skip(1);
+    rows.take_while(|line| line.starts_with(' ')).filter_map(histogram_row).map(|row| row.1).sum()
+}
+
 fn histogram_row(line: &str) -> Option<(&str, u64)> {
     let (bounds, rest) = line.trim().strip_prefix('[')?.split_once(')')?;
     Some((bounds.split(',').next()?, rest.split_whitespace().next()?.parse().ok()?))

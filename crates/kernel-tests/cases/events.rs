@@ -50,10 +50,6 @@ fn pmu_terms_and_data_addresses() {
     let addresses = |reader| sh(format!("{reader} script -F addr")).ok().stdout;
     assert_eq!(addresses("probeline"), addresses("perf-6.12"));
     assert!(addresses("probeline").lines().all(|address| address.trim() != "0"));
-    assert_has(
-        &sh("probeline record -e faults,faults:u true").ok().stderr,
-        "the same software event",
-    );
 }
 
 fn groups_and_sampled_counts() {

@@ -13,6 +13,7 @@ mod extra;
 mod filters;
 mod following;
 mod generated_code;
+mod hangs;
 mod harness;
 mod headers;
 mod leaving;
@@ -30,6 +31,7 @@ mod programs;
 mod reading;
 mod replacing;
 mod reports;
+mod returns;
 mod services;
 mod snapshots;
 mod stacks;
@@ -40,6 +42,7 @@ mod targets;
 mod tracing;
 mod usdt;
 mod workloads;
+mod wrapping;
 
 fn main() -> std::process::ExitCode {
     probeline_kernel_tests::run(&[
@@ -50,7 +53,10 @@ fn main() -> std::process::ExitCode {
         libbpf::CASES,
         maps::CASES,
         output::CASES,
+        wrapping::CASES,
         builtins::CASES,
+        returns::CASES,
+        hangs::CASES,
         compiling::CASES,
         headers::CASES,
         targets::CASES,

@@ -144,7 +144,14 @@ fn assert_twins(options: &str, program: &str, tracepoints: &str, workload: &str,
     agreed_script();
     let (fields, separator) = if options.is_empty() { ("", "\n") } else { (",ip,sym,dso", "\n\n") };
     let text = sh(format!("probeline script -F comm,tid,cpu,event,trace{fields}")).ok().stdout;
-    let mut samples: Vec<_> = text.split_terminator(separator).collect();
+    // The program's events bear a label, and the names are padded to one width.
+    let unlabelled = |sample: &str| -> Vec<String> {
+        let words = sample.split_whitespace();
+        words
+            .map(|word| word.split_once('@').map_or(word.into(), |it| format!("{}:", it.0)))
+            .collect()
+    };
+    let mut samples: Vec<_> = text.split_terminator(separator).map(unlabelled).collect();
     samples.sort_unstable();
     assert_eq!(samples.len(), 2 * hits);
     samples.chunks(2).for_each(|pair| assert_eq!(pair[0], pair[1]));
@@ -179,10 +186,12 @@ fn terms_and_modifiers_apply_to_a_programs_events() {
 
     let run =
         sh("probeline record -F 99 -e '{large_writes.o/call-graph=fp/,cpu-clock}' writes").ok();
-    assert_has(&run.stderr, "keeps every sample that its program gives");
+    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
     assert_eq!(samples_of(WRITE, &agreed_script()), 100);
     assert_has(&sh("perf-6.12 evlist -g").ok().stdout, &format!("{{{WRITE},cpu-clock}}"));
 
+    let messages = sh("probeline record -F 99 -e large_writes.o writes").ok().stderr;
+    assert_has(&messages, "keeps every sample that its program gives");
     assert_has(&sh("probeline record -e keep_forks.o//u forks 3").ok().stderr, "exclude all of it");
     assert_eq!(script(), "");
 }

@@ -31,6 +31,9 @@ fn main() -> ExitCode {
     // SIGUSR2 asks a recorder for a file, and must not kill one that has only just started.
     let _ =
         signal_hook::flag::register(signal_hook::consts::SIGUSR2, Arc::new(AtomicBool::new(false)));
+    if let Some(has_succeeded) = host::private_probes::serve_as_janitor() {
+        return if has_succeeded { ExitCode::SUCCESS } else { FAILED.into() };
+    }
     let command = match cli::parse() {
         Ok(command) => command,
         Err(error) => {

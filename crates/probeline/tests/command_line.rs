@@ -137,3 +137,22 @@ fn an_option_without_effect_is_named() {
         assert!(text(run(PROBELINE, words).stderr).contains("cannot be used with"), "{words}");
     }
 }
+
+#[test]
+fn bad_options_exit_with_129_whoever_notices() {
+    let recording = "-i tests/recordings/released/3d3496e/compressed.data -f";
+    let reading =
+        ["report -s bogus", "script -e bogus", "flamegraph -w bogus", "flamegraph -o x.svg"];
+    let others = [
+        "record --switch-max-files 3 --dry-run true",
+        "list sdt",
+        "generate man",
+        "probe -L f+3",
+        "test bogus",
+    ];
+    let lines = reading.map(|line| format!("{line} {recording}"));
+    for line in lines.iter().map(String::as_str).chain(others) {
+        assert_eq!(run(PROBELINE, line).status.code(), Some(129), "{line}");
+    }
+    assert_eq!(run(PROBELINE, "script -i absent").status.code(), Some(255));
+}

@@ -5,6 +5,7 @@
 //! [`probeline_symbols::Files`]. Errors and notes quote names from those files, so escape them.
 
 mod arguments;
+mod calls;
 pub mod definition;
 mod dwarf;
 mod error;
@@ -16,9 +17,10 @@ mod site;
 pub mod usdt;
 mod user;
 
+pub use calls::{Breakpoint, Guard};
 pub use error::Error;
 pub use kernel::{Kernel, Lookup, kernel_functions, kernel_lines, resolve_kernel};
 pub use probeline_arch::Architecture;
 pub use program::Listing;
-pub use site::{Declaration, Function, MAX_PLACES, Place, Resolved, Site};
-pub use user::{resolve_user, user_function_at, user_functions, user_lines};
+pub use site::{Declaration, Function, MAX_PLACES, Place, Resolved, ResultType, Site};
+pub use user::{resolve_named, resolve_user, user_function_at, user_functions, user_lines};

@@ -1,7 +1,8 @@
 //! The result of resolving a probe.
 
-use crate::Error;
+use crate::arguments::types::Type;
 use crate::fetch::{Argument, Fetch, Shape};
+use crate::{Architecture, Breakpoint, Error};
 
 /// One probe may cover this many places.
 pub const MAX_PLACES: usize = 1024;
@@ -40,13 +41,61 @@ pub struct Site {
     pub old_registers: Vec<(u16, Fetch)>,
     /// The parameters and locals that can be read there, if an argument names any variable.
     pub variables: Vec<Declaration>,
+    /// What stands for a probe at the entry of a user function that loops back to it. Else empty.
+    pub entries: Vec<Breakpoint>,
+    /// For `%return` in a user function, what stands for the return probe.
+    pub returns: Vec<Breakpoint>,
+    /// For `%return`, what the function leaves in the register for results.
+    pub result: ResultType,
+}
+
+/// The type of a function's result.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ResultType {
+    /// Nothing describes the function.
+    #[default]
+    Unknown,
+    /// It has none, or none that is in that register.
+    None,
+    /// An integer with a sign, and the way to it.
+    Signed(Fetch),
+    /// The same without one.
+    Unsigned(Fetch),
+    /// A pointer.
+    Pointer,
+}
+
+impl ResultType {
+    pub(crate) fn of(ty: &Type, architecture: &Architecture) -> Self {
+        match *ty {
+            Type::Int { size: size @ 1..=8, signed } | Type::BigEndian { size, signed } => {
+                let mut fetch = Fetch::register(architecture.return_value);
+                if let Type::BigEndian { .. } = ty {
+                    fetch.steps.push(crate::fetch::Step::SwapBytes(size as u8));
+                }
+                let fetch = fetch.bits(0, 8 * size as u8, signed);
+                if signed { Self::Signed(fetch) } else { Self::Unsigned(fetch) }
+            }
+            Type::Pointer { .. } => Self::Pointer,
+            _ => Self::None,
+        }
+    }
 }
 
 impl Site {
     /// A place in the middle of a function, with nothing to read there.
     pub fn bare(place: Place, function: String) -> Self {
-        let (arguments, old_registers, variables) = Default::default();
-        Self { place, function, is_entry: false, arguments, old_registers, variables }
+        Self {
+            place,
+            function,
+            is_entry: false,
+            arguments: Vec::new(),
+            old_registers: Vec::new(),
+            variables: Vec::new(),
+            entries: Vec::new(),
+            returns: Vec::new(),
+            result: ResultType::Unknown,
+        }
     }
 }
 
@@ -80,6 +129,8 @@ pub struct Resolved {
     /// Whether the function was taken from BTF unchecked. If the kernel then answers `ENOENT` or
     /// `EADDRNOTAVAIL`, resolve it again with [`crate::Lookup::Thorough`].
     pub is_unchecked: bool,
+    /// Whether a call's frame can move while it runs, as in Go.
+    pub has_moving_stacks: bool,
 }
 
 pub(crate) fn check_count(places: usize) -> Result<(), Error> {
@@ -107,7 +158,7 @@ impl Resolved {
         keep_common_arguments(&mut sites, &mut notes);
         let mut seen = std::collections::HashSet::new();
         notes.retain(|note| seen.insert(note.clone()));
-        Ok(Self { sites, notes, is_unchecked: false })
+        Ok(Self { sites, notes, ..Self::default() })
     }
 }
 

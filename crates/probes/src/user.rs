@@ -22,12 +22,18 @@ pub fn resolve_user(
     kernel: &dyn Kernel,
     architecture: &Architecture,
 ) -> Result<Resolved, Error> {
-    with_elf(path, files, architecture, |elf| {
-        if elf.is_go() {
-            check_go(probe)?;
-        }
-        Program::resolve(elf, probe, architecture, &Process { probe, kernel, architecture })
-    })
+    Process { probe, kernel, architecture, is_named: false }.resolve(path, files)
+}
+
+/// The same for a probe that is defined in tracefs, where a breakpoint can have no guard.
+pub fn resolve_named(
+    probe: &Probe,
+    path: &Path,
+    files: &dyn Files,
+    kernel: &dyn Kernel,
+    architecture: &Architecture,
+) -> Result<Resolved, Error> {
+    Process { probe, kernel, architecture, is_named: true }.resolve(path, files)
 }
 
 /// The source of the functions that a probe names in that file.
@@ -39,7 +45,8 @@ pub fn user_lines(
     architecture: &Architecture,
 ) -> Result<Vec<Listing>, Error> {
     with_elf(path, files, architecture, |elf| {
-        Listing::of(elf, probe, architecture, &Process { probe, kernel, architecture })
+        let process = Process { probe, kernel, architecture, is_named: false };
+        Listing::of(elf, probe, architecture, &process)
     })
 }
 
@@ -109,12 +116,6 @@ pub(crate) fn with_elf<T>(
 }
 
 fn check_go(probe: &Probe) -> Result<(), Error> {
-    if probe.is_return {
-        return Err(Error::place(
-            "%return would crash a Go program, which moves its stacks",
-            "Probe the function's return instructions, as function+offset.",
-        ));
-    }
     if probe.arguments.iter().any(|a| matches!(a.value, Value::Raw(Base::Argument(_), _))) {
         return Err(Error::place(
             "$argN follows C's calling convention, and Go has its own",
@@ -128,6 +129,19 @@ struct Process<'a> {
     probe: &'a Probe,
     kernel: &'a dyn Kernel,
     architecture: &'a Architecture,
+    is_named: bool,
+}
+
+impl Process<'_> {
+    fn resolve(&self, path: &Path, files: &dyn Files) -> Result<Resolved, Error> {
+        with_elf(path, files, self.architecture, |elf| {
+            if elf.is_go() {
+                check_go(self.probe)?;
+            }
+            let resolved = Program::resolve(elf, self.probe, self.architecture, self)?;
+            Ok(Resolved { has_moving_stacks: elf.is_go(), ..resolved })
+        })
+    }
 }
 
 impl Host for Process<'_> {
@@ -137,10 +151,6 @@ impl Host for Process<'_> {
 
     fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<Place, Error> {
         let Symbol { name, .. } = function;
-        if self.probe.is_return && address == elf.entry() {
-            let cause = format!("{name} has no return address, so %return would crash the program");
-            return Err(Error::place(cause, "Probe main%return."));
-        }
         let offset = address - function.address;
         let located = elf.code(function.address).filter(|(_, code)| offset < code.len() as u64);
         let (start, code) = located.ok_or_else(|| {
@@ -163,16 +173,14 @@ impl Host for Process<'_> {
     }
 
     fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable> {
-        match (elf.has_fixed_addresses(), self.probe.is_return) {
-            (true, _) => Ok(Fetch::new(Start::Constant(address))),
-            (false, false) => {
-                Ok(Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64))
-            }
-            (false, true) => Err(Unreadable::new(
-                "a return probe cannot find the globals of a position-independent file",
-                "Read it at the function's entry, or on its last line.",
-            )),
-        }
+        Ok(match elf.has_fixed_addresses() {
+            true => Fetch::new(Start::Constant(address)),
+            false => Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64),
+        })
+    }
+
+    fn is_named(&self) -> bool {
+        self.is_named
     }
 
     fn comm_offset(&self) -> Option<u32> {

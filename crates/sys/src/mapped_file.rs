@@ -25,12 +25,19 @@ impl MappedFile {
         Ok(Self { _guard: Guard::new(&mapping), mapping, private_length: 0 })
     }
 
-    /// Maps a file at its present length, with `header` in the place of its first bytes, whatever
-    /// is written there later.
-    pub fn with_header(file: &File, header: &[u8]) -> io::Result<Self> {
+    /// Maps a file as the loader maps code, so that the kernel can put breakpoints into our copy.
+    pub fn private(file: &File) -> io::Result<Self> {
         // SAFETY: the reference that this could give is never taken; see `deref` for ours.
         let mapping = unsafe { memmap2::MmapOptions::new().map_copy_read_only(file) }?;
         let mapping = memmap2::MmapRaw::from(mapping);
+        Ok(Self { _guard: Guard::new(&mapping), mapping, private_length: 0 })
+    }
+
+    /// Maps a file at its present length, with `header` in the place of its first bytes, whatever
+    /// is written there later.
+    pub fn with_header(file: &File, header: &[u8]) -> io::Result<Self> {
+        let mut mapped = Self::private(file)?;
+        let mapping = &mapped.mapping;
         let length = header.len().min(mapping.len());
         // Only the header's page is made writable, since Linux counts such pages as memory in use.
         // SAFETY: the mapping starts on a page and holds `length` bytes. It is private, so the file
@@ -42,8 +49,8 @@ impl MappedFile {
             }
             start.copy_from_nonoverlapping(header.as_ptr(), length);
         }
-        let private_length = length.next_multiple_of(rustix::param::page_size());
-        Ok(Self { _guard: Guard::new(&mapping), mapping, private_length })
+        mapped.private_length = length.next_multiple_of(rustix::param::page_size());
+        Ok(mapped)
     }
 
     /// Takes a part that has been read out of our resident memory. It can still be read again.

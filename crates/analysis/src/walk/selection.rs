@@ -92,12 +92,16 @@ impl Selection {
     }
 }
 
-/// The events that a pattern names in full or, failing that, without their system or modifiers.
+/// The events that a pattern names in full or, failing that, without their system, modifiers or
+/// label. Exports call the second event of a name `NAME#INDEX`.
 fn matching(pattern: &str, names: &[String]) -> Vec<usize> {
+    if let Some(index) = (0..names.len()).find(|&at| pattern == format!("{}#{at}", names[at])) {
+        return vec![index];
+    }
     let glob = glob::Pattern::new(pattern);
     let fits = |name: &str| name == pattern || glob.as_ref().is_ok_and(|glob| glob.matches(name));
     let fits_part = |name: &str| {
-        name.match_indices([':', '/']).any(|(at, _)| fits(&name[..at]))
+        name.match_indices([':', '/', '@']).any(|(at, _)| fits(&name[..at]))
             || name.split_once(':').is_some_and(|(_, rest)| fits(rest))
     };
     let all =

@@ -152,6 +152,11 @@ impl Assembler {
         self.push(TO_BIG_ENDIAN, register, R0, 0, 8 * i32::from(size));
     }
 
+    /// Leaves a value as it is, but makes the verifier take it for some unknown number.
+    pub fn obscure(&mut self, register: Register) {
+        (0..2).for_each(|_| self.swap_bytes(register, 8));
+    }
+
     pub fn set_sum(&mut self, to: Register, base: Register, addend: impl Into<Operand>) {
         self.set(to, base);
         self.apply(Operation::Add, to, addend);

@@ -1,12 +1,14 @@
 //! What a hook gives its programs, and the code that fetches a value from there.
 
 use probeline_probes::Architecture;
-use probeline_probes::fetch::{Fetch, Start};
+use probeline_probes::fetch::{Fetch, Memory, Start, Step};
 
 use super::Error;
 use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width::U64};
 use super::helper::Helper;
-use crate::instruction::{FRAME, R0, R1, R2, R3, R6};
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
+
+const NATIVE: &Architecture = Architecture::NATIVE;
 
 /// The kind of hook, as far as generated code cares.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,8 +21,10 @@ pub enum Context {
     Kprobe,
     /// The registers at a uprobe.
     Uprobe,
-    /// The registers after a user function, and the way from the task to that function's address.
-    Uretprobe(Fetch),
+    /// The registers at a user function's return instruction, shown as they are after it.
+    ///
+    /// If any of its places is a return probe, this has the way from the task to that place.
+    UserReturn(Option<Fetch>),
     /// A function's arguments, from fentry or fexit.
     Trampoline {
         /// Whether it is fexit, which has the result too.
@@ -35,6 +39,11 @@ impl Context {
     pub(super) fn harmless_result(&self) -> i32 {
         // Elsewhere zero is demanded, or is all that keeps a uprobe in place.
         i32::from(*self == Self::Tracepoint)
+    }
+
+    /// Whether the hook is in a program or a library.
+    pub fn is_in_user_space(&self) -> bool {
+        matches!(self, Self::Uprobe | Self::UserReturn(_))
     }
 
     /// Puts a value in `r0`. The context is in `r6`, and the 8 bytes of stack at `spare` are free.
@@ -64,18 +73,23 @@ impl Context {
         spare: i16,
         failed: Label,
     ) -> Result<(), Error> {
+        if let Self::UserReturn(way) = self
+            && [NATIVE.ip, NATIVE.sp].contains(&offset)
+        {
+            register_after_return(code, offset, way.is_some(), spare, failed);
+            return Ok(());
+        }
         let &Self::Trampoline { is_return } = self else {
             code.load(U64, R0, R6, offset as i16);
             return Ok(());
         };
         // A plain load would give a typed pointer, with which a program may do no arithmetic.
-        let registers = Architecture::NATIVE;
         code.set(R1, R6);
-        if is_return && offset == registers.return_value {
+        if is_return && offset == NATIVE.return_value {
             code.set_sum(R2, FRAME, i32::from(spare));
             code.call(Helper::FunctionResult);
         } else {
-            let number = registers.arguments.iter().position(|&argument| argument == offset);
+            let number = NATIVE.arguments.iter().position(|&argument| argument == offset);
             code.set(R2, number.ok_or(Error::NoRegister)? as i32);
             code.set_sum(R3, FRAME, i32::from(spare));
             code.call(Helper::FunctionArgument);
@@ -86,10 +100,28 @@ impl Context {
     }
 
     fn probed_address(&self, code: &mut Assembler, spare: i16, failed: Label) -> Result<(), Error> {
-        let instruction_pointer = Architecture::NATIVE.ip as i16;
+        let instruction_pointer = NATIVE.ip as i16;
         match self {
             Self::Uprobe => code.load(U64, R0, R6, instruction_pointer),
-            Self::Uretprobe(way) => self.fetch(code, way, spare, failed)?,
+            Self::UserReturn(way) => {
+                let known = code.label();
+                if let Some(way) = way {
+                    let is_plain = code.label();
+                    code.set(R1, R6);
+                    code.cookie_is_after_return();
+                    code.jump_if(R0, Equal, 0, is_plain);
+                    self.fetch(code, way, spare, failed)?;
+                    code.jump(known);
+                    code.place(is_plain);
+                }
+                code.load(U64, R0, R6, instruction_pointer);
+                code.place(known);
+                code.store(U64, FRAME, spare, R0);
+                code.set(R1, R6);
+                code.cookie_to_function();
+                code.load(U64, R1, FRAME, spare);
+                code.apply(Add, R0, R1);
+            }
             Self::Tracepoint | Self::Arguments | Self::Sample => code.set(R0, 0),
             Self::Kprobe | Self::Trampoline { .. } => {
                 code.set(R1, R6);
@@ -101,9 +133,51 @@ impl Context {
             let known = code.label();
             code.jump_if(R0, NotEqual, 0, known);
             code.load(U64, R0, R6, instruction_pointer);
-            code.apply(Add, R0, -Architecture::NATIVE.kprobe_overshoot);
+            code.apply(Add, R0, -NATIVE.kprobe_overshoot);
             code.place(known);
         }
         Ok(())
     }
+}
+
+/// An fentry or fexit program that only asks for its function's address.
+///
+/// A trampoline stores that only if an attached program asks, and an emitter is not attached. The
+/// user's own program cannot be made to ask, since its licence may not allow it.
+pub fn address_request() -> Vec<Instruction> {
+    let mut code = Assembler::default();
+    code.call(Helper::FunctionAddress);
+    code.return_with(0);
+    code.finish()
+}
+
+/// Puts in `r0` what the instruction pointer or the stack pointer is once the function has returned.
+fn register_after_return(
+    code: &mut Assembler,
+    offset: u16,
+    may_have_returned: bool,
+    spare: i16,
+    failed: Label,
+) {
+    let (before, done) = (code.label(), code.label());
+    if may_have_returned {
+        code.set(R1, R6);
+        code.cookie_is_after_return();
+        code.jump_if(R0, Equal, 0, before);
+        code.load(U64, R0, R6, offset as i16);
+        code.jump(done);
+    }
+    code.place(before);
+    code.load(U64, R0, R6, NATIVE.sp as i16);
+    let link_register = NATIVE.frame.lr.and_then(|number| NATIVE.dwarf_register(number as u16));
+    if offset == NATIVE.sp {
+        code.apply(Add, R0, NATIVE.return_address_size as i32);
+    } else if let Some(link_register) = link_register {
+        code.load(U64, R0, R6, link_register as i16);
+        code.set_64(R1, NATIVE.address_bits);
+        code.apply(And, R0, R1);
+    } else {
+        code.step(Step::Load(Memory::User, 8), spare, failed);
+    }
+    code.place(done);
 }

@@ -5,6 +5,7 @@
 pub enum Helper {
     MapLookup = 1,
     MapUpdate = 2,
+    MapDelete = 3,
     /// `bpf_probe_read`, which tells user memory from the kernel's by the address.
     Read = 4,
     MonotonicTime = 5,

@@ -10,6 +10,7 @@ use crate::instruction::{FRAME, R0, R1, R2};
 
 const ENOENT: i32 = 2;
 const ENOSPC: i32 = 28;
+const ECANCELED: i32 = 125;
 
 /// Where one program's counts go.
 #[derive(Clone, Copy)]
@@ -22,12 +23,15 @@ pub struct Ledger {
     pub every_cpu: bool,
 }
 
-/// A map that takes samples, and the index of the event that they become.
+/// A map that takes samples, and the event that they become.
 #[derive(Clone, Copy)]
-#[expect(missing_docs, reason = "described above")]
 pub struct Sink {
+    /// The map's descriptor.
     pub map: RawFd,
+    /// The event's index.
     pub event: u32,
+    /// The size of the longest payload that always fits in one of its samples.
+    pub longest: u32,
 }
 
 /// Which map a call has written to.
@@ -82,6 +86,22 @@ impl Ledger {
     /// Counts a loss that the kernel does not.
     pub(super) fn lose(self, code: &mut Assembler, written: Written) {
         self.count_unsent(code, written);
+        self.count(code, Tally::Lost);
+    }
+
+    /// Counts a payload that is too long for a sample.
+    pub(super) fn lose_oversized(self, code: &mut Assembler, event: u32) {
+        code.set_map_value(R1, self.control.map, self.control.layout.oversized(event));
+        increment(code);
+        self.count(code, Tally::Lost);
+    }
+
+    /// Counts a hit that was selected by a program that then threw. Its error is `ECANCELED`.
+    pub(super) fn lose_thrown(self, code: &mut Assembler, event: u32) {
+        self.locate(code, Tally::Error);
+        code.store(U64, R1, 0, -ECANCELED);
+        code.set_map_value(R1, self.control.map, self.control.layout.unsent(event));
+        increment(code);
         self.count(code, Tally::Lost);
     }
 

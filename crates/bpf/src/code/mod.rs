@@ -2,6 +2,7 @@
 
 mod assembler;
 mod context;
+mod cookie;
 pub mod emitter;
 pub mod filter;
 mod frame;
@@ -17,7 +18,8 @@ pub mod tracker;
 pub mod usdt;
 pub mod wrapper;
 
-pub use context::Context;
+pub use context::{Context, address_request};
+pub use cookie::Cookie;
 pub use ledger::{Ledger, Sink};
 pub use ring_buffer::Stamp;
 

@@ -1,21 +1,22 @@
 //! Code that prepares what a probe's program is called with: its arguments, and its registers.
 
+use probeline_arch::Architecture;
 use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Step};
 
-use super::assembler::{Assembler, Condition::*, Width::*};
+use super::assembler::{Assembler, Condition::*, Operation::Add, Width::*};
 use super::frame::Frame;
-use super::helper::Helper;
 use super::usdt::UsdtArguments;
 use super::{Context, Error};
-use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R5, R6};
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, R6};
 
 /// The most stack that the copy of a string gets, and the least.
 const STRING_SIZES: (i16, i16) = (256, 16);
 /// Stack that strings leave for the calls that the program makes.
 const RESERVE: i16 = 96;
 
+const NATIVE: &Architecture = Architecture::NATIVE;
 /// The part of `pt_regs` that a program may read.
-const REGISTERS_SIZE: i16 = probeline_arch::Architecture::NATIVE.registers_size;
+const REGISTERS_SIZE: i16 = NATIVE.registers_size;
 
 /// From the registers that a program is shown, the offset of its real context.
 pub(super) const REAL_CONTEXT: i16 = -8;
@@ -31,6 +32,10 @@ pub struct Variant {
     pub registers: Option<Vec<(u16, Fetch)>>,
     /// What `bpf_usdt_arg` reads, if those are places of a USDT probe.
     pub usdt: Option<UsdtArguments>,
+    /// The index of the event that gets the hits it selects.
+    pub event: Option<u32>,
+    /// The program that makes those samples. It is empty if there are none.
+    pub emitter: Vec<Instruction>,
 }
 
 /// Where on the stack the prologue leaves things.
@@ -86,7 +91,7 @@ impl Prologue {
             let next = code.label();
             if index + 1 < variants.len() {
                 code.set(R1, R6);
-                code.call(Helper::AttachCookie);
+                code.cookie_slot();
                 code.jump_if(R0, NotEqual, variant.cookie as i32, next);
             }
             if let Some(registers) = self.registers {
@@ -128,6 +133,12 @@ impl Prologue {
         code.store(U64, FRAME, start + REAL_CONTEXT, R6);
         for offset in (0..REGISTERS_SIZE).step_by(8) {
             match context {
+                &Context::Trampoline { is_return } if offset == NATIVE.sp as i16 => {
+                    // The context lies on the stack, in one place from entry to return.
+                    code.set(R0, R6);
+                    code.obscure(R0);
+                    code.apply(Add, R0, i32::from(is_return) * NATIVE.return_address_size as i32);
+                }
                 Context::Trampoline { .. } => code.set(R0, 0),
                 _ => code.load(U64, R0, R6, offset),
             }
@@ -136,6 +147,9 @@ impl Prologue {
         for (offset, fetch) in variant.registers.iter().flatten() {
             let absent = code.label();
             context.fetch(code, fetch, self.spare, absent)?;
+            // The program reads it through a pointer. Before Linux 6.8 the verifier then loses track,
+            // and compiles in what it knows of one variant's value for all of them.
+            code.obscure(R0);
             code.store(U64, FRAME, start + *offset as i16, R0);
             code.place(absent);
         }

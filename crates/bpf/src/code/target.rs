@@ -1,9 +1,9 @@
-//! Code that tells whether a thread is in the target.
+//! Code that tells whether a thread, or a CPU, is in the target.
 
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::U32};
 use super::helper::Helper;
 use super::tracker::PidNamespace;
-use crate::control::{Control, TID_LIMIT};
+use crate::control::{CPU_LIMIT, Control, TID_LIMIT};
 use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R7};
 
 /// The most levels of cgroups that are searched.
@@ -12,18 +12,18 @@ const CGROUP_DEPTH: i32 = 64;
 impl Assembler {
     /// From a thread id in `r0`, puts the address of its word in `r1` and its bit in `r2`.
     pub(super) fn locate_thread(&mut self, control: Control) {
-        self.locate_in(control, control.layout.target());
+        self.locate_in(control, control.layout.target(), TID_LIMIT);
     }
 
     /// The same for the running thread among the named ones. It uses the stack from -16 to -8.
     pub(super) fn locate_named(&mut self, control: Control, namespace: PidNamespace) {
         self.ids_in(namespace, -16);
         self.load(U32, R0, FRAME, -16);
-        self.locate_in(control, control.layout.named());
+        self.locate_in(control, control.layout.named(), TID_LIMIT);
     }
 
-    fn locate_in(&mut self, control: Control, table: u32) {
-        self.apply(And, R0, TID_LIMIT as i32 - 1);
+    fn locate_in(&mut self, control: Control, table: u32, bits: u32) {
+        self.apply(And, R0, bits as i32 - 1);
         self.set(R2, R0);
         self.apply(ShiftRight, R2, 5);
         self.apply(ShiftLeft, R2, 2);
@@ -57,6 +57,17 @@ impl Assembler {
             self.apply(And, R0, R2);
             self.place(done);
         }
+    }
+
+    /// Makes `r0` non-zero if this CPU is recorded.
+    pub(super) fn test_cpu(&mut self, control: Control) {
+        if !control.layout.has_cpus {
+            return self.set(R0, 1);
+        }
+        self.call(Helper::CurrentCpu);
+        self.locate_in(control, control.layout.cpus(), CPU_LIMIT);
+        self.load(U32, R0, R1, 0);
+        self.apply(And, R0, R2);
     }
 
     /// Makes `r0` non-zero if the running thread is in this cgroup or below it. It uses `r7`.

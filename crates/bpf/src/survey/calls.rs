@@ -10,12 +10,17 @@ const TRACE_PRINTK: i32 = 6;
 const TAIL_CALL: i32 = 12;
 const PERF_EVENT_READ: i32 = 22;
 const PERF_EVENT_OUTPUT: i32 = 25;
+const GET_STACKID: i32 = 27;
 const PERF_EVENT_READ_VALUE: i32 = 55;
+const OVERRIDE_RETURN: i32 = 58;
+const GET_STACK: i32 = 67;
 const SKB_OUTPUT: i32 = 111;
 const XDP_OUTPUT: i32 = 121;
 const RINGBUF_OUTPUT: i32 = 130;
 const RINGBUF_RESERVE: i32 = 131;
+const GET_TASK_STACK: i32 = 141;
 const TASK_STORAGE_GET: i32 = 156;
+const TASK_PT_REGS: i32 = 175;
 const TRACE_VPRINTK: i32 = 177;
 const MAP_LOOKUP_PERCPU_ELEM: i32 = 195;
 const RINGBUF_RESERVE_DYNPTR: i32 = 198;
@@ -50,13 +55,16 @@ impl Flow<'_> {
             return self.function(callee, arguments);
         }
         let patch = self.image.patches.get(&at);
-        self.throws |= matches!(patch, Some(Patch::Throw));
+        self.found.throws |= matches!(patch, Some(Patch::Throw));
         let is_helper = slot.from == 0 && patch.is_none();
         self.found.reads_context |= arguments[usize::from(is_helper)..].contains(&Value::Context);
         if !is_helper {
             return Some(Value::Unknown);
         }
 
+        self.found.may_see_caller |=
+            [PERF_EVENT_OUTPUT, GET_STACKID, GET_STACK, GET_TASK_STACK, TASK_PT_REGS]
+                .contains(&slot.immediate);
         let reserved = Value::Pointer(Region::Reservation(at), Some(0));
         let (helper, map, data, size) = match (slot.immediate, arguments) {
             (PERF_EVENT_OUTPUT | SKB_OUTPUT | XDP_OUTPUT, [_, map, _, data, size]) => {
@@ -89,6 +97,7 @@ impl Flow<'_> {
                 self.counters.insert(map);
             }
             (TRACE_PRINTK | TRACE_VPRINTK, _) => self.found.calls_printk = true,
+            (OVERRIDE_RETURN, _) => self.found.overrides_return = true,
             (TAIL_CALL, _) => self.found.makes_tail_calls = true,
             _ => {}
         }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use probeline_arch::Architecture;
+
 use super::calls::Sent;
 use super::image::{Image, Patch, SLOT, Slot, after};
 use super::state::{Region, State, Value};
@@ -25,7 +27,8 @@ pub(super) struct Flow<'a> {
     pub image: &'a Image<'a>,
     pub budget: usize,
     pub found: Program,
-    pub throws: bool,
+    /// Whether it reads the register of a function's result, which `found` does not count yet.
+    reads_result: bool,
     pub sent: BTreeSet<Sent>,
     /// The maps that counters are read from.
     pub counters: BTreeSet<Address>,
@@ -50,7 +53,7 @@ impl<'a> Flow<'a> {
             image,
             budget,
             found: Program::default(),
-            throws: false,
+            reads_result: false,
             sent: BTreeSet::new(),
             counters: BTreeSet::new(),
             holders: BTreeMap::new(),
@@ -65,17 +68,18 @@ impl<'a> Flow<'a> {
         arguments[0] = Value::Context;
         let result = self.function(start, arguments);
         let outputs = self.outputs();
-        let Program { reads_context, makes_tail_calls, calls_printk, .. } = self.found;
+        let found = std::mem::take(&mut self.found);
+        let reads_more = found.reads_context
+            || found.makes_tail_calls
+            || matches!(result, None | Some(Value::Context));
         Program {
             always_returns_zero: matches!(result, Some(Value::Constant(result)) if result as u32 == 0)
-                && !(makes_tail_calls || self.throws),
-            reads_context: reads_context
-                || makes_tail_calls
-                || matches!(result, None | Some(Value::Context)),
-            calls_printk,
-            makes_tail_calls,
+                && !(found.makes_tail_calls || found.throws),
+            reads_context: reads_more || self.reads_result,
+            may_see_caller: reads_more || found.may_see_caller,
             incomplete: result.is_none(),
             outputs,
+            ..found
         }
     }
 
@@ -233,7 +237,11 @@ impl<'a> Flow<'a> {
 
     fn load(&mut self, function: Address, slot: Slot, state: &State) -> Value {
         let base = state.registers[slot.from];
-        self.consume(base);
+        if base == Value::Context && slot.offset == Architecture::NATIVE.return_value as i16 {
+            self.reads_result = true;
+        } else {
+            self.consume(base);
+        }
         let offset = self.in_frame(function, base, slot.offset);
         let value = offset.map_or(Value::Unknown, |offset| state.reload(offset));
         if slot.opcode & !7 == WHOLE_REGISTER {

@@ -42,6 +42,12 @@ pub struct Program {
     pub always_returns_zero: bool,
     /// False only if its context goes nowhere but into helpers' first argument.
     pub reads_context: bool,
+    /// False only if it takes no stack, sends no sample, and reads no register but the result's.
+    pub may_see_caller: bool,
+    /// Whether it calls `bpf_override_return`.
+    pub overrides_return: bool,
+    /// Whether it calls `bpf_throw`.
+    pub throws: bool,
     /// Whether it calls `bpf_trace_printk` or `bpf_trace_vprintk`.
     pub calls_printk: bool,
     /// Whether it calls `bpf_tail_call`.

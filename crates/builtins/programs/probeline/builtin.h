@@ -19,18 +19,22 @@ struct user_pt_regs {
 } RELOCATED;
 
 struct pt_regs {
-	__u64 regs[31];
+	__u64 regs[31], pstate;
 	int syscallno;
 } RELOCATED;
+
+#define RETURN_ADDRESS_SIZE 0
 #else
 struct pt_regs {
-	unsigned long ax, bx, cx, dx, si, di, bp, sp, r8, r9, r10, orig_ax;
+	unsigned long ax, bx, cx, dx, si, di, bp, sp, r8, r9, r10, orig_ax, ip, cs;
 } RELOCATED;
+
+#define RETURN_ADDRESS_SIZE 8
 #endif
 
 struct thread_info {
 	unsigned long flags;
-	__u32 status;
+	__u32 status, cpu;
 } RELOCATED;
 
 struct mm_struct {
@@ -41,7 +45,11 @@ struct task_struct {
 	struct thread_info thread_info;
 	struct mm_struct *mm;
 	struct files_struct *files;
-	int pid;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	unsigned long nvcsw, nivcsw;
+	unsigned int flags, __state;
+	int pid, tgid, on_cpu;
 } RELOCATED;
 
 #include <bpf/bpf_helpers.h>
@@ -66,11 +74,15 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 // The events that the program could not keep track of. probeline reports them.
 __u64 dropped;
 
-static inline int drop(void)
+static __always_inline int drop(void)
 {
 	__sync_fetch_and_add(&dropped, 1);
 	return 0;
 }
+
+// Whether -C has this CPU. The programs of an object that asks run on every CPU, so that they can
+// follow a thread that moves. probeline puts its own code in the place of the call.
+static bool (*const is_recorded_cpu)(void) = (void *)0x63707500;
 
 #define MAP(name, kind, key_type, value_type, entries) \
 	struct { \
@@ -97,13 +109,16 @@ static inline int drop(void)
 	payload *unused_payload; \
 	MAP(events, PERF_EVENT_ARRAY, int, int, 0)
 
+// Puts another payload's type into BTF.
+#define ALSO_SENT(name) struct name *unused_##name
+
 #define emit(ctx, event) \
 	bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, event, sizeof(*(event)))
 
 // Slot i counts the values from 2^i up to 2^(i+1).
 #define HISTOGRAM(name) MAP(name, ARRAY, __u32, __u64, 64)
 
-static inline void count_in(void *histogram, __u64 value)
+static __always_inline void count_in(void *histogram, __u64 value)
 {
 	__u32 slot = 0;
 

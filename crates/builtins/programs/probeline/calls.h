@@ -3,40 +3,89 @@
 
 #include <probeline/builtin.h>
 
-// The stack pointer tells apart the calls that one thread has under way.
+// probeline reads these two structs, and has its own with the same layout.
+//
+// The stack pointer tells apart the calls that a process has under way, even in coroutines that
+// move between threads. After a tail call, two functions share one.
 struct call {
-	__u64 thread;
-	__u64 stack_word;
+	__u64 process;
+	__u64 stack_pointer;
+	__u64 function;
 };
 
-MAP(call_starts, HASH, struct call, __u64, 32768);
+struct call_start {
+	__u64 time;
+	__u64 pid_tgid;
+	__u64 return_address;
+	__u64 frame_pointer;
+};
 
-static inline void start_call(struct pt_regs *ctx)
+MAP(call_starts, HASH, struct call, struct call_start, 32768);
+
+enum unfinished { left_without_returning, thread_exited, still_running };
+
+MAP(unfinished_calls, HASH, enum unfinished, __u64, 3);
+
+// How many calls the threads with these ids have open. A thread that exits with none is quickly done.
+#define THREAD_BUCKETS 4096
+__s64 open_calls[THREAD_BUCKETS];
+
+#define is_user_address(address) ((__s64)(address) >= 0)
+
+static __always_inline __s64 *open_calls_of(__u64 pid_tgid)
 {
-	struct call call = { bpf_get_current_pid_tgid(), PT_REGS_SP(ctx) / 8 };
-	__u64 now = bpf_ktime_get_ns();
-
-	if (bpf_map_update_elem(&call_starts, &call, &now, BPF_NOEXIST) == 0)
-		return;
-	// Either the map is full, or an earlier call from this spot was never seen to return.
-	drop();
-	bpf_map_update_elem(&call_starts, &call, &now, BPF_ANY);
+	return &open_calls[pid_tgid % THREAD_BUCKETS];
 }
 
-// False if the call began before the recording, or was dropped.
-static inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns)
+static __always_inline void count_unfinished(enum unfinished cause)
+{
+	__u64 zero = 0;
+
+	bpf_map_update_elem(&unfinished_calls, &cause, &zero, BPF_NOEXIST);
+	__u64 *count = bpf_map_lookup_elem(&unfinished_calls, &cause);
+	if (count)
+		__sync_fetch_and_add(count, 1);
+}
+
+static __always_inline void start_call(struct pt_regs *ctx)
+{
+	__u64 pid_tgid = bpf_get_current_pid_tgid();
+	struct call call = { pid_tgid >> 32, PT_REGS_SP(ctx), bpf_get_func_ip(ctx) };
+	struct call_start start = { .pid_tgid = pid_tgid, .frame_pointer = PT_REGS_FP(ctx) };
+
+#ifdef __TARGET_ARCH_arm64
+	start.return_address = PT_REGS_RET(ctx);
+#else
+	if (is_user_address(call.function))
+		bpf_probe_read_user(&start.return_address, 8, (void *)call.stack_pointer);
+#endif
+	struct call_start *abandoned = bpf_map_lookup_elem(&call_starts, &call);
+	if (abandoned) {
+		__sync_fetch_and_add(open_calls_of(abandoned->pid_tgid), -1);
+		count_unfinished(left_without_returning);
+	}
+	start.time = bpf_ktime_get_ns();
+	if (bpf_map_update_elem(&call_starts, &call, &start, BPF_ANY) == 0)
+		__sync_fetch_and_add(open_calls_of(pid_tgid), 1);
+	else
+		drop();
+}
+
+// False if the call began before the recording, was dropped, or ends on a CPU that is not recorded.
+static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns)
 {
 	__u64 now = bpf_ktime_get_ns();
-	__u64 stack = PT_REGS_SP(ctx);
+	struct call call = {
+		bpf_get_current_pid_tgid() >> 32,
+		PT_REGS_SP(ctx) - RETURN_ADDRESS_SIZE,
+		bpf_get_func_ip(ctx),
+	};
+	struct call_start *start = bpf_map_lookup_elem(&call_starts, &call);
 
-#ifdef __TARGET_ARCH_x86
-	stack--; // back into the return address, which has been popped
-#endif
-	struct call call = { bpf_get_current_pid_tgid(), stack / 8 };
-	__u64 *start = bpf_map_lookup_elem(&call_starts, &call);
 	if (!start)
 		return false;
-	*latency_ns = now - *start;
-	bpf_map_delete_elem(&call_starts, &call);
-	return true;
+	*latency_ns = now - start->time;
+	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
+	// probeline may be ending it too, and only one of us may report it.
+	return bpf_map_delete_elem(&call_starts, &call) == 0 && is_recorded_cpu();
 }

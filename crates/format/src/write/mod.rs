@@ -5,6 +5,7 @@ mod copying;
 mod features;
 mod layout;
 mod records;
+mod sample;
 
 use zerocopy::{Immutable, IntoBytes};
 
@@ -15,6 +16,7 @@ pub use layout::{FileLayout, TooManyDescriptors, pipe_start};
 pub use records::{
     FINISHED_INIT, FINISHED_ROUND, Mapping, OutputSample, SyntheticRecords, TooLong,
 };
+pub use sample::longest_payload;
 
 use crate::attr::Attr;
 use crate::kind::misc;

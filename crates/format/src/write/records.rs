@@ -1,11 +1,12 @@
 //! Records that the recorder makes itself, for what happened before it started or went unrecorded.
 
+use super::sample::MAX_RECORD;
 use super::{BuildId, Put};
-use crate::Names;
 use crate::attachment::{self, EventAccount, Part, ProgramSummary};
 use crate::attr::{Attr, SampleType};
 use crate::kind::{self, misc};
 use crate::sample::size_of_fields;
+use crate::{Names, Origin, Sample};
 
 /// Follows each pass over the rings, and lets a reader release the records of earlier passes.
 pub const FINISHED_ROUND: [u8; 8] =
@@ -57,9 +58,6 @@ pub struct TooLong {
     pub size: usize,
     pub limit: usize,
 }
-
-/// The largest record that is a whole number of words.
-const MAX_RECORD: usize = u16::MAX as usize & !7;
 
 /// The id that stands for a recording's first event.
 const FIRST_EVENT: u64 = 0;
@@ -178,37 +176,14 @@ impl SyntheticRecords {
     }
 
     /// A sample of the `bpf-output` event with this attr, in user mode, at address 0, of period 1.
-    /// A call chain, if the attr has one, is empty. The attr must have `RAW` and nothing after it.
+    /// It has no stack.
     pub fn output_sample(&mut self, attr: &Attr, sample: &OutputSample) -> Result<(), TooLong> {
-        use SampleType as S;
-        let fields = [
-            (S::IDENTIFIER, sample.id),
-            (S::IP, 0),
-            (S::TID, zerocopy::transmute!([sample.pid, sample.tid])),
-            (S::TIME, sample.time),
-            (S::ADDR, 0),
-            (S::ID, sample.id),
-            (S::STREAM_ID, sample.id),
-            (S::CPU, zerocopy::transmute!([sample.cpu, 0])),
-            (S::PERIOD, 1),
-            (S::CALLCHAIN, 0),
-        ];
-        let known = fields.iter().fold(S::RAW, |known, (field, _)| known | *field);
-        debug_assert!(attr.sample_type.contains(S::RAW) && known.contains(attr.sample_type));
-
-        let before = 8 + size_of_fields(attr, known - S::RAW) + 4;
-        let (size, limit) = (sample.payload.len(), MAX_RECORD - before);
-        if size > limit {
-            return Err(TooLong { size, limit });
-        }
-        let total = (before + size).next_multiple_of(8);
-        let end = self.bytes.len() + total;
-        self.bytes.put(&kind::SAMPLE).put(&[misc::USER, total as u16]);
-        for (_, value) in fields.iter().filter(|(field, _)| attr.sample_type.contains(*field)) {
-            self.bytes.put(value);
-        }
-        self.bytes.put(&((total - before) as u32)).put(sample.payload).resize(end, 0);
-        Ok(())
+        let OutputSample { id, pid, tid, time, cpu, payload } = *sample;
+        let [pid, tid, cpu] = [pid, tid, cpu].map(u32::cast_signed);
+        let origin = Origin { pid, tid, time, id, stream_id: id, cpu };
+        let sample =
+            Sample { cpumode: misc::USER, origin, period: 1, raw: payload, ..Sample::default() };
+        sample.write(attr, &mut self.bytes)
     }
 
     /// The encoded types of the payloads of the event that has this id. They belong before

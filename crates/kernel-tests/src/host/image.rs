@@ -35,6 +35,13 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("operands-lld", "crates/kernel-tests/workloads/operands.c", &["-O2", "-fuse-ld=lld"]),
     ("operands-mold", "crates/kernel-tests/workloads/operands.c", &["-O2", "-fuse-ld=mold"]),
     ("copies", "crates/kernel-tests/workloads/copies.c", &["-O2"]),
+    ("exits", "crates/kernel-tests/workloads/exits.c", &["-O2", "-foptimize-sibling-calls"]),
+    (
+        "throws",
+        "crates/kernel-tests/workloads/throws.cc",
+        &["-O2", "-foptimize-sibling-calls", "-lstdc++"],
+    ),
+    ("stuck", "crates/kernel-tests/workloads/stuck.c", &[]),
     ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
     ("compiler", "crates/kernel-tests/workloads/compiler.c", &[]),
     ("stacks-new", "crates/kernel-tests/workloads/stacks.c", &["-Ddescend=not_run"]),
@@ -78,7 +85,7 @@ impl Image {
 
         for (name, source, flags) in WORKLOADS.iter().copied() {
             let mut gcc = Command::new("gcc");
-            gcc.args(WORKLOAD_FLAGS.split(' ')).args(flags).arg(checkout.join(source));
+            gcc.args(WORKLOAD_FLAGS.split(' ')).arg(checkout.join(source)).args(flags);
             output_of(gcc.arg("-o").arg(image.place("/usr/bin")?.join(name)))?;
         }
 

@@ -47,6 +47,16 @@ impl Catalog<'_> {
         outputs.iter().map(examine).collect::<Option<_>>().map_or(Inference::Untyped, combine)
     }
 
+    /// The payloads of a map that gets each of these types, whole. Their sizes must differ.
+    pub fn payloads_named(&self, names: &[&str]) -> Result<Payload, TypeError> {
+        let variant = |name: &&str| {
+            let of = self.type_named(name)?.into_struct("value").filter(can_be_stored);
+            let of = of.ok_or_else(|| TypeError::Unusable(escaped(name)))?;
+            Ok(Variant { size: Some(of.size()), of })
+        };
+        Ok(Payload { variants: names.iter().map(variant).collect::<Result<_, _>>()? })
+    }
+
     /// The payloads of a map whose type the user has named.
     pub fn payload_named(
         &self,

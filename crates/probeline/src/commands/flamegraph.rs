@@ -9,6 +9,7 @@ use probeline_export::stacks;
 
 use crate::input::{self, Gathered, ReadingArgs};
 use crate::messages;
+use crate::messages::UsageError;
 use crate::output::export::{self, ExportFile, STDOUT_NAME};
 
 const DEFAULT_PAGE: &str = "flamegraph.html";
@@ -67,7 +68,7 @@ fn draw(mut args: Args) -> Result<()> {
     let path = args.output.as_deref().unwrap_or(default);
     ensure!(
         !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")),
-        "the graph is a web page, not SVG; name it .html, or give --folded stacks to flamegraph.pl"
+        UsageError("the graph is a web page, not SVG; name it .html, or give --folded stacks to flamegraph.pl".into())
     );
     let mut reading = args.reading.open()?;
     let mut out = ExportFile::create(path, true, false, &mut reading)?;

@@ -11,6 +11,7 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
 use crate::cli::Cli;
+use crate::messages::UsageError;
 use crate::output::log;
 
 /// Make the man pages, or a shell's completions
@@ -44,8 +45,8 @@ pub fn run(args: &Args) -> Result<()> {
             command.build();
             return write_pages(&command, folder);
         }
-        (What::Man, None) => bail!("name the folder for the man pages"),
-        (_, Some(_)) => bail!("completions go to stdout, and take no folder"),
+        (What::Man, None) => bail!(UsageError("name the folder for the man pages".into())),
+        (_, Some(_)) => bail!(UsageError("completions go to stdout, and take no folder".into())),
         (What::Bash, _) => Shell::Bash,
         (What::Zsh, _) => Shell::Zsh,
         (What::Fish, _) => Shell::Fish,

@@ -5,6 +5,7 @@ use probeline_syntax::event::Modifiers;
 
 use super::attr::{ALL_SIDE_BAND, Sampling};
 use super::{Event, Lane, Role, Selection, Writer};
+use crate::host::kernel;
 use crate::programs::{self, ObjectPlan};
 
 const NAME: &str = "dummy:u";
@@ -13,20 +14,25 @@ impl Selection {
     /// Adds them behind the requested events. The last one follows the target.
     pub(super) fn add_side_band(&mut self, sampling: &Sampling) {
         let attr = sampling.tracking(self.events.iter().map(|event| &event.attr));
+        // New processes must then be heard of at once, without waking for every sample.
+        let is_urgent = sampling.follows_tasks
+            && (self.objects.iter().any(ObjectPlan::probes_target)
+                || self.events.iter().any(Event::is_named_uprobe))
+            && kernel::can_disarm_by_swapping();
         if sampling.counts_only {
-            return self.add_for_counting(attr, sampling);
+            return self.add_for_counting(attr, sampling, is_urgent);
         }
         let overwrites = self.events.iter().any(|event| event.lane == Lane::Overwritten);
         let keeps_tasks = sampling.keeps_tasks || overwrites;
         self.keeps_tasks = keeps_tasks;
-        let lane = if keeps_tasks { Lane::Tasks } else { Lane::Ordinary };
+        let lane = if keeps_tasks || is_urgent { Lane::Tasks } else { Lane::Ordinary };
         let mut tracking = dummy(attr, lane);
         if keeps_tasks {
             let typed = self.events.iter_mut().filter(|it| it.attr.is_software(software::DUMMY));
             typed.for_each(|event| event.lane = lane);
         }
         // Records of tasks are repeated in each file, and a context switch must be in only one.
-        if keeps_tasks && sampling.tracks_switches {
+        if lane == Lane::Tasks && sampling.tracks_switches {
             let is_overwritten = sampling.defaults.overwrite == Some(true);
             let mut flags = attr.flags - ALL_SIDE_BAND;
             flags.set(Flags::WRITE_BACKWARD, is_overwritten);
@@ -41,11 +47,13 @@ impl Selection {
             tracking.attr.flags -= ALL_SIDE_BAND;
         }
         self.events.push(tracking);
+        self.events[self.tracking].wakes_at_once = is_urgent;
     }
 
     /// Nothing is stored, so the reports serve only to notice a task that has lost its counters.
-    fn add_for_counting(&mut self, attr: Attr, sampling: &Sampling) {
-        let mut tracking = dummy(attr, Lane::Ordinary);
+    fn add_for_counting(&mut self, attr: Attr, sampling: &Sampling, is_urgent: bool) {
+        let lane = if is_urgent { Lane::Tasks } else { Lane::Ordinary };
+        let mut tracking = Event { wakes_at_once: is_urgent, ..dummy(attr, lane) };
         tracking.attr.flags -= Flags::KSYMBOL | Flags::MMAP_DATA | Flags::BUILD_ID;
         if !sampling.follows_tasks || self.events.is_empty() {
             tracking.attr.flags -= ALL_SIDE_BAND;
@@ -73,5 +81,6 @@ fn dummy(attr: Attr, lane: Lane) -> Event {
         leader: None,
         every_task: false,
         cgroup: None,
+        caller: None,
     }
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use probeline_analysis::state::VDSO_PATH;
-use probeline_btf::Btf;
+use probeline_btf::{Btf, Kind};
 use probeline_symbols::build_id;
 use probeline_syntax::number;
 use rustix::thread::CapabilitySet;
@@ -84,6 +84,25 @@ pub fn btf() -> Result<&'static [u8]> {
     Ok(BYTES.get_or_init(|| bytes))
 }
 
+/// The types that a module adds.
+pub fn module_btf(module: &str) -> Option<Vec<u8>> {
+    fs::read(std::path::Path::new(BTF).with_file_name(module)).ok()
+}
+
+/// The id of a function in the kernel's types, or in those that a module adds.
+pub fn function_id(name: &str, module: Option<&str>) -> Option<u32> {
+    static TYPES: OnceLock<Option<Btf>> = OnceLock::new();
+    let kernel = TYPES.get_or_init(|| Btf::parse(btf().ok()?).ok()).as_ref()?;
+    // A module's own function comes after any namesake in the kernel.
+    let find = |btf: &Btf| {
+        btf.named(name).filter(|it| matches!(it.kind, Kind::Function(_))).last().map(|it| it.id)
+    };
+    match module {
+        Some(module) => find(&Btf::parse_split(kernel, &module_btf(module)?).ok()?),
+        None => find(kernel),
+    }
+}
+
 /// Where a struct of the kernel's has a member. Reading the types is slow, so the answer is kept.
 pub fn offset_of(structure: &str, member: &str) -> Result<u32> {
     let name = build_id().map(|id| format!("{}-{structure}.{member}", build_id::to_hex(&id)));
@@ -124,6 +143,11 @@ pub fn vdso() -> io::Result<Vec<u8>> {
     probeline_sys::own_memory::read(mapping.start as usize, mapping.len as usize)
 }
 
+/// Whether a module of this name is loaded.
+pub fn has_module(name: &str) -> bool {
+    fs::metadata(format!("/sys/module/{}/initstate", name.replace('-', "_"))).is_ok()
+}
+
 pub fn module_build_id(name: &str) -> Option<Vec<u8>> {
     let note = fs::read(format!("/sys/module/{name}/notes/.note.gnu.build-id")).ok()?;
     build_id::of_notes(&note).map(<[u8]>::to_vec)
@@ -141,4 +165,10 @@ pub fn modules() -> Vec<(String, Range<u64>)> {
 
 pub fn is_at_least(major: u32, minor: u32) -> bool {
     version_code() >= major << 16 | minor << 8
+}
+
+/// Whether no setting keeps the kernel from swapping the events of a process and its child, after
+/// which the first of them to exit takes the other's user probes away.
+pub fn can_disarm_by_swapping() -> bool {
+    !is_at_least(6, 12)
 }

@@ -15,6 +15,7 @@ pub mod named_probes;
 pub mod perf_config;
 pub mod pmu;
 pub mod private_folder;
+pub mod private_probes;
 pub mod probing;
 pub mod process_root;
 pub mod tasks;

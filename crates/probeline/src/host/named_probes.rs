@@ -9,6 +9,9 @@ use probeline_probes::definition::Definition;
 
 use super::tracefs::Tracefs;
 
+/// The group of the probes that a run defines for itself.
+pub const PRIVATE_GROUP: &str = "probeline_run";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Space {
     Kernel,
@@ -26,7 +29,14 @@ impl NamedProbes {
         self.0.0.join(if space == Space::Kernel { "kprobe_events" } else { "uprobe_events" })
     }
 
+    /// Those that are not private to a run.
     pub fn list(&self) -> Result<Vec<(Space, Definition)>> {
+        let mut all = self.list_all()?;
+        all.retain(|(_, definition)| definition.group != PRIVATE_GROUP);
+        Ok(all)
+    }
+
+    pub(super) fn list_all(&self) -> Result<Vec<(Space, Definition)>> {
         let mut all = Vec::new();
         for space in [Space::Kernel, Space::User] {
             let bytes = match fs::read(self.path(space)) {
@@ -44,6 +54,10 @@ impl NamedProbes {
     /// Whether any event has this name, be it a probe or not.
     pub fn is_taken(&self, group: &str, name: &str) -> bool {
         self.0.0.join("events").join(group).join(name).exists()
+    }
+
+    pub(super) fn id(&self, group: &str, name: &str) -> Result<u64> {
+        Ok(super::read_line(self.0.0.join("events").join(group).join(name).join("id"))?.parse()?)
     }
 
     /// Makes an event, or adds a place to the one of that name.
@@ -73,11 +87,12 @@ impl NamedProbes {
         self.command(space, &format!("-:{group}/{name}"))
     }
 
+    pub(super) fn command(&self, space: Space, line: &str) -> io::Result<()> {
+        self.writer(space)?.write_all(format!("{line}\n").as_bytes())
+    }
+
     /// Opening these files to truncate them would remove everyone's probes.
-    fn command(&self, space: Space, line: &str) -> io::Result<()> {
-        File::options()
-            .append(true)
-            .open(self.path(space))?
-            .write_all(format!("{line}\n").as_bytes())
+    pub(super) fn writer(&self, space: Space) -> io::Result<File> {
+        File::options().append(true).open(self.path(space))
     }
 }

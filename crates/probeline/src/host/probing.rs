@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::fs;
-use std::path::Path;
 
 use probeline_probes::Kernel;
 use probeline_symbols::{Bytes, Files, build_id};
@@ -25,7 +24,7 @@ impl Kernel for RunningKernel {
     }
 
     fn module_btf(&self, module: &str) -> Option<Vec<u8>> {
-        fs::read(Path::new("/sys/kernel/btf").join(module)).ok()
+        kernel::module_btf(module)
     }
 
     fn kallsyms(&self) -> &str {

@@ -128,6 +128,11 @@ impl Thread {
         Some(name)
     }
 
+    /// Its memory, as a file in which an offset is an address.
+    pub fn memory(self) -> Option<fs::File> {
+        fs::File::open(format!("/proc/{}/task/{}/mem", self.pid, self.tid)).ok()
+    }
+
     /// The text for [`mappings`]. A thread that has exited, even the main one, has none.
     pub fn maps(self) -> Option<Vec<u8>> {
         self.read("maps").filter(|text| !text.is_empty())

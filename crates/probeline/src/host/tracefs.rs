@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use probeline_syntax::event::TracepointPattern;
 use probeline_tracepoint::Format;
 
+use super::named_probes::PRIVATE_GROUP;
 use super::names_in;
 
 const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
@@ -96,7 +97,8 @@ impl Tracefs {
     /// Every `system:name`.
     pub fn names(&self) -> Vec<String> {
         let list = fs::read_to_string(self.0.join("available_events")).unwrap_or_default();
-        list.lines().map(str::to_owned).collect()
+        let is_private = |name: &str| name.split(':').next() == Some(PRIVATE_GROUP);
+        list.lines().filter(|name| !is_private(name)).map(str::to_owned).collect()
     }
 
     /// The functions that ftrace can hook, as the kernel lists them.
@@ -116,5 +118,7 @@ fn expand(folder: &Path, pattern: &str) -> Result<Vec<String>> {
     }
     let glob = glob::Pattern::new(pattern).with_context(|| format!("bad pattern '{pattern}'"))?;
     // ftrace's own records look like tracepoints, but most cannot be opened.
-    Ok(names_in(folder).into_iter().filter(|name| glob.matches(name) && name != "ftrace").collect())
+    let is_meant =
+        |name: &String| glob.matches(name) && !["ftrace", PRIVATE_GROUP].contains(&&**name);
+    Ok(names_in(folder).into_iter().filter(is_meant).collect())
 }

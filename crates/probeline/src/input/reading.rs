@@ -101,7 +101,8 @@ impl Reading {
             }
             Ok(()) => None,
             Err(Error::Recording(fault)) => Some(self.recording.explain(fault)),
-            Err(error) => return Err(error.into()),
+            Err(error @ Error::Output(_)) => return Err(error.into()),
+            Err(unsuitable) => return Err(messages::UsageError(unsuitable.to_string()).into()),
         };
         Ok(Walked { walk, reader, fault })
     }

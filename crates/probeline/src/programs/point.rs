@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use probeline_probes::{Place, Site};
+use probeline_probes::{Guard, Place, Site};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
@@ -19,7 +19,7 @@ pub const NOT_SUPPORTED: i32 = 524;
 pub enum Point {
     /// By its id, with its name.
     Tracepoint(u64, String),
-    Probe(ProbePoint),
+    Probe(Box<ProbePoint>),
     /// By its name.
     RawTracepoint(CString),
     /// The function or tracepoint with this name in the kernel's BTF.
@@ -35,6 +35,10 @@ pub struct ProbePoint {
     pub is_return: bool,
     /// The file offset of a USDT probe's semaphore.
     pub semaphore: Option<u64>,
+    /// What decides whether a hit counts.
+    pub guard: Guard,
+    /// What to add to its address to get its function's.
+    pub to_function: i32,
     /// The probe, if it was made to find out whether it can be. Closing one is slow.
     pub opened: Option<PerfEvent>,
 }
@@ -49,6 +53,13 @@ pub fn has_kprobes() -> bool {
 }
 
 impl ProbePoint {
+    /// A plain probe, each hit of which counts.
+    pub fn new(site: Site, file: Option<PathBuf>) -> Self {
+        let (guard, to_function) = (Guard::None, 0);
+        Self { site, file, is_return: false, semaphore: None, guard, to_function, opened: None }
+    }
+
+    /// Opens it for every task.
     pub fn open(&self) -> io::Result<PerfEvent> {
         let pmu = Pmu::named(if self.file.is_some() { "uprobe" } else { "kprobe" })
             .ok_or(Errno::NODEV)?;

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
 use probeline_bpf::object::SIZE_LIMIT;
-use probeline_builtins::Builtin;
+use probeline_builtins::{Builtin, Timing};
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
 use probeline_syntax::event::{self as syntax, Item, Source, Term, TracepointPattern};
 use probeline_syntax::probe::Probe;
@@ -53,6 +53,11 @@ impl<'a> Program<'a> {
             Self::Builtin(builtin) => builtin.name,
             Self::Probe(_) | Self::Tracepoint(_) => probeline_builtins::PROBE.name,
         }
+    }
+
+    /// What it times, if it is a built-in program that does.
+    pub fn timing(self) -> Option<Timing> {
+        if let Self::Builtin(builtin) = self { builtin.timing } else { None }
     }
 
     /// The terms that were typed. A built-in program's follow its defaults, and are spelled out.

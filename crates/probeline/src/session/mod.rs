@@ -1,5 +1,6 @@
 //! The open events of a run, and their rings.
 
+mod callers;
 mod hotplug;
 mod inheritance;
 mod opening;
@@ -123,6 +124,13 @@ impl Session {
                 "the target exited before {} could be opened",
                 event.name
             );
+            if let Some(caller) = event.caller {
+                session
+                    .rings
+                    .callers
+                    .0
+                    .extend(opened.ids.iter().map(|&id| (id, (event.attr, caller))));
+            }
             let flags = opening::kernel_attr(event).flags;
             opened.is_enabled =
                 !flags.contains(Flags::DISABLED) || flags.contains(Flags::ENABLE_ON_EXEC);

@@ -10,6 +10,7 @@ use probeline_sys::overwritten_ring::OverwrittenRing;
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;
 
+use super::callers::Callers;
 use super::{Descriptor, refusal};
 use crate::events::{Event, Lane};
 use crate::host::cpus;
@@ -57,6 +58,7 @@ pub struct Rings {
     pages: usize,
     mapped: BTreeMap<(RingGroup, u32), Mapped>,
     scratch: Vec<u8>,
+    pub(super) callers: Callers,
 }
 
 struct Mapped {
@@ -104,7 +106,7 @@ pub struct Snapshot {
 
 impl Rings {
     pub fn new(pages: usize) -> Self {
-        Self { pages, mapped: BTreeMap::new(), scratch: Vec::new() }
+        Self { pages, mapped: BTreeMap::new(), scratch: Vec::new(), callers: Callers::default() }
     }
 
     fn pages(&self, group: RingGroup) -> usize {
@@ -166,12 +168,13 @@ impl Rings {
         for (_, ring) in self.mapped.iter_mut().filter(|((group, _), _)| group.lane == lane) {
             let Memory::Drained(memory) = &mut ring.memory else { continue };
             found |= memory.drain(|pieces| {
-                if ring.ids.change_nothing() {
+                if ring.ids.change_nothing() && self.callers.0.is_empty() {
                     return pieces.into_iter().try_for_each(&mut write);
                 }
                 self.scratch.clear();
                 pieces.into_iter().for_each(|piece| self.scratch.extend_from_slice(piece));
                 ring.ids.apply(&mut self.scratch);
+                self.callers.mend(&mut self.scratch, 0);
                 write(&self.scratch)
             })?;
         }
@@ -211,6 +214,7 @@ impl Rings {
             let start = snapshot.records.len();
             rings::put_in_order(&self.scratch, &mut snapshot.records);
             ring.ids.apply(&mut snapshot.records[start..]);
+            self.callers.mend(&mut snapshot.records, start);
         }
         Ok(snapshot)
     }

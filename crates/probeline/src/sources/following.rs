@@ -35,8 +35,19 @@ impl Sources {
     pub(super) fn note_gap(&mut self, gap: Gap, applies: impl Fn(&Self, usize, &Event) -> bool) {
         let events = self.selection.events.iter().enumerate();
         let missing = events.filter(|&(index, event)| applies(self, index, event));
-        let missing: Vec<_> = missing.map(|(index, _)| (index, gap)).collect();
+        let missing = missing.map(|(index, _)| (index, gap));
+        let missing: Vec<_> = missing.filter(|known| !self.gaps.contains(known)).collect();
         self.gaps.extend(missing);
+    }
+
+    /// The same for all that depends on user probes which are armed task by task.
+    fn note_disarmed(&mut self, gap: Gap) {
+        let mut events = BTreeSet::new();
+        for object in self.objects.iter_mut().filter(|object| object.is_armed_by_task) {
+            object.gaps.insert(gap);
+            events.extend(object.events());
+        }
+        self.note_gap(gap, |_, index, event| events.contains(&index) || event.is_named_uprobe());
     }
 
     /// A warning for each kind of gap, given the index of each event that has it.
@@ -103,6 +114,9 @@ impl Sources {
         let Some(news) = self.task_watch.as_mut().map(TaskWatch::end_round) else {
             return Ok(Vec::new());
         };
+        if !self.arming.follow(&news.changes) {
+            self.note_disarmed(Gap::NewProcess);
+        }
         let mut descriptions = Vec::new();
         if !news.newcomers.is_empty() {
             let records = SyntheticRecords::new(&self.selection.events[0].attr);
@@ -122,6 +136,7 @@ impl Sources {
     /// Opens the events again in a process that has started a set-uid program, and describes it.
     fn follow_past_exec(&mut self, Change { pid, time, .. }: Change) -> Vec<u8> {
         self.note_gap(Gap::SetUidExec, |sources, _, event| sources.target.is_per_task(event));
+        self.note_disarmed(Gap::SetUidExec);
         if !(Thread { pid, tid: pid }).is_alive() {
             return Vec::new();
         }
@@ -130,7 +145,8 @@ impl Sources {
         let family =
             RunningTasks::family(pid, attr.flags.contains(Flags::INHERIT).then_some(others));
         let added = self.session.add_tasks(&mut self.selection.events, &self.target, &family);
-        if let Err(error) = added.and_then(|added| self.start_added(&added, None)) {
+        let started = added.and_then(|added| self.start_added(&added, None));
+        if let Err(error) = started.and_then(|()| self.arming.add(|| family.threads())) {
             let cause = error.to_string();
             always(format_args!(
                 "warning: process {pid} has started a set-uid program, and is no longer recorded: {}",

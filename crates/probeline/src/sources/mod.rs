@@ -1,6 +1,8 @@
 //! All that a run has in the kernel, and the records that come out of it.
 
+mod arming;
 mod following;
+mod hangs;
 mod recent;
 mod task_watch;
 
@@ -12,10 +14,13 @@ use std::time::Duration;
 use anyhow::Result;
 use probeline_analysis::evlist;
 use probeline_format::attachment::Gap;
+use probeline_format::attr::Flags;
 use probeline_format::write::SyntheticRecords;
 use probeline_sys::deferred_close::DeferredClose;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::arming::Arming;
+use self::hangs::Hangs;
 use self::recent::Recent;
 use self::task_watch::TaskWatch;
 use crate::events::{Event, Lane, Selection, Writer};
@@ -23,7 +28,7 @@ use crate::filters::{Filters, Rules};
 use crate::host::tracefs::Tracefs;
 use crate::host::{cpus, kernel};
 use crate::messages::{note, verbose};
-use crate::programs::{self, ObjectPlan, RingBufferEvent, RunningObject};
+use crate::programs::{self, ObjectPlan, ProbeOpener, RingBufferEvent, RunningObject};
 use crate::session::{Hotplug, Session, Snapshot, Target};
 
 /// How long BPF ring buffers that hold little are left alone.
@@ -48,6 +53,10 @@ pub struct Sources {
     recent: Recent,
     hotplug: Hotplug,
     task_watch: Option<TaskWatch>,
+    arming: Arming,
+    hangs: Hangs,
+    // Its probes can be removed only when their events have been closed.
+    _opener: ProbeOpener,
     // Dropped last, so that the slow closes are the kernel's.
     deferred: Vec<DeferredClose>,
 }
@@ -63,6 +72,11 @@ impl Sources {
         allow_many_descriptors()?;
         let deferred = Vec::from_iter(hold_tracepoints(&selection));
         let hotplug = Hotplug::listen();
+        let mut opener = ProbeOpener::default();
+        let named_uprobes = || selection.events.iter().filter(|event| event.is_named_uprobe());
+        let inherit = selection.objects.iter().any(|it| it.inherit && it.probes_target())
+            || named_uprobes().any(|event| event.attr.flags.contains(Flags::INHERIT));
+        let mut uprobes: Vec<_> = named_uprobes().map(|event| event.attr.config).collect();
 
         let objects = selection
             .objects
@@ -75,9 +89,12 @@ impl Sources {
         }
         let mut ring_buffers = Vec::new();
         for object in &mut objects {
-            object.connect(&selection.events, &session, &target)?;
+            object.connect(&selection.events, &session, &target, &mut opener)?;
             ring_buffers.extend(object.map_ring_buffers(&selection.events, &session)?);
         }
+        uprobes.append(&mut opener.unarmed);
+        let mut arming = Arming::new(uprobes, inherit);
+        arming.add(|| target.threads().unwrap_or_default())?;
         let filters = Filters::attach(rules, &selection.events, &session, &target)?;
         let mut sources = Self {
             samples: SyntheticRecords::new(&selection.events[0].attr),
@@ -92,6 +109,9 @@ impl Sources {
             target,
             session,
             hotplug,
+            arming,
+            hangs: Hangs::default(),
+            _opener: opener,
             deferred,
         };
         sources.note_gap(Gap::NewThreads, |sources, _, event| {
@@ -143,10 +163,12 @@ impl Sources {
                 self.session.set_enabled(index, enabled)?;
             }
         }
-        let is_meant = |object: &&RunningObject| {
-            is_chosen(None) || object.events().into_iter().any(|event| is_chosen(Some(event)))
-        };
-        self.objects.iter().filter(is_meant).for_each(|object| object.set_running(enabled));
+        for object in 0..self.objects.len() {
+            let events = self.objects[object].events();
+            if is_chosen(None) || events.into_iter().any(|event| is_chosen(Some(event))) {
+                self.set_running(object, enabled);
+            }
+        }
         Ok(())
     }
 
@@ -164,6 +186,7 @@ impl Sources {
         all.extend(self.hotplug.descriptor());
         let limits = [
             limit,
+            self.time_to_search(),
             self.ring_buffers_rest.then_some(RING_BUFFER_REST),
             self.needs_another_round().then_some(Duration::ZERO),
         ];
@@ -173,9 +196,45 @@ impl Sources {
         Ok(ready)
     }
 
-    /// Whether what has been drained leaves it open if a process has really exited.
+    /// Whether what has been drained leaves open what has become of a process.
     pub fn needs_another_round(&self) -> bool {
         self.task_watch.as_ref().is_some_and(TaskWatch::has_suspect)
+            || self.arming.needs_another_round()
+    }
+
+    /// Gives `write` the samples of triggers. False unless one of them pulls the trigger.
+    pub fn drain_triggers(
+        &mut self,
+        mut write: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        if !self.has_lane(Lane::Trigger) {
+            return Ok(false);
+        }
+        let mut records = Vec::new();
+        self.drain(Lane::Trigger, |piece| io::Write::write_all(&mut records, piece))?;
+        write(&records)?;
+        // What a pause has cut short pulls nothing.
+        self.drain_made(Lane::Trigger, &mut write)?;
+        let is_pulled = self.pull_trigger(&records);
+        self.search_for_hangs();
+        Ok(self.drain_made(Lane::Trigger, &mut write)? || is_pulled)
+    }
+
+    /// Gives `write` the samples of a lane that we have made. False if there are none.
+    fn drain_made(
+        &mut self,
+        lane: Lane,
+        write: &mut impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        let mut found = false;
+        for (_, records) in self.hangs.samples.extract_if(.., |(own, _)| *own == lane) {
+            match self.filters.sift(&records)? {
+                [] => {}
+                kept if lane == Lane::Overwritten => self.recent.add(kept),
+                kept => found = write(kept).map(|()| true)?,
+            }
+        }
+        Ok(found)
     }
 
     /// Gives `write` what waits in a lane. False if that is nothing.
@@ -202,7 +261,10 @@ impl Sources {
             }
             self.samples.clear();
         }
-        if lane == events[self.selection.tracking].lane {
+        if lane != Lane::Trigger {
+            found |= self.drain_made(lane, &mut write)?;
+        }
+        if lane == self.selection.events[self.selection.tracking].lane {
             let descriptions = self.follow_tasks()?;
             if !descriptions.is_empty() {
                 found = write(&descriptions).map(|()| true)?;

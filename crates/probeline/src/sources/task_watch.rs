@@ -74,6 +74,8 @@ pub struct TaskWatch {
     /// The start of a record whose rest comes with the next piece.
     partial: Vec<u8>,
     changes: Vec<Change>,
+    /// That of the last change, as it was recorded and as it was kept.
+    last_time: (u64, u64),
     sampled: BTreeSet<u32>,
     has_lost_records: bool,
     /// The exits of the last round. An older record from another ring may still come in this one.
@@ -89,6 +91,7 @@ impl TaskWatch {
             processes: HashMap::new(),
             partial: Vec::new(),
             changes: Vec::new(),
+            last_time: (0, 0),
             sampled: BTreeSet::new(),
             has_lost_records: false,
             exits: Vec::new(),
@@ -120,7 +123,7 @@ impl TaskWatch {
         while let Some(Ok(record)) = records.next() {
             if record.kind != kind::SAMPLE {
                 self.has_lost_records |= record.kind == kind::LOST;
-                self.changes.extend(change(record, &self.attr));
+                change(record, &self.attr).into_iter().for_each(|change| self.keep(change));
             } else if self.scope == Scope::Cgroup
                 // All of our events start their samples alike.
                 && let Ok([pid, _]) = Sample::task_of(record, &self.attr)
@@ -131,6 +134,14 @@ impl TaskWatch {
             }
         }
         self.partial = records.rest().to_vec();
+    }
+
+    /// A clock can stand still, so of records that have one time, each later one gets a nanosecond more.
+    fn keep(&mut self, change: Change) {
+        let (stamped, given) = self.last_time;
+        let time = if change.time == stamped { given + 1 } else { change.time };
+        self.last_time = (change.time, time);
+        self.changes.push(Change { time, ..change });
     }
 
     /// Whether the next round should come at once, since it may confirm a false exit.
@@ -300,6 +311,13 @@ mod tests {
     fn a_mapping_from_a_ring_that_was_read_too_early_clears_a_suspect() {
         let rounds: [&[_]; 2] = [&[exec(2, 10), exit(4, 10)], &[mapping(3, 10)]];
         assert!(detached(&mut watch(Scope::Target), &rounds).is_empty());
+    }
+
+    #[test]
+    fn records_of_one_time_keep_their_order() {
+        assert_eq!(detached(&mut watch(Scope::Target), &[&[exec(2, 10), exit(2, 10)]]), [10]);
+        let ordinary = [exec(2, 10), mapping(2, 10), exit(2, 10)];
+        assert!(detached(&mut watch(Scope::Target), &[&ordinary]).is_empty());
     }
 
     #[test]

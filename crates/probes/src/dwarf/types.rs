@@ -18,6 +18,18 @@ impl<'a> Debug<'a> {
     pub fn returns(&'a self, instance: &Instance) -> Type {
         self.die(instance.id).map_or(Type::Opaque, |function| function.ty())
     }
+
+    /// False for code in assembly or built with `-g1`, where a missing type does not mean `void`.
+    pub fn has_types(&'a self, instance: &Instance) -> bool {
+        let Some(function) = self.die(instance.id) else { return false };
+        let (mut entries, origin) = (function.unit.entries(), function.holder(gimli::DW_AT_name));
+        let is_typed = |entry: &gimli::DebuggingInformationEntry<_>| {
+            entry.has_attr(gimli::DW_AT_prototyped) || entry.tag() == gimli::DW_TAG_base_type
+        };
+        function.type_entry().is_some()
+            || origin.is_some_and(|origin| is_typed(&origin.entry))
+            || std::iter::from_fn(|| entries.next_dfs().ok()?.map(is_typed)).any(|it| it)
+    }
 }
 
 impl<'a> Types for &'a Debug<'a> {

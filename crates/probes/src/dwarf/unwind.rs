@@ -18,7 +18,7 @@ impl<'a> Debug<'a> {
     }
 
     /// The register and offset that give the stack pointer as it was before the call.
-    pub(super) fn frame_address(&self, address: u64) -> Option<(gimli::Register, i64)> {
+    pub fn frame_address(&self, address: u64) -> Option<(gimli::Register, i64)> {
         fn look_up<'a>(
             table: impl UnwindSection<Reader<'a>>,
             bases: &BaseAddresses,

@@ -12,7 +12,7 @@ use crate::arguments::{self, Scope, convention};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
-use crate::{Declaration, Error, Function, Place, Resolved, Site, pattern};
+use crate::{Declaration, Error, Function, Place, Resolved, ResultType, Site, pattern};
 
 /// A place in a kernel function.
 pub(super) struct Target<'a> {
@@ -104,7 +104,9 @@ impl Resolver<'_> {
         for group in targets.chunk_by(|a, b| a.module == b.module) {
             self.with_btf(group[0].module, |btf| {
                 let mut prototypes: HashMap<&str, Vec<TypeId>> = HashMap::new();
-                if let Some(btf) = btf.filter(|_| !self.probe.arguments.is_empty()) {
+                if let Some(btf) =
+                    btf.filter(|_| self.probe.is_return || !self.probe.arguments.is_empty())
+                {
                     let mut add = |(name, id)| prototypes.entry(name).or_default().push(id);
                     match group {
                         [only] => functions(btf.named(pattern::source_name(only.symbol)))
@@ -133,6 +135,7 @@ impl Resolver<'_> {
         let (probe, architecture) = (self.probe, self.architecture);
         let place = target.place.clone()?;
         let is_entry = target.offset == 0 && !target.symbol.contains(".cold");
+        let is_described = prototype.is_some() && !pattern::has_changed_parameters(target.symbol);
         let mut scope = Scope {
             architecture,
             function: target.symbol,
@@ -196,13 +199,14 @@ impl Resolver<'_> {
         if is_shared && arguments::names_variables(probe) {
             notes.push(format!("BTF describes only one of the functions named {}; the others may have different parameters", target.symbol));
         }
+        let result = is_described.then(|| ResultType::of(&scope.returns, architecture));
         Ok(Site {
-            place,
-            function: target.symbol.into(),
             is_entry,
             arguments,
             variables: scope.declarations(),
             old_registers: scope.old_registers,
+            result: result.unwrap_or_default(),
+            ..Site::bare(place, target.symbol.into())
         })
     }
 

@@ -3,6 +3,7 @@
 mod definitions;
 mod dynamic;
 mod elf;
+mod linking;
 mod listing;
 pub(crate) mod names;
 mod points;
@@ -12,12 +13,14 @@ use probeline_syntax::probe::Probe;
 use crate::arguments::gaps::{self, Gap};
 use crate::arguments::types::{Location, Type, Variable};
 use crate::arguments::{self, Scope};
+use crate::calls::Code;
 use crate::dwarf::{Debug, Frame, Instance, Sections};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory};
-use crate::{Architecture, Error, Place, Resolved, Site, pattern, site};
+use crate::{Architecture, Error, Place, Resolved, ResultType, Site, pattern, site};
 pub(crate) use definitions::Definitions;
 pub(crate) use elf::{Elf, Symbol};
+pub(crate) use linking::Binding;
 pub use listing::Listing;
 
 /// Where the file's code runs: in a process, or in the kernel.
@@ -29,6 +32,10 @@ pub(crate) trait Host {
     fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable>;
     /// The offset of `comm` in `task_struct`.
     fn comm_offset(&self) -> Option<u32>;
+    /// Whether the probe is to be a named one, behind which no BPF program runs.
+    fn is_named(&self) -> bool {
+        false
+    }
 }
 
 /// An instruction to probe.
@@ -87,13 +94,6 @@ impl<'a> Program<'a> {
             return Err(site::not_an_entry(&function));
         }
 
-        if self.probe.is_return && symbol.name.starts_with("_Z") {
-            notes.push(
-                "an exception or panic that passes through a %return probe aborts the program"
-                    .into(),
-            );
-        }
-
         let probed = std::cell::Cell::new(address);
         let locate = |target| self.locate(target, probed.get());
         let frame = |address| Frame {
@@ -146,7 +146,20 @@ impl<'a> Program<'a> {
         };
         let arguments = scope.arguments_with_gaps(self.probe, notes, gaps)?;
         let (is_entry, variables) = (frame.is_entry, scope.declarations());
-        Ok(Site { place, is_entry, function, arguments, old_registers: Vec::new(), variables })
+        let typed = instance.filter(|it| self.probe.is_return && self.debug.has_types(it));
+        let result = typed.map(|_| ResultType::of(&scope.returns, self.architecture));
+        let result = result.unwrap_or_default();
+        let mut site =
+            Site { is_entry, arguments, variables, result, ..Site::bare(place, function) };
+        if is_entry && self.host.memory() == Memory::User {
+            let Self { elf, debug, architecture, .. } = *self;
+            let code = Code { elf, debug, architecture, has_marks: !self.host.is_named() };
+            site.entries = code.entries(&symbol);
+            if self.probe.is_return {
+                site.returns = code.returns(&symbol)?;
+            }
+        }
+        Ok(site)
     }
 
     /// Where the variable that is linked at `address` lies while the code at `probed` runs.

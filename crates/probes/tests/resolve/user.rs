@@ -373,16 +373,15 @@ fn mistakes_are_explained() {
     program.refuses("lines+1 start", "does not exist yet");
     program.refuses("lines:2 $arg1", "only at the entry");
     program.refuses("lines%return start", "gone when a function returns");
-    program.refuses("lines%return counter", "position-independent");
     program.refuses("lines $retval", "Add %return");
     program.refuses("program.c:41", "nearest lines with code: 40, 44");
     program.refuses("chosen", "IFUNC");
-    program.refuses("_start%return", "would crash");
+    program.refuses("_start%return", "it never does");
     assert!(program.resolve("twin").unwrap().notes[0].starts_with("2 functions"));
     Program::c("gcc -O2 -g").refuses("inlines=no;program.c:44", "only inlined code");
 
     run(program.folder.path(), "objcopy --add-section .go.buildinfo=breakpoints.o program");
-    program.refuses("walk%return", "crash a Go program");
+    assert!(program.resolve("walk%return").unwrap().has_moving_stacks);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use crate::shared_memory::SharedMemory;
 pub mod map_type {
     use super::ffi;
     pub const HASH: u32 = ffi::BPF_MAP_TYPE_HASH;
+    pub const LRU_HASH: u32 = ffi::BPF_MAP_TYPE_LRU_HASH;
     pub const ARRAY: u32 = ffi::BPF_MAP_TYPE_ARRAY;
     pub const PROG_ARRAY: u32 = ffi::BPF_MAP_TYPE_PROG_ARRAY;
     pub const PERF_EVENT_ARRAY: u32 = ffi::BPF_MAP_TYPE_PERF_EVENT_ARRAY;
@@ -32,7 +33,7 @@ pub mod map_type {
         PER_CPU[0],
         PER_CPU[1],
         PER_CPU[2],
-        ffi::BPF_MAP_TYPE_LRU_HASH,
+        LRU_HASH,
         ffi::BPF_MAP_TYPE_LPM_TRIE,
         STACK_TRACE,
     ];
@@ -155,12 +156,22 @@ impl Map {
 
     /// A key's values, one after another with no padding. `None` if it has none.
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        self.look_up(key, false)
+    }
+
+    /// The same for a hash, from which the key is deleted in the same step.
+    pub fn take(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        self.look_up(key, true)
+    }
+
+    fn look_up(&self, key: &[u8], deletes: bool) -> io::Result<Option<Vec<u8>>> {
         self.check_access(key)?;
         let mut values = vec![0_u8; self.stride() * self.copies()?];
         let (key, out) = (key.as_ptr().cast(), values.as_mut_ptr().cast());
+        let call =
+            if deletes { ffi::bpf_map_lookup_and_delete_elem } else { ffi::bpf_map_lookup_elem };
         // SAFETY: the kernel reads and writes as much as was checked and made above.
-        let found =
-            unless_absent(check(unsafe { ffi::bpf_map_lookup_elem(self.as_raw_fd(), key, out) }))?;
+        let found = unless_absent(check(unsafe { call(self.as_raw_fd(), key, out) }))?;
         let size = self.definition.value_size as usize;
         Ok(found.then(|| {
             values.chunks(self.stride().max(1)).flat_map(|value| &value[..size]).copied().collect()

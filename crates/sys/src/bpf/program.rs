@@ -26,6 +26,8 @@ pub enum ProgramType {
     Fexit,
     /// Hardware and software events.
     Sample,
+    /// Each of the kernel's objects of one kind, as [`Link::iterate`] asks.
+    Iterator,
     /// Nothing: a process runs it with [`Program::call`].
     Call,
 }
@@ -41,6 +43,7 @@ impl ProgramType {
             Self::Fentry => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_FENTRY),
             Self::Fexit => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_FEXIT),
             Self::Sample => (ffi::BPF_PROG_TYPE_PERF_EVENT, 0),
+            Self::Iterator => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_ITER),
             Self::Call => (ffi::BPF_PROG_TYPE_SYSCALL, 0),
         }
     }
@@ -66,6 +69,32 @@ impl Program {
             code,
             ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() },
         )
+    }
+
+    /// Loads code for the entry or the return of the function with this id in the kernel's BTF, or
+    /// in that of a module.
+    pub fn load_for_function(
+        name: &str,
+        program_type: ProgramType,
+        code: &[Instruction],
+        function: u32,
+        module: Option<&str>,
+    ) -> io::Result<Self> {
+        let (number, expected_attach_type) = program_type.numbers();
+        let open_btf = |module| {
+            let mut loaded = libbpf_rs::query::BtfInfoIter::default();
+            let id = loaded.find(|btf| btf.name == module).ok_or(io::ErrorKind::NotFound)?.id;
+            // SAFETY: the call returns a new descriptor.
+            unsafe { new_descriptor(ffi::bpf_btf_get_fd_by_id(id)) }
+        };
+        let btf = module.map(open_btf).transpose()?;
+        let options = ffi::bpf_prog_load_opts {
+            expected_attach_type,
+            attach_btf_id: function,
+            attach_btf_obj_fd: btf.as_ref().map_or(0, |btf| btf.as_raw_fd() as u32),
+            ..Default::default()
+        };
+        load(name, number, code, options)
     }
 
     /// Gives the program a name in a folder of a BPF filesystem, which then keeps it alive.
@@ -136,6 +165,14 @@ impl Program {
         unsafe { new_descriptor(ffi::bpf_raw_tracepoint_open(name, self.fd.as_raw_fd())) }.map(Link)
     }
 
+    /// Makes the link through which a [`ProgramType::Iterator`] is run.
+    pub fn attach_iterator(&self) -> io::Result<Link> {
+        let (program, options) = (self.fd.as_raw_fd(), std::ptr::null());
+        // SAFETY: the options may be null, and the call returns a new descriptor.
+        unsafe { new_descriptor(ffi::bpf_link_create(program, 0, ffi::BPF_TRACE_ITER, options)) }
+            .map(Link)
+    }
+
     /// How often the kernel skipped the program because another was running on the same CPU.
     pub fn skipped_runs(&self) -> io::Result<u64> {
         Ok(self.info()?.recursion_misses)
@@ -189,6 +226,24 @@ fn load(
 }
 
 impl Link {
+    /// Runs an iterator once for each object, and gives what it wrote.
+    pub fn iterate(&self) -> io::Result<Vec<u8>> {
+        // The kernel runs the program again for an object whose output overflows its 32 KiB. With
+        // reads this small, none does.
+        const READ_SIZE: usize = 16 << 10;
+        // SAFETY: the call returns a new descriptor.
+        let output = unsafe { new_descriptor(ffi::bpf_iter_create(self.0.as_raw_fd())) }?;
+        let (mut all, mut piece) = (Vec::new(), [0; READ_SIZE]);
+        loop {
+            match rustix::io::read(&output, &mut piece) {
+                Ok(0) => return Ok(all),
+                Ok(length) => all.extend_from_slice(&piece[..length]),
+                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
     /// How many hits its kprobe could not handle. Zero for other hooks, and before Linux 6.7.
     pub fn missed_hits(&self) -> io::Result<u64> {
         let mut info = ffi::bpf_link_info::default();

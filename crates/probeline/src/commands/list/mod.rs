@@ -17,7 +17,7 @@ use crate::compile::CompileArgs;
 use crate::host::files::{self, LocalFiles};
 use crate::host::probing::RunningKernel;
 use crate::input::unless_pipe_closed;
-use crate::messages::{print, warn};
+use crate::messages::{UsageError, print, warn};
 use crate::programs::{Program, Reader};
 
 /// List events, functions that can be probed, or what a BPF program has in it
@@ -137,7 +137,7 @@ fn find(args: &Args, mut kinds: Vec<Kind>, patterns: &[String]) -> Result<Vec<En
     };
     ensure!(
         of_a_file.is_empty() || kinds.iter().all(|kind| of_a_file.contains(kind)),
-        "-x lists only function and sdt, and -m only function"
+        UsageError("-x lists only function and sdt, and -m only function".into())
     );
     if is_everything {
         let events = Kind::value_variants().iter().filter(|&&kind| kind < Kind::Function);
@@ -187,7 +187,9 @@ fn find(args: &Args, mut kinds: Vec<Kind>, patterns: &[String]) -> Result<Vec<En
                 continue;
             }
             (Kind::Sdt, Some(file)) => static_probes(file)?,
-            (Kind::Sdt, None) => bail!("USDT probes are in a program or library; name it with -x"),
+            (Kind::Sdt, None) => {
+                bail!(UsageError("USDT probes are in a program or library; name it with -x".into()))
+            }
         };
         entries.extend(found.into_iter().filter(is_wanted));
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use probeline_probes::definition::{self, Definition};
 use probeline_probes::fetch::{Argument, Fetch};
 use probeline_probes::usdt::{self, Usdt};
-use probeline_probes::{Architecture, Place, Site};
+use probeline_probes::{Architecture, Place, Site, resolve_named};
 use probeline_syntax::probe::{Probe, Value, as_identifier};
 use probeline_sys::mapped_file::open_regular;
 
@@ -39,7 +39,10 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
     }
     let probe = args.parse(text)?;
     let file = probe.exec.as_deref().map(files::find).transpose()?;
-    let resolved = resolve(&probe, file.as_deref(), kernel)?;
+    let resolved = match &file {
+        Some(file) => resolve_named(&probe, file, &LocalFiles, kernel, NATIVE)?,
+        None => resolve(&probe, None, kernel)?,
+    };
     resolved.notes.iter().for_each(note);
     // The kernel would record a number for a read that failed, with nothing to tell it by.
     let is_whole = |site: &&Site| site.arguments.iter().all(|it| it.fetch != Fetch::failing());
@@ -51,14 +54,19 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
     }
     let mut events = Vec::new();
     for site in sites {
-        let definition = Definition {
-            is_return: probe.is_return,
-            group: probe.event_group(),
-            name: probe.event_name(Some(&site.function)),
-            place: definition::place(&site.place),
-            arguments: spell_all(&probe, site)?,
-        };
-        join(&mut events, definition, &site.place, file.as_deref(), kernel);
+        // A return probe on a return instruction lasts only for that one, so nothing can unwind through it.
+        let returns = site.returns.iter().map(|breakpoint| Place::FileOffset(breakpoint.offset));
+        let own = site.returns.is_empty().then(|| site.place.clone());
+        for place in returns.chain(own) {
+            let definition = Definition {
+                is_return: probe.is_return,
+                group: probe.event_group(),
+                name: probe.event_name(Some(&site.function)),
+                place: definition::place(&place),
+                arguments: spell_all(&probe, site)?,
+            };
+            join(&mut events, definition, &site.place, file.as_deref(), kernel);
+        }
     }
     Ok(events)
 }

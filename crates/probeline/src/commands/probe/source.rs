@@ -11,12 +11,15 @@ use super::{Args, existing, resolve};
 use crate::commands::list;
 use crate::host::files::{self, LocalFiles};
 use crate::host::probing::RunningKernel;
-use crate::messages::{print, warn};
+use crate::messages::{UsageError, print, warn};
 
 const LONGEST_SOURCE: u64 = 64 << 20;
 
 pub fn show_variables(args: &Args, point: &str, kernel: &RunningKernel) -> Result<()> {
-    ensure!(args.parse(point)?.arguments.is_empty(), "-V takes a point, with no arguments");
+    ensure!(
+        args.parse(point)?.arguments.is_empty(),
+        UsageError("-V takes a point, with no arguments".into())
+    );
     let probe = args.parse(&format!("{point} $vars"))?;
     let file = probe.exec.as_deref().map(files::find).transpose()?;
     let mut text = format!("Available variables at {}\n", probe.point);
@@ -38,7 +41,7 @@ pub fn show_lines(args: &Args, function: &str, kernel: &RunningKernel) -> Result
         probe.arguments.is_empty()
             && !probe.is_return
             && matches!(probe.point, Point::Function { position: Position::ENTRY, .. }),
-        "-L takes a function, as NAME or NAME@FILE"
+        UsageError("-L takes a function, as NAME or NAME@FILE".into())
     );
     let listings = match probe.exec.as_deref().map(files::find).transpose()? {
         Some(file) => user_lines(&probe, &file, &LocalFiles, kernel, Architecture::NATIVE)?,

@@ -74,7 +74,9 @@ impl Accounts {
                 produced: produced(sources, index, read.hits).filter(|_| !read.is_evicted),
                 in_rings: read.lost.max(self.counts[index].in_rings),
                 unsent: objects.iter().map(|object| object.unsent(index)).sum(),
-                oversized: ring_buffers.map(|ring| ring.oversized).sum(),
+                oversized: (ring_buffers.map(|ring| ring.oversized))
+                    .chain(objects.iter().map(|object| object.oversized(index)))
+                    .sum(),
                 filtered: filters
                     .iter()
                     .filter(|it| it.event == index)

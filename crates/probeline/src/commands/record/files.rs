@@ -100,10 +100,9 @@ impl Files {
         })
     }
 
-    /// Writes the samples of triggers. False if there were none.
+    /// Writes the samples of triggers. False unless one of them pulls the trigger.
     pub fn drain_triggers(&mut self, sources: &mut Sources) -> io::Result<bool> {
-        Ok(sources.has_lane(Lane::Trigger)
-            && sources.drain(Lane::Trigger, |records| self.output.write_events(records))?)
+        sources.drain_triggers(|records| self.output.write_events(records))
     }
 
     /// Writes one round of all else that is not overwritten. False if there was nothing in it.

@@ -8,6 +8,7 @@ use probeline_format::attr::{Flags, software};
 use super::accounts::Accounts;
 use crate::events::{Lane, Writer};
 use crate::messages::{always, say};
+use crate::programs::RunningObject;
 use crate::sources::Sources;
 
 /// With more events than this, those that lack nothing share a line.
@@ -28,6 +29,9 @@ pub fn print(accounts: &Accounts, sources: &Sources, recorded: Option<&[u64]>) -
         say(format_args!(
             "[ program {name}: {runs} runs, {emitted} emitted, {lost} lost, {missed} missed ]"
         ));
+    }
+    for calls in sources.objects.iter().filter_map(RunningObject::unfinished_calls) {
+        say(format_args!("[ unfinished calls: {calls} ]"));
     }
     print_warnings(accounts, sources)
 }
@@ -100,7 +104,8 @@ fn losses(accounts: &Accounts, sources: &Sources) -> Vec<String> {
             }
             _ => "before they reached a ring",
         };
-        let oversized = "that were longer than the 64 KiB that a sample can be";
+        let oversized =
+            "that, with their stacks, could be longer than the 64 KiB that a sample can be";
         let causes =
             [(counts.in_rings, in_rings), (counts.unsent, unsent), (counts.oversized, oversized)];
         for (count, cause) in causes.into_iter().filter(|&(count, _)| count > 0) {

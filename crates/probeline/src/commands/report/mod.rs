@@ -11,6 +11,7 @@ use probeline_analysis::report::{self, GraphStyle, Options, Order, Report, SortK
 
 use crate::input::{self, ReadingArgs};
 use crate::messages;
+use crate::messages::UsageError;
 
 /// The options that only tables can honour.
 const SHAPE_TABLES: [&str; 14] = [
@@ -188,7 +189,10 @@ impl Args {
     fn browses(&self) -> Result<bool> {
         let is_usable =
             io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
-        anyhow::ensure!(is_usable || !self.tui, "--tui needs a terminal; use --stdio");
+        anyhow::ensure!(
+            is_usable || !self.tui,
+            UsageError("--tui needs a terminal; use --stdio".into())
+        );
         Ok(is_usable && !self.stdio && !self.header && self.histogram.is_none())
     }
 }

@@ -18,7 +18,7 @@ use super::Args;
 use crate::events::{Event, Lane, Selection, times};
 use crate::filters::Rules;
 use crate::host::pmu::Pmu;
-use crate::messages::warn;
+use crate::messages::{UsageError, warn};
 use crate::session::Target;
 use crate::sources::Sources;
 
@@ -50,8 +50,10 @@ impl Counters {
             let (name, attr) = (&event.name, &event.attr);
             ensure!(
                 attr.sample_period > 0 || !objects.iter().any(|object| object.judges(index)),
-                "a program runs on the samples of {name}, which takes none while it is counted\n\
+                UsageError(format!(
+                    "a program runs on the samples of {name}, which takes none while it is counted\n\
                  Give it a rate, with the term freq= or period=."
+                ))
             );
             let (scale, unit) = unit(attr);
             let excluded = Flags::EXCLUDE_USER
@@ -165,7 +167,11 @@ impl Counters {
         let Sources { objects, ring_buffers, .. } = &self.sources;
         let oversized =
             ring_buffers.iter().filter(|ring| ring.event == event).map(|ring| ring.oversized);
-        objects.iter().map(|object| object.unsent(event)).chain(oversized).sum()
+        objects
+            .iter()
+            .map(|object| object.unsent(event) + object.oversized(event))
+            .chain(oversized)
+            .sum()
     }
 
     /// Says what the counts leave out.

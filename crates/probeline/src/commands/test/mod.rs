@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use self::checks::{CHECKS, Check};
 use self::workloads::Workload;
 use super::Ending;
-use crate::messages::print;
+use crate::messages::{UsageError, print};
 
 /// Check what this machine lacks, or run a simple workload
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<Ending> {
     for word in words {
         ensure!(
             all().any(|it| names(word, &it)),
-            "no check is named '{word}'\n'probeline test list' names them."
+            UsageError(format!("no check is named '{word}'\n'probeline test list' names them."))
         );
     }
 

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGALRM, SIGINT};
 
+use crate::messages::UsageError;
+
 /// The turns of a loop between two looks at the clock, which then takes almost no samples.
 const TURNS: u32 = 200_000;
 
@@ -37,9 +39,11 @@ impl Workload {
     pub fn run(self, arguments: &[String]) -> Result<()> {
         let argument = match (self, arguments) {
             (_, []) => None,
-            (Self::Datasym, _) => bail!("datasym takes no argument; it runs until it is killed"),
+            (Self::Datasym, _) => {
+                bail!(UsageError("datasym takes no argument; it runs until it is killed".into()))
+            }
             (_, [only]) => Some(only.as_str()),
-            _ => bail!("a workload takes one argument at most"),
+            _ => bail!(UsageError("a workload takes one argument at most".into())),
         };
         match self {
             Self::Noploop => noploop(&Limit::new(argument)?),
@@ -76,7 +80,8 @@ impl Limit {
         let text = seconds.unwrap_or("1");
         let length =
             text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let length = length.with_context(|| format!("'{text}' is not a number of seconds"))?;
+        let length =
+            length.with_context(|| UsageError(format!("'{text}' is not a number of seconds")))?;
         let signalled = Arc::default();
         for signal in [SIGINT, SIGALRM] {
             signal_hook::flag::register(signal, Arc::clone(&signalled))?;

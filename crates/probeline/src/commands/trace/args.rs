@@ -11,6 +11,7 @@ use crate::commands::record;
 use crate::compile::CompileArgs;
 use crate::events::Place;
 use crate::input::SymbolArgs;
+use crate::messages::UsageError;
 use crate::programs::CallRequest;
 use crate::session::TargetArgs;
 
@@ -212,7 +213,7 @@ impl Wanted {
         ensure!(
             wanted.calls.is_default()
                 || calls.with_32_bits().any(|call| wanted.calls.includes(&call.name)),
-            "-e leaves out every system call that it names"
+            UsageError("-e leaves out every system call that it names".into())
         );
         Ok(wanted)
     }

@@ -28,7 +28,7 @@ use super::{Ending, record};
 use crate::host::tasks::{self, Thread};
 use crate::host::{cpus, kernel};
 use crate::input::{self, Reading, Recording, RecordingArgs, ThisMachine};
-use crate::messages::{self, Verbosity, note, warn};
+use crate::messages::{self, UsageError, Verbosity, note, warn};
 use crate::output::{Destination, log};
 use crate::session::TargetArgs;
 
@@ -52,7 +52,7 @@ fn save(RecordArgs { calls, mut record }: RecordArgs) -> Result<Ending> {
     let wanted = Wanted::parse(&record.event, &Calls::native())?;
     ensure!(
         record.filters.is_empty() || wanted.events.len() == record.event.len().max(1),
-        "--filter does not apply to system calls\nName them in the same -e as another event, or give them none."
+        UsageError("--filter does not apply to system calls\nName them in the same -e as another event, or give them none.".into())
     );
     record.calls = calls.request(&wanted);
     if !calls.filter_pids.is_empty() && !wanted.events.is_empty() {

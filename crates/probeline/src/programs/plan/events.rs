@@ -30,6 +30,11 @@ impl Events {
         self.first + self.found.len() - 1
     }
 
+    /// The event with this index in the recording, which must be one of these.
+    pub fn get(&mut self, index: usize) -> &mut Found {
+        &mut self.found[index - self.first]
+    }
+
     pub fn add_tracepoint(&mut self, tracepoint: Tracepoint) -> usize {
         // As in perf, only system calls count as happening in user space, and they are both.
         let in_user_space = (tracepoint.system != "syscalls").then_some(false);

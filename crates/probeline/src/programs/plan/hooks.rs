@@ -6,6 +6,7 @@ use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::probe_format::{self, Heading};
 use probeline_bpf::survey;
+use probeline_builtins::Timing;
 use probeline_probes::Architecture;
 use probeline_probes::fetch::{Argument, Fetch};
 use probeline_syntax::event::TracepointPattern;
@@ -16,11 +17,13 @@ use probeline_sys::bpf::{ProgramInfo, ProgramType};
 use super::choice::Choice;
 use super::events::Events;
 use super::probes::{self, Placer};
+use super::timing::TimedFunctions;
 use super::usdt;
-use crate::events::tracepoints;
+use crate::events::{Caller, tracepoints};
+use crate::host::{files, kernel};
 use crate::messages::warn;
 use crate::programs::Program;
-use crate::programs::point::{Point, c_string, has_kprobes};
+use crate::programs::point::{Point, ProbePoint, c_string, has_kprobes};
 
 /// One of the programs that are loaded.
 pub struct ProgramPlan {
@@ -28,6 +31,11 @@ pub struct ProgramPlan {
     pub index: usize,
     pub name: String,
     pub is_sleepable: bool,
+    /// Whether it overrides a function's result, and so may make no tail call.
+    pub overrides_return: bool,
+    pub throws: bool,
+    /// Whether it is one of a pair that times kernel functions, and so prefers fentry or fexit.
+    pub times_kernel: bool,
     pub gate: Gate,
     pub hooks: Hooks,
 }
@@ -37,6 +45,20 @@ pub struct Hooks {
     pub program_type: ProgramType,
     pub context: Context,
     pub routes: Vec<Route>,
+}
+
+impl Hooks {
+    pub fn probes(&self) -> impl Iterator<Item = &ProbePoint> {
+        self.routes.iter().flat_map(|route| &route.points).filter_map(|point| match point {
+            Point::Probe(probe) => Some(&**probe),
+            _ => None,
+        })
+    }
+
+    /// Whether they are where functions return.
+    pub fn are_returns(&self) -> bool {
+        matches!(self.context, Context::UserReturn(_)) || self.probes().any(|it| it.is_return)
+    }
 }
 
 /// The places at which a program is called in one way, and gives one kind of sample.
@@ -64,6 +86,8 @@ pub struct Planner<'a> {
     pub source: Program<'a>,
     pub placer: &'a Placer,
     pub events: &'a mut Events,
+    /// What its object times, once one of its programs has found that.
+    pub timed: &'a mut Option<TimedFunctions>,
 }
 
 impl Planner<'_> {
@@ -89,7 +113,22 @@ impl Planner<'_> {
             (_, None) => {}
         }
         let is_sleepable = matches!(section, Section::Libbpf { is_sleepable: true, .. });
+        let mut times_kernel = false;
         let hooks = match section {
+            Section::Libbpf { kind: Kind::Kprobe { is_return }, target: Some(target), .. }
+                if took_default && self.source.timing() == Some(Timing::Calls) =>
+            {
+                let functions = match self.timed {
+                    Some(known) => known,
+                    None => self.timed.insert(self.placer.timed_functions(&function_named(
+                        name,
+                        Kind::Kprobe { is_return },
+                        &target,
+                    )?)?),
+                };
+                times_kernel = functions.file.is_none();
+                functions.hooks(is_return)
+            }
             _ if let Program::Tracepoint(pattern) = self.source => {
                 self.on_tracepoints(pattern, true)?
             }
@@ -119,7 +158,19 @@ impl Planner<'_> {
             () if self.choice.all_tasks => Gate::Recording,
             () => Gate::Target,
         };
-        Ok((ProgramPlan { index, name: name.clone(), is_sleepable, gate, hooks }, took_default))
+        let survey::Program { overrides_return, throws, .. } = *self.survey;
+        let name = name.clone();
+        let plan = ProgramPlan {
+            index,
+            name,
+            is_sleepable,
+            overrides_return,
+            throws,
+            times_kernel,
+            gate,
+            hooks,
+        };
+        Ok((plan, took_default))
     }
 
     fn on_libbpf_target(
@@ -150,26 +201,20 @@ impl Planner<'_> {
                 "the section of program '{name}' names no target\nAdd the term attach:{name}={form}, or skip={name}."
             ),
         };
-        let malformed =
-            || anyhow!("program '{name}' needs a target of the form {form}, not '{target}'");
-        let function = |text: &str, is_return| {
-            section::function(text, is_return)
-                .map_err(|fault| anyhow!("{}\nThere, {fault}.", malformed()))
-        };
+        let malformed = || malformed(name, kind, target);
         let event = selects.then_some(name);
         match kind {
-            Kind::Kprobe { is_return } => {
-                self.on_probe(&section::in_module(function(target, is_return)?), event)
-            }
-            Kind::Uprobe { is_return } => {
-                let probe = Some(function(target, is_return)?).filter(|probe| probe.exec.is_some());
+            Kind::Kprobe { .. } => self.on_probe(&function_named(name, kind, target)?, event),
+            Kind::Uprobe { .. } => {
+                let probe =
+                    Some(function_named(name, kind, target)?).filter(|it| it.exec.is_some());
                 self.on_probe(&probe.ok_or_else(malformed)?, event)
             }
-            Kind::Syscall { is_return } => {
+            Kind::Syscall { .. } => {
                 // Where libbpf cannot try a kprobe, it tells the program that calls have no wrapper.
                 let prefix =
                     if has_kprobes() { Architecture::NATIVE.syscall_prefix } else { "sys_" };
-                self.on_probe(&function(&format!("{prefix}{target}"), is_return)?, event)
+                self.on_probe(&function_named(name, kind, &format!("{prefix}{target}"))?, event)
             }
             Kind::Tracepoint => {
                 self.on_tracepoints(&section::tracepoint(target).ok_or_else(malformed)?, selects)
@@ -240,7 +285,7 @@ impl Planner<'_> {
     }
 
     fn on_probe(&mut self, probe: &Probe, event: Option<&str>) -> Result<Hooks> {
-        let mut hooks = self.placer.place(probe, self.survey.reads_context)?;
+        let mut hooks = self.placer.place(probe, self.survey)?;
         let (heading, headed) = probes::heading(&hooks.context, probe.is_return);
         hooks
             .routes
@@ -251,9 +296,32 @@ impl Planner<'_> {
         let event = event
             .map(|name| self.events.add_probe(name, heading, fields, probe.exec.is_some()))
             .transpose()?;
+        if let (Some(event), Context::UserReturn(_)) = (event, &hooks.context) {
+            self.events.get(event).caller = Some(Caller::InFields);
+        }
         hooks.routes.iter_mut().for_each(|route| route.event = event);
         Ok(hooks)
     }
+}
+
+fn malformed(program: &str, kind: Kind, target: &str) -> anyhow::Error {
+    anyhow!("program '{program}' needs a target of the form {}, not '{target}'", kind.target_form())
+}
+
+/// The probe that the target of a section of this kind stands for.
+fn function_named(program: &str, kind: Kind, target: &str) -> Result<Probe> {
+    use Kind::{Kprobe, Syscall, Uprobe};
+    let is_return = matches!(
+        kind,
+        Kprobe { is_return: true } | Uprobe { is_return: true } | Syscall { is_return: true }
+    );
+    let probe = section::function(target, is_return)
+        .map_err(|fault| anyhow!("{}\nThere, {fault}.", malformed(program, kind, target)))?;
+    // In `NAME:FUNCTION`, the name is a module's, unless there is only a program of that name.
+    let is_program = |name: &str| !kernel::has_module(name) && files::find(name).is_ok();
+    let may_be_module =
+        matches!(kind, Kprobe { .. }) && !probe.exec.as_deref().is_some_and(is_program);
+    Ok(if may_be_module { section::in_module(probe) } else { probe })
 }
 
 /// The name of the event of a program whose section is `probe`.

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, bail, ensure};
 use probeline_bpf::object::MapDefinition;
 use probeline_bpf::survey::Survey;
+use probeline_builtins::Builtin;
 use probeline_format::attr::{Flags, SampleType, software};
 use probeline_payload::{Catalog, Inference, MapKind, MapTypes, Payload, SavedMap, Style, Type};
 use probeline_syntax::event::object_terms::{Assignment, Keys, MapSetting, ObjectTerm};
@@ -13,7 +14,7 @@ use probeline_sys::bpf::{OpenObject, map_type};
 
 use super::ProgramPlan;
 use super::events::Events;
-use crate::events::{Event, EventError, Place, Writer};
+use crate::events::{Caller, Event, EventError, Place, Writer};
 use crate::host::cpus;
 use crate::messages::{note, warn};
 
@@ -32,6 +33,8 @@ pub struct MapPlan {
     pub payloads: BTreeMap<String, Payload>,
     /// By the name of the map that will give the entries.
     pub saved: BTreeMap<String, SavedMap>,
+    /// Those of them that are left out unless they have counted something.
+    pub rare: &'static [&'static str],
     /// Where a built-in program counts the events that it could not keep track of.
     pub dropped: Option<(String, usize)>,
     /// What we put into maps of known names, before any `values`: each map, key and value.
@@ -61,6 +64,8 @@ pub struct Connection {
     name: Option<String>,
     /// Whether programs write to the event, and do not read it.
     pub is_output: bool,
+    /// Where its payloads name a call, if they do.
+    pub caller: Option<Caller>,
 }
 
 impl Value {
@@ -100,12 +105,26 @@ impl MapPlan {
             }
             .map_err(|error| place.fault(error))?;
         }
-        for map in plan.definitions.iter().filter(|map| is_output(map)) {
-            if plan.payloads.contains_key(&map.name) {
+        Ok(plan)
+    }
+
+    /// Adds what a built-in program says of its own maps.
+    pub fn complete_for(&mut self, builtin: &Builtin, catalog: &Catalog) -> Result<()> {
+        self.rare = builtin.rare_maps;
+        if !builtin.payloads.is_empty() && !self.payloads.contains_key("events") {
+            self.payloads.insert("events".into(), catalog.payloads_named(builtin.payloads)?);
+        }
+        Ok(())
+    }
+
+    /// Works out what is sent to each map that has no type yet.
+    pub fn infer_payloads(&mut self, catalog: &Catalog, survey: &Survey) {
+        for map in self.definitions.iter().filter(|map| is_output(map)) {
+            if self.payloads.contains_key(&map.name) {
                 continue;
             }
             match catalog.infer(survey, &map.name) {
-                Inference::Typed(payload) => drop(plan.payloads.insert(map.name.clone(), payload)),
+                Inference::Typed(payload) => drop(self.payloads.insert(map.name.clone(), payload)),
                 Inference::Untyped => {}
                 Inference::Ambiguous(types) => note(format_args!(
                     "what is sent to map '{0}' may be {1}; to see its fields, add the term map:{0}.type=NAME",
@@ -114,7 +133,6 @@ impl MapPlan {
                 )),
             }
         }
-        Ok(plan)
     }
 
     fn add(
@@ -155,6 +173,7 @@ impl MapPlan {
                     event: 0,
                     name: Some(event.clone()),
                     is_output: false,
+                    caller: None,
                 });
             }
             MapSetting::Type(of) => {
@@ -246,6 +265,7 @@ impl MapPlan {
                 event,
                 name: None,
                 is_output: true,
+                caller: None,
             });
         }
     }
@@ -304,7 +324,8 @@ impl Connection {
                 "several events are named '{name}'\nTell them apart with name=."
             );
         }
-        let Event { name, attr, writer, .. } = &mut events[self.event];
+        let Event { name, attr, writer, caller, .. } = &mut events[self.event];
+        *caller = caller.or(self.caller);
         let is_output = attr.is_software(software::BPF_OUTPUT);
         self.is_output = is_output;
         ensure!(is_output || !is_ring, "a ring buffer can lead only to a bpf-output event");

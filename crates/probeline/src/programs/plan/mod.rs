@@ -7,6 +7,7 @@ mod maps;
 mod outline;
 mod probes;
 mod system_calls;
+mod timing;
 mod usdt;
 mod variables;
 
@@ -17,10 +18,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::object::{Object, ObjectError};
 use probeline_bpf::survey::Survey;
+use probeline_builtins::Timing;
 use probeline_format::attr::{pmu, software};
 use probeline_payload::Catalog;
 use probeline_syntax::event::Term;
 use probeline_syntax::event::object_terms::ObjectTerm;
+use probeline_syntax::section;
 use probeline_sys::bpf::OpenObject;
 use probeline_trace::capture;
 
@@ -29,13 +32,14 @@ pub(super) use self::hooks::ProgramPlan;
 pub(super) use self::maps::{Connection, MapPlan};
 pub use self::outline::Outline;
 pub use self::system_calls::CallRequest;
+pub(super) use self::timing::TimerPlan;
 pub(super) use self::usdt::SemaphoreRepair;
 use self::{events::Events, hooks::Planner, probes::Placer};
 use super::Program;
 use super::point::Point;
 use super::running::rejection;
 use crate::compile::{CompileArgs, Compiler};
-use crate::events::{Event, EventError, Found, Place, Writer};
+use crate::events::{Caller, Event, EventError, Found, Place, Writer};
 use crate::host::cgroups::Cgroup;
 use crate::host::kernel;
 use crate::messages::{note, warn};
@@ -52,7 +56,10 @@ pub struct ObjectPlan {
     /// The index of the event that gets the text of `bpf_printk`.
     pub(super) printk: Option<usize>,
     /// Whether the target's children are in the target.
-    pub(super) inherit: bool,
+    pub inherit: bool,
+    pub(super) timer: Option<TimerPlan>,
+    /// What tells it from another object that has the same names: a function, or a file.
+    pub label: String,
     /// The cgroup that its programs are confined to.
     pub cgroup: Option<Arc<Cgroup>>,
 }
@@ -83,6 +90,33 @@ impl ObjectPlan {
         let selects =
             |program: &ProgramPlan| program.hooks.routes.iter().any(|it| it.event.is_some());
         self.programs.iter().any(|it| it.gate == Gate::Recording && (sends || selects(it)))
+    }
+
+    /// Whether it has user probes that only the target needs.
+    pub fn probes_target(&self) -> bool {
+        self.programs
+            .iter()
+            .any(|it| it.gate == Gate::Target && it.hooks.context.is_in_user_space())
+    }
+
+    /// Whether the recorder makes samples on its behalf.
+    pub fn needs_our_clock(&self) -> bool {
+        self.timer.is_some() && !self.maps.connections.is_empty()
+    }
+
+    /// The names of its programs and of its saved maps, as the recording will have them.
+    pub fn recorded_names(&mut self) -> [Vec<&mut String>; 2] {
+        let programs = self.programs.iter_mut().map(|program| &mut program.name);
+        [programs.collect(), self.maps.saved.values_mut().map(|map| &mut map.name).collect()]
+    }
+
+    /// Gives the first map that it saves this name, and adds that to the names of the others.
+    /// False if it saves none.
+    pub fn name_maps(&mut self, name: &str) -> bool {
+        for (position, map) in self.maps.saved.values_mut().enumerate() {
+            map.name = if position == 0 { name.into() } else { format!("{}@{name}", map.name) };
+        }
+        !self.maps.saved.is_empty()
     }
 
     /// The id and name of each tracepoint that its programs are on.
@@ -169,9 +203,18 @@ impl<'a> Reader<'a> {
         let choices = choice::choose(&infos, &terms)?;
         variables::assign(&mut object, &catalog, &terms)?;
         let mut maps = MapPlan::new(&mut object, legacy_maps, &catalog, &survey, &terms)?;
-        if let Program::Builtin(_) = program {
+        let mut timer = None;
+        if let Program::Builtin(builtin) = program {
+            maps.complete_for(builtin, &catalog).map_err(fault)?;
             maps.dropped = variables::counter(&object, &catalog, "dropped");
+            let iterator = infos.iter().position(|info| info.section.ends_with("iter/task"));
+            timer = builtin.timing.zip(iterator).map(|(timing, iterator)| TimerPlan {
+                timing,
+                iterator,
+                threshold: variables::counter(&object, &catalog, "min_ns"),
+            });
         }
+        maps.infer_payloads(&catalog, &survey);
         // Checked before the hooks are looked up, which would fail less clearly.
         if self.will_load && !kernel::may_load_bpf() {
             return Err(place.fault(
@@ -181,13 +224,17 @@ impl<'a> Reader<'a> {
 
         let mut events = Events::starting_at(first_event);
         let (mut programs, mut has_taken_default, mut prints) = (Vec::new(), false, false);
+        let mut timed = None;
         for (index, (info, choice)) in infos.iter().zip(&choices).enumerate() {
-            if !choice.is_loaded {
+            if !choice.is_loaded || timer.as_ref().is_some_and(|it| it.iterator == index) {
                 object.skip(index).map_err(|error| place.fault(error))?;
                 continue;
             }
-            let unknown =
-                probeline_bpf::survey::Program { reads_context: true, ..Default::default() };
+            let unknown = probeline_bpf::survey::Program {
+                reads_context: true,
+                may_see_caller: true,
+                ..Default::default()
+            };
             let survey = survey.programs.get(&info.name).unwrap_or(&unknown);
             let is_tail_called = tail_called.contains(&info.name);
             let planner = Planner {
@@ -198,8 +245,12 @@ impl<'a> Reader<'a> {
                 source: program,
                 placer: &self.placer,
                 events: &mut events,
+                timed: &mut timed,
             };
             let (plan, took_default) = planner.plan(index).map_err(fault)?;
+            for event in plan.hooks.routes.iter().filter_map(|route| route.event) {
+                events.get(event).program = Some(plan.name.clone());
+            }
             programs.push(plan);
             has_taken_default |= took_default;
             prints |= survey.calls_printk;
@@ -214,6 +265,9 @@ impl<'a> Reader<'a> {
         }
         usdt::describe_arguments(&mut programs, &mut maps, &catalog).map_err(fault)?;
         maps.connect_outputs(place, &survey, &programs, &mut events);
+        if program.timing() == Some(Timing::Calls) {
+            maps.connections.iter_mut().for_each(|it| it.caller = Some(Caller::InTrailer));
+        }
         match program {
             Program::Builtin(_) if path == capture::PROGRAM => self.calls.tell_builtin(&mut maps),
             _ => self.calls.tell_augmenter(&mut maps, &infos, &programs),
@@ -236,18 +290,37 @@ impl<'a> Reader<'a> {
                 _ => {}
             }
         }
-        let (place, path) = (place.clone(), path.to_owned());
-        let cgroup = None;
-        Ok((
-            ObjectPlan { place, path, object, image, programs, maps, printk, inherit, cgroup },
-            events.found,
-        ))
+        let plan = ObjectPlan {
+            place: place.clone(),
+            path: path.to_owned(),
+            label: label(path, &terms),
+            object,
+            image,
+            programs,
+            maps,
+            printk,
+            inherit,
+            timer,
+            cgroup: None,
+        };
+        Ok((plan, events.found))
     }
 
     fn compiler(&mut self) -> Result<&Compiler> {
         let compiler = self.compiler.take().map_or_else(|| Compiler::new(self.compile_args), Ok)?;
         Ok(self.compiler.insert(compiler))
     }
+}
+
+/// The function that an object is attached to by a term, or else the name of its file.
+fn label(path: &str, terms: &[(Place, ObjectTerm)]) -> String {
+    let target = terms.iter().rev().find_map(|(_, term)| match term {
+        ObjectTerm::Attach(None, target) => Some(target.as_str()),
+        _ => None,
+    });
+    let stem = || Path::new(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let function = target.and_then(|target| section::function(target, false).ok());
+    function.map_or_else(stem, |probe| probe.point.to_string())
 }
 
 fn unusable(path: &str, error: &ObjectError) -> String {

@@ -1,15 +1,22 @@
 //! From a probe's text to kprobes or uprobes, or to fentry and fexit where there are no kprobes.
 
-use anyhow::{Result, bail};
+use std::mem::take;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
 use probeline_bpf::code::Context;
 use probeline_bpf::probe_format::Heading;
+use probeline_bpf::survey;
 use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
-use probeline_probes::{Architecture, Lookup, Place, Resolved, Site, resolve_kernel, resolve_user};
+use probeline_probes::{
+    Architecture, Breakpoint, Guard, Lookup, Place, Resolved, Site, resolve_kernel, resolve_user,
+};
 use probeline_syntax::probe::Probe;
 use probeline_sys::bpf::ProgramType;
 use rustix::io::Errno;
 
 use super::hooks::{Hooks, Route};
+use super::timing::TimedFunctions;
 use crate::host::files::{self, LocalFiles};
 use crate::host::kernel;
 use crate::host::probing::RunningKernel;
@@ -29,26 +36,26 @@ impl Placer {
         Self { kernel: RunningKernel::default(), may_open }
     }
 
-    /// `reads_context` is whether the program looks at its registers.
-    pub fn place(&self, probe: &Probe, reads_context: bool) -> Result<Hooks> {
-        let is_return = probe.is_return;
-        let point =
-            |site, file| ProbePoint { site, file, is_return, semaphore: None, opened: None };
+    pub fn place(&self, probe: &Probe, program: &survey::Program) -> Result<Hooks> {
+        let (is_return, reads_context) = (probe.is_return, program.reads_context);
         let (context, points): (_, Vec<_>) = if let Some(name) = &probe.exec {
             let file = files::find(name)?;
             let sites = sites(resolve_user(probe, &file, &LocalFiles, &self.kernel, NATIVE)?);
-            let context =
-                if is_return { Context::Uretprobe(returning_function()) } else { Context::Uprobe };
-            (context, sites.into_iter().map(|site| point(site, Some(file.clone()))).collect())
+            let must_return = program.may_see_caller;
+            let points =
+                sites.into_iter().flat_map(|site| user_points(site, &file, is_return, must_return));
+            let points: Vec<_> = points.collect();
+            (user_context(is_return, &points), points)
         } else {
-            let mut resolved = resolve_kernel(probe, &self.kernel, NATIVE, Lookup::Quick)?;
+            let lookup = if is_return { Lookup::Thorough } else { Lookup::Quick };
+            let mut resolved = resolve_kernel(probe, &self.kernel, NATIVE, lookup)?;
             if self.may_open && !has_kprobes() {
                 return on_trampoline(probe, sites(resolved), reads_context);
             }
             // Reading the symbol list takes longer than all else, so the kernel is asked first.
             let mut opened = None;
             if let (true, [site]) = (self.may_open && resolved.is_unchecked, &resolved.sites[..]) {
-                match point(site.clone(), None).open() {
+                match ProbePoint::new(site.clone(), None).open() {
                     Err(error)
                         if matches!(
                             Errno::from_io_error(&error),
@@ -60,17 +67,77 @@ impl Placer {
                     tried => opened = tried.ok(),
                 }
             }
-            let points = sites(resolved)
-                .into_iter()
-                .map(|site| ProbePoint { opened: opened.take(), ..point(site, None) });
-            (Context::Kprobe, points.collect())
+            let point = |site| ProbePoint {
+                is_return,
+                opened: opened.take(),
+                ..ProbePoint::new(site, None)
+            };
+            (Context::Kprobe, sites(resolved).into_iter().map(point).collect())
         };
+        let registers = |site: &Site| {
+            (reads_context && !site.old_registers.is_empty()).then(|| site.old_registers.clone())
+        };
+        Ok(Hooks::of_probes(context, points, registers))
+    }
 
+    /// The functions that a probe names, for a program that times them.
+    pub fn timed_functions(&self, probe: &Probe) -> Result<TimedFunctions> {
+        let probe = &Probe { is_return: true, ..probe.clone() };
+        let file = probe.exec.as_deref().map(files::find).transpose()?;
+        let resolved = match &file {
+            Some(file) => resolve_user(probe, file, &LocalFiles, &self.kernel, NATIVE)?,
+            None => resolve_kernel(probe, &self.kernel, NATIVE, Lookup::Thorough)?,
+        };
+        ensure!(
+            !resolved.has_moving_stacks,
+            "a Go function cannot be timed, since its stack can move while it runs\n\
+             Record its entry and its %return as two events."
+        );
+        Ok(TimedFunctions { sites: sites(resolved), file })
+    }
+}
+
+/// The probes that stand for one site in a program or library.
+///
+/// With `must_return`, each return instruction gets a return probe, which lasts for that one
+/// instruction, so that the registers and the stack are really the caller's.
+pub(super) fn user_points(
+    mut site: Site,
+    file: &Path,
+    is_return: bool,
+    must_return: bool,
+) -> Vec<ProbePoint> {
+    let (entries, returns) = (take(&mut site.entries), take(&mut site.returns));
+    let breakpoints = if is_return { returns } else { entries };
+    if breakpoints.is_empty() {
+        return vec![ProbePoint::new(site, Some(file.into()))];
+    }
+    let point = |Breakpoint { offset, to_function, guard, is_tail_jump }| {
+        let site = Site { place: Place::FileOffset(offset), ..site.clone() };
+        let is_return = is_tail_jump || (is_return && must_return && guard != Guard::Set);
+        ProbePoint { is_return, guard, to_function, ..ProbePoint::new(site, Some(file.into())) }
+    };
+    breakpoints.into_iter().map(point).collect()
+}
+
+pub(super) fn user_context(is_return: bool, points: &[ProbePoint]) -> Context {
+    match is_return {
+        true => Context::UserReturn(points.iter().any(|it| it.is_return).then(returning_function)),
+        false => Context::Uprobe,
+    }
+}
+
+impl Hooks {
+    /// The points at which the program is called alike share a route.
+    pub(super) fn of_probes(
+        context: Context,
+        points: Vec<ProbePoint>,
+        registers: impl Fn(&Site) -> Option<Vec<(u16, Fetch)>>,
+    ) -> Self {
         let mut routes = Vec::<Route>::new();
         for point in points {
-            let Site { arguments, old_registers, .. } = point.site.clone();
-            let registers = (reads_context && !old_registers.is_empty()).then_some(old_registers);
-            let point = Point::Probe(point);
+            let (arguments, registers) = (point.site.arguments.clone(), registers(&point.site));
+            let point = Point::Probe(point.into());
             match routes
                 .iter_mut()
                 .find(|route| (&route.arguments, &route.registers) == (&arguments, &registers))
@@ -84,7 +151,7 @@ impl Placer {
                 }),
             }
         }
-        Ok(Hooks { program_type: ProgramType::Probe, context, routes })
+        Self { program_type: ProgramType::Probe, context, routes }
     }
 }
 
@@ -130,7 +197,7 @@ fn on_trampoline(probe: &Probe, sites: Vec<Site>, reads_context: bool) -> Result
     Ok(Hooks { program_type, context: Context::Trampoline { is_return }, routes: vec![route] })
 }
 
-/// The way to where the kernel notes which function a uretprobe is for. Without BTF it gives 0.
+/// The way to where the kernel notes which instruction a return probe was put on. Without BTF it gives 0.
 fn returning_function() -> Fetch {
     let way = || {
         let members = [

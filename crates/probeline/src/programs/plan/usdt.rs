@@ -42,17 +42,14 @@ pub fn place(file: &str, provider: &str, name: &str) -> Result<Hooks> {
     let page_size = rustix::param::page_size() as u64;
     let miscounted =
         usdt::miscounted(&file, &places, page_size, &LocalFiles, Architecture::NATIVE)?;
-    let point_at = |offset, semaphore| ProbePoint {
-        site: Site::bare(Place::FileOffset(offset), probe.clone()),
-        file: Some(file.clone()),
-        is_return: false,
-        semaphore,
-        opened: None,
+    let point_at = |offset, semaphore| {
+        let site = Site::bare(Place::FileOffset(offset), probe.clone());
+        ProbePoint { semaphore, ..ProbePoint::new(site, Some(file.clone())) }
     };
 
     let mut routes = Vec::<Route>::new();
     for found in places {
-        let point = Point::Probe(point_at(found.offset, found.semaphore));
+        let point = Point::Probe(point_at(found.offset, found.semaphore).into());
         let usdt =
             Some(UsdtArguments { probe: probe.clone(), spec_id: 0, operands: found.operands });
         match routes.iter_mut().find(|route| route.usdt == usdt) {

@@ -1,35 +1,34 @@
 //! Leads each program to its events, and attaches it to its hooks.
 
+use std::collections::HashSet;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context as _, Result, anyhow};
-use probeline_bpf::code::emitter::{Emitter, SCRATCH_BUFFERS, SCRATCH_SIZE};
-use probeline_bpf::code::{Context, Ledger, Sink};
-use probeline_bpf::control::Control;
-use probeline_bpf::instruction::Instruction;
-use probeline_format::attr::Flags;
-use probeline_probes::fetch::Argument;
-use probeline_sys::bpf::{Map, Program, ProgramType, map_type};
+use probeline_bpf::code::wrapper::Gate;
+use probeline_bpf::code::{Context, Cookie, address_request};
+use probeline_probes::Place;
+use probeline_sys::bpf::{Program, ProgramType};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
+use super::semaphore::RunningRepair;
 use super::{RunningObject, RunningProgram};
 use crate::events::{Event, EventError};
-use crate::host::cpus;
+use crate::host::kernel;
 use crate::messages::{verbose, warn};
-use crate::programs::plan::{PRINTK, printk_fields};
-use crate::programs::point::{NOT_SUPPORTED, Point, any_cpu};
+use crate::programs::opener::{Hook, ProbeOpener};
+use crate::programs::point::{NOT_SUPPORTED, Point, ProbePoint, any_cpu};
 use crate::session::{DescriptorId, Session, Target};
 
-/// Makes an object's emitters.
-struct Emitters<'a> {
-    events: &'a [Event],
+/// What attaching one of an object's programs takes.
+struct Attacher<'a> {
     session: &'a Session,
-    control: Control,
-    every_cpu: bool,
-    scratch: Option<Map>,
-    outputs: Vec<(usize, Map)>,
+    opener: &'a mut ProbeOpener,
+    /// Whether the target is some tasks, and not whole CPUs.
+    has_tasks: bool,
+    /// The functions whose returns have got an fexit program, and whose entries must follow suit.
+    on_trampolines: HashSet<Place>,
 }
 
 impl RunningObject {
@@ -39,50 +38,25 @@ impl RunningObject {
         events: &[Event],
         session: &Session,
         target: &Target,
+        opener: &mut ProbeOpener,
     ) -> Result<(), EventError> {
         self.maps.fill(events, session, target, None)?;
-        self.attach(events, session).map_err(|error| self.place.fault(error))
+        let (known, has_tasks) = (opener.unarmed.len(), !matches!(target, Target::Cpus(_)));
+        let attacher = Attacher { session, opener, has_tasks, on_trampolines: HashSet::new() };
+        self.attach(attacher).map_err(|error| self.place.fault(error))?;
+        self.is_armed_by_task = opener.unarmed.len() > known;
+        Ok(())
     }
 
-    fn attach(&mut self, events: &[Event], session: &Session) -> Result<()> {
-        let (control, every_cpu) = (self.gate.control(), self.every_cpu);
-        let mut emitters =
-            Emitters { events, session, control, every_cpu, scratch: None, outputs: Vec::new() };
-        for (number, running) in (0..).zip(&mut self.programs) {
-            let hooks = &running.plan.hooks;
-            for (slot, route) in (running.first_slot..).zip(&hooks.routes) {
-                let (Some(event), Some(array)) = (route.event, running.emitters) else { continue };
-                let Some(code) =
-                    emitters.assemble(number, &hooks.context, event, &route.fields, None)?
-                else {
-                    continue;
-                };
-                (running.program.load_sibling("probeline_emit", &code))
-                    .and_then(|emitter| self.held_maps[array].set_descriptor(slot, emitter.as_fd()))
-                    .with_context(|| {
-                        format!("the kernel refuses the code that records {}", events[event].name)
-                    })?;
-            }
-            running.attach(session)?;
+    fn attach(&mut self, mut attacher: Attacher) -> Result<()> {
+        for (event, output) in &self.emitters.outputs {
+            let mut descriptors = attacher.session.descriptors(*event).iter();
+            descriptors.try_for_each(|it| output.set_descriptor(it.cpu, it.event.as_fd()))?;
         }
-        if let Some((event, presence)) = &self.printk {
-            // Its counts go to the spare tallies behind the programs'.
-            let (number, presence) = (self.programs.len() as u32, Some(presence.as_raw_fd()));
-            if let Some(code) = emitters.assemble(
-                number,
-                &Context::Arguments,
-                *event,
-                &printk_fields(),
-                presence,
-            )? {
-                let listener = Program::load("probeline_print", ProgramType::RawTracepoint, &code);
-                let link = listener.and_then(|listener| listener.attach_raw(Some(PRINTK)));
-                self.held_links.push(link.context("cannot listen to bpf_printk")?);
-            }
-        }
-        self.held_maps.extend(emitters.scratch);
-        self.outputs = emitters.outputs;
-        Ok(())
+        // Of two uprobes on one instruction the later runs first, and a function may have only one.
+        let mut programs: Vec<_> = self.programs.iter_mut().collect();
+        programs.sort_by_key(|running| !running.plan.hooks.are_returns());
+        programs.into_iter().try_for_each(|running| running.attach(&mut attacher))
     }
 
     /// Leads the programs to descriptors that were added to the session, for tasks or for a CPU.
@@ -101,78 +75,61 @@ impl RunningObject {
         let new = |event| {
             added.iter().filter(move |id| id.event == event).map(|&id| session.descriptor(id))
         };
-        for (event, output) in &self.outputs {
+        for (event, output) in &self.emitters.outputs {
             new(*event).try_for_each(|it| output.set_descriptor(it.cpu, it.event.as_fd()))?;
         }
-        for running in &mut self.programs {
-            for descriptor in running.judged.into_iter().flat_map(new) {
-                running.links.push(running.program.attach(&descriptor.event, 0)?);
+        for RunningProgram { attached, program, .. } in &mut self.programs {
+            for descriptor in attached.judged.into_iter().flat_map(new) {
+                attached.links.push(program.attach(&descriptor.event, 0)?);
             }
         }
         Ok(())
     }
 }
 
-impl Emitters<'_> {
-    /// `None` if the event's modifiers exclude all of it.
-    fn assemble(
-        &mut self,
-        program: u32,
-        context: &Context,
-        index: usize,
-        fields: &[Argument],
-        presence: Option<RawFd>,
-    ) -> Result<Option<Vec<Instruction>>> {
-        let Event { name, attr, tracepoint, .. } = &self.events[index];
-        if attr.flags.contains(Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL) {
-            return Ok(None);
-        }
-        let new =
-            || Map::array("probeline_build", map_type::PERCPU_ARRAY, SCRATCH_SIZE, SCRATCH_BUFFERS);
-        let scratch = self.scratch.take().map_or_else(new, Ok)?;
-        let scratch = self.scratch.insert(scratch).as_raw_fd();
-        let output = Map::array("probeline_out", map_type::PERF_EVENT_ARRAY, 4, cpus::possible()?)?;
-        for descriptor in self.session.descriptors(index) {
-            output.set_descriptor(descriptor.cpu, descriptor.event.as_fd())?;
-        }
-        let emitter = Emitter {
-            ledger: Ledger { control: self.control, program, every_cpu: self.every_cpu },
-            context,
-            format: &tracepoint.as_ref().context("a program's event has no format")?.format,
-            fields,
-            period: attr.sample_period,
-            scratch,
-            output: Sink { map: output.as_raw_fd(), event: index as u32 },
-            presence,
-        };
-        let code = emitter.assemble().with_context(|| format!("cannot record {name}"))?;
-        self.outputs.push((index, output));
-        Ok(Some(code))
-    }
-}
-
 impl RunningProgram {
     /// Of a probe's several places, those that the kernel refuses are left out with a warning.
-    fn attach(&mut self, session: &Session) -> Result<()> {
-        let repairs = self.plan.hooks.routes.iter().flat_map(|route| &route.repairs);
-        self.repairs = repairs.filter_map(super::semaphore::RunningRepair::start).collect();
-        let (mut refusals, mut total) = (Vec::new(), 0);
-        for (slot, route) in (self.first_slot..).zip(0..self.plan.hooks.routes.len()) {
-            for mut point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
-                total += 1;
-                match self.attach_to(&mut point, slot, session) {
-                    Err(refusal) if matches!(point, Point::Probe(_)) => refusals.push(refusal),
-                    attached => attached?,
+    fn attach(&mut self, attacher: &mut Attacher) -> Result<()> {
+        let is_for_tasks = attacher.has_tasks && self.plan.gate == Gate::Target;
+        for repair in self.plan.hooks.routes.iter_mut().flat_map(|route| &mut route.repairs) {
+            let open = |point: &mut _| attacher.opener.open(point, is_for_tasks, 1);
+            self.attached.repairs.extend(RunningRepair::start(repair, open));
+        }
+        let count = self.plan.hooks.probes().count();
+        // The breakpoints that stand for one function fail together.
+        let place_of = |probe: &ProbePoint| match probe.site.place {
+            Place::FileOffset(at) => {
+                Place::FileOffset(at.wrapping_add_signed(probe.to_function.into()))
+            }
+            ref other => other.clone(),
+        };
+        let places: HashSet<_> = self.plan.hooks.probes().map(place_of).collect();
+        let (mut first_refusal, mut refused) = (None, HashSet::new());
+        for route in 0..self.plan.hooks.routes.len() {
+            for point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
+                let Point::Probe(mut probe) = point else {
+                    self.attach_to(&point, route, attacher.session)?;
+                    continue;
+                };
+                let attached = self.try_trampoline(&probe, route, attacher).unwrap_or_else(|| {
+                    let hook = attacher.opener.open(&mut probe, is_for_tasks, count)?;
+                    self.attach_to_probe(&probe, hook, route)
+                });
+                if let Err(refusal) = attached
+                    && refused.insert(place_of(&probe))
+                {
+                    verbose(format_args!("{refusal:#}"));
+                    first_refusal.get_or_insert(refusal);
                 }
             }
         }
-        refusals.iter().for_each(|refusal| verbose(format_args!("{refusal:#}")));
-        let refused = refusals.len();
-        match refusals.into_iter().next() {
-            Some(first) if refused == total => return Err(first),
+        match first_refusal {
+            Some(first) if refused.len() == places.len() => return Err(first),
             Some(first) => warn(format_args!(
-                "program '{}' is missing from {refused} of its {total} places (-v lists them): {}",
+                "program '{}' is missing from {} of its {} places (-v lists them): {}",
                 self.plan.name,
+                refused.len(),
+                places.len(),
                 first.to_string().lines().next().unwrap_or_default()
             )),
             None => {}
@@ -180,13 +137,62 @@ impl RunningProgram {
         Ok(())
     }
 
-    fn attach_to(&mut self, point: &mut Point, slot: u32, session: &Session) -> Result<()> {
-        let (program, name) = (&self.program, &self.plan.name);
+    /// Attaches a copy with fentry or fexit. `None` if the function is to get a kprobe instead.
+    fn try_trampoline(
+        &mut self,
+        probe: &ProbePoint,
+        route: usize,
+        attacher: &mut Attacher,
+    ) -> Option<Result<()>> {
+        let (code, place) = (self.trampoline_code.get(route)?, &probe.site.place);
+        let Place::KernelSymbol { module, name, offset: 0 } = place else { return None };
+        if !probe.is_return && !attacher.on_trampolines.contains(place) {
+            return None;
+        }
+        let id = kernel::function_id(name, module.as_deref())?;
+        let program_type = if probe.is_return { ProgramType::Fexit } else { ProgramType::Fentry };
+        let copy =
+            Program::load_for_function(&self.plan.name, program_type, code, id, module.as_deref());
+        match copy.and_then(|copy| Ok((copy.attach_raw(None)?, copy))) {
+            Ok((link, copy)) => {
+                attacher.on_trampolines.insert(place.clone());
+                self.attached.links.push(link);
+                self.attached.copies.push(copy);
+                Some(Ok(()))
+            }
+            Err(error) if probe.is_return => {
+                verbose(format_args!("timing {name} with kprobes, since fexit fails: {error}"));
+                None
+            }
+            Err(error) => Some(Err(refusal(&self.plan.name, name, &error))),
+        }
+    }
+
+    fn attach_to_probe(&mut self, probe: &ProbePoint, hook: Hook, route: usize) -> Result<()> {
+        let cookie = Cookie {
+            slot: self.first_slot + route as u32,
+            guard: probe.guard,
+            is_after_return: probe.is_return && probe.file.is_some(),
+            to_function: probe.to_function,
+        };
+        let link = self.program.attach(&hook.event, cookie.into());
+        let link = link.map_err(|error| refusal(&self.plan.name, &probe.site.function, &error))?;
+        self.attached.links.push(link);
+        self.attached.hooks.push(hook);
+        Ok(())
+    }
+
+    /// Attaches to a point that is no probe.
+    fn attach_to(&mut self, point: &Point, route: usize, session: &Session) -> Result<()> {
+        let (program, name, attached) = (&self.program, &self.plan.name, &mut self.attached);
+        let hooks = &self.plan.hooks;
         match point {
+            Point::Probe(_) => {}
             Point::Tracepoint(id, tracepoint) => {
-                let hook = PerfEvent::tracepoint_hook(*id, any_cpu())
+                let event = PerfEvent::tracepoint_hook(*id, any_cpu())
                     .with_context(|| format!("cannot open {tracepoint}"))?;
-                let link = program.attach(&hook, slot.into()).map_err(|error| {
+                let slot = u64::from(self.first_slot) + route as u64;
+                let link = program.attach(&event, slot).map_err(|error| {
                     match Errno::from_io_error(&error) {
                         Some(Errno::INVAL) => anyhow!(
                             "cannot attach program '{name}' to {tracepoint}, which is a named probe and no tracepoint\n\
@@ -195,39 +201,27 @@ impl RunningProgram {
                         _ => refusal(name, tracepoint, &error),
                     }
                 });
-                self.links.push(link?);
-                self.hooks.push(hook);
-            }
-            Point::Probe(probe) => {
-                let hook = probe
-                    .opened
-                    .take()
-                    .map_or_else(|| probe.open(), Ok)
-                    .map_err(|error| probe.refusal(&error))?;
-                self.links.push(
-                    program
-                        .attach(&hook, slot.into())
-                        .map_err(|error| refusal(name, &probe.site.function, &error))?,
-                );
-                self.hooks.push(hook);
+                attached.links.push(link?);
+                attached.hooks.push(Hook { event, kretprobe: None });
             }
             Point::RawTracepoint(target) | Point::Typed(target) => {
-                let named = (self.plan.hooks.program_type == ProgramType::RawTracepoint)
-                    .then_some(&**target);
-                self.links.push(
-                    program
-                        .attach_raw(named)
-                        .map_err(|error| refusal(name, &target.to_string_lossy(), &error))?,
-                );
+                let refused = |error| refusal(name, &target.to_string_lossy(), &error);
+                let named = (hooks.program_type == ProgramType::RawTracepoint).then_some(&**target);
+                attached.links.push(program.attach_raw(named).map_err(refused)?);
+                if let (Context::Trampoline { .. }, Some(_)) =
+                    (&hooks.context, hooks.routes[route].event)
+                {
+                    let request = program.load_sibling("probeline_ip", &address_request());
+                    attached
+                        .links
+                        .push(request.and_then(|it| it.attach_raw(None)).map_err(refused)?);
+                }
             }
             Point::Sample(_, event) => {
-                self.judged = Some(*event);
+                attached.judged = Some(*event);
                 for descriptor in session.descriptors(*event) {
-                    self.links.push(
-                        program
-                            .attach(&descriptor.event, 0)
-                            .map_err(|error| refusal(name, "its event", &error))?,
-                    );
+                    let link = program.attach(&descriptor.event, 0);
+                    attached.links.push(link.map_err(|error| refusal(name, "its event", &error))?);
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +12,7 @@ use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, Tally};
 use probeline_sys::bpf::{Link, Map, Program, ProgramType};
 use probeline_sys::shared_memory::SharedMemory;
 
+use crate::host::cgroups::Cgroup;
 use crate::host::kernel;
 use crate::host::tasks::{self, Thread};
 use crate::programs::plan::ProgramPlan;
@@ -23,7 +25,7 @@ pub struct Gate {
     map: Map,
     memory: SharedMemory,
     layout: Layout,
-    cgroup: Option<u64>,
+    cgroup: Option<Arc<Cgroup>>,
     trackers: Vec<Link>,
 }
 
@@ -34,7 +36,7 @@ impl Gate {
         events: usize,
         target: &Target,
         inherit: bool,
-        cgroup: Option<u64>,
+        cgroup: Option<Arc<Cgroup>>,
     ) -> Result<Self> {
         let has_target = !matches!(target, Target::Cpus(_))
             && programs.iter().any(|program| program.gate == wrapper::Gate::Target);
@@ -43,7 +45,8 @@ impl Gate {
         let namespace = namespace.then(tasks::pid_namespace).transpose()?;
         // One more set of tallies serves the listener for `bpf_printk`.
         let programs = programs.len() as u32 + 1;
-        let layout = Layout { programs, events: events as u32, has_target, namespace };
+        let has_cpus = !target.has_every_cpu();
+        let layout = Layout { programs, events: events as u32, has_target, has_cpus, namespace };
         let (map, memory) =
             Map::shared("probeline_gate", layout.size()).context("cannot make a map")?;
         let mut gate = Self { map, memory, layout, cgroup, trackers: Vec::new() };
@@ -52,6 +55,11 @@ impl Gate {
             gate.track(tracker::new_tasks(gate.control(), pid_offset, inherit))?;
         }
         match target {
+            Target::Cpus(Some(cpus)) => {
+                for (word, bit) in cpus.iter().map(|&cpu| layout.cpu_bit(cpu)) {
+                    gate.memory.word(word).fetch_or(bit, SeqCst);
+                }
+            }
             _ if !has_target => {}
             Target::Cpus(_) => {}
             Target::Command(pid) => {
@@ -109,10 +117,30 @@ impl Gate {
         self.memory.word(ENABLED).store(open.into(), SeqCst);
     }
 
+    pub fn is_open(&self) -> bool {
+        self.memory.word(ENABLED).load(SeqCst) != 0
+    }
+
+    /// A test of whether a thread is in the target now, given the kernel's id for it and then ours.
+    pub fn members(&self) -> impl Fn(u32, u32) -> bool {
+        let in_cgroup = self.cgroup.as_ref().map(|cgroup| BTreeSet::from_iter(cgroup.threads()));
+        let is_set = |(word, bit)| self.memory.word(word).load(SeqCst) & bit != 0;
+        move |kernel_tid, tid| match &in_cgroup {
+            Some(threads) => threads.contains(&tid),
+            None if !self.layout.has_target => true,
+            None => {
+                is_set(self.layout.followed_bit(kernel_tid))
+                    || (self.layout.namespace.is_some() && is_set(self.layout.target_bit(tid)))
+            }
+        }
+    }
+
     /// What is left of a program's gate, given the target.
     pub fn applied(&self, wanted: wrapper::Gate) -> wrapper::Gate {
         match wanted {
-            wrapper::Gate::Target if let Some(id) = self.cgroup => wrapper::Gate::Cgroup(id),
+            wrapper::Gate::Target if let Some(cgroup) = &self.cgroup => {
+                wrapper::Gate::Cgroup(cgroup.id)
+            }
             wrapper::Gate::Target if !self.layout.has_target => wrapper::Gate::Recording,
             _ => wanted,
         }
@@ -120,6 +148,10 @@ impl Gate {
 
     pub fn unsent(&self, event: usize) -> u64 {
         self.memory.double_word(self.layout.unsent(event as u32)).load(SeqCst)
+    }
+
+    pub fn oversized(&self, event: usize) -> u64 {
+        self.memory.double_word(self.layout.oversized(event as u32)).load(SeqCst)
     }
 
     pub fn sum(&self, program: u32, tally: Tally) -> u64 {

@@ -1,24 +1,45 @@
 //! Wraps an object's programs, and has the kernel verify them.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use anyhow::{Context as _, Result, anyhow};
 use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
-use probeline_bpf::code::{Ledger, usdt};
-use probeline_bpf::instruction::link_legacy_maps;
-use probeline_sys::bpf::{Map, OpenObject, ProgramType, map_type};
+use probeline_bpf::code::{Context, Ledger, usdt};
+use probeline_bpf::instruction::{Instruction, link_legacy_maps};
+use probeline_bpf::object::MapDefinition;
+use probeline_probes::Guard;
+use probeline_sys::bpf::{Link, Map, OpenObject, PreparedObject, Program, ProgramType, map_type};
 
+use super::emitters::Emitters;
 use super::gate::Gate;
 use super::maps::Maps;
 use super::rejection::{self, Listing};
-use super::{RunningObject, RunningProgram};
+use super::timer::Timer;
+use super::{Attachments, RunningObject, RunningProgram};
 use crate::events::{Event, EventError};
-use crate::host::tasks;
+use crate::host::{cpus, kernel, tasks};
 use crate::programs::ObjectPlan;
-use crate::programs::plan::ProgramPlan;
+use crate::programs::plan::{PRINTK, ProgramPlan, printk_fields};
 use crate::programs::point::Point;
 use crate::session::Target;
+
+/// How many calls can have a mark at once.
+const MARKS: u32 = 32768;
+/// An LRU hash sets up to this many entries aside for each CPU.
+const SPARE_MARKS: u32 = 256;
+
+/// What the wrappers of an object's programs share.
+struct Wrapping<'a> {
+    events: &'a [Event],
+    gate: &'a Gate,
+    maps: &'a Maps,
+    emitters: &'a mut Emitters,
+    every_cpu: bool,
+    chooses_its_cpus: bool,
+    marks: Option<RawFd>,
+    presence: Option<RawFd>,
+}
 
 impl RunningObject {
     /// Makes the maps and has the programs verified.
@@ -28,69 +49,46 @@ impl RunningObject {
     }
 
     fn try_load(plan: ObjectPlan, events: &[Event], target: &Target) -> Result<Self> {
-        let ObjectPlan { place, path, mut object, image, programs, maps, printk, inherit, cgroup } =
-            plan;
+        let ObjectPlan { place, path, mut object, image, programs, maps, printk, timer, .. } = plan;
         programs.iter().try_for_each(|program| set_type(&mut object, program))?;
-        let gate = Gate::new(&programs, events.len(), target, inherit, cgroup.map(|it| it.id))?;
-        let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
-        let presence = |event| {
-            Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1).map(|map| (event, map))
-        };
-        let printk = printk.map(presence).transpose()?;
-        let (held_maps, emitters) = make_emitter_arrays(&programs)?;
-        let namespace =
-            (!tasks::in_first_pid_namespace()?).then(tasks::pid_namespace).transpose()?;
-        let (arrays, rings) =
-            (maps.sinks(map_type::PERF_EVENT_ARRAY, events), maps.sinks(map_type::RINGBUF, events));
-        let every_cpu = target.has_every_cpu();
-
-        let mut listings = Vec::new();
-        let mut first_slots = vec![0];
-        for (number, (program, array)) in (0..).zip(programs.iter().zip(&emitters)) {
-            let (hooks, first_slot) = (&program.hooks, first_slots[number as usize]);
-            first_slots.push(first_slot + hooks.routes.len() as u32);
-            let variants = (first_slot..).zip(&hooks.routes).map(|(cookie, route)| Variant {
-                cookie,
-                arguments: route.arguments.clone(),
-                registers: route.registers.clone(),
-                usdt: route.usdt.clone(),
-            });
-            let variants: Vec<_> = variants.collect();
-            let hides_cookie = has_cookies(hooks.program_type);
-            let verdict = match *array {
-                _ if hooks.program_type == ProgramType::Sample => Verdict::Returned,
-                None => Verdict::Ignored,
-                Some(array) => Verdict::Emitted {
-                    emitters: held_maps[array].as_raw_fd(),
-                    slot: (hooks.routes.len() == 1).then_some(first_slot),
-                },
-            };
-            let wrapper = Wrapper {
-                ledger: Ledger { control: gate.control(), program: number, every_cpu },
-                gate: gate.applied(program.gate),
-                context: &hooks.context,
-                variants: &variants,
-                verdict,
-                hides_cookie,
-                arrays: &arrays,
-                rings: &rings,
-                namespace,
-                presence: printk.as_ref().map(|(_, map)| map.as_raw_fd()),
-            };
-            let mut code = object.code(program.index);
-            link_legacy_maps(&mut code, &maps.legacy_descriptors());
-            let functions = object.functions(program.index);
-            if let Some(reader) = functions.iter().find(|function| function.name == usdt::READER) {
-                usdt::empty_reader(&mut code, reader.code.clone());
-            }
-            let wrapped = wrapper
-                .wrap(&code)
-                .with_context(|| format!("cannot record program '{}'", program.name))?;
-            let lines = object.source_lines(program.index);
-            object.set_code(program.index, &wrapped)?;
-            let program = program.name.clone();
-            listings.push(Listing { program, wrapped, lines, functions, variants });
+        if let Some(timer) = &timer {
+            object.set_type(timer.iterator, ProgramType::Iterator, false)?;
+            object
+                .set_target(timer.iterator, c"task")
+                .context("this kernel has no task iterator")?;
         }
+        let gate = Gate::new(&programs, events.len(), target, plan.inherit, plan.cgroup)?;
+        let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
+        let presence = printk.map(|_| Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1));
+        let (presence, marks) = (presence.transpose()?, make_marks(&programs)?);
+        let (mut held_maps, arrays) = make_emitter_arrays(&programs)?;
+        let (mut emitters, every_cpu) = (Emitters::default(), target.has_every_cpu());
+        let chooses =
+            |program: &ProgramPlan| wrapper::chooses_its_cpus(&object.code(program.index));
+        let mut wrapping = Wrapping {
+            events,
+            gate: &gate,
+            maps: &maps,
+            emitters: &mut emitters,
+            every_cpu,
+            chooses_its_cpus: programs.iter().any(chooses),
+            marks: marks.as_ref().map(Map::as_raw_fd),
+            presence: presence.as_ref().map(Map::as_raw_fd),
+        };
+
+        let (mut listings, mut extras, mut first_slot) = (Vec::new(), Vec::new(), 0);
+        for (number, (program, array)) in (0..).zip(programs.iter().zip(&arrays)) {
+            let array = array.map(|array| held_maps[array].as_raw_fd());
+            let (listing, trampoline_code) = wrapping
+                .wrap(&mut object, program, number, first_slot, array)
+                .with_context(|| format!("cannot record program '{}'", program.name))?;
+            listings.push(listing);
+            extras.push((first_slot, trampoline_code));
+            first_slot += program.hooks.routes.len() as u32;
+        }
+        // Its counts go to the spare tallies behind the programs'.
+        let listener = printk.map(|event| wrapping.listen_to_printk(programs.len() as u32, event));
+        let held_links = listener.transpose()?.into_iter().flatten().collect();
         let object = object
             .load()
             .map_err(|error| anyhow!(rejection::explain(&path, &image, &error, &listings)))?;
@@ -99,37 +97,159 @@ impl RunningObject {
             let set = maps.named(map)?.set_descriptor(slot, object.program(program)?.as_fd());
             set.with_context(|| format!("cannot fill map '{map}'"))?;
         }
+        for ((plan, array), listing) in programs.iter().zip(arrays).zip(&listings) {
+            let Some(array) = array else { continue };
+            for variant in listing.variants.iter().filter(|it| !it.emitter.is_empty()) {
+                (object.program(plan.index)?.load_sibling("probeline_emit", &variant.emitter))
+                    .and_then(|it| held_maps[array].set_descriptor(variant.cookie, it.as_fd()))
+                    .with_context(|| {
+                        format!("the kernel refuses the code that records for '{}'", plan.name)
+                    })?;
+            }
+        }
+        held_maps.extend(presence.into_iter().chain(marks));
 
-        let programs = programs.into_iter().zip(emitters).zip(first_slots).map(
-            |((plan, emitters), first_slot)| {
-                let (links, hooks) = (Vec::new(), Vec::new());
-                Ok(RunningProgram {
-                    links,
-                    hooks,
-                    repairs: Vec::new(),
-                    program: object.program(plan.index)?,
-                    plan,
-                    emitters,
-                    first_slot,
-                    judged: None,
-                })
-            },
-        );
+        let programs =
+            programs.into_iter().zip(extras).map(|(plan, (first_slot, trampoline_code))| {
+                let (program, attached) = (object.program(plan.index)?, Attachments::default());
+                Ok(RunningProgram { attached, program, plan, first_slot, trampoline_code })
+            });
         let programs = programs.collect::<Result<_>>()?;
+        let timer = timer.map(|plan| Timer::new(&plan, &object.program(plan.iterator)?, &maps));
         Ok(Self {
             programs,
+            timer: timer.transpose()?,
             _object: object,
             place,
             gate,
             maps,
-            printk,
-            held_maps,
-            held_links: Vec::new(),
-            outputs: Vec::new(),
+            has_printk_event: printk.is_some(),
+            _held_maps: held_maps,
+            _held_links: held_links,
+            emitters,
             every_cpu,
             has_late_cpu: false,
+            is_armed_by_task: false,
+            gaps: Default::default(),
         })
     }
+}
+
+impl Wrapping<'_> {
+    fn ledger(&self, program: u32) -> Ledger {
+        Ledger { control: self.gate.control(), program, every_cpu: self.every_cpu }
+    }
+
+    /// Replaces a program by its wrapped form. `array` is the one for its emitters.
+    ///
+    /// If it prefers fentry or fexit, this also gives the code for that, for each of its routes.
+    fn wrap(
+        &mut self,
+        object: &mut PreparedObject,
+        program: &ProgramPlan,
+        number: u32,
+        first_slot: u32,
+        array: Option<RawFd>,
+    ) -> Result<(Listing, Vec<Vec<Instruction>>)> {
+        let (hooks, ledger) = (&program.hooks, self.ledger(number));
+        let mut variants = Vec::new();
+        for (cookie, route) in (first_slot..).zip(&hooks.routes) {
+            let event = route.event.filter(|_| !program.is_sleepable);
+            let emitter = event.map(|index| {
+                let event = (index, &self.events[index]);
+                self.emitters.assemble(ledger, &hooks.context, event, &route.fields, None)
+            });
+            variants.push(Variant {
+                cookie,
+                arguments: route.arguments.clone(),
+                registers: route.registers.clone(),
+                usdt: route.usdt.clone(),
+                event: event.map(|index| index as u32),
+                emitter: emitter.transpose()?.unwrap_or_default(),
+            });
+        }
+        let verdict = match array {
+            _ if hooks.program_type == ProgramType::Sample => Verdict::Returned,
+            None if program.overrides_return => Verdict::EmittedInPlace,
+            None => Verdict::Ignored,
+            Some(emitters) => {
+                Verdict::Emitted { emitters, slot: (hooks.routes.len() == 1).then_some(first_slot) }
+            }
+        };
+        let wrapper = Wrapper {
+            ledger,
+            gate: self.gate.applied(program.gate),
+            is_for_chosen_cpus: program.gate == wrapper::Gate::Target && !self.chooses_its_cpus,
+            marks: self.marks.filter(|_| has_guards(program)),
+            context: &hooks.context,
+            variants: &variants,
+            verdict,
+            hides_cookie: has_cookies(hooks.program_type),
+            arrays: &self.maps.sinks(map_type::PERF_EVENT_ARRAY, self.events),
+            rings: &self.maps.sinks(map_type::RINGBUF, self.events),
+            namespace: (!tasks::in_first_pid_namespace()?)
+                .then(tasks::pid_namespace)
+                .transpose()?,
+            presence: self.presence,
+            throw: program.throws.then(|| kernel::function_id("bpf_throw", None)).flatten(),
+        };
+
+        let mut code = object.code(program.index);
+        link_legacy_maps(&mut code, &self.maps.legacy_descriptors());
+        let functions = object.functions(program.index);
+        if let Some(reader) = functions.iter().find(|function| function.name == usdt::READER) {
+            usdt::empty_reader(&mut code, reader.code.clone());
+        }
+        let starts: Vec<_> = functions.iter().map(|function| function.code.start).collect();
+        let for_trampoline = |variant: &Variant| {
+            let registers = Some(variant.registers.clone().unwrap_or_default());
+            let wrapper = Wrapper {
+                context: &Context::Trampoline { is_return: hooks.are_returns() },
+                variants: &[Variant { registers, ..variant.clone() }],
+                hides_cookie: false,
+                ..wrapper
+            };
+            wrapper.wrap(&code, &starts).map(|wrapped| wrapped.code)
+        };
+        let timing = variants.iter().filter(|_| program.times_kernel);
+        let trampoline_code = timing.map(for_trampoline).collect::<Result<_, _>>()?;
+
+        let wrapped = wrapper.wrap(&code, &starts)?;
+        let lines = object.source_lines(program.index);
+        object.set_code(program.index, &wrapped)?;
+        let program = program.name.clone();
+        Ok((Listing { program, wrapped, lines, functions, variants }, trampoline_code))
+    }
+
+    /// Sends the text of `bpf_printk` to an event, while one of the object's programs runs.
+    fn listen_to_printk(&mut self, number: u32, event: usize) -> Result<Option<Link>> {
+        let (ledger, event) = (self.ledger(number), (event, &self.events[event]));
+        let (context, fields) = (Context::Arguments, printk_fields());
+        let code = self.emitters.assemble(ledger, &context, event, &fields, self.presence)?;
+        let listen = || {
+            Program::load("probeline_print", ProgramType::RawTracepoint, &code)?
+                .attach_raw(Some(PRINTK))
+        };
+        (!code.is_empty()).then(listen).transpose().context("cannot listen to bpf_printk")
+    }
+}
+
+fn has_guards(program: &ProgramPlan) -> bool {
+    program.hooks.probes().any(|probe| probe.guard != Guard::None)
+}
+
+fn make_marks(programs: &[ProgramPlan]) -> Result<Option<Map>> {
+    if !programs.iter().any(has_guards) {
+        return Ok(None);
+    }
+    Ok(Some(Map::create(MapDefinition {
+        name: "probeline_marks".into(),
+        map_type: map_type::LRU_HASH,
+        key_size: wrapper::MARK_SIZE,
+        value_size: wrapper::MARK_VALUE_SIZE,
+        max_entries: MARKS + SPARE_MARKS * cpus::possible()?,
+        flags: 0,
+    })?))
 }
 
 fn set_type(object: &mut OpenObject, program: &ProgramPlan) -> Result<()> {
@@ -168,7 +288,7 @@ fn make_emitter_arrays(programs: &[ProgramPlan]) -> Result<(Vec<Map>, Vec<Option
         let program_type = program.hooks.program_type;
         let selects = program.hooks.routes.iter().any(|route| route.event.is_some());
         let is_tail_called = program.gate == wrapper::Gate::Open && has_cookies(program_type);
-        if program.is_sleepable || !(selects || is_tail_called) {
+        if program.is_sleepable || program.overrides_return || !(selects || is_tail_called) {
             return Ok(None);
         }
         let kind = (program_type, (!has_cookies(program_type)).then_some(program.index));

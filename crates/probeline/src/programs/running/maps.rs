@@ -5,12 +5,14 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use anyhow::{Context, Result, anyhow, bail};
 use probeline_bpf::code::Sink;
 use probeline_format::attr::{Attr, Flags};
+use probeline_format::write::longest_payload;
 use probeline_payload::SavedMap;
 use probeline_sys::bpf::{Map, OpenObject, PreparedObject, map_type};
 use probeline_sys::perf_event::PerfEvent;
 
 use super::rejection;
 use crate::events::{Event, EventError, Writer};
+use crate::host::kernel;
 use crate::messages::note;
 use crate::programs::plan::{Connection, MapPlan};
 use crate::session::{Session, Target};
@@ -74,7 +76,12 @@ impl Maps {
     }
 
     pub fn sinks(&self, map_type: u32, events: &[Event]) -> Vec<Sink> {
-        let sink = |(map, event): (&Map, usize)| Sink { map: map.as_raw_fd(), event: event as u32 };
+        let sink = |(map, event): (&Map, usize)| {
+            const MARKERS: usize = 8;
+            let attr = &events[event].attr;
+            let longest = longest_payload(attr, deepest_stack(attr) + MARKERS) as u32;
+            Sink { map: map.as_raw_fd(), event: event as u32, longest }
+        };
         self.outputs(map_type, events).into_iter().map(sink).collect()
     }
 
@@ -170,9 +177,27 @@ impl Maps {
         Ok(())
     }
 
+    /// The `u64` at an offset in the value that a map has for a 4-byte key, if it has one.
+    pub fn number(&self, map: &str, key: u32, offset: usize) -> Option<u64> {
+        let value = self.named(map).ok()?.get(&key.to_ne_bytes()).ok()??;
+        value.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
+    }
+
+    /// Adds one to a value of a map of counts that no program is changing.
+    pub fn count_in(&self, map: &str, key: u32) -> Result<()> {
+        let count = self.number(map, key, 0).unwrap_or(0) + 1;
+        Ok(self.named(map)?.set(&key.to_ne_bytes(), &count.to_ne_bytes())?)
+    }
+
+    fn has_counted(&self, name: &str) -> bool {
+        let keys = self.plan.definition(name).map_or(0, |map| map.max_entries);
+        (0..keys).any(|key| self.number(name, key, 0) > Some(0))
+    }
+
     /// The maps that were asked for, as they are now.
     pub fn save(&self) -> impl Iterator<Item = Result<SavedMap>> {
-        self.plan.saved.iter().map(|(name, empty)| {
+        let is_wanted = |name: &str| !self.plan.rare.contains(&name) || self.has_counted(name);
+        self.plan.saved.iter().filter(move |(name, _)| is_wanted(name)).map(|(name, empty)| {
             let map = self.named(name)?;
             let (copies, value_size) = (map.copies()? as u32, map.definition().value_size);
             let mut saved = SavedMap { copies, value_size, ..empty.clone() };
@@ -184,6 +209,17 @@ impl Maps {
             Ok(saved)
         })
     }
+}
+
+/// The most frames that a call chain is taken to have.
+pub fn deepest_stack(attr: &Attr) -> usize {
+    // Were room kept for more, few payloads would be allowed.
+    const MOST_FRAMES: i64 = 2048;
+    let frames = match attr.sample_max_stack {
+        0 => kernel::setting("perf_event_max_stack").unwrap_or(MOST_FRAMES),
+        frames => frames.into(),
+    };
+    frames.clamp(0, MOST_FRAMES) as usize
 }
 
 /// An event that counts what `sampled` does, from now on.

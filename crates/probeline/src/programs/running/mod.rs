@@ -1,6 +1,8 @@
 //! An object in the kernel.
 
 mod attach;
+mod calls;
+mod emitters;
 mod gate;
 mod load;
 mod maps;
@@ -8,17 +10,25 @@ pub(super) mod rejection;
 mod ring_buffer;
 mod semaphore;
 mod summary;
+mod threads;
+mod timer;
 
 use std::collections::BTreeSet;
 
 use probeline_bpf::code::Context;
+use probeline_bpf::instruction::Instruction;
+use probeline_format::attachment::Gap;
 use probeline_payload::Payload;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;
 
+use self::emitters::Emitters;
 use self::gate::Gate;
 use self::maps::Maps;
 pub use self::ring_buffer::RingBufferEvent;
+use self::timer::Timer;
+pub use self::timer::Unfinished;
+use super::opener::Hook;
 use super::plan::ProgramPlan;
 use crate::events::Place;
 
@@ -26,55 +36,63 @@ use crate::events::Place;
 pub struct RunningObject {
     // Dropped first, so that the programs are detached before what they use goes.
     programs: Vec<RunningProgram>,
+    timer: Option<Timer>,
     _object: LoadedObject,
     place: Place,
     gate: Gate,
     maps: Maps,
-    /// The event for the text of `bpf_printk`, and the map in which programs note that they run.
-    printk: Option<(usize, Map)>,
+    has_printk_event: bool,
     /// What must live as long as the programs: arrays lose their descriptors when they are closed.
-    held_maps: Vec<Map>,
-    held_links: Vec<Link>,
-    /// The index of each emitter's event, with the array that leads to it.
-    outputs: Vec<(usize, Map)>,
+    _held_maps: Vec<Map>,
+    _held_links: Vec<Link>,
+    emitters: Emitters,
     every_cpu: bool,
     /// Whether a CPU has come online during the run.
     has_late_cpu: bool,
+    /// Whether it has user probes that work only in the tasks that they are armed in.
+    pub is_armed_by_task: bool,
+    /// Why its programs have missed an unknown number of hits.
+    pub gaps: BTreeSet<Gap>,
 }
 
 struct RunningProgram {
-    links: Vec<Link>,
-    hooks: Vec<PerfEvent>,
-    repairs: Vec<semaphore::RunningRepair>,
+    attached: Attachments,
     program: Program,
     plan: ProgramPlan,
-    /// The index in `held_maps` of the array for its emitters, and its first route's slot there.
-    emitters: Option<usize>,
+    /// The slot of its first route among the emitters.
     first_slot: u32,
-    /// The index of the event whose samples it keeps or drops.
+    /// For each route, its code as an fentry or fexit program. Empty unless it prefers those.
+    trampoline_code: Vec<Vec<Instruction>>,
+}
+
+#[derive(Default)]
+struct Attachments {
+    links: Vec<Link>,
+    hooks: Vec<Hook>,
+    repairs: Vec<semaphore::RunningRepair>,
+    /// An fentry or fexit program serves only one function, so each has a copy.
+    copies: Vec<Program>,
+    /// The index of the event whose samples the program keeps or drops.
     judged: Option<usize>,
 }
 
 impl RunningObject {
-    pub fn set_running(&self, running: bool) {
-        self.gate.set_open(running);
-    }
-
-    /// Its kernel probes, whose last close is slow.
+    /// Its kernel probes, whose last close is slow, but for those that must be closed to be removed.
     pub fn kernel_probes(&self) -> impl Iterator<Item = &PerfEvent> {
         let on_kprobes = self.programs.iter().filter(|it| it.plan.hooks.context == Context::Kprobe);
-        on_kprobes.flat_map(|running| &running.hooks)
+        let hooks = on_kprobes.flat_map(|running| &running.attached.hooks);
+        hooks.filter(|hook| hook.kretprobe.is_none()).map(|hook| &hook.event)
     }
 
     /// The indices of the events that it writes to.
     pub fn events(&self) -> BTreeSet<usize> {
         let sent = self.maps.plan.connections.iter().filter(|it| it.is_output).map(|it| it.event);
-        self.outputs.iter().map(|(event, _)| *event).chain(sent).collect()
+        self.emitters.outputs.iter().map(|(event, _)| *event).chain(sent).collect()
     }
 
     /// Whether one of its programs keeps or drops the samples of this event.
     pub fn judges(&self, event: usize) -> bool {
-        self.programs.iter().any(|running| running.judged == Some(event))
+        self.programs.iter().any(|running| running.attached.judged == Some(event))
     }
 
     /// The encoded types of the kernel's that its system calls are shown through.

@@ -5,24 +5,28 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result};
 use probeline_bpf::code::semaphore::repair;
 use probeline_sys::bpf::{Link, Map, Program, ProgramType, map_type};
-use probeline_sys::perf_event::PerfEvent;
 
 use crate::messages::{verbose, warn};
+use crate::programs::opener::Hook;
 use crate::programs::plan::SemaphoreRepair;
+use crate::programs::point::ProbePoint;
 
 /// The program that repairs one semaphore, which runs while this lives.
 pub struct RunningRepair {
     _link: Link,
-    _hook: PerfEvent,
+    _hook: Hook,
     probe: String,
     failures: Map,
 }
 
 impl RunningRepair {
     /// Processes that are already running need no repair, so a failure here ends nothing.
-    pub fn start(plan: &SemaphoreRepair) -> Option<Self> {
-        let probe = &plan.probe;
-        match Self::try_start(plan) {
+    pub fn start(
+        plan: &mut SemaphoreRepair,
+        open: impl FnOnce(&mut ProbePoint) -> Result<Hook>,
+    ) -> Option<Self> {
+        let (started, probe) = (Self::try_start(plan, open), &plan.probe);
+        match started {
             Ok(running) => return Some(running),
             Err(error) if plan.semaphore.is_shadowed => warn(format_args!(
                 "{probe} will not fire in processes that start from now on, because its semaphore cannot be set: {error:#}"
@@ -32,15 +36,18 @@ impl RunningRepair {
         None
     }
 
-    fn try_start(plan: &SemaphoreRepair) -> Result<Self> {
-        let (point, start) = (plan.point.as_ref().zip(plan.semaphore.start))
+    fn try_start(
+        plan: &mut SemaphoreRepair,
+        open: impl FnOnce(&mut ProbePoint) -> Result<Hook>,
+    ) -> Result<Self> {
+        let (point, start) = (plan.point.as_mut().zip(plan.semaphore.start))
             .context("its file has neither an .init section nor an entry point")?;
         let failures = Map::array("probeline_sema", map_type::ARRAY, 8, 1)?;
         let code = repair(&plan.semaphore, start.address, failures.as_raw_fd());
         let program = Program::load("probeline_sema", ProgramType::Probe, &code)
             .context("that takes CAP_SYS_ADMIN, and a kernel that is not locked down")?;
-        let hook = point.open().map_err(|error| point.refusal(&error))?;
-        let link = program.attach(&hook, 0)?;
+        let hook = open(point)?;
+        let link = program.attach(&hook.event, 0)?;
         Ok(Self { _link: link, _hook: hook, probe: plan.probe.clone(), failures })
     }
 

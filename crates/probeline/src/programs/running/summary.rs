@@ -7,10 +7,11 @@ use probeline_bpf::code::Context;
 use probeline_bpf::control::Tally;
 use probeline_format::attachment::ProgramSummary;
 use probeline_payload::SavedMap;
+use probeline_sys::bpf::{Link, Program};
 use rustix::io::Errno;
 
-use super::{RunningObject, RunningProgram};
-use crate::host::kernel;
+use super::{Attachments, RunningObject, RunningProgram};
+use crate::host::{kernel, private_probes};
 
 impl RunningObject {
     pub fn summaries(&self) -> Vec<ProgramSummary> {
@@ -22,7 +23,7 @@ impl RunningObject {
                 runs,
                 emitted,
                 lost,
-                missed: running.missed(),
+                missed: running.missed().filter(|_| self.gaps.is_empty()),
             }
         };
         (0..).zip(&self.programs).map(summary).collect()
@@ -31,9 +32,10 @@ impl RunningObject {
     /// How many samples its programs have made, if all of those are of one event.
     pub fn produced(&self) -> Option<u64> {
         let is_plain =
-            self.every_cpu && self.programs.iter().all(|running| running.judged.is_none());
+            self.every_cpu && self.programs.iter().all(|running| running.attached.judged.is_none());
         let made = self.summaries().into_iter().map(|it| Some(it.emitted? + it.lost?));
-        made.sum::<Option<_>>().filter(|_| is_plain && self.events().len() == 1)
+        let by_us = self.timer.as_ref().map(|timer| Some(timer.samples_made));
+        made.chain(by_us).sum::<Option<_>>().filter(|_| is_plain && self.events().len() == 1)
     }
 
     /// How many of an event's samples were lost without the kernel counting them.
@@ -41,10 +43,21 @@ impl RunningObject {
         self.gate.unsent(event)
     }
 
+    /// How many of an event's payloads were too long for a sample.
+    pub fn oversized(&self, event: usize) -> u64 {
+        self.gate.oversized(event)
+    }
+
     /// Why samples were lost, other than to full rings.
     pub fn failures(&self) -> Vec<String> {
         let failure = |(number, running): (u32, &RunningProgram)| {
             let errno = self.gate.error(number)?;
+            if Errno::from_raw_os_error(errno) == Errno::CANCELED {
+                return Some(format!(
+                    "program '{}' selected hits with a result that it threw, and those can have no sample",
+                    running.plan.name
+                ));
+            }
             let cause = match Errno::from_raw_os_error(errno) {
                 Errno::OPNOTSUPP | Errno::NOENT if self.has_late_cpu => {
                     "a CPU came online, and ran it before its event was open there".into()
@@ -68,15 +81,20 @@ impl RunningObject {
                 self.place.argument
             )
         });
-        let repairs = self.programs.iter().flat_map(|running| &running.repairs);
+        let repairs = self.programs.iter().flat_map(|running| &running.attached.repairs);
         let unrepaired = repairs.filter_map(|repair| repair.failure());
-        (0..).zip(&self.programs).filter_map(failure).chain(dropped).chain(unrepaired).collect()
+        // The gaps of events are told with those.
+        let gaps = self.gaps.iter().filter(|_| self.events().is_empty()).filter_map(|gap| {
+            let (argument, circumstance) = (&self.place.argument, gap.circumstance()?);
+            Some(format!("an unknown number of hits of {argument} were missed {circumstance}"))
+        });
+        let failures = (0..).zip(&self.programs).filter_map(failure);
+        failures.chain(dropped).chain(unrepaired).chain(gaps).collect()
     }
 
     fn dropped(&self) -> Option<u64> {
         let (map, offset) = self.maps.plan.dropped.as_ref()?;
-        let variables = self.maps.named(map).ok()?.get(&[0; 4]).ok()??;
-        variables.get(*offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
+        self.maps.number(map, 0, *offset)
     }
 
     /// What the programs made that was not recorded, and the term that would record it.
@@ -90,7 +108,7 @@ impl RunningObject {
             .iter()
             .flat_map(|running| &running.plan.hooks.routes)
             .any(|route| route.event.is_some());
-        if prints > 0 && self.printk.is_none() {
+        if prints > 0 && !self.has_printk_event {
             Some(format!("bpf_printk was called {prints} times; the term printk records its text"))
         } else {
             let is_mute = !has_events
@@ -114,12 +132,19 @@ impl RunningObject {
 impl RunningProgram {
     /// How often its hook was hit, by any task, and it did not run.
     fn missed(&self) -> Option<u64> {
-        let is_counted = match self.plan.hooks.context {
-            Context::Tracepoint | Context::Kprobe => kernel::is_at_least(6, 7),
-            Context::Sample => false,
-            _ => true,
-        };
-        let hits = self.links.iter().map(|link| link.missed_hits());
-        hits.chain([self.program.skipped_runs()]).sum::<io::Result<_>>().ok().filter(|_| is_counted)
+        let Attachments { links, hooks, copies, .. } = &self.attached;
+        let programs = copies.iter().chain([&self.program]).map(Program::skipped_runs);
+        let counted = links.iter().map(Link::missed_hits).chain(programs).sum::<io::Result<_>>();
+        match self.plan.hooks.context {
+            Context::Sample => None,
+            // Older kernels count only the calls that a kretprobe had no slot for.
+            Context::Tracepoint | Context::Kprobe
+                if !hooks.is_empty() && !kernel::is_at_least(6, 7) =>
+            {
+                let names = hooks.iter().filter_map(|hook| hook.kretprobe.as_deref());
+                private_probes::missed_hits(names).ok().filter(|&count| count > 0)
+            }
+            _ => counted.ok(),
+        }
     }
 }

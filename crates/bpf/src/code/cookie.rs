@@ -1,0 +1,56 @@
+//! What a program's attachment tells the code around it about the place that was hit.
+
+use probeline_probes::Guard;
+
+use super::assembler::{Assembler, Operation::*};
+use super::helper::Helper;
+use crate::instruction::R0;
+
+const SLOT_BITS: i32 = 24;
+const GUARD_MASK: i32 = 7;
+const AFTER_RETURN: i32 = 1 << 27;
+
+/// An attachment's cookie.
+#[derive(Clone, Copy, Default)]
+pub struct Cookie {
+    /// Which of the program's variants and emitters serve there.
+    pub slot: u32,
+    /// What decides whether a hit counts.
+    pub guard: Guard,
+    /// Whether it is a return probe, which fires when the function has returned.
+    pub is_after_return: bool,
+    /// What to add to the probed instruction's address to get its function's.
+    pub to_function: i32,
+}
+
+impl From<Cookie> for u64 {
+    fn from(cookie: Cookie) -> Self {
+        let after_return = if cookie.is_after_return { AFTER_RETURN as u32 } else { 0 };
+        let low = cookie.slot | (cookie.guard as u32) << SLOT_BITS | after_return;
+        Self::from(cookie.to_function as u32) << 32 | Self::from(low)
+    }
+}
+
+/// With the context in `r1`, each of these puts one part of the cookie in `r0`.
+impl Assembler {
+    pub(super) fn cookie_slot(&mut self) {
+        self.call(Helper::AttachCookie);
+        self.apply(And, R0, (1 << SLOT_BITS) - 1);
+    }
+
+    pub(super) fn cookie_guard(&mut self) {
+        self.call(Helper::AttachCookie);
+        self.apply(ShiftRight, R0, SLOT_BITS);
+        self.apply(And, R0, GUARD_MASK);
+    }
+
+    pub(super) fn cookie_is_after_return(&mut self) {
+        self.call(Helper::AttachCookie);
+        self.apply(And, R0, AFTER_RETURN);
+    }
+
+    pub(super) fn cookie_to_function(&mut self) {
+        self.call(Helper::AttachCookie);
+        self.apply(ShiftRightSigned, R0, 32);
+    }
+}

@@ -1,0 +1,135 @@
+//! What stands for a program's calls of helpers.
+
+use probeline_probes::fetch::{Fetch, Start};
+
+use super::Wrapper;
+use crate::code::assembler::{Assembler, Condition::*, Width::U64};
+use crate::code::frame::Frame;
+use crate::code::helper::Helper;
+use crate::code::ledger::Written;
+use crate::code::prologue::{Prologue, REAL_CONTEXT};
+use crate::code::ring_buffer::Stamper;
+use crate::code::{Error, usdt};
+use crate::control::Tally;
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
+
+/// `probe_argument(N)` calls the helper with this number plus N, which no kernel has.
+const PROBE_ARGUMENTS: std::ops::Range<i32> = 0x7072_0000..0x7073_0000;
+/// No kernel has this one either. The built-in programs call it as `is_recorded_cpu()`.
+const IS_RECORDED_CPU: i32 = 0x6370_7500;
+
+const E2BIG: i32 = 7;
+
+/// Whether a program asks for itself if its CPU is recorded.
+pub fn chooses_its_cpus(program: &[Instruction]) -> bool {
+    program.iter().any(|instruction| instruction.helper() == Some(IS_RECORDED_CPU))
+}
+
+impl Wrapper<'_> {
+    pub(super) fn stamper<'s>(&'s self, frame: &'s Frame) -> Stamper<'s> {
+        Stamper { ledger: self.ledger, rings: self.rings, namespace: self.namespace, frame }
+    }
+
+    /// Writes what stands for a call of the helper `number`.
+    pub(super) fn call(
+        &self,
+        code: &mut Assembler,
+        call: Instruction,
+        number: i32,
+        frame: &Frame,
+        prologue: Option<&Prologue>,
+        is_entry: bool,
+    ) -> Result<(), Error> {
+        use Helper::*;
+        const WATCHED: &[Helper] = &[
+            PerfEventOutput,
+            RingOutput,
+            RingReserveDynamic,
+            RingSubmit,
+            RingSubmitDynamic,
+            Print,
+            PrintMany,
+            AttachCookie,
+            FunctionAddress,
+        ];
+        if usdt::replace_call(code, number, self.variants, self.context)? {
+            return Ok(());
+        }
+        if number == IS_RECORDED_CPU {
+            code.test_cpu(self.ledger.control);
+            return Ok(());
+        }
+        if PROBE_ARGUMENTS.contains(&number) {
+            let argument = (number - PROBE_ARGUMENTS.start) as usize;
+            let prologue = prologue.ok_or(Error::NoSuchArgument(argument))?;
+            return if is_entry {
+                prologue.load(code, argument)
+            } else {
+                Err(Error::ArgumentOutOfReach)
+            };
+        }
+        if prologue.is_some_and(Prologue::replaces_context)
+            && Helper::among(&Helper::TAKING_CONTEXT, number).is_some()
+        {
+            code.load(U64, R1, R1, REAL_CONTEXT);
+        }
+        let stamper = self.stamper(frame);
+        match Helper::among(WATCHED, number) {
+            Some(PerfEventOutput) => self.output(code, call, frame)?,
+            Some(RingOutput) => stamper.output(code)?,
+            Some(RingReserveDynamic) => stamper.reserve_dynamic(code)?,
+            Some(RingSubmit | RingSubmitDynamic) => {
+                code.copy(call);
+                self.ledger.count(code, Tally::Emitted);
+            }
+            Some(Print | PrintMany) => {
+                code.copy(call);
+                self.ledger.count(code, Tally::Prints);
+            }
+            Some(AttachCookie) if self.hides_cookie => code.set(R0, 0),
+            Some(FunctionAddress) if self.context.is_in_user_space() => {
+                self.give_function_address(code, frame)?;
+            }
+            _ => code.copy(call),
+        }
+        Ok(())
+    }
+
+    /// The kernel does not check that a sample fits in its 16-bit size, and would damage the ring.
+    fn output(&self, code: &mut Assembler, call: Instruction, frame: &Frame) -> Result<(), Error> {
+        let done = code.label();
+        let mut saved = 0;
+        for sink in self.arrays {
+            let fits = code.label();
+            code.jump_if(R5, AtMost, sink.longest as i32, fits);
+            if self.arrays.len() > 1 {
+                code.set_map(R0, sink.map);
+                code.jump_if(R2, NotEqual, R0, fits);
+            }
+            self.ledger.lose_oversized(code, sink.event);
+            code.set(R0, -E2BIG);
+            code.jump(done);
+            code.place(fits);
+        }
+        if self.arrays.len() > 1 {
+            saved = frame.borrow(8)?;
+            code.store(U64, FRAME, saved, R2);
+        }
+        code.copy(call);
+        self.ledger.account(code, Written { sinks: self.arrays, saved });
+        code.place(done);
+        Ok(())
+    }
+
+    /// The kernel would give the address of the instruction, which may be one of the returns.
+    fn give_function_address(&self, code: &mut Assembler, frame: &Frame) -> Result<(), Error> {
+        let (saved, done) = (frame.borrow(16)?, code.label());
+        code.store(U64, FRAME, saved, R6);
+        code.set(R6, R1);
+        let address = Fetch { start: Start::ProbedAddress, steps: Vec::new() };
+        self.context.fetch(code, &address, saved + 8, done)?;
+        code.place(done);
+        code.load(U64, R6, FRAME, saved);
+        Ok(())
+    }
+}

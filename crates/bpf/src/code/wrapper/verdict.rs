@@ -1,0 +1,131 @@
+//! The code behind a program, which acts on its result.
+
+use std::os::fd::RawFd;
+
+use super::Wrapper;
+use crate::code::Error;
+use crate::code::assembler::{Assembler, Condition::*, Width::U64};
+use crate::code::frame::Frame;
+use crate::code::helper::Helper;
+use crate::control::Tally;
+use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register, opcode};
+
+/// What becomes of a program's result.
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    /// Nothing.
+    Ignored,
+    /// The kernel gets it, and keeps its event's sample unless it is zero.
+    Returned,
+    /// Unless it is zero, an emitter runs.
+    Emitted {
+        /// A program array.
+        emitters: RawFd,
+        /// The emitter's slot there. `None` if that is the attachment's cookie.
+        slot: Option<u32>,
+    },
+    /// The same, with a copy of each variant's emitter, since the program may make no tail call.
+    EmittedInPlace,
+}
+
+/// Where the context waits for the verdict.
+#[derive(Clone, Copy)]
+pub(super) enum Kept {
+    Register(Register),
+    Stack(i16),
+}
+
+impl Wrapper<'_> {
+    pub(super) fn keep_context(&self, frame: &mut Frame) -> Result<Option<Kept>, Error> {
+        Ok(match (self.verdict, frame.spare_register) {
+            (Verdict::Ignored | Verdict::Returned, _) => None,
+            (_, Some(register)) => Some(Kept::Register(register)),
+            (_, None) => Some(Kept::Stack(frame.take(8)?)),
+        })
+    }
+
+    /// From here on, the program has no more use for its registers and its stack.
+    pub(super) fn judge(
+        &self,
+        code: &mut Assembler,
+        frame: &Frame,
+        kept: Option<Kept>,
+    ) -> Result<(), Error> {
+        let leave = code.label();
+        if let Verdict::Ignored = self.verdict {
+            code.set(R0, 0);
+        }
+        match kept {
+            Some(Kept::Register(register)) => code.set(R6, register),
+            Some(Kept::Stack(offset)) => code.load(U64, R6, FRAME, offset),
+            None => {}
+        }
+        code.set_32(R7, R0); // The result is an `int`: the high half may hold anything.
+        self.change_presence(code, frame, -1)?;
+        match self.verdict {
+            Verdict::Ignored => {}
+            Verdict::Returned => {
+                code.jump_if(R7, Equal, 0, leave);
+                self.ledger.count(code, Tally::Emitted);
+                code.return_with(1);
+            }
+            Verdict::Emitted { emitters, slot } => {
+                code.jump_if(R7, Equal, 0, leave);
+                if let Some(slot) = slot {
+                    code.set(R3, slot as i32);
+                } else {
+                    code.set(R1, R6);
+                    code.cookie_slot();
+                    code.set(R3, R0);
+                }
+                code.set(R1, R6);
+                code.set_map(R2, emitters);
+                code.call(Helper::TailCall);
+            }
+            Verdict::EmittedInPlace => {
+                code.jump_if(R7, Equal, 0, leave);
+                for variant in self.variants.iter().filter(|it| !it.emitter.is_empty()) {
+                    let next = code.label();
+                    code.set(R1, R6);
+                    code.cookie_slot();
+                    code.jump_if(R0, NotEqual, variant.cookie as i32, next);
+                    code.set(R1, R6);
+                    variant.emitter.iter().for_each(|&instruction| code.copy(instruction));
+                    code.place(next);
+                }
+            }
+        }
+        code.place(leave);
+        code.return_with(self.context.harmless_result());
+        Ok(())
+    }
+
+    /// Writes `ending`, which calls `bpf_throw` or leaves the exception callback, and so hands a
+    /// result straight to the hook. The context is gone by then, so no sample can be made.
+    pub(super) fn judge_thrown(
+        &self,
+        code: &mut Assembler,
+        frame: &Frame,
+        ending: Instruction,
+    ) -> Result<(), Error> {
+        let (result, counted) = (if ending.opcode == opcode::EXIT { R0 } else { R1 }, code.label());
+        code.set_32(R7, result);
+        self.change_presence(code, frame, -1)?;
+        code.jump_if(R7, Equal, 0, counted);
+        match (self.verdict, self.variants.iter().find_map(|variant| variant.event)) {
+            (Verdict::Returned, _) => {
+                self.ledger.count(code, Tally::Emitted);
+                code.set(R7, 1);
+            }
+            (_, Some(event)) => self.ledger.lose_thrown(code, event),
+            (_, None) => {}
+        }
+        code.place(counted);
+        match self.verdict {
+            Verdict::Returned => code.set(result, R7),
+            _ => code.set(result, self.context.harmless_result()),
+        }
+        code.copy(ending);
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+// Reports the calls that a thread is still in when it exits, as a hung program's are at Ctrl-C.
+//
+// A program that includes this defines report_unfinished().
+#pragma once
+
+#include <probeline/calls.h>
+#include <probeline/threads.h>
+
+static __always_inline void report_unfinished(void *ctx, __u64 latency_ns);
+
+// Calls are kept in a hash, which probeline reads by itself.
+static __always_inline void on_thread(struct task_struct *task, enum request request,
+				      struct thread *thread)
+{
+}
+
+// Whether the running thread's stack still has the call. An exception or longjmp leaves no other sign.
+static __always_inline bool is_on_stack(const struct call *call, const struct call_start *start)
+{
+	struct pt_regs *registers = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+
+	if (!is_user_address(call->function))
+		return true;
+	if (PT_REGS_SP_CORE(registers) > call->stack_pointer)
+		return false;
+#ifdef __TARGET_ARCH_arm64
+	// The return address is in its register or, as each function saves it, in a frame record.
+	__u64 record[2] = { PT_REGS_FP_CORE(registers), PT_REGS_RET_CORE(registers) };
+	for (int depth = 0; depth < MOST_FRAMES; depth++) {
+		if ((record[1] ^ start->return_address) << 16 == 0)
+			return true;
+		if (record[0] >= call->stack_pointer ||
+		    bpf_probe_read_user(record, sizeof(record), (void *)record[0]))
+			break;
+	}
+	return false;
+#else
+	__u64 return_address = 0;
+
+	bpf_probe_read_user(&return_address, 8, (void *)call->stack_pointer);
+	return return_address == start->return_address;
+#endif
+}
+
+static long end_own_call(void *map, const struct call *call, struct call_start *start, void **ctx)
+{
+	if (start->pid_tgid != bpf_get_current_pid_tgid())
+		return 0;
+	if (!is_on_stack(call, start)) {
+		count_unfinished(left_without_returning);
+	} else if (is_recorded_cpu()) {
+		count_unfinished(thread_exited);
+		report_unfinished(*ctx, bpf_ktime_get_ns() - start->time);
+	}
+	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
+	bpf_map_delete_elem(&call_starts, call);
+	return 0;
+}
+
+// The thread still has its memory here, so a sample shows where it was.
+SEC("kprobe/do_exit")
+int on_exit(void *ctx)
+{
+	if (*open_calls_of(bpf_get_current_pid_tgid()))
+		bpf_for_each_map_elem(&call_starts, end_own_call, &ctx, 0);
+	return 0;
+}

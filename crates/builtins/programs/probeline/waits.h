@@ -1,0 +1,93 @@
+// Times something that a thread is in once at a time, such as a wait or a system call.
+//
+// A program that includes this defines the three functions that are declared here.
+#pragma once
+
+#include <probeline/threads.h>
+
+struct wait {
+	// When it began, or 0 if the thread is in none.
+	__u64 since;
+	// How often the thread had left a CPU by then.
+	__u64 switches;
+	// What it waits for, in the program's own terms.
+	__u32 what;
+	// Whether it was under way when the recording started.
+	bool began_earlier;
+};
+
+THREAD_MAP(waits, struct wait);
+
+// Whether a thread that is off its CPU is in a wait. If so, it sets `what`.
+static __always_inline bool is_waiting(struct task_struct *task, __u32 *what);
+// Whether the thread is still in a wait that nothing has ended.
+static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait);
+// Reports a wait that is still open: in the thread's payload or, if it `ends`, in a histogram.
+static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool ends,
+					struct thread *thread);
+
+static __always_inline int begin_wait(struct task_struct *task, __u32 what)
+{
+	struct wait *wait = create_for(task, &waits);
+
+	if (!wait)
+		return drop();
+	wait->what = what;
+	wait->began_earlier = false;
+	wait->switches = switches_of(task);
+	wait->since = bpf_ktime_get_ns();
+	return 0;
+}
+
+// Gives the thread's wait, unless it is in none or is on a CPU that is not recorded.
+static __always_inline struct wait *end_wait(struct task_struct *task, __u64 *time_ns)
+{
+	struct wait *wait = find_for(task, &waits);
+
+	if (!wait || !wait->since)
+		return 0;
+	// The iterator may be ending it too, and only one of us may report it.
+	__u64 since = __sync_lock_test_and_set(&wait->since, 0);
+	*time_ns = bpf_ktime_get_ns() - since;
+	return since && is_recorded_cpu() ? wait : 0;
+}
+
+static __always_inline void adopt_wait(struct task_struct *task)
+{
+	__u64 switches = switches_of(task);
+	__u32 what = 0;
+
+	if (task->on_cpu || !is_waiting(task, &what))
+		return;
+	struct wait *wait = create_for(task, &waits);
+	if (!wait) {
+		drop();
+	} else if (!wait->since) {
+		*wait = (struct wait){ bpf_ktime_get_ns(), switches, what, .began_earlier = true };
+		// If it has woken meanwhile, nothing will end this wait.
+		__sync_fetch_and_add(&wait->switches, 0);
+		if ((*(volatile int *)&task->on_cpu || switches_of(task) != switches) && wait->began_earlier)
+			wait->since = 0;
+	}
+}
+
+static __always_inline void on_thread(struct task_struct *task, enum request request,
+				      struct thread *thread)
+{
+	if (request == BEGIN) {
+		adopt_wait(task);
+		return;
+	}
+	struct wait *wait = request == LIST_ALL ? 0 : find_for(task, &waits);
+	if (!wait || !is_still_waiting(task, wait)) {
+		if (wait && request == FORGET)
+			wait->since = 0;
+		return;
+	}
+	bool ends = request == END || request == FORGET;
+	thread->since = ends ? __sync_lock_test_and_set(&wait->since, 0) : wait->since;
+	// What led up to a wait from before the recording is in no ring, so it pulls no trigger.
+	bool is_wanted = request != FORGET && !(request == LIST_OVERDUE && wait->began_earlier);
+	if (thread->since && is_wanted)
+		report_open(wait, bpf_ktime_get_ns() - thread->since, ends, thread);
+}

@@ -1,0 +1,145 @@
+//! The calls that the built-in programs' `calls.h` has seen begin and not end.
+
+use anyhow::Result;
+use probeline_arch::Architecture;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::maps::Maps;
+use super::threads::{Sighting, register_index};
+
+const NATIVE: &Architecture = Architecture::NATIVE;
+const STARTS: &str = "call_starts";
+const UNFINISHED: &str = "unfinished_calls";
+
+/// `struct call`.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct Key {
+    process: u64,
+    stack_pointer: u64,
+    function: u64,
+}
+
+/// `struct call_start`.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct Start {
+    pub time: u64,
+    pid_tgid: u64,
+    return_address: u64,
+    frame_pointer: u64,
+}
+
+/// `enum unfinished`.
+#[derive(Clone, Copy)]
+pub enum Cause {
+    Left,
+    ThreadExited,
+    StillRunning,
+}
+
+pub struct OpenCall {
+    key: Key,
+    pub start: Start,
+}
+
+pub fn list(maps: &Maps) -> Result<Vec<OpenCall>> {
+    let (map, mut calls) = (maps.named(STARTS)?, Vec::new());
+    for key in map.keys()? {
+        let start = map.get(&key)?.and_then(|value| Start::read_from_bytes(&value).ok());
+        calls.extend(
+            Key::read_from_bytes(&key).ok().zip(start).map(|(key, start)| OpenCall { key, start }),
+        );
+    }
+    Ok(calls)
+}
+
+/// Counts a call that did not return. With `time`, the histogram gets it too, if there is one.
+pub fn count(maps: &Maps, cause: Cause, time: Option<u64>) -> Result<()> {
+    const HISTOGRAM: &str = "latency_unfinished";
+    if let Some(time) = time.filter(|_| maps.plan.definition(HISTOGRAM).is_some()) {
+        maps.count_in(HISTOGRAM, time.max(1).ilog2())?;
+    }
+    maps.count_in(UNFINISHED, cause as u32)
+}
+
+/// How many calls have not returned, and why, if any have not.
+pub fn describe_unfinished(maps: &Maps) -> Option<String> {
+    let causes = [
+        (Cause::Left, "left by an exception or a long jump"),
+        (Cause::ThreadExited, "in threads that exited"),
+        (Cause::StillRunning, "still under way"),
+    ];
+    let part = |(cause, text): (Cause, &str)| {
+        Some(format!("{} {text}", maps.number(UNFINISHED, cause as u32, 0)?))
+    };
+    let parts: Vec<_> = causes.into_iter().filter_map(part).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+/// `struct unfinished_call` of `slow-calls`.
+pub fn payload(time: u64) -> Vec<u8> {
+    [time, 1, 0, 0, 0].as_bytes().to_vec()
+}
+
+impl OpenCall {
+    pub fn kernel_tid(&self) -> u32 {
+        self.start.pid_tgid as u32
+    }
+
+    fn is_in_user_space(&self) -> bool {
+        self.key.function.cast_signed() >= 0
+    }
+
+    /// Takes it from the programs. False if it has returned meanwhile, and they have reported it.
+    pub fn claim(&self, maps: &Maps) -> Result<bool> {
+        let taken = maps.named(STARTS)?.take(self.key.as_bytes())?;
+        Ok(taken.is_some_and(|start| start == self.start.as_bytes()))
+    }
+
+    /// Whether its thread's stack still has it. An exception or a long jump leaves no other sign.
+    pub fn is_on_stack(&self, sighting: &Sighting) -> bool {
+        const MOST_FRAMES: usize = 1024;
+        let return_address = self.start.return_address;
+        let is_same = |address: u64| (address ^ return_address) & NATIVE.address_bits == 0;
+        let has_return_address = || match NATIVE.frame.lr {
+            _ if sighting.thread.is_on_cpu() && NATIVE.frame.lr.is_some() => true,
+            Some(link) => sighting
+                .register(link)
+                .into_iter()
+                .chain(sighting.user_frames(MOST_FRAMES))
+                .any(is_same),
+            None => sighting.read(self.key.stack_pointer, 8) == return_address.to_ne_bytes(),
+        };
+        !self.is_in_user_space()
+            || (sighting.register(NATIVE.frame.sp) <= Some(self.key.stack_pointer)
+                && has_return_address())
+    }
+
+    /// What is known of where the call is. The stack of a running thread holds still only from the call up.
+    pub fn locate(&self, mut sighting: Sighting) -> Sighting {
+        let Self { key, start } = self;
+        if sighting.thread.is_on_cpu() && self.is_in_user_space() {
+            let frame = &NATIVE.frame;
+            let known = [
+                (frame.pc, key.function),
+                (frame.sp, key.stack_pointer),
+                (frame.fp, start.frame_pointer),
+            ];
+            sighting.user_registers.fill(0);
+            for (number, value) in
+                known.into_iter().chain(frame.lr.map(|lr| (lr, start.return_address)))
+            {
+                sighting
+                    .user_registers
+                    .get_mut(register_index(number))
+                    .into_iter()
+                    .for_each(|it| *it = value);
+            }
+            sighting.caller = Some(start.return_address);
+        } else if sighting.thread.is_on_cpu() {
+            sighting.kernel_stack = vec![key.function];
+        }
+        sighting
+    }
+}

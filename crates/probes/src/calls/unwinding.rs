@@ -1,0 +1,90 @@
+//! Whether a return probe is safe on a tail call: whether nothing can unwind through it, switch
+//! stacks under it or look at its caller. Where that is not known, the answer is no.
+
+use super::Code;
+use super::flow::TailJump;
+use crate::error::Unreadable;
+use crate::program::{Symbol, names};
+
+/// Functions that call nothing back and throw nothing, whichever library has them.
+const SELF_CONTAINED: &str = "memcpy mempcpy memmove memset memcmp memchr memrchr bcmp bzero \
+    strlen strnlen strcmp strncmp strcasecmp strncasecmp strcpy strncpy stpcpy stpncpy strcat \
+    strncat strchr strchrnul strrchr strstr strspn strcspn strpbrk strdup strndup __mem*_chk \
+    __str*_chk malloc calloc realloc free aligned_alloc posix_memalign _Zdl* _Zda* \
+    pthread_mutex_* pthread_rwlock_* pthread_spin_*";
+
+/// The functions of glibc that call back, unwind, switch stacks, return twice or look at their caller.
+const UNSAFE_IN_GLIBC: &str = "dl* _dl* *jmp* *context vfork clone* backtrace* *mcount* \
+    qsort* bsearch lfind lsearch tsearch tfind tdelete twalk* tdestroy *ftw* fts* scandir* glob* \
+    argp_* *obstack* pthread_once call_once pthread_exit thrd_exit pthread_cancel pthread_testcancel \
+    *exit __cxa_* __pthread_unwind* raise kill pthread_kill pause sigsuspend";
+
+/// With these, a program can come to run code that it was not linked to, or on another stack.
+const OPENS_THE_PROGRAM: &str = "dlopen dlmopen *context";
+
+const GLIBC: &str = "libc.so.* libm.so.* libpthread.so.* libdl.so.* librt.so.* ld-linux*";
+
+fn is_among(patterns: &str, name: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(name);
+    let mut patterns = patterns.split_whitespace().flat_map(glob::Pattern::new);
+    patterns.any(|pattern| pattern.matches(&name))
+}
+
+pub fn never_unwinds(name: &str) -> bool {
+    is_among(SELF_CONTAINED, name.as_bytes())
+}
+
+/// `function` is the probed one, from which `jump` is reached.
+pub fn check(code: &Code, function: &Symbol, jump: &TailJump) -> Result<(), Unreadable> {
+    let (holder, imports) = (code.name_at(jump.address), code.elf.imports());
+    let callee = jump.callee.map(|import| names::readable(import.name));
+    let call = match &callee {
+        Some(callee) => format!("{holder} ends by jumping to {callee}, in another file"),
+        None if jump.is_direct => format!("{holder} ends by jumping to another function"),
+        None => format!("{holder} ends by jumping through a pointer"),
+    };
+    let refuse = |why: &str| {
+        let callee = callee.as_deref().unwrap_or("the function that it jumps to");
+        Err(Unreadable::new(
+            format!("{call}. That requires a return probe, which is not safe, since {why}"),
+            format!("Probe {callee} or a caller, or build with -fno-optimize-sibling-calls."),
+        ))
+    };
+    if !jump.always_leaves {
+        return refuse("the jump may stay in the function");
+    }
+    let is_alias = |it: &&Symbol| it.address == function.address;
+    if code.elf.functions.iter().filter(is_alias).any(|it| never_unwinds(it.name)) {
+        return Ok(());
+    }
+    let has_handlers = code.elf.section(".gcc_except_table").is_some();
+    let uses = |patterns| imports.iter().any(|(name, _)| is_among(patterns, name));
+    if let Some(name) = jump.callee.map(|import| import.name) {
+        let is_in_glibc = imports
+            .iter()
+            .any(|&(own, library)| own == name.as_bytes() && is_among(GLIBC, library));
+        return match is_in_glibc {
+            _ if never_unwinds(name) => Ok(()),
+            true if is_among(UNSAFE_IN_GLIBC, name.as_bytes()) => {
+                refuse("that function calls back, unwinds or looks at its caller")
+            }
+            true if has_handlers && uses("pthread_cancel") => {
+                refuse("cancelling a thread unwinds its stack")
+            }
+            true => Ok(()),
+            false => refuse("that function may throw an exception"),
+        };
+    }
+    if has_handlers {
+        refuse("an exception or a panic may pass through it")
+    } else if !code.elf.is_dynamic_program()
+        || !code.elf.needed_libraries().iter().all(|library| is_among(GLIBC, library))
+        || uses(OPENS_THE_PROGRAM)
+    {
+        refuse("other code in the process may throw an exception or switch stacks")
+    } else if uses("backtrace") {
+        refuse("the program looks at its own stack")
+    } else {
+        Ok(())
+    }
+}
