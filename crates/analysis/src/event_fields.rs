@@ -108,7 +108,8 @@ fn type_of(field: &Field, machine: Machine) -> Option<Type> {
             true => Shape::Pointer,
             false => Shape::Integer { signed: field.signed },
         };
-        Type::new("", size.try_into().ok()?, shape).filter(|_| size <= 8)
+        let of = Type::new("", size.try_into().ok()?, shape).filter(|_| size <= 8)?;
+        Some(if field.is_swapped(machine) { of.big_endian() } else { of })
     };
     let element = match field.kind {
         FieldKind::Scalar if let Some(number) = number(field.size) => return Some(number),
@@ -118,4 +119,18 @@ fn type_of(field: &Field, machine: Machine) -> Option<Type> {
     };
     let element = element.or_else(|| Type::new("", 1, Shape::Integer { signed: false }))?;
     Type::new("", 0, Shape::Array { element: element.into(), length: 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tracepoints_big_endian_field_has_its_value() {
+        let text =
+            "name: demo\nID: 1\nformat:\nfield:__be16 port;\toffset:0;\tsize:2;\tsigned:0;\n";
+        let machine = Machine { big_endian: false, long_size: 8 };
+        let fields = EventFields::of_tracepoint(&Format::parse(text).unwrap(), machine);
+        assert!(matches!(fields.value("port", &[1, 187]), Some(Value::Unsigned(443))));
+    }
 }

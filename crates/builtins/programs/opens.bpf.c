@@ -7,6 +7,23 @@ struct open_how {
 	__u64 flags;
 } RELOCATED;
 
+struct filename {
+	const char *name;
+} RELOCATED;
+
+struct io_open {
+	struct filename *filename;
+	struct open_how how;
+} RELOCATED;
+
+struct io_cqe {
+	int res;
+} RELOCATED;
+
+struct io_kiocb {
+	struct io_cqe cqe;
+} RELOCATED;
+
 struct event {
 	char path[256];
 	__u32 flags;
@@ -14,17 +31,23 @@ struct event {
 };
 
 EVENTS(struct event);
+THREAD_MAP(ring_opens, struct event);
+
+// `size` is the result of copying the path.
+static __always_inline void mark_if_partial(struct event *event, long size)
+{
+	if (size == sizeof(event->path))
+		mark_cut(event->path);
+	else if (size < 0)
+		__builtin_memcpy(event->path, "...", 4);
+}
 
 static __always_inline int send_open(void *ctx, const char *path, __u32 flags, int result)
 {
 	if (only_failed && result >= 0)
 		return 0;
 	struct event event = { .flags = flags, .result = result };
-	long size = bpf_probe_read_user_str(event.path, sizeof(event.path), path);
-	if (size == sizeof(event.path))
-		mark_cut(event.path);
-	else if (size < 0)
-		__builtin_memcpy(event.path, "...", 4);
+	mark_if_partial(&event, bpf_probe_read_user_str(event.path, sizeof(event.path), path));
 	emit(ctx, &event);
 	return 0;
 }
@@ -34,6 +57,39 @@ SEC("fexit/do_sys_openat2")
 int BPF_PROG(on_open, int directory, const char *path, struct open_how *how, int result)
 {
 	return send_open(ctx, path, how->flags, result);
+}
+
+// io_uring has a function of its own, which frees the path before it returns.
+SEC("?fentry/io_openat2")
+int BPF_PROG(on_ring_open, struct io_kiocb *request)
+{
+	struct event *event = create_for(bpf_get_current_task_btf(), &ring_opens);
+	struct io_open *command = (void *)request;
+	const char *path = 0;
+
+	if (!event)
+		return drop();
+	*event = (struct event){};
+	if (bpf_core_field_exists(command->filename->name)) {
+		path = BPF_CORE_READ(command, filename, name);
+		event->flags = BPF_CORE_READ(command, how.flags);
+	}
+	mark_if_partial(event, bpf_probe_read_kernel_str(event->path, sizeof(event->path), path));
+	return 0;
+}
+
+SEC("?fexit/io_openat2")
+int BPF_PROG(on_ring_opened, struct io_kiocb *request, unsigned int flags, int outcome)
+{
+	enum { WILL_RETRY = -11 }; // EAGAIN
+	struct event *event = find_for(bpf_get_current_task_btf(), &ring_opens);
+
+	if (!event || outcome == WILL_RETRY)
+		return 0;
+	event->result = bpf_core_field_exists(request->cqe) ? request->cqe.res : outcome;
+	if (!only_failed || event->result < 0)
+		emit(ctx, event);
+	return 0;
 }
 
 // Those that seccomp refuses do not get so far. This runs only in tasks that use seccomp.

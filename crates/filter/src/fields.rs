@@ -6,9 +6,9 @@ use probeline_format::Sample;
 use probeline_syntax::{SyntaxError, suggestion};
 use probeline_tracepoint::{FaultMark, Field, FieldKind, Format, Machine};
 
-use crate::Expression;
 use crate::parser::{self, Comparison, Operator};
 use crate::value::{self, NUMBER_EXAMPLES, TextTest};
+use crate::{Expression, swapped};
 
 /// The kernel adds these to every tracepoint's own fields.
 const CPU_NAMES: [&str; 3] = ["cpu", "CPU", "common_cpu"];
@@ -89,6 +89,11 @@ fn bind(typed: &Comparison, format: &Format) -> Result<Test, SyntaxError> {
             let field = Field { kind: FieldKind::Scalar, ..field.clone() };
             let narrowed = narrow(value, &field);
             check_range(typed, value, &field)?;
+            if field.is_swapped(Machine::NATIVE) {
+                let text = swapped::comparison(&field, typed.operator, value as u64);
+                let condition = Condition::Number(field, typed.operator, narrowed);
+                return Ok(Test { text, condition, fault_mark: format.fault_mark(name) });
+            }
             (Condition::Number(field, typed.operator, narrowed), value.to_string())
         }
         ("", Some(_)) => {

@@ -11,6 +11,7 @@ mod parser;
 pub mod sample;
 mod sieve;
 pub mod steps;
+mod swapped;
 mod value;
 
 pub use expression::Expression;

@@ -106,6 +106,7 @@ fn demo() -> Format {
         ("__data_loc char[] path", 8, 4, 0),
         ("const char * name", 12, 8, 0),
         ("u8 mac[6]", 20, 6, 0),
+        ("__be16 port", 4, 2, 0),
     ];
     let lines = fields.map(|(declaration, offset, size, signed)| {
         format!("field:{declaration};\toffset:{offset};\tsize:{size};\tsigned:{signed};\n")
@@ -146,6 +147,35 @@ fn fields_mean_what_they_mean_to_the_kernel() {
         ("ret.ustring == 1", 0, "suffix"),
     ] {
         assert_fault(fields::parse(text, &demo()), at, message);
+    }
+}
+
+/// The kernel's verdict is that of the same text on `mode`, which has the same bytes unswapped.
+#[test]
+#[cfg(target_endian = "little")]
+fn a_big_endian_field_is_compared_by_value_in_the_kernel_too() {
+    let (mut random, format) = (fastrand::Rng::with_seed(1), demo());
+    let mut number = || [0, 80, 443, 0xffff, random.u16(..)][random.usize(..5)];
+    for _ in 0..300 {
+        let (port, limit) = (number(), number());
+        let raw = [&[0; 4][..], &port.to_be_bytes()].concat();
+        let sample = Sample { raw: &raw, ..Sample::default() };
+        for (operator, expected) in [
+            ("==", port == limit),
+            ("!=", port != limit),
+            ("<", port < limit),
+            ("<=", port <= limit),
+            (">", port > limit),
+            (">=", port >= limit),
+            ("&", port & limit != 0),
+        ] {
+            let ours = fields::parse(&format!("port {operator} {limit}"), &format).unwrap();
+            let for_kernel = fields::kernel_text(&ours).replace("port", "mode");
+            for filter in [ours, fields::parse(&for_kernel, &format).unwrap()] {
+                let verdict = filter.holds(&|test| test.passes(&sample, b""));
+                assert_eq!(verdict, expected, "{port} {operator} {limit} as {for_kernel}");
+            }
+        }
     }
 }
 

@@ -17,6 +17,7 @@ cases![
     slow_syscalls_are_named,
     syscall_counts_are_exact,
     opens_have_paths_flags_and_results,
+    opens_through_io_uring_are_seen_once,
     execs_have_arguments,
 ];
 
@@ -158,6 +159,19 @@ fn opens_have_paths_flags_and_results() {
     let text = record("opens/failed=1/", &workload);
     assert_has(&text, "path=\"absent\"");
     assert!(values(&text, "result").iter().all(|result| result.starts_with('-')), "{text}");
+}
+
+/// The kernel tries each at once, gives up since it may have to wait, and hands it to a worker.
+fn opens_through_io_uring_are_seen_once() {
+    let text = record("opens", "uring made absent/file");
+    for open in ["\"made\" flags=32833 result=4", "\"absent/file\" flags=32833 result=-2"] {
+        assert_eq!(text.matches(&format!("path={open}")).count(), 1, "{text}");
+    }
+    assert!(!text.contains("result=-11"), "{text}");
+    assert_eq!(
+        values(&record("opens/failed=1/", "uring made absent/file"), "flags").pop(),
+        Some("32833")
+    );
 }
 
 fn execs_have_arguments() {

@@ -25,10 +25,8 @@ fn defined() -> String {
 fn probe_text_is_an_event() {
     let events =
         "-e 'vfs_write count:u64,done=vfs_write%return $retval' -e ksys_write/call-graph=fp/";
-    sh(format!(
-        "probeline record {events} -- sh -c 'cat /sys/kernel/tracing/dynamic_events; writes 20 5'"
-    ))
-    .ok();
+    let summary = sh(format!("probeline record {events} -- writes 20 5")).ok().stderr;
+    assert_has(&summary, "[ program probe@done__return: 20 runs");
     let text = agreed_script();
     for event in ["probe:vfs_write", "probe:done__return", "probe:ksys_write"] {
         assert_eq!(samples_of(event, &text), 20, "{event}");
@@ -68,7 +66,9 @@ fn named_probes_read_what_direct_ones_do() {
 
     let theirs = sh("perf-6.12 stat -x, -e probe:vfs_write writes 7").ok().stderr;
     assert!(theirs.starts_with("7,,probe:vfs_write,"));
-    assert_has(&sh("probeline probe -l").ok().stdout, "(on place_order%return in /");
+    let listed = sh("probeline probe -l").ok().stdout;
+    assert_has(&listed, "(on place_order+");
+    assert_has(&listed, "%return in /");
     assert_eq!(sh("probeline probe -d '*'").ok().stderr.matches("Removed event").count(), 4);
     assert_eq!(defined(), "");
 }

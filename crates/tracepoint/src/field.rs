@@ -51,6 +51,13 @@ impl Field {
         self.type_name.contains('*')
     }
 
+    /// Whether the integer, or each element, is in the other byte order than the machine's, as a
+    /// `__be16` is on x86.
+    pub fn is_swapped(&self, machine: Machine) -> bool {
+        let is_big_endian = |word| matches!(word, "__be16" | "__be32" | "__be64");
+        !machine.big_endian && !self.is_pointer() && self.type_name.split(' ').any(is_big_endian)
+    }
+
     /// Whether perf's converters show it in hexadecimal: a pointer, or an unsigned long.
     pub fn is_hexadecimal(&self) -> bool {
         self.is_pointer() || !self.signed && self.type_name.contains("long")
@@ -66,7 +73,12 @@ impl Field {
         if self.kind != FieldKind::Scalar {
             return None;
         }
-        machine.integer(self.bytes(payload, machine)?, self.signed)
+        self.byte_order(machine).integer(self.bytes(payload, machine)?, self.signed)
+    }
+
+    /// A machine whose byte order is this field's.
+    pub(crate) fn byte_order(&self, machine: Machine) -> Machine {
+        Machine { big_endian: machine.big_endian || self.is_swapped(machine), ..machine }
     }
 
     /// The bytes in one element of an array, if its bounds or its type tell.

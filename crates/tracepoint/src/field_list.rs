@@ -31,6 +31,7 @@ enum Shape {
 #[derive(Clone, Copy, Debug)]
 struct Number {
     of: IntType,
+    byte_order: Machine,
     /// Pointers and unsigned longs, which mostly hold addresses and flags.
     hex: bool,
     /// Whether the value may be the address of a constant string.
@@ -66,7 +67,8 @@ impl Shape {
         let number = |size| {
             let hex = field.is_pointer() || field.type_name == "unsigned long";
             let text = field.type_name.ends_with("char *");
-            Some(Number { of: IntType::new(size, field.signed && !hex)?, hex, text })
+            let of = IntType::new(size, field.signed && !hex)?;
+            Some(Number { of, byte_order: field.byte_order(machine), hex, text })
         };
         match field.kind {
             FieldKind::Scalar => number(field.size).map(Self::Scalar),
@@ -98,7 +100,7 @@ impl Shape {
 impl Number {
     fn print(self, out: &mut Vec<u8>, data: &[u8], sample: &Sample<'_>) {
         let whole = data.len() == self.of.size();
-        let Some(value) = sample.machine.integer(data, self.of.signed).filter(|_| whole) else {
+        let Some(value) = self.byte_order.integer(data, self.of.signed).filter(|_| whole) else {
             return out.extend_from_slice(b"<truncated>");
         };
         if self.text

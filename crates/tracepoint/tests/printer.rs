@@ -229,6 +229,13 @@ fn names_cannot_act_on_a_terminal() {
 }
 
 #[test]
+fn big_endian_fields_are_listed_by_value() {
+    let event = Event::new().field("__be16 port", false, &[1, 187]);
+    let event = event.field("__be16 ports[2]", false, &[0, 80, 0, 22]);
+    assert_eq!(event.print(r#""%d", REC->absent"#), "port=443 ports={80,22}");
+}
+
+#[test]
 fn what_cannot_be_evaluated_prints_every_field() {
     let event = numbers().field("u8 raw[2]", false, &[1, 0xab]);
     let fields = "minus=-7 small=-2 flags=2147483667 ip=0x1010 null=0x0 label=Start raw=[01ab]";

@@ -21,6 +21,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
         &["-m32", "-nostdlib", "-static", "-fno-pie"],
     ),
     ("unpaired", "crates/kernel-tests/workloads/unpaired.c", &[]),
+    ("uring", "crates/kernel-tests/workloads/uring.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
     ("spawner", "crates/kernel-tests/workloads/spawner.c", &[]),

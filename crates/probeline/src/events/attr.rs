@@ -197,7 +197,7 @@ fn has_branches(attr: &Attr) -> bool {
     !matches!(attr.pmu, pmu::SOFTWARE | pmu::TRACEPOINT | pmu::BREAKPOINT)
 }
 
-pub fn set_clock(attr: &mut Attr, clock: i32) {
+fn set_clock(attr: &mut Attr, clock: i32) {
     attr.flags |= Flags::USE_CLOCKID;
     attr.clockid = clock;
 }

@@ -6,7 +6,6 @@ use probeline_format::attr::{Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
 use probeline_syntax::event::{self as syntax, Item, Modifiers, TracepointPattern};
 use probeline_syntax::probe::Probe;
-use probeline_sys::clock;
 
 use super::attr::{self, Sampling};
 use super::{
@@ -15,7 +14,7 @@ use super::{
 };
 use crate::host::kernel;
 use crate::messages::warn;
-use crate::programs::{self, ObjectPlan};
+use crate::programs;
 
 impl Selection {
     /// Parses and resolves `arguments`, compiling what needs it.
@@ -314,16 +313,6 @@ impl Builder<'_, '_> {
         selection.tell_namesakes_apart(self.labels);
 
         selection.add_side_band(self.sampling);
-        if self.sampling.clock.is_none()
-            && (selection.events.iter().any(|e| e.writer == Writer::Recorder)
-                || selection.objects.iter().any(ObjectPlan::needs_our_clock))
-        {
-            // Neither we nor programs can read perf's own clock, and all times must be on one.
-            selection
-                .events
-                .iter_mut()
-                .for_each(|event| attr::set_clock(&mut event.attr, clock::MONOTONIC));
-        }
         Ok(selection)
     }
 }

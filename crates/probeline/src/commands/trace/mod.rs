@@ -19,7 +19,6 @@ use probeline_export::json::{Lines, Text};
 use probeline_format::Reader;
 use probeline_syntax::event::terms::{CallGraph, Settings};
 use probeline_syntax::number;
-use probeline_sys::clock;
 use probeline_trace::{CALL_EVENTS, Calls, Options, Trace};
 
 pub use self::args::Args;
@@ -70,8 +69,6 @@ fn save(RecordArgs { calls, mut record }: RecordArgs) -> Result<Ending> {
 
 /// Where tracing's defaults are not those of `record`.
 fn add_defaults(record: &mut record::Args) -> Result<()> {
-    // A call can return on another CPU, and perf's own clock need not agree between them.
-    record.samples.clockid.get_or_insert(clock::MONOTONIC);
     // Other users may not lock so much.
     if kernel::may_lock_memory() {
         let share = ALL_RINGS / cpus::online()?.len().max(1) as u64;

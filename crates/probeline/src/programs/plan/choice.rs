@@ -6,6 +6,7 @@ use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_sys::bpf::ProgramInfo;
 
 use crate::events::{EventError, Place};
+use crate::host::kernel;
 
 /// What the terms say of one program.
 #[derive(Clone, Default)]
@@ -16,6 +17,15 @@ pub struct Choice {
     /// A target for the case that its section names none.
     pub default_target: Option<String>,
     pub all_tasks: bool,
+}
+
+/// A built-in program puts `?` before a kernel function that some kernels are built without.
+pub fn take_optional_hooks(programs: &mut [ProgramInfo]) {
+    for program in programs.iter_mut().filter(|program| !program.is_default) {
+        if let Some(("fentry" | "fexit", function)) = program.section.split_once('/') {
+            program.is_default = kernel::function_id(function, None).is_some();
+        }
+    }
 }
 
 /// One for each of `programs`. Later terms override earlier ones.

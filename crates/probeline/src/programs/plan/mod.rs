@@ -99,11 +99,6 @@ impl ObjectPlan {
             .any(|it| it.gate == Gate::Target && it.hooks.context.is_in_user_space())
     }
 
-    /// Whether the recorder makes samples on its behalf.
-    pub fn needs_our_clock(&self) -> bool {
-        self.timer.is_some() && !self.maps.connections.is_empty()
-    }
-
     /// The names of its programs and of its saved maps, as the recording will have them.
     pub fn recorded_names(&mut self) -> [Vec<&mut String>; 2] {
         let programs = self.programs.iter_mut().map(|program| &mut program.name);
@@ -199,7 +194,10 @@ impl<'a> Reader<'a> {
         let (survey, catalog) =
             (Survey::of(&bytes).map_err(unusable)?, Catalog::read(&bytes).map_err(unusable)?);
 
-        let infos = object.programs();
+        let mut infos = object.programs();
+        if let Program::Builtin(_) = program {
+            choice::take_optional_hooks(&mut infos);
+        }
         let choices = choice::choose(&infos, &terms)?;
         variables::assign(&mut object, &catalog, &terms)?;
         let mut maps = MapPlan::new(&mut object, legacy_maps, &catalog, &survey, &terms)?;
@@ -293,7 +291,7 @@ impl<'a> Reader<'a> {
         let plan = ObjectPlan {
             place: place.clone(),
             path: path.to_owned(),
-            label: label(path, &terms),
+            label: label(program, &terms),
             object,
             image,
             programs,
@@ -312,8 +310,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The function that an object is attached to by a term, or else the name of its file.
-fn label(path: &str, terms: &[(Place, ObjectTerm)]) -> String {
+/// The probe's name, the function that a term attaches the object to, or else its file's name.
+fn label(program: Program, terms: &[(Place, ObjectTerm)]) -> String {
+    let path = match program {
+        Program::Probe(probe) => return probe.event_name(None),
+        _ => program.name(),
+    };
     let target = terms.iter().rev().find_map(|(_, term)| match term {
         ObjectTerm::Attach(None, target) => Some(target.as_str()),
         _ => None,
