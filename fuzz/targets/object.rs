@@ -48,15 +48,25 @@ fn wrap(code: &[u8]) {
         return; // libbpf refuses it.
     }
     link_legacy_maps(&mut program, &[4, 5]);
-    let layout = Layout { programs: 1, events: 2, has_target: true, namespace: None };
+    let layout =
+        Layout { programs: 1, events: 2, has_target: true, has_cpus: true, namespace: None };
     let control = Control { map: 3, layout };
-    let sinks = &[Sink { map: 4, event: 0 }, Sink { map: 5, event: 1 }];
+    let sinks = &[0, 1].map(|event| Sink { map: 4 + event as i32, event, longest: 4096 });
     let fetch = Fetch { start: Start::Register(8), steps: vec![Step::Load(Memory::Kernel, 8)] };
     let arguments = vec![Argument { name: "count".into(), fetch, shape: Shape::Signed(8) }];
-    let probe = [Variant { cookie: 0, arguments, registers: None, usdt: None }];
+    let probe = [Variant {
+        cookie: 0,
+        arguments,
+        registers: None,
+        usdt: None,
+        event: Some(0),
+        emitter: Vec::new(),
+    }];
     let for_tracepoint = Wrapper {
         ledger: Ledger { control, program: 0, every_cpu: true },
         gate: Gate::Target,
+        is_for_chosen_cpus: true,
+        marks: None,
         context: &Context::Tracepoint,
         variants: &[],
         verdict: Verdict::Emitted { emitters: 6, slot: None },
@@ -65,6 +75,7 @@ fn wrap(code: &[u8]) {
         rings: sinks,
         namespace: None,
         presence: None,
+        throw: Some(1),
     };
     let for_probe = Wrapper {
         context: &Context::Kprobe,
@@ -75,7 +86,8 @@ fn wrap(code: &[u8]) {
         presence: Some(7),
         ..for_tracepoint
     };
-    for wrapped in [for_tracepoint, for_probe].iter().filter_map(|it| it.wrap(&program).ok()) {
+    let wrap = |wrapper: &Wrapper| wrapper.wrap(&program, &[]).ok();
+    for wrapped in [for_tracepoint, for_probe].iter().filter_map(wrap) {
         assert_eq!(wrapped.places.len(), program.len());
         for (at, place) in wrapped.places.iter().enumerate() {
             assert_eq!(wrapped.original(place.start), Some(at));
