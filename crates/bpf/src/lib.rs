@@ -11,11 +11,13 @@
 //!
 //! [`code::wrapper`] adds the gate and the verdict, [`code::emitter`] builds the sample that the
 //! hook itself would have given, and [`code::tracker`] keeps the gate's list of tasks.
+//! [`survey`] follows a program's data flow, [`catalog`] uses that to infer the C types of its
+//! output, and [`assign`] sets its variables.
 
+pub mod assign;
+pub mod catalog;
 pub mod code;
 pub mod control;
-pub mod instruction;
 pub mod object;
 pub mod probe_format;
 pub mod survey;
-pub mod verifier;

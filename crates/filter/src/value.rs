@@ -1,5 +1,6 @@
 //! What a name is compared with: a number with a unit, or a text.
 
+use probeline_payload::text::until_nul;
 use probeline_syntax::{SyntaxError, number};
 
 use crate::parser::{Comparison, Operator};
@@ -59,7 +60,7 @@ impl TextTest {
 
     /// The text ends at its first NUL.
     pub fn passes(&self, text: &[u8]) -> bool {
-        let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
+        let text = until_nul(text);
         match self {
             Self::Is(own) => text == own.as_bytes(),
             Self::IsNot(own) => text != own.as_bytes(),

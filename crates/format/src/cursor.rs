@@ -1,5 +1,6 @@
 //! Checked reading of packed, unaligned fields.
 
+use probeline_payload::text::until_nul;
 use zerocopy::FromBytes;
 
 /// A 64-bit word at any alignment: records do not always start on a word boundary.
@@ -40,9 +41,4 @@ impl<'a> Cursor<'a> {
         let len: u32 = self.read()?;
         self.bytes(len).map(until_nul)
     }
-}
-
-/// The text of a NUL-padded field.
-pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
-    bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }

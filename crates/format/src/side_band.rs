@@ -1,8 +1,9 @@
 //! The kernel's records about tasks, mappings and loss.
 
+use probeline_payload::text::until_nul;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::cursor::{Cursor, Word, until_nul};
+use crate::cursor::{Cursor, Word};
 use crate::error::Damage;
 use crate::kind::{self, misc};
 use crate::record::Record;

@@ -5,13 +5,13 @@ use crate::wire::{Malformed, Reader, Writer};
 use crate::{Printer, Shape, Type};
 
 /// The most types that one map can carry.
-pub(crate) const MAX_VARIANTS: usize = 256;
+pub const MAX_VARIANTS: usize = 256;
 const ANY_SIZE: u32 = u32::MAX;
 
 /// The types of an output map's payloads, told apart by their sizes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Payload {
-    pub(crate) variants: Vec<Variant>,
+    variants: Vec<Variant>,
 }
 
 /// One of a map's payloads.
@@ -24,11 +24,16 @@ pub struct Variant {
 }
 
 /// The size that a sample gives a payload: with its 4-byte length, it fills whole words.
-pub(crate) fn padded(size: u32) -> u64 {
+pub fn padded(size: u32) -> u64 {
     (u64::from(size) + 4).next_multiple_of(8) - 4
 }
 
 impl Payload {
+    /// Describes a map that carries these types.
+    pub fn new(variants: Vec<Variant>) -> Self {
+        Self { variants }
+    }
+
     /// Each type that the map carries.
     pub fn variants(&self) -> &[Variant] {
         &self.variants

@@ -1,6 +1,7 @@
 //! A part of a value, such as `.peer.port`: found once, then read from any number of values.
 
-use crate::{Field, Shape, Type, Value, escaped, listed};
+use crate::text::{escaped, listed};
+use crate::{Field, Shape, Type};
 
 /// Where in a value one of its parts is.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +37,11 @@ impl Type {
             let syntax = PathError::Syntax(escaped(rest));
             if let Some(inside) = rest.strip_prefix('[') {
                 let (index, after) = inside.split_once(']').ok_or(syntax.clone())?;
-                let index = probeline_syntax::number::unsigned(index).ok_or(syntax)?;
+                let index = match index.strip_prefix("0x") {
+                    Some(digits) => u64::from_str_radix(digits, 16),
+                    None => index.parse(),
+                };
+                let index = index.map_err(|_| syntax)?;
                 (place, rest) = (place.index(index)?, after);
             } else {
                 let first = (rest.len() == path.len()).then_some(rest);
@@ -46,11 +51,6 @@ impl Type {
             }
         }
         Ok(place)
-    }
-
-    /// The value that `bytes` start with, or `None` if they end too soon for any of it.
-    pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Option<Value<'a>> {
-        Place::whole(self).read(bytes)
     }
 }
 
@@ -94,7 +94,7 @@ impl<'a> Place<'a> {
     }
 
     /// How many bits a number here has.
-    pub(crate) fn width(self) -> u32 {
+    pub fn width(self) -> u32 {
         if self.bits == 0 { self.of.size() * 8 } else { self.bits }
     }
 
@@ -112,6 +112,17 @@ impl<'a> Place<'a> {
         } else {
             word
         }
+    }
+
+    /// Writes a number here, and leaves the bits around it as they are.
+    pub fn store(self, mut number: i128, bytes: &mut [u8]) {
+        if self.of.is_big_endian() {
+            number = self.in_own_byte_order(number as u64).into();
+        }
+        let (bytes, shift) = (&mut bytes[self.span()], self.bit_offset % 8);
+        let mask = u128::MAX >> (128 - self.width()) << shift;
+        let merged = little_endian(bytes) & !mask | (number as u128) << shift & mask;
+        bytes.copy_from_slice(&merged.to_le_bytes()[..bytes.len()]);
     }
 
     /// The bits of a number of up to 64, with its sign extended.
@@ -132,6 +143,6 @@ impl<'a> Place<'a> {
 
 /// The number in up to 16 bytes.
 #[inline]
-pub(crate) fn little_endian(bytes: &[u8]) -> u128 {
+pub fn little_endian(bytes: &[u8]) -> u128 {
     bytes.iter().rev().fold(0, |number, &byte| number << 8 | u128::from(byte))
 }

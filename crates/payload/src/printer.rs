@@ -2,9 +2,8 @@
 
 use std::io::Write;
 
-use probeline_tracepoint::escape_into;
-
-use crate::{Place, Shape, Type, Value, escaped};
+use crate::text::{escape_into, escaped};
+use crate::{Place, Shape, Type, Value};
 
 /// Unions of arrays can repeat a few bytes any number of times, so text ends here with `...`.
 const MAX_TEXT: usize = 1 << 20;

@@ -144,3 +144,10 @@ fn text<'a>(element: &Type, bytes: &'a [u8]) -> Option<&'a [u8]> {
             && (text.len() >= CONVINCING || rest.iter().all(|&byte| byte == 0));
     is_text.then_some(text)
 }
+
+impl Type {
+    /// The value that `bytes` start with, or `None` if they end too soon for any of it.
+    pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Option<Value<'a>> {
+        Place::whole(self).read(bytes)
+    }
+}

@@ -68,3 +68,9 @@ impl<'a> Reader<'a> {
         root.map(Some).ok_or(Malformed)
     }
 }
+
+/// Whether a type is within the limits that apply when it is read back from a recording.
+pub fn can_be_stored(of: &Type) -> bool {
+    let mut out = Writer::default();
+    Reader::new(&out.optional_type(Some(of)).0).optional_type().is_ok()
+}

@@ -1,12 +1,13 @@
 //! Prints a payload as `name=value` pairs, which needs nothing from `print fmt`.
 
+use probeline_payload::text::{escape_into, until_nul};
+
 use crate::c_type::IntType;
-use crate::escape::until_nul;
 use crate::field::Place;
 use crate::printer::MAX_OUTPUT;
 use crate::render::{bytes, number};
 use crate::tree::Sample;
-use crate::{Field, FieldKind, Format, Machine, escape_into};
+use crate::{Field, FieldKind, Format, Machine};
 
 #[derive(Debug)]
 pub struct FieldList(Vec<Entry>);

@@ -22,7 +22,6 @@
 mod c_type;
 mod compile;
 mod constant_strings;
-mod escape;
 mod faults;
 mod field;
 mod field_list;
@@ -35,10 +34,10 @@ mod tree;
 
 pub use compile::CompileError;
 pub use constant_strings::ConstantStrings;
-pub use escape::escape_into;
 pub use faults::{FAULTS, FaultMark};
 pub use field::{Field, FieldKind};
 pub use format::{Format, FormatError};
 pub use machine::Machine;
 pub use printer::{KernelSymbols, Printer};
+pub use probeline_payload::text::escape_into;
 pub use tracing_data::{Tracepoint, TracingData, TracingDataError};

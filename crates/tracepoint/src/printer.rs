@@ -19,7 +19,7 @@ pub type KernelSymbols<'a> = dyn FnMut(u64, &mut Vec<u8>) -> Option<u64> + 'a;
 /// Prints the payloads of one tracepoint, as `perf script` does.
 ///
 /// Expressions have C's meaning, as they do in the kernel, so a negative `short` stays negative
-/// where perf shows it as a large number. Strings pass through [`escape_into`](crate::escape_into).
+/// where perf shows it as a large number. Strings pass through [`escape_into`](probeline_payload::text::escape_into).
 ///
 /// Every field prints as `name=value` instead when the format needs something that only the kernel
 /// has, such as a variable or a function, when the payload is too short, or past a limit:

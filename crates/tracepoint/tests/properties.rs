@@ -5,7 +5,7 @@ mod support;
 use std::net::Ipv6Addr;
 
 use fastrand::Rng;
-use probeline_tracepoint::escape_into;
+use probeline_payload::text::escape_into;
 use support::{Event, print};
 
 #[test]

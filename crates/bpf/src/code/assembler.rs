@@ -2,8 +2,11 @@
 
 use std::os::fd::RawFd;
 
+use probeline_sys::bpf::instruction::{
+    FRAME, Instruction, MAP, MAP_VALUE, R0, R1, R2, Register, opcode,
+};
+
 use super::helper::Helper;
-use crate::instruction::{FRAME, Instruction, MAP, MAP_VALUE, R0, R1, R2, Register, opcode};
 
 #[derive(Clone, Copy)]
 pub enum Operand {

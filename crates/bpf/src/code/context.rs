@@ -2,11 +2,11 @@
 
 use probeline_probes::Architecture;
 use probeline_probes::fetch::{Fetch, Memory, Start, Step};
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 use super::Error;
 use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width::U64};
 use super::helper::Helper;
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 const NATIVE: &Architecture = Architecture::NATIVE;
 

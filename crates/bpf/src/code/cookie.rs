@@ -1,10 +1,10 @@
 //! What a program's attachment tells the code around it about the place that was hit.
 
 use probeline_probes::Guard;
+use probeline_sys::bpf::instruction::R0;
 
 use super::assembler::{Assembler, Operation::*};
 use super::helper::Helper;
-use crate::instruction::R0;
 
 const SLOT_BITS: i32 = 24;
 const GUARD_MASK: i32 = 7;

@@ -6,6 +6,8 @@
 use std::os::fd::RawFd;
 
 use probeline_probes::fetch::{Argument, Memory, Shape};
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5};
+use probeline_sys::bpf::instruction::{R6 as CONTEXT, R7 as PAYLOAD, R8 as LENGTH};
 use probeline_tracepoint::{Field, FieldKind, Format};
 
 use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width, Width::*};
@@ -13,8 +15,6 @@ use super::frame::STACK_SIZE;
 use super::helper::Helper;
 use super::ledger::{self, Ledger, Sink, Written};
 use super::{Context, Error};
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5};
-use crate::instruction::{R6 as CONTEXT, R7 as PAYLOAD, R8 as LENGTH};
 use crate::probe_format::FAULTS;
 
 /// The kernel builds no longer tracepoint record.

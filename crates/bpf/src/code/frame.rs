@@ -1,8 +1,9 @@
 //! The room that a user's function leaves for generated code.
 
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R6, R7, R8, R9, Register, opcode};
+
 use super::Error;
 use super::assembler::Operation;
-use crate::instruction::{FRAME, Instruction, R6, R7, R8, R9, Register, opcode};
 
 /// The bytes of stack that the verifier allows.
 pub const STACK_SIZE: i16 = 512;
@@ -65,7 +66,7 @@ impl Frame {
 mod tests {
     use super::super::assembler::{Assembler, Width::*};
     use super::*;
-    use crate::instruction::R1;
+    use probeline_sys::bpf::instruction::R1;
 
     #[test]
     fn room_is_found_below_the_functions_own_stack() {

@@ -4,9 +4,10 @@
 
 use std::os::fd::RawFd;
 
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2};
+
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::U64};
 use crate::control::{CACHE_LINE, Control, SHARDS, Tally};
-use crate::instruction::{FRAME, R0, R1, R2};
 
 const ENOENT: i32 = 2;
 const ENOSPC: i32 = 28;

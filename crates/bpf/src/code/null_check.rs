@@ -4,8 +4,9 @@
 //! a second test, and finds the record leaked on the side that cannot happen. So the generated
 //! code's non-null side goes around the program's test.
 
+use probeline_sys::bpf::instruction::{Instruction, R0, opcode};
+
 use super::assembler::{Condition, Operation};
-use crate::instruction::{Instruction, R0, opcode};
 
 /// Compilers put the test within a few instructions of the call.
 const FARTHEST: usize = 32;
@@ -54,7 +55,7 @@ mod tests {
     use super::super::assembler::{Assembler, Condition::*};
     use super::super::helper::Helper;
     use super::*;
-    use crate::instruction::{R6, R7, Register};
+    use probeline_sys::bpf::instruction::{R6, R7, Register};
 
     fn path(condition: Condition, tested: Register) -> Option<(usize, usize)> {
         let mut code = Assembler::default();

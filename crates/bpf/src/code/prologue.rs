@@ -2,12 +2,12 @@
 
 use probeline_arch::Architecture;
 use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Step};
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, R6};
 
 use super::assembler::{Assembler, Condition::*, Operation::Add, Width::*};
 use super::frame::Frame;
 use super::usdt::UsdtArguments;
 use super::{Context, Error};
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, R6};
 
 /// The most stack that the copy of a string gets, and the least.
 const STRING_SIZES: (i16, i16) = (256, 16);

@@ -4,6 +4,7 @@
 
 use std::mem::offset_of;
 
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, Register};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use super::Error;
@@ -13,7 +14,6 @@ use super::helper::Helper;
 use super::ledger::{Ledger, Sink, Written};
 use super::tracker::PidNamespace;
 use crate::control::Tally;
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, Register};
 
 const EAGAIN: i32 = 11;
 

@@ -4,10 +4,10 @@ use std::os::fd::RawFd;
 
 use probeline_probes::Architecture;
 use probeline_probes::usdt::Miscounted;
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register};
 
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::*};
 use super::helper::Helper;
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register};
 
 const SPARE: i16 = -8;
 

@@ -1,10 +1,10 @@
 //! The code for each step on the way to a probe's argument.
 
 use probeline_probes::fetch::{Memory, Step};
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R6, Register};
 
 use super::assembler::{Assembler, Condition::NotEqual, Label, Operation::*, Width};
 use super::helper::Helper;
-use crate::instruction::{FRAME, R0, R1, R2, R3, R6, Register};
 
 impl Assembler {
     /// Takes a step from the value in `r0`. The context is in `r6`, and the 8 bytes of stack at

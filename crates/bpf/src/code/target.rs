@@ -1,10 +1,11 @@
 //! Code that tells whether a thread, or a CPU, is in the target.
 
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R7};
+
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::U32};
 use super::helper::Helper;
 use super::tracker::PidNamespace;
 use crate::control::{CPU_LIMIT, Control, TID_LIMIT};
-use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R7};
 
 /// The most levels of cgroups that are searched.
 const CGROUP_DEPTH: i32 = 64;

@@ -3,10 +3,11 @@
 //! Nothing runs when a thread exits: its bit stays, so its last events are seen, and is
 //! overwritten when the id is used again.
 
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
+
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::*};
 use super::helper::Helper;
 use crate::control::{AWAITED_PID, Control};
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 /// A program, and the raw tracepoint that it belongs on.
 pub struct Tracker {

@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use probeline_probes::usdt::Operand;
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
 
 use super::assembler::{Assembler, Condition::NotEqual, Width::U64};
 use super::helper::Helper;
 use super::prologue::Variant;
 use super::{Context, Error};
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
 
 /// The header's function that reads an argument.
 pub const READER: &str = "bpf_usdt_arg";

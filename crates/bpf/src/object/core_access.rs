@@ -3,8 +3,7 @@
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
 use probeline_btf::{Btf, CoreTarget, Kind, Type};
-
-use crate::instruction::Instruction;
+use probeline_sys::bpf::instruction::Instruction;
 
 /// One use of a kernel type that the loader fits to the running kernel.
 #[derive(Debug)]

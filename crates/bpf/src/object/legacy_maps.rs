@@ -1,27 +1,22 @@
 //! Takes the `maps` section, which libbpf 1.0 stopped reading, out of libbpf's sight.
 
+use std::os::fd::RawFd;
+
 use object::elf::{self, Rel64};
 use object::read::elf::SectionHeader;
 use object::{LittleEndian, SectionIndex, SymbolIndex};
 use probeline_btf::{Btf, Kind};
+use probeline_sys::bpf::MapDefinition;
+use probeline_sys::bpf::instruction::{Instruction, MAP, Register, opcode};
 use zerocopy::{FromBytes, transmute};
 
 use super::{Editor, LE, ObjectError, Section};
-use crate::instruction::{Instruction, LEGACY_MAP, opcode};
 
 const SECTION_NAME: &str = "maps";
 
-/// What it takes to make a map.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "bpf(2) describes each field")]
-pub struct MapDefinition {
-    pub name: String,
-    pub map_type: u32,
-    pub key_size: u32,
-    pub value_size: u32,
-    pub max_entries: u32,
-    pub flags: u32,
-}
+/// A source register that the kernel does not define. In a 64-bit load, it marks the constant as an
+/// index into an object's legacy maps.
+const LEGACY_MAP: Register = Register(15);
 
 fn fault(message: impl Into<String>) -> ObjectError {
     ObjectError::LegacyMaps(message.into())
@@ -118,4 +113,16 @@ fn hide<'a>(editor: &mut Editor<'a>, section: &'a Section) -> Result<(), ObjectE
         }
     }
     Ok(())
+}
+
+/// Points the references that [`super::Object`] left in `code` at the maps made for them.
+pub fn link_legacy_maps(code: &mut [Instruction], maps: &[RawFd]) {
+    for load in code {
+        if load.opcode == opcode::LOAD_64
+            && load.source() == LEGACY_MAP
+            && let Some(&map) = maps.get(load.immediate as usize)
+        {
+            *load = Instruction::new(load.opcode, load.destination(), MAP, 0, map);
+        }
+    }
 }

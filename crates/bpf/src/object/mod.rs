@@ -12,8 +12,9 @@ use std::collections::HashSet;
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, SymbolTable};
 use object::{LittleEndian, Pod};
+use probeline_sys::bpf::MapDefinition;
 
-pub use legacy_maps::MapDefinition;
+pub use legacy_maps::link_legacy_maps;
 
 /// The largest object that is read.
 pub const SIZE_LIMIT: u64 = 256 << 20;
@@ -56,7 +57,7 @@ pub struct Object {
     /// The ELF file.
     pub image: Vec<u8>,
     /// The maps of its `maps` section, which libbpf does not see. Once they are made,
-    /// [`crate::instruction::link_legacy_maps`] completes the code that uses them.
+    /// [`link_legacy_maps`] completes the code that uses them.
     pub legacy_maps: Vec<MapDefinition>,
     /// The programs that its program arrays are declared to hold.
     pub tail_called: Vec<String>,

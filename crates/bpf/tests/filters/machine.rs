@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use probeline_bpf::code::filter::pinned::ENTRY_SIZE;
-use probeline_bpf::instruction::Instruction;
+use probeline_sys::bpf::instruction::Instruction;
 use zerocopy::IntoBytes;
 
 // Where things are in its memory. An array's descriptor is its value's address.

@@ -6,13 +6,13 @@ use fastrand::Rng;
 use probeline_bpf::code::filter::keeper::{self, Answer, PLACES, Request};
 use probeline_bpf::code::filter::pinned::{self, Table};
 use probeline_bpf::code::filter::{Kernel, compiled};
-use probeline_bpf::instruction::Instruction;
 use probeline_filter::Expression;
 use probeline_filter::sample::{self, TERMS, Test, Word};
 use probeline_filter::steps::{self, Next, Step};
 use probeline_format::attr::SampleType;
 use probeline_format::{Origin, Sample};
 use probeline_probes::Architecture;
+use probeline_sys::bpf::instruction::Instruction;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use self::machine::*;

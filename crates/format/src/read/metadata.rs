@@ -2,12 +2,13 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use probeline_payload::text::until_nul;
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use super::{Attachments, Header};
 use crate::attr::Attr;
-use crate::cursor::{Cursor, Word, until_nul};
+use crate::cursor::{Cursor, Word};
 use crate::error::Damage;
 use crate::events::{Event, Events};
 use crate::limit::{self, Limit};

@@ -3,7 +3,8 @@
 use super::plain::{Column, by_key, is_cut};
 use super::{MapKind, SavedMap};
 use crate::printer::put;
-use crate::{Field, Place, Shape, Type, escaped};
+use crate::text::escaped;
+use crate::{Field, Place, Shape, Type};
 
 const BAR_WIDTH: u128 = 40;
 /// No 64-bit value reaches a later slot, so a count in one is shown by the slot's number.

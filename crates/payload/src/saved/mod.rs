@@ -3,9 +3,10 @@
 mod histogram;
 mod plain;
 
+use crate::Type;
 use crate::printer::put;
+use crate::text::escaped;
 use crate::wire::{Malformed, Reader, Writer};
-use crate::{Type, escaped};
 
 pub use self::histogram::{NotAHistogram, write_bars};
 

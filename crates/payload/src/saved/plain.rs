@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use super::{Entry, MapKind, SavedMap};
 use crate::printer::put;
-use crate::{Place, Printer, Shape, Type, escaped};
+use crate::text::escaped;
+use crate::{Place, Printer, Shape, Type};
 
 /// Forged types can make each entry long, so the text of one map ends here.
 const MAX_TEXT: usize = 256 << 20;

@@ -5,7 +5,7 @@ use probeline_btf::{Btf, Encoding, Kind, TypeId};
 use super::{Budget, Field, Shape, Type};
 
 /// `None` if it has no layout, is unsound, or is past the budget.
-pub(crate) fn from_btf(btf: &Btf, id: TypeId, budget: &mut Budget) -> Option<Type> {
+pub fn from_btf(btf: &Btf, id: TypeId, budget: &mut Budget) -> Option<Type> {
     budget.nested(|budget| {
         let found = btf.resolve(id)?;
         let (size, shape) = match found.kind {

@@ -3,11 +3,11 @@
 mod from_btf;
 mod to_btf;
 
-pub(crate) use from_btf::from_btf;
+pub use from_btf::from_btf;
 pub(crate) use to_btf::to_btf;
 
 /// The most fields and enumerators in one type, counting those of the types inside it.
-pub(crate) const MAX_PARTS: usize = 1 << 16;
+pub const MAX_PARTS: usize = 1 << 16;
 const MAX_NAME: usize = 256;
 /// BTF has 24 bits for the offsets in a struct that has bit-fields.
 const MAX_BIT_FIELD_STRUCT: u32 = 2 << 20;
@@ -63,16 +63,19 @@ pub struct Field {
 }
 
 /// Bounds the work of reading one type. Forged ones can nest or repeat without end.
-pub(crate) struct Budget {
+pub struct Budget {
+    /// How many more types, fields and enumerators may be read.
     pub parts: usize,
     depth: usize,
 }
 
 impl Budget {
+    /// Allows this many parts, up to [`MAX_PARTS`].
     pub fn new(parts: usize) -> Self {
         Self { parts: parts.min(MAX_PARTS), depth: 0 }
     }
 
+    /// Returns `None` if fewer than `parts` are left.
     pub fn spend(&mut self, parts: usize) -> Option<()> {
         let left = self.parts.checked_sub(parts);
         self.parts = left.unwrap_or(0);
@@ -141,12 +144,12 @@ impl Type {
     }
 
     /// What stands in for a missing type: an unsigned integer, if the size is that of one.
-    pub(crate) fn unsigned(size: u32) -> Option<Self> {
+    pub fn unsigned(size: u32) -> Option<Self> {
         Self::new("", size, Shape::Integer { signed: false }).filter(|_| size <= 8)
     }
 
     /// A struct or enum that has no name takes that of its typedef.
-    pub(crate) fn known_as(mut self, typedef: &str) -> Self {
+    pub fn known_as(mut self, typedef: &str) -> Self {
         let can_be_named = matches!(self.shape, Shape::Struct(_) | Shape::Enum { .. });
         if self.name.is_empty() && can_be_named && typedef.len() <= MAX_NAME {
             self.name = typedef.into();
@@ -166,7 +169,7 @@ impl Type {
     }
 
     /// Replaces each enum in it for which `find` has a better description of the same size.
-    pub(crate) fn replace_enums<'a>(&mut self, find: &impl Fn(&str) -> Option<&'a Self>) {
+    pub fn replace_enums<'a>(&mut self, find: &impl Fn(&str) -> Option<&'a Self>) {
         match &mut self.shape {
             Shape::Enum { values, .. } => {
                 let better = values.first().and_then(|(enumerator, _)| find(enumerator));
@@ -183,7 +186,7 @@ impl Type {
     }
 
     /// This type if it is a struct, or else a struct with it as the only field.
-    pub(crate) fn into_struct(self, field: &str) -> Option<Self> {
+    pub fn into_struct(self, field: &str) -> Option<Self> {
         if matches!(self.shape, Shape::Struct(_)) {
             return Some(self);
         }
@@ -213,7 +216,7 @@ impl Type {
     }
 
     /// How many types and enumerators it is made of.
-    pub(crate) fn parts(&self) -> usize {
+    pub fn parts(&self) -> usize {
         1 + match &self.shape {
             Shape::Enum { values, .. } => values.len(),
             Shape::Array { element, .. } => element.parts(),
@@ -247,16 +250,19 @@ impl Type {
         if self.size == 8 && !self.is_signed() { (sum as u64).into() } else { sum }
     }
 
-    pub(crate) fn is_signed(&self) -> bool {
+    /// Whether it is a signed integer, character or enum.
+    pub fn is_signed(&self) -> bool {
         use Shape::{Char, Enum, Integer};
         matches!(self.shape, Integer { signed } | Char { signed } | Enum { signed, .. } if signed)
     }
 
-    pub(crate) fn is_byte(&self) -> bool {
+    /// Whether it is a character or an integer of one byte.
+    pub fn is_byte(&self) -> bool {
         self.size == 1 && matches!(self.shape, Shape::Integer { .. } | Shape::Char { .. })
     }
 
-    pub(crate) fn is_byte_array(&self) -> bool {
+    /// Whether it is an array of such bytes.
+    pub fn is_byte_array(&self) -> bool {
         matches!(&self.shape, Shape::Array { element, .. } if element.is_byte())
     }
 }

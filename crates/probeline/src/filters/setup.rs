@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 use probeline_bpf::code::filter::{Kernel, keeper, pinned};
-use probeline_bpf::object::MapDefinition;
+use probeline_sys::bpf::MapDefinition;
 use probeline_sys::bpf::{Map, Program, ProgramType, map_type};
 use rustix::fs::{AtFlags, CWD, Mode, chmodat, statfs};
 use rustix::mount::{

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use probeline_bpf::catalog::{Catalog, Inference};
 use probeline_bpf::survey::Survey;
-use probeline_payload::{Catalog, Inference};
 
 /// A recording that stock perf made.
 pub struct StockRecording {

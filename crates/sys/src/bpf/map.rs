@@ -3,8 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use probeline_bpf::object::MapDefinition;
-
 use super::{check, ffi, kernel_name, new_descriptor};
 use crate::shared_memory::SharedMemory;
 
@@ -41,8 +39,20 @@ pub mod map_type {
     /// A type's name in lower case, such as `percpu_hash`.
     pub fn name(map_type: u32) -> String {
         // SAFETY: it returns null or a constant C string.
-        unsafe { crate::bpf::object::text(ffi::libbpf_bpf_map_type_str(map_type)) }
+        unsafe { crate::bpf::text(ffi::libbpf_bpf_map_type_str(map_type)) }
     }
+}
+
+/// The parameters that a map is created with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "bpf(2) describes each field")]
+pub struct MapDefinition {
+    pub name: String,
+    pub map_type: u32,
+    pub key_size: u32,
+    pub value_size: u32,
+    pub max_entries: u32,
+    pub flags: u32,
 }
 
 /// A map in the kernel.

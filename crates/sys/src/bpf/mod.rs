@@ -1,20 +1,22 @@
 //! Maps, programs and objects, through libbpf.
 
 mod c_header;
+pub mod instruction;
 mod map;
 mod object;
 mod program;
 mod ring_buffer;
 mod running_code;
+pub mod verifier;
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use libbpf_rs::libbpf_sys as ffi;
 
 pub use c_header::{LIBBPF_HEADERS, c_declarations};
-pub use map::{Map, map_type};
+pub use map::{Map, MapDefinition, map_type};
 pub use object::{
     Function, LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine,
 };
@@ -39,4 +41,12 @@ fn kernel_name(name: &str) -> std::ffi::CString {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._".contains(byte);
     std::ffi::CString::new(name.bytes().filter(allowed).take(15).collect::<Vec<_>>())
         .unwrap_or_default()
+}
+
+/// # Safety
+/// `string` must be null or a C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
+    string.unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -1,20 +1,20 @@
 //! An object's way through libbpf: opened, prepared, loaded.
 //!
 //! Preparing makes the maps and links each program into one run of instructions. That is where
-//! probeline's own code goes in, with no relocation left to disturb.
+//! probeline's own code goes in, with no relocation left to disturb. libbpf is called directly
+//! because libbpf-rs wraps neither `bpf_object__prepare` nor `bpf_program__set_insns`.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use libbpf_rs::PrintLevel;
-use probeline_bpf::code::wrapper::Wrapped;
-use probeline_bpf::instruction::Instruction;
-use probeline_bpf::object::MapDefinition;
 
-use super::{Map, Program, ProgramType, check, ffi};
+use super::instruction::Instruction;
+use super::{Map, MapDefinition, Program, ProgramType, check, ffi, text};
 
 thread_local! {
     static LOG: RefCell<String> = const { RefCell::new(String::new()) };
@@ -69,7 +69,7 @@ pub struct Function {
     /// Its name.
     pub name: String,
     /// The indices of its instructions in the program.
-    pub code: std::ops::Range<usize>,
+    pub code: Range<usize>,
 }
 
 /// Owns a `bpf_object`. The pointers to its programs and maps are valid while it lives.
@@ -126,14 +126,6 @@ impl Drop for Handle {
 fn walk<T>(next: impl Fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
     let first = NonNull::new(next(ptr::null_mut()));
     std::iter::successors(first, move |item| NonNull::new(next(item.as_ptr()))).map(NonNull::as_ptr)
-}
-
-/// # Safety
-/// `string` must be null or a C string.
-pub(super) unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: the caller's promise.
-    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
-    string.unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// An object that has been read. Nothing of it is in the kernel.
@@ -326,14 +318,20 @@ impl PreparedObject {
         }
     }
 
-    /// Replaces a program by its wrapped form.
-    pub fn set_code(&mut self, index: usize, wrapped: &Wrapped) -> io::Result<()> {
+    /// Replaces a program's instructions. For each old instruction, `moved_to` has the range of the
+    /// new ones that stand for it.
+    pub fn set_code(
+        &mut self,
+        index: usize,
+        code: &[Instruction],
+        moved_to: &[Range<usize>],
+    ) -> io::Result<()> {
         let program = self.0.program(index);
-        let code = wrapped.code.as_ptr().cast_mut().cast();
+        let start = code.as_ptr().cast_mut().cast();
         // SAFETY: libbpf copies the instructions. The records are the live program's own, and
         // `self` is borrowed exclusively.
         unsafe {
-            check(ffi::bpf_program__set_insns(program, code, wrapped.code.len() as _))?;
+            check(ffi::bpf_program__set_insns(program, start, code.len() as _))?;
             let functions = array(
                 ffi::bpf_program__func_info(program),
                 ffi::bpf_program__func_info_cnt(program),
@@ -342,7 +340,7 @@ impl PreparedObject {
             let functions = functions.iter_mut().skip(1).map(|record| &mut record.insn_off);
             let lines = line_records(program).iter_mut().skip(1).map(|record| &mut record.insn_off);
             for at in functions.chain(lines) {
-                *at = wrapped.places.get(*at as usize).map_or(u32::MAX, |place| place.start as u32);
+                *at = moved_to.get(*at as usize).map_or(u32::MAX, |range| range.start as u32);
             }
         }
         Ok(())

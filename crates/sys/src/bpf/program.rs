@@ -4,8 +4,7 @@ use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use probeline_bpf::instruction::Instruction;
-
+use super::instruction::Instruction;
 use super::{check, ffi, kernel_name, new_descriptor};
 use crate::perf_event::PerfEvent;
 
@@ -219,7 +218,7 @@ fn load(
     };
     let explain = |error: io::Error| {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        let reason = probeline_bpf::verifier::Rejection::find(&log, Some).reason;
+        let reason = super::verifier::Rejection::find(&log, Some).reason;
         io::Error::new(error.kind(), format!("{error} {reason}").trim_end().to_owned())
     };
     Ok(Program { fd: loaded.map_err(explain)?, attach_type: options.expected_attach_type })

@@ -1,13 +1,15 @@
 //! Reads a format string, and gives each conversion its arguments.
 
+use probeline_payload::text::escape_into;
+
 use super::value::{Number, Value};
 use super::{CompileError, Result};
+use crate::Machine;
 use crate::c_type::IntType;
 use crate::render::bytes::FixedText;
 use crate::render::network::AddressStyle;
 use crate::render::number::{Layout, Radix};
 use crate::tree::{Conversion, Dump, Integer, MAX_WIDTH, Operator, Piece, Spec, Template, Text};
-use crate::{Machine, escape_into};
 
 /// The most bytes that `%ph` shows.
 const MAX_HEX_BYTES: i32 = 64;

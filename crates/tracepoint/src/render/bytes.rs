@@ -1,8 +1,9 @@
 //! Runs of bytes: dumps, identifiers and bitmaps.
 
+use probeline_payload::text::hex_pair;
+
 use super::number;
 use crate::Machine;
-use crate::escape::hex_pair;
 
 /// Text that is written for every sample. It is kept in blocks, since copies of a fixed size need
 /// no call.

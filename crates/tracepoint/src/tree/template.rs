@@ -1,8 +1,9 @@
 //! A format string, with each conversion joined to its argument.
 
+use probeline_payload::text::escape_tail;
+
 use super::{Integer, Sample, Text};
 use crate::KernelSymbols;
-use crate::escape::escape_tail;
 use crate::printer::MAX_OUTPUT;
 use crate::render::bytes::FixedText;
 use crate::render::number::{self, Layout, Radix};

@@ -1,7 +1,8 @@
 //! Expressions that give text. They write it as it is, and the template escapes it.
 
+use probeline_payload::text::until_nul;
+
 use super::{Integer, Memory, Sample};
-use crate::escape::until_nul;
 use crate::render::bytes::{self, Bitmap};
 use crate::render::network::{self, AddressStyle};
 use crate::render::number;

@@ -3,11 +3,11 @@
 use std::os::fd::RawFd;
 
 use probeline_filter::steps::{Check, Next, Step};
+use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R7 as WORD};
 
 use super::words::{CONTEXT, Kernel, MissingMember, Source};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operand, Operation::*};
 use crate::code::helper::Helper;
-use crate::instruction::{Instruction, R0, R1, R2, R7 as WORD};
 
 /// CPUs count their verdicts in separate cache lines, as far as there are enough.
 const LINES: u32 = 64;

@@ -8,14 +8,14 @@ use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, Register};
+use probeline_sys::bpf::instruction::{R7 as ENTRY, R8 as CALLER, R9 as CALLER_START};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::pinned::{Entry, Table};
 use super::words::{CONTEXT as REQUEST, Kernel, MissingMember, SPARE};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
 use crate::code::helper::Helper;
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, Register};
-use crate::instruction::{R7 as ENTRY, R8 as CALLER, R9 as CALLER_START};
 
 /// How many filters one user can have at a time.
 pub const PLACES: u32 = 64;

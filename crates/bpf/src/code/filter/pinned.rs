@@ -13,11 +13,13 @@ use std::os::fd::RawFd;
 
 use probeline_filter::sample::Word;
 use probeline_filter::steps::{Check, Next, Step};
+use probeline_sys::bpf::instruction::{
+    FRAME, Instruction, R0, R1, R2, R3, R4, R7 as ENTRY, R8, R9, Register,
+};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::words::{CONTEXT, Kernel, MissingMember, SPARE, Source};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R7 as ENTRY, R8, R9, Register};
 
 /// The most steps in a table.
 pub const MOST_STEPS: usize = 64;

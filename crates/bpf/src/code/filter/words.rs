@@ -2,11 +2,12 @@
 
 use probeline_filter::sample::Word;
 use probeline_probes::Architecture;
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, Register};
 
 use crate::code::assembler::{Assembler, Condition::*, Operation::*, Width, Width::*};
 use crate::code::helper::Helper;
-use crate::instruction::{FRAME, R0, R1, R2, R3, Register};
-pub(super) use crate::instruction::{R6 as CONTEXT, R8 as SAMPLE, R9 as SAMPLE_FLAGS};
+
+pub(super) use probeline_sys::bpf::instruction::{R6 as CONTEXT, R8 as SAMPLE, R9 as SAMPLE_FLAGS};
 
 /// The 16 bytes of stack through which helpers return values.
 pub(super) const SPARE: i16 = -16;

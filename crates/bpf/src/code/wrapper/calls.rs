@@ -1,6 +1,7 @@
 //! What stands for a program's calls of helpers.
 
 use probeline_probes::fetch::{Fetch, Start};
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
 
 use super::Wrapper;
 use crate::code::assembler::{Assembler, Condition::*, Width::U64};
@@ -11,7 +12,6 @@ use crate::code::prologue::{Prologue, REAL_CONTEXT};
 use crate::code::ring_buffer::Stamper;
 use crate::code::{Error, usdt};
 use crate::control::Tally;
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
 
 /// `probe_argument(N)` calls the helper with this number plus N, which no kernel has.
 const PROBE_ARGUMENTS: std::ops::Range<i32> = 0x7072_0000..0x7073_0000;

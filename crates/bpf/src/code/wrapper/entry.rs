@@ -1,5 +1,7 @@
 //! The code in front of a program, which decides whether it runs.
 
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R6};
+
 use super::Wrapper;
 use super::verdict::Kept;
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
@@ -7,7 +9,6 @@ use crate::code::frame::Frame;
 use crate::code::prologue::Prologue;
 use crate::code::{Context, Error};
 use crate::control::{ENABLED, Tally};
-use crate::instruction::{FRAME, R0, R1, R6};
 
 /// When a program runs.
 #[derive(Clone, Copy, PartialEq, Eq)]

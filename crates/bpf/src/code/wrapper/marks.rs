@@ -4,11 +4,11 @@ use std::os::fd::RawFd;
 
 use probeline_probes::fetch::{Fetch, Start};
 use probeline_probes::{Architecture, Guard};
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R6, R7};
 
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
 use crate::code::helper::Helper;
 use crate::code::{Context, Error};
-use crate::instruction::{FRAME, R0, R1, R2, R3, R4, R6, R7};
 
 /// A mark's key: the program, the process, the stack pointer, the function and the return address.
 pub const MARK_SIZE: u32 = 32;

@@ -22,7 +22,7 @@ use super::prologue::Prologue;
 pub use super::prologue::Variant;
 use super::tracker::PidNamespace;
 use super::{Context, Error, null_check};
-use crate::instruction::{Instruction, opcode};
+use probeline_sys::bpf::instruction::{Instruction, opcode};
 
 /// All that the code around one program refers to.
 pub struct Wrapper<'a> {
@@ -156,7 +156,7 @@ fn called_functions(program: &[Instruction]) -> Result<BTreeSet<usize>, Error> {
 mod tests {
     use super::*;
     use crate::control::{Control, Layout};
-    use crate::instruction::{R0, R1};
+    use probeline_sys::bpf::instruction::{R0, R1};
 
     fn wrap(program: &[Instruction]) -> Result<Wrapped, Error> {
         let layout =

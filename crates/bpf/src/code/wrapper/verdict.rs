@@ -2,13 +2,16 @@
 
 use std::os::fd::RawFd;
 
+use probeline_sys::bpf::instruction::{
+    FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register, opcode,
+};
+
 use super::Wrapper;
 use crate::code::Error;
 use crate::code::assembler::{Assembler, Condition::*, Width::U64};
 use crate::code::frame::Frame;
 use crate::code::helper::Helper;
 use crate::control::Tally;
-use crate::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register, opcode};
 
 /// What becomes of a program's result.
 #[derive(Clone, Copy)]

@@ -1,7 +1,8 @@
 //! What a BPF program has in it.
 
 use anyhow::Result;
-use probeline_payload::{Field, Inference, Printer, Type};
+use probeline_bpf::catalog::Inference;
+use probeline_payload::{Field, Printer, Type};
 use probeline_sys::bpf::map_type;
 
 use super::entry::{Entry, spell};

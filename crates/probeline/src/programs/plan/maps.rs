@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_bpf::object::MapDefinition;
+use probeline_bpf::catalog::{Catalog, Inference, MapTypes};
 use probeline_bpf::survey::Survey;
 use probeline_builtins::Builtin;
 use probeline_format::attr::{Flags, SampleType, software};
-use probeline_payload::{Catalog, Inference, MapKind, MapTypes, Payload, SavedMap, Style, Type};
+use probeline_payload::{MapKind, Payload, SavedMap, Style, Type};
 use probeline_syntax::event::object_terms::{Assignment, Keys, MapSetting, ObjectTerm};
+use probeline_sys::bpf::MapDefinition;
 use probeline_sys::bpf::{OpenObject, map_type};
 
 use super::ProgramPlan;
@@ -73,8 +74,8 @@ impl Value {
     pub fn apply(&self, bytes: &mut [u8]) -> Result<()> {
         let Assignment { path, text } = &self.assignment;
         match &self.of {
-            Some(of) => probeline_payload::assign(of, path, text, bytes)?,
-            None if path.is_empty() => probeline_payload::assign_integer(text, bytes)?,
+            Some(of) => probeline_bpf::assign::assign(of, path, text, bytes)?,
+            None if path.is_empty() => probeline_bpf::assign::assign_integer(text, bytes)?,
             None => bail!("its values have no type, so '{path}' means nothing"),
         }
         Ok(())
@@ -379,8 +380,12 @@ fn checked_keys(
             !is_array || (0..entries).contains(key),
             "index {key} is outside map '{name}', which has {entries} entries"
         );
-        probeline_payload::assign_key(key_type, *key, &mut vec![0; map.key_size.min(512) as usize])
-            .with_context(|| format!("map '{name}' cannot have the key {key}"))?;
+        probeline_bpf::assign::assign_key(
+            key_type,
+            *key,
+            &mut vec![0; map.key_size.min(512) as usize],
+        )
+        .with_context(|| format!("map '{name}' cannot have the key {key}"))?;
     }
     let count: i128 = keys.iter().map(|range| range.end() - range.start() + 1).sum();
     ensure!(is_array || count <= entries, "map '{name}' has room for {entries} keys, not {count}");

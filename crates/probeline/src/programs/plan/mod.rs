@@ -15,12 +15,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use probeline_bpf::catalog::Catalog;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::object::{Object, ObjectError};
 use probeline_bpf::survey::Survey;
 use probeline_builtins::Timing;
 use probeline_format::attr::{pmu, software};
-use probeline_payload::Catalog;
 use probeline_syntax::event::Term;
 use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_syntax::section;

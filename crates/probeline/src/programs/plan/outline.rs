@@ -1,10 +1,11 @@
 //! What an object has in it, told without asking the kernel anything.
 
 use anyhow::{Result, anyhow};
-use probeline_bpf::object::{MapDefinition, Object};
+use probeline_bpf::catalog::{Catalog, Inference, MapTypes, Variable};
+use probeline_bpf::object::Object;
 use probeline_bpf::survey::Survey;
-use probeline_payload::{Catalog, Inference, MapTypes, Variable};
 use probeline_syntax::section::{self, Kind, PROBE_GROUP, Section};
+use probeline_sys::bpf::MapDefinition;
 use probeline_sys::bpf::ProgramInfo;
 
 use super::{Program, Reader, hooks, maps, open, unusable};

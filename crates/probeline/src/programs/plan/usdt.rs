@@ -1,9 +1,9 @@
 //! From a `usdt/` section to plain uprobes, one at each place of the probe.
 
 use anyhow::{Context as _, Result, ensure};
+use probeline_bpf::catalog::Catalog;
 use probeline_bpf::code::Context;
 use probeline_bpf::code::usdt::UsdtArguments;
-use probeline_payload::Catalog;
 use probeline_probes::usdt::{self, Miscounted, Operand};
 use probeline_probes::{Architecture, Place, Site};
 use probeline_sys::bpf::ProgramType;
@@ -93,7 +93,7 @@ fn describe(spec_type: &probeline_payload::Type, operands: &[Operand]) -> Result
     const LARGEST_SPEC: u32 = 4096;
     let mut spec = vec![0; spec_type.size().min(LARGEST_SPEC) as usize];
     let mut set = |path: &str, number: usize| {
-        probeline_payload::assign(spec_type, path, &number.to_string(), &mut spec)
+        probeline_bpf::assign::assign(spec_type, path, &number.to_string(), &mut spec)
     };
     set("arg_cnt", operands.len())?;
     for (index, operand) in operands.iter().enumerate() {

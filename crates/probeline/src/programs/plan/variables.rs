@@ -1,7 +1,7 @@
 //! An object's global variables, and the `var:` terms that set them.
 
 use anyhow::{Context, Result};
-use probeline_payload::Catalog;
+use probeline_bpf::catalog::Catalog;
 use probeline_syntax::event::object_terms::{Assignment, ObjectTerm};
 use probeline_sys::bpf::OpenObject;
 

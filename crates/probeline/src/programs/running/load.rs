@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use anyhow::{Context as _, Result, anyhow};
 use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
 use probeline_bpf::code::{Context, Ledger, usdt};
-use probeline_bpf::instruction::{Instruction, link_legacy_maps};
-use probeline_bpf::object::MapDefinition;
+use probeline_bpf::object::link_legacy_maps;
 use probeline_probes::Guard;
+use probeline_sys::bpf::MapDefinition;
+use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{Link, Map, OpenObject, PreparedObject, Program, ProgramType, map_type};
 
 use super::emitters::Emitters;
@@ -216,7 +217,7 @@ impl Wrapping<'_> {
 
         let wrapped = wrapper.wrap(&code, &starts)?;
         let lines = object.source_lines(program.index);
-        object.set_code(program.index, &wrapped)?;
+        object.set_code(program.index, &wrapped.code, &wrapped.places)?;
         let program = program.name.clone();
         Ok((Listing { program, wrapped, lines, functions, variants }, trampoline_code))
     }

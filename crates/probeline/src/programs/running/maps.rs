@@ -113,7 +113,7 @@ impl Maps {
             let size = map.definition().value_size as usize;
             let mut key = vec![0; map.definition().key_size as usize];
             for number in value.keys.iter().cloned().flatten() {
-                probeline_payload::assign_key(value.key_type.as_ref(), number, &mut key)?;
+                probeline_bpf::assign::assign_key(value.key_type.as_ref(), number, &mut key)?;
                 let mut bytes = map.get(&key)?.unwrap_or_default();
                 bytes.resize(size, 0);
                 value.apply(&mut bytes)?;

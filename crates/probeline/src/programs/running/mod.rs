@@ -16,9 +16,9 @@ mod timer;
 use std::collections::BTreeSet;
 
 use probeline_bpf::code::Context;
-use probeline_bpf::instruction::Instruction;
 use probeline_format::attachment::Gap;
 use probeline_payload::Payload;
+use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;
 

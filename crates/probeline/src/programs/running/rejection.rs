@@ -5,8 +5,8 @@ use std::fmt::Write;
 use probeline_bpf::code::usdt;
 use probeline_bpf::code::wrapper::{Variant, Wrapped};
 use probeline_bpf::object::core_access::{CoreAccess, Position};
-use probeline_bpf::verifier::{FAILED_CORE_ACCESS, Rejection};
 use probeline_btf::Btf;
+use probeline_sys::bpf::verifier::{FAILED_CORE_ACCESS, Rejection};
 use probeline_sys::bpf::{Function, LibbpfError, SourceLine};
 
 use crate::host::kernel;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use probeline_bpf::survey::{Output, OutputHelper, Survey};
+use probeline_payload::text::escaped;
+use probeline_payload::{MAX_VARIANTS, Payload, Type, Variant, can_be_stored, padded};
 
 use super::evidence::{Detective, Finding};
-use super::{Catalog, TypeError, can_be_stored};
-use crate::payload::{MAX_VARIANTS, padded};
-use crate::{Payload, Type, Variant, escaped};
+use super::{Catalog, TypeError};
+use crate::survey::{Output, OutputHelper, Survey};
 
 /// perf prints this map's payloads as text.
 const STANDARD_OUTPUT: &str = "__bpf_stdout__";
@@ -54,7 +54,7 @@ impl Catalog<'_> {
             let of = of.ok_or_else(|| TypeError::Unusable(escaped(name)))?;
             Ok(Variant { size: Some(of.size()), of })
         };
-        Ok(Payload { variants: names.iter().map(variant).collect::<Result<_, _>>()? })
+        Ok(Payload::new(names.iter().map(variant).collect::<Result<_, _>>()?))
     }
 
     /// The payloads of a map whose type the user has named.
@@ -84,7 +84,7 @@ fn outputs_to<'a>(survey: &'a Survey, map: &str) -> BTreeSet<&'a Output> {
 fn single(of: Type, outputs: &BTreeSet<&Output>) -> Payload {
     let sizes: BTreeSet<_> = outputs.iter().map(|output| output.size).collect();
     let size = sizes.first().copied().flatten().filter(|_| sizes.len() == 1);
-    Payload { variants: vec![Variant { of, size }] }
+    Payload::new(vec![Variant { of, size }])
 }
 
 fn combine(mut findings: Vec<(Option<u32>, Finding)>) -> Inference {
@@ -122,7 +122,7 @@ fn combine(mut findings: Vec<(Option<u32>, Finding)>) -> Inference {
     }
     names.remove("");
     match variants.len() {
-        1..=MAX_VARIANTS if is_clear => Inference::Typed(Payload { variants }),
+        1..=MAX_VARIANTS if is_clear => Inference::Typed(Payload::new(variants)),
         _ if names.is_empty() => Inference::Untyped,
         _ => Inference::Ambiguous(names.into_iter().collect()),
     }

@@ -9,7 +9,8 @@ mod saved_maps;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use probeline_payload::{Catalog, Type};
+use probeline_bpf::catalog::Catalog;
+use probeline_payload::Type;
 
 const PRELUDE: &str = r#"
 #define SEC(name) __attribute__((section(name), used))

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use probeline_bpf::survey::{Address, Output, Source};
+use probeline_payload::{Shape, Type};
 
 use super::Catalog;
 use super::dwarf::{Dwarf, Home, Local};
 use super::roles::Roles;
-use crate::{Shape, Type};
+use crate::survey::{Address, Output, Source};
 
 /// What one call sends.
 pub(super) enum Finding {

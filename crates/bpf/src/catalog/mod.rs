@@ -12,16 +12,18 @@ mod roles;
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use crate::object::ObjectError;
 use object::{Object, ObjectSection, ObjectSymbol};
-use probeline_bpf::object::ObjectError;
 use probeline_btf::{Btf, Kind, TypeId};
 
 use self::declarations::{declarations, map_declarations};
 use self::dwarf::Dwarf;
 use self::enums::DwarfEnums;
 pub use self::infer::Inference;
-use crate::types::{Budget, MAX_PARTS, from_btf};
-use crate::{AssignError, Field, Shape, Type, assign, assign_integer, escaped, listed};
+use crate::assign::{AssignError, assign, assign_integer};
+use probeline_payload::text::{escaped, listed};
+use probeline_payload::{Budget, MAX_PARTS, can_be_stored, from_btf};
+use probeline_payload::{Field, Shape, Type};
 
 type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
 
@@ -255,10 +257,4 @@ impl<'a> Catalog<'a> {
         };
         map_declarations(btf).map(types).collect()
     }
-}
-
-/// Whether a type that was put together here is within the limits that reading it back has.
-fn can_be_stored(of: &Type) -> bool {
-    let mut out = crate::wire::Writer::default();
-    crate::wire::Reader::new(&out.optional_type(Some(of)).0).optional_type().is_ok()
 }

@@ -1,10 +1,9 @@
 //! Reads a type from DWARF.
 
 use gimli::AttributeValue;
+use probeline_payload::{Budget, Field, Shape, Type};
 
 use super::dwarf::{Dwarf, Entry, TypeId, is_struct, name, reference};
-use crate::types::Budget;
-use crate::{Field, Shape, Type};
 
 fn number(entry: &Entry, attribute: gimli::DwAt) -> Option<u32> {
     entry.attr(attribute)?.udata_value()?.try_into().ok()

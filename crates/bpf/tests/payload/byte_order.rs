@@ -1,8 +1,9 @@
 //! Signs and byte order, which plain BTF does not always record.
 
+use probeline_bpf::assign::{assign, assign_key};
+use probeline_bpf::catalog::Catalog;
 use probeline_bpf::survey::Survey;
-use probeline_payload::{Catalog, MapKind, Payload, PayloadPrinter, SavedMap, Style};
-use probeline_payload::{assign, assign_key};
+use probeline_payload::{MapKind, Payload, PayloadPrinter, SavedMap, Style};
 
 use crate::{compile, text, type_in};
 

@@ -1,4 +1,4 @@
-//! Keeps names from traced programs from acting on a terminal.
+//! C strings, and the escaping that keeps untrusted text from controlling a terminal.
 
 /// Appends `bytes`, writing each byte of a control character or of invalid UTF-8 as `\xNN`.
 #[inline]
@@ -12,7 +12,7 @@ pub fn escape_into(out: &mut Vec<u8>, bytes: &[u8]) {
 
 /// Escapes what `out` already holds from `start` on.
 #[inline]
-pub(crate) fn escape_tail(out: &mut Vec<u8>, start: usize) {
+pub fn escape_tail(out: &mut Vec<u8>, start: usize) {
     let tail = &out[start..];
     if !is_plain(tail) && !str::from_utf8(tail).is_ok_and(|text| !text.contains(char::is_control)) {
         let tail = out.split_off(start);
@@ -50,13 +50,33 @@ fn escape_all(out: &mut Vec<u8>, bytes: &[u8]) {
 
 /// A byte's two lower-case hexadecimal digits.
 #[inline]
-pub(crate) fn hex_pair(byte: u8) -> [u8; 2] {
+pub fn hex_pair(byte: u8) -> [u8; 2] {
     const DIGITS: &[u8; 16] = b"0123456789abcdef";
     [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]]
 }
 
 /// The bytes before the first NUL, or all of them.
 #[inline]
-pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
+}
+
+/// Returns `name` in a form that is safe to print on a terminal.
+pub fn escaped(name: &str) -> String {
+    let mut text = Vec::new();
+    escape_into(&mut text, name.as_bytes());
+    String::from_utf8_lossy(&text).into()
+}
+
+/// Escapes names and joins them for a message. A long list is cut short.
+pub fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST: usize = 40;
+    let mut names = names.into_iter();
+    let mut shown: Vec<_> = names.by_ref().take(MOST).map(escaped).collect();
+    match names.count() {
+        0 if shown.is_empty() => return "none".into(),
+        0 => {}
+        more => shown.push(format!("and {more} more")),
+    }
+    shown.join(", ")
 }

@@ -1,51 +1,49 @@
-//! BPF instructions.
+//! BPF instructions, as the kernel encodes them.
 
-use std::os::fd::RawFd;
+#![expect(missing_docs, reason = "RFC 9669 describes the registers, fields and opcodes")]
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// One 8-byte slot of a program. A 64-bit load takes two.
+/// One 8-byte slot of a program. A 64-bit load fills two.
 #[repr(C)]
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
 )]
 pub struct Instruction {
-    pub(crate) opcode: u8,
+    pub opcode: u8,
     registers: u8,
-    pub(crate) offset: i16,
-    pub(crate) immediate: i32,
+    pub offset: i16,
+    pub immediate: i32,
 }
 
 /// One of `r0` to `r10`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Register(u8);
+pub struct Register(pub u8);
 
-pub(crate) const R0: Register = Register(0);
-pub(crate) const R1: Register = Register(1);
-pub(crate) const R2: Register = Register(2);
-pub(crate) const R3: Register = Register(3);
-pub(crate) const R4: Register = Register(4);
-pub(crate) const R5: Register = Register(5);
-pub(crate) const R6: Register = Register(6);
-pub(crate) const R7: Register = Register(7);
-pub(crate) const R8: Register = Register(8);
-pub(crate) const R9: Register = Register(9);
-pub(crate) const FRAME: Register = Register(10);
+pub const R0: Register = Register(0);
+pub const R1: Register = Register(1);
+pub const R2: Register = Register(2);
+pub const R3: Register = Register(3);
+pub const R4: Register = Register(4);
+pub const R5: Register = Register(5);
+pub const R6: Register = Register(6);
+pub const R7: Register = Register(7);
+pub const R8: Register = Register(8);
+pub const R9: Register = Register(9);
+pub const FRAME: Register = Register(10);
 
 /// In a 64-bit load the source register says what the constant is.
-pub(crate) const MAP: Register = Register(1);
-pub(crate) const MAP_VALUE: Register = Register(2);
+pub const MAP: Register = Register(1);
+pub const MAP_VALUE: Register = Register(2);
 /// The constant is the distance to a function of the program's own.
 const FUNCTION: Register = Register(4);
-/// The same in a call.
+/// In a call, the constant is the distance to a function of the program's own.
 const OWN_FUNCTION: Register = Register(1);
 /// In a call, the constant is the id of one of the kernel's functions.
 const KERNEL_FUNCTION: Register = Register(2);
-/// Not the kernel's: the constant is an index into an object's legacy maps.
-pub(crate) const LEGACY_MAP: Register = Register(15);
 
 /// The parts of an opcode.
-pub(crate) mod opcode {
+pub mod opcode {
     pub const CLASS: u8 = 0x07;
     pub const LOAD: u8 = 0x01;
     pub const STORE_CONSTANT: u8 = 0x02;
@@ -65,37 +63,31 @@ pub(crate) mod opcode {
 }
 
 impl Instruction {
-    pub(crate) fn new(
-        opcode: u8,
-        to: Register,
-        from: Register,
-        offset: i16,
-        immediate: i32,
-    ) -> Self {
+    pub fn new(opcode: u8, to: Register, from: Register, offset: i16, immediate: i32) -> Self {
         Self { opcode, registers: to.0 | from.0 << 4, offset, immediate }
     }
 
-    pub(crate) fn destination(self) -> Register {
+    pub fn destination(self) -> Register {
         Register(self.registers & 0xf)
     }
 
-    pub(crate) fn source(self) -> Register {
+    pub fn source(self) -> Register {
         Register(self.registers >> 4)
     }
 
     /// The number of the kernel's helper that this calls.
-    pub(crate) fn helper(self) -> Option<i32> {
+    pub fn helper(self) -> Option<i32> {
         (self.opcode == opcode::CALL && self.source() == R0).then_some(self.immediate)
     }
 
     /// The id, in the BTF of the kernel itself, of the function that this calls.
-    pub(crate) fn kernel_function(self) -> Option<u32> {
+    pub fn kernel_function(self) -> Option<u32> {
         ((self.opcode, self.source(), self.offset) == (opcode::CALL, KERNEL_FUNCTION, 0))
             .then_some(self.immediate as u32)
     }
 
     /// Whether this calls a function of the program's own, or takes its address.
-    pub(crate) fn names_function(self) -> bool {
+    pub fn names_function(self) -> bool {
         matches!(
             (self.opcode, self.source()),
             (opcode::CALL, OWN_FUNCTION) | (opcode::LOAD_64, FUNCTION)
@@ -103,7 +95,7 @@ impl Instruction {
     }
 
     /// How far past the next instruction the one that this refers to is.
-    pub(crate) fn distance(self) -> Option<i32> {
+    pub fn distance(self) -> Option<i32> {
         match self.opcode {
             _ if self.names_function() => Some(self.immediate),
             opcode::CALL | opcode::EXIT => None,
@@ -115,7 +107,7 @@ impl Instruction {
     }
 
     /// The same instruction with another [`Self::distance`], if it can hold it.
-    pub(crate) fn with_distance(self, distance: i32) -> Option<Self> {
+    pub fn with_distance(self, distance: i32) -> Option<Self> {
         if self.names_function() || self.opcode == opcode::JUMP32 {
             return Some(Self { immediate: distance, ..self });
         }
@@ -124,18 +116,6 @@ impl Instruction {
             // The long jump came with Linux 6.6.
             Err(_) => (self.opcode == opcode::JUMP)
                 .then(|| Self::new(opcode::JUMP32, R0, R0, 0, distance)),
-        }
-    }
-}
-
-/// Points the references that [`crate::object::Object`] left in `code` at the maps made for them.
-pub fn link_legacy_maps(code: &mut [Instruction], maps: &[RawFd]) {
-    for load in code {
-        if load.opcode == opcode::LOAD_64
-            && load.source() == LEGACY_MAP
-            && let Some(&map) = maps.get(load.immediate as usize)
-        {
-            *load = Instruction::new(load.opcode, load.destination(), MAP, 0, map);
         }
     }
 }

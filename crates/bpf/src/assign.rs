@@ -1,7 +1,7 @@
 //! Sets a value, or a part of one, from a user's text.
 
-use crate::place::little_endian;
-use crate::{PathError, Place, Shape, Type, escaped, listed};
+use probeline_payload::text::{escaped, listed};
+use probeline_payload::{PathError, Shape, Type};
 
 const UNITS: [(&str, i128); 8] = [
     ("ns", 1),
@@ -87,7 +87,7 @@ pub fn assign(of: &Type, path: &str, text: &str, bytes: &mut [u8]) -> Result<(),
             return Err(AssignError::Struct(listed(fields.iter().map(|field| &*field.name))));
         }
     };
-    store(place, number, bytes);
+    place.store(number, bytes);
     Ok(())
 }
 
@@ -134,14 +134,4 @@ fn check(number: i128, text: &str, width: u32, signed: Option<bool>) -> Result<i
     } else {
         Err(AssignError::OutOfRange { text: escaped(text), least, most })
     }
-}
-
-fn store(place: Place, mut number: i128, bytes: &mut [u8]) {
-    if place.of.is_big_endian() {
-        number = place.in_own_byte_order(number as u64).into();
-    }
-    let (bytes, shift) = (&mut bytes[place.span()], place.bit_offset % 8);
-    let mask = u128::MAX >> (128 - place.width()) << shift;
-    let merged = little_endian(bytes) & !mask | (number as u128) << shift & mask;
-    bytes.copy_from_slice(&merged.to_le_bytes()[..bytes.len()]);
 }

@@ -1,10 +1,10 @@
 //! An object's DWARF, with the addresses and offsets filled in that a linker would.
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, elf};
-use probeline_bpf::object::ObjectError;
-use probeline_bpf::survey::address;
 
 use super::Elf;
+use crate::object::ObjectError;
+use crate::survey::address;
 
 /// An address in code becomes the survey's, which tells sections apart.
 pub(super) fn debug_sections(elf: &Elf) -> Result<gimli::DwarfSections<Vec<u8>>, ObjectError> {
@@ -29,7 +29,7 @@ pub(super) fn debug_sections(elf: &Elf) -> Result<gimli::DwarfSections<Vec<u8>>,
             };
             let place = bytes.get_mut(offset as usize..).and_then(|rest| rest.get_mut(..size));
             if let Some(place) = place {
-                let sum = value.wrapping_add(crate::place::little_endian(place) as u64);
+                let sum = value.wrapping_add(probeline_payload::little_endian(place) as u64);
                 place.copy_from_slice(&sum.to_le_bytes()[..size]);
             }
         }

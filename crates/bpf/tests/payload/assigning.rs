@@ -1,4 +1,5 @@
-use probeline_payload::{Catalog, assign, assign_integer};
+use probeline_bpf::assign::{assign, assign_integer};
+use probeline_bpf::catalog::Catalog;
 
 use crate::{EVERYTHING, compile, text, type_in};
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use gimli::{AttributeValue, Operation, UnitOffset};
-use probeline_bpf::survey::Address;
+
+use crate::survey::Address;
 
 pub(super) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 pub(super) type Entry<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;

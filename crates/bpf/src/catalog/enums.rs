@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
+use probeline_payload::{Budget, MAX_PARTS, Shape, Type};
+
 use super::dwarf::Dwarf;
-use crate::types::{Budget, MAX_PARTS};
-use crate::{Shape, Type};
 
 pub(super) struct DwarfEnums {
     all: Vec<Type>,

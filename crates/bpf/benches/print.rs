@@ -1,12 +1,13 @@
-//! How fast typed payloads print: `cargo bench -p probeline-payload`.
+//! How fast typed payloads print: `cargo bench -p probeline-bpf`.
 
 use std::hint::black_box;
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use probeline_bpf::catalog::Catalog;
 use probeline_bpf::survey::Survey;
-use probeline_payload::{Catalog, PayloadPrinter};
+use probeline_payload::PayloadPrinter;
 
 const SOURCE: &[u8] =
     b"struct event { long bytes, latency; int descriptor, result; char comm[16]; } event;";

@@ -1,5 +1,5 @@
+use probeline_bpf::catalog::{Catalog, Inference, TypeError};
 use probeline_bpf::survey::Survey;
-use probeline_payload::{Catalog, Inference, TypeError};
 
 use crate::{compile, damage, without_dwarf};
 

@@ -1,4 +1,5 @@
-use probeline_payload::{Catalog, MapKind, NotAHistogram, SavedMap, Style};
+use probeline_bpf::catalog::Catalog;
+use probeline_payload::{MapKind, NotAHistogram, SavedMap, Style};
 
 use crate::{compile, damage, text, type_in};
 
