@@ -5,48 +5,51 @@ const SOFTWARE: u32 = 1;
 const CACHE: u32 = 3;
 const RAW: u32 = 4;
 
-// In each table an entry's position is its config, and its words are synonyms.
-const HARDWARE_EVENTS: &[&str] = &[
-    "cycles cpu-cycles",
-    "instructions",
-    "cache-references",
-    "cache-misses",
-    "branches branch-instructions",
-    "branch-misses",
-    "bus-cycles",
-    "stalled-cycles-frontend idle-cycles-frontend",
-    "stalled-cycles-backend idle-cycles-backend",
-    "ref-cycles",
+/// An entry's position is its config. It has the end of the kernel's `PERF_COUNT_` constant, and
+/// the names that users type, the usual one first.
+type Table = [(&'static str, &'static str)];
+
+const HARDWARE_EVENTS: &Table = &[
+    ("CPU_CYCLES", "cycles cpu-cycles"),
+    ("INSTRUCTIONS", "instructions"),
+    ("CACHE_REFERENCES", "cache-references"),
+    ("CACHE_MISSES", "cache-misses"),
+    ("BRANCH_INSTRUCTIONS", "branches branch-instructions"),
+    ("BRANCH_MISSES", "branch-misses"),
+    ("BUS_CYCLES", "bus-cycles"),
+    ("STALLED_CYCLES_FRONTEND", "stalled-cycles-frontend idle-cycles-frontend"),
+    ("STALLED_CYCLES_BACKEND", "stalled-cycles-backend idle-cycles-backend"),
+    ("REF_CPU_CYCLES", "ref-cycles"),
 ];
-const SOFTWARE_EVENTS: &[&str] = &[
-    "cpu-clock",
-    "task-clock",
-    "page-faults faults",
-    "context-switches cs",
-    "cpu-migrations migrations",
-    "minor-faults",
-    "major-faults",
-    "alignment-faults",
-    "emulation-faults",
-    "dummy",
-    "bpf-output",
-    "cgroup-switches",
+const SOFTWARE_EVENTS: &Table = &[
+    ("CPU_CLOCK", "cpu-clock"),
+    ("TASK_CLOCK", "task-clock"),
+    ("PAGE_FAULTS", "page-faults faults"),
+    ("CONTEXT_SWITCHES", "context-switches cs"),
+    ("CPU_MIGRATIONS", "cpu-migrations migrations"),
+    ("PAGE_FAULTS_MIN", "minor-faults"),
+    ("PAGE_FAULTS_MAJ", "major-faults"),
+    ("ALIGNMENT_FAULTS", "alignment-faults"),
+    ("EMULATION_FAULTS", "emulation-faults"),
+    ("DUMMY", "dummy"),
+    ("BPF_OUTPUT", "bpf-output"),
+    ("CGROUP_SWITCHES", "cgroup-switches"),
 ];
-const CACHES: &[&str] = &[
-    "L1-dcache l1-d l1d L1-data",
-    "L1-icache l1-i l1i L1-instruction",
-    "LLC L2",
-    "dTLB d-tlb Data-TLB",
-    "iTLB i-tlb Instruction-TLB",
-    "branch bpu btb bpc",
-    "node",
+const CACHES: &Table = &[
+    ("L1D", "L1-dcache l1-d l1d L1-data"),
+    ("L1I", "L1-icache l1-i l1i L1-instruction"),
+    ("LL", "LLC L2"),
+    ("DTLB", "dTLB d-tlb Data-TLB"),
+    ("ITLB", "iTLB i-tlb Instruction-TLB"),
+    ("BPU", "branch bpu btb bpc"),
+    ("NODE", "node"),
 ];
-const CACHE_OPERATIONS: &[&str] = &[
-    "loads load read",
-    "stores store write",
-    "prefetches prefetch speculative-read speculative-load",
+const CACHE_OPERATIONS: &Table = &[
+    ("READ", "loads load read"),
+    ("WRITE", "stores store write"),
+    ("PREFETCH", "prefetches prefetch speculative-read speculative-load"),
 ];
-const CACHE_RESULTS: &[&str] = &["refs Reference ops access", "misses miss"];
+const CACHE_RESULTS: &Table = &[("ACCESS", "refs Reference ops access"), ("MISS", "misses miss")];
 
 /// The attr's type and config for a hardware, software, cache or raw event.
 pub fn lookup(name: &str) -> Option<(u32, u64)> {
@@ -61,23 +64,60 @@ pub fn lookup(name: &str) -> Option<(u32, u64)> {
         .or_else(|| raw().map(|config| (RAW, config)))
 }
 
+/// The names of a hardware, software or cache event.
+#[derive(Debug, PartialEq, Eq)]
+pub struct GenericEvent {
+    /// The usual name, as it is typed after `-e`.
+    pub name: String,
+    /// The kernel's constants for its config, such as `PERF_COUNT_SW_DUMMY`.
+    pub constant: String,
+}
+
+/// The reverse of [`lookup`]: the names of the event with this type and config.
+pub fn describe(pmu: u32, config: u64) -> Option<GenericEvent> {
+    let (table, prefix) = match pmu {
+        HARDWARE => (HARDWARE_EVENTS, "HW"),
+        SOFTWARE => (SOFTWARE_EVENTS, "SW"),
+        CACHE => return describe_cache(config),
+        _ => return None,
+    };
+    let (constant, names) = table.get(usize::try_from(config).ok()?)?;
+    let name = names.split(' ').next()?.to_owned();
+    Some(GenericEvent { name, constant: format!("PERF_COUNT_{prefix}_{constant}") })
+}
+
+fn describe_cache(config: u64) -> Option<GenericEvent> {
+    const PREFIX: &str = "PERF_COUNT_HW_CACHE";
+    let [cache, operation, result, ..] = config.to_le_bytes().map(usize::from);
+    let (cache, cache_names) = CACHES.get(cache)?;
+    let (operation, operation_names) = CACHE_OPERATIONS.get(operation)?;
+    // Accesses use the operation's plural, as in `LLC-loads`, and misses use its singular.
+    let operation_name = operation_names.split(' ').nth(result)?;
+    let suffix = if result == 0 { "" } else { "-misses" };
+    let (result, _) = CACHE_RESULTS.get(result)?;
+    Some(GenericEvent {
+        name: format!("{}-{operation_name}{suffix}", cache_names.split(' ').next()?),
+        constant: format!("{PREFIX}_RESULT_{result} | {PREFIX}_OP_{operation} | {PREFIX}_{cache}"),
+    })
+}
+
 /// Every hardware and software name, for suggestions.
 pub fn all() -> impl Iterator<Item = &'static str> {
-    HARDWARE_EVENTS.iter().chain(SOFTWARE_EVENTS).flat_map(|words| words.split(' '))
+    HARDWARE_EVENTS.iter().chain(SOFTWARE_EVENTS).flat_map(|(_, names)| names.split(' '))
 }
 
 /// The names of each hardware and software event, the usual one first.
 pub fn synonyms() -> impl Iterator<Item = Vec<&'static str>> {
-    HARDWARE_EVENTS.iter().chain(SOFTWARE_EVENTS).map(|words| words.split(' ').collect())
+    HARDWARE_EVENTS.iter().chain(SOFTWARE_EVENTS).map(|(_, names)| names.split(' ').collect())
 }
 
 /// The usual name of each cache event.
 pub fn caches() -> Vec<String> {
     let mut names = Vec::new();
-    for cache in CACHES.iter().filter_map(|words| words.split(' ').next()) {
-        for mut words in CACHE_OPERATIONS.iter().map(|words| words.split(' ')) {
-            names.extend(words.next().map(|plural| format!("{cache}-{plural}")));
-            names.extend(words.next().map(|singular| format!("{cache}-{singular}-misses")));
+    for cache in 0..CACHES.len() as u64 {
+        for operation in 0..CACHE_OPERATIONS.len() as u64 {
+            let configs = [0, 1].map(|result| cache | operation << 8 | result << 16);
+            names.extend(configs.into_iter().filter_map(describe_cache).map(|event| event.name));
         }
     }
     names.retain(|name| cache_config(name).is_some());
@@ -94,8 +134,8 @@ fn cache_config(name: &str) -> Option<u64> {
 }
 
 /// The entry of `table` that `text` starts with, and what follows its dash.
-fn take<'a>(table: &[&str], text: &'a str) -> Option<(u64, &'a str)> {
-    (0..).zip(table).find_map(|(config, words)| {
+fn take<'a>(table: &Table, text: &'a str) -> Option<(u64, &'a str)> {
+    (0..).zip(table).find_map(|(config, (_, words))| {
         words.split(' ').find_map(|word| {
             let (head, tail) = text.split_at_checked(word.len())?;
             let rest = tail.strip_prefix('-').filter(|rest| !rest.is_empty());
@@ -107,7 +147,18 @@ fn take<'a>(table: &[&str], text: &'a str) -> Option<(u64, &'a str)> {
 
 #[cfg(test)]
 mod tests {
-    use super::lookup;
+    use super::*;
+
+    #[test]
+    fn numbers_give_the_usual_names() {
+        for name in synonyms().map(|names| names[0].to_owned()).chain(caches()) {
+            let (pmu, config) = lookup(&name).unwrap();
+            assert_eq!(describe(pmu, config).unwrap().name, name);
+        }
+        assert_eq!(describe(CACHE, 0x10102).unwrap().name, "LLC-store-misses");
+        assert_eq!(describe(SOFTWARE, 5).unwrap().constant, "PERF_COUNT_SW_PAGE_FAULTS_MIN");
+        assert_eq!((describe(CACHE, 0x20000), describe(RAW, 0)), (None, None));
+    }
 
     #[test]
     fn names_give_the_kernels_numbers() {
