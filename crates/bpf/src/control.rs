@@ -28,6 +28,8 @@ pub enum Tally {
     Lost,
     /// Its calls of `bpf_printk`.
     Prints,
+    /// The returns that it will not see, since the kernel had no room for a return probe.
+    Missed,
     /// Not a count: the negated errno of a loss that was not for lack of room.
     Error,
 }

@@ -2,6 +2,7 @@
 
 use probeline_kernel_tests::*;
 
+use crate::numbered::next_dump;
 use crate::reading::*;
 
 cases![
@@ -11,6 +12,7 @@ cases![
     root_follows_a_set_uid_program,
     a_set_uid_program_keeps_its_name_system_wide,
     a_user_is_told_of_a_set_uid_program,
+    set_uid_programs_are_followed_in_flat_resources,
     a_task_is_recorded_on_a_cpu_that_was_offline,
     counting_and_a_late_recorder_notice_a_cpu,
     exits_are_recorded,
@@ -140,6 +142,41 @@ fn a_user_is_told_of_a_set_uid_program() {
     assert_has(&sh_as_nobody("probeline stat -e faults:u /tmp/roots").ok().stderr, gap);
     assert!(!sh_as_nobody("probeline stat -e faults:u faults").ok().stderr.contains(gap));
     sh("rm /tmp/roots").ok();
+
+    // The process goes on, so each file lacks its samples.
+    set_uid_copy("server", "root");
+    sh("mv roots /tmp/roots").ok();
+    let as_nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+    let options = "-N --switch-output -e faults:u -c 1 -o ../nobody/perf.data";
+    let recorder = spawn(format!("exec {as_nobody} probeline record {options} /tmp/roots 1"));
+    recorder.await_stderr("is no longer recorded");
+    for _ in 0..2 {
+        recorder.signal(Signal::USR2);
+        let stats = sh(format!("probeline report -f --stats -i {}", next_dump(&recorder)));
+        assert_has(&stats.ok().stdout, gap);
+    }
+    recorder.wait().ok();
+    sh("rm /tmp/roots").ok();
+}
+
+/// Nothing but the records of tasks wakes a flight recorder.
+fn set_uid_programs_are_followed_in_flat_resources() {
+    set_uid_copy("server", "nobody");
+    let shell = spawn("echo ready; while read -r _; do head -1 | ./nobodys 1; echo ended; done");
+    shell.await_stdout("ready");
+    let recorder = start_recorder(&format!("--overwrite {BOTH} -p {}", shell.pid()));
+    let descriptors = [(); 5].map(|()| {
+        shell.send("");
+        recorder.await_stderr("is recorded again");
+        let count = sh(format!("ls /proc/{}/fd | wc -l", recorder.pid())).ok().stdout;
+        shell.send("main");
+        shell.await_stdout("ended");
+        count.trim().parse::<usize>().expect("a number")
+    });
+    stop_recorder(recorder);
+    // Each program takes at least two events on two CPUs, and an anchor.
+    assert!(descriptors[4] < descriptors[1] + 5, "{descriptors:?}");
+    assert_eq!(both_counts(&script()), [5; 2]);
 }
 
 /// The command that takes CPU 1 offline, or brings it back.

@@ -13,8 +13,10 @@ cases![
     open_calls_have_samples_with_stacks,
     a_killed_thread_reports_its_calls,
     a_hang_pulls_the_trigger_once,
+    a_hang_that_never_returns_hides_no_later_call,
     a_pause_is_part_of_no_wait,
     a_cgroups_waits_are_its_own,
+    leaving_the_cgroup_is_no_hang,
 ];
 
 const TAKE_LOCK: &str = "func=/usr/bin/stuck:take_lock";
@@ -136,6 +138,21 @@ fn a_hang_pulls_the_trigger_once() {
     }
 }
 
+fn a_hang_that_never_returns_hides_no_later_call() {
+    let target = spawn("exits time_out");
+    target.await_stdout("ready");
+    let trigger = "--trigger slow-calls/func=exits:may_time_out,min=50ms/";
+    let recorder = start_recorder(&format!("--overwrite -e cs {trigger} -p {}", target.pid()));
+    for _ in ["the hang", "the slow call"] {
+        target.send("");
+        assert_has(
+            &sh(format!("probeline script -i {}", next_dump(&recorder))).ok().stdout,
+            "latency_ns=",
+        );
+    }
+    stop_recorder(recorder);
+}
+
 fn a_pause_is_part_of_no_wait() {
     let stuck = start_stuck();
     sh("mkfifo orders answers").ok();
@@ -166,4 +183,15 @@ fn a_cgroups_waits_are_its_own() {
     let pids = sh("probeline script -G -F pid").ok().stdout;
     assert_eq!(pids.split_whitespace().collect::<Vec<_>>(), [&inside.pid().to_string(); 2]);
     inside.wait().ok();
+}
+
+fn leaving_the_cgroup_is_no_hang() {
+    let _cgroups = Cgroups::new();
+    let recorder = start_recorder("-e slow-calls/func=vfs_write,min=0/ -G a");
+    let leave = "echo $$ > /sys/fs/cgroup/cgroup.procs; echo left; cat";
+    let leaver = spawn(format!("within a sh -c '{leave}'"));
+    leaver.await_stdout("left");
+    assert!(!stop_recorder(recorder).contains("unfinished"));
+    assert!(!script().contains("unfinished"));
+    leaver.wait().ok();
 }

@@ -8,6 +8,7 @@ use crate::reading::*;
 cases![
     nothing_holds_the_cgroup_or_the_mount,
     a_stalled_reader_does_not_keep_the_run,
+    a_slow_reader_gets_the_whole_recording,
     a_command_that_ignores_signals_does_not_keep_the_run,
     a_cgroups_recording_names_no_outsider,
     a_process_that_joins_a_cgroup_is_named,
@@ -49,6 +50,21 @@ fn a_stalled_reader_does_not_keep_the_run() {
         let state = format!("/proc/{}/status", command.trim());
         sh(format!("while grep -sq '^State:.[^Z]' {state}; do :; done")).ok();
     }
+}
+
+/// The reader takes 16 KiB ten times a second, so the last snapshot needs several seconds.
+fn a_slow_reader_gets_the_whole_recording() {
+    sh("mkfifo pipe pid").ok();
+    let piece = "dd bs=16k count=1 iflag=fullblock status=none | tee -a copy | wc -c";
+    let reader = spawn(format!("while [ $({piece}) != 0 ]; do sleep 0.1; done <pipe"));
+    let command = "sh -c 'writes 20000; echo >pid; exec sleep 1000'";
+    let recorder =
+        spawn(format!("exec probeline record -o- --overwrite -m 256 -e {WRITE} {command} >pipe"));
+    sh("cat pid").ok();
+    recorder.signal(Signal::TERM);
+    assert_has(&recorder.wait().stderr, "Captured and wrote");
+    reader.wait().ok();
+    assert!(!sh("probeline script -i copy").ok().stderr.contains("finish"));
 }
 
 /// Waits until a process has taken its signals, since two that are pending count as one.

@@ -12,6 +12,7 @@ cases![
     tail_calls_and_loops_count_once,
     long_jumps_leave_unfinished_calls,
     deep_recursion_is_timed_whole,
+    returns_beyond_the_kernels_depth_are_counted,
     results_follow_their_types,
     stacks_start_at_the_caller,
     other_stacks_stay_whole_under_a_timed_call,
@@ -126,6 +127,15 @@ fn deep_recursion_is_timed_whole() {
         record("-e latency/func=exits:descend/ -e 'exec=exits;descend%return' exits descend");
     assert_eq!(histogram_total(&text, "latency"), 201);
     assert_eq!(samples_of("probe_exits:descend__return", &text), 201);
+}
+
+fn returns_beyond_the_kernels_depth_are_counted() {
+    let messages = sh("probeline record -e 'exec=exits;visit%return' exits visit").ok().stderr;
+    assert_has(&messages, "64 runs, 64 emitted, 0 lost, 137 missed");
+    assert_has(&messages, "too many calls were waiting to return");
+
+    let refused = sh("probeline record -e latency/func=exits:is_even/ true").fails().stderr;
+    assert_has(&refused, "end by jumping to each other");
 }
 
 fn results_follow_their_types() {

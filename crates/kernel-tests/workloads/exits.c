@@ -68,11 +68,56 @@ KEPT void long_jumps(void)
 	say("done");
 }
 
+// Returns after 60 ms, or else waits for a line and then gives up.
+KEPT void may_time_out(int succeeds)
+{
+	if (!succeeds && getchar() == '\n')
+		longjmp(escape, 1);
+	usleep(60000);
+	sink = 0;
+}
+
+KEPT void time_out(void)
+{
+	say("ready");
+	getchar();
+	if (!setjmp(escape))
+		may_time_out(0);
+	may_time_out(1);
+	getchar();
+	sink = 0;
+}
+
 KEPT int descend(int depth)
 {
 	if (depth)
 		sink = descend(depth - 1);
 	return depth;
+}
+
+// Each of the 201 nested calls of visit() ends by jumping through a pointer.
+KEPT int visit(int (*function)(int), int depth)
+{
+	return function(depth);
+}
+
+KEPT int go_deeper(int depth)
+{
+	if (depth)
+		sink = visit(go_deeper, depth - 1);
+	return depth;
+}
+
+int is_odd(int number);
+
+KEPT int is_even(int number)
+{
+	return number ? is_odd(number - 1) : 1;
+}
+
+KEPT int is_odd(int number)
+{
+	return number ? is_even(number - 1) : 0;
 }
 
 KEPT int gives_minus_one(void) { return -1; }
@@ -132,6 +177,10 @@ int main(int argc, char **argv)
 		long_jumps();
 	else if (!strcmp(name, "descend"))
 		descend(200);
+	else if (!strcmp(name, "visit"))
+		visit(go_deeper, 200);
+	else if (!strcmp(name, "time_out"))
+		time_out();
 	else if (!strcmp(name, "results"))
 		results();
 	else if (!strcmp(name, "family"))

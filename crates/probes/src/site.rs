@@ -45,6 +45,8 @@ pub struct Site {
     pub entries: Vec<Breakpoint>,
     /// For `%return` in a user function, what stands for the return probe.
     pub returns: Vec<Breakpoint>,
+    /// For the same, whether tail calls can enter the function again, so that entries share a return.
+    pub is_reentered: bool,
     /// For `%return`, what the function leaves in the register for results.
     pub result: ResultType,
 }
@@ -94,6 +96,7 @@ impl Site {
             variables: Vec::new(),
             entries: Vec::new(),
             returns: Vec::new(),
+            is_reentered: false,
             result: ResultType::Unknown,
         }
     }

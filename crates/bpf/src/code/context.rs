@@ -24,7 +24,7 @@ pub enum Context {
     /// The registers at a user function's return instruction, shown as they are after it.
     ///
     /// If any of its places is a return probe, this has the way from the task to that place.
-    UserReturn(Option<Fetch>),
+    UserReturn(Option<ReturnProbeState>),
     /// A function's arguments, from fentry or fexit.
     Trampoline {
         /// Whether it is fexit, which has the result too.
@@ -32,6 +32,15 @@ pub enum Context {
     },
     /// A sample of a hardware or software event.
     Sample,
+}
+
+/// How to read what the kernel knows of the running task's return probes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReturnProbeState {
+    /// The address of the instruction that the one which is firing was put on.
+    pub instruction: Fetch,
+    /// How many calls are waiting for one to fire.
+    pub depth: Fetch,
 }
 
 impl Context {
@@ -110,7 +119,7 @@ impl Context {
                     code.set(R1, R6);
                     code.cookie_is_after_return();
                     code.jump_if(R0, Equal, 0, is_plain);
-                    self.fetch(code, way, spare, failed)?;
+                    self.fetch(code, &way.instruction, spare, failed)?;
                     code.jump(known);
                     code.place(is_plain);
                 }

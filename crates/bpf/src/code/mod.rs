@@ -18,7 +18,7 @@ pub mod tracker;
 pub mod usdt;
 pub mod wrapper;
 
-pub use context::{Context, address_request};
+pub use context::{Context, ReturnProbeState, address_request};
 pub use cookie::Cookie;
 pub use ledger::{Ledger, Sink};
 pub use ring_buffer::Stamp;

@@ -47,7 +47,9 @@ impl Selection {
             tracking.attr.flags -= ALL_SIDE_BAND;
         }
         self.events.push(tracking);
-        self.events[self.tracking].wakes_at_once = is_urgent;
+        // Nothing else wakes a flight recorder, which must notice a set-uid exec too.
+        self.events[self.tracking].wakes_at_once =
+            is_urgent || (overwrites && sampling.follows_tasks);
     }
 
     /// Nothing is stored, so the reports serve only to notice a task that has lost its counters.

@@ -109,10 +109,11 @@ impl Filters {
     }
 
     /// Filters descriptors that were added to the session.
-    pub fn attach_again(&mut self, session: &Session, added: &[DescriptorId]) -> Result<()> {
-        for (event, part) in &mut self.placed {
+    pub fn attach_again(&self, session: &mut Session, added: &[DescriptorId]) -> Result<()> {
+        for (event, part) in &self.placed {
+            let Some(part) = part else { continue };
             for &id in added.iter().filter(|id| id.event == *event) {
-                part.iter_mut().try_for_each(|part| part.attach_again(session.descriptor(id)))?;
+                session.hold(id, part.attach_again(session.descriptor(id))?);
             }
         }
         Ok(())

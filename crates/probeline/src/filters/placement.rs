@@ -25,26 +25,24 @@ pub enum InKernel {
     Compiled {
         program: Program,
         counts: Counts,
-        links: Vec<Link>,
+        _links: Vec<Link>,
     },
     Pinned {
         pinned: Rc<Pinned>,
         place: Place,
-        links: Vec<Link>,
+        _links: Vec<Link>,
     },
 }
 
 impl InKernel {
-    pub fn attach_again(&mut self, descriptor: &Descriptor) -> Result<()> {
+    /// Filters a descriptor that was opened late, for as long as the returned links live.
+    pub fn attach_again(&self, descriptor: &Descriptor) -> Result<Vec<Link>> {
         let new = std::slice::from_ref(descriptor);
         match self {
-            Self::Fields(text) => set_field_filter(text, new)?,
-            Self::Compiled { program, links, .. } => links.extend(attach(program, 0, new)?),
-            Self::Pinned { pinned, place, links } => {
-                links.extend(attach(&pinned.filter, place.cookie, new)?)
-            }
+            Self::Fields(text) => set_field_filter(text, new).map(|()| Vec::new()),
+            Self::Compiled { program, .. } => attach(program, 0, new),
+            Self::Pinned { pinned, place, .. } => attach(&pinned.filter, place.cookie, new),
         }
-        Ok(())
     }
 
     pub fn verdicts(&self) -> Result<Option<Verdicts>> {
@@ -167,14 +165,14 @@ impl<'a> Placer<'a> {
     fn compile(&self, steps: &[Step], all: &[Descriptor]) -> Result<InKernel> {
         let (program, counts) =
             compiled::load(steps, self.kernel).context("its program cannot be loaded")?;
-        Ok(InKernel::Compiled { counts, links: attach(&program, 0, all)?, program })
+        Ok(InKernel::Compiled { counts, _links: attach(&program, 0, all)?, program })
     }
 
     fn store(&mut self, steps: &[Step], all: &[Descriptor]) -> Result<InKernel> {
         let pinned = self.pinned.clone().map_or_else(|| Pinned::open().map(Rc::new), Ok)?;
         self.pinned = Some(Rc::clone(&pinned));
         let place = pinned.store(steps)?;
-        Ok(InKernel::Pinned { links: attach(&pinned.filter, place.cookie, all)?, pinned, place })
+        Ok(InKernel::Pinned { _links: attach(&pinned.filter, place.cookie, all)?, pinned, place })
     }
 }
 

@@ -19,3 +19,4 @@ mod writer;
 pub use self::destination::Destination;
 pub use self::recording::{Output, Written};
 pub use self::series::{Keeping, Series};
+pub use self::writer::bytes_written;

@@ -111,6 +111,9 @@ impl Output {
     /// Writes what has changed about the mapped files, the modules and the perf maps.
     pub fn observe(&mut self) -> io::Result<()> {
         let records = self.observer.look()?;
+        if self.frame.is_none() {
+            self.observer.forget();
+        }
         if records.is_empty() { Ok(()) } else { self.write(&records) }
     }
 

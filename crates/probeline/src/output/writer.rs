@@ -2,11 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use super::Destination;
 use crate::host::file_header;
+
+/// A pipe gets this much at a time, so that a slow reader's progress shows.
+const PIPE_CHUNK: usize = 64 << 10;
+
+static WRITTEN: AtomicU64 = AtomicU64::new(0);
+
+/// How many bytes of recordings this process has written.
+pub fn bytes_written() -> u64 {
+    WRITTEN.load(Ordering::Relaxed)
+}
 
 pub enum Writer {
     Direct(Sink),
@@ -23,6 +34,7 @@ pub enum Job {
 pub struct Sink {
     file: File,
     name: String,
+    longest_write: usize,
     size: u64,
     /// The size at which the header was last written.
     whole: u64,
@@ -32,7 +44,8 @@ impl Writer {
     /// Up to `waiting` writes can be ahead of the file.
     pub fn new(destination: &Destination, waiting: Option<usize>) -> io::Result<Self> {
         let (file, name) = (destination.file.try_clone()?, destination.name.clone());
-        let mut sink = Sink { file, name, size: 0, whole: 0 };
+        let longest_write = if destination.is_stream() { PIPE_CHUNK } else { usize::MAX };
+        let mut sink = Sink { file, name, longest_write, size: 0, whole: 0 };
         let Some(waiting) = waiting else { return Ok(Self::Direct(sink)) };
         let (queue, jobs) = sync_channel(waiting);
         let work = move || {
@@ -84,9 +97,12 @@ impl Writer {
 
 impl Sink {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let written = self.file.write_all(bytes);
-        written.map_err(|error| cut(&self.file, &self.name, self.whole, &error))?;
-        self.size += bytes.len() as u64;
+        for chunk in bytes.chunks(self.longest_write) {
+            let written = self.file.write_all(chunk);
+            written.map_err(|error| cut(&self.file, &self.name, self.whole, &error))?;
+            self.size += chunk.len() as u64;
+            WRITTEN.fetch_add(chunk.len() as u64, Ordering::Relaxed);
+        }
         Ok(())
     }
 

@@ -30,8 +30,8 @@ const RING_BYTES: usize = 256 << 10;
 
 pub struct Covered {
     pub descriptors: Descriptors,
-    /// Events that only have to stay open. See [`anchor`].
-    pub anchors: Vec<PerfEvent>,
+    /// Events that only have to stay open, each with its thread. See [`anchor`].
+    pub anchors: Vec<(u32, PerfEvent)>,
     /// False if some thread may lack the events.
     pub is_complete: bool,
 }
@@ -96,11 +96,11 @@ pub fn cover(
 /// To save time, the kernel swaps the events of a thread and its child if they have the same ones.
 /// A thread that holds its child's copies can then fork while they are being enabled, and pass on
 /// the old state for good.
-fn anchor(tid: u32) -> Option<PerfEvent> {
+fn anchor(tid: u32) -> Option<(u32, PerfEvent)> {
     let flags = Flags::DISABLED | Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV;
     let attr = Attr { flags, ..Attr::new(pmu::SOFTWARE, software::DUMMY) };
     // If this fails, so will the thread's other events, with a better message.
-    PerfEvent::open(&attr, Some(tid), ANY_CPU, None).ok()
+    Some((tid, PerfEvent::open(&attr, Some(tid), ANY_CPU, None).ok()?))
 }
 
 /// Lists the threads, with any whose creation was already under way in one of `creators`.

@@ -10,12 +10,14 @@ mod signals;
 mod target;
 mod watchdog;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use probeline_format::attr::{Attr, Flags};
+use probeline_sys::bpf::Link;
 use probeline_sys::perf_event::{Counts, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -38,8 +40,10 @@ pub struct Descriptor {
     pub id: u64,
     pub tid: Option<u32>,
     pub cpu: u32,
-    /// The counts of those that it has replaced, which ended when their CPU went offline.
+    /// The counts of those that it has replaced, whose CPU went offline or whose tasks exited.
     earlier: Counts,
+    /// The programs that were attached to it, if it was opened late.
+    links: Vec<Link>,
 }
 
 impl Descriptor {
@@ -79,7 +83,7 @@ pub struct Session {
     wakers: Vec<usize>,
     /// Those descriptors, as long as their tasks live.
     watched: Vec<DescriptorId>,
-    anchors: Vec<PerfEvent>,
+    anchors: Vec<(u32, PerfEvent)>,
     /// False if some of the target's threads may lack the events.
     pub has_every_thread: bool,
 }
@@ -191,13 +195,33 @@ impl Session {
         let mut opener = self.opener(events, target)?;
         let Covered { descriptors, anchors, .. } =
             inheritance::cover(tasks, |tid| opener.open(Some(tid)))?;
+        let exited = self.exited_threads();
+        self.anchors.retain(|(tid, _)| !exited.contains(tid));
         self.anchors.extend(anchors);
         self.add(events, descriptors)
     }
 
+    /// The threads whose events no task has any more.
+    pub fn exited_threads(&self) -> BTreeSet<u32> {
+        let last = self.events.len() - 1;
+        let mut exited: BTreeSet<_> =
+            self.descriptors(last).iter().filter_map(|it| it.tid).collect();
+        for &id in self.watched.iter().filter(|id| id.event == last) {
+            if let Some(tid) = self.descriptor(id).tid {
+                exited.remove(&tid);
+            }
+        }
+        exited
+    }
+
+    /// Keeps a program attached to an added descriptor for as long as that is open.
+    pub fn hold(&mut self, id: DescriptorId, links: impl IntoIterator<Item = Link>) {
+        self.events[id.event].descriptors[id.position].links.extend(links);
+    }
+
     /// No id can be added to a recording, so these descriptors' records get one that it lists.
     fn add(&mut self, events: &[Event], descriptors: Descriptors) -> Result<Vec<DescriptorId>> {
-        let mut added = Vec::new();
+        let (mut added, exited) = (Vec::new(), self.exited_threads());
         for (event, mut new) in self.connect(descriptors)? {
             let opened = &mut self.events[event];
             let on_cpu = opened.descriptors.iter().position(|old| old.cpu == new.cpu);
@@ -205,11 +229,22 @@ impl Session {
                 self.rings.alias(self.groups[event], &new, listed.id);
                 new.id = listed.id;
             }
-            match on_cpu.filter(|_| new.tid.is_none()) {
+            // It takes the place of one that has ended, so that a long run does not pile those up.
+            let has_ended = |&position: &usize| {
+                let old = &opened.descriptors[position];
+                old.cpu == new.cpu
+                    && old.tid.is_none_or(|tid| exited.contains(&tid))
+                    && !added.contains(&DescriptorId { event, position })
+            };
+            match (0..opened.descriptors.len()).find(has_ended) {
                 Some(position) => {
                     new.earlier = opened.descriptors[position].counts(&events[event].attr)?;
                     opened.descriptors[position] = new;
-                    added.push(DescriptorId { event, position });
+                    let id = DescriptorId { event, position };
+                    if self.wakers.contains(&event) && !self.watched.contains(&id) {
+                        self.watched.push(id);
+                    }
+                    added.push(id);
                 }
                 None => added.push(self.keep(event, new)),
             }

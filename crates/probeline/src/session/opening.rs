@@ -191,7 +191,14 @@ impl<'a> Opener<'a> {
             Some(cgroup) => PerfEvent::open_in_cgroup(&attr, cgroup.folder.as_fd(), cpu, leader),
             None => PerfEvent::open(&attr, tid, cpu, leader),
         }?;
-        Ok(Descriptor { id: event.id()?, event, tid, cpu, earlier: Counts::default() })
+        Ok(Descriptor {
+            id: event.id()?,
+            event,
+            tid,
+            cpu,
+            earlier: Counts::default(),
+            links: Vec::new(),
+        })
     }
 }
 

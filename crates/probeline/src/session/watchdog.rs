@@ -2,7 +2,7 @@
 //!
 //! The first Ctrl-C finishes the run, however long that takes. After a second one, or SIGTERM or
 //! SIGHUP, our own work is still finished. But a reader that has stopped reading, or a command that
-//! will not exit, gets only a moment.
+//! will not exit, gets only a moment. A slow reader is waited for only until a second signal.
 
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, PoisonError};
@@ -16,6 +16,7 @@ use signal_hook::iterator::Signals;
 
 use crate::host::tasks;
 use crate::messages::always;
+use crate::output::bytes_written;
 
 /// How long we may sleep, in all.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -30,11 +31,18 @@ static COMMAND: Mutex<Option<OwnedFd>> = Mutex::new(None);
 pub fn start(stops: &[i32]) -> io::Result<()> {
     let mut signals = Signals::new(stops)?;
     let watch = move || {
-        let mut is_first_interrupt = true;
-        let is_firm = |&signal: &i32| signal != SIGINT || !std::mem::take(&mut is_first_interrupt);
-        if let Some(signal) = signals.forever().find(is_firm) {
-            wait_until_stalled();
-            give_up(signal);
+        let Some(first) = signals.forever().next() else { return };
+        if first == SIGINT {
+            let second = signals.forever().next().unwrap_or(first);
+            wait_until_stalled(|| false);
+            give_up(second);
+        } else {
+            let (mut written, mut is_patient) = (bytes_written(), true);
+            wait_until_stalled(|| {
+                is_patient &= signals.pending().next().is_none();
+                is_patient && std::mem::replace(&mut written, bytes_written()) != written
+            });
+            give_up(first);
         }
     };
     thread::Builder::new().spawn(watch).map(drop)
@@ -46,14 +54,16 @@ pub fn set_command(pid: u32) {
     *COMMAND.lock().unwrap_or_else(PoisonError::into_inner) = pidfd;
 }
 
-fn wait_until_stalled() {
+fn wait_until_stalled(mut has_made_progress: impl FnMut() -> bool) {
     let own = rustix::thread::gettid().as_raw_pid() as u32;
     let mut stalled = Duration::ZERO;
     while stalled < PATIENCE {
         thread::sleep(TICK);
         let others = tasks::threads(std::process::id()).into_iter().filter(|it| it.tid != own);
         let states: Vec<_> = others.filter_map(tasks::Thread::state).collect();
-        if !states.contains(&'R') {
+        if has_made_progress() {
+            stalled = Duration::ZERO;
+        } else if !states.contains(&'R') {
             stalled += if states.contains(&'D') { TICK / UNINTERRUPTIBLE_FACTOR } else { TICK };
         }
     }

@@ -24,7 +24,8 @@ pub struct Arming {
     /// The ids of the probes' events.
     ids: Vec<u64>,
     inherit: bool,
-    events: Vec<PerfEvent>,
+    /// Each with its thread.
+    events: Vec<(u32, Vec<PerfEvent>)>,
     /// For each process, the thread that has events of its own, and those.
     pins: HashMap<u32, (u32, Vec<PerfEvent>)>,
     kinship: Kinship,
@@ -48,7 +49,7 @@ impl Arming {
                 if self.needs_pins() && !self.pins.contains_key(&thread.pid) {
                     self.pin(thread.pid)?;
                 }
-                self.events.extend(self.open(thread.tid, self.inherit)?);
+                self.events.push((thread.tid, self.open(thread.tid, self.inherit)?));
                 self.kinship.settled.insert(thread.tid);
             }
             if new.is_empty() || !self.inherit {
@@ -57,6 +58,11 @@ impl Arming {
             armed.extend(new);
         }
         Ok(())
+    }
+
+    /// Closes the events of these threads, which have exited with all that inherited from them.
+    pub fn forget(&mut self, exited: &BTreeSet<u32>) {
+        self.events.retain(|(tid, _)| !exited.contains(tid));
     }
 
     /// Acts on a round of the target's changes. False if some process may have been disarmed meanwhile.

@@ -40,7 +40,21 @@ impl Sources {
         self.gaps.extend(missing);
     }
 
-    /// The same for all that depends on user probes which are armed task by task.
+    /// The gaps of the file that ends now.
+    pub fn take_gaps(&mut self) -> Vec<(usize, Gap)> {
+        std::mem::replace(&mut self.gaps, self.lasting_gaps.clone())
+    }
+
+    /// Carries the gaps of this kind over to all later files.
+    fn keep_gap_open(&mut self, gap: Gap) {
+        for &own in self.gaps.iter().filter(|own| own.1 == gap) {
+            if !self.lasting_gaps.contains(&own) {
+                self.lasting_gaps.push(own);
+            }
+        }
+    }
+
+    /// Notes a gap for all that depends on user probes which are armed task by task.
     fn note_disarmed(&mut self, gap: Gap) {
         let mut events = BTreeSet::new();
         for object in self.objects.iter_mut().filter(|object| object.is_armed_by_task) {
@@ -87,19 +101,22 @@ impl Sources {
                 Ok(()) => note(format_args!("CPU {cpu} has come online")),
                 // It has gone again, and will be tried when it returns.
                 Err(_) if cpus::online().is_ok_and(|online| !online.contains(&cpu)) => {}
-                Err(error) => always(format_args!(
-                    "warning: CPU {cpu} has come online, but is not recorded: {error:#}"
-                )),
+                Err(error) => {
+                    self.keep_gap_open(Gap::LateCpu);
+                    always(format_args!(
+                        "warning: CPU {cpu} has come online, but is not recorded: {error:#}"
+                    ));
+                }
             }
         }
     }
 
     fn start_added(&mut self, added: &[DescriptorId], cpu: Option<u32>) -> Result<()> {
-        self.filters.attach_again(&self.session, added)?;
+        self.filters.attach_again(&mut self.session, added)?;
         for object in &mut self.objects {
             object.connect_again(
                 &self.selection.events,
-                &self.session,
+                &mut self.session,
                 &self.target,
                 added,
                 cpu,
@@ -144,9 +161,11 @@ impl Sources {
         let others = self.task_watch.iter().flat_map(TaskWatch::processes).collect();
         let family =
             RunningTasks::family(pid, attr.flags.contains(Flags::INHERIT).then_some(others));
+        self.arming.forget(&self.session.exited_threads());
         let added = self.session.add_tasks(&mut self.selection.events, &self.target, &family);
         let started = added.and_then(|added| self.start_added(&added, None));
         if let Err(error) = started.and_then(|()| self.arming.add(|| family.threads())) {
+            self.keep_gap_open(Gap::SetUidExec);
             let cause = error.to_string();
             always(format_args!(
                 "warning: process {pid} has started a set-uid program, and is no longer recorded: {}",

@@ -22,8 +22,15 @@ pub struct Hangs {
     /// Samples that wait to be drained, with their lanes.
     pub samples: Vec<(Lane, Vec<u8>)>,
     next_search: Option<Instant>,
-    /// By event and thread, how many calls have pulled the trigger already, and must not again as they return.
-    have_pulled: HashMap<(usize, u32), usize>,
+    /// By object and thread, the latest hang that has pulled the trigger.
+    have_pulled: HashMap<(usize, u32), Pull>,
+}
+
+/// The calls that were under way at this time must not pull the trigger again as they return.
+struct Pull {
+    /// On the samples' clock.
+    time: u64,
+    kernel_tid: u32,
 }
 
 impl Sources {
@@ -32,8 +39,7 @@ impl Sources {
         let ended = self.objects[object].set_running(running, &self.target);
         self.keep(object, ended);
         if !running {
-            let event = self.objects[object].timed_event();
-            self.hangs.have_pulled.retain(|(own, _), _| Some(*own) != event);
+            self.hangs.have_pulled.retain(|(own, _), _| *own != object);
         }
     }
 
@@ -56,14 +62,15 @@ impl Sources {
         if self.hangs.next_search.is_some_and(|next| next > start) {
             return;
         }
+        // A hang that had ended by the last search has had its sample read since.
+        (self.hangs.have_pulled)
+            .retain(|&(object, _), pull| self.objects[object].has_overdue(pull.kernel_tid));
         for (object, event) in self.timed_triggers() {
+            let time = clock::now(self.selection.events[event].attr.clockid).unwrap_or(0);
             let overdue = self.objects[object].overdue(&self.target);
-            for unfinished in overdue.iter().flatten() {
-                *self
-                    .hangs
-                    .have_pulled
-                    .entry((event, unfinished.sighting.thread.tid))
-                    .or_default() += 1;
+            for Unfinished { sighting, .. } in overdue.iter().flatten() {
+                let pull = Pull { time, kernel_tid: sighting.thread.kernel_tid() };
+                self.hangs.have_pulled.insert((object, sighting.thread.tid), pull);
             }
             self.keep(object, overdue);
         }
@@ -71,25 +78,19 @@ impl Sources {
     }
 
     /// Whether whole records from the triggers' rings hold more than the ends of known hangs.
-    pub(super) fn pull_trigger(&mut self, records: &[u8]) -> bool {
-        let (events, session) = (&self.selection.events, &self.session);
-        let mut pulls = false;
-        for record in Records::new(records).map_while(Result::ok) {
-            let is_of = |&(event, tid): &(usize, u32)| {
-                let sample = Sample::parse(record, &events[event].attr);
-                let Origin { id, tid: own, .. } = sample.map(|it| it.origin).unwrap_or_default();
-                record.kind == kind::SAMPLE
-                    && own == tid.cast_signed()
-                    && session.ids(event).contains(&id)
+    pub(super) fn pulls_trigger(&self, records: &[u8]) -> bool {
+        let triggers = self.timed_triggers();
+        Records::new(records).map_while(Result::ok).any(|record| {
+            let began_before_pull = |&(object, event): &(usize, usize)| {
+                let sample = Sample::parse(record, &self.selection.events[event].attr).ok()?;
+                let Origin { id, tid, time, .. } = sample.origin;
+                let pull = self.hangs.have_pulled.get(&(object, tid.cast_unsigned()))?;
+                let start = time.saturating_sub(self.objects[object].duration_in(sample.raw)?);
+                Some(self.session.ids(event).contains(&id) && start < pull.time)
             };
-            match self.hangs.have_pulled.iter_mut().find(|(call, count)| **count > 0 && is_of(call))
-            {
-                Some((_, count)) => *count -= 1,
-                None => pulls = true,
-            }
-        }
-        self.hangs.have_pulled.retain(|_, count| *count > 0);
-        pulls
+            record.kind != kind::SAMPLE
+                || !triggers.iter().any(|it| began_before_pull(it) == Some(true))
+        })
     }
 
     fn keep(&mut self, object: usize, unfinished: Result<Vec<Unfinished>>) {

@@ -43,8 +43,10 @@ pub struct Sources {
     pub selection: Selection,
     pub target: Target,
     pub session: Session,
-    /// The events that have missed an unknown number of samples, by index, since this was last emptied.
+    /// The events that have missed an unknown number of samples, by index, since [`Self::take_gaps`].
     pub gaps: Vec<(usize, Gap)>,
+    /// Those that go on missing them.
+    lasting_gaps: Vec<(usize, Gap)>,
     /// Room for the ring buffers' samples.
     samples: SyntheticRecords,
     /// A ring buffer wakes us for every record, so while they hold little they are left for a moment.
@@ -101,6 +103,7 @@ impl Sources {
             recent: Recent::new(ring_pages * rustix::param::page_size() * cpus::online()?.len()),
             task_watch: following::task_watch(&selection, &target),
             gaps: Vec::new(),
+            lasting_gaps: Vec::new(),
             ring_buffers_rest: false,
             objects,
             ring_buffers,
@@ -120,6 +123,7 @@ impl Sources {
         sources.note_gap(Gap::AfterExit, |sources, _, event| {
             event.fires_after_exit() && sources.target.is_per_task(event)
         });
+        sources.lasting_gaps.clone_from(&sources.gaps);
         Ok(sources)
     }
 
@@ -215,7 +219,7 @@ impl Sources {
         write(&records)?;
         // What a pause has cut short pulls nothing.
         self.drain_made(Lane::Trigger, &mut write)?;
-        let is_pulled = self.pull_trigger(&records);
+        let is_pulled = self.pulls_trigger(&records);
         self.search_for_hangs();
         Ok(self.drain_made(Lane::Trigger, &mut write)? || is_pulled)
     }

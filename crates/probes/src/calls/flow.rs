@@ -32,15 +32,24 @@ pub struct TailJump<'a> {
     pub always_leaves: bool,
 }
 
+/// Every way out of a function.
+#[derive(Default)]
+pub struct Exits<'a> {
+    pub all: Vec<Exit<'a>>,
+    /// Whether another function, which it reaches by tail calls, jumps back to its entry.
+    pub is_reentered: bool,
+}
+
 pub struct Flow<'a, 'b> {
     code: &'b Code<'a>,
+    entry: u64,
     /// The start of each function or part of one that has been reached.
     reached: BTreeSet<u64>,
     /// Each part with whether it is the function's own.
     waiting: Vec<(Range<u64>, bool)>,
     /// The same for the part at hand.
     is_own: bool,
-    exits: Vec<Exit<'a>>,
+    exits: Exits<'a>,
 }
 
 impl<'a, 'b> Flow<'a, 'b> {
@@ -51,14 +60,15 @@ impl<'a, 'b> Flow<'a, 'b> {
     }
 
     /// Every way out of the function, or why those are not known.
-    pub fn exits(code: &'b Code<'a>, function: &Symbol<'a>) -> Result<Vec<Exit<'a>>, String> {
+    pub fn exits(code: &'b Code<'a>, function: &Symbol<'a>) -> Result<Exits<'a>, String> {
         let parts = code.own_parts(function);
         if parts.is_empty() {
             return Err("neither its symbol nor an unwind table says where it ends".into());
         }
         let reached = parts.iter().map(|part| part.start).collect();
         let waiting = parts.into_iter().map(|part| (part, true)).collect();
-        let mut flow = Self { code, reached, waiting, is_own: true, exits: Vec::new() };
+        let (entry, exits) = (function.address, Exits::default());
+        let mut flow = Self { code, entry, reached, waiting, is_own: true, exits };
         while let Some((part, is_own)) = flow.waiting.pop() {
             if flow.reached.len() > MOST_PARTS {
                 return Err(format!("its tail calls reach more than {MOST_PARTS} functions"));
@@ -78,7 +88,9 @@ impl<'a, 'b> Flow<'a, 'b> {
         })?;
         for &Instruction { address, kind, .. } in &instructions {
             match kind {
-                Kind::Return => self.exits.push(Exit { address, jump: None, is_own: self.is_own }),
+                Kind::Return => {
+                    self.exits.all.push(Exit { address, jump: None, is_own: self.is_own })
+                }
                 Kind::Jump(target) | Kind::ConditionalJump(target) if !part.contains(&target) => {
                     let destination = self.code.behind_stub(target);
                     self.leave(address, destination, matches!(kind, Kind::Jump(_)))?;
@@ -138,6 +150,7 @@ impl<'a, 'b> Flow<'a, 'b> {
                 // In a stripped file, only its frame tells a cold part from another function.
                 let is_cold = self.code.has_frame_at(target) == Some(true);
                 if self.reached.contains(&part.start) {
+                    self.exits.is_reentered |= target == self.entry && !self.is_own;
                     return Ok(());
                 } else if is_cold || self.code.has_marks {
                     self.reached.insert(part.start);
@@ -151,7 +164,7 @@ impl<'a, 'b> Flow<'a, 'b> {
         };
         let is_direct = to != Destination::Unknown;
         let jump = Some(TailJump { address, callee, is_direct, always_leaves });
-        self.exits.push(Exit { address, jump, is_own: self.is_own });
+        self.exits.all.push(Exit { address, jump, is_own: self.is_own });
         Ok(())
     }
 }
@@ -166,8 +179,20 @@ impl<'a> Code<'a> {
             0 => self.part_at(function.address).map(|part| function.address..part.end),
             _ => Some(function.addresses()),
         };
-        let cold = self.elf.functions.iter().filter(is_cold_part).map(Symbol::addresses);
-        main.map(|main| [main].into_iter().chain(cold).collect()).unwrap_or_default()
+        let Some(main) = main else { return Vec::new() };
+        let mut cold: Vec<_> =
+            self.elf.functions.iter().filter(is_cold_part).map(Symbol::addresses).collect();
+        let is_namesake =
+            |other: &Symbol| other.name == function.name && other.address != function.address;
+        if !cold.is_empty() && self.elf.functions.iter().any(is_namesake) {
+            cold.retain(|part| self.jumps_between(&main, part) || self.jumps_between(part, &main));
+        }
+        [main].into_iter().chain(cold).collect()
+    }
+
+    fn jumps_between(&self, from: &Range<u64>, to: &Range<u64>) -> bool {
+        let instructions = self.instructions(from.clone()).unwrap_or_default();
+        instructions.iter().filter_map(Instruction::target).any(|target| to.contains(&target))
     }
 
     /// The function, or the part of one, that holds an address.

@@ -8,7 +8,7 @@ mod flow;
 mod imports;
 mod unwinding;
 
-use self::flow::Flow;
+use self::flow::{Exits, Flow};
 use crate::dwarf::Debug;
 use crate::program::{Elf, Symbol, names};
 use crate::{Architecture, Error};
@@ -43,6 +43,16 @@ pub enum Guard {
     IfSet = 3,
     /// It clears the mark, and the hit counts unless that was set.
     UnlessSet = 4,
+    /// The hit does not count. It shows whether the kernel has room for the return probe that is
+    /// on the same instruction.
+    CheckDepth = 5,
+}
+
+/// How a function's returns are seen.
+pub(crate) struct Returns {
+    pub breakpoints: Vec<Breakpoint>,
+    /// Whether a chain of tail calls can enter the function again before it returns.
+    pub is_reentered: bool,
 }
 
 /// The code of one file.
@@ -76,12 +86,12 @@ impl<'a> Code<'a> {
     }
 
     /// The breakpoints for the function's returns.
-    pub fn returns(&self, function: &Symbol<'a>) -> Result<Vec<Breakpoint>, Error> {
+    pub fn returns(&self, function: &Symbol<'a>) -> Result<Returns, Error> {
         let name = names::readable(function.name);
         let refusal = |cause: String, advice: &str| {
             Error::place(format!("cannot see {name} return: {cause}"), advice)
         };
-        let exits = Flow::exits(self, function).map_err(|cause| {
+        let Exits { all: exits, is_reentered } = Flow::exits(self, function).map_err(|cause| {
             refusal(cause, "Probe one of its callers, or a function that it calls.")
         })?;
         if exits.is_empty() {
@@ -101,6 +111,10 @@ impl<'a> Code<'a> {
             if let Some(jump) = &exit.jump {
                 unwinding::check(self, function, jump)
                     .map_err(|why| refusal(why.cause, &why.advice))?;
+                // Only a call through a pointer can recurse.
+                if self.has_marks && jump.callee.is_none() {
+                    breakpoints.push(self.breakpoint(function, exit.address, Guard::CheckDepth));
+                }
             }
             let breakpoint = self.breakpoint(function, exit.address, guard);
             breakpoints
@@ -108,7 +122,8 @@ impl<'a> Code<'a> {
         }
         let outside =
             || refusal("it jumps out of the file's code".into(), "Check that the file is intact.");
-        breakpoints.into_iter().collect::<Option<_>>().ok_or_else(outside)
+        let breakpoints = breakpoints.into_iter().collect::<Option<_>>().ok_or_else(outside)?;
+        Ok(Returns { breakpoints, is_reentered })
     }
 
     fn breakpoint(&self, function: &Symbol, address: u64, guard: Guard) -> Option<Breakpoint> {

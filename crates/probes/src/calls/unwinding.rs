@@ -19,6 +19,13 @@ const UNSAFE_IN_GLIBC: &str = "dl* _dl* *jmp* *context vfork clone* backtrace* *
     argp_* *obstack* pthread_once call_once pthread_exit thrd_exit pthread_cancel pthread_testcancel \
     *exit __cxa_* __pthread_unwind* raise kill pthread_kill pause sigsuspend";
 
+/// Functions of glibc in which no thread can be cancelled, besides the mathematical ones.
+const NEVER_CANCELLED: &str = "strto* ato* *snprintf* *sprintf_chk sprintf vsprintf wcs* wmem* \
+    tolower toupper getenv __errno_location __tls_get_addr clock_gettime gettimeofday time \
+    mmap* munmap mprotect madvise getpid get*id sched_yield sem_post pthread_self \
+    pthread_?etspecific pthread_cond_signal pthread_cond_broadcast pthread_cond_init \
+    pthread_cond_destroy pthread_*attr_* malloc_usable_size memalign reallocarray";
+
 /// With these, a program can come to run code that it was not linked to, or on another stack.
 const OPENS_THE_PROGRAM: &str = "dlopen dlmopen *context";
 
@@ -59,17 +66,23 @@ pub fn check(code: &Code, function: &Symbol, jump: &TailJump) -> Result<(), Unre
     }
     let has_handlers = code.elf.section(".gcc_except_table").is_some();
     let uses = |patterns| imports.iter().any(|(name, _)| is_among(patterns, name));
+    // This file and glibc are then all the code in the process.
+    let is_alone = code.elf.is_dynamic_program()
+        && code.elf.needed_libraries().iter().all(|library| is_among(GLIBC, library))
+        && !uses(OPENS_THE_PROGRAM);
     if let Some(name) = jump.callee.map(|import| import.name) {
-        let is_in_glibc = imports
-            .iter()
-            .any(|&(own, library)| own == name.as_bytes() && is_among(GLIBC, library));
-        return match is_in_glibc {
+        let is_in = |libraries| {
+            let mut imports = imports.iter();
+            imports.any(|&(own, library)| own == name.as_bytes() && is_among(libraries, library))
+        };
+        return match is_in(GLIBC) {
             _ if never_unwinds(name) => Ok(()),
             true if is_among(UNSAFE_IN_GLIBC, name.as_bytes()) => {
                 refuse("that function calls back, unwinds or looks at its caller")
             }
-            true if has_handlers && uses("pthread_cancel") => {
-                refuse("cancelling a thread unwinds its stack")
+            true if is_in("libm.so.*") || is_among(NEVER_CANCELLED, name.as_bytes()) => Ok(()),
+            true if !is_alone || (has_handlers && uses("pthread_cancel")) => {
+                refuse("cancelling a thread in that function unwinds its stack")
             }
             true => Ok(()),
             false => refuse("that function may throw an exception"),
@@ -77,10 +90,7 @@ pub fn check(code: &Code, function: &Symbol, jump: &TailJump) -> Result<(), Unre
     }
     if has_handlers {
         refuse("an exception or a panic may pass through it")
-    } else if !code.elf.is_dynamic_program()
-        || !code.elf.needed_libraries().iter().all(|library| is_among(GLIBC, library))
-        || uses(OPENS_THE_PROGRAM)
-    {
+    } else if !is_alone {
         refuse("other code in the process may throw an exception or switch stacks")
     } else if uses("backtrace") {
         refuse("the program looks at its own stack")

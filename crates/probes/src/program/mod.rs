@@ -156,7 +156,9 @@ impl<'a> Program<'a> {
             let code = Code { elf, debug, architecture, has_marks: !self.host.is_named() };
             site.entries = code.entries(&symbol);
             if self.probe.is_return {
-                site.returns = code.returns(&symbol)?;
+                let returns = code.returns(&symbol)?;
+                site.returns = returns.breakpoints;
+                site.is_reentered = returns.is_reentered;
             }
         }
         Ok(site)

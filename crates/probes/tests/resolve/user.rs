@@ -362,6 +362,22 @@ fn byte_order_and_sign_follow_the_type() {
 }
 
 #[test]
+fn a_librarys_tail_call_is_refused_where_a_thread_can_be_cancelled() {
+    let program = Program::new("gcc -O2 -g -shared -fPIC", "@endings.c");
+    program.refuses("fetch%return", "cancelling a thread");
+    assert!(program.resolve("parse_number%return").is_ok());
+}
+
+#[test]
+fn a_cold_part_belongs_to_only_one_of_two_namesakes() {
+    let program = Program::new("gcc -O2 -g -shared -fPIC", "@endings.c @endings_other.c");
+    let sites = program.resolve("check%return").unwrap().sites;
+    let [one, other] = [0, 1].map(|at| sites[at].returns.iter().map(|it| it.offset));
+    let one: Vec<_> = one.collect();
+    assert!(!one.is_empty() && other.into_iter().all(|offset| !one.contains(&offset)));
+}
+
+#[test]
 fn mistakes_are_explained() {
     let program = Program::c("gcc -O0 -g");
     program.refuses("wakl", "Did you mean walk?");

@@ -72,7 +72,7 @@ impl Wrapper<'_> {
         }
         // A call can move between CPUs, so its marks are kept on all of them.
         if let Some(marks) = self.marks {
-            super::marks::apply_guard(code, marks, self.ledger.program, self.context, closed)?;
+            super::marks::apply_guard(code, marks, self.ledger, self.context, closed)?;
         }
         if self.is_for_chosen_cpus && control.layout.has_cpus {
             code.test_cpu(control);

@@ -8,12 +8,16 @@ use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R6, R7};
 
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
 use crate::code::helper::Helper;
-use crate::code::{Context, Error};
+use crate::code::{Context, Error, Ledger};
+use crate::control::Tally;
 
 /// A mark's key: the program, the process, the stack pointer, the function and the return address.
 pub const MARK_SIZE: u32 = 32;
 /// A mark has no value, but a map needs one.
 pub const MARK_VALUE_SIZE: u32 = 8;
+
+/// The kernel sets no return probe in a task that has this many, and does not count that as a miss.
+const MAX_URETPROBE_DEPTH: i32 = 64;
 
 // The program has not begun, so all of its stack is free.
 const KEY: i16 = -(MARK_SIZE as i16);
@@ -26,7 +30,7 @@ const SPARE: i16 = KEY - 8;
 pub(super) fn apply_guard(
     code: &mut Assembler,
     marks: RawFd,
-    program: u32,
+    ledger: Ledger,
     context: &Context,
     skip: Label,
 ) -> Result<(), Error> {
@@ -35,11 +39,20 @@ pub(super) fn apply_guard(
     code.cookie_guard();
     code.jump_if(R0, Equal, Guard::None as i32, counts);
     code.set(R7, R0);
+    if let Context::UserReturn(Some(state)) = context {
+        let uses_mark = code.label();
+        code.jump_if(R7, NotEqual, Guard::CheckDepth as i32, uses_mark);
+        context.fetch(code, &state.depth, SPARE, skip)?;
+        code.jump_if(R0, NotEqual, MAX_URETPROBE_DEPTH, skip);
+        ledger.count(code, Tally::Missed);
+        code.jump(skip);
+        code.place(uses_mark);
+    }
 
     code.call(Helper::CurrentPidTgid);
     code.apply(ShiftRight, R0, 32);
     code.store(U32, FRAME, KEY, R0);
-    code.store(U32, FRAME, KEY + 4, program as i32);
+    code.store(U32, FRAME, KEY + 4, ledger.program as i32);
     let mut put = |offset: i16, start: Start| {
         context.fetch(code, &Fetch { start, steps: Vec::new() }, SPARE, skip)?;
         code.store(U64, FRAME, KEY + offset, R0);

@@ -60,7 +60,7 @@ impl Accounts {
     /// The records that end a file. Each descriptor is asked, since a ring reports a loss only in
     /// front of a later record.
     pub fn close_file(&mut self, sources: &mut Sources, is_last: bool) -> Result<SyntheticRecords> {
-        for (index, gap) in std::mem::take(&mut sources.gaps) {
+        for (index, gap) in sources.take_gaps() {
             self.note_gap(sources, gap, |other, _| other == index);
         }
         let sources = &*sources;

@@ -147,7 +147,7 @@ impl Files {
     pub fn dump(&mut self, sources: &mut Sources) -> io::Result<bool> {
         let enough_from_now = self.backlog.as_mut().map_or(0, Backlog::newest_finished);
         let snapshot = sources.snapshot()?;
-        self.drain(sources)?;
+        self.drain_tasks(sources)?;
         self.tell_of_tasks()?;
         self.backlog.iter_mut().for_each(|backlog| backlog.forget_before(enough_from_now));
         self.output.write_events(&self.tail.as_mut().map(mem::take).unwrap_or_default())?;

@@ -30,6 +30,9 @@ use crate::output::build_ids::BuildIds;
 const SHARE_OF_TIME: u32 = 20;
 const LEAST_TIME: Duration = Duration::from_micros(200);
 
+/// The most files whose build ids are remembered. Others have to be read again.
+const MOST_KNOWN: usize = 16384;
+
 /// A mapped file's path and inode.
 type FileKey = (Vec<u8>, Inode);
 
@@ -149,6 +152,13 @@ impl Observer {
         Ok(records.as_bytes().to_vec())
     }
 
+    /// Lets go of what has been reported, which a pipe does not repeat at its end.
+    pub fn forget(&mut self) {
+        if let Some(seen) = &mut self.seen {
+            *seen = Observations::default();
+        }
+    }
+
     /// All that was seen, from the start.
     pub fn take_all(&mut self) -> Observations {
         self.seen.take().unwrap_or_default()
@@ -204,6 +214,9 @@ impl Observer {
         let since = wall_time.checked_sub(stamp.changed).map_or(0, |age| time.saturating_sub(age));
         let version = build_id.map(|build_id| FileVersion { build_id, since, until: now });
         if found.is_at_path {
+            if self.known.len() == MOST_KNOWN {
+                self.known.clear();
+            }
             self.known.insert(key.clone(), Known { stamp, version: version.clone() });
         }
         version

@@ -4,7 +4,7 @@ use std::mem::take;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use probeline_bpf::code::Context;
+use probeline_bpf::code::{Context, ReturnProbeState};
 use probeline_bpf::probe_format::Heading;
 use probeline_bpf::survey;
 use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
@@ -93,6 +93,13 @@ impl Placer {
             "a Go function cannot be timed, since its stack can move while it runs\n\
              Record its entry and its %return as two events."
         );
+        if let Some(site) = resolved.sites.iter().find(|site| site.is_reentered) {
+            bail!(
+                "{} cannot be timed, since it and another function end by jumping to each other\n\
+                 Time one of its callers, or build with -fno-optimize-sibling-calls.",
+                site.function
+            );
+        }
         Ok(TimedFunctions { sites: sites(resolved), file })
     }
 }
@@ -114,7 +121,8 @@ pub(super) fn user_points(
     }
     let point = |Breakpoint { offset, to_function, guard, is_tail_jump }| {
         let site = Site { place: Place::FileOffset(offset), ..site.clone() };
-        let is_return = is_tail_jump || (is_return && must_return && guard != Guard::Set);
+        let can_count = !matches!(guard, Guard::Set | Guard::CheckDepth);
+        let is_return = is_tail_jump || (is_return && must_return && can_count);
         ProbePoint { is_return, guard, to_function, ..ProbePoint::new(site, Some(file.into())) }
     };
     breakpoints.into_iter().map(point).collect()
@@ -122,7 +130,7 @@ pub(super) fn user_points(
 
 pub(super) fn user_context(is_return: bool, points: &[ProbePoint]) -> Context {
     match is_return {
-        true => Context::UserReturn(points.iter().any(|it| it.is_return).then(returning_function)),
+        true => Context::UserReturn(points.iter().any(|it| it.is_return).then(return_probe_state)),
         false => Context::Uprobe,
     }
 }
@@ -197,24 +205,27 @@ fn on_trampoline(probe: &Probe, sites: Vec<Site>, reads_context: bool) -> Result
     Ok(Hooks { program_type, context: Context::Trampoline { is_return }, routes: vec![route] })
 }
 
-/// The way to where the kernel notes which instruction a return probe was put on. Without BTF it gives 0.
-fn returning_function() -> Fetch {
-    let way = || {
-        let members = [
-            ("task_struct", "utask"),
-            ("uprobe_task", "vaddr"),
-            ("uprobe_dispatch_data", "bp_addr"),
-        ];
-        let step = |(structure, member)| {
-            Some([
-                Step::Add(kernel::offset_of(structure, member).ok()?.into()),
-                Step::Load(Memory::Kernel, 8),
-            ])
-        };
-        let steps = members.into_iter().map(step).collect::<Option<Vec<_>>>()?.concat();
-        Some(Fetch { start: Start::CurrentTask, steps })
+/// Where the kernel keeps what it knows of a task's return probes. Without BTF, each part reads as 0.
+fn return_probe_state() -> ReturnProbeState {
+    let from_task = |members: &[(&str, &str, u8)]| {
+        let mut steps = Vec::new();
+        for &(structure, member, size) in members {
+            let Ok(offset) = kernel::offset_of(structure, member) else {
+                return Fetch { start: Start::Constant(0), steps: Vec::new() };
+            };
+            steps.extend([Step::Add(offset.into()), Step::Load(Memory::Kernel, size)]);
+        }
+        Fetch { start: Start::CurrentTask, steps }
     };
-    way().unwrap_or(Fetch { start: Start::Constant(0), steps: Vec::new() })
+    let utask = ("task_struct", "utask", 8);
+    ReturnProbeState {
+        instruction: from_task(&[
+            utask,
+            ("uprobe_task", "vaddr", 8),
+            ("uprobe_dispatch_data", "bp_addr", 8),
+        ]),
+        depth: from_task(&[utask, ("uprobe_task", "depth", 4)]),
+    }
 }
 
 /// The fields that a probe's sample starts with.

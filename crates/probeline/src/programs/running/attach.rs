@@ -63,7 +63,7 @@ impl RunningObject {
     pub fn connect_again(
         &mut self,
         events: &[Event],
-        session: &Session,
+        session: &mut Session,
         target: &Target,
         added: &[DescriptorId],
         cpu: Option<u32>,
@@ -72,15 +72,15 @@ impl RunningObject {
             self.has_late_cpu = true;
             self.maps.fill(events, session, target, cpu)?;
         }
-        let new = |event| {
-            added.iter().filter(move |id| id.event == event).map(|&id| session.descriptor(id))
-        };
+        let new = |event| added.iter().copied().filter(move |id| id.event == event);
         for (event, output) in &self.emitters.outputs {
-            new(*event).try_for_each(|it| output.set_descriptor(it.cpu, it.event.as_fd()))?;
+            for descriptor in new(*event).map(|id| session.descriptor(id)) {
+                output.set_descriptor(descriptor.cpu, descriptor.event.as_fd())?;
+            }
         }
-        for RunningProgram { attached, program, .. } in &mut self.programs {
-            for descriptor in attached.judged.into_iter().flat_map(new) {
-                attached.links.push(program.attach(&descriptor.event, 0)?);
+        for RunningProgram { attached, program, .. } in &self.programs {
+            for id in attached.judged.into_iter().flat_map(new) {
+                session.hold(id, [program.attach(&session.descriptor(id).event, 0)?]);
             }
         }
         Ok(())
@@ -96,7 +96,7 @@ impl RunningProgram {
             self.attached.repairs.extend(RunningRepair::start(repair, open));
         }
         let count = self.plan.hooks.probes().count();
-        // The breakpoints that stand for one function fail together.
+        // The breakpoints that stand for one function count as one place.
         let place_of = |probe: &ProbePoint| match probe.site.place {
             Place::FileOffset(at) => {
                 Place::FileOffset(at.wrapping_add_signed(probe.to_function.into()))

@@ -18,12 +18,16 @@ impl RunningObject {
         let summary = |(number, running): (u32, &RunningProgram)| {
             let [runs, emitted, lost] = [Tally::Runs, Tally::Emitted, Tally::Lost]
                 .map(|tally| Some(self.gate.sum(number, tally)));
+            let missed = match self.gate.sum(number, Tally::Missed) {
+                0 => running.missed(),
+                too_deep => Some(too_deep + running.missed().unwrap_or(0)),
+            };
             ProgramSummary {
                 name: running.plan.name.clone(),
                 runs,
                 emitted,
                 lost,
-                missed: running.missed().filter(|_| self.gaps.is_empty()),
+                missed: missed.filter(|_| self.gaps.is_empty()),
             }
         };
         (0..).zip(&self.programs).map(summary).collect()

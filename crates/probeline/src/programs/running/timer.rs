@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use probeline_builtins::Timing;
+use probeline_payload::Value;
 use probeline_sys::bpf::{Link, Program};
 use probeline_sys::clock;
 
@@ -100,6 +101,23 @@ impl RunningObject {
         Ok(new)
     }
 
+    /// Whether the last search found something overdue in the thread with this id of the kernel's.
+    pub fn has_overdue(&self, kernel_tid: u32) -> bool {
+        self.timer.iter().flat_map(|timer| &timer.overdue).any(|&(tid, _)| tid == kernel_tid)
+    }
+
+    /// The time that one of its samples reports, in nanoseconds.
+    pub fn duration_in(&self, raw: &[u8]) -> Option<u64> {
+        let payload = self.payloads().last()?.1?;
+        let (variant, bytes) = payload.identify(raw)?;
+        let of = &payload.variants()[variant].of;
+        let field = of.place("latency_ns").or_else(|_| of.place("off_cpu_ns")).ok()?;
+        match field.read(bytes)? {
+            Value::Unsigned(duration) => Some(duration),
+            _ => None,
+        }
+    }
+
     /// How many of the calls that it timed did not return, and why, if any did not.
     pub fn unfinished_calls(&self) -> Option<String> {
         self.timer.as_ref().and_then(|_| calls::describe_unfinished(&self.maps))
@@ -177,12 +195,22 @@ impl Inspection<'_> {
         Ok(claimed)
     }
 
-    /// Each call with its thread, unless that has left it.
-    fn find_threads(&self, calls: Vec<OpenCall>) -> Result<Vec<(OpenCall, Option<Sighting>)>> {
+    /// Each call with its thread, unless that has left the call.
+    fn find_threads(&self, mut calls: Vec<OpenCall>) -> Result<Vec<(OpenCall, Option<Sighting>)>> {
+        if calls.is_empty() {
+            return Ok(Vec::new());
+        }
         let sightings =
             self.visit(Request::Sample, calls.iter().map(OpenCall::kernel_tid).collect())?;
         let by_id: HashMap<_, _> =
             sightings.iter().map(|it| (it.thread.kernel_tid(), it)).collect();
+        // No program sees the return of a thread that has left the cgroup, and it must not be named.
+        let is_member = self.gate.members();
+        calls.retain(|call| {
+            by_id
+                .get(&call.kernel_tid())
+                .is_none_or(|it| is_member(call.kernel_tid(), it.thread.tid))
+        });
         let find = |call: OpenCall| {
             let sighting = by_id.get(&call.kernel_tid()).filter(|it| call.is_on_stack(it));
             let sighting = sighting.map(|&it| call.locate(it.clone()));
