@@ -22,6 +22,11 @@ fn main() -> io::Result<()> {
              they are used; install it, or name it in CLANG"
         );
     }
+    let tables = variable("OUT_DIR");
+    fs::create_dir_all(Path::new(&tables).join("probeline"))?;
+    for (name, text) in probeline_arch::syscalls::HEADERS {
+        fs::write(Path::new(&tables).join(name), text)?;
+    }
     for entry in fs::read_dir("programs")? {
         let source = entry?.file_name().to_string_lossy().into_owned();
         let Some(name) = source.strip_suffix(".bpf.c") else { continue };
@@ -36,6 +41,7 @@ fn main() -> io::Result<()> {
             .args(["-fno-stack-protector", "-D__KERNEL__", &format!("-D__TARGET_ARCH_{arch}")])
             // No path of the build machine's gets into the object.
             .args(["-fdebug-compilation-dir=.", &format!("-fdebug-prefix-map={libbpf}=libbpf")])
+            .args([&format!("-fdebug-prefix-map={tables}=."), "-I", &tables])
             .args(["-I.", "-isystem", &libbpf, "-c", &source, "-o"])
             .arg(object)
             .status()?;

@@ -10,8 +10,8 @@ use probeline_format::{context, feature, kind};
 use probeline_fuzz::recordings::builder::{At, Recording, at, attr, padded, round, string};
 use probeline_fuzz::recordings::{MODULE, TEXT, clock, kernel_at, mixed};
 use probeline_fuzz::{FORMAT, PAYLOAD};
+use probeline_output::trace::{CALL_EVENTS, Calls, Choice};
 use probeline_payload::KernelTypes;
-use probeline_trace::{CALL_EVENTS, Calls, Choice};
 use probeline_tracepoint::tracing_data;
 use zerocopy::IntoBytes;
 

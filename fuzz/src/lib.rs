@@ -1,6 +1,6 @@
 //! What the fuzz targets and their seeds share.
 
-#[path = "../../crates/analysis/tests/support/mod.rs"]
+#[path = "../../crates/output/tests/support/mod.rs"]
 pub mod recordings;
 
 /// How many commands the first byte of a `recording` input chooses from.

@@ -1,12 +1,12 @@
 //! Types as BTF or as a recording stores them, and values of them. The input is both.
 #![no_main]
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
-use probeline_btf::{Btf};
-use probeline_fuzz::{assert_harmless};
+use probeline_bpf::assign::assign;
+use probeline_btf::Btf;
+use probeline_fuzz::assert_harmless;
 use probeline_payload::{KernelTypes, Payload, PayloadPrinter, Printer, SavedMap, Type};
-use probeline_bpf::assign::{assign};
 
 const TEXTS: [&str; 5] = ["1", "-129", "true", "1.5", "text"];
 

@@ -4,17 +4,17 @@
 use std::io;
 
 use jiff::{Timestamp, tz::TimeZone};
-use probeline_analysis::report::{self, Report, Stats};
-use probeline_analysis::script::{self, Script, Shown};
-use probeline_analysis::walk::{Consumer, Merge, Selection, Walk};
-use probeline_analysis::{evlist, header};
-use probeline_export::flame::Flames;
-use probeline_export::stacks::{self, Stacks, Tally};
-use probeline_export::{ctf, firefox, json, pprof};
+use probeline_analysis::walk::{Consumer, Merge, SampleFilter, Walk};
 use probeline_format::{RawRecording, Reader};
 use probeline_fuzz::recordings::Machine;
 use probeline_fuzz::{COMMANDS, assert_harmless};
-use probeline_trace::Trace;
+use probeline_output::flame::Flames;
+use probeline_output::report::{self, Report, Stats};
+use probeline_output::script::{self, Script, Shown};
+use probeline_output::stacks::{self, Stacks, Tally};
+use probeline_output::trace::Trace;
+use probeline_output::{ctf, firefox, json, pprof};
+use probeline_output::{evlist, header};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&choice, file)) = input.split_first() else { return };
@@ -44,9 +44,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn walk<C: Consumer>(
     reader: &mut Reader,
     consumer: C,
-    merge: &mut Merge<'_, C::Piece>,
+    merge: &mut Merge<'_, C::Chunk>,
 ) -> Option<Walk<'static, C>> {
-    let mut walk = Walk::new(consumer, Selection::default(), &Machine);
+    let mut walk = Walk::new(consumer, SampleFilter::default(), &Machine);
     walk.prepare(reader.metadata()).ok()?;
     match walk.read(reader, merge, &drop) {
         Ok(()) | Err(probeline_analysis::walk::Error::Recording(_)) => {}
@@ -102,7 +102,8 @@ fn report(reader: &mut Reader, options: report::Options) {
 }
 
 fn trace(reader: &mut Reader, json: bool) {
-    let trace = Trace::new(probeline_trace::Options { json, summary: true, ..Default::default() });
+    let trace =
+        Trace::new(probeline_output::trace::Options { json, summary: true, ..Default::default() });
     let mut merge =
         |text: &mut json::Text| if json { check_json(text) } else { check(&mut text.bytes) };
     let Some(mut walk) = walk(reader, trace, &mut merge) else { return };

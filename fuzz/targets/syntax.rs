@@ -3,14 +3,14 @@
 
 use std::sync::LazyLock;
 
-use probeline_analysis::report::{GraphStyle, SortKeys};
-use probeline_analysis::script::FieldChoice;
 use probeline_analysis::walk::TimeRanges;
 use probeline_bpf::code::filter::{Kernel, compiled, pinned};
 use probeline_filter::{Rule, Sieve, fields, sample, steps};
 use probeline_format::attr::{SampleType, pmu};
 use probeline_fuzz::recordings::builder::{at, attr};
 use probeline_fuzz::{FORMAT, PAYLOAD};
+use probeline_output::report::{GraphStyle, SortKeys};
+use probeline_output::script::FieldChoice;
 use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_syntax::event::terms::Settings;
 use probeline_syntax::event::{self, Item};

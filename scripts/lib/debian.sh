@@ -99,7 +99,7 @@ install_duckdb() (
 
 # The programs that read what is exported, and the checks of the flame graph's page.
 install_readers() (
-  page=crates/export/page
+  page=crates/output/page
   install_packages babeltrace2 chromium
   command -v npm >/dev/null || install_packages nodejs npm
   [[ $page/node_modules/.package-lock.json -nt $page/package-lock.json ]] ||

@@ -26,7 +26,7 @@ pub struct EventList {
     /// Why there are no formats, if the recording has some.
     pub(crate) warning: Option<Warning>,
     /// The names of the events whose payload types cannot be read.
-    pub(crate) bad_payloads: Vec<String>,
+    pub bad_payloads: Vec<String>,
 }
 
 impl EventList {
@@ -87,7 +87,8 @@ impl EventList {
         self.formats.as_ref().filter(|_| attr.pmu == pmu::TRACEPOINT)?.printer(attr.config)
     }
 
-    pub(crate) fn tracepoint_name(&self, attr: &Attr) -> Option<String> {
+    /// The escaped `SYSTEM:NAME` of that tracepoint.
+    pub fn tracepoint_name(&self, attr: &Attr) -> Option<String> {
         let Tracepoint { system, format } = self.tracepoint(attr)?;
         let name = format!("{system}:{}", format.name);
         Some(escaped(&name[..name.floor_char_boundary(Event::LONGEST_NAME)]))

@@ -49,7 +49,7 @@ const CACHE_OPERATIONS: [([&str; 2], &str); 3] = [
 ];
 
 /// The names of a generic event.
-pub(crate) struct Generic {
+pub struct Generic {
     /// As typed after `-e`.
     pub name: String,
     /// The kernel's constants for its config.
@@ -57,6 +57,7 @@ pub(crate) struct Generic {
 }
 
 impl Generic {
+    /// Returns `None` for an event that is not generic.
     pub fn of(attr: &Attr) -> Option<Self> {
         let listed = |table: &[(&str, &str)], prefix: &str| {
             let (name, constant) = table.get(usize::try_from(attr.config).ok()?)?;

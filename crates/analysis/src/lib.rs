@@ -1,22 +1,17 @@
-//! Records to answers: process state, resolved samples and their text.
+//! Replays a recording: the state of its processes, and its samples with their addresses resolved.
 //!
-//! A recording's records, in time order, either change the [`state`] of the recorded machine or
-//! are samples, whose addresses a [`Resolver`] names against that state. A [`walk`] hands them
-//! to a command: [`script`] prints them, [`report`] adds them up, and [`evlist`] describes their events. All that is read from
-//! this machine comes through [`Host`].
+//! Each record, in time order, either changes the [`state`] of the recorded machine or is a sample,
+//! whose addresses a [`Resolver`] names against that state. A [`walk`] hands the samples to a
+//! consumer. Everything that is read from this machine comes through [`Host`].
 
 mod account;
 mod event_fields;
 mod event_list;
-mod event_name;
-pub mod evlist;
-pub mod header;
+pub mod event_name;
+mod frame;
 mod host;
-mod loss;
-pub mod report;
+pub mod loss;
 mod resolve;
-pub mod script;
-pub mod stat;
 pub mod state;
 pub mod text;
 pub mod walk;
@@ -25,7 +20,8 @@ mod warning;
 pub use account::Account;
 pub use event_fields::EventFields;
 pub use event_list::EventList;
+pub use frame::{Frame, Location, Site};
 pub use host::{Appended, Host, JitContents, JitFile, KernelIdentity, LoadedModule, Process};
-pub use resolve::{Frame, Location, Resolver, Site};
+pub use resolve::Resolver;
 pub use text::{escaped, file_name};
-pub use warning::Warning;
+pub use warning::{Truncation, Warning};

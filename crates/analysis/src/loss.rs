@@ -7,8 +7,9 @@ use probeline_format::attr::Flags;
 
 use crate::Warning;
 
+/// The counts of lost, filtered and throttled samples.
 #[derive(Default)]
-pub(crate) struct Losses {
+pub struct Losses {
     /// From `LOST` records, which do not say whose records a ring dropped.
     in_rings: u64,
     /// From `LOST_SAMPLES`. A recorder's describe the same drops again, so the two never add up.
@@ -24,30 +25,30 @@ pub(crate) struct Losses {
 }
 
 /// Whether probeline made the recording.
-pub(crate) fn is_ours(metadata: &Metadata) -> bool {
+pub fn is_ours(metadata: &Metadata) -> bool {
     metadata.header.version.as_ref().is_some_and(|it| it.starts_with(b"probeline"))
 }
 
 impl Losses {
-    pub fn describe(&mut self, metadata: &Metadata) {
+    pub(crate) fn describe(&mut self, metadata: &Metadata) {
         self.are_all_attributed =
             is_ours(metadata) && metadata.header.data.is_some() && !metadata.is_checkpoint;
         let flags = metadata.events.iter().map(|event| event.attr.flags);
         self.is_overwritten = flags.map(|it| it.contains(Flags::WRITE_BACKWARD)).collect();
     }
 
-    pub fn add_ring_loss(&mut self, count: u64) {
+    pub(crate) fn add_ring_loss(&mut self, count: u64) {
         self.in_rings = self.in_rings.saturating_add(count);
     }
 
     /// Counts a `LOST_SAMPLES` record.
-    pub fn add_missing_samples(&mut self, event: usize, count: u64, filtered: bool) {
+    pub(crate) fn add_missing_samples(&mut self, event: usize, count: u64, filtered: bool) {
         let totals = if filtered { &mut self.filtered } else { &mut self.by_event };
         let total = totals.entry(event).or_default();
         *total = total.saturating_add(count);
     }
 
-    pub fn add_throttle(&mut self, event: usize) {
+    pub(crate) fn add_throttle(&mut self, event: usize) {
         *self.throttles.entry(event).or_default() += 1;
     }
 
@@ -83,7 +84,7 @@ impl Losses {
         ]
     }
 
-    pub fn warnings(&self, names: &[String]) -> Vec<Warning> {
+    pub(crate) fn warnings(&self, names: &[String]) -> Vec<Warning> {
         let in_all =
             (self.total() > self.attributed()).then_some(Warning::LostRecords(self.in_rings));
         let lost = self.by_event.iter().filter(|&(_, &count)| count > 0);

@@ -5,7 +5,6 @@ use probeline_format::attachment::Gap;
 use probeline_format::attr::software;
 
 use crate::escaped;
-use crate::walk::Cut;
 
 /// A gap in a recording, or in what could be made of it. Names are already escaped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,7 +67,7 @@ pub enum Warning {
     #[error("cannot unwind the copied stacks: only 64-bit tasks on x86-64 and arm64 are supported")]
     CannotUnwind,
     #[error("{count} of {total} stacks are truncated: {why}")]
-    CutStacks { count: u64, total: u64, why: Cut },
+    TruncatedStacks { count: u64, total: u64, why: Truncation },
     #[error("cannot read the tracepoint formats: {0}")]
     BadTracingData(String),
     #[error("the recording has no format for '{0}', so its fields are not shown")]
@@ -102,4 +101,25 @@ impl Warning {
         });
         missed.chain(gaps).collect()
     }
+}
+
+/// Why a stack lacks its outermost frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum Truncation {
+    #[error("they have as many frames as the event allows")]
+    FrameLimit,
+    #[error("they go on past the part of the stack that was copied")]
+    EndOfCopy,
+    #[error(
+        "the kernel could not read them, as happens during exec and exit and on a page not in memory"
+    )]
+    Unreadable,
+    #[error("they lead into code whose file or unwind table is missing")]
+    Unwinder,
+}
+
+impl Truncation {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::FrameLimit, Self::EndOfCopy, Self::Unreadable, Self::Unwinder];
 }

@@ -1,6 +1,7 @@
 //! What differs between processors. No other crate asks which one it is built for.
 
 mod arm64;
+pub mod syscalls;
 mod x86_64;
 
 /// The architectures, for where they need different algorithms and not just different numbers.

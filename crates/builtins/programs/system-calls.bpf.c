@@ -1,5 +1,5 @@
 // A sample for the entry and the return of each wanted system call, with what its arguments point
-// to. The loader fills `plans`; crates/trace/src/capture.rs has the other side of these layouts.
+// to. The loader fills `plans`; crates/output/src/trace/capture.rs reads these layouts.
 #include <probeline/syscalls.h>
 
 struct super_block {

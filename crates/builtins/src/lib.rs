@@ -47,15 +47,6 @@ pub struct Setting {
     pub required: bool,
 }
 
-/// The numbers of arm64's system calls, as `read=63, write=64,`.
-pub const ARM64_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-arm64.inc");
-/// Those of x86-64.
-pub const X86_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-x86.inc");
-/// Those of 32-bit Arm programs, as `SHARED(read,3) OWN(mmap2,192)`. `syscalls.h` explains them.
-pub const ARM_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-arm.inc");
-/// Those of 32-bit x86 programs.
-pub const I386_SYSCALLS: &str = include_str!("../programs/probeline/syscalls-i386.inc");
-
 /// The headers that the sources share, by the name that they include.
 pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/builtin.h", include_str!("../programs/probeline/builtin.h")),
@@ -64,10 +55,10 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/unfinished.h", include_str!("../programs/probeline/unfinished.h")),
     ("probeline/waits.h", include_str!("../programs/probeline/waits.h")),
     ("probeline/syscalls.h", include_str!("../programs/probeline/syscalls.h")),
-    ("probeline/syscalls-arm.inc", ARM_SYSCALLS),
-    ("probeline/syscalls-i386.inc", I386_SYSCALLS),
-    ("probeline/syscalls-arm64.inc", ARM64_SYSCALLS),
-    ("probeline/syscalls-x86.inc", X86_SYSCALLS),
+    probeline_arch::syscalls::HEADERS[0],
+    probeline_arch::syscalls::HEADERS[1],
+    probeline_arch::syscalls::HEADERS[2],
+    probeline_arch::syscalls::HEADERS[3],
 ];
 
 const FUNCTION: Setting = Setting {

@@ -7,41 +7,21 @@ use probeline_format::kind::misc;
 use probeline_format::{Metadata, context};
 use probeline_symbols::unwind;
 
-use super::{Hit, Inline};
-use crate::{Site, Warning};
+use super::{Inline, ResolvedSample};
+use crate::{Site, Truncation, Warning};
 
 /// How many frames the kernel gives an event that names no limit, unless
 /// `kernel.perf_event_max_stack` was changed.
 pub const DEFAULT_MAX_STACK: u16 = 127;
 
-/// Why a stack lacks its outermost frames.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[expect(missing_docs, reason = "each message documents its variant")]
-pub enum Cut {
-    #[error("they have as many frames as the event allows")]
-    FrameLimit,
-    #[error("they go on past the part of the stack that was copied")]
-    EndOfCopy,
-    #[error(
-        "the kernel could not read them, as happens during exec and exit and on a page not in memory"
-    )]
-    Unreadable,
-    #[error("they lead into code whose file or unwind table is missing")]
-    Unwinder,
-}
-
-impl Cut {
-    const ALL: [Self; 4] = [Self::FrameLimit, Self::EndOfCopy, Self::Unreadable, Self::Unwinder];
-}
-
 /// What one core keeps for walking stacks.
 #[derive(Default)]
-pub(super) struct Stacks {
+pub(super) struct Unwinding {
     cache: RefCell<unwind::Cache>,
     could_not_unwind: Cell<bool>,
     walked: Cell<u64>,
-    /// By [`Cut`].
-    cut: [Cell<u64>; Cut::ALL.len()],
+    /// By [`Truncation`].
+    cut: [Cell<u64>; Truncation::ALL.len()],
 }
 
 /// What all cores together have met.
@@ -49,11 +29,11 @@ pub(super) struct Stacks {
 pub(super) struct StackCounts {
     could_not_unwind: bool,
     walked: u64,
-    cut: [u64; Cut::ALL.len()],
+    cut: [u64; Truncation::ALL.len()],
 }
 
 impl StackCounts {
-    pub fn take_from(&mut self, stacks: &Stacks) {
+    pub fn take_from(&mut self, stacks: &Unwinding) {
         self.could_not_unwind |= stacks.could_not_unwind.get();
         self.walked += stacks.walked.take();
         for (total, count) in self.cut.iter_mut().zip(&stacks.cut) {
@@ -62,22 +42,22 @@ impl StackCounts {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let cut = Cut::ALL.into_iter().filter_map(|why| {
+        let cut = Truncation::ALL.into_iter().filter_map(|why| {
             let count = self.cut[why as usize];
-            (count > 0).then_some(Warning::CutStacks { count, total: self.walked, why })
+            (count > 0).then_some(Warning::TruncatedStacks { count, total: self.walked, why })
         });
         self.could_not_unwind.then_some(Warning::CannotUnwind).into_iter().chain(cut)
     }
 }
 
-impl Hit<'_> {
+impl ResolvedSample<'_> {
     /// Calls `each` with every address of the chain, leaf first, up to `--max-stack`.
     /// Returns why the chain is cut short, if it is. Each call counts as one stack.
     ///
     /// A chain that reaches `--max-stack` has all that was asked for, and does not count as cut.
     #[inline]
-    pub fn chain(&self, each: impl FnMut(Site)) -> Option<Cut> {
-        let attr = &self.scene.metadata.events[self.event].attr;
+    pub fn chain(&self, each: impl FnMut(Site)) -> Option<Truncation> {
+        let attr = &self.context.metadata.events[self.event].attr;
         if !attr.sample_type.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER) {
             return None;
         }
@@ -90,14 +70,14 @@ impl Hit<'_> {
     }
 
     #[inline]
-    fn walk_chain(&self, mut each: impl FnMut(Site)) -> Result<(), Cut> {
-        let attr = &self.scene.metadata.events[self.event].attr;
-        let max_stack = self.scene.selection.max_stack.unwrap_or(usize::MAX);
-        let inline = self.scene.selection.inline == Inline::Always;
-        let has_calls = attr.has_call_branches() && !self.sample.branches.is_empty();
+    fn walk_chain(&self, mut each: impl FnMut(Site)) -> Result<(), Truncation> {
+        let attr = &self.context.metadata.events[self.event].attr;
+        let max_stack = self.context.selection.max_stack.unwrap_or(usize::MAX);
+        let inline = self.context.selection.inline == Inline::Always;
+        let has_calls = attr.has_call_branches() && !self.branches.is_empty();
         let mut site = Site { address: 0, cpumode: misc::USER, inline, follows_call: false };
         let mut depth = 0;
-        for word in self.sample.callchain {
+        for word in self.callchain {
             match word.get() {
                 context::USER if has_calls => break,
                 ..context::MAX if depth == max_stack => return Ok(()),
@@ -113,8 +93,8 @@ impl Hit<'_> {
             return Ok(());
         }
         // A kernel thread has no user registers.
-        let has_user_stack = !self.sample.user_stack.is_empty()
-            || attr.sample_type.contains(SampleType::STACK_USER) && self.sample.user_regs.abi != 0;
+        let has_user_stack = !self.user_stack.is_empty()
+            || attr.sample_type.contains(SampleType::STACK_USER) && self.user_regs.abi != 0;
         if has_calls {
             self.walk_branches(max_stack - depth, each)?;
         } else if has_user_stack {
@@ -122,41 +102,41 @@ impl Hit<'_> {
         }
         let limit =
             if attr.sample_max_stack == 0 { DEFAULT_MAX_STACK } else { attr.sample_max_stack };
-        if depth == usize::from(limit) { Err(Cut::FrameLimit) } else { Ok(()) }
+        if depth == usize::from(limit) { Err(Truncation::FrameLimit) } else { Ok(()) }
     }
 
     /// The calls that the processor recorded, for `--call-graph lbr`.
-    fn walk_branches(&self, room: usize, mut each: impl FnMut(Site)) -> Result<(), Cut> {
-        let inline = self.scene.selection.inline == Inline::Always;
-        let calls = self.sample.branches;
+    fn walk_branches(&self, room: usize, mut each: impl FnMut(Site)) -> Result<(), Truncation> {
+        let inline = self.context.selection.inline == Inline::Always;
+        let calls = self.branches;
         let callee = calls.first().map(|[_, to, _]| to);
         for address in callee.into_iter().chain(calls.iter().map(|[from, ..]| from)).take(room) {
             each(Site { address: address.get(), cpumode: misc::USER, inline, follows_call: false });
         }
-        let is_full = calls.len() == branch_capacity(self.scene.metadata);
-        if is_full && calls.len() + 1 < room { Err(Cut::FrameLimit) } else { Ok(()) }
+        let is_full = calls.len() == branch_capacity(self.context.metadata);
+        if is_full && calls.len() + 1 < room { Err(Truncation::FrameLimit) } else { Ok(()) }
     }
 
-    fn unwind(&self, room: usize, mut each: impl FnMut(Site)) -> Result<(), Cut> {
-        let Some(registers) = self.resolver.user_registers(self.sample) else {
+    fn unwind(&self, room: usize, mut each: impl FnMut(Site)) -> Result<(), Truncation> {
+        let Some(registers) = self.resolver.user_registers(self.decoded) else {
             self.stacks.could_not_unwind.set(true);
-            return Err(Cut::Unwinder);
+            return Err(Truncation::Unwinder);
         };
-        let inline = self.scene.selection.inline != Inline::Never;
+        let inline = self.context.selection.inline != Inline::Never;
         // The unwinder steps back into each call itself.
         let visit =
             |address| each(Site { address, cpumode: misc::USER, inline, follows_call: false });
         // The kernel takes a little off the largest copies, to fit them in a record.
-        let asked = self.scene.metadata.events[self.event].attr.sample_stack_user as usize;
-        let is_short_copy = self.sample.user_stack.len() < asked.min(60 << 10);
+        let asked = self.context.metadata.events[self.event].attr.sample_stack_user as usize;
+        let is_short_copy = self.user_stack.len() < asked.min(60 << 10);
         let locate = |address| self.resolver.code_to_unwind(address);
         let cache = &mut self.stacks.cache.borrow_mut();
-        match unwind::walk(registers, self.sample.user_stack, room, cache, locate, visit) {
+        match unwind::walk(registers, self.user_stack, room, cache, locate, visit) {
             Ok(()) => Ok(()),
             Err(unwind::Cut::Limit) if room <= unwind::MAX_FRAMES => Ok(()),
-            Err(unwind::Cut::EndOfCopy) if is_short_copy => Err(Cut::Unreadable),
-            Err(unwind::Cut::EndOfCopy) => Err(Cut::EndOfCopy),
-            Err(unwind::Cut::Limit | unwind::Cut::NoWayOn) => Err(Cut::Unwinder),
+            Err(unwind::Cut::EndOfCopy) if is_short_copy => Err(Truncation::Unreadable),
+            Err(unwind::Cut::EndOfCopy) => Err(Truncation::EndOfCopy),
+            Err(unwind::Cut::Limit | unwind::Cut::NoWayOn) => Err(Truncation::Unwinder),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use probeline_format::kind::misc;
 use rustc_hash::FxHashMap;
 
-use super::{Hit, Inline};
+use super::{Inline, ResolvedSample};
 use crate::{Frame, Site};
 
 /// A cache starts again at this many frames.
@@ -33,10 +33,10 @@ impl<T> FrameCache<T> {
     }
 }
 
-impl<'a> Hit<'a> {
+impl<'a> ResolvedSample<'a> {
     /// Whether a call chain or a copy of the stack was recorded.
     pub fn has_chain(&self) -> bool {
-        !self.sample.callchain.is_empty() || !self.sample.user_stack.is_empty()
+        !self.callchain.is_empty() || !self.user_stack.is_empty()
     }
 
     /// Calls `each` with every frame, leaf first. Without a chain, those are of the sampled address.
@@ -52,7 +52,7 @@ impl<'a> Hit<'a> {
     ) {
         let mut visit = |site| self.frames_at(site, cache, &mut make).iter().for_each(&mut each);
         if !self.has_chain() {
-            let inline = self.scene.selection.inline == Inline::Always;
+            let inline = self.context.selection.inline == Inline::Always;
             visit(Site { inline, ..self.sampled_site() });
         }
         if self.chain(visit).is_some() {
@@ -63,7 +63,7 @@ impl<'a> Hit<'a> {
     /// The sampled address, as that of the function that holds it.
     #[inline]
     pub fn sampled_site(&self) -> Site {
-        let (address, cpumode) = (self.sample.ip, self.sample.cpumode);
+        let (address, cpumode) = (self.ip, self.cpumode);
         Site { address, cpumode, inline: false, follows_call: false }
     }
 
@@ -77,7 +77,7 @@ impl<'a> Hit<'a> {
     ) -> &'c [T] {
         let version = match site.cpumode {
             misc::USER => self.space_version,
-            _ => self.scene.window.kernel_version,
+            _ => self.context.window.kernel_version,
         };
         let manner = u64::from(site.inline) << 1 | u64::from(site.follows_call);
         let key = (site.address, version << 5 | manner << 3 | u64::from(site.cpumode));
@@ -101,7 +101,8 @@ impl<'a> Hit<'a> {
             cache.made.clear();
         }
         let start = cache.made.len() as u32;
-        self.resolver.frames_at(site, self.scene.with_lines, |frame| cache.made.push(make(frame)));
+        self.resolver
+            .frames_at(site, self.context.with_lines, |frame| cache.made.push(make(frame)));
         let range = start..cache.made.len() as u32;
         cache.by_address.insert(key, range.clone());
         range

@@ -7,8 +7,8 @@
 mod chain;
 mod counters;
 mod frames;
-mod hit;
 mod parallel;
+mod sample;
 mod selection;
 mod times;
 mod window;
@@ -21,14 +21,14 @@ use probeline_format::attr::SampleType;
 use probeline_format::{Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, Task, kind};
 use rustc_hash::FxHashMap;
 
+pub use self::chain::DEFAULT_MAX_STACK;
 use self::chain::StackCounts;
-pub use self::chain::{Cut, DEFAULT_MAX_STACK};
 use self::counters::Counters;
 pub use self::frames::FrameCache;
-pub use self::hit::{Hit, Notice};
-use self::parallel::Lane;
-use self::selection::Filter;
-pub use self::selection::{Inline, Selection, SelectionError};
+use self::parallel::CoreState;
+pub use self::sample::{ResolvedSample, SideBandRecord};
+use self::selection::ResolvedFilter;
+pub use self::selection::{Inline, SampleFilter, SampleFilterError};
 pub use self::times::TimeRanges;
 use self::window::Window;
 use crate::loss::Losses;
@@ -43,7 +43,7 @@ pub trait Consumer: Sync {
     /// What one core keeps from sample to sample, such as a [`FrameCache`] or totals.
     type Worker: Default + Send;
     /// The result of a run of consecutive samples, such as their text.
-    type Piece: Default + Send;
+    type Chunk: Default + Send;
 
     /// Runs before the first sample, and again whenever a pipe describes its events further.
     /// `selected` says which events' samples will come.
@@ -55,10 +55,15 @@ pub trait Consumer: Sync {
     ) -> Result<(), Error>;
 
     /// Takes one selected sample.
-    fn sample(&self, worker: &mut Self::Worker, piece: &mut Self::Piece, hit: &Hit<'_>);
+    fn sample(
+        &self,
+        worker: &mut Self::Worker,
+        chunk: &mut Self::Chunk,
+        sample: &ResolvedSample<'_>,
+    );
 
     /// Takes a sample that only its thread keeps from being selected, for percentages of all threads.
-    fn sample_of_other_thread(&self, _worker: &mut Self::Worker, _hit: &Hit<'_>) {}
+    fn sample_of_other_thread(&self, _worker: &mut Self::Worker, _hit: &ResolvedSample<'_>) {}
 
     /// Whether frames are to have their source lines, which takes time.
     fn wants_lines(&self) -> bool {
@@ -80,22 +85,22 @@ pub trait Consumer: Sync {
         false
     }
 
-    /// Whether [`Self::notice`] takes the records of this [`kind`].
+    /// Whether [`Self::side_band`] takes the records of this [`kind`].
     fn wants(&self, _kind: u32) -> bool {
         false
     }
 
     /// Takes a record that is not a sample, in its place among them.
-    fn notice(&self, _piece: &mut Self::Piece, _notice: &Notice<'_>) {}
+    fn side_band(&self, _chunk: &mut Self::Chunk, _notice: &SideBandRecord<'_>) {}
 
     /// Runs, with the first worker, for each round of a stream that brings nothing.
-    fn idle(&self, _worker: &mut Self::Worker) -> Option<Self::Piece> {
+    fn idle(&self, _worker: &mut Self::Worker) -> Option<Self::Chunk> {
         None
     }
 }
 
-/// Takes each [`Consumer::Piece`] in time order. It must leave the piece empty, to be used again.
-pub type Merge<'a, Piece> = dyn FnMut(&mut Piece) -> io::Result<()> + Send + 'a;
+/// Takes each [`Consumer::Chunk`] in time order. It must leave the chunk empty, to be used again.
+pub type Merge<'a, Chunk> = dyn FnMut(&mut Chunk) -> io::Result<()> + Send + 'a;
 
 /// Why a walk gave no complete answer.
 #[derive(Debug, thiserror::Error)]
@@ -105,11 +110,11 @@ pub enum Error {
     Recording(#[from] probeline_format::Error),
     /// The selection does not suit the recording.
     #[error(transparent)]
-    Selection(#[from] SelectionError),
+    Selection(#[from] SampleFilterError),
     /// The consumer's options do not suit the recording.
     #[error(transparent)]
     Unsuitable(#[from] Box<dyn std::error::Error + Send + Sync>),
-    /// A piece could not be merged.
+    /// A chunk could not be merged.
     #[error("cannot write the output")]
     Output(#[from] io::Error),
 }
@@ -124,12 +129,12 @@ impl Error {
 /// A pass over the records of one recording, stored or live.
 pub struct Walk<'a, C: Consumer> {
     consumer: C,
-    selection: Selection,
+    selection: SampleFilter,
     host: &'a dyn Host,
     /// The [`Metadata::revision`] that `events` and `filter` were made for.
     revision: Option<u64>,
     events: EventList,
-    filter: Filter,
+    filter: ResolvedFilter,
     state: State,
     /// The `EXIT` records that are not yet applied, oldest first.
     ended: VecDeque<Task>,
@@ -138,30 +143,30 @@ pub struct Walk<'a, C: Consumer> {
     /// Escaped paths, by id.
     cgroups: FxHashMap<u64, String>,
     window: Window,
-    lanes: Vec<Mutex<Lane<C::Worker>>>,
-    spare_pieces: Vec<C::Piece>,
+    cores: Vec<Mutex<CoreState<C::Worker>>>,
+    spare_chunks: Vec<C::Chunk>,
     stack_counts: StackCounts,
     damage: Option<probeline_format::Error>,
 }
 
 impl<'a, C: Consumer> Walk<'a, C> {
     /// Prepares to hand the selected samples to `consumer`, taking symbols from `host`.
-    pub fn new(consumer: C, selection: Selection, host: &'a dyn Host) -> Self {
+    pub fn new(consumer: C, selection: SampleFilter, host: &'a dyn Host) -> Self {
         Self {
             consumer,
             selection,
             host,
             revision: None,
             events: EventList::default(),
-            filter: Filter::default(),
+            filter: ResolvedFilter::default(),
             state: State::default(),
             ended: VecDeque::new(),
             counters: Counters::default(),
             losses: Losses::default(),
             cgroups: FxHashMap::default(),
             window: Window::default(),
-            lanes: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
-            spare_pieces: Vec::new(),
+            cores: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
+            spare_chunks: Vec::new(),
             stack_counts: StackCounts::default(),
             damage: None,
         }
@@ -173,14 +178,14 @@ impl<'a, C: Consumer> Walk<'a, C> {
     pub fn read(
         &mut self,
         reader: &mut Reader<'_>,
-        merge: &mut Merge<'_, C::Piece>,
+        merge: &mut Merge<'_, C::Chunk>,
         progress: &dyn Fn(u64),
     ) -> Result<(), Error> {
         self.prepare(reader.metadata())?;
         let fault = loop {
             while reader.is_idle() {
-                let piece = self.consumer.idle(&mut parallel::lock(&self.lanes[0]).worker);
-                piece.map_or(Ok(()), |mut piece| merge(&mut piece))?;
+                let chunk = self.consumer.idle(&mut parallel::lock(&self.cores[0]).worker);
+                chunk.map_or(Ok(()), |mut chunk| merge(&mut chunk))?;
             }
             match reader.next_batch() {
                 Ok(Some(batch)) => self.feed(batch.metadata, batch.entries(), merge)?,
@@ -198,7 +203,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         &mut self,
         metadata: &Metadata,
         entries: impl IntoIterator<Item = Entry<'r>>,
-        merge: &mut Merge<'_, C::Piece>,
+        merge: &mut Merge<'_, C::Chunk>,
     ) -> Result<(), Error> {
         self.prepare(metadata)?;
         let mut jobs = Vec::new();
@@ -234,7 +239,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         if self.revision != Some(metadata.revision) {
             self.events = EventList::new(metadata);
             self.losses.describe(metadata);
-            self.filter = Filter::new(&self.selection, metadata, &self.events)?;
+            self.filter = ResolvedFilter::new(&self.selection, metadata, &self.events)?;
             self.consumer.prepare(metadata, &self.events, &self.filter.events)?;
             self.revision = Some(metadata.revision);
         }
@@ -258,7 +263,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
 
     /// Takes what each core has kept.
     pub fn take_workers(&mut self) -> Vec<C::Worker> {
-        self.lanes.iter().map(|lane| std::mem::take(&mut parallel::lock(lane).worker)).collect()
+        self.cores.iter().map(|core| std::mem::take(&mut parallel::lock(core).worker)).collect()
     }
 
     /// How many samples the recording says were lost. Where it does not say whose records a ring
@@ -267,7 +272,8 @@ impl<'a, C: Consumer> Walk<'a, C> {
         self.losses.total()
     }
 
-    pub(crate) fn losses(&self) -> &Losses {
+    /// What the records so far say is missing.
+    pub fn losses(&self) -> &Losses {
         &self.losses
     }
 
@@ -287,7 +293,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         time: u64,
         metadata: &Metadata,
         jobs: &mut Vec<window::Job<'_>>,
-        merge: &mut Merge<'_, C::Piece>,
+        merge: &mut Merge<'_, C::Chunk>,
     ) -> Result<(), Error> {
         while let Some(change) = self.state.kernel.next_module_change(time, metadata) {
             self.run(metadata, jobs, merge)?;
@@ -337,7 +343,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         if self.consumer.wants(entry.record.kind) {
             let origin = Origin::from_trailer(entry.record, &metadata.events[entry.event].attr);
             outcome = origin.map(|origin| {
-                self.window.queue(jobs, entry, None, hit::subject(record, origin), &self.state);
+                self.window.queue(jobs, entry, None, sample::subject(record, origin), &self.state);
             });
         }
         if ends_thread {

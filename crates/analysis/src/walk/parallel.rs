@@ -1,4 +1,4 @@
-//! Hands a window's runs of jobs to all cores, and merges their pieces in order.
+//! Hands a window's runs of jobs to all cores, and merges their chunks in order.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,35 +9,35 @@ use probeline_format::attr::Flags;
 use probeline_format::{Damage, Metadata, Origin, Sample, SideBand, kind};
 use rustc_hash::FxHashMap;
 
-use super::chain::Stacks;
-use super::selection::Filter;
+use super::chain::Unwinding;
+use super::selection::ResolvedFilter;
 use super::window::{Job, Window};
-use super::{Consumer, Error, Hit, Merge, Notice, Selection, Walk, hit};
+use super::{Consumer, Error, Merge, ResolvedSample, SampleFilter, SideBandRecord, Walk, sample};
 use crate::state::State;
 use crate::{EventList, Host, Resolver};
 
-/// How many finished pieces each core may leave waiting for an earlier one.
+/// How many finished chunks each core may leave waiting for an earlier one.
 const WAITING_PER_CORE: usize = 8;
 
 /// What one core keeps.
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Lane<W> {
+pub(super) struct CoreState<W> {
     pub worker: W,
-    stacks: Stacks,
+    stacks: Unwinding,
     /// The first damaged record, by offset.
     damage: Option<(u64, Damage)>,
 }
 
 /// What all cores read during one window.
-pub(super) struct Scene<'a> {
+pub(super) struct Context<'a> {
     pub metadata: &'a Metadata,
     pub events: &'a EventList,
-    pub selection: &'a Selection,
+    pub selection: &'a SampleFilter,
     pub window: &'a Window,
     pub cgroups: &'a FxHashMap<u64, String>,
     pub with_lines: bool,
-    filter: &'a Filter,
+    filter: &'a ResolvedFilter,
     state: &'a State,
     host: &'a dyn Host,
 }
@@ -53,7 +53,7 @@ impl<C: Consumer> Walk<'_, C> {
         &mut self,
         metadata: &Metadata,
         jobs: &mut Vec<Job<'_>>,
-        merge: &mut Merge<'_, C::Piece>,
+        merge: &mut Merge<'_, C::Chunk>,
     ) -> Result<(), Error> {
         if jobs.is_empty() {
             return Ok(());
@@ -62,38 +62,48 @@ impl<C: Consumer> Walk<'_, C> {
             let spaces = self.window.threads.iter().filter_map(|it| it.view.space.as_deref());
             self.state.refresh(spaces, metadata);
         }
-        let Self { consumer, events, selection, window, filter, state, lanes, cgroups, .. } = self;
+        let Self { consumer, events, selection, window, filter, state, cores, cgroups, .. } = self;
         let (host, with_lines) = (self.host, consumer.wants_lines());
-        let scene =
-            Scene { metadata, events, selection, window, cgroups, with_lines, filter, state, host };
-        let line = Line::new(merge, &mut self.spare_pieces, WAITING_PER_CORE * lanes.len());
+        let context = Context {
+            metadata,
+            events,
+            selection,
+            window,
+            cgroups,
+            with_lines,
+            filter,
+            state,
+            host,
+        };
+        let reorder =
+            ReorderBuffer::new(merge, &mut self.spare_chunks, WAITING_PER_CORE * cores.len());
         let (next_run, ends) = (AtomicUsize::new(0), &window.run_ends);
-        let work = |lane: usize| {
-            let (mut lane, _guard) = (lock(&lanes[lane % lanes.len()]), StopOnPanic(&line));
-            while let Some(mut piece) = line.take_piece() {
+        let work = |core: usize| {
+            let (mut core, _guard) = (lock(&cores[core % cores.len()]), StopOnPanic(&reorder));
+            while let Some(mut chunk) = reorder.take_chunk() {
                 let run = next_run.fetch_add(1, Ordering::Relaxed);
                 if run > ends.len() {
-                    return lock(&line.queue).spare.push(piece);
+                    return lock(&reorder.queue).spare.push(chunk);
                 }
                 let start = run.checked_sub(1).map_or(0, |before| ends[before]);
                 for job in &jobs[start..ends.get(run).copied().unwrap_or(jobs.len())] {
-                    if let Err(damage) = scene.take(consumer, job, &mut lane, &mut piece) {
-                        lane.damage.get_or_insert((job.entry.offset, damage));
+                    if let Err(damage) = context.take(consumer, job, &mut core, &mut chunk) {
+                        core.damage.get_or_insert((job.entry.offset, damage));
                     }
                 }
-                line.hand_in(run, piece);
+                reorder.submit(run, chunk);
             }
         };
         if ends.len() < 2 || consumer.needs_one_core() {
             work(0);
         } else {
-            rayon::broadcast(|core| work(core.index()));
+            rayon::broadcast(|thread| work(thread.index()));
         }
-        let outcome = line.finish();
-        let damage = lanes.iter().filter_map(|lane| {
-            let mut lane = lock(lane);
-            self.stack_counts.take_from(&lane.stacks);
-            lane.damage.take()
+        let outcome = reorder.finish();
+        let damage = cores.iter().filter_map(|core| {
+            let mut core = lock(core);
+            self.stack_counts.take_from(&core.stacks);
+            core.damage.take()
         });
         if let Some((offset, damage)) = damage.min_by_key(|&(offset, _)| offset) {
             self.damage.get_or_insert(damage.at(offset));
@@ -104,14 +114,14 @@ impl<C: Consumer> Walk<'_, C> {
     }
 }
 
-impl Scene<'_> {
+impl Context<'_> {
     #[inline]
     fn take<C: Consumer>(
         &self,
         consumer: &C,
         job: &Job<'_>,
-        lane: &mut Lane<C::Worker>,
-        piece: &mut C::Piece,
+        core: &mut CoreState<C::Worker>,
+        chunk: &mut C::Chunk,
     ) -> Result<(), Damage> {
         let (record, thread) = (job.entry.record, &self.window.threads[job.thread]);
         let attr = &self.metadata.events[job.entry.event].attr;
@@ -122,16 +132,25 @@ impl Scene<'_> {
         if record.kind != kind::SAMPLE {
             let (decoded, mut origin) =
                 (SideBand::parse(record)?, Origin::from_trailer(record, attr)?);
-            let subject = hit::subject(&decoded, origin);
+            let subject = sample::subject(&decoded, origin);
             if !attr.flags.contains(Flags::SAMPLE_ID_ALL) {
                 [origin.pid, origin.tid] = subject;
             }
             if self.selection.keeps_cpu(origin.cpu) {
-                let (event, thread_name) = (job.entry.event, &hit::shown(thread_name, subject[1]));
+                let (event, thread_name) =
+                    (job.entry.event, &sample::shown(thread_name, subject[1]));
                 let resolver = resolver(&origin);
-                consumer.notice(
-                    piece,
-                    &Notice { event, record, offset, decoded, origin, thread_name, resolver },
+                consumer.side_band(
+                    chunk,
+                    &SideBandRecord {
+                        event,
+                        record,
+                        offset,
+                        decoded,
+                        origin,
+                        thread_name,
+                        resolver,
+                    },
                 );
             }
             return Ok(());
@@ -140,30 +159,30 @@ impl Scene<'_> {
         if self.filter.keeps_time_and_cpu(self.selection, &sample.origin) {
             let (event, period) = job.share.unwrap_or((job.entry.event, sample.period));
             let resolver = resolver(&sample.origin);
-            let hit = Hit {
+            let resolved = ResolvedSample {
                 event,
                 period,
-                sample: &sample,
+                decoded: &sample,
                 record,
                 offset,
                 thread_name,
                 resolver,
-                scene: self,
+                context: self,
                 // No recording has 2^34 changes of mappings, or a dump 2^25 functions.
                 space_version: thread.space_version + (resolver.generation << 34),
-                stacks: &lane.stacks,
+                stacks: &core.stacks,
             };
             match self.filter.keeps_thread(self.selection, &sample.origin, thread_name) {
-                true => consumer.sample(&mut lane.worker, piece, &hit),
-                false => consumer.sample_of_other_thread(&mut lane.worker, &hit),
+                true => consumer.sample(&mut core.worker, chunk, &resolved),
+                false => consumer.sample_of_other_thread(&mut core.worker, &resolved),
             }
         }
         Ok(())
     }
 }
 
-/// Puts pieces back in order. The core that brings the next one merges all that can follow it.
-struct Line<'a, 'm, P> {
+/// Puts chunks back in order. The core that brings the next one merges all that can follow it.
+struct ReorderBuffer<'a, 'm, P> {
     queue: Mutex<Queue<'a, P>>,
     merge: Mutex<&'a mut Merge<'m, P>>,
     moved: Condvar,
@@ -177,14 +196,14 @@ struct Queue<'a, P> {
     failure: Option<io::Error>,
 }
 
-impl<'a, 'm, P: Default> Line<'a, 'm, P> {
+impl<'a, 'm, P: Default> ReorderBuffer<'a, 'm, P> {
     fn new(merge: &'a mut Merge<'m, P>, spare: &'a mut Vec<P>, most_waiting: usize) -> Self {
         let queue = Queue { next: 0, waiting: BTreeMap::new(), spare, failure: None };
         Self { queue: queue.into(), merge: merge.into(), moved: Condvar::new(), most_waiting }
     }
 
-    /// An empty piece, once there is room for it. `None` after a failure.
-    fn take_piece(&self) -> Option<P> {
+    /// An empty chunk, once there is room for it. `None` after a failure.
+    fn take_chunk(&self) -> Option<P> {
         let is_crowded = |queue: &mut Queue<'a, P>| {
             queue.waiting.len() >= self.most_waiting && queue.failure.is_none()
         };
@@ -192,18 +211,18 @@ impl<'a, 'm, P: Default> Line<'a, 'm, P> {
         queue.failure.is_none().then(|| queue.spare.pop().unwrap_or_default())
     }
 
-    fn hand_in(&self, run: usize, piece: P) {
+    fn submit(&self, run: usize, chunk: P) {
         let mut queue = lock(&self.queue);
-        queue.waiting.insert(run, piece);
+        queue.waiting.insert(run, chunk);
         while let (next, None) = (queue.next, &queue.failure)
-            && let Some(mut piece) = queue.waiting.remove(&next)
+            && let Some(mut chunk) = queue.waiting.remove(&next)
         {
             drop(queue);
-            let merged = lock(&self.merge)(&mut piece);
+            let merged = lock(&self.merge)(&mut chunk);
             queue = lock(&self.queue);
             queue.next += 1;
             match merged {
-                Ok(()) => queue.spare.push(piece),
+                Ok(()) => queue.spare.push(chunk),
                 Err(error) => queue.failure = Some(error),
             }
             if queue.waiting.len() + 1 >= self.most_waiting || queue.failure.is_some() {
@@ -217,8 +236,8 @@ impl<'a, 'm, P: Default> Line<'a, 'm, P> {
     }
 }
 
-/// Releases the cores that would wait for a piece that a panic has lost.
-struct StopOnPanic<'l, 'a, 'm, P>(&'l Line<'a, 'm, P>);
+/// Releases the cores that would wait for a chunk that a panic has lost.
+struct StopOnPanic<'l, 'a, 'm, P>(&'l ReorderBuffer<'a, 'm, P>);
 
 impl<P> Drop for StopOnPanic<'_, '_, '_, P> {
     fn drop(&mut self) {

@@ -10,7 +10,7 @@ use crate::EventList;
 
 /// The options that all reading commands share. An empty list keeps everything.
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub struct SampleFilter {
     /// Names or patterns of events, or lists of them with commas.
     pub events: Vec<String>,
     /// When.
@@ -44,7 +44,7 @@ pub enum Inline {
 /// Why a selection cannot be applied to a recording.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]
-pub enum SelectionError {
+pub enum SampleFilterError {
     #[error("no event matches {pattern:?}; the recording has {known}")]
     NoEvent { pattern: String, known: String },
     #[error("cannot apply {option}: event '{event}' did not sample it; {advice}")]
@@ -55,20 +55,20 @@ pub enum SelectionError {
 
 /// A selection, fitted to a recording.
 #[derive(Default)]
-pub(super) struct Filter {
+pub(super) struct ResolvedFilter {
     /// For each event, whether it is selected.
     pub events: Vec<bool>,
     times: Option<Vec<RangeInclusive<u64>>>,
     keeps_all: bool,
 }
 
-impl Selection {
+impl SampleFilter {
     pub(super) fn keeps_cpu(&self, cpu: i32) -> bool {
         let listed = |cpu| self.cpus.iter().any(|range| range.contains(&cpu));
         self.cpus.is_empty() || u32::try_from(cpu).map_or(true, listed)
     }
 
-    fn pick_events(&self, names: &[String]) -> Result<Vec<bool>, SelectionError> {
+    fn pick_events(&self, names: &[String]) -> Result<Vec<bool>, SampleFilterError> {
         let mut picked = vec![self.events.is_empty(); names.len()];
         for list in &self.events {
             let mut in_terms = false;
@@ -83,7 +83,7 @@ impl Selection {
                 let found = matching(pattern, names);
                 if found.is_empty() {
                     let known = names.join(", ");
-                    return Err(SelectionError::NoEvent { pattern: pattern.into(), known });
+                    return Err(SampleFilterError::NoEvent { pattern: pattern.into(), known });
                 }
                 found.into_iter().for_each(|event| picked[event] = true);
             }
@@ -109,12 +109,12 @@ fn matching(pattern: &str, names: &[String]) -> Vec<usize> {
     Some(all(&fits)).filter(|found: &Vec<_>| !found.is_empty()).unwrap_or_else(|| all(&fits_part))
 }
 
-impl Filter {
+impl ResolvedFilter {
     pub fn new(
-        selection: &Selection,
+        selection: &SampleFilter,
         metadata: &Metadata,
         list: &EventList,
-    ) -> Result<Self, SelectionError> {
+    ) -> Result<Self, SampleFilterError> {
         let events = selection.pick_events(&list.names)?;
         let by_task = selection.comms.len() + selection.pids.len() + selection.tids.len() > 0;
         let needs = [
@@ -129,18 +129,18 @@ impl Filter {
                     && !event.attr.sample_type.contains(field)
             });
             if let Some(event) = lacking.map(|index| list.names[index].clone()) {
-                return Err(SelectionError::NotSampled { option, event, advice });
+                return Err(SampleFilterError::NotSampled { option, event, advice });
             }
         }
         let span = metadata.sample_times.as_ref();
         let times = (selection.times.as_ref())
-            .map(|times| times.within(span).ok_or(SelectionError::NoTimeSpan))
+            .map(|times| times.within(span).ok_or(SampleFilterError::NoTimeSpan))
             .transpose()?;
         Ok(Self { events, times, keeps_all: needs.iter().all(|(asked, ..)| !asked) })
     }
 
     #[inline]
-    pub fn keeps_time_and_cpu(&self, selection: &Selection, origin: &Origin) -> bool {
+    pub fn keeps_time_and_cpu(&self, selection: &SampleFilter, origin: &Origin) -> bool {
         let is_within =
             |all: &Vec<RangeInclusive<u64>>| all.iter().any(|it| it.contains(&origin.time));
         self.keeps_all
@@ -148,7 +148,12 @@ impl Filter {
     }
 
     #[inline]
-    pub fn keeps_thread(&self, selection: &Selection, origin: &Origin, name: Option<&str>) -> bool {
+    pub fn keeps_thread(
+        &self,
+        selection: &SampleFilter,
+        origin: &Origin,
+        name: Option<&str>,
+    ) -> bool {
         let allows = |ids: &[i32], id| ids.is_empty() || ids.contains(&id);
         let is_named = |comm: &String| match name {
             Some(name) => name == comm,

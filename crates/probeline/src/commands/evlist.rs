@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::{Context, Result};
-use probeline_analysis::evlist::{self, Options};
+use probeline_output::evlist::{self, Options};
 
 use crate::input::{RecordingArgs, unless_pipe_closed};
 

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use probeline_export::flame::{self, Flames};
-use probeline_export::stacks;
+use probeline_output::flame::{self, Flames};
+use probeline_output::stacks;
 
 use crate::input::{self, Gathered, ReadingArgs};
 use crate::messages;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
-use probeline_analysis::script::{Dump, FieldChoice, Options, Script, Shown};
+use probeline_output::script::{Dump, FieldChoice, Options, Script, Shown};
 
 use crate::input::{self, ReadingArgs};
 

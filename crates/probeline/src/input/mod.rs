@@ -10,7 +10,7 @@ mod symbols;
 mod this_machine;
 
 pub use profile::Gathered;
-pub use reading::{Reading, ReadingArgs, Walked, unless_pipe_closed, warn};
+pub use reading::{FinishedWalk, Reading, ReadingArgs, unless_pipe_closed, warn};
 pub use recording::{Recording, RecordingArgs};
 pub use symbols::SymbolArgs;
 pub use this_machine::ThisMachine;

@@ -1,15 +1,15 @@
 //! A recording's samples as weighted stacks.
 
 use anyhow::Result;
-use probeline_export::stacks::{Options, Profile, Stacks, Tally};
+use probeline_output::stacks::{Options, Profile, Stacks, Tally};
 
-use super::{Reading, Walked};
+use super::{FinishedWalk, Reading};
 use crate::messages;
 
 /// A profile, and the walk that gave it.
 pub struct Gathered<'a> {
     pub profile: Profile,
-    pub walked: Walked<'a, Stacks>,
+    pub walked: FinishedWalk<'a, Stacks>,
     /// All that is missing from it, for the file that is made of it.
     pub caveats: Vec<String>,
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use probeline_analysis::Warning;
-use probeline_analysis::walk::{Consumer, Cut, Error, Merge, Selection, Walk};
+use probeline_analysis::walk::{Consumer, Error, Merge, SampleFilter, Walk};
+use probeline_analysis::{Truncation, Warning};
 use probeline_format::Reader;
 
 use super::recording::Recording;
@@ -35,7 +35,7 @@ pub struct ReadingArgs {
 /// An open recording, and the machine that has its symbols.
 pub struct Reading {
     pub recording: Recording,
-    pub selection: Selection,
+    pub selection: SampleFilter,
     /// Whether long work shows its progress on a terminal.
     pub progress: bool,
     machine: ThisMachine,
@@ -43,7 +43,7 @@ pub struct Reading {
 
 /// A walk that has reached the end of what can be read.
 #[must_use = "`finish` reports loss and damage"]
-pub struct Walked<'a, C: Consumer> {
+pub struct FinishedWalk<'a, C: Consumer> {
     pub walk: Walk<'a, C>,
     pub reader: Reader<'a>,
     fault: Option<anyhow::Error>,
@@ -62,16 +62,16 @@ impl ReadingArgs {
 }
 
 impl Reading {
-    pub fn new(recording: Recording, selection: Selection, machine: ThisMachine) -> Self {
+    pub fn new(recording: Recording, selection: SampleFilter, machine: ThisMachine) -> Self {
         Self { machine: machine.reading(&recording), recording, selection, progress: true }
     }
 
-    /// Hands the selected samples to `consumer`. Damage is not an error until [`Walked::finish`].
+    /// Hands the selected samples to `consumer`. Damage is not an error until [`FinishedWalk::finish`].
     pub fn walk<C: Consumer>(
         &self,
         consumer: C,
-        merge: &mut Merge<'_, C::Piece>,
-    ) -> Result<Walked<'_, C>> {
+        merge: &mut Merge<'_, C::Chunk>,
+    ) -> Result<FinishedWalk<'_, C>> {
         self.walk_on(self.recording.reader()?, consumer, merge)
     }
 
@@ -80,8 +80,8 @@ impl Reading {
         &'a self,
         mut reader: Reader<'a>,
         consumer: C,
-        merge: &mut Merge<'_, C::Piece>,
-    ) -> Result<Walked<'a, C>> {
+        merge: &mut Merge<'_, C::Chunk>,
+    ) -> Result<FinishedWalk<'a, C>> {
         let mut walk = Walk::new(consumer, self.selection.clone(), &self.machine);
         let bar = self.progress_bar()?;
         let outcome = walk.read(&mut reader, merge, &|offset| {
@@ -104,7 +104,7 @@ impl Reading {
             Err(error @ Error::Output(_)) => return Err(error.into()),
             Err(unsuitable) => return Err(messages::UsageError(unsuitable.to_string()).into()),
         };
-        Ok(Walked { walk, reader, fault })
+        Ok(FinishedWalk { walk, reader, fault })
     }
 
     fn progress_bar(&self) -> Result<ProgressBar> {
@@ -124,7 +124,7 @@ impl Reading {
     }
 }
 
-impl<C: Consumer> Walked<'_, C> {
+impl<C: Consumer> FinishedWalk<'_, C> {
     /// Notes damage that the command itself has found.
     pub fn add_fault(&mut self, fault: anyhow::Error) {
         self.fault.get_or_insert(fault);
@@ -191,10 +191,10 @@ fn advice(warning: &Warning) -> &'static str {
         Warning::OtherKernel => {
             "; pass a copy of its /proc/kallsyms with --kallsyms, or its image with --vmlinux"
         }
-        Warning::CutStacks { why: Cut::FrameLimit, .. } => {
+        Warning::TruncatedStacks { why: Truncation::FrameLimit, .. } => {
             "; see kernel.perf_event_max_stack and the max-stack term"
         }
-        Warning::CutStacks { why: Cut::EndOfCopy, .. } => {
+        Warning::TruncatedStacks { why: Truncation::EndOfCopy, .. } => {
             "; copy more, up to --call-graph dwarf,65528"
         }
         Warning::ChangedBinary(_) => "; if it is the same, pass --symfs /",

@@ -10,8 +10,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use probeline_analysis::header;
 use probeline_format::{Error, Reader};
+use probeline_output::header;
 use probeline_sys::mapped_file::MappedFile;
 
 use super::salvage;

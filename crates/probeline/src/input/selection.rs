@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use probeline_analysis::walk::{Inline, Selection, TimeRanges};
+use probeline_analysis::walk::{Inline, SampleFilter, TimeRanges};
 use probeline_syntax::number;
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub struct SelectionArgs {
     #[arg(short = 'C', long, value_name = "CPUS", value_parser = cpus)]
     cpu: Option<Cpus>,
 
-    /// Cut call chains after N addresses
+    /// Truncation call chains after N addresses
     #[arg(long, value_name = "N")]
     max_stack: Option<usize>,
 
@@ -53,8 +53,8 @@ fn cpus(text: &str) -> Result<Cpus, &'static str> {
 }
 
 impl SelectionArgs {
-    pub fn selection(&self) -> Selection {
-        Selection {
+    pub fn selection(&self) -> SampleFilter {
+        SampleFilter {
             events: self.event.clone(),
             times: self.time.clone(),
             comms: self.comms.clone(),

@@ -12,10 +12,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::Result;
-use probeline_analysis::evlist;
 use probeline_format::attachment::Gap;
 use probeline_format::attr::Flags;
 use probeline_format::write::SyntheticRecords;
+use probeline_output::evlist;
 use probeline_sys::deferred_close::DeferredClose;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -43,7 +43,7 @@ fn listed_in(folder: &Path, is_extra: bool) -> Vec<StockRecording> {
 
 /// The folder of the flame graph page's sources and its npm packages.
 pub fn page_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../export/page")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../output/page")
 }
 
 /// A program that `scripts/test` installs.

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use probeline_export::stacks::{self, Profile};
-use probeline_export::{ctf, firefox, json, pprof};
 use probeline_format::Metadata;
+use probeline_output::stacks::{self, Profile};
+use probeline_output::{ctf, firefox, json, pprof};
 
 use crate::input::{Gathered, Reading, ReadingArgs};
 use crate::messages;

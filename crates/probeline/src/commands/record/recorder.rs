@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use probeline_analysis::evlist;
 use probeline_format::attr::{Flags, software};
+use probeline_output::evlist;
 use probeline_sys::workload::{HeldWorkload, Workload};
 
 use super::Args;

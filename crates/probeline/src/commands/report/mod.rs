@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use probeline_analysis::report::{self, GraphStyle, Options, Order, Report, SortKeys, Stats};
+use probeline_output::report::{self, GraphStyle, Options, Order, Report, SortKeys, Stats};
 
 use crate::input::{self, ReadingArgs};
 use crate::messages;

@@ -1,6 +1,6 @@
 //! The lines of one table in the browser: rows, and the parts of call graphs that are open.
 
-use probeline_analysis::report::{Call, Calls, Grid, Table};
+use probeline_output::report::{Call, Calls, Grid, Table};
 
 /// Opening a whole graph leaves out the branches below this percentage of the line it starts from.
 const LEAST_OPENED: u64 = 1;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{ArgAction, value_parser};
-use probeline_analysis::stat::{Layout, Style};
+use probeline_output::stat::{Layout, Style};
 use probeline_syntax::event::terms::Settings;
 use probeline_sys::inherited;
 

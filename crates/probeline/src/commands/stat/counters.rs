@@ -7,11 +7,11 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use probeline_analysis::stat::{Counter, Reading};
 use probeline_format::Records;
 use probeline_format::attachment::ProgramSummary;
 use probeline_format::attr::{Attr, Flags, pmu, software};
 use probeline_format::kind;
+use probeline_output::stat::{Counter, Reading};
 use probeline_sys::perf_event::Counts;
 
 use super::Args;

@@ -7,7 +7,7 @@ mod run;
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use probeline_analysis::stat::{Layout, Table};
+use probeline_output::stat::{Layout, Table};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub use self::args::Args;

@@ -4,8 +4,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use probeline_analysis::stat::{Counter, Reading, Table};
 use probeline_format::attr::Flags;
+use probeline_output::stat::{Counter, Reading, Table};
 use probeline_sys::workload::{HeldWorkload, Workload, children_times};
 
 use super::counters::Counters;

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use probeline_output::trace::{Calls, Choice, Options, capture};
 use probeline_syntax::event::terms::Settings;
-use probeline_trace::{Calls, Choice, Options, capture};
 
 use crate::commands::record;
 use crate::compile::CompileArgs;

@@ -12,14 +12,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
-use probeline_analysis::script::Script;
-use probeline_analysis::walk::Selection;
+use probeline_analysis::walk::SampleFilter;
 use probeline_analysis::{EventList, Warning};
-use probeline_export::json::{Lines, Text};
 use probeline_format::Reader;
+use probeline_output::json::{Lines, Text};
+use probeline_output::script::Script;
+use probeline_output::trace::{CALL_EVENTS, Calls, Options, Trace};
 use probeline_syntax::event::terms::{CallGraph, Settings};
 use probeline_syntax::number;
-use probeline_trace::{CALL_EVENTS, Calls, Options, Trace};
 
 pub use self::args::Args;
 use self::args::{Action, RecordArgs, Wanted};
@@ -82,12 +82,12 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
     let recording = RecordingArgs::named(path, args.force).open()?;
     let target = &args.target;
     let cpus = target.cpu.as_deref().map_or(Some(Vec::new()), number::ranges);
-    let selection = Selection {
+    let selection = SampleFilter {
         pids: target.pid.iter().map(|&pid| pid as i32).collect(),
         tids: target.tid.iter().map(|&tid| tid as i32).collect(),
         cpus: cpus.context("-C takes CPUs such as 0,2-3")?,
         max_stack: args.max_stack,
-        ..Selection::default()
+        ..SampleFilter::default()
     };
     let mut reading = Reading::new(recording, selection, ThisMachine::new(&args.symbols)?);
     reading.progress = false;
@@ -124,7 +124,7 @@ fn watch(args: Args) -> Result<Ending> {
     let _ = rustix::pipe::fcntl_setpipe_size(&to, PIPE_SIZE);
     let (mut from, pipe) = (File::from(OwnedFd::from(from)), File::from(OwnedFd::from(to)));
     let recording = Recording::new("the trace".into(), from.try_clone()?)?;
-    let selection = Selection { max_stack: args.max_stack, ..Selection::default() };
+    let selection = SampleFilter { max_stack: args.max_stack, ..SampleFilter::default() };
     let reading = Reading::new(recording, selection, ThisMachine::new(&args.symbols)?);
 
     let takes_stdout = args.json && output.takes_stdout();

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use probeline_export::ctf::is_trace_file;
+use probeline_output::ctf::is_trace_file;
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 

@@ -13,7 +13,7 @@ use probeline_analysis::walk::Consumer;
 pub use self::file::ExportFile;
 pub use self::folder::ExportFolder;
 pub use super::destination::STDOUT_NAME;
-use crate::input::Walked;
+use crate::input::FinishedWalk;
 use crate::messages;
 
 /// Output that waits for its name.
@@ -34,7 +34,7 @@ pub struct Published {
 
 /// Publishes `export`, reports on the walk, and fails if the recording is damaged.
 /// What could be read of such a recording never replaces earlier output.
-pub fn publish<C: Consumer>(export: impl Export, walked: Walked<'_, C>) -> Result<Published> {
+pub fn publish<C: Consumer>(export: impl Export, walked: FinishedWalk<'_, C>) -> Result<Published> {
     let mut path = export.path().map(Path::to_owned);
     if let Some(path) = path.as_mut().filter(|path| walked.is_damaged() && path.exists()) {
         let mut name = OsString::from("partial-");

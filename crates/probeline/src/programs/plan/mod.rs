@@ -21,11 +21,11 @@ use probeline_bpf::object::{Object, ObjectError};
 use probeline_bpf::survey::Survey;
 use probeline_builtins::Timing;
 use probeline_format::attr::{pmu, software};
+use probeline_output::trace::capture;
 use probeline_syntax::event::Term;
 use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_syntax::section;
 use probeline_sys::bpf::OpenObject;
-use probeline_trace::capture;
 
 pub(super) use self::events::{PRINTK, printk_fields};
 pub(super) use self::hooks::ProgramPlan;

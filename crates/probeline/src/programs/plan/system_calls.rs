@@ -3,9 +3,9 @@
 
 use anyhow::Result;
 use probeline_btf::Btf;
+use probeline_output::trace::{Calls, Choice, augmented, capture};
 use probeline_payload::KernelTypes;
 use probeline_sys::bpf::{ProgramInfo, map_type};
-use probeline_trace::{Calls, Choice, augmented, capture};
 
 use super::{MapPlan, ProgramPlan};
 use crate::host::{kernel, tasks};

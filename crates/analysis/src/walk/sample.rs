@@ -1,0 +1,127 @@
+//! What a consumer is handed.
+
+use std::borrow::Cow;
+use std::ops::Deref;
+
+use probeline_format::attr::software;
+use probeline_format::kind::misc;
+use probeline_format::{Origin, Record, Sample, SideBand};
+use probeline_payload::Value;
+use probeline_tracepoint::{Printer, escape_into};
+
+use super::chain::Unwinding;
+use super::parallel::Context;
+use crate::Resolver;
+
+/// A selected sample. Its [frames](Self::frames) and [fields](Self::fields) are worked out on request.
+pub struct ResolvedSample<'a> {
+    /// The index of its event.
+    pub event: usize,
+    /// How much of that event it accounts for. Use this in place of the sample's own period.
+    pub period: u64,
+    /// All that was recorded.
+    pub decoded: &'a Sample<'a>,
+    /// The same, undecoded.
+    pub record: Record<'a>,
+    /// Where that is stored, or the compressed record that holds it.
+    pub offset: u64,
+    /// Escaped.
+    pub thread_name: Option<&'a str>,
+    /// Names any address of its process or the kernel.
+    pub resolver: Resolver<'a>,
+    pub(super) context: &'a Context<'a>,
+    pub(super) space_version: u64,
+    pub(super) stacks: &'a Unwinding,
+}
+
+impl<'a> Deref for ResolvedSample<'a> {
+    type Target = Sample<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Sample<'a> {
+        self.decoded
+    }
+}
+
+impl<'a> ResolvedSample<'a> {
+    /// What it adds to a total: its period, or one for what a program sent, whose period is zero.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        let is_sent =
+            || self.context.metadata.events[self.event].attr.is_software(software::BPF_OUTPUT);
+        if self.period == 0 && is_sent() { 1 } else { self.period }
+    }
+
+    /// The escaped name of its event.
+    pub fn event_name(&self) -> &'a str {
+        &self.context.events.names[self.event]
+    }
+
+    /// Its thread's name or, as in perf, `:TID` for a thread that has none.
+    pub fn shown_thread_name(&self) -> Cow<'a, str> {
+        shown(self.thread_name, self.origin.tid)
+    }
+
+    /// Two samples with the same version and tid have the same pid, name and mappings.
+    #[inline]
+    pub fn thread_version(&self) -> u64 {
+        self.space_version
+    }
+
+    /// The escaped path of its cgroup, if that was recorded.
+    pub fn cgroup(&self) -> Option<&'a str> {
+        self.context.cgroups.get(&self.cgroup).map(String::as_str)
+    }
+
+    /// Appends its raw data through its tracepoint's format.
+    #[inline]
+    pub fn print_tracepoint(&self, out: &mut Vec<u8>, printer: &Printer) {
+        printer.print(out, self.raw, &mut |address, out| {
+            let (name, offset) = self.resolver.locate(misc::KERNEL, address).symbol?;
+            escape_into(out, name.as_bytes());
+            Some(offset)
+        });
+    }
+
+    /// The names, not yet escaped, and values of its tracepoint's or typed payload's own fields.
+    pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
+        self.context.events.fields[self.event].values(self.raw)
+    }
+
+    /// One field, such as `bytes` or `peer.port`, if this sample has it.
+    pub fn field(&self, path: &str) -> Option<Value<'a>> {
+        self.context.events.fields[self.event].value(path, self.raw)
+    }
+}
+
+/// A record that is not a sample.
+pub struct SideBandRecord<'a> {
+    /// The index of the event that carried it.
+    pub event: usize,
+    /// The record.
+    pub record: Record<'a>,
+    /// Where that is stored, or the compressed record that holds it.
+    pub offset: u64,
+    /// Its fields.
+    pub decoded: SideBand<'a>,
+    /// Who wrote it, where and when. All is zero in those that a recorder makes up.
+    pub origin: Origin,
+    /// The escaped name of the thread that it is about.
+    pub thread_name: &'a str,
+    /// Names any address of that thread's process or the kernel.
+    pub resolver: Resolver<'a>,
+}
+
+pub(super) fn shown(thread_name: Option<&str>, tid: i32) -> Cow<'_, str> {
+    thread_name.map_or_else(|| format!(":{tid}").into(), Cow::from)
+}
+
+/// The pid and tid that a record is about.
+pub(super) fn subject(record: &SideBand<'_>, origin: Origin) -> [i32; 2] {
+    match *record {
+        SideBand::Mmap(mmap) => [mmap.pid, mmap.tid],
+        SideBand::Comm { pid, tid, .. } | SideBand::Namespaces { pid, tid, .. } => [pid, tid],
+        SideBand::Fork(task) | SideBand::Exit(task) => [task.pid, task.tid],
+        _ => [origin.pid, origin.tid],
+    }
+}

@@ -1,0 +1,36 @@
+//! Everything that writes a recording or its counts as text, or in another tool's format.
+//!
+//! [`script`], [`trace`], [`json`] and [`ctf`] turn each sample into bytes as a walk passes it.
+//! [`report`], [`flame`], [`pprof`] and [`firefox`] are written from a profile. [`evlist`] and
+//! [`header`] describe a recording, and [`stat`] lays out counts. Nothing here makes a system call.
+
+pub mod ctf;
+pub mod evlist;
+pub mod fields;
+pub mod firefox;
+pub mod flame;
+pub mod header;
+pub mod json;
+pub mod pprof;
+pub mod report;
+pub mod script;
+pub mod stacks;
+pub mod stat;
+mod text;
+pub mod trace;
+
+use probeline_analysis::escaped;
+use probeline_format::Metadata;
+use rustc_hash::FxBuildHasher;
+
+type IndexSet<T> = indexmap::IndexSet<T, FxBuildHasher>;
+type IndexMap<K, V> = indexmap::IndexMap<K, V, FxBuildHasher>;
+
+/// Unions of arrays can repeat a few bytes any number of times. A sample whose fields take more
+/// than this is written with its raw data in their place.
+const MAX_FIELDS_SIZE: usize = 1 << 20;
+
+/// The command that made the recording, escaped. Empty if it does not say.
+fn command_line(metadata: &Metadata) -> String {
+    escaped(metadata.header.command_line.join(&b' '))
+}

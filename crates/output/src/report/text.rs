@@ -1,0 +1,85 @@
+//! `report --stdio`.
+
+use std::io::{self, Write};
+
+use probeline_analysis::escaped;
+use rayon::prelude::*;
+
+use super::{Grid, Row, Table, Tally, graph_text};
+
+/// How many rows' text is made at once, on all cores.
+const ROWS_AT_ONCE: usize = 256;
+
+/// Writes each table with its call graphs. `lost` is the number of samples that were lost.
+pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: u64) -> io::Result<()> {
+    for (index, table) in tables.iter().enumerate() {
+        let (grid, is_quiet) = (Grid::new(table), table.common.options.quiet);
+        if !is_quiet {
+            if index == 0 {
+                write_opening(out, table, lost)?;
+            }
+            write_title(out, table)?;
+            writeln!(out, "#\n# {}\n# {}\n#", grid.headings(), grid.rules())?;
+        }
+        let text = |row: &Row| {
+            let mut text = grid.row(row).into_bytes();
+            text.push(b'\n');
+            graph_text::write(&mut text, table, row).map(|()| text)
+        };
+        for rows in table.shown_rows().chunks(ROWS_AT_ONCE) {
+            for text in rows.par_iter().map(text).collect::<Vec<_>>() {
+                out.write_all(&text?)?;
+            }
+        }
+        out.write_all(b"\n\n")?;
+    }
+    Ok(())
+}
+
+/// Names what has no column because every row would have the same.
+fn write_opening(out: &mut dyn Write, table: &Table, lost: u64) -> io::Result<()> {
+    let options = &table.common.options;
+    let choices = [
+        ("comm", options.only_thread.as_slice()),
+        ("dso", &options.objects[..]),
+        ("symbol", &options.symbols[..]),
+    ];
+    for (key, names) in choices {
+        if let [only] = names {
+            writeln!(out, "# {key}: {}", escaped(only))?;
+        }
+    }
+    writeln!(out, "#\n# Total Lost Samples: {lost}\n#")
+}
+
+fn write_title(out: &mut dyn Write, table: &Table) -> io::Result<()> {
+    writeln!(out, "# {}", table.samples_line())?;
+    writeln!(out, "# {}", table.weight_line())
+}
+
+impl Table {
+    fn total(&self) -> Tally {
+        let mut sum = Tally::default();
+        self.totals.iter().for_each(|&total| sum += total);
+        sum
+    }
+
+    /// `Samples: 4K of event 'cycles'`.
+    pub fn samples_line(&self) -> String {
+        let (mut samples, mut unit) = (self.total().samples, ' ');
+        for larger in ['K', 'M', 'G'] {
+            if samples > 1000 {
+                (samples, unit) = (samples / 1000, larger);
+            }
+        }
+        format!("Samples: {samples}{unit} of {}", self.title)
+    }
+
+    /// The sum of the periods, or of the field that weighs the samples.
+    pub fn weight_line(&self) -> String {
+        match &self.common.options.weight {
+            Some(field) => format!("Sum of {}: {}", escaped(field), self.total().weight),
+            None => format!("Event count (approx.): {}", self.total().weight),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The few `printf` conversions that a line needs, without the cost of `fmt`.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+/// A buffer that text is appended to.
+pub trait Text {
+    /// Appends it as it is.
+    fn put(&mut self, text: impl AsRef<[u8]>);
+    /// Right-aligns `text` in `width` bytes.
+    fn padded(&mut self, text: impl AsRef<[u8]>, width: usize, fill: u8);
+    /// The same for a number.
+    fn decimal(&mut self, value: impl itoa::Integer, width: usize, fill: u8);
+    /// The same in lower-case hexadecimal.
+    fn hex(&mut self, value: u64, width: usize, fill: u8);
+}
+
+impl Text for Vec<u8> {
+    #[inline]
+    fn put(&mut self, text: impl AsRef<[u8]>) {
+        self.extend_from_slice(text.as_ref());
+    }
+
+    #[inline]
+    fn padded(&mut self, text: impl AsRef<[u8]>, width: usize, fill: u8) {
+        self.resize(self.len() + width.saturating_sub(text.as_ref().len()), fill);
+        self.put(text);
+    }
+
+    #[inline]
+    fn decimal(&mut self, value: impl itoa::Integer, width: usize, fill: u8) {
+        self.padded(itoa::Buffer::new().format(value), width, fill);
+    }
+
+    #[inline]
+    fn hex(&mut self, value: u64, width: usize, fill: u8) {
+        let digits: [u8; 16] =
+            std::array::from_fn(|at| b"0123456789abcdef"[(value >> (60 - 4 * at)) as usize & 15]);
+        self.padded(&digits[(value | 1).leading_zeros() as usize / 4..], width, fill);
+    }
+}
+
+/// Nanoseconds since 1970 as `2025-11-08 12:23:01.453541`, or with three more digits.
+pub(crate) fn date_and_time(time: u64, zone: &TimeZone, nanoseconds: bool) -> String {
+    let time = Timestamp::from_nanosecond(time.into()).unwrap_or_default();
+    let format = if nanoseconds { "%F %T.%9f" } else { "%F %T.%6f" };
+    zone.to_datetime(time).strftime(format).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_print_as_fmt_prints_them() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..2000 {
+            let value = rng.u64(..).checked_shr(rng.u32(..=64)).unwrap_or(0);
+            let (width, signed) = (rng.usize(..20), value as i32);
+            let mut text = Vec::new();
+            text.hex(value, width, b' ');
+            text.decimal(value, width, b'0');
+            text.decimal(signed, width, b' ');
+            assert_eq!(text, format!("{value:width$x}{value:0width$}{signed:width$}").as_bytes());
+        }
+    }
+}

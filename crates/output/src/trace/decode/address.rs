@@ -1,0 +1,48 @@
+//! Socket addresses, whose families BTF cannot tell apart.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use probeline_payload::Value;
+
+use super::{Member, Shown};
+use crate::trace::calls::constants::FAMILIES;
+
+pub fn decode(bytes: &[u8]) -> Option<Shown<'_>> {
+    let (&family, rest) = bytes.split_first_chunk()?;
+    let family = u16::from_le_bytes(family);
+    let mut members = vec![("family", Shown::Words(FAMILIES.describe(family.into())))];
+    let unknown = || vec![("data", Shown::Plain(Value::Text(rest)))];
+    if !rest.is_empty() {
+        members.extend(of_family(family.into(), rest).unwrap_or_else(unknown));
+    }
+    Some(Shown::Struct(members))
+}
+
+fn of_family(family: i32, bytes: &[u8]) -> Option<Vec<Member<'_>>> {
+    let number = |number: u32| Shown::Plain(Value::Unsigned(number.into()));
+    let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+    let port = || Some(("port", number(u16::from_be_bytes(*bytes.first_chunk()?).into())));
+    Some(match family {
+        libc::AF_LOCAL => {
+            let text = |bytes| Shown::Plain(Value::Text(bytes));
+            match bytes {
+                [0, name @ ..] => vec![("abstract", text(name))],
+                _ => vec![("path", text(bytes.split(|&byte| byte == 0).next()?))],
+            }
+        }
+        libc::AF_INET => {
+            let address = Ipv4Addr::from(word(2)?.to_le_bytes());
+            vec![port()?, ("addr", Shown::Words(address.to_string()))]
+        }
+        libc::AF_INET6 => {
+            let address = Ipv6Addr::from(*bytes.get(6..)?.first_chunk::<16>()?);
+            let scope = word(22).filter(|&scope| scope != 0).map(|it| ("scope_id", number(it)));
+            [port()?, ("addr", Shown::Words(address.to_string()))]
+                .into_iter()
+                .chain(scope)
+                .collect()
+        }
+        libc::AF_NETLINK => vec![("pid", number(word(2)?)), ("groups", number(word(6)?))],
+        _ => return None,
+    })
+}

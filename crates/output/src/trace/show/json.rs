@@ -1,0 +1,89 @@
+//! A system call as a line of JSON, beside the lines that the export crate gives samples.
+
+use probeline_payload::Value;
+
+use super::{CallLine, Outcome};
+use crate::json::{Json, key, origin};
+use crate::text::Text;
+use crate::trace::calls::constants;
+use crate::trace::decode::{Member, Shown, errno};
+
+pub fn call(out: &mut Vec<u8>, line: &CallLine<'_>) {
+    out.put("{\"type\":\"syscall\"");
+    origin(out, line.origin, true);
+    key(out, "comm").string(line.thread_name);
+    key(out, "name").string(&*line.call.name);
+    if line.has_entry {
+        let mut is_cut = false;
+        let arguments = line.decoder.arguments(line.copied).map(|(_, argument)| argument);
+        members(key(out, "args"), arguments, &mut is_cut);
+        if is_cut {
+            key(out, "truncated").put("true");
+        }
+    }
+    if let Outcome::Returned { result, nanoseconds } = line.outcome {
+        match (errno(result), line.decoder.result(line.copied, result)) {
+            (Some(errno), _) => {
+                key(out, "result").put("-1");
+                let name = constants::errno(errno).map_or(format!("E{errno}"), Into::into);
+                key(out, "errno").string(name);
+            }
+            (_, Shown::Descriptor(number, path)) => {
+                key(out, "result").decimal(number, 0, b' ');
+                path.inspect(|path| key(out, "path").string(path));
+            }
+            (_, shown) => value(key(out, "result"), shown, &mut false),
+        }
+        nanoseconds.inspect(|&duration| key(out, "duration").decimal(duration, 0, b' '));
+    }
+    if let Some(frames) = line.stack.strip_suffix(b",") {
+        key(out, "stack").put([b"[", frames, b"]"].concat());
+    }
+    out.put("}\n");
+}
+
+fn members<'a>(out: &mut Vec<u8>, all: impl IntoIterator<Item = Member<'a>>, is_cut: &mut bool) {
+    out.push(b'{');
+    for (index, (name, shown)) in all.into_iter().enumerate() {
+        out.put(if index == 0 { "" } else { "," });
+        out.string(name);
+        out.push(b':');
+        value(out, shown, is_cut);
+    }
+    out.push(b'}');
+}
+
+fn value(out: &mut Vec<u8>, shown: Shown<'_>, is_cut: &mut bool) {
+    match shown {
+        Shown::Plain(plain) => drop(out.value(plain, usize::MAX)),
+        Shown::Null => out.put("null"),
+        Shown::Truncation(text) => {
+            *is_cut = true;
+            out.string(text);
+        }
+        Shown::Octal(number) => out.decimal(number, 0, b' '),
+        Shown::Words(words) => out.string(words),
+        Shown::Descriptor(number, path) => {
+            let path = path.as_deref().map(|path| ("path", Shown::Plain(Value::Text(path))));
+            let number = ("fd", Shown::Plain(Value::Signed(number.into())));
+            members(out, [number].into_iter().chain(path), is_cut);
+        }
+        Shown::List(elements, goes_on) => {
+            *is_cut |= goes_on;
+            out.push(b'[');
+            for (index, element) in elements.into_iter().enumerate() {
+                out.put(if index == 0 { "" } else { "," });
+                value(out, element, is_cut);
+            }
+            out.push(b']');
+        }
+        Shown::Struct(own) => members(out, own, is_cut),
+    }
+}
+
+/// Adds a member to the line that `out` ends with.
+pub fn add_text(out: &mut Vec<u8>, text: &[u8]) {
+    out.truncate(out.len() - "}\n".len());
+    key(out, "text").string(text);
+    out.put("}\n");
+}

@@ -1,0 +1,136 @@
+//! Each thread's calls, counted and timed.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::json::{Json, key};
+use crate::text::Text;
+use crate::trace::Call;
+
+const HEADING: &str = "
+   syscall            calls  errors  total       min       avg       max       stddev
+                                     (msec)    (msec)    (msec)    (msec)        (%)
+   --------------- --------  ------ -------- --------- --------- ---------     ------
+";
+
+#[derive(Default)]
+pub struct Summary {
+    /// By tid.
+    threads: BTreeMap<i32, Thread>,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    name: String,
+    /// Its samples of any kind.
+    events: u64,
+    /// By name, which a 32-bit call shares with the native one.
+    calls: BTreeMap<Cow<'static, str>, Totals>,
+}
+
+/// Times are in nanoseconds.
+#[derive(Default)]
+pub struct Totals {
+    pub calls: u64,
+    pub errors: u64,
+    timed: u64,
+    total: u64,
+    squares: f64,
+    least: Option<u64>,
+    most: u64,
+}
+
+impl Totals {
+    pub fn add_time(&mut self, time: u64) {
+        self.timed += 1;
+        self.total = self.total.saturating_add(time);
+        self.squares += (time as f64).powi(2);
+        self.least = Some(self.least.map_or(time, |least| least.min(time)));
+        self.most = self.most.max(time);
+    }
+
+    fn mean(&self) -> f64 {
+        self.total as f64 / self.timed.max(1) as f64
+    }
+
+    /// As in perf: the standard error of the mean, as a percentage of the mean.
+    fn deviation(&self) -> f64 {
+        if self.timed < 2 || self.total == 0 {
+            return 0.0;
+        }
+        let (count, mean) = (self.timed as f64, self.mean());
+        let variance = (self.squares - count * mean * mean).max(0.0) / (count - 1.0);
+        100.0 * (variance / count).sqrt() / mean
+    }
+}
+
+impl Thread {
+    pub fn totals(&mut self, call: &Call) -> &mut Totals {
+        self.calls.entry(call.name.clone()).or_default()
+    }
+
+    fn slowest_first(&self) -> Vec<(&str, &Totals)> {
+        let mut calls: Vec<_> = self.calls.iter().map(|(name, totals)| (&**name, totals)).collect();
+        calls.sort_by_key(|(_, totals)| Reverse(totals.total));
+        calls
+    }
+}
+
+impl Summary {
+    /// Counts one sample.
+    pub fn count(&mut self, tid: i32, thread_name: &str) {
+        let thread = self.thread(tid);
+        thread.events += 1;
+        thread_name.clone_into(&mut thread.name);
+    }
+
+    pub fn thread(&mut self, tid: i32) -> &mut Thread {
+        self.threads.entry(tid).or_default()
+    }
+
+    /// The busiest thread comes last, as in perf.
+    pub fn write_text(&self, out: &mut Vec<u8>) {
+        let mut threads: Vec<_> = self.threads.iter().collect();
+        threads.sort_by_key(|(_, thread)| thread.events);
+        let all: u64 = threads.iter().map(|(_, thread)| thread.events).sum();
+        out.put("\n Summary of events:\n");
+        for (tid, thread @ Thread { name, events, .. }) in threads {
+            let share = 100.0 * *events as f64 / all as f64;
+            out.put(format!("\n {name} ({tid}), {events} events, {share:.1}%\n"));
+            out.put(if thread.calls.is_empty() { "" } else { HEADING });
+            for (call, totals) in thread.slowest_first() {
+                let times = [totals.total, totals.least.unwrap_or(0), totals.most];
+                let [total, least, most] = times.map(|time| time as f64 / 1e6);
+                out.put(format!(
+                    "   {:<15} {:8} {:6} {total:9.3} {least:9.3} {:9.3} {most:9.3} {:9.2}%\n",
+                    call,
+                    totals.calls,
+                    totals.errors,
+                    totals.mean() / 1e6,
+                    totals.deviation(),
+                ));
+            }
+        }
+    }
+
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        for (&tid, thread) in &self.threads {
+            for (call, totals) in thread.slowest_first() {
+                out.put("{\"type\":\"summary\"");
+                key(out, "tid").decimal(tid, 0, b' ');
+                key(out, "comm").string(&thread.name);
+                key(out, "name").string(call);
+                let numbers = [
+                    ("calls", totals.calls),
+                    ("errors", totals.errors),
+                    ("total", totals.total),
+                    ("min", totals.least.unwrap_or(0)),
+                    ("max", totals.most),
+                ];
+                numbers.into_iter().for_each(|(name, it)| key(out, name).decimal(it, 0, b' '));
+                out.put("}\n");
+            }
+        }
+    }
+}
