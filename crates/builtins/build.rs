@@ -15,13 +15,6 @@ fn main() -> io::Result<()> {
     let arch = Architecture::named(variable("CARGO_CFG_TARGET_ARCH").as_bytes());
     let arch = arch.expect("probeline runs on x86-64 and arm64").kernel_name;
 
-    let has_clang = Command::new(&clang).arg("--version").output().is_ok();
-    if !has_clang {
-        println!(
-            "cargo::warning=cannot run {clang}, so the built-in programs will need clang when \
-             they are used; install it, or name it in CLANG"
-        );
-    }
     let tables = variable("OUT_DIR");
     fs::create_dir_all(Path::new(&tables).join("probeline"))?;
     for (name, text) in probeline_arch::syscalls::HEADERS {
@@ -31,10 +24,6 @@ fn main() -> io::Result<()> {
         let source = entry?.file_name().to_string_lossy().into_owned();
         let Some(name) = source.strip_suffix(".bpf.c") else { continue };
         let object = PathBuf::from(variable("OUT_DIR")).join(Path::new(name).with_extension("o"));
-        if !has_clang {
-            fs::write(object, "")?;
-            continue;
-        }
         let status = Command::new(&clang)
             .current_dir("programs")
             .args(["-target", "bpfel", "-mcpu=v2", "-O2", "-g", "-Wall", "-nostdlibinc"])
@@ -44,7 +33,8 @@ fn main() -> io::Result<()> {
             .args([&format!("-fdebug-prefix-map={tables}=."), "-I", &tables])
             .args(["-I.", "-isystem", &libbpf, "-c", &source, "-o"])
             .arg(object)
-            .status()?;
+            .status()
+.unwrap_or_else(|error| panic!("building probeline requires clang, and {clang} cannot be run: {error}\nInstall it, or name it in CLANG."));
         assert!(status.success(), "{clang} cannot compile {source}");
     }
     Ok(())

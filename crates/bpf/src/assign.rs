@@ -2,17 +2,7 @@
 
 use probeline_payload::text::{escaped, listed};
 use probeline_payload::{PathError, Shape, Type};
-
-const UNITS: [(&str, i128); 8] = [
-    ("ns", 1),
-    ("us", 1_000),
-    ("ms", 1_000_000),
-    ("s", 1_000_000_000),
-    ("k", 1 << 10),
-    ("K", 1 << 10),
-    ("M", 1 << 20),
-    ("G", 1 << 30),
-];
+use probeline_syntax::number::{Dimension, quantity};
 
 /// Why a value cannot be set. Names and text are already escaped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,6 +12,8 @@ pub enum AssignError {
     Path(#[from] PathError),
     #[error("'{0}' is not an integer; write one such as 42, -1, 0x2a, 10ms or 4k")]
     NotAnInteger(String),
+    #[error("'{0}' is not a time; write one such as 500us, 1.5ms or 30s")]
+    NotATime(String),
     #[error("{text} is out of range: it must be from {least} to {most}")]
     OutOfRange { text: String, least: i128, most: i128 },
     #[error("'{0}' is not a bool; write true, false, 1 or 0")]
@@ -47,13 +39,25 @@ pub enum AssignError {
 /// Sets the part that `path` names, such as `.field[2]` or nothing, of the value in `bytes`.
 /// After an error they are unchanged.
 pub fn assign(of: &Type, path: &str, text: &str, bytes: &mut [u8]) -> Result<(), AssignError> {
+    assign_typed(of, path, text, Dimension::of_name(path), bytes)
+}
+
+pub(crate) fn assign_typed(
+    of: &Type,
+    path: &str,
+    text: &str,
+    dimension: Dimension,
+    bytes: &mut [u8],
+) -> Result<(), AssignError> {
     if bytes.len() < of.size() as usize {
         return Err(AssignError::WrongSize { needs: of.size(), has: bytes.len() });
     }
     let place = of.place(path)?;
     let in_range = |number| check(number, text, place.width(), Some(place.of.is_signed()));
     let number = match place.of.shape() {
-        Shape::Integer { .. } | Shape::Char { .. } | Shape::Pointer => in_range(integer(text)?)?,
+        Shape::Integer { .. } | Shape::Char { .. } | Shape::Pointer => {
+            in_range(integer(text, dimension)?)?
+        }
         Shape::Bool => match text {
             "true" | "1" => 1,
             "false" | "0" => 0,
@@ -67,10 +71,12 @@ pub fn assign(of: &Type, path: &str, text: &str, bytes: &mut [u8]) -> Result<(),
         Shape::Enum { signed, values } => match values.iter().find(|(name, _)| name == text) {
             Some(&(_, value)) if *signed => in_range(value.into())?,
             Some(&(_, value)) => in_range((value as u64).into())?,
-            None => in_range(integer(text).map_err(|_| AssignError::NotAnEnumerator {
-                text: escaped(text),
-                known: listed(values.iter().map(|(name, _)| &**name)),
-            })?)?,
+            None => {
+                in_range(integer(text, dimension).map_err(|_| AssignError::NotAnEnumerator {
+                    text: escaped(text),
+                    known: listed(values.iter().map(|(name, _)| &**name)),
+                })?)?
+            }
         },
         Shape::Array { element, length } if element.is_byte() => {
             if text.len() >= *length as usize {
@@ -93,11 +99,19 @@ pub fn assign(of: &Type, path: &str, text: &str, bytes: &mut [u8]) -> Result<(),
 
 /// Sets bytes that have no type as an integer, signed or not.
 pub fn assign_integer(text: &str, bytes: &mut [u8]) -> Result<(), AssignError> {
+    assign_untyped(text, Dimension::Count, bytes)
+}
+
+pub(crate) fn assign_untyped(
+    text: &str,
+    dimension: Dimension,
+    bytes: &mut [u8],
+) -> Result<(), AssignError> {
     let size = bytes.len();
     if !matches!(size, 1 | 2 | 4 | 8) {
         return Err(AssignError::NoIntegerSize(size));
     }
-    let number = check(integer(text)?, text, 8 * size as u32, None)?;
+    let number = check(integer(text, dimension)?, text, 8 * size as u32, None)?;
     bytes.copy_from_slice(&number.to_le_bytes()[..size]);
     Ok(())
 }
@@ -110,16 +124,15 @@ pub fn assign_key(of: Option<&Type>, number: i128, key: &mut [u8]) -> Result<(),
     }
 }
 
-fn integer(text: &str) -> Result<i128, AssignError> {
-    let with_unit = UNITS.iter().find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, *scale)));
-    let (number, scale) = with_unit.unwrap_or((text, 1));
-    let digits = number.strip_prefix('-').unwrap_or(number);
-    match probeline_syntax::number::signed(number) {
-        Some(number) => Ok(number * scale),
-        // Too long for 64 bits, which the caller's range will say.
+fn integer(text: &str, dimension: Dimension) -> Result<i128, AssignError> {
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    match quantity(digits, dimension) {
+        Some(magnitude) => Ok(sign * i128::from(magnitude)),
+        // It is too long for 64 bits, so the caller reports it as out of range.
         None if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) => {
             Ok(i128::MAX)
         }
+        None if dimension == Dimension::Time => Err(AssignError::NotATime(escaped(text))),
         None => Err(AssignError::NotAnInteger(escaped(text))),
     }
 }

@@ -34,6 +34,15 @@ pub enum Tally {
     Error,
 }
 
+/// A pid namespace, by what `stat` says of its file in `/proc/PID/ns`.
+#[derive(Clone, Copy, Debug)]
+pub struct PidNamespace {
+    /// The device.
+    pub device: u64,
+    /// The inode.
+    pub inode: u64,
+}
+
 /// Where the parts of variable size are.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
@@ -46,7 +55,7 @@ pub struct Layout {
     /// Whether only some CPUs are recorded.
     pub has_cpus: bool,
     /// The namespace in which the first of those tasks were named, unless it is the first.
-    pub namespace: Option<crate::code::tracker::PidNamespace>,
+    pub namespace: Option<PidNamespace>,
 }
 
 impl Layout {

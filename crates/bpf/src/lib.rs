@@ -18,6 +18,7 @@ pub mod assign;
 pub mod catalog;
 pub mod code;
 pub mod control;
+mod helper;
 pub mod object;
 pub mod probe_format;
 pub mod survey;

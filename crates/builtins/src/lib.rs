@@ -11,8 +11,8 @@ pub struct Builtin {
     pub summary: &'static str,
     /// Its C source, which needs [`HEADERS`] and libbpf's.
     pub source: &'static str,
-    /// Its object, unless probeline was built without clang.
-    pub object: Option<&'static [u8]>,
+    /// Its compiled object.
+    pub object: &'static [u8],
     /// Its default terms, in event syntax. The user's own override them.
     pub terms: &'static str,
     /// The short terms that it takes.
@@ -88,10 +88,7 @@ macro_rules! builtin {
             name: $name,
             summary: $summary,
             source: include_str!(concat!("../programs/", $name, ".bpf.c")),
-            object: match include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o")).as_slice() {
-                [] => None,
-                object => Some(object),
-            },
+            object: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o")),
             terms: $terms,
             settings: $settings,
             timing: None,
@@ -196,7 +193,7 @@ mod tests {
     #[test]
     fn objects_hold_no_path_of_the_build() {
         for Builtin { name, object, .. } in ALL {
-            let text = String::from_utf8_lossy(object.expect("the tests need clang"));
+            let text = String::from_utf8_lossy(object);
             assert!(text.contains(".BTF.ext"), "{name}");
             assert!(!text.contains(env!("CARGO_MANIFEST_DIR")), "{name}");
             assert!(!text.contains("libbpf-sys"), "{name}");

@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 
 use probeline_format::Sample;
+use probeline_syntax::number::{Dimension, quantity};
 use probeline_syntax::{SyntaxError, suggestion};
 use probeline_tracepoint::{FaultMark, Field, FieldKind, Format, Machine};
 
 use crate::parser::{self, Comparison, Operator};
-use crate::value::{self, NUMBER_EXAMPLES, TextTest};
+use crate::value::TextTest;
 use crate::{Expression, swapped};
 
 /// The kernel adds these to every tracepoint's own fields.
@@ -125,13 +126,14 @@ fn quoted(typed: &Comparison) -> Result<String, SyntaxError> {
 fn integer(typed: &Comparison, signed: bool) -> Result<i128, SyntaxError> {
     typed.require_numeric_operator()?;
     let (name, text) = (typed.name.text, typed.value.text);
+    let dimension = Dimension::of_name(name);
     let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
     let magnitude = match digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit()) {
         true => u64::from_str_radix(digits, 8).ok(),
-        false => value::quantity(digits),
+        false => quantity(digits, dimension),
     };
     let Some(value) = magnitude.map(|magnitude| sign * i128::from(magnitude)) else {
-        return Err(typed.value.fault(format!("{name} is a number\n{NUMBER_EXAMPLES}")));
+        return Err(typed.value.fault(format!("{name} is a number\n{}", dimension.examples())));
     };
     match signed {
         true if i64::try_from(value).is_err() => {

@@ -17,6 +17,13 @@ pub(crate) const SIDE_BAND_RATIO: u64 = 100;
 pub(crate) const SIDE_BAND_ALLOWANCE: u64 = 32 << 20;
 pub(crate) const DAMAGED_RECORDS: u64 = 1 << 20;
 
+/// How much memory copied records may use while they wait to be sorted. It grows with the bytes
+/// that have been read, so that a small compressed file cannot claim much.
+#[inline]
+pub(crate) fn waiting_bytes(bytes_read: u64) -> usize {
+    (bytes_read as usize).saturating_mul(256).clamp(128 << 20, 2 << 30)
+}
+
 /// The limit that a recording is past. Reading ends there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]

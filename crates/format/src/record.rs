@@ -1,6 +1,5 @@
 //! Records as they lie in a ring or a file, borrowed and not yet decoded.
 
-use crate::attr::Attr;
 use crate::cursor::Cursor;
 use crate::error::Damage;
 use crate::kind;
@@ -36,13 +35,6 @@ impl<'a> Record<'a> {
     /// Where the CPU was running: [`kind::misc::KERNEL`], [`kind::misc::USER`] and so on.
     pub fn cpumode(&self) -> u16 {
         self.misc & kind::misc::CPUMODE_MASK
-    }
-
-    /// The time of a kernel record of the event with this attr: 0 if it has none, and `None` if
-    /// the record is too short.
-    #[inline]
-    pub fn time(self, attr: &Attr) -> Option<u64> {
-        crate::sample::time_of(self, attr)
     }
 
     /// Whether the type is one of the kernel's, so that the record belongs to an event.

@@ -234,6 +234,15 @@ pub(crate) fn size_of_fields(attr: &Attr, fields: SampleType) -> usize {
     8 * (attr.sample_type & fields).bits().count_ones() as usize
 }
 
+impl Record<'_> {
+    /// The time of a kernel record of the event with this attr: 0 if it has none, and `None` if
+    /// the record is too short.
+    #[inline]
+    pub fn time(self, attr: &Attr) -> Option<u64> {
+        time_of(self, attr)
+    }
+}
+
 /// A kernel record's time, or 0 if it has none, without decoding the rest.
 #[inline]
 pub(crate) fn time_of(record: Record<'_>, attr: &Attr) -> Option<u64> {

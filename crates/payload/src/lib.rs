@@ -4,6 +4,7 @@
 //! maps in a [`SavedMap`]. Bytes of a type are read as a [`Value`] and printed by a [`Printer`].
 //! Nothing here makes a system call.
 
+mod int_type;
 mod kernel_types;
 mod payload;
 mod place;
@@ -14,6 +15,7 @@ mod types;
 mod value;
 mod wire;
 
+pub use int_type::IntType;
 pub use kernel_types::KernelTypes;
 pub use payload::{MAX_VARIANTS, Payload, PayloadPrinter, Variant, padded};
 pub use place::{PathError, Place, little_endian};

@@ -55,6 +55,11 @@ pub fn hex_pair(byte: u8) -> [u8; 2] {
     [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]]
 }
 
+/// Bytes, such as a build id, in lower-case hexadecimal.
+pub fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().flat_map(|&byte| hex_pair(byte)).map(char::from).collect()
+}
+
 /// The bytes before the first NUL, or all of them.
 #[inline]
 pub fn until_nul(bytes: &[u8]) -> &[u8] {

@@ -1,6 +1,7 @@
 //! Why a probe cannot be made.
 
-use crate::MAX_PLACES;
+/// One probe may cover this many places.
+pub const MAX_PLACES: usize = 1024;
 
 /// Why a probe cannot be made. It displays as the cause, and on a second line the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,10 +2,7 @@
 
 use crate::arguments::types::Type;
 use crate::fetch::{Argument, Fetch, Shape};
-use crate::{Architecture, Breakpoint, Error};
-
-/// One probe may cover this many places.
-pub const MAX_PLACES: usize = 1024;
+use crate::{Architecture, Breakpoint, Declaration, Error, MAX_PLACES};
 
 /// An instruction, as the kernel is told of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -100,15 +97,6 @@ impl Site {
             result: ResultType::Unknown,
         }
     }
-}
-
-/// A variable or parameter.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Declaration {
-    /// Its name.
-    pub name: String,
-    /// Its type, as C spells it.
-    pub c_type: String,
 }
 
 /// A function that can be probed.

@@ -7,11 +7,12 @@ use probeline_symbols::{Bytes, Files, debug_file};
 use probeline_syntax::probe::{Base, Probe, Value};
 
 use crate::dwarf::{Debug, Sections};
+use crate::elf::{Elf, Symbol};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
-use crate::program::{Elf, Host, Listing, Program, Symbol, names};
-use crate::{Architecture, Error, Function, Kernel, Place, Resolved};
+use crate::program::{Host, Listing, Program};
+use crate::{Architecture, Error, Function, Kernel, Place, Resolved, names};
 
 /// Finds a probe's sites in the file at `path`, which should have no symbolic links in it.
 /// The kernel is asked only for its BTF, and only for `$comm`.

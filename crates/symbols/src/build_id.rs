@@ -6,6 +6,8 @@ use object::{Endianness, FileKind};
 
 use crate::LoadError;
 
+pub use probeline_payload::text::to_hex;
+
 /// The most bytes of a build id that perf.data holds.
 const RECORDED_LEN: usize = 20;
 
@@ -42,11 +44,6 @@ pub(crate) fn check(file: &[u8], recorded: &[u8]) -> Result<(), LoadError> {
             Err(LoadError::BuildIdMismatch { expected, found })
         }
     }
-}
-
-/// A build id in lower-case hexadecimal.
-pub fn to_hex(id: &[u8]) -> String {
-    id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn in_file<Elf: FileHeader<Endian = Endianness>>(bytes: &[u8]) -> Option<&[u8]> {

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use cpp_demangle::DemangleOptions;
+
 /// perf leaves longer C++ names mangled.
 const MAX_MANGLED_LEN: usize = 1024;
 /// Back references let a short name expand exponentially. Past this size it stays mangled.
@@ -21,11 +23,27 @@ impl Spelling {
     pub(crate) fn apply(self, name: &[u8]) -> String {
         let name = String::from_utf8_lossy(name);
         let demangled = match self {
-            Self::Demangled => rust(&name).or_else(|| cpp(&name)),
+            Self::Demangled => demangle(&name, Signature::Whole),
             Self::Mangled => None,
         };
         demangled.unwrap_or_else(|| name.into_owned())
     }
+}
+
+/// How much of a C++ function's signature goes with its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signature {
+    /// Its parameters, and the result of a template.
+    Whole,
+    /// Only its parameters: `ns::f(int, long)`.
+    Parameters,
+    /// None of it: `ns::f`.
+    Omitted,
+}
+
+/// The source's name for a Rust or C++ symbol, or `None` if it is neither.
+pub fn demangle(symbol: &str, signature: Signature) -> Option<String> {
+    rust(symbol).or_else(|| cpp(symbol, signature))
 }
 
 /// Rust's older scheme is C++'s with a hash as the last part.
@@ -43,14 +61,19 @@ fn rust(name: &str) -> Option<String> {
     Some(text.0)
 }
 
-fn cpp(name: &str) -> Option<String> {
+fn cpp(name: &str, signature: Signature) -> Option<String> {
     // The demangler also accepts bare types, and would turn a function `f` into `float`.
     if !name.starts_with("_Z") || name.len() > MAX_MANGLED_LEN {
         return None;
     }
     let mut text = Bounded(String::new());
     let symbol = cpp_demangle::Symbol::new(name).ok()?;
-    symbol.structured_demangle(&mut text, &Default::default()).ok()?;
+    let options = match signature {
+        Signature::Whole => DemangleOptions::new(),
+        Signature::Parameters => DemangleOptions::new().no_return_type(),
+        Signature::Omitted => DemangleOptions::new().no_return_type().no_params(),
+    };
+    symbol.structured_demangle(&mut text, &options).ok()?;
     // An empty parameter pack leaves its comma behind.
     let text = text.0.replace(", >", ">").replace(", )", ")");
     Some(with_literal_operators(with_literal_suffixes(with_gnu_abbreviations(text, name))))

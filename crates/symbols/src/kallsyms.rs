@@ -40,7 +40,7 @@ impl<'a> Line<'a> {
 
 /// The well-formed lines of `text`, in order. Allocates nothing.
 pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
-    text.trim_start_matches('\u{feff}').lines().filter_map(Line::parse)
+    text.lines().filter_map(Line::parse)
 }
 
 /// The symbols in `text`, or `None` if every address is zero, as `kernel.kptr_restrict` makes them.

@@ -17,8 +17,12 @@
 
 mod binary;
 pub mod build_id;
+mod cfi;
+pub mod debug_file;
 mod demangle;
+mod error;
 mod files;
+mod image;
 pub mod jit;
 pub mod kallsyms;
 mod kernel;
@@ -28,8 +32,9 @@ mod source;
 pub mod split_dwarf;
 pub mod unwind;
 
-pub use binary::{Binary, LoadError, Symbol, debug_file};
-pub use demangle::Spelling;
+pub use binary::{Binary, Symbol};
+pub use demangle::{Signature, Spelling, demangle};
+pub use error::LoadError;
 pub use files::{Bytes, Files, MappedAs, Stored};
 pub use kernel::{KernelSymbol, KernelTable, Vmlinux};
 pub use packed::unpack_section;

@@ -15,9 +15,8 @@ use gimli::{
     UnitRef,
 };
 
-use crate::Files;
-use crate::binary::debug_file;
-use crate::binary::image::{Image, Slice};
+use crate::image::{Image, Slice};
+use crate::{Files, debug_file};
 
 /// Finds the split units of one program, and owns the files that they are read from.
 pub struct SplitDwarf {

@@ -4,17 +4,9 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use perf_event_open_sys::bindings::{self, PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
 use probeline_format::attr::{Attr, Flags, ReadFormat, pmu};
 use zerocopy::IntoBytes;
-
-const FOR_CGROUP: libc::c_ulong = 1 << 2;
-const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
-const ENABLE: libc::Ioctl = 0x2400;
-const DISABLE: libc::Ioctl = 0x2401;
-const SET_OUTPUT: libc::Ioctl = 0x2405;
-const SET_FILTER: libc::Ioctl = libc::_IOW::<*const u8>(b'$' as u32, 6);
-const PAUSE_OUTPUT: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 9);
-const GET_ID: libc::Ioctl = libc::_IOR::<*mut u64>(b'$' as u32, 7);
 
 /// In place of a CPU's number: whichever the thread runs on.
 pub const ANY_CPU: u32 = u32::MAX;
@@ -56,7 +48,13 @@ impl PerfEvent {
         cpu: u32,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
-        Self::open_for(attr, tid.map_or(-1, |tid| tid as libc::pid_t), cpu, leader, CLOSE_ON_EXEC)
+        Self::open_for(
+            attr,
+            tid.map_or(-1, |tid| tid as libc::pid_t),
+            cpu,
+            leader,
+            PERF_FLAG_FD_CLOEXEC,
+        )
     }
 
     /// Opens an event for the tasks in a cgroup's folder and below it.
@@ -66,7 +64,13 @@ impl PerfEvent {
         cpu: u32,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
-        Self::open_for(attr, folder.as_raw_fd(), cpu, leader, CLOSE_ON_EXEC | FOR_CGROUP)
+        Self::open_for(
+            attr,
+            folder.as_raw_fd(),
+            cpu,
+            leader,
+            PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP,
+        )
     }
 
     fn open_for(
@@ -74,11 +78,12 @@ impl PerfEvent {
         subject: libc::c_int,
         cpu: u32,
         leader: Option<&Self>,
-        flags: libc::c_ulong,
+        flags: u32,
     ) -> io::Result<Self> {
         // The kernel writes to an attr whose size it dislikes.
         let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
+        let flags = libc::c_ulong::from(flags);
         // SAFETY: `attr` is as large as it says. Pointers inside it are only read, and checked.
         let fd = unsafe {
             libc::syscall(libc::SYS_perf_event_open, &raw mut attr, subject, cpu, leader, flags)
@@ -118,32 +123,35 @@ impl PerfEvent {
         Self::open(&attr, None, any_cpu, None)
     }
 
-    fn control(&self, request: libc::Ioctl, value: libc::c_int) -> io::Result<()> {
+    fn control(&self, request: bindings::perf_event_ioctls, value: libc::c_int) -> io::Result<()> {
         // SAFETY: the requests that come here take a plain number.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, value as libc::c_ulong) })
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, value as libc::c_ulong) })
     }
 
     /// Starts or stops the event, in every task that inherited it.
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        self.control(if enabled { ENABLE } else { DISABLE }, 0)
+        self.control(if enabled { bindings::ENABLE } else { bindings::DISABLE }, 0)
     }
 
     /// Sends the event's records to the ring of `owner`.
     pub fn share_ring(&self, owner: &Self) -> io::Result<()> {
-        self.control(SET_OUTPUT, owner.0.as_raw_fd())
+        self.control(bindings::SET_OUTPUT, owner.0.as_raw_fd())
     }
 
     /// Makes a tracepoint's event, and those that inherit it, skip the hits that fail `expression`.
     pub fn set_filter(&self, expression: &CStr) -> io::Result<()> {
         // SAFETY: this request reads one C string.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), SET_FILTER, expression.as_ptr()) })
+        check(unsafe {
+            libc::ioctl(self.0.as_raw_fd(), bindings::SET_FILTER as _, expression.as_ptr())
+        })
     }
 
     /// The number that marks the event's records.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
         // SAFETY: this request writes one u64.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), GET_ID, &raw mut id) }).map(|()| id)
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), bindings::ID as _, &raw mut id) })
+            .map(|()| id)
     }
 
     /// Another descriptor for the same event.
@@ -153,7 +161,7 @@ impl PerfEvent {
 
     /// Makes the event's ring drop every record, or take them again.
     pub fn pause_ring(&self, paused: bool) -> io::Result<()> {
-        self.control(PAUSE_OUTPUT, paused.into())
+        self.control(bindings::PAUSE_OUTPUT, paused.into())
     }
 
     /// The event must have been opened with `format`, which has `ID` and `LOST`, and both times or neither.
@@ -188,4 +196,30 @@ impl AsFd for PerfEvent {
 
 fn check(result: libc::c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use super::bindings::perf_event_attr;
+    use super::*;
+
+    #[test]
+    fn attr_is_laid_out_as_the_kernels() {
+        macro_rules! same_offsets {
+            ($($ours:ident = $theirs:ident),* ; $($both:ident),*) => {
+                $(assert_eq!(offset_of!(Attr, $ours), offset_of!(perf_event_attr, $theirs));)*
+                $(assert_eq!(offset_of!(Attr, $both), offset_of!(perf_event_attr, $both));)*
+            };
+        }
+        same_offsets!(
+            pmu = type_, sample_period = __bindgen_anon_1, flags = _bitfield_1,
+            wakeup_events = __bindgen_anon_2, config1 = __bindgen_anon_3, config2 = __bindgen_anon_4;
+            size, config, sample_type, read_format, bp_type, branch_sample_type, sample_regs_user,
+            sample_stack_user, clockid, sample_regs_intr, aux_watermark, sample_max_stack,
+            aux_sample_size, sig_data, config3
+        );
+        assert_eq!(size_of::<Attr>(), bindings::PERF_ATTR_SIZE_VER8 as usize);
+    }
 }

@@ -4,11 +4,14 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+
 use crate::shared_memory::SharedMemory;
 
-/// The offset of the writer's position in the first page. Ours follows it, and both only ever rise.
-pub const HEAD: u32 = 1024;
-const TAIL: u32 = 1032;
+/// The offset in the first page of the position that the kernel has written up to.
+pub const HEAD: u32 = std::mem::offset_of!(perf_event_mmap_page, data_head) as u32;
+/// The offset of the position that we have read up to. Both positions only ever rise.
+const TAIL: u32 = std::mem::offset_of!(perf_event_mmap_page, data_tail) as u32;
 
 /// A mapped ring: one page of positions, then the records.
 pub struct Ring {

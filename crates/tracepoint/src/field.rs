@@ -1,7 +1,8 @@
 //! One field of a tracepoint's payload.
 
+use probeline_payload::IntType;
+
 use crate::Machine;
-use crate::c_type::IntType;
 
 /// Where a field keeps its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +88,8 @@ impl Field {
         match declared {
             Some(length) if self.size.is_multiple_of(length) => Some(self.size / length),
             _ if self.is_pointer() => Some(machine.long_size),
-            _ => IntType::named(self.type_name.split_whitespace(), machine).map(IntType::size),
+            _ => IntType::named(self.type_name.split_whitespace(), machine.long_size)
+                .map(IntType::size),
         }
     }
 

@@ -1,12 +1,11 @@
 //! Prints a payload as `name=value` pairs, which needs nothing from `print fmt`.
 
+use probeline_payload::IntType;
 use probeline_payload::text::{escape_into, until_nul};
 
-use crate::c_type::IntType;
 use crate::field::Place;
-use crate::printer::MAX_OUTPUT;
 use crate::render::{bytes, number};
-use crate::tree::Sample;
+use crate::tree::{MAX_OUTPUT, Sample};
 use crate::{Field, FieldKind, Format, Machine};
 
 #[derive(Debug)]

@@ -49,7 +49,7 @@ impl Format {
         // A `print fmt` can hold newlines, so it is everything that remains.
         let (head, print_fmt) = text.split_once("\nprint fmt:").unwrap_or((text, ""));
         let (mut name, mut id, mut fields) = (None, None, Vec::new());
-        for (index, line) in head.trim_start_matches('\u{feff}').lines().enumerate() {
+        for (index, line) in head.lines().enumerate() {
             let malformed = FormatError::Malformed(index + 1);
             match line.trim().split_once(':') {
                 Some(("name", value)) => name = Some(value.trim().to_owned()),

@@ -19,7 +19,6 @@
 //! # Ok::<(), probeline_tracepoint::TracingDataError>(())
 //! ```
 
-mod c_type;
 mod compile;
 mod constant_strings;
 mod faults;
@@ -38,6 +37,7 @@ pub use faults::{FAULTS, FaultMark};
 pub use field::{Field, FieldKind};
 pub use format::{Format, FormatError};
 pub use machine::Machine;
-pub use printer::{KernelSymbols, Printer};
+pub use printer::Printer;
 pub use probeline_payload::text::escape_into;
 pub use tracing_data::{Tracepoint, TracingData, TracingDataError};
+pub use tree::KernelSymbols;

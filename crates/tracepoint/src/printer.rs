@@ -5,16 +5,7 @@ use std::sync::Arc;
 use crate::compile::compile;
 use crate::field_list::FieldList;
 use crate::tree::{Sample, Template};
-use crate::{CompileError, ConstantStrings, Field, Format, Machine};
-
-/// The length at which a sample's text gets no further values.
-pub(crate) const MAX_OUTPUT: usize = 1 << 20;
-
-/// Names kernel addresses for `%ps` and `%pS`.
-///
-/// Given an address, it appends the name of the symbol that holds it and returns the offset into
-/// that symbol. For an unknown address it appends nothing and returns `None`.
-pub type KernelSymbols<'a> = dyn FnMut(u64, &mut Vec<u8>) -> Option<u64> + 'a;
+use crate::{CompileError, ConstantStrings, Field, Format, KernelSymbols, Machine};
 
 /// Prints the payloads of one tracepoint, as `perf script` does.
 ///

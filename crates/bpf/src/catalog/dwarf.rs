@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use gimli::{AttributeValue, Operation, UnitOffset};
+use probeline_probes::dwarf_type::{Kind, TypeEntry};
 
 use crate::survey::Address;
 
@@ -66,19 +67,18 @@ impl<'a> Dwarf<'a> {
 
     /// The types with this name, and the names of all structs.
     pub fn types_named(&self, wanted: &str) -> (Vec<TypeId>, BTreeSet<String>) {
-        use gimli::{DW_TAG_base_type, DW_TAG_enumeration_type, DW_TAG_typedef};
         let (mut found, mut structs) = (Vec::new(), BTreeSet::new());
         self.for_each(|index, entry| {
             let unit = self.unit(index);
             let name = name(unit, entry);
-            let is_typedef = entry.tag() == DW_TAG_typedef;
+            let is_typedef = entry.kind() == Kind::Typedef;
             let target = reference(entry, gimli::DW_AT_type).filter(|_| is_typedef);
             let target = target.and_then(|target| unit.entry(target).ok());
             let is_unnamed = |it: Entry<'a>| is_struct(&it) && self::name(unit, &it).is_empty();
             if is_struct(entry) || target.is_some_and(is_unnamed) {
                 structs.insert(name.to_owned());
             }
-            let is_scalar = [DW_TAG_base_type, DW_TAG_enumeration_type].contains(&entry.tag());
+            let is_scalar = matches!(entry.kind(), Kind::Base | Kind::Enum);
             if name == wanted && (is_struct(entry) || is_typedef || is_scalar) {
                 found.push((index, entry.offset()));
             }
@@ -172,8 +172,7 @@ fn homes<'a>(
 }
 
 pub(super) fn is_struct(entry: &Entry) -> bool {
-    [gimli::DW_TAG_structure_type, gimli::DW_TAG_union_type].contains(&entry.tag())
-        && entry.attr(gimli::DW_AT_byte_size).is_some()
+    entry.kind() == Kind::Composite && entry.byte_size().is_some()
 }
 
 pub(super) fn name<'a>(unit: Unit<'a, '_>, entry: &Entry<'a>) -> &'a str {

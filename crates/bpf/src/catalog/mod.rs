@@ -15,12 +15,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use crate::object::ObjectError;
 use object::{Object, ObjectSection, ObjectSymbol};
 use probeline_btf::{Btf, Kind, TypeId};
+use probeline_syntax::number::Dimension;
 
 use self::declarations::{declarations, map_declarations};
 use self::dwarf::Dwarf;
 use self::enums::DwarfEnums;
 pub use self::infer::Inference;
-use crate::assign::{AssignError, assign, assign_integer};
+use crate::assign::{AssignError, assign_typed, assign_untyped};
 use probeline_payload::text::{escaped, listed};
 use probeline_payload::{Budget, MAX_PARTS, can_be_stored, from_btf};
 use probeline_payload::{Field, Shape, Type};
@@ -87,9 +88,10 @@ impl Variable {
         let bytes = section.get_mut(self.offset as usize..).unwrap_or_default();
         let wrong_size = AssignError::WrongSize { needs: self.size, has: bytes.len() };
         let bytes = bytes.get_mut(..self.size as usize).ok_or(wrong_size)?;
+        let dimension = Dimension::of_name(if path.is_empty() { &self.name } else { path });
         match &self.of {
-            Some(of) => assign(of, path, text, bytes),
-            None if path.is_empty() => assign_integer(text, bytes),
+            Some(of) => assign_typed(of, path, text, dimension, bytes),
+            None if path.is_empty() => assign_untyped(text, dimension, bytes),
             None => Err(AssignError::NoType(escaped(path))),
         }
     }

@@ -3,10 +3,10 @@
 use std::os::fd::RawFd;
 
 use probeline_sys::bpf::instruction::{
-    FRAME, Instruction, MAP, MAP_VALUE, R0, R1, R2, Register, opcode,
+    BPF_PSEUDO_MAP_FD, BPF_PSEUDO_MAP_VALUE, FRAME, Instruction, R0, R1, R2, Register, opcode,
 };
 
-use super::helper::Helper;
+use crate::helper::Helper;
 
 #[derive(Clone, Copy)]
 pub enum Operand {
@@ -47,27 +47,29 @@ impl Width {
 }
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Operation {
-    Add = 0x00,
-    Subtract = 0x10,
-    Multiply = 0x20,
-    Or = 0x40,
-    And = 0x50,
-    ShiftLeft = 0x60,
-    ShiftRight = 0x70,
-    Remainder = 0x90,
-    Xor = 0xa0,
-    Move = 0xb0,
-    ShiftRightSigned = 0xc0,
+    Add = opcode::BPF_ADD,
+    Subtract = opcode::BPF_SUB,
+    Multiply = opcode::BPF_MUL,
+    Or = opcode::BPF_OR,
+    And = opcode::BPF_AND,
+    ShiftLeft = opcode::BPF_LSH,
+    ShiftRight = opcode::BPF_RSH,
+    Remainder = opcode::BPF_MOD,
+    Xor = opcode::BPF_XOR,
+    Move = opcode::BPF_MOV,
+    ShiftRightSigned = opcode::BPF_ARSH,
 }
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Condition {
-    Equal = 0x10,
-    Above = 0x20,
-    NotEqual = 0x50,
-    AtMost = 0xb0,
-    BelowSigned = 0xc0,
+    Equal = opcode::BPF_JEQ,
+    Above = opcode::BPF_JGT,
+    NotEqual = opcode::BPF_JNE,
+    AtMost = opcode::BPF_JLE,
+    BelowSigned = opcode::BPF_JSLT,
 }
 
 #[derive(Clone, Copy)]
@@ -131,13 +133,13 @@ impl Assembler {
 
     fn push_with(&mut self, opcode: u8, to: Register, operand: Operand) {
         match operand {
-            Operand::Register(from) => self.push(opcode | opcode::FROM_REGISTER, to, from, 0, 0),
+            Operand::Register(from) => self.push(opcode | opcode::BPF_X, to, from, 0, 0),
             Operand::Constant(value) => self.push(opcode, to, R0, 0, value),
         }
     }
 
     pub fn apply(&mut self, operation: Operation, to: Register, operand: impl Into<Operand>) {
-        self.push_with(opcode::ALU | operation as u8, to, operand.into());
+        self.push_with(opcode::BPF_ALU64 | operation as u8, to, operand.into());
     }
 
     pub fn set(&mut self, to: Register, operand: impl Into<Operand>) {
@@ -146,12 +148,12 @@ impl Assembler {
 
     /// Copies the low half, and clears the high one.
     pub fn set_32(&mut self, to: Register, operand: impl Into<Operand>) {
-        self.push_with(opcode::ALU32 | Operation::Move as u8, to, operand.into());
+        self.push_with(opcode::BPF_ALU | Operation::Move as u8, to, operand.into());
     }
 
     /// Reverses the low `size` bytes on a little-endian machine, and clears the others.
     pub fn swap_bytes(&mut self, register: Register, size: u8) {
-        const TO_BIG_ENDIAN: u8 = opcode::ALU32 | 0xd0 | opcode::FROM_REGISTER;
+        const TO_BIG_ENDIAN: u8 = opcode::BPF_ALU | opcode::BPF_END | opcode::BPF_X;
         self.push(TO_BIG_ENDIAN, register, R0, 0, 8 * i32::from(size));
     }
 
@@ -166,7 +168,7 @@ impl Assembler {
     }
 
     fn set_wide(&mut self, to: Register, meaning: Register, low: i32, high: i32) {
-        self.push(opcode::LOAD_64, to, meaning, 0, low);
+        self.push(opcode::LD_IMM64, to, meaning, 0, low);
         self.push(0, R0, R0, 0, high);
     }
 
@@ -175,24 +177,24 @@ impl Assembler {
     }
 
     pub fn set_map(&mut self, to: Register, map: RawFd) {
-        self.set_wide(to, MAP, map, 0);
+        self.set_wide(to, BPF_PSEUDO_MAP_FD, map, 0);
     }
 
     /// Points `to` into the only value of an array.
     pub fn set_map_value(&mut self, to: Register, map: RawFd, offset: u32) {
-        self.set_wide(to, MAP_VALUE, map, offset as i32);
+        self.set_wide(to, BPF_PSEUDO_MAP_VALUE, map, offset as i32);
     }
 
     pub fn load(&mut self, width: Width, to: Register, base: Register, offset: i16) {
-        self.push(opcode::LOAD | opcode::MEMORY | width as u8, to, base, offset, 0);
+        self.push(opcode::BPF_LDX | opcode::BPF_MEM | width as u8, to, base, offset, 0);
     }
 
     pub fn store(&mut self, width: Width, base: Register, offset: i16, value: impl Into<Operand>) {
-        let form = opcode::MEMORY | width as u8;
+        let form = opcode::BPF_MEM | width as u8;
         match value.into() {
-            Operand::Register(from) => self.push(opcode::STORE | form, base, from, offset, 0),
+            Operand::Register(from) => self.push(opcode::BPF_STX | form, base, from, offset, 0),
             Operand::Constant(value) => {
-                self.push(opcode::STORE_CONSTANT | form, base, R0, offset, value);
+                self.push(opcode::BPF_ST | form, base, R0, offset, value);
             }
         }
     }
@@ -205,19 +207,18 @@ impl Assembler {
         address: Register,
         operand: Register,
     ) {
-        const FETCH: i32 = 1;
-        let opcode = opcode::STORE | opcode::ATOMIC | width as u8;
-        self.push(opcode, address, operand, 0, operation as i32 | FETCH);
+        let opcode = opcode::BPF_STX | opcode::BPF_ATOMIC | width as u8;
+        self.push(opcode, address, operand, 0, operation as i32 | opcode::BPF_FETCH);
     }
 
     pub fn jump(&mut self, to: Label) {
         self.references.push((self.position(), to));
-        self.push(opcode::JUMP, R0, R0, 0, 0);
+        self.push(opcode::BPF_JMP, R0, R0, 0, 0);
     }
 
     pub fn jump_if(&mut self, left: Register, is: Condition, right: impl Into<Operand>, to: Label) {
         self.references.push((self.position(), to));
-        self.push_with(opcode::JUMP | is as u8, left, right.into());
+        self.push_with(opcode::BPF_JMP | is as u8, left, right.into());
     }
 
     pub fn call(&mut self, helper: Helper) {
@@ -252,6 +253,6 @@ impl Assembler {
     pub fn look_up_key(&mut self, map: RawFd, key: i16) {
         self.set_map(R1, map);
         self.set_sum(R2, FRAME, i32::from(key));
-        self.call(Helper::MapLookup);
+        self.call(Helper::bpf_map_lookup_elem);
     }
 }

@@ -6,7 +6,7 @@ use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 use super::Error;
 use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width::U64};
-use super::helper::Helper;
+use crate::helper::Helper;
 
 const NATIVE: &Architecture = Architecture::NATIVE;
 
@@ -67,7 +67,7 @@ impl Context {
             Start::Register(offset) => self.register(code, offset, spare, failed)?,
             Start::Constant(value) => code.set_64(R0, value),
             Start::ProbedAddress => self.probed_address(code, spare, failed)?,
-            Start::CurrentTask => code.call(Helper::CurrentTask),
+            Start::CurrentTask => code.call(Helper::bpf_get_current_task),
         }
         for &step in &fetch.steps {
             code.step(step, spare, failed);
@@ -96,12 +96,12 @@ impl Context {
         code.set(R1, R6);
         if is_return && offset == NATIVE.return_value {
             code.set_sum(R2, FRAME, i32::from(spare));
-            code.call(Helper::FunctionResult);
+            code.call(Helper::bpf_get_func_ret);
         } else {
             let number = NATIVE.arguments.iter().position(|&argument| argument == offset);
             code.set(R2, number.ok_or(Error::NoRegister)? as i32);
             code.set_sum(R3, FRAME, i32::from(spare));
-            code.call(Helper::FunctionArgument);
+            code.call(Helper::bpf_get_func_arg);
         }
         code.jump_if(R0, NotEqual, 0, failed);
         code.load(U64, R0, FRAME, spare);
@@ -134,7 +134,7 @@ impl Context {
             Self::Tracepoint | Self::Arguments | Self::Sample => code.set(R0, 0),
             Self::Kprobe | Self::Trampoline { .. } => {
                 code.set(R1, R6);
-                code.call(Helper::FunctionAddress);
+                code.call(Helper::bpf_get_func_ip);
             }
         }
         if *self == Self::Kprobe {
@@ -155,7 +155,7 @@ impl Context {
 /// user's own program cannot be made to ask, since its licence may not allow it.
 pub fn address_request() -> Vec<Instruction> {
     let mut code = Assembler::default();
-    code.call(Helper::FunctionAddress);
+    code.call(Helper::bpf_get_func_ip);
     code.return_with(0);
     code.finish()
 }

@@ -4,7 +4,7 @@ use probeline_probes::Guard;
 use probeline_sys::bpf::instruction::R0;
 
 use super::assembler::{Assembler, Operation::*};
-use super::helper::Helper;
+use crate::helper::Helper;
 
 const SLOT_BITS: i32 = 24;
 const GUARD_MASK: i32 = 7;
@@ -34,23 +34,23 @@ impl From<Cookie> for u64 {
 /// With the context in `r1`, each of these puts one part of the cookie in `r0`.
 impl Assembler {
     pub(super) fn cookie_slot(&mut self) {
-        self.call(Helper::AttachCookie);
+        self.call(Helper::bpf_get_attach_cookie);
         self.apply(And, R0, (1 << SLOT_BITS) - 1);
     }
 
     pub(super) fn cookie_guard(&mut self) {
-        self.call(Helper::AttachCookie);
+        self.call(Helper::bpf_get_attach_cookie);
         self.apply(ShiftRight, R0, SLOT_BITS);
         self.apply(And, R0, GUARD_MASK);
     }
 
     pub(super) fn cookie_is_after_return(&mut self) {
-        self.call(Helper::AttachCookie);
+        self.call(Helper::bpf_get_attach_cookie);
         self.apply(And, R0, AFTER_RETURN);
     }
 
     pub(super) fn cookie_to_function(&mut self) {
-        self.call(Helper::AttachCookie);
+        self.call(Helper::bpf_get_attach_cookie);
         self.apply(ShiftRightSigned, R0, 32);
     }
 }

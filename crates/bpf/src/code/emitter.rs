@@ -12,9 +12,9 @@ use probeline_tracepoint::{Field, FieldKind, Format};
 
 use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width, Width::*};
 use super::frame::STACK_SIZE;
-use super::helper::Helper;
 use super::ledger::{self, Ledger, Sink, Written};
 use super::{Context, Error};
+use crate::helper::Helper;
 use crate::probe_format::FAULTS;
 
 /// The kernel builds no longer tracepoint record.
@@ -91,7 +91,7 @@ impl Emitter<'_> {
         // While programs run, a pointer stands in for the common fields.
         code.store(U16, PAYLOAD, 0, self.format.id as i32);
         code.store(U16, PAYLOAD, 2, 0);
-        code.call(Helper::CurrentPidTgid);
+        code.call(Helper::bpf_get_current_pid_tgid);
         code.store(U32, PAYLOAD, 4, R0);
 
         code.set(R1, CONTEXT);
@@ -99,7 +99,7 @@ impl Emitter<'_> {
         code.set_32(R3, CURRENT_CPU);
         code.set(R4, PAYLOAD);
         code.set(R5, LENGTH);
-        code.call(Helper::PerfEventOutput);
+        code.call(Helper::bpf_perf_event_output);
         self.ledger.account(&mut code, written);
         if needs_scratch {
             code.store(U32, PAYLOAD, BUSY, 0);
@@ -146,7 +146,7 @@ impl Emitter<'_> {
             code.set(R1, PAYLOAD);
             code.set(R2, LENGTH);
             code.set(R3, CONTEXT);
-            code.call(Helper::ReadKernel);
+            code.call(Helper::bpf_probe_read_kernel);
         };
         copy(code);
         // The fixed fields say where the strings and arrays behind them end.

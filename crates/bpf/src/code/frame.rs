@@ -19,17 +19,17 @@ pub struct Frame {
 impl Frame {
     /// Compilers reach the stack in two ways: from `r10`, or from a copy with a constant added.
     pub fn of(function: &[Instruction]) -> Self {
-        const COPY: u8 = opcode::ALU | Operation::Move as u8 | opcode::FROM_REGISTER;
-        const ADD_CONSTANT: u8 = opcode::ALU | Operation::Add as u8;
+        const COPY: u8 = opcode::BPF_ALU64 | Operation::Move as u8 | opcode::BPF_X;
+        const ADD_CONSTANT: u8 = opcode::BPF_ALU64 | Operation::Add as u8;
         let names =
             |register| function.iter().any(|i| [i.destination(), i.source()].contains(&register));
         let mut copies = Vec::new();
         for copy in function.iter().filter(|i| (i.opcode, i.source()) == (COPY, FRAME)) {
             copies.extend(Some(copy.destination()).filter(|register| !copies.contains(register)));
         }
-        let offsets = function.iter().filter_map(|i| match i.opcode & opcode::CLASS {
-            opcode::LOAD if i.source() == FRAME => Some(i.offset),
-            opcode::STORE | opcode::STORE_CONSTANT if i.destination() == FRAME => Some(i.offset),
+        let offsets = function.iter().filter_map(|i| match i.class() {
+            opcode::BPF_LDX if i.source() == FRAME => Some(i.offset),
+            opcode::BPF_STX | opcode::BPF_ST if i.destination() == FRAME => Some(i.offset),
             _ if i.opcode == ADD_CONSTANT && copies.contains(&i.destination()) => {
                 i16::try_from(i.immediate).ok()
             }

@@ -6,7 +6,6 @@ mod cookie;
 pub mod emitter;
 pub mod filter;
 mod frame;
-mod helper;
 mod ledger;
 mod null_check;
 mod prologue;
@@ -16,6 +15,7 @@ mod step;
 mod target;
 pub mod tracker;
 pub mod usdt;
+mod variant;
 pub mod wrapper;
 
 pub use context::{Context, ReturnProbeState, address_request};

@@ -22,23 +22,23 @@ pub struct NonNullPath {
 
 /// `None` if another call or test comes first.
 pub fn after(program: &[Instruction], call: usize) -> Option<NonNullPath> {
-    const COPY: u8 = opcode::ALU | Operation::Move as u8 | opcode::FROM_REGISTER;
-    const IF_NULL: u8 = opcode::JUMP | Condition::Equal as u8;
-    const UNLESS_NULL: u8 = opcode::JUMP | Condition::NotEqual as u8;
+    const COPY: u8 = opcode::BPF_ALU64 | Operation::Move as u8 | opcode::BPF_X;
+    const IF_NULL: u8 = opcode::BPF_JMP | Condition::Equal as u8;
+    const UNLESS_NULL: u8 = opcode::BPF_JMP | Condition::NotEqual as u8;
     let (mut at, mut holders, mut before) = (call + 1, vec![R0], Vec::new());
     for _ in 0..FARTHEST {
         let instruction = *program.get(at)?;
         at += 1;
         let target = at.checked_add_signed(instruction.offset.into());
         let is_test = holders.contains(&instruction.destination()) && instruction.immediate == 0;
-        match (instruction.opcode, instruction.opcode & opcode::CLASS) {
+        match (instruction.opcode, instruction.class()) {
             (IF_NULL, _) if is_test => return Some(NonNullPath { before, next: at }),
             (UNLESS_NULL, _) if is_test => return Some(NonNullPath { before, next: target? }),
-            (opcode::JUMP, _) => at = target?,
-            (_, opcode::JUMP | opcode::JUMP32) => return None,
+            (opcode::BPF_JMP, _) => at = target?,
+            (_, opcode::BPF_JMP | opcode::BPF_JMP32) => return None,
             _ if instruction.names_function() => return None,
             // A 64-bit load's second half names no register.
-            (0, _) | (_, opcode::STORE | opcode::STORE_CONSTANT) => before.push(instruction),
+            (0, _) | (_, opcode::BPF_STX | opcode::BPF_ST) => before.push(instruction),
             (operation, _) => {
                 let is_copy = operation == COPY && holders.contains(&instruction.source());
                 holders.retain(|&holder| holder != instruction.destination());
@@ -53,18 +53,18 @@ pub fn after(program: &[Instruction], call: usize) -> Option<NonNullPath> {
 #[cfg(test)]
 mod tests {
     use super::super::assembler::{Assembler, Condition::*};
-    use super::super::helper::Helper;
     use super::*;
+    use crate::helper::Helper;
     use probeline_sys::bpf::instruction::{R6, R7, Register};
 
     fn path(condition: Condition, tested: Register) -> Option<(usize, usize)> {
         let mut code = Assembler::default();
         let (test, end) = (code.label(), code.label());
-        code.call(Helper::RingReserve);
+        code.call(Helper::bpf_ringbuf_reserve);
         code.set(R6, R0);
         code.set(R7, R0);
         code.jump(test);
-        code.call(Helper::CurrentCpu);
+        code.call(Helper::bpf_get_smp_processor_id);
         code.place(test);
         code.set(R7, 1);
         code.jump_if(tested, condition, 0, end);

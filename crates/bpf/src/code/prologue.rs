@@ -1,12 +1,12 @@
 //! Code that prepares what a probe's program is called with: its arguments, and its registers.
 
 use probeline_arch::Architecture;
-use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Step};
-use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5, R6};
+use probeline_probes::fetch::{Argument, Memory, Shape, Step};
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R5, R6};
 
 use super::assembler::{Assembler, Condition::*, Operation::Add, Width::*};
 use super::frame::Frame;
-use super::usdt::UsdtArguments;
+use super::variant::Variant;
 use super::{Context, Error};
 
 /// The most stack that the copy of a string gets, and the least.
@@ -20,23 +20,6 @@ const REGISTERS_SIZE: i16 = NATIVE.registers_size;
 
 /// From the registers that a program is shown, the offset of its real context.
 pub(super) const REAL_CONTEXT: i16 = -8;
-
-/// How a program is called at some of its places.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Variant {
-    /// The cookie of those places' attachments.
-    pub cookie: u32,
-    /// The values that follow the context and `err`. They have the same shapes in each variant.
-    pub arguments: Vec<Argument>,
-    /// Values for the registers at these offsets, if the program is not to see its real context.
-    pub registers: Option<Vec<(u16, Fetch)>>,
-    /// What `bpf_usdt_arg` reads, if those are places of a USDT probe.
-    pub usdt: Option<UsdtArguments>,
-    /// The index of the event that gets the hits it selects.
-    pub event: Option<u32>,
-    /// The program that makes those samples. It is empty if there are none.
-    pub emitter: Vec<Instruction>,
-}
 
 /// Where on the stack the prologue leaves things.
 pub(super) struct Prologue {

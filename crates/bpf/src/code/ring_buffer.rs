@@ -10,10 +10,9 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 use super::Error;
 use super::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
 use super::frame::Frame;
-use super::helper::Helper;
 use super::ledger::{Ledger, Sink, Written};
-use super::tracker::PidNamespace;
-use crate::control::Tally;
+use crate::control::{PidNamespace, Tally};
+use crate::helper::Helper;
 
 const EAGAIN: i32 = 11;
 
@@ -70,7 +69,7 @@ impl Stamper<'_> {
         let saved = self.save_and_stamp(code, &[R1, R2, R3], 0)?;
         load_reservation(code, saved, 2);
         saved.load(code, R3, 3);
-        code.call(Helper::RingReserve);
+        code.call(Helper::bpf_ringbuf_reserve);
         code.jump_if(R0, Equal, 0, lost);
         saved.load(code, R2, 2);
         code.set_sum(R1, R0, R2);
@@ -94,7 +93,7 @@ impl Stamper<'_> {
         load_reservation(code, saved, 2);
         saved.load(code, R3, 3);
         saved.load(code, R4, 4);
-        code.call(Helper::RingReserveDynamic);
+        code.call(Helper::bpf_ringbuf_reserve_dynptr);
         code.jump_if(R0, NotEqual, 0, lost);
         saved.load(code, R1, 4);
         write_stamp(code, saved, 2);
@@ -113,7 +112,7 @@ impl Stamper<'_> {
         load_reservation(code, saved, 3);
         code.set(R3, 0);
         code.set_sum(R4, FRAME, record);
-        code.call(Helper::RingReserveDynamic);
+        code.call(Helper::bpf_ringbuf_reserve_dynptr);
         code.set_sum(R1, FRAME, record);
         code.jump_if(R0, NotEqual, 0, lost);
 
@@ -123,17 +122,17 @@ impl Stamper<'_> {
         saved.load(code, R3, 2);
         saved.load(code, R4, 3);
         code.set(R5, 0);
-        code.call(Helper::WriteDynamic);
+        code.call(Helper::bpf_dynptr_write);
         code.set_sum(R1, FRAME, record);
         saved.load(code, R2, 4);
-        code.call(Helper::RingSubmitDynamic);
+        code.call(Helper::bpf_ringbuf_submit_dynptr);
         self.ledger.count(code, Tally::Emitted);
         code.set(R0, 0);
         code.jump(done);
 
         code.place(lost);
         code.set(R2, 0);
-        code.call(Helper::RingDiscardDynamic);
+        code.call(Helper::bpf_ringbuf_discard_dynptr);
         self.lose(code, saved);
         code.set(R0, -EAGAIN);
         code.place(done);
@@ -152,14 +151,14 @@ impl Stamper<'_> {
             code.store(U64, FRAME, saved.argument(number), register);
         }
         let field = |offset: usize| saved.stamp + offset as i16;
-        code.call(Helper::MonotonicTime);
+        code.call(Helper::bpf_ktime_get_ns);
         code.store(U64, FRAME, field(offset_of!(Stamp, time)), R0);
-        code.call(Helper::CurrentCpu);
+        code.call(Helper::bpf_get_smp_processor_id);
         code.store(U64, FRAME, field(offset_of!(Stamp, cpu)), R0);
         match self.namespace {
             Some(namespace) => code.ids_in(namespace, field(offset_of!(Stamp, tid))),
             None => {
-                code.call(Helper::CurrentPidTgid);
+                code.call(Helper::bpf_get_current_pid_tgid);
                 code.store(U64, FRAME, field(offset_of!(Stamp, tid)), R0);
             }
         }
@@ -184,5 +183,5 @@ fn write_stamp(code: &mut Assembler, saved: Saved, size: i16) {
     code.set_sum(R3, FRAME, i32::from(saved.stamp));
     code.set(R4, i32::from(STAMP_SIZE));
     code.set(R5, 0);
-    code.call(Helper::WriteDynamic);
+    code.call(Helper::bpf_dynptr_write);
 }

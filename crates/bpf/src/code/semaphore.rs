@@ -7,7 +7,7 @@ use probeline_probes::usdt::Miscounted;
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register};
 
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::*};
-use super::helper::Helper;
+use crate::helper::Helper;
 
 const SPARE: i16 = -8;
 
@@ -27,7 +27,7 @@ pub fn repair(semaphore: &Miscounted, start: u64, failures: RawFd) -> Vec<Instru
         code.set_sum(R1, FRAME, i32::from(SPARE));
         code.set(R2, size);
         set_address(code, R3, address);
-        code.call(Helper::ReadUser);
+        code.call(Helper::bpf_probe_read_user);
         code.load(U64, R0, FRAME, SPARE);
     };
 
@@ -50,7 +50,7 @@ pub fn repair(semaphore: &Miscounted, start: u64, failures: RawFd) -> Vec<Instru
     set_address(&mut code, R1, semaphore.address);
     code.set_sum(R2, FRAME, i32::from(SPARE));
     code.set(R3, 2);
-    code.call(Helper::WriteUser);
+    code.call(Helper::bpf_probe_write_user);
     code.jump_if(R0, Equal, 0, done);
     code.set_map_value(R1, failures, 0);
     code.set(R2, 1);

@@ -4,7 +4,7 @@ use probeline_probes::fetch::{Memory, Step};
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R6, Register};
 
 use super::assembler::{Assembler, Condition::NotEqual, Label, Operation::*, Width};
-use super::helper::Helper;
+use crate::helper::Helper;
 
 impl Assembler {
     /// Takes a step from the value in `r0`. The context is in `r6`, and the 8 bytes of stack at
@@ -26,8 +26,8 @@ impl Assembler {
                 self.set_sum(R1, FRAME, i32::from(spare));
                 self.set(R2, i32::from(size));
                 self.call(match memory {
-                    Memory::User => Helper::ReadUser,
-                    Memory::Kernel => Helper::Read,
+                    Memory::User => Helper::bpf_probe_read_user,
+                    Memory::Kernel => Helper::bpf_probe_read,
                 });
                 self.jump_if(R0, NotEqual, 0, failed);
                 self.load(Width::of(size), R0, FRAME, spare);
@@ -46,8 +46,8 @@ impl Assembler {
     /// Copies the string at `r3` to the `r2` bytes at `r1`. `r0` becomes its size, or negative.
     pub(super) fn read_string(&mut self, memory: Memory) {
         self.call(match memory {
-            Memory::User => Helper::ReadUserString,
-            Memory::Kernel => Helper::ReadString,
+            Memory::User => Helper::bpf_probe_read_user_str,
+            Memory::Kernel => Helper::bpf_probe_read_str,
         });
     }
 }

@@ -3,9 +3,8 @@
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R7};
 
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::U32};
-use super::helper::Helper;
-use super::tracker::PidNamespace;
-use crate::control::{CPU_LIMIT, Control, TID_LIMIT};
+use crate::control::{CPU_LIMIT, Control, PidNamespace, TID_LIMIT};
+use crate::helper::Helper;
 
 /// The most levels of cgroups that are searched.
 const CGROUP_DEPTH: i32 = 64;
@@ -41,12 +40,12 @@ impl Assembler {
         self.set_64(R2, namespace.inode);
         self.set_sum(R3, FRAME, i32::from(place));
         self.set(R4, 8);
-        self.call(Helper::NamespacePidTgid);
+        self.call(Helper::bpf_get_ns_current_pid_tgid);
     }
 
     /// Makes `r0` non-zero if the running thread is in the target.
     pub(super) fn test_running_thread(&mut self, control: Control) {
-        self.call(Helper::CurrentPidTgid);
+        self.call(Helper::bpf_get_current_pid_tgid);
         self.locate_thread(control);
         self.load(U32, R0, R1, 0);
         self.apply(And, R0, R2);
@@ -65,7 +64,7 @@ impl Assembler {
         if !control.layout.has_cpus {
             return self.set(R0, 1);
         }
-        self.call(Helper::CurrentCpu);
+        self.call(Helper::bpf_get_smp_processor_id);
         self.locate_in(control, control.layout.cpus(), CPU_LIMIT);
         self.load(U32, R0, R1, 0);
         self.apply(And, R0, R2);
@@ -79,7 +78,7 @@ impl Assembler {
         self.set(R7, 0);
         self.place(next);
         self.set(R1, R7);
-        self.call(Helper::AncestorCgroup);
+        self.call(Helper::bpf_get_current_ancestor_cgroup_id);
         self.jump_if(R0, Equal, 0, done);
         self.set_64(R1, id);
         self.jump_if(R0, Equal, R1, done);

@@ -6,8 +6,8 @@
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::*};
-use super::helper::Helper;
-use crate::control::{AWAITED_PID, Control};
+use crate::control::{AWAITED_PID, Control, PidNamespace};
+use crate::helper::Helper;
 
 /// A program, and the raw tracepoint that it belongs on.
 pub struct Tracker {
@@ -15,15 +15,6 @@ pub struct Tracker {
     pub tracepoint: &'static std::ffi::CStr,
     /// The program.
     pub code: Vec<Instruction>,
-}
-
-/// A pid namespace, by what `stat` says of its file in `/proc/PID/ns`.
-#[derive(Clone, Copy, Debug)]
-pub struct PidNamespace {
-    /// The device.
-    pub device: u64,
-    /// The inode.
-    pub inode: u64,
 }
 
 /// Gives each new thread its creator's bit if `inherit`, and otherwise clears it.
@@ -36,7 +27,7 @@ pub fn new_tasks(control: Control, pid_offset: u32, inherit: bool) -> Tracker {
     code.apply(Add, R3, pid_offset as i32);
     code.set_sum(R1, FRAME, -4);
     code.set(R2, 4);
-    code.call(Helper::ReadKernel);
+    code.call(Helper::bpf_probe_read_kernel);
 
     if inherit {
         code.test_running_thread(control);
@@ -70,7 +61,7 @@ pub fn first_exec(control: Control, namespace: PidNamespace) -> Tracker {
     code.jump_if(R0, NotEqual, R1, done);
 
     code.store(U32, R6, 0, 0);
-    code.call(Helper::CurrentPidTgid);
+    code.call(Helper::bpf_get_current_pid_tgid);
     code.locate_thread(control);
     code.atomic(Or, U32, R1, R2);
     code.place(done);
@@ -87,7 +78,7 @@ pub fn thread_execs(control: Control) -> Tracker {
     code.locate_thread(control);
     code.load(U32, R6, R1, 0);
     code.apply(And, R6, R2);
-    code.call(Helper::CurrentPidTgid);
+    code.call(Helper::bpf_get_current_pid_tgid);
     code.locate_thread(control);
     code.jump_if(R6, Equal, 0, outsider);
     code.atomic(Or, U32, R1, R2);
@@ -105,7 +96,7 @@ pub fn named_exits(control: Control, namespace: PidNamespace) -> Tracker {
     let done = code.label();
     code.test_running_thread(control);
     code.jump_if(R0, Equal, 0, done);
-    code.call(Helper::CurrentPidTgid);
+    code.call(Helper::bpf_get_current_pid_tgid);
     code.locate_thread(control);
     code.atomic(Or, U32, R1, R2);
     code.locate_named(control, namespace);

@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 
-use probeline_probes::usdt::Operand;
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
 
 use super::assembler::{Assembler, Condition::NotEqual, Width::U64};
-use super::helper::Helper;
-use super::prologue::Variant;
+use super::variant::Variant;
 use super::{Context, Error};
+use crate::helper::Helper;
+
+pub use super::variant::UsdtArguments;
 
 /// The header's function that reads an argument.
 pub const READER: &str = "bpf_usdt_arg";
@@ -25,22 +26,11 @@ const FIRST_UNREADABLE: i32 = READ_ARGUMENT + 1;
 const ENOENT: i32 = 2;
 const SPARE: i16 = -8;
 
-/// The arguments of a USDT probe at some of its places.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UsdtArguments {
-    /// `PROVIDER:NAME`, for messages.
-    pub probe: String,
-    /// The entry of the header's table that has their number and sizes.
-    pub spec_id: u32,
-    /// The arguments, in order.
-    pub operands: Vec<Operand>,
-}
-
 /// Empties the body of [`READER`], for the wrapper to fill. Its length stays, so that the
 /// program's line records still fit.
 pub fn empty_reader(program: &mut [Instruction], reader: Range<usize>) {
     if let Some([rest @ .., call, exit]) = program.get_mut(reader) {
-        rest.fill(Instruction::new(opcode::JUMP, R0, R0, 0, 0));
+        rest.fill(Instruction::new(opcode::BPF_JMP, R0, R0, 0, 0));
         *call = Instruction::new(opcode::CALL, R0, R0, 0, READ_ARGUMENT);
         *exit = Instruction::new(opcode::EXIT, R0, R0, 0, 0);
     }
@@ -55,7 +45,7 @@ pub(super) fn replace_call(
 ) -> Result<bool, Error> {
     if number == READ_ARGUMENT {
         read_argument(code, variants, context)?;
-    } else if number == Helper::AttachCookie as i32 && of_usdt(variants).next().is_some() {
+    } else if number == Helper::bpf_get_attach_cookie as i32 && of_usdt(variants).next().is_some() {
         give_spec_id(code, variants);
     } else {
         return Ok(false);
@@ -69,7 +59,7 @@ fn of_usdt(variants: &[Variant]) -> impl Iterator<Item = (u32, &UsdtArguments)> 
 
 /// The header takes its attachment's cookie for an index into its table.
 fn give_spec_id(code: &mut Assembler, variants: &[Variant]) {
-    code.call(Helper::AttachCookie);
+    code.call(Helper::bpf_get_attach_cookie);
     code.set(R1, R0);
     code.set(R0, 0);
     for (cookie, arguments) in of_usdt(variants) {
@@ -92,7 +82,7 @@ fn read_argument(
     code.set(result, R3);
     code.store(U64, result, 0, 0);
     code.store(U64, FRAME, SPARE, 0);
-    code.call(Helper::AttachCookie);
+    code.call(Helper::bpf_get_attach_cookie);
     code.set(own_cookie, R0);
 
     let mut unreadable = FIRST_UNREADABLE..;

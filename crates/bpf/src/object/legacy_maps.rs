@@ -7,7 +7,7 @@ use object::read::elf::SectionHeader;
 use object::{LittleEndian, SectionIndex, SymbolIndex};
 use probeline_btf::{Btf, Kind};
 use probeline_sys::bpf::MapDefinition;
-use probeline_sys::bpf::instruction::{Instruction, MAP, Register, opcode};
+use probeline_sys::bpf::instruction::{BPF_PSEUDO_MAP_FD, Instruction, Register, opcode};
 use zerocopy::{FromBytes, transmute};
 
 use super::{Editor, LE, ObjectError, Section};
@@ -85,7 +85,7 @@ fn mark_references<'a>(
         let load: Instruction = transmute!(*slot);
         // A static map is reached through its section's symbol, with its offset in the instruction.
         let address = symbol.st_value.get(LE).wrapping_add(load.immediate as u64);
-        let map = starts.binary_search(&address).ok().filter(|_| load.opcode == opcode::LOAD_64);
+        let map = starts.binary_search(&address).ok().filter(|_| load.opcode == opcode::LD_IMM64);
         let map = map.ok_or_else(misplaced)? as i32;
         let marked = Instruction::new(load.opcode, load.destination(), LEGACY_MAP, 0, map);
         editor.replace(slot, transmute!(marked));
@@ -118,11 +118,11 @@ fn hide<'a>(editor: &mut Editor<'a>, section: &'a Section) -> Result<(), ObjectE
 /// Points the references that [`super::Object`] left in `code` at the maps made for them.
 pub fn link_legacy_maps(code: &mut [Instruction], maps: &[RawFd]) {
     for load in code {
-        if load.opcode == opcode::LOAD_64
+        if load.opcode == opcode::LD_IMM64
             && load.source() == LEGACY_MAP
             && let Some(&map) = maps.get(load.immediate as usize)
         {
-            *load = Instruction::new(load.opcode, load.destination(), MAP, 0, map);
+            *load = Instruction::new(load.opcode, load.destination(), BPF_PSEUDO_MAP_FD, 0, map);
         }
     }
 }

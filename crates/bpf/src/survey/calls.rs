@@ -1,44 +1,16 @@
 //! What calls do, and the outputs among them.
 
-use super::flow::Flow;
-use super::image::{Patch, Slot};
-use super::state::{Region, State, Value};
-use super::{Address, Output, OutputHelper, Source};
+use probeline_sys::bpf::instruction::Instruction;
 
-const MAP_LOOKUP_ELEM: i32 = 1;
-const TRACE_PRINTK: i32 = 6;
-const TAIL_CALL: i32 = 12;
-const PERF_EVENT_READ: i32 = 22;
-const PERF_EVENT_OUTPUT: i32 = 25;
-const GET_STACKID: i32 = 27;
-const PERF_EVENT_READ_VALUE: i32 = 55;
-const OVERRIDE_RETURN: i32 = 58;
-const GET_STACK: i32 = 67;
-const SKB_OUTPUT: i32 = 111;
-const XDP_OUTPUT: i32 = 121;
-const RINGBUF_OUTPUT: i32 = 130;
-const RINGBUF_RESERVE: i32 = 131;
-const GET_TASK_STACK: i32 = 141;
-const TASK_STORAGE_GET: i32 = 156;
-const TASK_PT_REGS: i32 = 175;
-const TRACE_VPRINTK: i32 = 177;
-const MAP_LOOKUP_PERCPU_ELEM: i32 = 195;
-const RINGBUF_RESERVE_DYNPTR: i32 = 198;
+use super::flow::Flow;
+use super::image::Patch;
+use super::state::{Region, Sent, State, Value};
+use super::{Address, Output, OutputHelper, Source};
+use crate::helper::Helper::{self, *};
 
 /// An output costs this many steps, which bounds the memory that they take.
 const OUTPUT_COST: usize = 256;
 const MAX_HOLDERS: usize = 32;
-
-/// The arguments of one path's call of an output helper.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Sent {
-    function: Address,
-    at: Address,
-    helper: OutputHelper,
-    map: Value,
-    data: Value,
-    size: Option<u32>,
-}
 
 impl Flow<'_> {
     /// The result of a call.
@@ -46,37 +18,45 @@ impl Flow<'_> {
         &mut self,
         function: Address,
         at: Address,
-        slot: Slot,
+        instruction: Instruction,
         state: &mut State,
     ) -> Option<Value> {
         let arguments: [Value; 5] = std::array::from_fn(|index| state.registers[index + 1]);
         state.registers[1..=5].fill(Value::Unknown);
-        if let Some(callee) = self.callee(at, slot) {
+        if let Some(callee) = self.callee(at, instruction) {
             return self.function(callee, arguments);
         }
         let patch = self.image.patches.get(&at);
         self.found.throws |= matches!(patch, Some(Patch::Throw));
-        let is_helper = slot.from == 0 && patch.is_none();
+        let is_helper = instruction.helper().is_some() && patch.is_none();
         self.found.reads_context |= arguments[usize::from(is_helper)..].contains(&Value::Context);
         if !is_helper {
             return Some(Value::Unknown);
         }
 
-        self.found.may_see_caller |=
-            [PERF_EVENT_OUTPUT, GET_STACKID, GET_STACK, GET_TASK_STACK, TASK_PT_REGS]
-                .contains(&slot.immediate);
+        let Some(called) = Helper::from_number(instruction.immediate) else {
+            return Some(Value::Unknown);
+        };
+        self.found.may_see_caller |= [
+            bpf_perf_event_output,
+            bpf_get_stackid,
+            bpf_get_stack,
+            bpf_get_task_stack,
+            bpf_task_pt_regs,
+        ]
+        .contains(&called);
         let reserved = Value::Pointer(Region::Reservation(at), Some(0));
-        let (helper, map, data, size) = match (slot.immediate, arguments) {
-            (PERF_EVENT_OUTPUT | SKB_OUTPUT | XDP_OUTPUT, [_, map, _, data, size]) => {
+        let (helper, map, data, size) = match (called, arguments) {
+            (bpf_perf_event_output | bpf_skb_output | bpf_xdp_output, [_, map, _, data, size]) => {
                 (OutputHelper::PerfEventOutput, map, data, size)
             }
-            (RINGBUF_OUTPUT, [map, data, size, ..]) => {
+            (bpf_ringbuf_output, [map, data, size, ..]) => {
                 (OutputHelper::RingbufOutput, map, data, size)
             }
-            (RINGBUF_RESERVE, [map, size, ..]) => {
+            (bpf_ringbuf_reserve, [map, size, ..]) => {
                 (OutputHelper::RingbufReserve, map, reserved, size)
             }
-            (RINGBUF_RESERVE_DYNPTR, [map, size, ..]) => {
+            (bpf_ringbuf_reserve_dynptr, [map, size, ..]) => {
                 (OutputHelper::RingbufReserveDynptr, map, reserved, size)
             }
             (other, [first, ..]) => return Some(self.other_helper(other, first)),
@@ -88,17 +68,20 @@ impl Flow<'_> {
         Some(if helper == OutputHelper::RingbufReserve { reserved } else { Value::Unknown })
     }
 
-    fn other_helper(&mut self, helper: i32, first: Value) -> Value {
+    fn other_helper(&mut self, helper: Helper, first: Value) -> Value {
         match (helper, first) {
-            (MAP_LOOKUP_ELEM | MAP_LOOKUP_PERCPU_ELEM | TASK_STORAGE_GET, Value::Map(map)) => {
+            (
+                bpf_map_lookup_elem | bpf_map_lookup_percpu_elem | bpf_task_storage_get,
+                Value::Map(map),
+            ) => {
                 return Value::Pointer(Region::MapValue(map), Some(0));
             }
-            (PERF_EVENT_READ | PERF_EVENT_READ_VALUE, Value::Map(map)) => {
+            (bpf_perf_event_read | bpf_perf_event_read_value, Value::Map(map)) => {
                 self.counters.insert(map);
             }
-            (TRACE_PRINTK | TRACE_VPRINTK, _) => self.found.calls_printk = true,
-            (OVERRIDE_RETURN, _) => self.found.overrides_return = true,
-            (TAIL_CALL, _) => self.found.makes_tail_calls = true,
+            (bpf_trace_printk | bpf_trace_vprintk, _) => self.found.calls_printk = true,
+            (bpf_override_return, _) => self.found.overrides_return = true,
+            (bpf_tail_call, _) => self.found.makes_tail_calls = true,
             _ => {}
         }
         Value::Unknown

@@ -3,24 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use probeline_arch::Architecture;
+use probeline_sys::bpf::instruction::opcode::*;
+use probeline_sys::bpf::instruction::{FRAME, Instruction};
 
-use super::calls::Sent;
-use super::image::{Image, Patch, SLOT, Slot, after};
-use super::state::{Region, State, Value};
+use super::image::{Image, Patch, SLOT, after, jump_target};
+use super::state::{Region, Sent, State, Value};
 use super::{Address, Program};
 
 /// How many paths are kept apart at one instruction.
 const MAX_PATHS: usize = 8;
 /// The kernel allows eight frames, and as many again in a callback that it calls later.
 const MAX_FRAMES: usize = 16;
-const FRAME_POINTER: usize = 10;
-
-const LOAD_64: u8 = 0x18;
-const CALL: u8 = 0x85;
-const EXIT: u8 = 0x95;
-const FROM_REGISTER: u8 = 0x08;
 /// The bits of a load or store that say "plain, and eight bytes".
-const WHOLE_REGISTER: u8 = 0x78;
+const WHOLE_REGISTER: u8 = BPF_MEM | BPF_DW;
 
 /// The analysis of one program. A method gives `None` where the code cannot be followed.
 pub(super) struct Flow<'a> {
@@ -138,29 +133,35 @@ impl<'a> Flow<'a> {
     ) -> Option<Option<Value>> {
         loop {
             self.spend(1)?;
-            let slot = self.image.slot(at)?;
+            let instruction = self.image.instruction(at)?;
             let mut next = at + SLOT;
-            if let Some(target) = slot.target(at) {
-                return self.jump(paths, slot, [next, target], state).map(|()| None);
+            if let Some(target) = jump_target(instruction, at) {
+                return self.jump(paths, instruction, [next, target], state).map(|()| None);
             }
-            let written = match (slot.opcode, slot.opcode & 7) {
+            let written = match (instruction.opcode, instruction.class()) {
                 (EXIT, _) => return Some(Some(state.registers[0])),
-                (CALL, _) => Some((0, self.call(function, at, slot, &mut state)?)),
-                (LOAD_64, _) => {
+                (CALL, _) => Some((0, self.call(function, at, instruction, &mut state)?)),
+                (LD_IMM64, _) => {
                     next += SLOT;
-                    Some((slot.to, self.constant(at, slot)?))
+                    Some((instruction.destination().index(), self.constant(at, instruction)?))
                 }
                 // The old packet loads read the context that is in r6.
-                (_, 0) => {
+                (_, BPF_LD) => {
                     self.found.reads_context = true;
                     Some((0, Value::Unknown))
                 }
-                (_, 1) => Some((slot.to, self.load(function, slot, &state))),
-                (_, 2 | 3) => {
-                    self.store(function, slot, &mut state);
+                (_, BPF_LDX) => Some((
+                    instruction.destination().index(),
+                    self.load(function, instruction, &state),
+                )),
+                (_, BPF_ST | BPF_STX) => {
+                    self.store(function, instruction, &mut state);
                     None
                 }
-                _ => Some((slot.to, self.compute(function, at, slot, &mut state))),
+                _ => Some((
+                    instruction.destination().index(),
+                    self.compute(function, at, instruction, &mut state),
+                )),
             };
             if let Some((register, value)) = written {
                 state.registers[register] = value;
@@ -178,24 +179,24 @@ impl<'a> Flow<'a> {
     fn jump(
         &mut self,
         paths: &mut Paths,
-        slot: Slot,
+        instruction: Instruction,
         to: [Address; 2],
         state: State,
     ) -> Option<()> {
-        const IF_EQUAL: u8 = 0x15;
-        const IF_DIFFERENT: u8 = 0x55;
-        if slot.opcode & 0xf0 == 0 {
+        const IF_EQUAL: u8 = BPF_JMP | BPF_JEQ;
+        const IF_DIFFERENT: u8 = BPF_JMP | BPF_JNE;
+        if instruction.opcode & OPERATION == BPF_JA {
             return self.reach(paths, to[1], state);
         }
-        self.consume(state.registers[slot.to]);
-        if slot.opcode & FROM_REGISTER != 0 {
-            self.consume(state.registers[slot.from]);
+        self.consume(state.registers[instruction.destination().index()]);
+        if instruction.opcode & BPF_X != 0 {
+            self.consume(state.registers[instruction.source().index()]);
         }
         for (to, equal_after) in to.into_iter().zip([IF_DIFFERENT, IF_EQUAL]) {
             let mut state = state.clone();
             // `if (!p) return 0` can be compiled as returning `p`.
-            if slot.opcode == equal_after && slot.immediate == 0 {
-                state.registers[slot.to] = Value::Constant(0);
+            if instruction.opcode == equal_after && instruction.immediate == 0 {
+                state.registers[instruction.destination().index()] = Value::Constant(0);
             }
             self.reach(paths, to, state)?;
         }
@@ -207,18 +208,20 @@ impl<'a> Flow<'a> {
         self.found.reads_context |= value == Value::Context;
     }
 
-    fn constant(&mut self, at: Address, slot: Slot) -> Option<Value> {
-        let high = self.image.slot(at + SLOT)?.immediate;
+    fn constant(&mut self, at: Address, instruction: Instruction) -> Option<Value> {
+        let high = self.image.instruction(at + SLOT)?.immediate;
         let place = match self.image.patches.get(&at) {
             None => {
-                return Some(Value::Constant((high as u64) << 32 | slot.immediate as u32 as u64));
+                return Some(Value::Constant(
+                    (high as u64) << 32 | instruction.immediate as u32 as u64,
+                ));
             }
-            Some(Patch::Symbol(symbol)) => symbol.wrapping_add_signed(slot.immediate.into()),
+            Some(Patch::Symbol(symbol)) => symbol.wrapping_add_signed(instruction.immediate.into()),
             Some(_) => return Some(Value::Unknown),
         };
         Some(if self.image.maps.contains_key(&place) {
             Value::Map(place)
-        } else if self.image.slot(place).is_some() {
+        } else if self.image.instruction(place).is_some() {
             self.function(place, [Value::Unknown; 5])?;
             Value::Unknown
         } else {
@@ -235,70 +238,75 @@ impl<'a> Flow<'a> {
         Some(offset)
     }
 
-    fn load(&mut self, function: Address, slot: Slot, state: &State) -> Value {
-        let base = state.registers[slot.from];
-        if base == Value::Context && slot.offset == Architecture::NATIVE.return_value as i16 {
+    fn load(&mut self, function: Address, instruction: Instruction, state: &State) -> Value {
+        let base = state.registers[instruction.source().index()];
+        if base == Value::Context && instruction.offset == Architecture::NATIVE.return_value as i16
+        {
             self.reads_result = true;
         } else {
             self.consume(base);
         }
-        let offset = self.in_frame(function, base, slot.offset);
+        let offset = self.in_frame(function, base, instruction.offset);
         let value = offset.map_or(Value::Unknown, |offset| state.reload(offset));
-        if slot.opcode & !7 == WHOLE_REGISTER {
+        if instruction.opcode & !CLASS == WHOLE_REGISTER {
             return value;
         }
         self.consume(value);
         Value::Unknown
     }
 
-    fn store(&mut self, function: Address, slot: Slot, state: &mut State) {
-        const ATOMIC: u8 = 0xc0;
-        const FETCH: i32 = 0x01;
-        const COMPARE_AND_EXCHANGE: i32 = 0xf1;
-        let base = state.registers[slot.to];
+    fn store(&mut self, function: Address, instruction: Instruction, state: &mut State) {
+        let base = state.registers[instruction.destination().index()];
         self.consume(base);
-        let value = match slot.opcode & 7 {
-            2 => Value::Constant(slot.immediate as u64),
-            _ => state.registers[slot.from],
+        let value = match instruction.class() {
+            BPF_ST => Value::Constant(instruction.immediate as u64),
+            _ => state.registers[instruction.source().index()],
         };
-        let whole = Some(value).filter(|_| slot.opcode & !7 == WHOLE_REGISTER);
-        let offset = self.in_frame(function, base, slot.offset);
+        let whole = Some(value).filter(|_| instruction.opcode & !CLASS == WHOLE_REGISTER);
+        let offset = self.in_frame(function, base, instruction.offset);
         self.found.reads_context |= offset.is_some_and(|offset| state.spill(offset, whole));
         if offset.and(whole).is_none() {
             self.consume(value);
         }
-        if slot.opcode & 0xe0 == ATOMIC && slot.immediate & FETCH != 0 {
-            let fetched = if slot.immediate == COMPARE_AND_EXCHANGE { 0 } else { slot.from };
+        if instruction.opcode & MODE == BPF_ATOMIC && instruction.immediate & BPF_FETCH != 0 {
+            let fetched =
+                if instruction.immediate == BPF_CMPXCHG { 0 } else { instruction.source().index() };
             state.registers[fetched] = Value::Unknown;
         }
     }
 
-    fn compute(&mut self, function: Address, at: Address, slot: Slot, state: &mut State) -> Value {
-        const MOVE: u8 = 0xb0;
-        const SWAP_BYTES: u8 = 0xd0;
-        let (operation, wide) = (slot.opcode & 0xf0, slot.opcode & 7 == 7);
-        let operand = if slot.opcode & FROM_REGISTER != 0 && operation != SWAP_BYTES {
-            state.registers[slot.from]
+    fn compute(
+        &mut self,
+        function: Address,
+        at: Address,
+        instruction: Instruction,
+        state: &mut State,
+    ) -> Value {
+        let (operation, wide) = (instruction.opcode & OPERATION, instruction.class() == BPF_ALU64);
+        let operand = if instruction.opcode & BPF_X != 0 && operation != BPF_END {
+            state.registers[instruction.source().index()]
         } else if self.image.patches.contains_key(&at) {
             Value::Unknown
         } else {
-            Value::Constant(slot.immediate as u64)
+            Value::Constant(instruction.immediate as u64)
         };
         // An offset makes a move extend the sign.
-        if operation == MOVE && wide && slot.offset == 0 {
+        if operation == BPF_MOV && wide && instruction.offset == 0 {
             return operand;
         }
         self.consume(operand);
-        if operation == MOVE {
+        if operation == BPF_MOV {
             return match operand {
-                Value::Constant(value) if slot.offset == 0 => Value::Constant(value as u32 as u64),
+                Value::Constant(value) if instruction.offset == 0 => {
+                    Value::Constant(value as u32 as u64)
+                }
                 _ => Value::Unknown,
             };
         }
-        let before = state.registers[slot.to];
+        let before = state.registers[instruction.destination().index()];
         self.consume(before);
         let result = before.compute(operation, operand, wide);
-        let frame = state.registers[FRAME_POINTER];
+        let frame = state.registers[FRAME.index()];
         let exposed = self.in_frame(function, result, 0);
         if let Some(offset) = exposed.or([before, operand].contains(&frame).then_some(i32::MIN)) {
             self.found.reads_context |= state.expose(offset);
@@ -307,11 +315,10 @@ impl<'a> Flow<'a> {
     }
 
     /// The function of the object's own that a call names, if it names one.
-    pub fn callee(&self, at: Address, slot: Slot) -> Option<Address> {
-        const OWN_FUNCTION: usize = 1;
+    pub fn callee(&self, at: Address, instruction: Instruction) -> Option<Address> {
         match self.image.patches.get(&at) {
-            Some(Patch::Symbol(symbol)) => Some(after(*symbol, slot.immediate)),
-            None if slot.from == OWN_FUNCTION => Some(after(at, slot.immediate)),
+            Some(Patch::Symbol(symbol)) => Some(after(*symbol, instruction.immediate)),
+            None if instruction.names_function() => Some(after(at, instruction.immediate)),
             _ => None,
         }
     }

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, SymbolIndex, elf};
 use probeline_btf::Btf;
+use probeline_sys::bpf::instruction::Instruction;
+use zerocopy::transmute;
 
 use super::{Address, address};
 use crate::object::{ObjectError, limits};
@@ -14,37 +16,12 @@ const LE: LittleEndian = LittleEndian;
 const NAME_LIMIT: usize = 512;
 pub(super) const SLOT: u64 = 8;
 
-/// An instruction's fields.
-#[derive(Clone, Copy)]
-pub(super) struct Slot {
-    pub opcode: u8,
-    pub to: usize,
-    pub from: usize,
-    pub offset: i16,
-    pub immediate: i32,
-}
-
-impl Slot {
-    fn decode(&[opcode, registers, o0, o1, i0, i1, i2, i3]: &[u8; 8]) -> Self {
-        Self {
-            opcode,
-            to: (registers & 0xf).into(),
-            from: (registers >> 4).into(),
-            offset: i16::from_le_bytes([o0, o1]),
-            immediate: i32::from_le_bytes([i0, i1, i2, i3]),
-        }
+/// Where the instruction at `at` leads, if it is a jump.
+pub(super) fn jump_target(instruction: Instruction, at: Address) -> Option<Address> {
+    if instruction.names_function() {
+        return None;
     }
-
-    /// Where the instruction at `at` leads, if it is a jump.
-    pub fn target(self, at: Address) -> Option<Address> {
-        let distance = match self.opcode {
-            0x85 | 0x95 => return None,
-            0x06 => self.immediate,
-            opcode if matches!(opcode & 7, 5 | 6) => self.offset.into(),
-            _ => return None,
-        };
-        Some(after(at, distance))
-    }
+    Some(after(at, instruction.distance()?))
 }
 
 /// The instruction that is `distance` past the next one.
@@ -88,7 +65,9 @@ impl<'a> Image<'a> {
             let is_code = section.sh_flags(LE).contains(elf::SHF_EXECINSTR);
             let code = if is_code { section.data(LE, bytes)?.as_chunks().0 } else { &[] };
             let slots = code.iter().zip((address(index, 0)..).step_by(SLOT as usize));
-            image.jump_targets.extend(slots.filter_map(|(slot, at)| Slot::decode(slot).target(at)));
+            image
+                .jump_targets
+                .extend(slots.filter_map(|(slot, at)| jump_target(transmute!(*slot), at)));
             image.sections.push((text(sections.section_name(LE, section)?), code));
         }
 
@@ -100,7 +79,7 @@ impl<'a> Image<'a> {
                 if symbol.st_type() != elf::STT_SECTION {
                     image.maps.insert(at, name()?);
                 }
-            } else if image.slot(at).is_some() && symbol.st_bind() != elf::STB_LOCAL {
+            } else if image.instruction(at).is_some() && symbol.st_bind() != elf::STB_LOCAL {
                 image.programs.push((name()?, at));
             }
         }
@@ -114,7 +93,7 @@ impl<'a> Image<'a> {
             let Some((relocations, _)) = section.rel(LE, bytes)? else { continue };
             for relocation in relocations {
                 let at = address(section.info_link(LE).0, relocation.r_offset.get(LE));
-                if image.slot(at).is_none() {
+                if image.instruction(at).is_none() {
                     continue;
                 }
                 let index = SymbolIndex(relocation.r_sym(LE) as usize);
@@ -142,9 +121,9 @@ impl<'a> Image<'a> {
         Ok(image)
     }
 
-    pub fn slot(&self, at: Address) -> Option<Slot> {
+    pub fn instruction(&self, at: Address) -> Option<Instruction> {
         let (_, code) = self.sections.get((at >> 32) as usize)?;
-        code.get(at as u32 as usize / SLOT as usize).map(Slot::decode)
+        code.get(at as u32 as usize / SLOT as usize).map(|slot| transmute!(*slot))
     }
 
     pub fn section_name(&self, at: Address) -> &str {

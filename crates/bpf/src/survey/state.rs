@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Address;
+use probeline_sys::bpf::instruction::opcode::*;
+
+use super::{Address, OutputHelper};
 
 const STACK_SIZE: i32 = 512;
 
@@ -49,25 +51,24 @@ impl Value {
 
     /// The result of an arithmetic operation other than a move.
     pub fn compute(self, operation: u8, operand: Self, wide: bool) -> Self {
-        const ADD: u8 = 0x00;
         match (self, operand) {
             (Self::Constant(left), Self::Constant(right)) => {
                 let (mask, shift) =
                     if wide { (u64::MAX, right & 63) } else { (u32::MAX.into(), right & 31) };
                 let result = match operation {
-                    ADD => left.wrapping_add(right),
-                    0x10 => left.wrapping_sub(right),
-                    0x40 => left | right,
-                    0x50 => left & right,
-                    0x60 => left << shift,
-                    0x70 => (left & mask) >> shift,
-                    0xc0 if wide => (left as i64 >> shift) as u64,
+                    BPF_ADD => left.wrapping_add(right),
+                    BPF_SUB => left.wrapping_sub(right),
+                    BPF_OR => left | right,
+                    BPF_AND => left & right,
+                    BPF_LSH => left << shift,
+                    BPF_RSH => (left & mask) >> shift,
+                    BPF_ARSH if wide => (left as i64 >> shift) as u64,
                     _ => return Self::Unknown,
                 };
                 Self::Constant(result & mask)
             }
             (Self::Pointer(region, offset), other) | (other, Self::Pointer(region, offset))
-                if wide && operation == ADD =>
+                if wide && operation == BPF_ADD =>
             {
                 let moved = match other {
                     Self::Constant(step) => offset.zip(i32::try_from(step as i64).ok()),
@@ -78,6 +79,17 @@ impl Value {
             _ => Self::Unknown,
         }
     }
+}
+
+/// The arguments of one path's call of an output helper.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Sent {
+    pub function: Address,
+    pub at: Address,
+    pub helper: OutputHelper,
+    pub map: Value,
+    pub data: Value,
+    pub size: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

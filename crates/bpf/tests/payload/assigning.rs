@@ -9,6 +9,7 @@ fn values_are_checked_against_their_types() {
     for (path, given, expected) in [
         (".delta", "-0x10", "-16"),
         (".large", "10ms", "10000000"),
+        (".large", "1.5ms", "1500000"),
         (".large", "3s", "3000000000"),
         (".large", "4k", "4096"),
         (".large", "18446744073709551615", "18446744073709551615"),
@@ -82,4 +83,17 @@ fn variables_are_found_with_and_without_btf() {
         assert_eq!(value.map(|of| of.size()), too_large.then_some(8));
     }
     assert!(assign_integer("256", &mut [0]).is_err() && assign_integer("1", &mut [0; 3]).is_err());
+}
+
+#[test]
+fn a_variable_that_is_named_for_nanoseconds_is_a_time() {
+    let object = compile("u64 min_ns = 1, min_bytes = 1;", &["-g"]);
+    let catalog = Catalog::read(&object).unwrap();
+    let mut section = [0; 16];
+    for variable in catalog.variables() {
+        variable.assign("", "1m", &mut section).unwrap();
+    }
+    assert_eq!(section, [60_000_000_000, 1 << 20].map(u64::to_le_bytes).as_flattened());
+    let error = catalog.variables()[0].assign("", "4k", &mut section).unwrap_err();
+    assert!(error.to_string().contains("is not a time"), "{error}");
 }

@@ -8,7 +8,8 @@ use probeline_syntax::{SyntaxError, suggestion};
 pub use self::terms::{TERMS, Term, Word};
 use crate::Expression;
 use crate::parser::{self, Comparison, Operator};
-use crate::value::{self, LONGEST_NAME, NUMBER_EXAMPLES, TextTest};
+use crate::value::{LONGEST_NAME, TextTest};
+use probeline_syntax::number::{Dimension, quantity};
 
 /// A comparison of one term.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,13 +69,14 @@ fn name(typed: &Comparison) -> Result<TextTest, SyntaxError> {
 fn number(term: &'static Term, typed: &Comparison) -> Result<u64, SyntaxError> {
     typed.require_numeric_operator()?;
     let text = typed.value.text;
+    let dimension = Dimension::of_name(term.name);
     // As in perf, any constant goes with any term.
     let mut constants = [term].into_iter().chain(&TERMS).flat_map(|term| term.constants);
     let constant = constants.find(|(name, _)| name.eq_ignore_ascii_case(text));
-    constant.map(|&(_, value)| value).or_else(|| value::quantity(text)).ok_or_else(|| {
+    constant.map(|&(_, value)| value).or_else(|| quantity(text, dimension)).ok_or_else(|| {
         let own: Vec<_> = term.constants.iter().map(|&(name, _)| name).collect();
         let advice = match own.is_empty() {
-            true => NUMBER_EXAMPLES.to_owned(),
+            true => dimension.examples().to_owned(),
             false => format!("The constants of {} are {}.", term.name, own.join(", ")),
         };
         typed.value.fault(format!("'{text}' is not an unsigned 64-bit number\n{advice}"))

@@ -6,8 +6,8 @@ mod layout;
 mod metadata;
 mod queue;
 mod raw;
-mod room;
 mod source;
+mod stream;
 mod unpack;
 
 use std::io::{BufReader, Read};
@@ -20,12 +20,12 @@ pub use self::metadata::{Group, KERNEL_PATH, Metadata};
 use self::queue::Queue;
 pub use self::queue::{Batch, Entry};
 pub use self::raw::RawRecording;
-use self::source::{Frame, Source};
-use self::unpack::Unpacker;
+use self::source::Source;
+use self::stream::{RecordStream, Step};
 use crate::attr::Flags;
 use crate::error::Error;
 use crate::kind;
-use crate::record::{HEADER_SIZE, Record};
+use crate::record::HEADER_SIZE;
 
 const STREAM_BUFFER: usize = 256 << 10;
 
@@ -63,10 +63,7 @@ pub enum Warning {
 /// # Ok(samples) }
 /// ```
 pub struct Reader<'a> {
-    source: Source<'a>,
-    unpacker: Unpacker,
-    /// The offset of the compressed record whose contents are not all queued yet.
-    unpacking: Option<u64>,
+    records: RecordStream<'a>,
     queue: Queue,
     stray_text_at: Option<u64>,
     batch_lent: bool,
@@ -103,11 +100,8 @@ impl<'a> Reader<'a> {
     /// Reads the records that come before the first sample, since they describe the events.
     fn start(source: Source<'a>, queue: Queue) -> Self {
         use kind::{COMPRESSED, FINISHED_INIT, FINISHED_ROUND, SAMPLE};
-        let unpacker = Unpacker::default();
         let mut reader = Self {
-            source,
-            unpacker,
-            unpacking: None,
+            records: RecordStream::new(source),
             queue,
             stray_text_at: None,
             batch_lent: false,
@@ -149,12 +143,12 @@ impl<'a> Reader<'a> {
 
     /// Whether the recording is in pipe form.
     pub fn is_pipe(&self) -> bool {
-        !matches!(self.source, Source::Slice { is_pipe: false, .. })
+        !matches!(self.records.source, Source::Slice { is_pipe: false, .. })
     }
 
     /// How far into the recording it has read.
     pub fn offset(&self) -> u64 {
-        self.source.offset()
+        self.records.source.offset()
     }
 
     /// Whether the file's recorder never completed its header, so that it has no features.
@@ -182,7 +176,9 @@ impl<'a> Reader<'a> {
         }
         while !(self.ended
             || self.queue.has_full_batch()
-            || self.queue.has_ready() && self.unpacking.is_none() && self.source.may_block())
+            || self.queue.has_ready()
+                && !self.records.is_unpacking()
+                && self.records.source.may_block())
         {
             self.advance();
         }
@@ -190,7 +186,7 @@ impl<'a> Reader<'a> {
             return self.take_fault().map_or(Ok(None), Err);
         }
         self.batch_lent = true;
-        Ok(Some(self.queue.batch(self.source.file().unwrap_or_default())))
+        Ok(Some(self.queue.batch(self.records.source.file().unwrap_or_default())))
     }
 
     /// Waits for a stream's next batch. True if a round ends first, with nothing to release.
@@ -198,7 +194,7 @@ impl<'a> Reader<'a> {
         if mem::take(&mut self.batch_lent) {
             self.queue.discard_batch();
         }
-        while !self.ended && !self.queue.has_ready() && self.source.file().is_none() {
+        while !self.ended && !self.queue.has_ready() && self.records.source.file().is_none() {
             if self.advance() == Some(kind::FINISHED_ROUND) && !self.queue.has_ready() {
                 return true;
             }
@@ -224,60 +220,40 @@ impl<'a> Reader<'a> {
         warnings.into_iter().flatten()
     }
 
-    /// Queues one stored record and returns its type, or ends the reading.
+    /// Queues one stored record and returns its type, or ends the reading. Of a compressed record, it
+    /// queues as much as there is room for.
     #[inline]
     fn advance(&mut self) -> Option<u32> {
-        if let Some(offset) = self.unpacking {
-            return self.queue_unpacked(offset);
-        }
-        let offset = self.source.offset();
-        let body_at = self.source.file().map(|_| offset as usize + HEADER_SIZE);
-        let fault = match self.source.next() {
-            Ok(Frame::Record(
-                record @ Record { kind: kind::COMPRESSED | kind::COMPRESSED2, .. },
-            )) => {
-                self.queue.counts.add(record.kind);
-                self.unpacker.feed(record);
-                return self.queue_unpacked(offset);
-            }
-            Ok(Frame::Record(record)) => {
-                self.queue.push(record, offset, body_at);
-                if !self.queue.gave_up {
-                    return Some(record.kind);
+        loop {
+            let (offset, is_unpacking) = (self.records.offset(), self.records.is_unpacking());
+            let is_in_file = !is_unpacking && self.records.source.file().is_some();
+            match self.records.next() {
+                Ok(Step::Record(record)) => {
+                    let kind = record.kind;
+                    self.queue.push(
+                        record,
+                        offset,
+                        is_in_file.then_some(offset as usize + HEADER_SIZE),
+                    );
+                    if self.queue.gave_up {
+                        return self.end(None, offset);
+                    } else if !is_unpacking {
+                        return Some(kind);
+                    } else if self.queue.is_crowded() {
+                        return Some(kind::COMPRESSED);
+                    }
                 }
-                None
-            }
-            Ok(frame) => {
-                self.stray_text_at = matches!(frame, Frame::StrayText).then_some(offset);
-                let cut = Error::Truncated { part: "a compressed record", offset };
-                let unfinished = Error::Truncated { part: "a saved map or type", offset };
-                (self.unpacker.is_inside_record().then_some(cut)).or(self
-                    .queue
-                    .metadata
-                    .attachments
-                    .is_inside_one()
-                    .then_some(unfinished))
-            }
-            Err(error) => Some(error),
-        };
-        self.end(fault, offset)
-    }
-
-    /// Queues what a compressed record holds, or as much as there is room for.
-    fn queue_unpacked(&mut self, offset: u64) -> Option<u32> {
-        self.unpacking = None;
-        while !self.queue.gave_up {
-            match self.unpacker.next() {
-                Ok(Some(record)) => self.queue.push(record, offset, None),
-                Ok(None) => return Some(kind::COMPRESSED),
-                Err(damage) => return self.end(Some(damage.at(offset)), offset),
-            }
-            if self.queue.is_crowded() && !self.queue.gave_up {
-                self.unpacking = Some(offset);
-                return Some(kind::COMPRESSED);
+                Ok(Step::Compressed(kind)) => self.queue.counts.add(kind),
+                Ok(Step::EndOfCompressed) => return Some(kind::COMPRESSED),
+                Ok(Step::End { has_stray_text }) => {
+                    self.stray_text_at = has_stray_text.then_some(offset);
+                    let is_cut = self.queue.metadata.attachments.is_inside_one();
+                    let error = Error::Truncated { part: "a saved map or type", offset };
+                    return self.end(is_cut.then_some(error), offset);
+                }
+                Err(error) => return self.end(Some(error), offset),
             }
         }
-        self.end(None, offset)
     }
 
     fn end(&mut self, fault: Option<Error>, offset: u64) -> Option<u32> {

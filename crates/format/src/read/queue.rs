@@ -3,7 +3,6 @@
 use std::mem;
 
 use super::metadata::Metadata;
-use super::room::Room;
 use crate::error::{Damage, Error};
 use crate::limit::Limit;
 use crate::order::Sorter;
@@ -98,7 +97,6 @@ pub(super) struct Queue {
     released: bool,
     copies: Vec<u8>,
     spare: Vec<u8>,
-    room: Room,
     is_out_of_room: bool,
 }
 
@@ -165,13 +163,18 @@ impl Queue {
             self.sorter.push(time, slot);
         }
         // Without room, records are released though their round has not ended.
-        if slot.copied
-            && !self.room.holds(self.copies.len() + self.sorter.len() * SLOT_SIZE, offset)
-        {
+        if slot.copied && !self.reserve_for_next_copy(offset) {
             self.is_out_of_room = true;
             self.flush();
         }
         Ok(())
+    }
+
+    /// Returns false at the limit for a recording that has been read to `offset`, or without memory.
+    #[inline]
+    fn reserve_for_next_copy(&mut self, offset: u64) -> bool {
+        let waiting = self.copies.len() + self.sorter.len() * SLOT_SIZE;
+        waiting <= limit::waiting_bytes(offset) && self.copies.try_reserve(u16::MAX.into()).is_ok()
     }
 
     /// Lets the ends of rounds through from now on, and the one that reading stopped at, if it did.

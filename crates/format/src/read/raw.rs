@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::layout::{self, PIPE_HEADER_SIZE};
-use super::source::{Frame, Source};
-use super::unpack::Unpacker;
+use super::source::Source;
+use super::stream::{RecordStream, Step};
 use crate::write::{EventEntry, Features, FileLayout};
-use crate::{Error, Metadata, Record, feature, kind};
+use crate::{Error, Metadata, Record, feature};
 
 /// A whole recording in either form.
 pub struct RawRecording<'a> {
@@ -71,31 +71,19 @@ impl<'a> RawRecording<'a> {
         mut each: impl FnMut(&Metadata, Record<'_>, u64) -> Result<(), E>,
     ) -> Result<(), E> {
         let is_pipe = self.is_pipe();
-        let mut source = Source::Slice { file: self.file, rest: self.records.clone(), is_pipe };
-        let mut unpacker = Unpacker::default();
+        let source = Source::Slice { file: self.file, rest: self.records.clone(), is_pipe };
+        let mut records = RecordStream::new(source);
         loop {
-            let offset = source.offset();
-            let mut take = |record: Record<'_>| {
-                if is_pipe && !record.is_from_kernel() {
-                    self.metadata.add_record(record).map_err(|damage| damage.at(offset))?;
-                }
-                each(&self.metadata, record, offset)
+            let offset = records.offset();
+            let record = match records.next()? {
+                Step::Record(record) => record,
+                Step::Compressed(_) | Step::EndOfCompressed => continue,
+                Step::End { .. } => return Ok(()),
             };
-            match source.next()? {
-                Frame::Record(
-                    packed @ Record { kind: kind::COMPRESSED | kind::COMPRESSED2, .. },
-                ) => {
-                    unpacker.feed(packed);
-                    while let Some(record) = unpacker.next().map_err(|damage| damage.at(offset))? {
-                        take(record)?;
-                    }
-                }
-                Frame::Record(record) => take(record)?,
-                _ if unpacker.is_inside_record() => {
-                    return Err(Error::Truncated { part: "a compressed record", offset }.into());
-                }
-                Frame::StrayText | Frame::End => return Ok(()),
+            if is_pipe && !record.is_from_kernel() {
+                self.metadata.add_record(record).map_err(|damage| damage.at(offset))?;
             }
+            each(&self.metadata, record, offset)?;
         }
     }
 }

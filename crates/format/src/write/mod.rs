@@ -21,6 +21,9 @@ pub use sample::longest_payload;
 use crate::attr::Attr;
 use crate::kind::misc;
 
+/// The largest record that is a whole number of words.
+const MAX_RECORD: usize = u16::MAX as usize & !7;
+
 /// An event as a recording describes it.
 #[derive(Clone, Copy, Debug)]
 pub struct EventEntry<'a> {

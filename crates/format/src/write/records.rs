@@ -1,7 +1,6 @@
 //! Records that the recorder makes itself, for what happened before it started or went unrecorded.
 
-use super::sample::MAX_RECORD;
-use super::{BuildId, Put};
+use super::{BuildId, MAX_RECORD, Put};
 use crate::attachment::{self, EventAccount, Part, ProgramSummary};
 use crate::attr::{Attr, SampleType};
 use crate::kind::{self, misc};

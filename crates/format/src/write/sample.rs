@@ -1,13 +1,10 @@
 //! Samples of `bpf-output` events that the recorder makes or mends.
 
-use super::{Put, TooLong};
+use super::{MAX_RECORD, Put, TooLong};
 use crate::attr::{Attr, SampleType as S};
 use crate::kind;
 use crate::record::HEADER_SIZE;
 use crate::sample::{Registers, Sample, size_of_fields};
-
-/// The largest record that is a whole number of words.
-pub(super) const MAX_RECORD: usize = u16::MAX as usize & !7;
 
 /// The size of the longest payload that fits beside a call chain of `depth` entries.
 ///

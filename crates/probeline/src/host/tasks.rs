@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use probeline_bpf::code::tracker::PidNamespace;
+use probeline_bpf::control::PidNamespace;
 use probeline_format::write::Mapping;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -126,16 +126,8 @@ impl<'a> Program<'a> {
                 compiler()?.compile(path, &text)
             }
             Self::Object(path) => read("object", path),
-            Self::Probe(_) | Self::Tracepoint(_) => {
-                Self::Builtin(&probeline_builtins::PROBE).object(compiler)
-            }
-            Self::Builtin(Builtin { object: Some(object), .. }) => Ok(object.to_vec()),
-            Self::Builtin(Builtin { name, source, .. }) => {
-                let folder = tempfile::tempdir().context("cannot make a folder; set TMPDIR")?;
-                let path = folder.path().join(format!("{name}.c"));
-                fs::write(&path, source)?;
-                compiler()?.compile(&path.to_string_lossy(), source.as_bytes())
-            }
+            Self::Probe(_) | Self::Tracepoint(_) => Ok(probeline_builtins::PROBE.object.to_vec()),
+            Self::Builtin(builtin) => Ok(builtin.object.to_vec()),
         }
     }
 }

@@ -2,17 +2,15 @@
 
 pub(crate) mod convention;
 mod expression;
-pub(crate) mod gaps;
 pub(crate) mod types;
 
+use expression::Object;
 use probeline_syntax::probe::{self, Access, Base, Cast, Dereference, MAX_ARGUMENTS, Probe, Value};
+use types::{Location, Type, Types, Variable};
 
 use crate::error::Unreadable;
 use crate::fetch::{Argument, Fetch, Memory, Shape, Start};
 use crate::{Architecture, Declaration, Error};
-use expression::Object;
-use gaps::Gap;
-use types::{Location, Type, Types, Variable};
 
 /// Fields that every probe's sample has.
 const RESERVED_NAMES: [&str; 7] = [
@@ -27,6 +25,12 @@ const RESERVED_NAMES: [&str; 7] = [
 
 /// A name that may yet clash with another, and how to read its value.
 type Field = (String, (Fetch, Shape));
+
+/// An argument that has no value at one place.
+pub(crate) struct Gap {
+    pub name: String,
+    pub error: Error,
+}
 
 /// What can be seen from one place in the code.
 pub(crate) struct Scope<'a> {

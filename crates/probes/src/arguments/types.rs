@@ -59,6 +59,15 @@ impl Type {
     }
 }
 
+/// A variable or parameter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration {
+    /// Its name.
+    pub name: String,
+    /// Its type, as C spells it.
+    pub c_type: String,
+}
+
 pub(crate) struct Member {
     pub name: String,
     pub ty: Type,

@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::Code;
 use super::branches::{self, Instruction, Kind};
 use super::imports::{Destination, Import};
-use crate::program::{Symbol, names};
+use crate::elf::Symbol;
+use crate::names;
 
 /// A function may reach this many others by jumps.
 const MOST_PARTS: usize = 256;

@@ -2,8 +2,7 @@
 
 use super::Code;
 use super::branches::{self, Kind};
-use super::unwinding;
-use crate::program::Binding;
+use crate::elf::Binding;
 
 const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 /// The loader fills these, and nothing changes them afterwards.
@@ -54,9 +53,7 @@ impl<'a> Code<'a> {
         }
         match self.elf.binding_of(slot) {
             // Another library often replaces these, so the file's own may not be the ones that run.
-            Some(Binding::Named { name, address: Some(address) })
-                if !unwinding::never_unwinds(name) =>
-            {
+            Some(Binding::Named { name, address: Some(address) }) if !never_unwinds(name) => {
                 Destination::Code(address)
             }
             Some(Binding::Named { name, .. }) => Destination::Import(Import { name }),
@@ -76,4 +73,21 @@ impl<'a> Code<'a> {
         let mut found = sections.iter().filter_map(|name| self.elf.section(name));
         found.any(|(bytes, start)| address.wrapping_sub(start) < bytes.len() as u64)
     }
+}
+
+/// Functions that call nothing back and throw nothing, whichever library has them.
+const SELF_CONTAINED: &str = "memcpy mempcpy memmove memset memcmp memchr memrchr bcmp bzero \
+    strlen strnlen strcmp strncmp strcasecmp strncasecmp strcpy strncpy stpcpy stpncpy strcat \
+    strncat strchr strchrnul strrchr strstr strspn strcspn strpbrk strdup strndup __mem*_chk \
+    __str*_chk malloc calloc realloc free aligned_alloc posix_memalign _Zdl* _Zda* \
+    pthread_mutex_* pthread_rwlock_* pthread_spin_*";
+
+pub fn is_among(patterns: &str, name: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(name);
+    let mut patterns = patterns.split_whitespace().flat_map(glob::Pattern::new);
+    patterns.any(|pattern| pattern.matches(&name))
+}
+
+pub fn never_unwinds(name: &str) -> bool {
+    is_among(SELF_CONTAINED, name.as_bytes())
 }

@@ -10,8 +10,8 @@ mod unwinding;
 
 use self::flow::{Exits, Flow};
 use crate::dwarf::Debug;
-use crate::program::{Elf, Symbol, names};
-use crate::{Architecture, Error};
+use crate::elf::{Elf, Symbol};
+use crate::{Architecture, Error, names};
 
 /// One of the instructions that are probed on a function's behalf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

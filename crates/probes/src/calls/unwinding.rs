@@ -3,15 +3,10 @@
 
 use super::Code;
 use super::flow::TailJump;
+use super::imports::{is_among, never_unwinds};
+use crate::elf::Symbol;
 use crate::error::Unreadable;
-use crate::program::{Symbol, names};
-
-/// Functions that call nothing back and throw nothing, whichever library has them.
-const SELF_CONTAINED: &str = "memcpy mempcpy memmove memset memcmp memchr memrchr bcmp bzero \
-    strlen strnlen strcmp strncmp strcasecmp strncasecmp strcpy strncpy stpcpy stpncpy strcat \
-    strncat strchr strchrnul strrchr strstr strspn strcspn strpbrk strdup strndup __mem*_chk \
-    __str*_chk malloc calloc realloc free aligned_alloc posix_memalign _Zdl* _Zda* \
-    pthread_mutex_* pthread_rwlock_* pthread_spin_*";
+use crate::names;
 
 /// The functions of glibc that call back, unwind, switch stacks, return twice or look at their caller.
 const UNSAFE_IN_GLIBC: &str = "dl* _dl* *jmp* *context vfork clone* backtrace* *mcount* \
@@ -30,16 +25,6 @@ const NEVER_CANCELLED: &str = "strto* ato* *snprintf* *sprintf_chk sprintf vspri
 const OPENS_THE_PROGRAM: &str = "dlopen dlmopen *context";
 
 const GLIBC: &str = "libc.so.* libm.so.* libpthread.so.* libdl.so.* librt.so.* ld-linux*";
-
-fn is_among(patterns: &str, name: &[u8]) -> bool {
-    let name = String::from_utf8_lossy(name);
-    let mut patterns = patterns.split_whitespace().flat_map(glob::Pattern::new);
-    patterns.any(|pattern| pattern.matches(&name))
-}
-
-pub fn never_unwinds(name: &str) -> bool {
-    is_among(SELF_CONTAINED, name.as_bytes())
-}
 
 /// `function` is the probed one, from which `jump` is reached.
 pub fn check(code: &Code, function: &Symbol, jump: &TailJump) -> Result<(), Unreadable> {

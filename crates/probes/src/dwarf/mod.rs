@@ -16,13 +16,14 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
+use functions::Index;
 use gimli::{AttributeValue, DwAt, LittleEndian, UnitOffset};
 use probeline_symbols::Files;
 use probeline_symbols::split_dwarf::SplitDwarf;
 
 use crate::Error;
-use crate::program::Elf;
-use functions::Index;
+use crate::elf::Elf;
+
 pub(crate) use functions::Instance;
 pub(crate) use location::Frame;
 use units::{Home, TypeUnits, Unit};

@@ -5,7 +5,7 @@ use gimli::Operation;
 use super::{Die, Frame, MAX_DEPTH, Value};
 use crate::arguments::convention;
 use crate::arguments::types::{Location, Type};
-use crate::program::names;
+use crate::names;
 
 /// Forged classes can hold themselves many times over.
 const MAX_CLASSES: usize = 1024;

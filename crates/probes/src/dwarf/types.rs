@@ -6,6 +6,7 @@ use probeline_btf::spelling::{pointer_to, qualified};
 
 use super::{Debug, Die, Instance, MAX_DEPTH, Value};
 use crate::arguments::types::{Member, Type, Types};
+use crate::dwarf_type::{Encoding, Kind, TypeEntry};
 
 /// Forged types can hold themselves many times over.
 const MAX_MEMBERS: usize = 1 << 16;
@@ -79,64 +80,40 @@ impl Die<'_> {
         let Some(die) = self.type_entry().filter(|_| depth < MAX_DEPTH) else {
             return Type::Opaque;
         };
-        let size = die.own_number(gimli::DW_AT_byte_size).unwrap_or(0);
+        let size = die.entry.byte_size().unwrap_or(0);
         let inner = || die.type_within(depth + 1);
-        match die.tag() {
-            gimli::DW_TAG_base_type => die.base_type(size),
-            gimli::DW_TAG_enumeration_type if !die.entry.has_attr(gimli::DW_AT_type) => {
-                die.base_type(size)
-            }
-            gimli::DW_TAG_enumeration_type => {
+        match die.entry.kind() {
+            Kind::Enum if die.entry.has_attr(gimli::DW_AT_type) => {
                 Type::Int { size, signed: matches!(inner(), Type::Int { signed: true, .. }) }
             }
-            gimli::DW_TAG_typedef if die.name().is_some_and(is_big_endian_typedef) => {
-                inner().big_endian()
+            Kind::Base | Kind::Enum => die.base_type(size),
+            Kind::Typedef if die.name().is_some_and(is_big_endian_typedef) => inner().big_endian(),
+            Kind::Typedef | Kind::Qualified => inner(),
+            Kind::Pointer => Type::Pointer { target: inner().into(), user: false },
+            Kind::Array => {
+                let mut dimensions = die.children();
+                dimensions.retain(|child| child.tag() == gimli::DW_TAG_subrange_type);
+                dimensions.iter().take(MAX_DEPTH).rfold(inner(), |element, dimension| Type::Array {
+                    element: element.into(),
+                    length: dimension.entry.element_count(),
+                })
             }
-            gimli::DW_TAG_pointer_type
-            | gimli::DW_TAG_reference_type
-            | gimli::DW_TAG_rvalue_reference_type => {
-                Type::Pointer { target: inner().into(), user: false }
+            Kind::Composite => {
+                let id = (die.number as u64) << 32 | die.entry.offset().0 as u64;
+                Type::Composite { id, size }
             }
-            gimli::DW_TAG_array_type if !die.entry.has_attr(gimli::DW_AT_GNU_vector) => {
-                let ranges = die
-                    .children()
-                    .into_iter()
-                    .filter(|child| child.tag() == gimli::DW_TAG_subrange_type);
-                ranges.take(MAX_DEPTH).collect::<Vec<_>>().iter().rfold(
-                    inner(),
-                    |element, range| {
-                        let last = || range.own_number(gimli::DW_AT_upper_bound)?.checked_add(1);
-                        let length =
-                            range.own_number(gimli::DW_AT_count).or_else(last).unwrap_or(0);
-                        Type::Array { element: element.into(), length }
-                    },
-                )
-            }
-            gimli::DW_TAG_structure_type | gimli::DW_TAG_union_type | gimli::DW_TAG_class_type => {
-                Type::Composite {
-                    id: (die.number as u64) << 32 | die.entry.offset().0 as u64,
-                    size,
-                }
-            }
-            gimli::DW_TAG_typedef
-            | gimli::DW_TAG_const_type
-            | gimli::DW_TAG_volatile_type
-            | gimli::DW_TAG_restrict_type
-            | gimli::DW_TAG_atomic_type => inner(),
-            _ => Type::Opaque,
+            Kind::Vector | Kind::Other => Type::Opaque,
         }
     }
 
     fn base_type(&self, size: u64) -> Type {
-        let ty = match self.own(gimli::DW_AT_encoding) {
-            Some(Value::Encoding(gimli::DW_ATE_float)) => Type::Float { size },
-            Some(Value::Encoding(gimli::DW_ATE_complex_float)) => {
+        let ty = match self.entry.encoding() {
+            Encoding::Int { signed } => Type::Int { size, signed },
+            Encoding::Bool => Type::Int { size, signed: false },
+            Encoding::Float => Type::Float { size },
+            Encoding::ComplexFloat => {
                 Type::Array { element: Type::Float { size: size / 2 }.into(), length: 2 }
             }
-            Some(Value::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char)) => {
-                Type::Int { size, signed: true }
-            }
-            _ => Type::Int { size, signed: false },
         };
         match self.own(gimli::DW_AT_endianity) {
             Some(Value::Endianity(gimli::DW_END_big)) => ty.big_endian(),
@@ -154,14 +131,15 @@ impl Die<'_> {
         let mut bases = Vec::new();
         for child in self.definition().unwrap_or_else(|| self.clone()).children() {
             let is_part = matches!(child.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance);
-            let Some(offset) = child.bit_offset().filter(|_| is_part && *budget > 0) else {
+            if !is_part || *budget == 0 {
                 continue;
-            };
+            }
+            let Some(offset) = child.entry.bit_offset(|| child.ty().size()) else { continue };
             *budget -= 1;
             let (ty, bit_offset) = (child.ty(), start.saturating_add(offset));
             match (child.name(), &ty) {
                 (Some(name), _) => {
-                    let bit_size = child.own_number(gimli::DW_AT_bit_size).unwrap_or(0);
+                    let bit_size = child.entry.bit_size();
                     into.push(Member { name: name.into(), ty, bit_offset, bit_size });
                 }
                 (None, &Type::Composite { id, .. }) if depth < MAX_DEPTH => {
@@ -179,24 +157,6 @@ impl Die<'_> {
             }
         }
         into.append(&mut bases);
-    }
-
-    /// Nothing for a static member or a virtual base, which have no fixed place.
-    fn bit_offset(&self) -> Option<u64> {
-        if self.entry.has_attr(gimli::DW_AT_declaration) {
-            return None;
-        }
-        let bytes = match self.entry.attr(gimli::DW_AT_data_member_location) {
-            Some(attribute) => attribute.udata_value()?,
-            None => return Some(self.own_number(gimli::DW_AT_data_bit_offset).unwrap_or(0)),
-        };
-        let start = bytes.checked_mul(8)?;
-        // The older form counts down from the top of a container, and can be negative.
-        let Some(from_top) = self.entry.attr(gimli::DW_AT_bit_offset) else { return Some(start) };
-        let from_top = from_top.udata_value().or_else(|| Some(from_top.sdata_value()? as u64))?;
-        let container = self.own_number(gimli::DW_AT_byte_size).unwrap_or_else(|| self.ty().size());
-        let end = start.wrapping_add(container.wrapping_mul(8)).wrapping_sub(from_top);
-        end.checked_sub(self.own_number(gimli::DW_AT_bit_size)?)
     }
 
     /// The struct itself, or if this unit only declares it, the one in another unit.

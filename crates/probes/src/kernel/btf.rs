@@ -1,6 +1,7 @@
 //! The kernel's types and prototypes.
 
 use probeline_btf::{Btf, Kind, MAX_DEPTH, TypeId};
+use probeline_payload::IntType;
 
 use crate::Declaration;
 use crate::arguments::types::{Member, Type, Types};
@@ -10,20 +11,6 @@ pub(super) struct Prototype {
     pub parameters: Vec<(Declaration, Type)>,
     /// The type of its result, as C spells it.
     pub result: String,
-}
-
-/// One blob with the types of both. A module's ids and string offsets continue the kernel's.
-pub(super) fn join(kernel: &[u8], module: &[u8]) -> Option<Vec<u8>> {
-    fn parts(blob: &[u8]) -> Option<[&[u8]; 2]> {
-        let word = |at: usize| Some(u32::from_ne_bytes(*blob.get(at..)?.first_chunk()?) as usize);
-        let part = |at| blob.get(word(4)? + word(at)?..)?.get(..word(at + 4)?);
-        Some([part(8)?, part(16)?])
-    }
-    let ([types, strings], [more_types, more_strings]) = (parts(kernel)?, parts(module)?);
-    let size = types.len() + more_types.len();
-    let header = [24, 0, size, size, strings.len() + more_strings.len()];
-    let header = header.map(|word| (word as u32).to_ne_bytes());
-    Some([&kernel[..4], header.as_flattened(), types, more_types, strings, more_strings].concat())
 }
 
 /// The prototype of the function whose [`Kind::Function`] refers to `id`.
@@ -48,7 +35,8 @@ fn convert(btf: &Btf, id: TypeId, depth: usize) -> Type {
         }
         Kind::Float { size } => Type::Float { size: size.into() },
         Kind::Pointer(target) => {
-            Type::Pointer { target: inner(target), user: is_user(btf, target) }
+            // `__user` leaves this tag when clang builds the kernel.
+            Type::Pointer { target: inner(target), user: btf.has_tag(target, "user") }
         }
         Kind::Array { element, length } => {
             Type::Array { element: inner(element), length: length.into() }
@@ -58,32 +46,19 @@ fn convert(btf: &Btf, id: TypeId, depth: usize) -> Type {
     }
 }
 
-/// Whether a pointer's target has the tag that `__user` leaves when clang builds the kernel.
-fn is_user(btf: &Btf, target: TypeId) -> bool {
-    let qualifiers = std::iter::successors(btf.get(target), |outer| match outer.kind {
-        Kind::Qualified(next) => btf.get(next),
-        _ => None,
-    });
-    qualifiers.take(MAX_DEPTH).any(|ty| matches!(ty.kind, Kind::Qualified(_)) && ty.name == "user")
-}
-
 /// The type that C spells this way, such as `const char *`. An unknown one is a plain word.
 pub(super) fn spelled(btf: Option<&Btf>, text: &str) -> Type {
     const NOISE: [&str; 7] = ["", "const", "volatile", "__user", "struct", "union", "enum"];
-    let all: Vec<_> = text.split([' ', '*']).collect();
-    let words: Vec<_> = all.iter().filter(|word| !NOISE.contains(word)).collect();
-    let has = |word| all.contains(&word);
-    let integer = |size| Some(Type::Int { size, signed: !has("unsigned") });
-    let base = match words[..] {
-        _ if has("char") => integer(1),
-        _ if has("short") => integer(2),
-        _ if has("long") => integer(8),
-        _ if has("int") || has("unsigned") => integer(4),
-        [name] => btf.and_then(|btf| {
-            btf.named(name).map(|ty| convert(btf, ty.id, 0)).find(|ty| *ty != Type::Opaque)
-        }),
-        _ => None,
+    let words: Vec<_> = text.split([' ', '*']).filter(|word| !NOISE.contains(word)).collect();
+    let in_btf = || {
+        let [name] = words[..] else { return None };
+        let declared = btf?.named(name).filter(|ty| !matches!(ty.kind, Kind::Int { .. }));
+        declared.filter_map(|ty| Some(convert(btf?, ty.id, 0))).find(|ty| *ty != Type::Opaque)
     };
+    let base = in_btf().or_else(|| {
+        let integer = IntType::named(words.iter().copied(), size_of::<u64>())?;
+        Some(Type::Int { size: integer.size() as u64, signed: integer.signed })
+    });
     let base = base.unwrap_or(if text.contains('*') { Type::Opaque } else { Type::WORD });
     let stars = text.matches('*').take(MAX_DEPTH);
     stars.fold(base, |target, _| Type::Pointer { target: target.into(), user: true })

@@ -38,9 +38,12 @@ impl Resolver<'_> {
         module: Option<&str>,
         work: impl FnOnce(Option<&Btf>) -> T,
     ) -> T {
-        let kernel = self.kernel.btf();
-        let joined = module.and_then(|module| btf::join(kernel?, &self.kernel.module_btf(module)?));
-        work(joined.as_deref().or(kernel).and_then(|bytes| Btf::parse(bytes).ok()).as_ref())
+        let Some(kernel) = self.kernel.btf().and_then(|bytes| Btf::parse(bytes).ok()) else {
+            return work(None);
+        };
+        let bytes = module.and_then(|module| self.kernel.module_btf(module));
+        let split = bytes.as_ref().and_then(|bytes| Btf::parse_split(&kernel, bytes).ok());
+        work(Some(split.as_ref().unwrap_or(&kernel)))
     }
 
     pub(super) fn first_in_btf<'n>(&self, names: &'n [String]) -> Option<&'n str> {

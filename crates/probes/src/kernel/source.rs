@@ -1,10 +1,11 @@
 //! Kernel probes that need DWARF.
 
 use super::Resolver;
+use crate::elf::{Elf, Symbol};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
-use crate::program::{Elf, Host, Program, Symbol};
+use crate::program::{Host, Program};
 use crate::{Error, Place, Resolved};
 
 impl Resolver<'_> {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use probeline_syntax::probe::Probe;
 
-use super::{Elf, Host, Program};
+use super::{Host, Program};
 use crate::dwarf::{Debug, Sections};
+use crate::elf::Elf;
 use crate::{Architecture, Error};
 
 /// Where a function's source is, and which of its lines have code.

@@ -1,26 +1,20 @@
 //! Resolving a probe in an ELF file, be it a program, a library, the kernel or a module.
 
-mod definitions;
-mod dynamic;
-mod elf;
-mod linking;
 mod listing;
-pub(crate) mod names;
 mod points;
 
 use probeline_syntax::probe::Probe;
 
-use crate::arguments::gaps::{self, Gap};
+use crate::arguments::Gap;
 use crate::arguments::types::{Location, Type, Variable};
 use crate::arguments::{self, Scope};
 use crate::calls::Code;
 use crate::dwarf::{Debug, Frame, Instance, Sections};
+use crate::elf::{Elf, Symbol};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory};
 use crate::{Architecture, Error, Place, Resolved, ResultType, Site, pattern, site};
-pub(crate) use definitions::Definitions;
-pub(crate) use elf::{Elf, Symbol};
-pub(crate) use linking::Binding;
+use crate::{gaps, names};
 pub use listing::Listing;
 
 /// Where the file's code runs: in a process, or in the kernel.

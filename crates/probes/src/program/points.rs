@@ -2,11 +2,11 @@
 
 use probeline_syntax::probe::{Point, Position};
 
-use super::dynamic::Version;
-use super::{Program, Spot, Symbol, names};
+use super::{Program, Spot};
 use crate::dwarf::Instance;
+use crate::elf::{Symbol, Version};
 use crate::pattern::{self, Pattern};
-use crate::{Error, site};
+use crate::{Error, names, site};
 
 /// A message lists no more versions.
 const MAX_LISTED: usize = 12;

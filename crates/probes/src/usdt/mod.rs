@@ -11,8 +11,8 @@ use probeline_symbols::Files;
 use self::operand::Dialect;
 use self::resolve::Resolver;
 pub use self::semaphore::{Miscounted, Start, miscounted};
+use crate::elf::Elf;
 use crate::fetch::Argument;
-use crate::program::Elf;
 use crate::user::with_elf;
 use crate::{Architecture, Error, Kernel};
 

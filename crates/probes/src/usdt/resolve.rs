@@ -6,8 +6,8 @@ use probeline_btf::Btf;
 
 use super::operand::{self, Dialect, Location, Sum, Term};
 use crate::dwarf::{Debug, Sections};
+use crate::elf::{Definitions, Elf};
 use crate::fetch::{Fetch, Memory, Shape, Start, Step};
-use crate::program::{Definitions, Elf};
 use crate::{Architecture, Kernel};
 
 /// Reads the operands of one file. An error says why an operand cannot be read.

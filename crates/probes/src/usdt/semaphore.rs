@@ -16,7 +16,7 @@ use std::path::Path;
 use probeline_symbols::Files;
 
 use super::Usdt;
-use crate::program::Elf;
+use crate::elf::Elf;
 use crate::user::with_elf;
 use crate::{Architecture, Error};
 

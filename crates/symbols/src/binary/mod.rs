@@ -1,54 +1,20 @@
 //! Programs and libraries: loading one, and naming offsets in it.
 
-pub mod debug_file;
-pub(crate) mod image;
 mod plt;
 mod table;
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::source::DebugInfo;
-use crate::unwind::FrameInfo;
-use crate::{Bytes, Detail, Files, SourceFrame, Spelling, Stored, build_id};
-use image::{Image, Segment};
 use table::Table;
 
-const BEGINNING_SIZE: usize = 1024;
+use crate::cfi::FrameInfo;
+use crate::image::{Image, Segment};
+use crate::source::DebugInfo;
+use crate::{Bytes, Detail, Files, LoadError, SourceFrame, Spelling, Stored, build_id, debug_file};
 
-/// Why a binary cannot be used. The messages read well after the file's path.
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    /// The file is missing or unreadable.
-    #[error(transparent)]
-    Read(#[from] io::Error),
-    /// The file is of some other format.
-    #[error("not an ELF file")]
-    NotElf,
-    /// The file's headers or tables are broken.
-    #[error("truncated or damaged ELF file: {0}")]
-    Malformed(#[from] object::Error),
-    /// The file is not the one that was recorded.
-    #[error(
-        "its build id is {}, but the recording has {}",
-        found.as_deref().map_or_else(|| "missing".into(), build_id::to_hex),
-        build_id::to_hex(expected)
-    )]
-    BuildIdMismatch {
-        /// The id in the recording.
-        expected: Vec<u8>,
-        /// The id in the file.
-        found: Option<Vec<u8>>,
-    },
-    /// The recorder found another file at the path.
-    #[error("it had been replaced or deleted, or was out of reach, when the recording ended")]
-    Replaced,
-    /// The recording has no build id for the file, and the one at the path may be another.
-    #[error("the file at that path is not known to be the one that ran")]
-    Changed,
-}
+const BEGINNING_SIZE: usize = 1024;
 
 /// The symbol that holds an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

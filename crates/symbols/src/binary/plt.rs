@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use object::elf;
 use rustc_hash::FxHashMap;
 
-use super::image::{Image, Section, Target};
+use crate::image::{Image, Section, Target};
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 const BND_PREFIX: &[u8] = &[0xf2];

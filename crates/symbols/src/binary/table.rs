@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 use object::elf;
 
 use super::Symbol;
-use super::image::{Slice, Symbols, Target, string_at};
 use super::plt::Stub;
 use crate::demangle::Spelling;
+use crate::image::{Slice, Symbols, Target, string_at};
 
 const PAGE: u64 = 4096;
 

@@ -155,14 +155,14 @@ impl JitDump {
             *offset < load.code.len() as u64 && !file.is_empty()
         });
         lines.sort_by_key(|&(offset, ..)| offset);
-        Some(elf::write(&Function {
+        elf::write(&Function {
             machine: machine as u16,
             build_id: &self.build_id(code),
             name: load.name,
             code: load.code,
             lines: &lines,
             unwinding: unwinding.unwrap_or_default(),
-        }))
+        })
     }
 }
 

@@ -153,7 +153,7 @@ impl Line {
     /// `offset` is that of `text` in the map.
     fn parse(text: &[u8], offset: usize) -> Option<Self> {
         let content = text.trim_ascii_end();
-        let mut rest = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content).trim_ascii();
+        let mut rest = content.trim_ascii_start();
         let mut number = || {
             let (digits, after) = rest.split_at(rest.iter().position(|it| b" \t".contains(it))?);
             rest = after.trim_ascii_start();

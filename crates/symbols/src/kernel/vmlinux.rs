@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use object::{Object, ObjectSymbol};
 
-use crate::binary::debug_file;
-use crate::binary::image::Image;
-use crate::{Binary, Bytes, Detail, Files, LoadError, SourceFrame, Symbol};
+use crate::image::Image;
+use crate::{Binary, Bytes, Detail, Files, LoadError, SourceFrame, Symbol, debug_file};
 
 /// An unstripped kernel. Its addresses are those that it was linked at.
 pub struct Vmlinux {

@@ -14,8 +14,8 @@ use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 use object::Endian;
 
 use self::units::Units;
-use crate::binary::image::{Image, Slice};
 use crate::demangle::Spelling;
+use crate::image::{Image, Slice};
 use crate::split_dwarf::SplitDwarf;
 use crate::{Bytes, Files};
 

@@ -53,7 +53,7 @@ fn a_file_that_is_read_in_pieces_gives_the_same() {
 fn a_resaved_map_gives_the_same_names() {
     for text in [
         MAP.to_owned(),
-        format!("\u{feff}{}", MAP.replace('\n', "\r\n")),
+        MAP.replace('\n', "\r\n"),
         MAP.replace('\n', " \n\n"),
         MAP.trim_end().to_owned(),
         MAP.replace("1000 20 ", "0x0000000000001000\t0X20\t").replace("2000 10 ", "  2000  10  "),

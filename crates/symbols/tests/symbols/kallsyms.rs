@@ -16,7 +16,7 @@ ffffffffc0001000 t first\t[ext4]
 
 #[test]
 fn names_addresses_in_a_clean_or_resaved_list() {
-    for text in [LIST.to_owned(), format!("\u{feff}{}", LIST.replace('\n', "\r\n"))] {
+    for text in [LIST.to_owned(), LIST.replace('\n', "\r\n")] {
         let stored = parse(&text).unwrap().as_bytes().to_vec();
         let table = KernelTable::decode(Arc::new(stored)).unwrap();
         let at = |address| {

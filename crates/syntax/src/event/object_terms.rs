@@ -125,7 +125,7 @@ fn map_setting(term: &Term, text: &str) -> Result<MapSetting, SyntaxError> {
         "type" if rest.is_empty() => MapSetting::Type(term.text()?.into()),
         "save" if rest.is_empty() => MapSetting::Save(term.value.clone()),
         "size" if rest.is_empty() => {
-            let size = number::size(term.text()?).or(number::unsigned(term.text()?));
+            let size = number::quantity(term.text()?, number::Dimension::Size);
             let size = size.and_then(|size| size.try_into().ok()).filter(|&size| size > 0);
             MapSetting::Size(
                 size.ok_or_else(|| term.fault("a map's size is a number from 1 to 2^32 - 1"))?,

@@ -1,10 +1,11 @@
 //! The functions that the kernel leaves in a `print fmt` for its readers to supply.
 
+use probeline_payload::IntType;
+
 use super::parser::Parser;
 use super::value::{Number, Value};
 use super::{CompileError, Result};
 use crate::FieldKind;
-use crate::c_type::IntType;
 use crate::field::Place;
 use crate::tree::{Dump, Integer, Memory, Name, Text};
 

@@ -1,8 +1,9 @@
 //! Splits C text into tokens.
 
+use probeline_payload::IntType;
+
 use super::{CompileError, Result};
 use crate::Machine;
-use crate::c_type::IntType;
 
 const MAX_LITERAL: usize = 16 << 10;
 

@@ -1,9 +1,10 @@
 //! The grammar of C expressions.
 
+use probeline_payload::IntType;
+
 use super::lexer::Token;
 use super::value::{Number, TypeName, Value};
 use super::{CompileError, Result};
-use crate::c_type::IntType;
 use crate::tree::{Operator, Text};
 use crate::{Field, Format, Machine};
 
@@ -188,7 +189,7 @@ impl<'a> Parser<'a> {
             inside[count..].iter().take_while(|&token| *token == Token::Punctuation("*")).count();
         let [Token::Punctuation(")"), after @ ..] = &inside[count + stars..] else { return None };
         let first = words.clone().next()?;
-        let known = IntType::named(words, self.machine);
+        let known = IntType::named(words, self.machine.long_size);
         // One unknown word may as well be a constant, unless an operand follows.
         let before_operand = match after.first() {
             Some(Token::Punctuation(mark)) => matches!(*mark, "(" | "~" | "!"),
@@ -203,7 +204,7 @@ impl<'a> Parser<'a> {
             0 => TypeName::Plain(known),
             1 if first == "void" => TypeName::PointerTo(Some(IntType::BYTE)),
             1 => TypeName::PointerTo(known),
-            _ => TypeName::PointerTo(Some(IntType::unsigned_long(self.machine))),
+            _ => TypeName::PointerTo(Some(IntType::unsigned_long(self.machine.long_size))),
         })
     }
 
@@ -238,7 +239,7 @@ impl<'a> Parser<'a> {
             Some(name) => name.size(self.machine),
             None => self.nested(Self::unary)?.size(),
         };
-        let of = IntType::unsigned_long(self.machine);
+        let of = IntType::unsigned_long(self.machine.long_size);
         Ok(size.map(|size| Value::Number(Number::constant(size as u64, of))).into())
     }
 }

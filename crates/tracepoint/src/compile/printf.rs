@@ -1,11 +1,11 @@
 //! Reads a format string, and gives each conversion its arguments.
 
+use probeline_payload::IntType;
 use probeline_payload::text::escape_into;
 
 use super::value::{Number, Value};
 use super::{CompileError, Result};
 use crate::Machine;
-use crate::c_type::IntType;
 use crate::render::bytes::FixedText;
 use crate::render::network::AddressStyle;
 use crate::render::number::{Layout, Radix};

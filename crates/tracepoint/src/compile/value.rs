@@ -1,7 +1,8 @@
 //! Gives expressions their C types, and computes the constant ones.
 
+use probeline_payload::IntType;
+
 use super::{CompileError, Result};
-use crate::c_type::IntType;
 use crate::field::Place;
 use crate::tree::{Integer, Memory, Operator, Text};
 use crate::{Field, FieldKind, Machine};
@@ -237,7 +238,7 @@ impl Value {
             }
             (text @ Self::Text(_), TypeName::PointerTo(_)) => text,
             (value, TypeName::PointerTo(_)) => {
-                Self::Address(value.number()?.cast(IntType::unsigned_long(machine)))
+                Self::Address(value.number()?.cast(IntType::unsigned_long(machine.long_size)))
             }
             (value, TypeName::Bool) => Self::Number(value.number()?.truth()),
             (value, TypeName::Plain(Some(to))) => Self::Number(value.number()?.cast(to)),

@@ -1,7 +1,8 @@
 //! Expressions that give a number, or point into the payload.
 
+use probeline_payload::IntType;
+
 use super::Sample;
-use crate::c_type::IntType;
 use crate::field::Place;
 
 #[derive(Debug)]

@@ -2,9 +2,7 @@
 
 use probeline_payload::text::escape_tail;
 
-use super::{Integer, Sample, Text};
-use crate::KernelSymbols;
-use crate::printer::MAX_OUTPUT;
+use super::{Integer, KernelSymbols, MAX_OUTPUT, Sample, Text};
 use crate::render::bytes::FixedText;
 use crate::render::number::{self, Layout, Radix};
 

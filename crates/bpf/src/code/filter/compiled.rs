@@ -7,7 +7,7 @@ use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R7 as WORD};
 
 use super::words::{CONTEXT, Kernel, MissingMember, Source};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operand, Operation::*};
-use crate::code::helper::Helper;
+use crate::helper::Helper;
 
 /// CPUs count their verdicts in separate cache lines, as far as there are enough.
 const LINES: u32 = 64;
@@ -69,7 +69,7 @@ pub fn assemble(
     code.place(dropped);
     code.set(WORD, 0);
     code.place(judged);
-    code.call(Helper::CurrentCpu);
+    code.call(Helper::bpf_get_smp_processor_id);
     code.apply(And, R0, LINES as i32 - 1);
     code.apply(ShiftLeft, R0, LINE_SIZE.ilog2() as i32);
     code.set_map_value(R1, counts, 0);

@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::pinned::{Entry, Table};
 use super::words::{CONTEXT as REQUEST, Kernel, MissingMember, SPARE};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
-use crate::code::helper::Helper;
+use crate::helper::Helper;
 
 /// How many filters one user can have at a time.
 pub const PLACES: u32 = 64;
@@ -74,7 +74,7 @@ pub fn assemble(
     let [not_yours, no_room, found, takes, is_free] = [(); 5].map(|()| code.label());
     code.set(REQUEST, R1);
     make_key(&mut code, barred, not_yours);
-    code.call(Helper::CurrentTask);
+    code.call(Helper::bpf_get_current_task);
     code.set(CALLER, R0);
     code.peek(8, CALLER, start_time);
     code.set(CALLER_START, R0);
@@ -86,7 +86,7 @@ pub fn assemble(
     code.set_sum(R2, FRAME, i32::from(KEY));
     code.set_map_value(R3, blank, 0);
     code.set(R4, ONLY_IF_ABSENT);
-    code.call(Helper::MapUpdate);
+    code.call(Helper::bpf_map_update_elem);
     code.look_up_key(entries, KEY);
     code.jump_if(R0, Equal, 0, no_room);
     code.place(found);
@@ -134,7 +134,7 @@ pub fn assemble(
 
 /// Joins the caller's uid and the place, on the stack and in the request.
 fn make_key(code: &mut Assembler, barred: &[RangeInclusive<u32>], no_such_place: Label) {
-    code.call(Helper::CurrentUidGid);
+    code.call(Helper::bpf_get_current_uid_gid);
     code.set_32(R0, R0);
     for range in barred {
         let outside = code.label();

@@ -5,7 +5,7 @@ use probeline_probes::Architecture;
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, Register};
 
 use crate::code::assembler::{Assembler, Condition::*, Operation::*, Width, Width::*};
-use crate::code::helper::Helper;
+use crate::helper::Helper;
 
 pub(super) use probeline_sys::bpf::instruction::{R6 as CONTEXT, R8 as SAMPLE, R9 as SAMPLE_FLAGS};
 
@@ -87,12 +87,14 @@ impl Kernel<'_> {
             Word::Ip => Source::Context(Architecture::NATIVE.ip as i16),
             Word::Period => Source::Context(PERIOD),
             Word::Address if self.prepares_samples => Source::Context(ADDRESS),
-            Word::Cpu => Source::LowHalf(Helper::CurrentCpu),
-            Word::Pid if self.has_first_pids => Source::HighHalf(Helper::CurrentPidTgid),
-            Word::Tid if self.has_first_pids => Source::LowHalf(Helper::CurrentPidTgid),
-            Word::Cgroup if self.has_unified_cgroups => Source::Helper(Helper::CurrentCgroup),
-            Word::Uid => Source::LowHalf(Helper::CurrentUidGid),
-            Word::Gid => Source::HighHalf(Helper::CurrentUidGid),
+            Word::Cpu => Source::LowHalf(Helper::bpf_get_smp_processor_id),
+            Word::Pid if self.has_first_pids => Source::HighHalf(Helper::bpf_get_current_pid_tgid),
+            Word::Tid if self.has_first_pids => Source::LowHalf(Helper::bpf_get_current_pid_tgid),
+            Word::Cgroup if self.has_unified_cgroups => {
+                Source::Helper(Helper::bpf_get_current_cgroup_id)
+            }
+            Word::Uid => Source::LowHalf(Helper::bpf_get_current_uid_gid),
+            Word::Gid => Source::HighHalf(Helper::bpf_get_current_uid_gid),
             Word::NameStart => Source::Name(0),
             Word::NameEnd => Source::Name(8),
             // These come from the PMU's driver, before the program runs.
@@ -148,7 +150,7 @@ impl Kernel<'_> {
                 code.store(U64, FRAME, SPARE + 8, 0);
                 code.set_sum(R1, FRAME, i32::from(SPARE));
                 code.set(R2, 16);
-                code.call(Helper::CurrentName);
+                code.call(Helper::bpf_get_current_comm);
                 code.load(U64, R0, FRAME, SPARE + offset);
             }
             Source::Sample { member, offset, size } => {
@@ -171,7 +173,7 @@ impl Assembler {
         self.set_sum(R3, base, offset as i32);
         self.set_sum(R1, FRAME, i32::from(SPARE));
         self.set(R2, i32::from(size));
-        self.call(Helper::ReadKernel);
+        self.call(Helper::bpf_probe_read_kernel);
         self.load(Width::of(size), R0, FRAME, SPARE);
     }
 

@@ -6,12 +6,12 @@ use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
 use super::Wrapper;
 use crate::code::assembler::{Assembler, Condition::*, Width::U64};
 use crate::code::frame::Frame;
-use crate::code::helper::Helper;
 use crate::code::ledger::Written;
 use crate::code::prologue::{Prologue, REAL_CONTEXT};
 use crate::code::ring_buffer::Stamper;
 use crate::code::{Error, usdt};
 use crate::control::Tally;
+use crate::helper::Helper;
 
 /// `probe_argument(N)` calls the helper with this number plus N, which no kernel has.
 const PROBE_ARGUMENTS: std::ops::Range<i32> = 0x7072_0000..0x7073_0000;
@@ -41,17 +41,6 @@ impl Wrapper<'_> {
         is_entry: bool,
     ) -> Result<(), Error> {
         use Helper::*;
-        const WATCHED: &[Helper] = &[
-            PerfEventOutput,
-            RingOutput,
-            RingReserveDynamic,
-            RingSubmit,
-            RingSubmitDynamic,
-            Print,
-            PrintMany,
-            AttachCookie,
-            FunctionAddress,
-        ];
         if usdt::replace_call(code, number, self.variants, self.context)? {
             return Ok(());
         }
@@ -69,25 +58,25 @@ impl Wrapper<'_> {
             };
         }
         if prologue.is_some_and(Prologue::replaces_context)
-            && Helper::among(&Helper::TAKING_CONTEXT, number).is_some()
+            && Helper::from_number(number).is_some_and(Helper::takes_context)
         {
             code.load(U64, R1, R1, REAL_CONTEXT);
         }
         let stamper = self.stamper(frame);
-        match Helper::among(WATCHED, number) {
-            Some(PerfEventOutput) => self.output(code, call, frame)?,
-            Some(RingOutput) => stamper.output(code)?,
-            Some(RingReserveDynamic) => stamper.reserve_dynamic(code)?,
-            Some(RingSubmit | RingSubmitDynamic) => {
+        match Helper::from_number(number) {
+            Some(bpf_perf_event_output) => self.output(code, call, frame)?,
+            Some(bpf_ringbuf_output) => stamper.output(code)?,
+            Some(bpf_ringbuf_reserve_dynptr) => stamper.reserve_dynamic(code)?,
+            Some(bpf_ringbuf_submit | bpf_ringbuf_submit_dynptr) => {
                 code.copy(call);
                 self.ledger.count(code, Tally::Emitted);
             }
-            Some(Print | PrintMany) => {
+            Some(bpf_trace_printk | bpf_trace_vprintk) => {
                 code.copy(call);
                 self.ledger.count(code, Tally::Prints);
             }
-            Some(AttachCookie) if self.hides_cookie => code.set(R0, 0),
-            Some(FunctionAddress) if self.context.is_in_user_space() => {
+            Some(bpf_get_attach_cookie) if self.hides_cookie => code.set(R0, 0),
+            Some(bpf_get_func_ip) if self.context.is_in_user_space() => {
                 self.give_function_address(code, frame)?;
             }
             _ => code.copy(call),

@@ -7,9 +7,9 @@ use probeline_probes::{Architecture, Guard};
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R6, R7};
 
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
-use crate::code::helper::Helper;
 use crate::code::{Context, Error, Ledger};
 use crate::control::Tally;
+use crate::helper::Helper;
 
 /// A mark's key: the program, the process, the stack pointer, the function and the return address.
 pub const MARK_SIZE: u32 = 32;
@@ -49,7 +49,7 @@ pub(super) fn apply_guard(
         code.place(uses_mark);
     }
 
-    code.call(Helper::CurrentPidTgid);
+    code.call(Helper::bpf_get_current_pid_tgid);
     code.apply(ShiftRight, R0, 32);
     code.store(U32, FRAME, KEY, R0);
     code.store(U32, FRAME, KEY + 4, ledger.program as i32);
@@ -77,11 +77,11 @@ pub(super) fn apply_guard(
     code.jump_if(R7, NotEqual, Guard::Set as i32, clears);
     code.set(R3, R2);
     code.set(R4, 0);
-    code.call(Helper::MapUpdate);
+    code.call(Helper::bpf_map_update_elem);
     code.jump(skip);
 
     code.place(clears);
-    code.call(Helper::MapDelete);
+    code.call(Helper::bpf_map_delete_elem);
     let was_not_set = code.label();
     code.jump_if(R0, NotEqual, 0, was_not_set);
     code.jump_if(R7, Equal, Guard::IfSet as i32, counts);

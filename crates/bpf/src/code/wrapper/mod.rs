@@ -16,12 +16,12 @@ pub use self::marks::{MARK_SIZE, MARK_VALUE_SIZE};
 pub use self::verdict::Verdict;
 use super::assembler::Assembler;
 use super::frame::Frame;
-use super::helper::Helper;
 use super::ledger::{Ledger, Sink};
 use super::prologue::Prologue;
-pub use super::prologue::Variant;
-use super::tracker::PidNamespace;
+pub use super::variant::Variant;
 use super::{Context, Error, null_check};
+use crate::control::PidNamespace;
+use crate::helper::Helper;
 use probeline_sys::bpf::instruction::{Instruction, opcode};
 
 /// All that the code around one program refers to.
@@ -105,7 +105,7 @@ impl Wrapper<'_> {
                 };
                 if let Some(target) = target(program, at)? {
                     code.copy_referring(instruction, labels[target]);
-                } else if instruction.helper() == Some(Helper::RingReserve as i32) {
+                } else if instruction.helper() == Some(Helper::bpf_ringbuf_reserve as i32) {
                     let non_null = null_check::after(program, at)
                         .and_then(|path| Some((path.before, *labels.get(path.next)?)));
                     self.stamper(&frame).reserve(&mut code, non_null)?;
@@ -133,7 +133,7 @@ impl Wrapper<'_> {
 
 /// The index of the instruction that the one at `at` jumps to or calls.
 fn target(program: &[Instruction], at: usize) -> Result<Option<usize>, Error> {
-    const JUMP_THROUGH_TABLE: u8 = opcode::JUMP | opcode::FROM_REGISTER;
+    const JUMP_THROUGH_TABLE: u8 = opcode::BPF_JMP | opcode::BPF_X;
     let inside = |distance: i32| {
         let target = (at + 1).checked_add_signed(distance as isize);
         (target
@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn every_jump_and_call_still_leads_to_its_instruction() {
-        const JUMP_IF_EQUAL: u8 = opcode::JUMP | 0x10;
+        const JUMP_IF_EQUAL: u8 = opcode::BPF_JMP | 0x10;
         let mut random = fastrand::Rng::with_seed(6);
         for _ in 0..500 {
             let length = random.i32(1..60);
@@ -191,7 +191,7 @@ mod tests {
                 let distance = random.i32(0..length) - at - 1;
                 match random.u8(..6) {
                     0 => Instruction::new(JUMP_IF_EQUAL, R1, R0, distance as i16, 7),
-                    1 => Instruction::new(opcode::JUMP32, R0, R0, 0, distance),
+                    1 => Instruction::new(opcode::BPF_JMP32, R0, R0, 0, distance),
                     2 => Instruction::new(opcode::CALL, R0, R1, 0, distance),
                     3 => Instruction::new(opcode::EXIT, R0, R0, 0, 0),
                     _ => Instruction::new(
@@ -221,7 +221,7 @@ mod tests {
     #[test]
     fn a_long_program_reaches_its_verdict_or_is_refused() {
         let exit = Instruction::new(opcode::EXIT, R0, R0, 0, 0);
-        let stray = Instruction::new(opcode::JUMP, R0, R0, 5, 0);
+        let stray = Instruction::new(opcode::BPF_JMP, R0, R0, 5, 0);
         assert_eq!(wrap(&[stray, exit]).err(), Some(Error::StrayJump));
         let wrapped = wrap(&vec![exit; 40_000]).unwrap();
         let verdict = wrapped.places[39_999].end;

@@ -10,8 +10,8 @@ use super::Wrapper;
 use crate::code::Error;
 use crate::code::assembler::{Assembler, Condition::*, Width::U64};
 use crate::code::frame::Frame;
-use crate::code::helper::Helper;
 use crate::control::Tally;
+use crate::helper::Helper;
 
 /// What becomes of a program's result.
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ impl Wrapper<'_> {
                 }
                 code.set(R1, R6);
                 code.set_map(R2, emitters);
-                code.call(Helper::TailCall);
+                code.call(Helper::bpf_tail_call);
             }
             Verdict::EmittedInPlace => {
                 code.jump_if(R7, Equal, 0, leave);

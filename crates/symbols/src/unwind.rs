@@ -7,32 +7,17 @@
 //! gimli decodes the tables. The steps are taken here because a caller must learn whether a chain
 //! reached its thread's first function, and unwinding libraries fall back on guesses in silence.
 
-mod frame_info;
-mod registers;
-mod rule;
-
 use rustc_hash::FxHashMap;
 
 use crate::Binary;
-pub(crate) use frame_info::FrameInfo;
-pub use registers::Registers;
-use rule::Rule;
+use crate::cfi::{Reached, Rule, Stack};
+
+pub use crate::cfi::{Cut, Registers};
 
 /// The largest copy of a stack has room for this many return addresses.
 pub const MAX_FRAMES: usize = 8192;
 /// A cache starts again at this many rules.
 const MAX_CACHED: usize = 32 << 10;
-
-/// Why a chain ends before its thread's first function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cut {
-    /// The next frame lies beyond the copy of the stack.
-    EndOfCopy,
-    /// Nothing says where the next frame is: the code is in no file at hand, or its rule fails.
-    NoWayOn,
-    /// The chain has as many frames as were asked for.
-    Limit,
-}
 
 /// Recently used unwind rules, valid across all processes and binaries.
 #[derive(Default)]
@@ -83,19 +68,15 @@ pub fn walk<'a>(
             Code::InFile(binary, offset) => cache.rule_at(binary, offset, &registers),
             Code::Generated => &Rule::FramePointer,
         };
-        if rule.step(&mut registers, stack, &mut locate)? == Reached::FirstFunction {
+        let code_before = |address| {
+            let Code::InFile(binary, offset) = locate(address)? else { return None };
+            binary.bytes_at(offset.checked_sub(7)?)?.first_chunk().copied()
+        };
+        if rule.step(&mut registers, stack, code_before)? == Reached::FirstFunction {
             return Ok(());
         }
     }
     Err(Cut::Limit)
-}
-
-/// What a step out of a frame leads to.
-#[derive(PartialEq, Eq)]
-enum Reached {
-    Caller,
-    /// The frame is its thread's first, and has no caller.
-    FirstFunction,
 }
 
 impl Cache {
@@ -118,27 +99,5 @@ impl Cache {
                 None => Rule::Unknown,
             }
         })
-    }
-}
-
-/// The copied stack, which begins at the sampled stack pointer.
-#[derive(Clone, Copy)]
-struct Stack<'a> {
-    start: u64,
-    bytes: &'a [u8],
-}
-
-impl Stack<'_> {
-    /// An address further than this past the copy is taken to be no part of the stack.
-    const LARGEST: u64 = 8 << 20;
-
-    #[inline]
-    fn read(self, address: u64) -> Result<u64, Cut> {
-        let offset = address.wrapping_sub(self.start);
-        if offset > Self::LARGEST {
-            return Err(Cut::NoWayOn);
-        }
-        let word = self.bytes.get(offset as usize..).and_then(<[u8]>::first_chunk);
-        Ok(u64::from_le_bytes(*word.ok_or(Cut::EndOfCopy)?))
     }
 }

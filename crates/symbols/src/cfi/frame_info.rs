@@ -11,7 +11,7 @@ use probeline_arch::{Architecture, Family};
 
 use super::rule::{Reader, Rule};
 use crate::Bytes;
-use crate::binary::image::{Image, Slice};
+use crate::image::{Image, Slice};
 use crate::range_map::RangeMap;
 
 /// The code at a program's entry point is this short. The dynamic loader's has no table.
@@ -21,7 +21,7 @@ static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);
 
 pub(crate) struct FrameInfo {
     /// Tells this binary's rules from all others' in a cache.
-    pub(super) number: u32,
+    pub(crate) number: u32,
     machine: u16,
     entry_point: u64,
     eh_frame: Table,
@@ -59,7 +59,7 @@ impl FrameInfo {
         info
     }
 
-    pub(super) fn rule_at(
+    pub(crate) fn rule_at(
         &self,
         address: u64,
         arch: &Architecture,

@@ -6,15 +6,15 @@ use gimli::{
 };
 use probeline_arch::{Architecture, Family};
 
-use super::{Code, Cut, Reached, Registers, Stack};
+use super::{Cut, Reached, Registers, Stack};
 
-pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
+pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// Compilers' expressions take a dozen steps, and a forged one can loop.
 const MAX_EXPRESSION_STEPS: u32 = 64;
 const MAX_EXPRESSION_SIZE: usize = 256;
 
-pub(super) enum Rule {
+pub(crate) enum Rule {
     /// A row of an unwind table.
     Row(Row),
     /// The code is where a thread starts.
@@ -28,7 +28,7 @@ pub(super) enum Rule {
     Unknown,
 }
 
-pub(super) struct Row {
+pub(crate) struct Row {
     /// The canonical frame address, which is the caller's stack pointer.
     cfa: Recovery,
     return_register: usize,
@@ -94,13 +94,13 @@ impl Rule {
         Some(Self::Row(Row { cfa, return_register: return_register.0.into(), saved }))
     }
 
-    /// Replaces `registers` with the caller's.
+    /// Replaces `registers` with the caller's. `code_before` reads the code that ends at an address.
     #[inline]
-    pub fn step<'a>(
+    pub fn step(
         &self,
         registers: &mut Registers,
         stack: Stack,
-        locate: impl FnMut(u64) -> Option<Code<'a>>,
+        code_before: impl FnOnce(u64) -> Option<[u8; 7]>,
     ) -> Result<Reached, Cut> {
         match self {
             Self::Row(row) => row.step(registers, stack),
@@ -109,7 +109,7 @@ impl Rule {
                 *registers = registers.before_signal(stack)?;
                 Ok(Reached::Caller)
             }
-            Self::Uncovered => match return_address_of_stub(registers, stack, locate) {
+            Self::Uncovered => match return_address_of_stub(registers, stack, code_before) {
                 Some(address) => {
                     let popped = registers.arch.return_address_size;
                     let sp = registers.sp().wrapping_add_signed(popped);
@@ -225,10 +225,10 @@ fn follow_frame_pointer(registers: &mut Registers, stack: Stack) -> Result<Reach
 }
 
 /// Where the sampled code returns to, if it seems to have made no frame.
-fn return_address_of_stub<'a>(
+fn return_address_of_stub(
     registers: &Registers,
     stack: Stack,
-    mut locate: impl FnMut(u64) -> Option<Code<'a>>,
+    code_before: impl FnOnce(u64) -> Option<[u8; 7]>,
 ) -> Option<u64> {
     if registers.is_return {
         return None;
@@ -237,8 +237,7 @@ fn return_address_of_stub<'a>(
         return registers.get(registers.arch.frame.lr?);
     }
     let address = stack.read(registers.sp()).ok()?;
-    let Code::InFile(binary, offset) = locate(address)? else { return None };
-    let before: &[u8; 7] = binary.bytes_at(offset.checked_sub(7)?)?.first_chunk()?;
+    let before = code_before(address)?;
     // A direct call is 0xe8 and an offset. An indirect one is 0xff, with 2 in the next byte's middle.
     let is_indirect =
         |length: usize| before[7 - length] == 0xff && before[8 - length] >> 3 & 7 == 2;

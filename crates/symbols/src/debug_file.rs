@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use object::Endian;
 
-use super::image::{Image, string_at};
+use crate::image::{Image, string_at};
 use crate::{Bytes, Files, Stored, build_id, packed};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
@@ -37,7 +37,7 @@ pub fn supplement_of(files: &dyn Files, program: &Path, file: &Bytes) -> Option<
 }
 
 /// The name and the id that a file gives for its supplement.
-pub(super) struct SupplementLink {
+pub(crate) struct SupplementLink {
     pub path: PathBuf,
     id: Vec<u8>,
     /// Whether the file is the supplement, and gives its own id.
@@ -67,7 +67,7 @@ impl SupplementLink {
     }
 }
 
-pub(super) fn has_dwarf(file: &Bytes) -> bool {
+pub(crate) fn has_dwarf(file: &Bytes) -> bool {
     Image::parse(file).is_ok_and(|image| image.has_debug_section(".debug_info"))
 }
 
@@ -83,7 +83,7 @@ fn debug_folders(program: &Path) -> [PathBuf; 3] {
 }
 
 /// The first debug file that belongs to `image` and has a readable symbol table.
-pub(super) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Bytes> {
+pub(crate) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Bytes> {
     let id = build_id::of_elf(image.bytes());
     let link = Link::of(image);
     let linked = link.iter().flat_map(|link| debug_folders(path).map(|it| it.join(link.name)));
@@ -102,7 +102,7 @@ pub(super) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Byte
 }
 
 /// The debug files that a cache or a server has for `file`.
-pub(super) fn stored<'a>(files: &'a dyn Files, file: &'a Bytes) -> impl Iterator<Item = Bytes> {
+pub(crate) fn stored<'a>(files: &'a dyn Files, file: &'a Bytes) -> impl Iterator<Item = Bytes> {
     build_id::of_elf((**file).as_ref()).into_iter().flat_map(|id| {
         let belongs = move |debug: &Bytes| build_id::of_elf((**debug).as_ref()) == Some(id);
         files.stored(id, Stored::DebugFile).filter(belongs).filter(has_symbols)

@@ -1,20 +1,17 @@
 //! Matching C++ and Rust functions by the names in their source.
 
-use cpp_demangle::DemangleOptions;
+use probeline_symbols::Signature;
 
 use crate::pattern::{self, Pattern};
 
-/// Back references let a long mangled name expand without bound.
-const MAX_MANGLED_LEN: usize = 1024;
-
 /// `ns::f` for a mangled name, and otherwise the symbol itself.
 pub(crate) fn readable(symbol: &str) -> String {
-    demangle(symbol, DemangleOptions::new().no_params()).unwrap_or_else(|| symbol.into())
+    demangle(symbol, Signature::Omitted).unwrap_or_else(|| symbol.into())
 }
 
 /// How many parameters a mangled C++ name lists. `this` and `...` do not count.
 pub(crate) fn parameter_count(symbol: &str) -> Option<usize> {
-    let name = demangle(symbol, DemangleOptions::new())?;
+    let name = demangle(symbol, Signature::Parameters)?;
     let before_end = &name[..name.rfind(')')?];
     let (mut depth, mut commas) = (0, 0);
     for (at, character) in before_end.char_indices().rev() {
@@ -33,15 +30,8 @@ pub(crate) fn parameter_count(symbol: &str) -> Option<usize> {
     None
 }
 
-fn demangle(symbol: &str, options: DemangleOptions) -> Option<String> {
-    let symbol = Some(pattern::source_name(symbol)).filter(|name| name.len() <= MAX_MANGLED_LEN)?;
-    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        return Some(format!("{rust:#}"));
-    }
-    // The demangler also accepts bare types, and would turn a function `f` into `float`.
-    let cpp =
-        cpp_demangle::Symbol::new(Some(symbol).filter(|name| name.starts_with("_Z"))?).ok()?;
-    cpp.demangle_with_options(&options.no_return_type()).ok()
+fn demangle(symbol: &str, signature: Signature) -> Option<String> {
+    probeline_symbols::demangle(pattern::source_name(symbol), signature)
 }
 
 /// Whether a symbol matches as it stands, as `ns::f`, or as `ns::f(int,long)`.
@@ -55,7 +45,7 @@ pub(crate) fn matches(pattern: &Pattern, symbol: &str) -> bool {
     if !symbol.starts_with('_') || !may_match || !pattern::is_entry(symbol) {
         return false;
     }
-    let options = DemangleOptions::new();
-    let options = if pattern.text.contains('(') { options } else { options.no_params() };
-    demangle(symbol, options).is_some_and(|name| pattern.matches(&name.replace(' ', "")))
+    let signature =
+        if pattern.text.contains('(') { Signature::Parameters } else { Signature::Omitted };
+    demangle(symbol, signature).is_some_and(|name| pattern.matches(&name.replace(' ', "")))
 }

@@ -1,5 +1,9 @@
 //! The symbols, code and debug sections of one program, library, kernel or module.
 
+mod definitions;
+mod dynamic;
+mod linking;
+
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -10,11 +14,14 @@ use object::{
     Endianness, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, RelocationKind,
     RelocationTarget, SectionIndex, SectionKind, elf,
 };
-
 use probeline_symbols::Files;
 
-use super::dynamic::GotSlot;
+use self::dynamic::GotSlot;
 use crate::{Architecture, Error};
+
+pub(crate) use self::definitions::Definitions;
+pub(crate) use self::dynamic::Version;
+pub(crate) use self::linking::Binding;
 
 type File<'a> = ElfFile64<'a, Endianness>;
 
@@ -41,10 +48,10 @@ pub(crate) struct Elf<'a> {
     pub variables: Vec<Symbol<'a>>,
     /// The path that it was read from, and the way to the files around it. The kernel has none.
     pub origin: Option<(&'a Path, &'a dyn Files)>,
-    pub(super) file: File<'a>,
-    pub(super) debug: Option<File<'a>>,
+    file: File<'a>,
+    debug: Option<File<'a>>,
     supplement: Option<File<'a>>,
-    pub(super) got_slots: OnceCell<Vec<GotSlot>>,
+    got_slots: OnceCell<Vec<GotSlot>>,
 }
 
 impl<'a> Elf<'a> {

@@ -7,8 +7,7 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{Crel, FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind, Object, ObjectSection, SectionIndex};
 
-use super::LoadError;
-use crate::Bytes;
+use crate::{Bytes, LoadError};
 
 type Elf32 = FileHeader32<Endianness>;
 type Elf64 = FileHeader64<Endianness>;
@@ -60,13 +59,13 @@ impl AsRef<[u8]> for Slice {
 }
 
 /// The string at `offset` in a string table.
-pub(super) fn string_at(strings: &[u8], offset: u32) -> &[u8] {
+pub(crate) fn string_at(strings: &[u8], offset: u32) -> &[u8] {
     let tail = strings.get(offset as usize..).unwrap_or_default();
     let tail = tail.get(..MAX_NAME_LEN).unwrap_or(tail);
-    tail.split(|&byte| byte == 0).next().unwrap_or_default()
+    probeline_payload::text::until_nul(tail)
 }
 
-pub(super) struct Segment {
+pub(crate) struct Segment {
     offset: u64,
     size: u64,
     address: u64,
@@ -106,12 +105,12 @@ impl Section<'_> {
 }
 
 /// The symbols of one table that can name an address.
-pub(super) struct Symbols {
+pub(crate) struct Symbols {
     pub strings: Slice,
     pub defined: Vec<Definition>,
 }
 
-pub(super) struct Definition {
+pub(crate) struct Definition {
     pub address: u64,
     pub size: u64,
     pub name: u32,
@@ -119,13 +118,13 @@ pub(super) struct Definition {
 }
 
 /// A relocation that fills a slot of the global offset table.
-pub(super) struct Relocation {
+pub(crate) struct Relocation {
     pub slot: u64,
     pub target: Target,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Target {
+pub(crate) enum Target {
     /// A symbol, by the offset of its name among the dynamic strings.
     Import(u32),
     /// An address in this file. For an indirect function, it is that of the resolver.
@@ -140,7 +139,7 @@ pub(crate) struct Image<'a> {
     pub entry_point: u64,
     /// Whether it can be run, and is not only a library.
     pub is_program: bool,
-    pub(super) segments: Vec<Segment>,
+    pub(crate) segments: Vec<Segment>,
     sections: Vec<Section<'a>>,
 }
 
@@ -235,11 +234,11 @@ impl<'a> Image<'a> {
         Some(crate::unpack_section(packed)?.into_owned().into())
     }
 
-    pub(super) fn symtab(&self) -> object::Result<Symbols> {
+    pub(crate) fn symtab(&self) -> object::Result<Symbols> {
         self.symbols(elf::SHT_SYMTAB)
     }
 
-    pub(super) fn dynsym(&self) -> object::Result<Symbols> {
+    pub(crate) fn dynsym(&self) -> object::Result<Symbols> {
         self.symbols(elf::SHT_DYNSYM)
     }
 
@@ -284,7 +283,7 @@ impl<'a> Image<'a> {
     }
 
     /// The relocations in the named section.
-    pub(super) fn relocations(&self, section: &str) -> object::Result<Vec<Relocation>> {
+    pub(crate) fn relocations(&self, section: &str) -> object::Result<Vec<Relocation>> {
         if self.is_64 {
             self.relocations_as::<Elf64>(section)
         } else {

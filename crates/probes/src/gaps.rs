@@ -2,14 +2,9 @@
 //!
 //! Those places are probed all the same, so that no hit is lost, and the read fails there.
 
+use crate::arguments::Gap;
 use crate::fetch::{Argument, Fetch};
 use crate::{Error, Site};
-
-/// An argument that has no value at one place.
-pub(crate) struct Gap {
-    pub name: String,
-    pub error: Error,
-}
 
 /// Gives each gap the shape that its argument has elsewhere. It is an error if there is no such place.
 pub(crate) fn fill(

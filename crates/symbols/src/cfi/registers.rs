@@ -10,15 +10,15 @@ const COUNT: usize = 33;
 /// The state of a 64-bit thread in one frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Registers {
-    pub(super) arch: &'static Architecture,
+    pub(crate) arch: &'static Architecture,
     /// By DWARF number.
     values: [u64; COUNT],
     /// A bit for each value that is known.
     known: u64,
     /// Whether the program counter follows a call, and was not interrupted by the sample or a signal.
-    pub(super) is_return: bool,
+    pub(crate) is_return: bool,
     /// Whether the frame was reached by a frame pointer, and not by an unwind table.
-    pub(super) is_from_frame_pointer: bool,
+    pub(crate) is_from_frame_pointer: bool,
 }
 
 impl Registers {
@@ -44,7 +44,7 @@ impl Registers {
     }
 
     /// The interrupted registers, from the `sigcontext` that the kernel left on the stack.
-    pub(super) fn before_signal(&self, stack: Stack) -> Result<Self, Cut> {
+    pub(crate) fn before_signal(&self, stack: Stack) -> Result<Self, Cut> {
         let context = self.sp().wrapping_add(self.arch.signal_context_offset);
         let mut registers = Self::unknown(self.arch);
         for (number, &word) in self.arch.signal_context_by_dwarf_number.iter().enumerate() {
@@ -53,18 +53,18 @@ impl Registers {
         Ok(registers)
     }
 
-    pub(super) fn unknown(arch: &'static Architecture) -> Self {
+    pub(crate) fn unknown(arch: &'static Architecture) -> Self {
         Self { arch, values: [0; COUNT], known: 0, is_return: false, is_from_frame_pointer: false }
     }
 
     #[inline]
-    pub(super) fn get(&self, number: usize) -> Option<u64> {
+    pub(crate) fn get(&self, number: usize) -> Option<u64> {
         self.values.get(number).copied().filter(|_| self.known >> number & 1 == 1)
     }
 
     /// A number that is no integer register's is ignored.
     #[inline]
-    pub(super) fn set(&mut self, number: usize, value: Option<u64>) {
+    pub(crate) fn set(&mut self, number: usize, value: Option<u64>) {
         if let Some(slot) = self.values.get_mut(number) {
             *slot = value.unwrap_or(0);
             self.known = self.known & !(1 << number) | u64::from(value.is_some()) << number;
@@ -72,18 +72,18 @@ impl Registers {
     }
 
     #[inline]
-    pub(super) fn pc(&self) -> u64 {
+    pub(crate) fn pc(&self) -> u64 {
         self.values[self.arch.frame.pc]
     }
 
     #[inline]
-    pub(super) fn sp(&self) -> u64 {
+    pub(crate) fn sp(&self) -> u64 {
         self.values[self.arch.frame.sp]
     }
 
     /// A call may be its function's last instruction, so a return address is looked up less one.
     #[inline]
-    pub(super) fn lookup_address(&self) -> u64 {
+    pub(crate) fn lookup_address(&self) -> u64 {
         self.pc().saturating_sub(self.is_return.into())
     }
 }

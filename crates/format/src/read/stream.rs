@@ -1,0 +1,64 @@
+//! The one loop over a recording's records: in stored order, with compressed ones unpacked.
+
+use super::source::{Frame, Source};
+use super::unpack::Unpacker;
+use crate::{Error, Record, kind};
+
+/// What one step through a recording finds.
+pub(super) enum Step<'a> {
+    /// A record, as it is stored or from inside a compressed one.
+    Record(Record<'a>),
+    /// A compressed record of this type. The records that it completes follow.
+    Compressed(u32),
+    /// The end of those records.
+    EndOfCompressed,
+    /// The end of the recording, which the recorder's messages may follow.
+    End { has_stray_text: bool },
+}
+
+pub(super) struct RecordStream<'a> {
+    pub source: Source<'a>,
+    unpacker: Unpacker,
+    /// The offset of the compressed record whose contents are being handed out.
+    unpacking: Option<u64>,
+}
+
+impl<'a> RecordStream<'a> {
+    pub fn new(source: Source<'a>) -> Self {
+        Self { source, unpacker: Unpacker::default(), unpacking: None }
+    }
+
+    pub fn is_unpacking(&self) -> bool {
+        self.unpacking.is_some()
+    }
+
+    /// The offset of the next record, or of the compressed record that holds it.
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        self.unpacking.unwrap_or_else(|| self.source.offset())
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Result<Step<'_>, Error> {
+        let offset = self.offset();
+        if self.is_unpacking() {
+            let Some(record) = self.unpacker.next().map_err(|damage| damage.at(offset))? else {
+                self.unpacking = None;
+                return Ok(Step::EndOfCompressed);
+            };
+            return Ok(Step::Record(record));
+        }
+        match self.source.next()? {
+            Frame::Record(record @ Record { kind: kind::COMPRESSED | kind::COMPRESSED2, .. }) => {
+                self.unpacker.feed(record);
+                self.unpacking = Some(offset);
+                Ok(Step::Compressed(record.kind))
+            }
+            Frame::Record(record) => Ok(Step::Record(record)),
+            _ if self.unpacker.is_inside_record() => {
+                Err(Error::Truncated { part: "a compressed record", offset })
+            }
+            end => Ok(Step::End { has_stray_text: matches!(end, Frame::StrayText) }),
+        }
+    }
+}
