@@ -2,25 +2,21 @@
 
 mod cli;
 mod commands;
-mod compile;
-mod events;
-mod filters;
-mod host;
 mod input;
 mod messages;
+mod options;
 mod output;
-mod programs;
-mod session;
-mod sources;
+mod signals;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use probeline_engine::EventError;
+
 use crate::cli::Command;
 use crate::commands::Ending;
-use crate::events::EventError;
 use crate::messages::UsageError;
 
 // perf's exit statuses, which a recorded command's own are unlikely to be mistaken for.
@@ -31,9 +27,10 @@ fn main() -> ExitCode {
     // SIGUSR2 asks a recorder for a file, and must not kill one that has only just started.
     let _ =
         signal_hook::flag::register(signal_hook::consts::SIGUSR2, Arc::new(AtomicBool::new(false)));
-    if let Some(has_succeeded) = host::private_probes::serve_as_janitor() {
+    if let Some(has_succeeded) = probeline_host::private_probes::serve_as_janitor() {
         return if has_succeeded { ExitCode::SUCCESS } else { FAILED.into() };
     }
+    probeline_host::diagnostics::subscribe(&messages::Terminal);
     let command = match cli::parse() {
         Ok(command) => command,
         Err(error) => {

@@ -6,14 +6,11 @@ use std::sync::OnceLock;
 
 use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::AnsiColor;
+use probeline_host::diagnostics::{Diagnostic, Level, Subscriber};
+pub use probeline_host::diagnostics::{UsageError, note, say, warn};
 
 const LABELS: [(&str, AnsiColor); 2] =
     [("error:", AnsiColor::Red), ("warning:", AnsiColor::Yellow)];
-
-/// Options that are wrong in a way that their parser cannot see. It has an exit status of its own.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UsageError(pub String);
 
 /// How much is said.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +26,7 @@ pub fn set_verbosity(verbosity: Verbosity) {
     VERBOSITY.get_or_init(|| verbosity);
 }
 
-pub fn at_least(verbosity: Verbosity) -> bool {
+fn at_least(verbosity: Verbosity) -> bool {
     *VERBOSITY.get().unwrap_or(&Verbosity::Normal) >= verbosity
 }
 
@@ -61,24 +58,25 @@ fn harmless(text: impl Display) -> Vec<u8> {
     bytes
 }
 
-pub fn say(text: impl Display) {
-    if at_least(Verbosity::Normal) {
-        always(text);
+/// Shows the libraries' diagnostics on stderr.
+pub struct Terminal;
+
+impl Subscriber for Terminal {
+    fn receive(&self, Diagnostic { level, text }: Diagnostic) {
+        let (least, label) = match level {
+            Level::Detail => (Verbosity::Verbose, ""),
+            Level::Status => (Verbosity::Normal, ""),
+            Level::Note => (Verbosity::Normal, "note: "),
+            Level::Warning => (Verbosity::Normal, "warning: "),
+            Level::Loss => (Verbosity::Quiet, "warning: "),
+            Level::Reply => (Verbosity::Quiet, ""),
+        };
+        if at_least(least) {
+            always(format_args!("{label}{text}"));
+        }
     }
-}
 
-/// Something was done differently from how it was typed, to the same end.
-pub fn note(text: impl Display) {
-    say(format_args!("note: {text}"));
-}
-
-/// The result may not be what the user expects.
-pub fn warn(text: impl Display) {
-    say(format_args!("warning: {text}"));
-}
-
-pub fn verbose(text: impl Display) {
-    if at_least(Verbosity::Verbose) {
-        always(text);
+    fn wants_details(&self) -> bool {
+        at_least(Verbosity::Verbose)
     }
 }

@@ -2,10 +2,9 @@
 
 mod support;
 
-use std::fs;
-use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::{fs, io};
 
 /// The message of a `script` that must fail.
 fn refusal(folder: &Path, args: &[&str], input: impl Into<Stdio>) -> String {

@@ -19,6 +19,11 @@ use crate::verdict::Verdict;
 use kernel_log::KernelLog;
 use leftovers::KernelObjects;
 
+/// The topics in which addresses matter. The others run without address randomization, which makes
+/// programs start up to ten times faster, since QEMU translates code anew at each address.
+const RANDOMIZED_TOPICS: [&str; 8] =
+    ["changed_code", "generated_code", "names", "probing", "replacing", "returns", "stacks", "usdt"];
+
 /// Whether `scripts/guest` booted this kernel.
 pub fn is_throwaway() -> bool {
     static MARKED: LazyLock<bool> = LazyLock::new(|| {
@@ -57,6 +62,9 @@ fn run_case(case: &Case, log: &mut KernelLog) -> Result<Vec<String>> {
     for directory in [layout::WORK, layout::HOME, state::COMMANDS, state::SYSCTLS, layout::CGROUP] {
         fs::create_dir_all(directory).context(directory)?;
     }
+    let topic = case.name().split("::").next().unwrap_or_default();
+    let level = if RANDOMIZED_TOPICS.contains(&topic) { "2" } else { "0" };
+    fs::write("/proc/sys/kernel/randomize_va_space", level).context("setting randomization")?;
     let before = KernelObjects::list()?;
     let mut problems = Vec::from_iter(run_process(case)?);
     kill_processes()?;

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use probeline_analysis::escaped;
 use probeline_analysis::state::inventory;
 use probeline_format::KERNEL_PATH;
+use probeline_host::kernel;
+use probeline_host::kernel_image::KernelImage;
 use probeline_symbols::build_id::{self, to_hex};
 
-use crate::host::kernel;
-use crate::host::kernel_image::KernelImage;
 use crate::input::{RecordingArgs, unless_pipe_closed};
 
 /// List the build ids of a recording's programs, or that of an ELF file or the running kernel

@@ -7,10 +7,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use probeline_engine::compile;
+use probeline_host::perf_config;
 use probeline_syntax::config::{self, Entry};
 
-use crate::compile;
-use crate::host::perf_config;
 use crate::messages::print;
 
 /// Read and set the keys in perf's configuration

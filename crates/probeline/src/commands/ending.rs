@@ -3,9 +3,10 @@
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
+use probeline_engine::Interrupts;
 use probeline_sys::workload::Workload;
 
-use crate::session::Signals;
+use crate::signals::Signals;
 
 pub enum Ending {
     Status(u8),

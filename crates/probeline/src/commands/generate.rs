@@ -9,10 +9,10 @@ use clap::{Command, CommandFactory, ValueEnum};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+use probeline_host::text_file;
 
 use crate::cli::Cli;
 use crate::messages::UsageError;
-use crate::output::log;
 
 /// Make the man pages, or a shell's completions
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ fn write_pages(command: &Command, folder: &Path) -> Result<()> {
     let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
     let (notes, lines) = text.split_once("Examples:\n").unwrap_or(("", &text));
     let page = Man::new(command.clone().after_help(None::<&str>)).source(source);
-    let mut file = log::open(&folder.join(page.get_filename()), false)?;
+    let mut file = text_file::open(&folder.join(page.get_filename()), false)?;
     page.render(&mut file)?;
     // The library would run these lines together.
     let mut rest = Roff::new();

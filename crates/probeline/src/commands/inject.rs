@@ -12,11 +12,11 @@ use probeline_analysis::state::{is_generated_code, load_dump, path_of, shares_cl
 use probeline_analysis::{Process, Warning, escaped};
 use probeline_format::write::{BuildId, TimedMapping, put_stored};
 use probeline_format::{Error, Metadata, RawRecording, Record, SideBand, kind};
+use probeline_host::destination::Destination;
 use probeline_symbols::jit::{self, JitDump};
 use rustix::fs::Access;
 
-use crate::input::{RecordingArgs, SymbolArgs, ThisMachine, warn};
-use crate::output::Destination;
+use crate::input::{RecordingArgs, SymbolArgs, warn};
 
 /// Copy a recording, with the code in its jitdump files as libraries that perf can read
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ struct Generated {
 pub fn run(args: Args) -> Result<()> {
     let recording = args.recording.open()?.whole()?;
     let bytes = recording.bytes().unwrap_or_default();
-    let machine = ThisMachine::new(&SymbolArgs::default())?.reading(&recording);
+    let machine = SymbolArgs::default().open()?.reading(&recording);
     let explain = |error: anyhow::Error| match error.downcast::<Error>() {
         Ok(fault) => recording.explain(fault),
         Err(error) => error,
@@ -108,7 +108,7 @@ fn announced_dumps(input: &mut RawRecording) -> Result<BTreeMap<(i32, Vec<u8>), 
 fn library_folder(dump: &Path, output: &Path) -> Result<PathBuf> {
     // Another user could turn a folder of theirs into a link to anywhere.
     let is_ours = |part: &Path| {
-        part.symlink_metadata().is_ok_and(|it| crate::host::trust::has_trusted_owner(&it))
+        part.symlink_metadata().is_ok_and(|it| probeline_host::trust::has_trusted_owner(&it))
     };
     let is_usable = |folder: &&Path| {
         dump.exists()

@@ -19,12 +19,3 @@ pub mod trace;
 pub mod version;
 
 pub use self::ending::Ending;
-
-/// The start of the error for a workload that did not start.
-fn cannot_run(program: &std::ffi::OsStr) -> String {
-    let name = program.to_string_lossy();
-    match crate::programs::Program::in_file(&name) {
-        Some(_) => format!("cannot run '{name}' (a BPF program goes after -e)"),
-        None => format!("cannot run '{name}'"),
-    }
-}

@@ -11,9 +11,8 @@ use probeline_analysis::walk::{Consumer, Error, Merge, SampleFilter, Walk};
 use probeline_analysis::{Truncation, Warning};
 use probeline_format::Reader;
 
-use super::recording::Recording;
 use super::selection::SelectionArgs;
-use super::{RecordingArgs, SymbolArgs, ThisMachine};
+use super::{Recording, RecordingArgs, SymbolArgs, ThisMachine};
 use crate::messages;
 
 /// Work that takes less shows no progress.
@@ -56,7 +55,7 @@ impl ReadingArgs {
     }
 
     pub fn open(&self) -> Result<Reading> {
-        let machine = ThisMachine::new(&self.symbols)?;
+        let machine = self.symbols.open()?;
         Ok(Reading::new(self.recording.open()?, self.selection.selection(), machine))
     }
 }

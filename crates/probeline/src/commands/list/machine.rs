@@ -1,16 +1,16 @@
 //! The events of this machine.
 
 use anyhow::Result;
+use probeline_engine::times;
 use probeline_format::attr::{Attr, Flags, pmu};
+use probeline_host::pmu::Pmu;
+use probeline_host::tracefs::Tracefs;
 use probeline_syntax::event::names;
 use probeline_syntax::section;
 use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
 use probeline_tracepoint::{Field, FieldKind};
 
 use super::entry::Entry;
-use crate::events::times;
-use crate::host::pmu::Pmu;
-use crate::host::tracefs::Tracefs;
 
 /// Whether the CPU can count the event of this name.
 fn can_count(name: &str) -> bool {

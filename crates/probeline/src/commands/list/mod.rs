@@ -9,16 +9,18 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use glob::{MatchOptions, Pattern};
+use probeline_engine::{Program, ProgramPlanner};
+use probeline_host::capabilities::Capabilities;
+use probeline_host::files;
+use probeline_host::files::LocalFiles;
+use probeline_host::probing::RunningKernel;
 use probeline_probes::{Architecture, Function, kernel_functions, usdt, user_functions};
 use serde_json::Value;
 
 use self::entry::Entry;
-use crate::compile::CompileArgs;
-use crate::host::files::{self, LocalFiles};
-use crate::host::probing::RunningKernel;
 use crate::input::unless_pipe_closed;
 use crate::messages::{UsageError, print, warn};
-use crate::programs::{Program, Reader};
+use crate::options::CompileArgs;
 
 /// List events, functions that can be probed, or what a BPF program has in it
 #[derive(clap::Args)]
@@ -78,7 +80,8 @@ enum Kind {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut reader = Reader::new(&args.compile, false);
+    let compile = args.compile.options();
+    let mut reader = ProgramPlanner::new(&compile, Capabilities::detect(), false);
     let (mut entries, mut kinds, mut patterns) = (Vec::new(), Vec::new(), Vec::new());
     let mut has_program = false;
     for word in &args.words {

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use probeline_bpf::catalog::Inference;
+use probeline_engine::{Outline, Program, ProgramPlanner};
 use probeline_payload::{Field, Printer, Type};
 use probeline_sys::bpf::map_type;
 
 use super::entry::{Entry, spell};
-use crate::programs::{Outline, Program, Reader};
 
-pub fn entries(reader: &mut Reader, program: Program) -> Result<Vec<Entry>> {
+pub fn entries(reader: &mut ProgramPlanner, program: Program) -> Result<Vec<Entry>> {
     let Outline { programs, maps, outputs, variables } = reader.outline(program)?;
     let mut entries = Vec::new();
     for (info, event) in &programs {

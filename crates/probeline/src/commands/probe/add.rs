@@ -5,6 +5,10 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use probeline_host::files;
+use probeline_host::files::LocalFiles;
+use probeline_host::named_probes::{NamedProbes, Space};
+use probeline_host::probing::RunningKernel;
 use probeline_probes::definition::{self, Definition};
 use probeline_probes::fetch::{Argument, Fetch};
 use probeline_probes::usdt::{self, Usdt};
@@ -13,9 +17,6 @@ use probeline_syntax::probe::{Probe, Value, as_identifier};
 use probeline_sys::mapped_file::open_regular;
 
 use super::{Args, existing, resolve};
-use crate::host::files::{self, LocalFiles};
-use crate::host::named_probes::{NamedProbes, Space};
-use crate::host::probing::RunningKernel;
 use crate::messages::{note, print, say, warn};
 
 const NATIVE: &Architecture = Architecture::NATIVE;

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use glob::Pattern;
+use probeline_host::files::LocalFiles;
+use probeline_host::named_probes::{NamedProbes, Space};
+use probeline_host::probing::RunningKernel;
 use probeline_probes::definition::Definition;
 use probeline_probes::{Architecture, Kernel, Place, user_function_at};
 use probeline_symbols::kallsyms;
 use probeline_syntax::{number, probe};
 
-use crate::host::files::LocalFiles;
-use crate::host::named_probes::{NamedProbes, Space};
-use crate::host::probing::RunningKernel;
 use crate::messages::{print, say};
 
 /// Whether a probe matches `[GROUP:]NAME`.

@@ -7,13 +7,14 @@ mod source;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use probeline_engine::Span;
+use probeline_host::files;
+use probeline_host::files::LocalFiles;
+use probeline_host::probing::RunningKernel;
 use probeline_probes::{Architecture, Lookup, Resolved, resolve_kernel, resolve_user};
 use probeline_syntax::probe::{self, Probe};
 
 use super::list;
-use crate::events::Place;
-use crate::host::files::{self, LocalFiles};
-use crate::host::probing::RunningKernel;
 use crate::messages::{self, Verbosity, print};
 
 /// Add, list and delete named probes
@@ -128,7 +129,7 @@ impl Args {
 
     /// The probe's own prefixes override the options.
     fn parse(&self, text: &str) -> Result<Probe> {
-        let place = Place { argument: text.into(), offset: 0 };
+        let place = Span { argument: text.into(), offset: 0 };
         let mut probe = probe::parse(text).map_err(|error| place.syntax(error))?;
         if probe.exec.is_none() && probe.module.is_none() {
             (probe.exec, probe.module) = (self.exec.clone(), self.module.clone());

@@ -3,14 +3,15 @@
 use std::io::{self, Read};
 
 use anyhow::{Result, ensure};
+use probeline_host::files;
+use probeline_host::files::LocalFiles;
+use probeline_host::probing::RunningKernel;
 use probeline_probes::{Architecture, Declaration, Listing, kernel_lines, user_lines};
 use probeline_syntax::probe::{Point, Position};
 use probeline_sys::mapped_file::open_regular;
 
 use super::{Args, existing, resolve};
 use crate::commands::list;
-use crate::host::files::{self, LocalFiles};
-use crate::host::probing::RunningKernel;
 use crate::messages::{UsageError, print, warn};
 
 const LONGEST_SOURCE: u64 = 64 << 20;

@@ -3,28 +3,17 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use probeline_format::attr::SampleType;
+use anyhow::Result;
+use probeline_engine::{Config, Mode, OutputOptions};
 use probeline_format::write::Compressor;
 use probeline_syntax::number;
 
-use super::Live;
 use super::flight_args::FlightArgs;
 use super::sample_args::SampleArgs;
-use crate::compile::CompileArgs;
-use crate::events::Event;
-use crate::events::attr::Sampling;
-use crate::filters::{FilterArgs, Setup};
-use crate::host::{cpus, kernel};
-use crate::messages::{UsageError, Verbosity, note};
-use crate::output::Keeping;
-use crate::programs::CallRequest;
-use crate::session::{Target, TargetArgs};
+use crate::messages::Verbosity;
+use crate::options::{BuildIdArgs, CompileArgs, FilterArgs, TargetArgs};
 
 const DEFAULT_EVENT: &str = "cycles:P";
-const DEFAULT_RING_KIB: u64 = 512;
-/// For events that come in bursts, if we may lock so much and all rings take under 1/256 of memory.
-const BURST_RING_KIB: u64 = 2048;
 
 const HELP: &str = "\
 Events:
@@ -79,7 +68,7 @@ pub struct Args {
     pub mmap_pages: Option<u64>,
 
     #[command(flatten)]
-    pub build_ids: crate::output::build_ids::BuildIdArgs,
+    pub build_ids: BuildIdArgs,
 
     /// Compress with zstd, at a level from 1 to 22 such as -z3 [default: 1]
     #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
@@ -119,22 +108,15 @@ pub struct Args {
 
     #[command(flatten)]
     pub compile: CompileArgs,
+}
 
-    #[arg(skip)]
-    pub calls: CallRequest,
-
-    /// In place of `output`.
-    #[arg(skip)]
-    pub live: Option<Live>,
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Setup {
+    Pin,
+    Unpin,
 }
 
 impl Args {
-    /// Those of an empty command line.
-    pub fn plain() -> Result<Self> {
-        let command = <Self as clap::Args>::augment_args(clap::Command::new("record"));
-        Ok(clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(["record"])?)?)
-    }
-
     pub fn verbosity(&self) -> Verbosity {
         match (self.quiet, self.verbose) {
             (true, _) => Verbosity::Quiet,
@@ -143,82 +125,41 @@ impl Args {
         }
     }
 
-    /// Refuses the options that could have no effect.
-    pub fn check(&self) -> Result<()> {
-        let flight = &self.flight;
-        ensure!(
-            flight.switch_max_files.is_none() || flight.switches(),
-            UsageError("--switch-max-files needs --switch-output or a trigger".into())
-        );
-        ensure!(
-            !flight.waits_for_control() || flight.control.is_some(),
-            UsageError("with -D -1 only --control can start the events; add it".into())
-        );
-        Ok(())
+    pub fn config(&self) -> Result<Config> {
+        let default = [DEFAULT_EVENT.into()];
+        self.config_for(if self.event.is_empty() { &default } else { &self.event })
     }
 
-    pub fn keeping(&self) -> Keeping {
-        Keeping {
+    /// The same, with these events in place of those of `-e`.
+    pub fn config_for(&self, events: &[String]) -> Result<Config> {
+        self.flight.check()?;
+        let mut samples = self.samples.options();
+        samples.defaults.overwrite = Some(self.flight.overwrite);
+        samples.build_ids_in_mappings = self.build_ids.buildid_mmap;
+        Ok(Config {
+            mode: Mode::Record(self.output_options()),
+            events: events.iter().cloned().chain(self.off_cpu.then(|| "off-cpu".into())).collect(),
+            triggers: self.flight.switch_output_event.clone(),
+            filters: self.filters.0.clone(),
+            target: self.target.options(self.no_inherit),
+            command: self.command.clone(),
+            samples,
+            ring_pages: self.mmap_pages,
+            compile: self.compile.options(),
+            system_calls: Default::default(),
+            schedule: self.flight.schedule(),
+            control: self.flight.control.clone(),
+            is_dry_run: self.dry_run,
+        })
+    }
+
+    pub fn output_options(&self) -> OutputOptions {
+        OutputOptions {
             compression: self.compression_level.filter(|&level| level > 0),
             waiting_writes: self.aio.map(usize::from),
-            build_ids: self.build_ids.choice(self.live.is_some()),
-            stamped: self.flight.stamps_names(),
-            leaves_earlier_file: self.flight.timestamp_filename,
-            most_files: self.flight.switch_max_files.map(|count| count as usize),
-            most_bytes: self.flight.max_total_size,
+            build_ids: self.build_ids.choice(),
+            ..self.flight.output_options()
         }
-    }
-
-    pub fn events(&self) -> Vec<String> {
-        let needs_default = self.event.is_empty() && !self.calls.is_implied;
-        let named = if needs_default { vec![DEFAULT_EVENT.into()] } else { self.event.clone() };
-        named.into_iter().chain(self.off_cpu.then(|| "off-cpu".into())).collect()
-    }
-
-    /// `target` is what [`TargetArgs::resolve`] returned.
-    pub fn sampling(&self, target: Option<&Target>) -> Sampling {
-        let mut asked = self.samples.sampling();
-        asked.defaults.inherit = Some(!self.no_inherit && self.target.inherits());
-        asked.defaults.overwrite = Some(self.flight.overwrite);
-        if let Some(Target::Cpus(_)) = target {
-            asked.fields |= SampleType::CPU;
-        }
-        Sampling {
-            follows_tasks: !matches!(target, Some(Target::Cpus(_))),
-            from_exec: target.is_none(),
-            starts_disabled: self.flight.starts_disabled(),
-            keeps_tasks: self.flight.switches() || self.flight.tail_synthesize,
-            build_ids_in_mappings: self.build_ids.buildid_mmap,
-            ..asked
-        }
-    }
-
-    /// The pages in each ring, which the kernel wants to be a power of two.
-    pub fn ring_pages(&self, events: &[Event]) -> usize {
-        let page_kib = rustix::param::page_size() as u64 >> 10;
-        let Some(asked) = self.mmap_pages else {
-            // The most that an ordinary user may lock, less the ring's page of positions.
-            let allowed =
-                kernel::setting("perf_event_mlock_kb").and_then(|kib| u64::try_from(kib).ok());
-            let pages = allowed
-                .map_or(DEFAULT_RING_KIB / page_kib, |kib| (kib / page_kib).saturating_sub(1));
-            let is_bulky = |event: &Event| {
-                event.attr.sample_type.intersects(SampleType::RAW | SampleType::STACK_USER)
-            };
-            let share =
-                kernel::memory_kib() / 256 / cpus::online().map_or(1, |all| all.len() as u64);
-            let for_bursts = (events.iter().any(is_bulky) && kernel::may_lock_memory())
-                .then(|| share.min(BURST_RING_KIB) / page_kib);
-            return 1 << pages.max(for_bursts.unwrap_or(0)).max(1).ilog2();
-        };
-        let pages = asked.next_power_of_two();
-        if pages != asked {
-            note(format_args!(
-                "rings have {pages} pages ({} KiB), the next power of two",
-                pages * page_kib
-            ));
-        }
-        pages as usize
     }
 }
 

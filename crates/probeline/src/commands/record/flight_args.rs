@@ -1,11 +1,12 @@
 //! The options for long runs: when events are on, and when files are switched.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
+use anyhow::ensure;
+use probeline_engine::{Action, OutputOptions, Schedule};
 use probeline_syntax::number;
 
-use super::schedule::{Action, Schedule, Trigger};
+use crate::messages::UsageError;
 
 const HEADING: &str = "Flight recorder";
 
@@ -69,43 +70,57 @@ struct Switch {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Delay(VecDeque<(Duration, Action)>);
+struct Delay(Vec<(Duration, Action)>);
 
 impl FlightArgs {
-    pub fn switches(&self) -> bool {
+    /// Refuses the options that could have no effect.
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.switch_max_files.is_none() || self.switches(),
+            UsageError("--switch-max-files needs --switch-output or a trigger".into())
+        );
+        let waits_for_control = self.delay.as_ref().is_some_and(|delay| delay.0.is_empty());
+        ensure!(
+            !waits_for_control || self.control.is_some(),
+            UsageError("with -D -1 only --control can start the events; add it".into())
+        );
+        Ok(())
+    }
+
+    fn switches(&self) -> bool {
         self.switch_output.is_some()
             || !self.switch_output_event.is_empty()
             || self.max_total_size.is_some()
     }
 
-    pub fn stamps_names(&self) -> bool {
-        self.timestamp_filename || self.switches()
-    }
-
-    /// The size at which a file is switched. Under a cap, several must fit.
-    pub fn switch_size(&self) -> Option<u64> {
-        let own = self.switch_output.and_then(|switch| switch.size);
-        own.into_iter().chain(self.max_total_size.map(|total| total / 4)).min()
-    }
-
-    pub fn starts_disabled(&self) -> bool {
-        self.delay
-            .as_ref()
-            .is_some_and(|delay| delay.0.front().is_none_or(|first| !first.0.is_zero()))
-    }
-
-    /// Whether only a control command can start the events.
-    pub fn waits_for_control(&self) -> bool {
-        self.delay.as_ref().is_some_and(|delay| delay.0.is_empty())
+    pub fn output_options(&self) -> OutputOptions {
+        // Under a cap, several files must fit.
+        let sizes =
+            [self.switch_output.and_then(|it| it.size), self.max_total_size.map(|total| total / 4)];
+        OutputOptions {
+            switches: self.switches(),
+            switch_size: sizes.into_iter().flatten().min(),
+            stop_size: self.max_size,
+            timestamp_filename: self.timestamp_filename,
+            tail_synthesize: self.tail_synthesize,
+            most_files: self.switch_max_files.map(|count| count as usize),
+            most_bytes: self.max_total_size,
+            ..OutputOptions::default()
+        }
     }
 
     pub fn schedule(&self) -> Schedule {
-        let mut fixed = self.delay.clone().map(|delay| delay.0).unwrap_or_default();
-        fixed.pop_front_if(|first| first.0.is_zero());
-        let period = self.switch_output.and_then(|switch| switch.time);
-        let [after, interval] =
-            [self.trigger_after, self.trigger_interval].map(Option::unwrap_or_default);
-        Schedule { fixed, periodic: period.zip(period), trigger: Trigger::new(after, interval) }
+        let mut schedule = Schedule {
+            period: self.switch_output.and_then(|switch| switch.time),
+            trigger_delay: self.trigger_after.unwrap_or_default(),
+            trigger_interval: self.trigger_interval.unwrap_or_default(),
+            ..Schedule::default()
+        };
+        if let Some(Delay(actions)) = &self.delay {
+            schedule.starts_disabled = actions.first().is_none_or(|(time, _)| !time.is_zero());
+            schedule.fixed = actions.iter().copied().filter(|(time, _)| !time.is_zero()).collect();
+        }
+        schedule
     }
 }
 
@@ -138,7 +153,7 @@ fn parse_switch(text: &str) -> Result<Switch, String> {
 fn parse_delay(text: &str) -> Result<Delay, String> {
     let at = |milliseconds: u32, action| (Duration::from_millis(milliseconds.into()), action);
     if text == "-1" {
-        return Ok(Delay(VecDeque::new()));
+        return Ok(Delay(Vec::new()));
     } else if let Ok(milliseconds) = text.parse() {
         return Ok(Delay([at(milliseconds, Action::Enable)].into()));
     }
@@ -150,7 +165,7 @@ fn parse_delay(text: &str) -> Result<Delay, String> {
     let rises = actions.is_sorted_by(|a, b| a.0 < b.0);
     let last = actions.last_mut().filter(|_| rises);
     last.ok_or("expected milliseconds, -1, or rising ranges such as 10-20,30-40")?.1 = Action::Stop;
-    Ok(Delay(actions.into()))
+    Ok(Delay(actions))
 }
 
 #[cfg(test)]

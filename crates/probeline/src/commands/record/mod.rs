@@ -1,44 +1,63 @@
 //! `probeline record`.
 
-mod accounts;
 mod args;
-mod control;
-mod files;
 mod flight_args;
-mod live;
-mod recorder;
 mod sample_args;
-mod schedule;
 mod summary;
 
-use anyhow::{Context, Result};
-use probeline_sys::workload::HeldWorkload;
+use anyhow::Result;
+use probeline_engine::{Config, Interrupts, Plan, RecordingSink, Run, pinned_filter};
+use probeline_host::capabilities::Capabilities;
+use probeline_host::destination::Destination;
 
+use self::args::Setup;
 pub use self::args::{Args, parse_pages};
-pub use self::live::Live;
-use self::recorder::Recorder;
 pub use self::sample_args::parse_call_graph;
+pub use self::summary::print_warnings;
 use super::Ending;
-use crate::session::Signals;
-use crate::{filters, messages};
+use crate::messages::{self, note, say, warn};
+use crate::signals::Signals;
 
 pub fn run(args: &Args) -> Result<Ending> {
+    run_with(args, args.config()?)
+}
+
+/// Records what `config` asks for, into the output that `args` name.
+pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
     messages::set_verbosity(args.verbosity());
-    if let Some(action) = args.setup_filter {
-        return filters::setup::run(action).map(|()| Ending::Status(0));
+    match args.setup_filter {
+        Some(Setup::Pin) => return pinned_filter::pin().map(|()| Ending::Status(0)),
+        Some(Setup::Unpin) => return pinned_filter::unpin().map(|()| Ending::Status(0)),
+        None => {}
     }
     let mut signals = Signals::catch()?;
-    let prepared = Recorder::prepare(args);
+    let prepared = Plan::new(&config, Capabilities::detect()).and_then(|plan| {
+        if config.is_dry_run {
+            return Ok(None);
+        }
+        let destination = Destination::open(args.output.as_deref())?;
+        if destination.is_stream() && args.build_ids.needs_file() {
+            warn("the programs in a pipe are not kept in the build-id cache; record to a file");
+        }
+        let run = Run::open(&config, plan, destination.takes_stdout())?;
+        Ok(Some((RecordingSink::new(args.output_options(), destination, &run.source)?, run)))
+    });
     // A Ctrl-C also ends clang, whose failure is then no news.
     if let Some(signal) = signals.take().stop {
         return Ok(Ending::Signal(signal));
     }
-    let Some((mut recorder, held)) = prepared? else { return Ok(Ending::Status(0)) };
+    let Some((mut sink, mut run)) = prepared? else { return Ok(Ending::Status(0)) };
 
-    held.iter().for_each(|held| signals.set_command(held.pid()));
-    recorder.start()?;
-    let failure = || crate::commands::cannot_run(&args.command[0]);
-    let mut workload = held.map(HeldWorkload::start).transpose().with_context(failure)?;
-    let recorded = recorder.record(&mut workload, &mut signals);
-    Ending::after(recorded, workload, &mut signals)
+    let stopped = run.execute(&mut sink, &mut signals).and_then(|stopped| {
+        // Scripts look for the first line and the last, so they are perf's to the letter.
+        say(format_args!("[ perf record: Woken up {} times to write data ]", sink.wakeups()));
+        let summary = sink.finish(&mut run.source)?;
+        summary::print(&summary);
+        if stopped.has_held_back_trigger {
+            note("the trigger was also pulled within --trigger-interval; those samples are in the next file");
+        }
+        say(format_args!("[ perf record: Captured and wrote {} ]", summary.written));
+        Ok(stopped.signal)
+    });
+    Ending::after(stopped, run.close(), &mut signals)
 }

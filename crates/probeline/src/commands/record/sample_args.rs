@@ -1,10 +1,10 @@
 //! The options that say how often samples are taken, and what they hold.
 
+use probeline_engine::SampleOptions;
 use probeline_format::attr::{Flags, SampleType};
+use probeline_host::capabilities::Capabilities;
 use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
 use probeline_sys::clock::CLOCKS;
-
-use crate::events::attr::{Sampling, highest_frequency};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Samples")]
@@ -92,7 +92,7 @@ pub struct SampleArgs {
 }
 
 impl SampleArgs {
-    pub fn sampling(&self) -> Sampling {
+    pub fn options(&self) -> SampleOptions {
         let mut defaults = self.call_graph.clone().unwrap_or_default();
         defaults.call_graph =
             defaults.call_graph.or(self.call_chains.then_some(CallGraph::FramePointer));
@@ -110,24 +110,26 @@ impl SampleArgs {
         let mut excluded = Flags::empty();
         excluded.set(Flags::EXCLUDE_KERNEL, self.all_user);
         excluded.set(Flags::EXCLUDE_USER, self.all_kernel);
-        Sampling {
+        SampleOptions {
             defaults,
             fields: fields
                 .into_iter()
                 .filter_map(|(asked, field)| asked.then_some(field))
                 .collect(),
             excluded,
-            // JIT compilers, and the recorder itself, can read this clock and not the kernel's default.
-            clock: self.clockid.or(Some(probeline_sys::clock::MONOTONIC)),
+            clock: self.clockid,
             tracks_switches: self.switch_events,
-            ..Sampling::default()
+            ..SampleOptions::default()
         }
     }
 }
 
 fn parse_frequency(text: &str) -> Result<u64, String> {
-    let frequency =
-        if text.eq_ignore_ascii_case("max") { highest_frequency() } else { text.parse().ok() };
+    let frequency = if text.eq_ignore_ascii_case("max") {
+        Capabilities::detect().max_sample_rate
+    } else {
+        text.parse().ok()
+    };
     frequency
         .filter(|&frequency| frequency > 0)
         .ok_or_else(|| "expected a number above 0, or max".into())

@@ -7,16 +7,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, value_parser};
+use probeline_engine::{Action, Config, CountOptions, Mode, Schedule};
 use probeline_output::stat::{Layout, Style};
-use probeline_syntax::event::terms::Settings;
 use probeline_sys::inherited;
 
-use crate::compile::CompileArgs;
-use crate::events::attr::Sampling;
-use crate::filters::FilterArgs;
-use crate::session::{Target, TargetArgs};
+use crate::messages::UsageError;
+use crate::options::{CompileArgs, FilterArgs, TargetArgs};
 
 const DEFAULT_EVENTS: &str =
     "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
@@ -137,25 +135,48 @@ pub struct Args {
 }
 
 impl Args {
-    /// `target` is `None` for the command, here and below.
-    pub fn events(&self, target: Option<&Target>) -> Vec<String> {
-        let clock = if let Some(Target::Cpus(_)) = target { "cpu-clock" } else { "task-clock" };
-        let default =
-            (self.event.is_empty() && !self.null).then(|| format!("{clock},{DEFAULT_EVENTS}"));
-        let details = DETAILS.into_iter().take(self.detailed.into()).map(Into::into);
-        self.event.iter().cloned().chain(default).chain(details).collect()
+    pub fn config(&self) -> Result<Config> {
+        ensure!(!self.no_aggr || self.is_system_wide(), UsageError("-A needs -a or -C".into()));
+        let mut events = self.event.clone();
+        if events.is_empty() && !self.null {
+            let clock = if self.is_system_wide() { "cpu-clock" } else { "task-clock" };
+            events.push(format!("{clock},{DEFAULT_EVENTS}"));
+        }
+        events.extend(DETAILS.into_iter().take(self.detailed.into()).map(Into::into));
+        let mut schedule = Schedule {
+            period: self.interval_print,
+            timeout: self.timeout,
+            counts_from_enabling: true,
+            ..Schedule::default()
+        };
+        if self.delay > 0 {
+            schedule.starts_disabled = true;
+            schedule.fixed.push((Duration::from_millis(self.delay.into()), Action::Enable));
+        }
+        Ok(Config {
+            mode: Mode::Count,
+            events,
+            filters: self.filters.0.clone(),
+            target: self.target.options(self.no_inherit),
+            command: self.command.clone(),
+            compile: self.compile.options(),
+            schedule,
+            ..Config::default()
+        })
     }
 
-    pub fn sampling(&self, target: Option<&Target>) -> Sampling {
-        let inherit = Some(!self.no_inherit && self.target.inherits());
-        Sampling {
-            defaults: Settings { inherit, ..Settings::default() },
-            follows_tasks: !matches!(target, Some(Target::Cpus(_))),
-            from_exec: target.is_none(),
-            starts_disabled: self.delay > 0,
-            counts_only: true,
-            ..Sampling::default()
+    pub fn count_options(&self) -> CountOptions {
+        CountOptions {
+            is_per_cpu: self.no_aggr,
+            shows_cgroups: !self.target.cgroup.is_empty(),
+            scales: !self.no_scale,
+            has_intervals: self.interval_print.is_some(),
+            most_intervals: self.interval_count,
         }
+    }
+
+    fn is_system_wide(&self) -> bool {
+        self.target.options(self.no_inherit).is_system_wide(!self.command.is_empty())
     }
 
     /// What the heading says was counted.
@@ -165,7 +186,7 @@ impl Args {
             TargetArgs { pid, .. } if !pid.is_empty() => format!("process id '{}'", ids(pid)),
             TargetArgs { tid, .. } if !tid.is_empty() => format!("thread id '{}'", ids(tid)),
             TargetArgs { cpu: Some(list), .. } => format!("'CPU(s) {list}'"),
-            target if target.is_system_wide() || self.command.is_empty() => "'system wide'".into(),
+            _ if self.is_system_wide() => "'system wide'".into(),
             _ => format!("'{}'", self.command.join(" ".as_ref()).display()),
         }
     }
@@ -192,7 +213,7 @@ impl Args {
         let Some(path) = self.output.as_ref().filter(|path| *path != "-") else {
             return Ok(Box::new(io::stderr()));
         };
-        let mut file = crate::output::log::open(path, self.append)?;
+        let mut file = probeline_host::text_file::open(path, self.append)?;
         if !self.json {
             let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
             writeln!(file, "# started on {}\n", now.strftime("%a %b %e %T %Y"))?;

@@ -1,75 +1,85 @@
 //! `probeline stat`.
 
 mod args;
-mod counters;
-mod run;
 
+use std::cell::RefCell;
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use probeline_output::stat::{Layout, Table};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use probeline_engine::{CountingSink, Interrupts, Plan, Run, Totals};
+use probeline_host::capabilities::Capabilities;
+use probeline_output::stat::Table;
 
 pub use self::args::Args;
-use self::run::{Run, Totals};
 use super::Ending;
-use crate::messages::{self, Verbosity};
-use crate::session::Signals;
+use crate::messages::{self, Verbosity, warn};
+use crate::signals::Signals;
 
-/// Where the counts go, and how.
-struct Report {
-    output: Box<dyn Write>,
-    layout: Layout,
-}
+/// Where the counts go. It is opened late, so that a mistyped event leaves an earlier file as it was.
+#[derive(Default)]
+struct Output(RefCell<Option<Box<dyn Write>>>);
 
-impl Report {
-    fn write(&mut self, text: &str) -> Result<()> {
-        self.output.write_all(text.as_bytes()).context("cannot write the counts")
+impl Output {
+    fn open(&self, args: &Args) -> Result<()> {
+        if self.0.borrow().is_none() {
+            self.0.replace(Some(args.open_output()?));
+        }
+        Ok(())
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
+        let Some(output) = &mut *self.0.borrow_mut() else { return Ok(()) };
+        output.write_all(text.as_bytes()).context("cannot write the counts")
     }
 }
 
 pub fn run(args: &Args) -> Result<Ending> {
     messages::set_verbosity(if args.verbose > 0 { Verbosity::Verbose } else { Verbosity::Normal });
+    let (config, layout) = (args.config()?, args.layout());
     let mut signals = Signals::catch()?;
-    let (mut opened, mut table, mut runs) = (None, Table::default(), 0);
-    let descriptors = getrlimit(Resource::Nofile);
+    let (output, mut table, mut runs) = (Output::default(), Table::default(), 0);
+    let print_interval =
+        |table: &Table, number, end| output.write(&layout.interval(table, number, end));
     let ending = loop {
-        setrlimit(Resource::Nofile, descriptors)?; // The last run raised it, and the command would inherit that.
-        let prepared = Run::prepare(args);
+        let prepared = Plan::new(&config, Capabilities::detect()).and_then(|plan| {
+            let run = Run::open(&config, plan, false)?;
+            Ok((CountingSink::new(args.count_options(), &run.source, &print_interval)?, run))
+        });
         // A Ctrl-C also ends clang, whose failure is then no news.
         if let Some(signal) = signals.take().stop {
             break Ending::Signal(signal);
         }
-        let mut run = prepared?;
-        // Only now, so that a mistyped event leaves an earlier file as it was.
-        let report = match &mut opened {
-            Some(report) => report,
-            None => opened.insert(Report { output: args.open_output()?, layout: args.layout() }),
-        };
+        let (mut sink, mut run) = prepared?;
+        output.open(args)?;
         runs += 1;
-        let stopped =
-            run.count(&mut signals, report).and_then(|Totals { lines, elapsed, times, stop }| {
-                table.add(lines, elapsed);
-                if args.interval_print.is_none()
-                    && (args.repeat <= 1 || runs == args.repeat || stop.is_some())
-                {
-                    report.write(&report.layout.totals(
-                        &std::mem::take(&mut table),
-                        &args.subject(),
-                        times,
-                    ))?;
-                }
-                Ok(stop)
-            });
+        let stopped = run.execute(&mut sink, &mut signals).and_then(|stopped| {
+            if stopped.elapsed.is_none() {
+                warn("the run ended before --delay had passed");
+            }
+            let Totals { lines, elapsed, times, warnings } =
+                sink.finish(&mut run.source, &stopped)?;
+            warnings.iter().for_each(warn);
+            table.add(lines, elapsed);
+            let is_table_whole =
+                args.repeat <= 1 || runs == args.repeat || stopped.signal.is_some();
+            if args.interval_print.is_none() && is_table_whole {
+                output.write(&layout.totals(
+                    &std::mem::take(&mut table),
+                    &args.subject(),
+                    times,
+                ))?;
+            }
+            Ok(stopped.signal)
+        });
         let is_last = runs == args.repeat || !matches!(stopped, Ok(None));
-        let ending = Ending::after(stopped, run.workload.take(), &mut signals)?;
+        let ending = Ending::after(stopped, run.close(), &mut signals)?;
         if is_last {
             return Ok(ending);
         }
     };
     // The signal came between two runs.
-    if let Some(mut report) = opened.filter(|_| args.repeat > 1) {
-        report.write(&report.layout.totals(&table, &args.subject(), None))?;
+    if args.repeat > 1 {
+        output.write(&layout.totals(&table, &args.subject(), None))?;
     }
     Ok(ending)
 }

@@ -5,15 +5,14 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use probeline_btf::Btf;
+use probeline_engine::compile::{CompileOptions, Compiler};
+use probeline_engine::{Pinned, Program, ProgramPlanner};
+use probeline_host::capabilities::Capabilities;
+use probeline_host::pmu::Pmu;
+use probeline_host::tracefs::Tracefs;
+use probeline_host::{cpus, kernel};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
-
-use crate::compile::{CompileArgs, Compiler};
-use crate::filters::Pinned;
-use crate::host::pmu::Pmu;
-use crate::host::tracefs::Tracefs;
-use crate::host::{cpus, kernel};
-use crate::programs::{Program, Reader, has_kprobes};
 
 pub struct Check {
     pub name: &'static str,
@@ -48,7 +47,7 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn clang() -> Result<String> {
-    Ok(Compiler::new(&CompileArgs::default())?.clang().display().to_string())
+    Ok(Compiler::new(&CompileOptions::default())?.clang().display().to_string())
 }
 
 fn compiling() -> Result<String> {
@@ -57,7 +56,7 @@ fn compiling() -> Result<String> {
     let folder = tempfile::tempdir().context("cannot make a folder; set TMPDIR")?;
     let path = folder.path().join("check.c");
     fs::write(&path, SOURCE)?;
-    let outline = Reader::new(&CompileArgs::default(), false)
+    let outline = ProgramPlanner::new(&CompileOptions::default(), Capabilities::detect(), false)
         .outline(Program::Source(&path.to_string_lossy()));
     let advice =
         "Use a clang that has the bpf target, and look at the [llvm] keys in 'probeline config'.";
@@ -112,7 +111,7 @@ fn tracefs() -> Result<String> {
 
 fn kprobes() -> Result<String> {
     ensure!(
-        has_kprobes(),
+        Capabilities::detect().has_kprobes,
         "the kernel has none, so only whole functions can be probed, through fentry and fexit\nUse a kernel with CONFIG_KPROBE_EVENTS."
     );
     Ok("the kernel has them".into())

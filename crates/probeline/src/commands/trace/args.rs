@@ -4,16 +4,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use probeline_engine::{CallRequest, Config, Mode, OutputOptions, SampleOptions, Span};
 use probeline_output::trace::{Calls, Choice, Options, capture};
-use probeline_syntax::event::terms::Settings;
+use probeline_syntax::event::terms::{CallGraph, Settings};
 
 use crate::commands::record;
-use crate::compile::CompileArgs;
-use crate::events::Place;
 use crate::input::SymbolArgs;
 use crate::messages::UsageError;
-use crate::programs::CallRequest;
-use crate::session::TargetArgs;
+use crate::options::{CompileArgs, TargetArgs};
 
 const HELP: &str = "\
 Examples:
@@ -147,6 +145,27 @@ pub struct CallArgs {
 }
 
 impl Args {
+    pub fn config(&self, wanted: &Wanted) -> Config {
+        // As in perf, a depth asks for stacks.
+        let by_depth = Settings {
+            call_graph: self.max_stack.map(|_| CallGraph::Dwarf),
+            ..Settings::default()
+        };
+        let defaults = self.call_graph.clone().unwrap_or(by_depth);
+        Config {
+            // A live reader looks at the files themselves, so it has no use for build ids.
+            mode: Mode::Record(OutputOptions::default()),
+            events: wanted.events.clone(),
+            target: self.target.options(self.no_inherit),
+            command: self.command.clone(),
+            samples: SampleOptions { defaults, ..SampleOptions::default() },
+            ring_pages: self.mmap_pages,
+            compile: self.compile.options(),
+            system_calls: self.calls.request(wanted),
+            ..Config::default()
+        }
+    }
+
     pub fn options(&self, calls: Choice, ignored: Vec<u32>) -> Options {
         Options {
             calls,
@@ -192,7 +211,7 @@ impl Wanted {
         let mut wanted = Self::default();
         for argument in arguments {
             let (mut events, mut excludes) = (Vec::new(), false);
-            let mut place = Place { argument: argument.clone(), offset: 0 };
+            let mut place = Span { argument: argument.clone(), offset: 0 };
             for word in argument.split(',') {
                 // A comma may also be among an event's terms, or in a group.
                 let is_inside = !events.is_empty() && !is_whole(&events.join(","));
@@ -202,7 +221,7 @@ impl Wanted {
                     let is_glob = word.contains(['*', '?']) && !word.contains([':', '/', '.']);
                     if !is_inside && (glob.is_some() || is_glob) {
                         let fault = "no system call matches this\n`man 2 syscalls` lists them.";
-                        return Err(place.fault(fault).into());
+                        return Err(place.error(fault).into());
                     }
                     events.push(word);
                 }

@@ -1,35 +1,37 @@
 //! `probeline trace`: a recorder and a reader, joined by a pipe or by a file.
 
 mod args;
-mod audience;
+mod downstream;
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
 use probeline_analysis::walk::SampleFilter;
 use probeline_analysis::{EventList, Warning};
+use probeline_engine::{Config, Interrupts, OutputOptions, Plan, RecordingSink, Run};
 use probeline_format::Reader;
+use probeline_host::capabilities::Capabilities;
+use probeline_host::destination::Destination;
+use probeline_host::tasks::Thread;
+use probeline_host::{cpus, tasks, text_file};
 use probeline_output::json::{Lines, Text};
 use probeline_output::script::Script;
 use probeline_output::trace::{CALL_EVENTS, Calls, Options, Trace};
-use probeline_syntax::event::terms::{CallGraph, Settings};
 use probeline_syntax::number;
 
 pub use self::args::Args;
 use self::args::{Action, RecordArgs, Wanted};
 use super::{Ending, record};
-use crate::host::tasks::{self, Thread};
-use crate::host::{cpus, kernel};
-use crate::input::{self, Reading, Recording, RecordingArgs, ThisMachine};
+use crate::input::{self, Reading, Recording};
 use crate::messages::{self, UsageError, Verbosity, note, warn};
-use crate::output::{Destination, log};
-use crate::session::TargetArgs;
+use crate::signals::Signals;
 
 /// Calls come in bursts, so rings are larger than `record`'s: each up to one size, all up to another.
 const LARGEST_RING: u64 = 8 << 20;
@@ -47,39 +49,35 @@ pub fn run(mut args: Args) -> Result<Ending> {
     }
 }
 
-fn save(RecordArgs { calls, mut record }: RecordArgs) -> Result<Ending> {
+fn save(RecordArgs { calls, record }: RecordArgs) -> Result<Ending> {
     let wanted = Wanted::parse(&record.event, &Calls::native())?;
     ensure!(
-        record.filters.is_empty() || wanted.events.len() == record.event.len().max(1),
+        record.filters.0.is_empty() || wanted.events.len() == record.event.len().max(1),
         UsageError("--filter does not apply to system calls\nName them in the same -e as another event, or give them none.".into())
     );
-    record.calls = calls.request(&wanted);
+    let mut config = record.config_for(&wanted.events)?;
+    config.system_calls = calls.request(&wanted);
+    config.ring_pages = config.ring_pages.or(default_ring_pages()?);
     if !calls.filter_pids.is_empty() && !wanted.events.is_empty() {
         warn("--filter-pids keeps only system calls out of a file; give it to trace -i too");
     }
     if Destination::path_of(record.output.as_deref()) == "-" {
         let stdout = Destination::stream("stdout", io::stdout())?;
-        let audience = audience_in_target(&record.target, &record.command, &stdout.file)?;
-        record.calls.ignored.extend(audience);
+        let readers = readers_in_target(&config, &stdout.file)?;
+        config.system_calls.ignored.extend(readers);
     }
-    record.event = wanted.events;
-    add_defaults(&mut record)?;
-    record::run(&record)
+    record::run_with(&record, config)
 }
 
-/// Where tracing's defaults are not those of `record`.
-fn add_defaults(record: &mut record::Args) -> Result<()> {
-    // Other users may not lock so much.
-    if kernel::may_lock_memory() {
-        let share = ALL_RINGS / cpus::online()?.len().max(1) as u64;
-        let bytes = 1 << share.clamp(512 << 10, LARGEST_RING).ilog2();
-        record.mmap_pages.get_or_insert(bytes / rustix::param::page_size() as u64);
-    }
-    Ok(())
+/// `None` for a user who may not lock so much.
+fn default_ring_pages() -> Result<Option<u64>> {
+    let share = ALL_RINGS / cpus::online()?.len().max(1) as u64;
+    let bytes = 1 << share.clamp(512 << 10, LARGEST_RING).ilog2();
+    Ok(Capabilities::detect().may_lock_memory.then_some(bytes / rustix::param::page_size() as u64))
 }
 
 fn replay(args: &Args, path: &Path) -> Result<()> {
-    let recording = RecordingArgs::named(path, args.force).open()?;
+    let recording = Recording::open(Some(path), args.force)?;
     let target = &args.target;
     let cpus = target.cpu.as_deref().map_or(Some(Vec::new()), number::ranges);
     let selection = SampleFilter {
@@ -89,7 +87,7 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
         max_stack: args.max_stack,
         ..SampleFilter::default()
     };
-    let mut reading = Reading::new(recording, selection, ThisMachine::new(&args.symbols)?);
+    let mut reading = Reading::new(recording, selection, args.symbols.open()?);
     reading.progress = false;
     let reader = reading.recording.reader()?;
     let metadata = reader.metadata();
@@ -114,9 +112,11 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
 fn watch(args: Args) -> Result<Ending> {
     let wanted = Wanted::parse(&args.event, &Calls::native())?;
     let output = open_output(&args)?;
-    let mut request = args.calls.request(&wanted);
-    request.ignored.extend(audience_in_target(&args.target, &args.command, &output.file)?);
-    let options = args.options(wanted.calls, request.ignored.clone());
+    let mut config = args.config(&wanted);
+    config.ring_pages = config.ring_pages.or(default_ring_pages()?);
+    let readers = readers_in_target(&config, &output.file)?;
+    config.system_calls.ignored.extend(readers);
+    let options = args.options(wanted.calls, config.system_calls.ignored.clone());
     let has_enough = options.has_enough.clone();
 
     let (from, to) = io::pipe()?;
@@ -125,39 +125,53 @@ fn watch(args: Args) -> Result<Ending> {
     let (mut from, pipe) = (File::from(OwnedFd::from(from)), File::from(OwnedFd::from(to)));
     let recording = Recording::new("the trace".into(), from.try_clone()?)?;
     let selection = SampleFilter { max_stack: args.max_stack, ..SampleFilter::default() };
-    let reading = Reading::new(recording, selection, ThisMachine::new(&args.symbols)?);
+    let reading = Reading::new(recording, selection, args.symbols.open()?);
 
     let takes_stdout = args.json && output.takes_stdout();
-    let mut record = record::Args::plain()?;
-    record.live = Some(record::Live { pipe, takes_stdout, has_enough: has_enough.clone() });
-    record.calls = request;
-    record.event = wanted.events;
-    record.mmap_pages = args.mmap_pages;
-    // As in perf, a depth asks for stacks.
-    let by_dwarf = || Settings { call_graph: Some(CallGraph::Dwarf), ..Settings::default() };
-    record.samples.call_graph = args.call_graph.or(args.max_stack.map(|_| by_dwarf()));
-    record.target = args.target;
-    record.no_inherit = args.no_inherit;
-    record.compile = args.compile;
-    record.command = args.command;
-    add_defaults(&mut record)?;
-
+    let is_reader_done = has_enough.clone();
     let reader = thread::spawn(move || {
         let is_news = |warning: &Warning| !is_told_by_recorder(warning);
         let reader = reading.recording.reader();
         let shown = reader.map(|reader| show(&reading, reader, options, output, is_news));
-        has_enough.store(true, Relaxed);
+        is_reader_done.store(true, Relaxed);
         io::copy(&mut from, &mut io::sink())?;
         shown.map(input::unless_pipe_closed)
     });
-    let ending = record::run(&record);
-    drop(record);
+    let ending = record_live(&config, pipe, takes_stdout, has_enough);
     let shown = reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
     match (ending?, shown) {
         // A run that a signal ends before it begins leaves nothing to read.
         (ending @ Ending::Signal(_), Err(_)) => Ok(ending),
         (ending, shown) => shown?.map(|()| ending),
     }
+}
+
+/// Records into `pipe` until the run ends, or until the reader `has_enough`.
+fn record_live(
+    config: &Config,
+    pipe: File,
+    takes_stdout: bool,
+    has_enough: Arc<AtomicBool>,
+) -> Result<Ending> {
+    let mut signals = Signals::catch()?;
+    let prepared = Plan::new(config, Capabilities::detect()).and_then(|plan| {
+        let (run, stream) =
+            (Run::open(config, plan, takes_stdout)?, Destination::stream("the trace", &pipe)?);
+        Ok((
+            RecordingSink::new(OutputOptions::default(), stream, &run.source)?.live(has_enough),
+            run,
+        ))
+    });
+    // A Ctrl-C also ends clang, whose failure is then no news.
+    if let Some(signal) = signals.take().stop {
+        return Ok(Ending::Signal(signal));
+    }
+    let (mut sink, mut run) = prepared?;
+    let stopped = run.execute(&mut sink, &mut signals).and_then(|stopped| {
+        record::print_warnings(&sink.finish(&mut run.source)?);
+        Ok(stopped.signal)
+    });
+    Ending::after(stopped, run.close(), &mut signals)
 }
 
 /// The recorder's summary has these, with their causes.
@@ -173,33 +187,28 @@ fn is_told_by_recorder(warning: &Warning) -> bool {
 }
 
 /// Those that would keep a trace going with their own reading of it.
-fn audience_in_target(
-    target: &TargetArgs,
-    command: &[OsString],
-    output: &File,
-) -> Result<Vec<u32>> {
+fn readers_in_target(Config { target, command, .. }: &Config, output: &File) -> Result<Vec<u32>> {
     let named = target.pid.iter().chain(&target.tid).filter_map(|&id| tasks::process_of(id));
     let named: Vec<_> = named.collect();
-    let is_system_wide = target.is_system_wide() || command.is_empty();
-    if named.is_empty() && !is_system_wide {
+    if named.is_empty() && !target.is_system_wide(!command.is_empty()) {
         return Ok(Vec::new());
     }
-    let audience = audience::of(output);
-    if let Some(pid) = named.iter().find(|pid| audience.contains(pid)) {
+    let readers = downstream::readers_of(output);
+    if let Some(pid) = named.iter().find(|pid| readers.contains(pid)) {
         anyhow::bail!(
             "process {pid} passes this output on, so its trace would never end\nName a file with -o."
         );
     }
-    let audience: Vec<_> = audience.into_iter().filter(|_| named.is_empty()).collect();
+    let readers: Vec<_> = readers.into_iter().filter(|_| named.is_empty()).collect();
     let label = |&pid: &u32| {
         let name = Thread { pid, tid: pid }.name().unwrap_or_default();
         format!("{}/{pid}", String::from_utf8_lossy(&name))
     };
-    if !audience.is_empty() {
-        let labels: Vec<_> = audience.iter().map(label).collect();
+    if !readers.is_empty() {
+        let labels: Vec<_> = readers.iter().map(label).collect();
         note(format_args!("not tracing the readers of this output: {}", labels.join(", ")));
     }
-    Ok(audience)
+    Ok(readers)
 }
 
 /// As in perf, a live trace keeps off the command's stdout.
@@ -210,7 +219,7 @@ fn open_output(args: &Args) -> Result<Destination> {
         None => return Ok(Destination::stream("stderr", io::stderr())?),
     };
     let failure = || format!("cannot write to '{}'", path.display());
-    ensure!(!log::is_recording(path), "{}: it is a recording; name another file", failure());
+    ensure!(!text_file::is_recording(path), "{}: it is a recording; name another file", failure());
     Destination::at(path).with_context(failure)
 }
 

@@ -7,11 +7,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use probeline_host::destination::Destination;
+use probeline_host::text_file::is_recording;
 
 use super::{Export, interrupt};
 use crate::input::Reading;
-use crate::output::Destination;
-use crate::output::log::is_recording;
 
 pub struct ExportFile {
     destination: Destination,

@@ -6,14 +6,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use probeline_host::destination::TEMPORARY_PREFIX;
+use probeline_host::trust::has_trusted_owner;
 use probeline_output::ctf::is_trace_file;
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
 use super::{Export, STDOUT_NAME, interrupt};
-use crate::host::trust::has_trusted_owner;
 use crate::input::Reading;
-use crate::output::destination::TEMPORARY_PREFIX;
 
 pub struct ExportFolder {
     path: PathBuf,

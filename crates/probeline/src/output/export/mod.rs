@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use probeline_analysis::walk::Consumer;
+pub use probeline_host::destination::STDOUT_NAME;
 
 pub use self::file::ExportFile;
 pub use self::folder::ExportFolder;
-pub use super::destination::STDOUT_NAME;
 use crate::input::FinishedWalk;
 use crate::messages;
 

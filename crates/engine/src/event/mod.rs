@@ -1,0 +1,200 @@
+//! The events of a run: what each is, why it is there, and which ring it writes to.
+
+pub mod attr;
+mod error;
+pub mod lookup;
+pub mod times;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use index_vec::{IndexSlice, IndexVec};
+use probeline_format::attr::{Attr, Flags};
+use probeline_host::cgroups::Cgroup;
+use probeline_host::named_probes::{NamedProbes, Space};
+use probeline_host::tracefs::Tracepoint;
+use probeline_probes::definition::Definition;
+use probeline_syntax::event::Modifiers;
+
+pub use self::error::{EventError, Span, details, libbpf_reason, with_advice};
+
+/// The tracepoint that some kernels pass only after they have closed the task's own events.
+pub const EXIT_TRACEPOINT: &str = "sched:sched_process_exit";
+
+index_vec::define_index_type! {
+    /// Identifies one of a run's events.
+    pub struct EventId = u32;
+}
+
+/// A value for each of a run's events.
+pub type PerEvent<T> = IndexVec<EventId, T>;
+/// A run's events.
+pub type Events = IndexSlice<EventId, [Event]>;
+
+/// Why an event is in the run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The user asked for it.
+    Requested,
+    /// It is a dummy of ours, which reports tasks, mappings or context switches. It is always on.
+    SideBand,
+}
+
+/// Who writes an event's samples.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writer {
+    Kernel,
+    /// A BPF program, or the emitter behind one.
+    Program,
+    /// We do, from the records of a BPF ring buffer.
+    Recorder,
+}
+
+/// Where a sample that is taken as a function returns says who had called it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    /// In `__probe_ret_ip`, behind `__probe_func`.
+    InFields,
+    /// In the same two words, which follow the payload and are no part of it.
+    InTrailer,
+}
+
+/// Which of each CPU's rings an event writes to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RingKind {
+    Ordinary,
+    /// Read only for a snapshot.
+    Overwritten,
+    /// For the records of tasks and mappings, where those must outlast a file or a ring's contents.
+    Tasks,
+    /// Wakes us at once, however full the others are.
+    Trigger,
+    /// None: the event is only counted.
+    Counted,
+}
+
+#[derive(Clone)]
+pub struct Event {
+    pub name: String,
+    /// The attr that the recording shows.
+    pub attr: Attr,
+    pub role: Role,
+    pub writer: Writer,
+    pub ring_kind: RingKind,
+    /// Whether each of its records wakes us.
+    pub wakes_at_once: bool,
+    pub modifiers: Modifiers,
+    /// The layout of its payload.
+    pub tracepoint: Option<Tracepoint>,
+    /// The only CPUs that its PMU can be opened on.
+    pub cpus: Option<Vec<u32>>,
+    /// The event that the kernel schedules it with.
+    pub leader: Option<EventId>,
+    /// Whether it is opened for every task, whatever the target.
+    pub every_task: bool,
+    /// The cgroup that it is confined to.
+    pub cgroup: Option<Arc<Cgroup>>,
+    /// Present if its stacks are to start at a function's caller.
+    pub caller: Option<Caller>,
+}
+
+impl Event {
+    /// Whether it is a user probe that someone has defined by name.
+    pub fn is_named_uprobe(&self) -> bool {
+        let Some(Tracepoint { system, format, .. }) = &self.tracepoint else { return false };
+        let is_it = |(space, it): &(Space, Definition)| {
+            *space == Space::User && (&it.group, &it.name) == (system, &format.name)
+        };
+        self.writer == Writer::Kernel
+            && format.fields.iter().any(|field| field.name.starts_with("__probe_"))
+            && NamedProbes::find().and_then(|it| it.list()).is_ok_and(|all| all.iter().any(is_it))
+    }
+
+    /// Whether a task's own copy of it would never fire.
+    pub fn fires_after_exit(&self) -> bool {
+        self.writer == Writer::Kernel
+            && self.tracepoint.as_ref().is_some_and(|it| it.name() == EXIT_TRACEPOINT)
+    }
+}
+
+/// An event that is known but not yet configured.
+pub struct ResolvedEvent {
+    pub name: String,
+    /// Only its type and configs.
+    pub attr: Attr,
+    pub writer: Writer,
+    pub tracepoint: Option<Tracepoint>,
+    pub cpus: Option<Vec<u32>>,
+    /// Whether it happens in user space, if it is a program's and the `u` and `k` modifiers apply.
+    pub in_user_space: Option<bool>,
+    /// Whether it is beside what was asked for, so that `name=` does not mean it.
+    pub is_incidental: bool,
+    pub caller: Option<Caller>,
+    /// The program that selects its samples.
+    pub program: Option<String>,
+}
+
+impl ResolvedEvent {
+    /// An event that the kernel writes.
+    pub fn new(name: String, attr: Attr) -> Self {
+        let (tracepoint, cpus, in_user_space) = (None, None, None);
+        Self {
+            name,
+            attr,
+            writer: Writer::Kernel,
+            tracepoint,
+            cpus,
+            in_user_space,
+            is_incidental: false,
+            caller: None,
+            program: None,
+        }
+    }
+}
+
+/// All of a run's events.
+pub struct Evlist {
+    pub events: PerEvent<Event>,
+    /// The dummy that reports tasks and mappings.
+    pub tracking: EventId,
+    /// The dummy that follows the target. Its descriptors hang up when the target has gone.
+    pub lifeline: EventId,
+    /// Whether the reports of tasks are needed again later, for another file or a snapshot.
+    pub keeps_tasks: bool,
+    /// The events of each `-e`.
+    pub arguments: Vec<Vec<EventId>>,
+    /// For each `--trigger`, its position in `arguments`.
+    pub triggers: Vec<usize>,
+    /// Each group's name, and its positions in the recording's list of events.
+    pub groups: Vec<(Option<String>, Range<usize>)>,
+}
+
+impl Evlist {
+    /// One with no events, which is not whole until its dummies have been added.
+    pub fn empty() -> Self {
+        Self {
+            events: PerEvent::new(),
+            tracking: EventId::new(0),
+            lifeline: EventId::new(0),
+            keeps_tasks: false,
+            arguments: Vec::new(),
+            triggers: Vec::new(),
+            groups: Vec::new(),
+        }
+    }
+
+    /// The attr whose layout the recorder's own records have.
+    pub fn first_attr(&self) -> &Attr {
+        &self.events[EventId::new(0)].attr
+    }
+
+    pub fn has_ring(&self, kind: RingKind) -> bool {
+        self.events.iter().any(|event| event.ring_kind == kind)
+    }
+
+    /// The cgroups whose tasks are the only ones that the recording may name, if there are such.
+    pub fn tracked_cgroups(&self) -> Vec<Arc<Cgroup>> {
+        let reporting = self.events.iter().filter(|event| event.attr.flags.contains(Flags::MMAP));
+        reporting.filter_map(|event| event.cgroup.clone()).collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! Gathers what the kernel, the programs and the filters have counted of one event.
+
+use std::io;
+
+use probeline_format::attr::{Flags, pmu, software};
+
+use super::Session;
+use crate::event::{Event, EventId, RingKind, Writer};
+use crate::source::{EventCounts, FilterOutcome};
+
+impl Session {
+    /// Each descriptor is asked, since a ring reports a loss only in front of a later record.
+    pub(super) fn counts_of(
+        &self,
+        event: EventId,
+        filters: &[FilterOutcome],
+    ) -> io::Result<EventCounts> {
+        let read = self.perf_events.counts(event, &self.evlist.events[event].attr)?;
+        let own_filters = filters.iter().filter(|filter| filter.event == event);
+        Ok(EventCounts {
+            produced: if read.is_evicted { None } else { self.produced(event, read.hits) },
+            lost_in_rings: read.lost,
+            unsent: self.unsent(event),
+            oversized: self.oversized(event),
+            filtered: own_filters.map(FilterOutcome::dropped).sum(),
+            is_evicted: read.is_evicted,
+        })
+    }
+
+    /// How many of an event's samples its programs could not send.
+    pub(crate) fn unsent(&self, event: EventId) -> u64 {
+        self.objects.iter().map(|object| object.unsent(event)).sum()
+    }
+
+    /// How many of its payloads were too long for a sample.
+    pub(crate) fn oversized(&self, event: EventId) -> u64 {
+        let ring_buffers = self.ring_buffers.iter().filter(|ring| ring.event == event);
+        let of_programs = self.objects.iter().map(|object| object.oversized(event));
+        ring_buffers.map(|ring| ring.oversized).chain(of_programs).sum()
+    }
+
+    /// Whether a program decides which of an event's samples are kept.
+    pub(crate) fn is_filtered_by_program(&self, event: EventId) -> bool {
+        self.objects.iter().any(|object| object.filters_samples_of(event))
+    }
+
+    /// How many samples an event has produced, where something other than its rings has counted them.
+    fn produced(&self, event: EventId, hits: u64) -> Option<u64> {
+        let Event { name, attr, writer, ring_kind, tracepoint, .. } = &self.evlist.events[event];
+        if *writer != Writer::Kernel {
+            if *ring_kind != RingKind::Overwritten {
+                return None;
+            }
+            let writers = self.objects.iter().filter(|object| object.events().contains(&event));
+            return writers.map(|object| object.produced()).sum();
+        }
+        let counts_hits = match attr.pmu {
+            // The `sched_stat_` tracepoints count nanoseconds.
+            pmu::TRACEPOINT => {
+                !tracepoint.as_ref().map_or(name, |it| &it.format.name).starts_with("sched_stat_")
+            }
+            pmu::SOFTWARE => ((software::TASK_CLOCK + 1)..software::DUMMY).contains(&attr.config),
+            other => other == pmu::BREAKPOINT,
+        };
+        let samples_every_hit = attr.sample_period == 1 && !attr.flags.contains(Flags::FREQ);
+        (counts_hits && samples_every_hit && !self.is_filtered_by_program(event)).then_some(hits)
+    }
+}

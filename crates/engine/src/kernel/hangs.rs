@@ -1,0 +1,119 @@
+//! Gives samples to the waits and calls that have not ended: when the recording stops, and for a trigger.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use probeline_format::{Origin, Records, Sample, kind};
+use probeline_host::diagnostics::warn_of_loss;
+use probeline_sys::clock;
+
+use super::Session;
+use crate::event::{EventId, RingKind};
+use crate::kernel::programs::Unfinished;
+
+/// The shortest time between two searches for a trigger's sake.
+const SHORTEST_REST: Duration = Duration::from_millis(100);
+/// Searching takes no more than one part in this many of our time.
+const REST_FACTOR: u32 = 100;
+
+#[derive(Default)]
+pub struct Hangs {
+    /// Samples that wait to be drained, with their lanes.
+    pub samples: Vec<(RingKind, Vec<u8>)>,
+    next_search: Option<Instant>,
+    /// By object and thread, the latest hang that has pulled the trigger.
+    have_pulled: HashMap<(usize, u32), Pull>,
+}
+
+/// The calls that were under way at this time must not pull the trigger again as they return.
+struct Pull {
+    /// On the samples' clock.
+    time: u64,
+    kernel_tid: u32,
+}
+
+impl Session {
+    /// Starts or stops the programs of the object with this index.
+    pub(super) fn set_running(&mut self, object: usize, running: bool) {
+        let ended = self.objects[object].set_running(running, &self.target);
+        self.keep(object, ended);
+        if !running {
+            self.hangs.have_pulled.retain(|(own, _), _| *own != object);
+        }
+    }
+
+    fn timed_triggers(&self) -> Vec<(usize, EventId)> {
+        let timed = self.objects.iter().enumerate();
+        let timed = timed.filter_map(|(index, object)| Some((index, object.timed_event()?)));
+        timed
+            .filter(|&(_, event)| self.evlist.events[event].ring_kind == RingKind::Trigger)
+            .collect()
+    }
+
+    /// How long it is until [`Self::search_for_hangs`] has work, if it ever has.
+    pub(super) fn time_to_search(&self) -> Option<Duration> {
+        let left = |next: Instant| next.saturating_duration_since(Instant::now());
+        (!self.timed_triggers().is_empty())
+            .then(|| self.hangs.next_search.map_or(SHORTEST_REST, left))
+    }
+
+    /// Makes a sample for each trigger's call that has passed its threshold and not returned.
+    pub(super) fn search_for_hangs(&mut self) {
+        let start = Instant::now();
+        if self.hangs.next_search.is_some_and(|next| next > start) {
+            return;
+        }
+        // A hang that had ended by the last search has had its sample read since.
+        (self.hangs.have_pulled)
+            .retain(|&(object, _), pull| self.objects[object].has_overdue(pull.kernel_tid));
+        for (object, event) in self.timed_triggers() {
+            let time = clock::now(self.evlist.events[event].attr.clockid).unwrap_or(0);
+            let overdue = self.objects[object].overdue(&self.target);
+            for Unfinished { sighting, .. } in overdue.iter().flatten() {
+                let pull = Pull { time, kernel_tid: sighting.thread.kernel_tid() };
+                self.hangs.have_pulled.insert((object, sighting.thread.tid), pull);
+            }
+            self.keep(object, overdue);
+        }
+        self.hangs.next_search = Some(start + SHORTEST_REST.max(start.elapsed() * REST_FACTOR));
+    }
+
+    /// Whether whole records from the triggers' rings hold more than the ends of known hangs.
+    pub(super) fn pulls_trigger(&self, records: &[u8]) -> bool {
+        let triggers = self.timed_triggers();
+        Records::new(records).map_while(Result::ok).any(|record| {
+            let began_before_pull = |&(object, event): &(usize, EventId)| {
+                let sample = Sample::parse(record, &self.evlist.events[event].attr).ok()?;
+                let Origin { id, tid, time, .. } = sample.origin;
+                let pull = self.hangs.have_pulled.get(&(object, tid.cast_unsigned()))?;
+                let start = time.saturating_sub(self.objects[object].duration_in(sample.raw)?);
+                Some(self.perf_events.ids(event).contains(&id) && start < pull.time)
+            };
+            record.kind != kind::SAMPLE
+                || !triggers.iter().any(|it| began_before_pull(it) == Some(true))
+        })
+    }
+
+    fn keep(&mut self, object: usize, unfinished: Result<Vec<Unfinished>>) {
+        let kept = unfinished.and_then(|unfinished| {
+            let Some(index) = self.objects[object].timed_event() else { return Ok(()) };
+            let (event, descriptors) =
+                (&self.evlist.events[index], self.perf_events.descriptors(index));
+            let (time, mut records) = (clock::now(event.attr.clockid)?, Vec::new());
+            for Unfinished { sighting, payload, .. } in &unfinished {
+                let on_cpu = descriptors.iter().find(|it| it.cpu == sighting.thread.cpu);
+                let id = on_cpu.unwrap_or(&descriptors[0]).id;
+                let origin = Origin { time, id, stream_id: id, ..Origin::default() };
+                sighting.write(&event.attr, origin, payload, &mut records)?;
+            }
+            self.hangs.samples.extend((!records.is_empty()).then_some((event.ring_kind, records)));
+            Ok(())
+        });
+        if let Err(error) = kept {
+            warn_of_loss(format_args!(
+                "waits and calls that have not ended are missing: {error:#}"
+            ));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Makes the samples that are taken as a function returns start at its caller.
+//!
+//! A return probe shows that by itself. A plain probe on a return instruction shows the function
+//! with its frame already gone, which hides the caller, and fexit shows the BPF program.
+
+use std::collections::HashMap;
+
+use probeline_arch::Architecture;
+use probeline_format::attr::Attr;
+use probeline_format::kind::{self, misc};
+use probeline_format::{Record, Records, Registers, Sample, Word, context};
+use zerocopy::FromBytes;
+
+use crate::event::Caller;
+
+const NATIVE: &Architecture = Architecture::NATIVE;
+/// A function calls its trampoline within this many bytes of its entry.
+const PATCHED_SIZE: u64 = 16;
+/// A payload of whole words is padded with this many bytes.
+const PADDING: usize = 4;
+
+/// The events whose samples are mended, by their ids.
+#[derive(Default)]
+pub struct Callers(pub HashMap<u64, (Attr, Caller)>);
+
+impl Callers {
+    /// Mends the whole records from `start` on.
+    pub fn mend(&self, records: &mut Vec<u8>, start: usize) {
+        if self.0.is_empty() {
+            return;
+        }
+        let original = records.split_off(start);
+        let mut rest = &original[..];
+        for record in Records::new(&original).map_while(Result::ok) {
+            let bytes;
+            (bytes, rest) = rest.split_at(record.size());
+            if self.write_mended(record, records).is_none() {
+                records.extend_from_slice(bytes);
+            }
+        }
+    }
+
+    /// `None` if it is to stay as it is.
+    fn write_mended(&self, record: Record, out: &mut Vec<u8>) -> Option<()> {
+        let id = record.body.first_chunk().filter(|_| record.kind == kind::SAMPLE)?;
+        let (attr, place) = self.0.get(&u64::from_ne_bytes(*id))?;
+        let mut sample = Sample::parse(record, attr).ok()?;
+        let [function, caller]: [u64; 2] = match place {
+            Caller::InFields => FromBytes::read_from_prefix(sample.raw.get(8..)?).ok()?.0,
+            Caller::InTrailer => {
+                let unpadded = &sample.raw[..sample.raw.len().checked_sub(PADDING)?];
+                let (payload, addresses) = FromBytes::read_from_suffix(unpadded).ok()?;
+                sample.raw = payload;
+                addresses
+            }
+        };
+        let (mut callchain, mut values) =
+            (sample.callchain.to_vec(), sample.user_regs.values.to_vec());
+        if sample.cpumode == misc::USER && caller != 0 && sample.ip != caller {
+            let first = callchain.iter_mut().find(|entry| entry.get() < context::MAX);
+            first.into_iter().for_each(|first| first.set(caller));
+            step_out(&mut values, sample.user_regs.mask, caller);
+            let popped = NATIVE.return_address_size as usize;
+            (sample.ip, sample.user_stack) =
+                (caller, sample.user_stack.get(popped..).unwrap_or_default());
+        } else if sample.cpumode == misc::KERNEL && caller == 0 && function != 0 {
+            let is_in_function = |entry: &Word| entry.get().wrapping_sub(function) <= PATCHED_SIZE;
+            let last = callchain.iter().position(is_in_function);
+            if let Some(last) = last.filter(|&last| last > 0) {
+                callchain.drain(1..=last);
+            }
+            let first = last.and(callchain.get(1)).map(|entry| entry.get());
+            sample.ip = first.filter(|&ip| ip < context::MAX).unwrap_or(function);
+        }
+        let user_regs = Registers { values: &values, ..sample.user_regs };
+        Sample { callchain: &callchain, user_regs, ..sample }.write(attr, out).ok()
+    }
+}
+
+/// Changes the sampled registers as a return instruction would.
+fn step_out(values: &mut [Word], mask: u64, caller: u64) {
+    let mut change = |number: usize, change: &dyn Fn(u64) -> u64| {
+        let bit = 1 << NATIVE.sampled_by_dwarf_number[number];
+        if let Some(value) = values.get_mut((mask & (bit - 1)).count_ones() as usize)
+            && mask & bit != 0
+        {
+            value.set(change(value.get()));
+        }
+    };
+    change(NATIVE.frame.pc, &|_| caller);
+    change(NATIVE.frame.sp, &|sp| sp.wrapping_add_signed(NATIVE.return_address_size));
+}
+
+#[cfg(test)]
+mod tests {
+    use probeline_format::Origin;
+    use probeline_format::attr::SampleType as S;
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    /// The address, the call chain and the payload's size.
+    fn mended(cpumode: u16, chain: &[u64], [function, caller]: [u64; 2]) -> (u64, Vec<u64>, usize) {
+        let sample_type = S::IDENTIFIER | S::IP | S::CALLCHAIN | S::RAW;
+        let attr = Attr { sample_type, ..Attr::new(0, 0) };
+        let (callchain, raw) =
+            (Vec::from_iter(chain.iter().copied().map(Word::new)), [7, function, caller]);
+        let origin = Origin { id: 5, ..Origin::default() };
+        let sample = Sample {
+            cpumode,
+            origin,
+            ip: chain[1],
+            callchain: &callchain,
+            raw: raw.as_bytes(),
+            ..Sample::default()
+        };
+        let mut records = Vec::new();
+        sample.write(&attr, &mut records).unwrap();
+        Callers([(5, (attr, Caller::InTrailer))].into()).mend(&mut records, 0);
+        let sample = Sample::parse(Records::new(&records).next().unwrap().unwrap(), &attr).unwrap();
+        (sample.ip, sample.callchain.iter().map(|it| it.get()).collect(), sample.raw.len())
+    }
+
+    #[test]
+    fn every_kind_of_return_starts_at_the_caller() {
+        use context::{KERNEL, USER};
+        let in_user_space = (0x250, vec![USER, 0x250, 0x350], 12);
+        assert_eq!(mended(misc::USER, &[USER, 0x150, 0x350], [0x100, 0x250]), in_user_space);
+        assert_eq!(mended(misc::USER, &[USER, 0x250, 0x350], [0x100, 0x250]), in_user_space);
+        let in_kernel = (0x250, vec![KERNEL, 0x250, USER, 0x50], 12);
+        let fexit = [KERNEL, 0x900, 0x950, 0x105, 0x250, USER, 0x50];
+        assert_eq!(mended(misc::KERNEL, &fexit, [0x100, 0]), in_kernel);
+        assert_eq!(mended(misc::KERNEL, &in_kernel.1, [0x100, 0x250]), in_kernel);
+    }
+}

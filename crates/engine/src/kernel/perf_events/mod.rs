@@ -1,0 +1,340 @@
+//! The open events of a run, and their rings.
+
+mod callers;
+mod errors;
+mod inheritance;
+mod opening;
+mod rings;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use probeline_format::attr::{Attr, Flags};
+use probeline_host::cpus;
+use probeline_sys::bpf::Link;
+use probeline_sys::perf_event::{Counts, PerfEvent};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use self::inheritance::Covered;
+use self::opening::{Descriptors, Opener};
+use self::rings::{RingGroup, Rings};
+use crate::event::{Event, EventId, Events, Evlist, PerEvent, RingKind};
+use crate::target::{RunningTasks, Target};
+
+/// An event on one CPU, for one thread or for all.
+pub struct Descriptor {
+    pub event: PerfEvent,
+    /// The id that its records have in the recording.
+    pub id: u64,
+    pub tid: Option<u32>,
+    pub cpu: u32,
+    /// The counts of those that it has replaced, whose CPU went offline or whose tasks exited.
+    earlier: Counts,
+    /// The programs that were attached to it, if it was opened late.
+    links: Vec<Link>,
+}
+
+impl Descriptor {
+    /// Its counts since the start. `attr` is its event's.
+    pub fn counts(&self, attr: &Attr) -> io::Result<Counts> {
+        let mut counts = self.event.counts(attr.read_format)?;
+        counts += self.earlier;
+        Ok(counts)
+    }
+}
+
+/// Which of the descriptors is meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct DescriptorId {
+    pub event: EventId,
+    position: usize,
+}
+
+/// One of the run's events, on all of its CPUs and threads.
+#[derive(Default)]
+struct Opened {
+    descriptors: Vec<Descriptor>,
+    /// The ids that the recording lists.
+    ids: Vec<u64>,
+    is_enabled: bool,
+    /// Whether it is a counter that this machine does not have.
+    is_absent: bool,
+}
+
+pub struct PerfEvents {
+    events: PerEvent<Opened>,
+    lifeline: EventId,
+    pub rings: Rings,
+    /// The rings of each event.
+    groups: PerEvent<RingGroup>,
+    /// For each group of rings that is drained, the event whose descriptors wake us.
+    wakers: Vec<EventId>,
+    /// Those descriptors, as long as their tasks live.
+    watched: Vec<DescriptorId>,
+    anchors: Vec<(u32, PerfEvent)>,
+    /// False if some of the target's threads may lack the events.
+    pub has_every_thread: bool,
+}
+
+impl PerfEvents {
+    /// Opens `events`, changing any that needs a fallback, and maps rings of `pages` pages.
+    pub fn open(evlist: &mut Evlist, target: &Target, pages: usize) -> Result<Self> {
+        let (events, lifeline) = (&mut evlist.events, evlist.lifeline);
+        let (rings, groups) = (Rings::new(pages), RingGroup::assign(events));
+        let wakers = wakers(events, &groups, lifeline);
+        let ids = events.indices();
+        let mut opener = Opener::new(events, target, &rings, &groups)?;
+        let mut descriptors = opener.open(None)?;
+        let (mut anchors, mut has_every_thread) = (Vec::new(), true);
+        match target {
+            Target::Cpus(_) => {}
+            &Target::Command(pid) => descriptors.extend(opener.open(Some(pid))?),
+            Target::Running(tasks) => {
+                let covered = inheritance::cover(tasks, |tid| opener.open(Some(tid)))?;
+                descriptors.extend(covered.descriptors);
+                (anchors, has_every_thread) = (covered.anchors, covered.is_complete);
+            }
+        }
+        let opened = |index| Opened { is_absent: opener.is_absent(index), ..Opened::default() };
+        let opened = ids.map(opened).collect();
+        let mut perf_events = Self {
+            events: opened,
+            lifeline,
+            rings,
+            groups,
+            wakers,
+            watched: Vec::new(),
+            anchors,
+            has_every_thread,
+        };
+
+        for (index, descriptor) in perf_events.connect(descriptors)? {
+            perf_events.events[index].ids.push(descriptor.id);
+            perf_events.keep(index, descriptor);
+        }
+        for (opened, event) in perf_events.events.iter_mut().zip(events) {
+            ensure!(
+                !opened.descriptors.is_empty() || event.ring_kind == RingKind::Counted,
+                "the target exited before {} could be opened",
+                event.name
+            );
+            if let Some(caller) = event.caller {
+                perf_events
+                    .rings
+                    .callers
+                    .0
+                    .extend(opened.ids.iter().map(|&id| (id, (event.attr, caller))));
+            }
+            let flags = opening::kernel_attr(event).flags;
+            opened.is_enabled =
+                !flags.contains(Flags::DISABLED) || flags.contains(Flags::ENABLE_ON_EXEC);
+        }
+        Ok(perf_events)
+    }
+
+    /// Leads descriptors to their rings, and returns those that have one or need none.
+    fn connect(&mut self, mut descriptors: Descriptors) -> Result<Descriptors> {
+        // The CPUs that run come first, in case locked memory runs out. The lifeline maps the rings.
+        let offline = cpus::offline()?;
+        descriptors.sort_by_key(|(index, it)| {
+            (offline.contains(&it.cpu), *index != self.lifeline, Reverse(*index))
+        });
+        let mut connected = Descriptors::new();
+        for (index, descriptor) in descriptors {
+            match self.rings.connect(&descriptor, self.groups[index]) {
+                Ok(()) => connected.push((index, descriptor)),
+                Err(_) if offline.contains(&descriptor.cpu) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(connected)
+    }
+
+    fn keep(&mut self, event: EventId, descriptor: Descriptor) -> DescriptorId {
+        let id = DescriptorId { event, position: self.events[event].descriptors.len() };
+        self.events[event].descriptors.push(descriptor);
+        if self.wakers.contains(&event) {
+            self.watched.push(id);
+        }
+        id
+    }
+
+    fn opener<'a>(&self, events: &'a mut Events, target: &'a Target) -> Result<Opener<'a>> {
+        let opener = Opener::new(events, target, &self.rings, &self.groups)?;
+        Ok(opener.again(|event| self.is_absent(event)))
+    }
+
+    /// Opens the events of a CPU that has come online. They wait for [`Self::resume`].
+    ///
+    /// A task's events outlive their CPU's absence, so those are left as they are.
+    pub fn add_cpu(
+        &mut self,
+        events: &mut Events,
+        target: &Target,
+        cpu: u32,
+    ) -> Result<Vec<DescriptorId>> {
+        let descriptors = self.opener(events, target)?.open_on(cpu)?;
+        self.add(events, descriptors)
+    }
+
+    /// Opens the events in tasks that the kernel has taken them from. They wait for [`Self::resume`].
+    pub fn add_tasks(
+        &mut self,
+        events: &mut Events,
+        target: &Target,
+        tasks: &RunningTasks,
+    ) -> Result<Vec<DescriptorId>> {
+        let mut opener = self.opener(events, target)?;
+        let Covered { descriptors, anchors, .. } =
+            inheritance::cover(tasks, |tid| opener.open(Some(tid)))?;
+        let exited = self.exited_threads();
+        self.anchors.retain(|(tid, _)| !exited.contains(tid));
+        self.anchors.extend(anchors);
+        self.add(events, descriptors)
+    }
+
+    /// The threads whose events no task has any more.
+    pub fn exited_threads(&self) -> BTreeSet<u32> {
+        let mut exited: BTreeSet<_> =
+            self.descriptors(self.lifeline).iter().filter_map(|it| it.tid).collect();
+        for &id in self.watched.iter().filter(|id| id.event == self.lifeline) {
+            if let Some(tid) = self.descriptor(id).tid {
+                exited.remove(&tid);
+            }
+        }
+        exited
+    }
+
+    /// Keeps a program attached to an added descriptor for as long as that is open.
+    pub fn hold(&mut self, id: DescriptorId, links: impl IntoIterator<Item = Link>) {
+        self.events[id.event].descriptors[id.position].links.extend(links);
+    }
+
+    /// No id can be added to a recording, so these descriptors' records get one that it lists.
+    fn add(&mut self, events: &Events, descriptors: Descriptors) -> Result<Vec<DescriptorId>> {
+        let (mut added, exited) = (Vec::new(), self.exited_threads());
+        for (event, mut new) in self.connect(descriptors)? {
+            let opened = &mut self.events[event];
+            let on_cpu = opened.descriptors.iter().position(|old| old.cpu == new.cpu);
+            if let Some(listed) = opened.descriptors.get(on_cpu.unwrap_or(0)) {
+                self.rings.alias(self.groups[event], &new, listed.id);
+                new.id = listed.id;
+            }
+            // It takes the place of one that has ended, so that a long run does not pile those up.
+            let has_ended = |&position: &usize| {
+                let old = &opened.descriptors[position];
+                old.cpu == new.cpu
+                    && old.tid.is_none_or(|tid| exited.contains(&tid))
+                    && !added.contains(&DescriptorId { event, position })
+            };
+            match (0..opened.descriptors.len()).find(has_ended) {
+                Some(position) => {
+                    new.earlier = opened.descriptors[position].counts(&events[event].attr)?;
+                    opened.descriptors[position] = new;
+                    let id = DescriptorId { event, position };
+                    if self.wakers.contains(&event) && !self.watched.contains(&id) {
+                        self.watched.push(id);
+                    }
+                    added.push(id);
+                }
+                None => added.push(self.keep(event, new)),
+            }
+        }
+        Ok(added)
+    }
+
+    /// Starts those of the added descriptors whose events are running.
+    pub fn resume(&self, added: &[DescriptorId]) -> io::Result<()> {
+        let mut running = added.iter().filter(|id| self.events[id.event].is_enabled);
+        running.try_for_each(|&id| self.descriptor(id).event.set_enabled(true))
+    }
+
+    pub fn ids(&self, event: EventId) -> Vec<u64> {
+        self.events[event].ids.clone()
+    }
+
+    pub fn is_absent(&self, event: EventId) -> bool {
+        self.events[event].is_absent
+    }
+
+    pub fn descriptor(&self, id: DescriptorId) -> &Descriptor {
+        &self.events[id.event].descriptors[id.position]
+    }
+
+    pub fn descriptors(&self, event: EventId) -> &[Descriptor] {
+        &self.events[event].descriptors
+    }
+
+    /// Whether an event has missed what happened on a CPU since that came online.
+    pub fn lacks_cpu(&self, index: EventId, event: &Event, target: &Target, cpu: u32) -> bool {
+        let goes_with_task = target.is_per_task(event)
+            && (event.ring_kind == RingKind::Counted
+                || self.descriptors(index).iter().any(|descriptor| descriptor.cpu == cpu));
+        opening::belongs_on(event, target, cpu) && !goes_with_task && !self.is_absent(index)
+    }
+
+    pub fn set_enabled(&mut self, event: EventId, enabled: bool) -> io::Result<()> {
+        self.events[event].is_enabled = enabled;
+        // A child that is forked during the first pass can still get the old state.
+        let per_task = self.descriptors(event).iter().filter(|descriptor| descriptor.tid.is_some());
+        let mut passes = self.descriptors(event).iter().chain(per_task);
+        passes.try_for_each(|descriptor| descriptor.event.set_enabled(enabled))
+    }
+
+    /// An event's counts since the start.
+    pub fn counts(&self, event: EventId, attr: &Attr) -> io::Result<Counts> {
+        let mut counts = Counts::default();
+        for descriptor in self.descriptors(event) {
+            counts += descriptor.counts(attr)?;
+        }
+        Ok(counts)
+    }
+
+    /// Sleeps until there may be something to do. Returns whether each of `others` is ready.
+    pub fn wait(
+        &mut self,
+        others: &[BorrowedFd],
+        limit: Option<Duration>,
+    ) -> io::Result<Vec<bool>> {
+        let own =
+            self.watched.iter().map(|&id| PollFd::new(&self.descriptor(id).event, PollFlags::IN));
+        let mut fds: Vec<_> =
+            own.chain(others.iter().map(|fd| PollFd::new(fd, PollFlags::IN))).collect();
+        match poll(&mut fds, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let mut events = fds.iter().map(PollFd::revents).collect::<Vec<_>>().into_iter();
+        let has_hung_up = |events: PollFlags| events.intersects(PollFlags::HUP | PollFlags::ERR);
+        self.watched.retain(|_| !events.next().is_some_and(has_hung_up));
+        Ok(events.map(|events| !events.is_empty()).collect())
+    }
+
+    /// False once no task has the events any more.
+    pub fn has_tasks(&self) -> bool {
+        self.watched.iter().any(|id| id.event == self.lifeline)
+    }
+}
+
+/// In each group of rings that is drained, the event that will be there longest.
+fn wakers(events: &Events, groups: &PerEvent<RingGroup>, lifeline: EventId) -> Vec<EventId> {
+    let mut drained = groups.raw.clone();
+    drained.retain(|group| {
+        matches!(group.ring_kind, RingKind::Ordinary | RingKind::Tasks | RingKind::Trigger)
+    });
+    drained.sort();
+    drained.dedup();
+    let waker = |group| {
+        let lasts = |&index: &EventId| {
+            let Event { every_task, attr, .. } = &events[index];
+            (index == lifeline, *every_task, attr.flags.contains(Flags::INHERIT))
+        };
+        events.indices().filter(|&index| groups[index] == group).max_by_key(lasts)
+    };
+    drained.into_iter().filter_map(waker).collect()
+}

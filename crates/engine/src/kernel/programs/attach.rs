@@ -1,0 +1,254 @@
+//! Leads each program to its events, and attaches it to its hooks.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::AsFd;
+
+use anyhow::{Context as _, Result, anyhow};
+use probeline_bpf::code::wrapper::Gate;
+use probeline_bpf::code::{Context, Cookie, address_request};
+use probeline_host::diagnostics::{verbose, warn};
+use probeline_host::kernel;
+use probeline_probes::Place;
+use probeline_sys::bpf::{Program, ProgramType};
+use probeline_sys::perf_event::PerfEvent;
+use rustix::io::Errno;
+
+use super::semaphore::RunningRepair;
+use super::{RunningObject, RunningProgram};
+use crate::event::{EventError, Events};
+use crate::kernel::perf_events::{DescriptorId, PerfEvents};
+use crate::kernel::programs::opener::{Hook, ProbeOpener};
+use crate::plan::programs::point::{NOT_SUPPORTED, Point, ProbePoint, any_cpu};
+use crate::target::Target;
+
+/// What attaching one of an object's programs takes.
+struct Attacher<'a> {
+    perf_events: &'a PerfEvents,
+    opener: &'a mut ProbeOpener,
+    /// Whether the target is some tasks, and not whole CPUs.
+    has_tasks: bool,
+    /// The functions whose returns have got an fexit program, and whose entries must follow suit.
+    on_trampolines: HashSet<Place>,
+}
+
+impl RunningObject {
+    /// Fills the maps, leads each hook to its event, and attaches the programs.
+    pub fn connect(
+        &mut self,
+        events: &Events,
+        perf_events: &PerfEvents,
+        target: &Target,
+        opener: &mut ProbeOpener,
+    ) -> Result<(), EventError> {
+        self.maps.fill(events, perf_events, target, None)?;
+        let (known, has_tasks) = (opener.unarmed.len(), !matches!(target, Target::Cpus(_)));
+        let attacher = Attacher { perf_events, opener, has_tasks, on_trampolines: HashSet::new() };
+        self.attach(attacher).map_err(|error| self.place.error(error))?;
+        self.is_armed_by_task = opener.unarmed.len() > known;
+        Ok(())
+    }
+
+    fn attach(&mut self, mut attacher: Attacher) -> Result<()> {
+        for (event, output) in &self.emitters.outputs {
+            let mut descriptors = attacher.perf_events.descriptors(*event).iter();
+            descriptors.try_for_each(|it| output.set_descriptor(it.cpu, it.event.as_fd()))?;
+        }
+        // Of two uprobes on one instruction the later runs first, and a function may have only one.
+        let mut programs: Vec<_> = self.programs.iter_mut().collect();
+        programs.sort_by_key(|running| !running.plan.hooks.are_returns());
+        programs.into_iter().try_for_each(|running| running.attach(&mut attacher))
+    }
+
+    /// Leads the programs to descriptors that were opened late, for tasks or for a CPU.
+    pub fn connect_again(
+        &mut self,
+        events: &Events,
+        perf_events: &mut PerfEvents,
+        target: &Target,
+        added: &[DescriptorId],
+        cpu: Option<u32>,
+    ) -> Result<()> {
+        if cpu.is_some() {
+            self.has_late_cpu = true;
+            self.maps.fill(events, perf_events, target, cpu)?;
+        }
+        let new = |event| added.iter().copied().filter(move |id| id.event == event);
+        for (event, output) in &self.emitters.outputs {
+            for descriptor in new(*event).map(|id| perf_events.descriptor(id)) {
+                output.set_descriptor(descriptor.cpu, descriptor.event.as_fd())?;
+            }
+        }
+        for RunningProgram { attached, program, .. } in &self.programs {
+            for id in attached.filtered_event.into_iter().flat_map(new) {
+                perf_events.hold(id, [program.attach(&perf_events.descriptor(id).event, 0)?]);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl RunningProgram {
+    /// Of a probe's several places, those that the kernel refuses are left out with a warning.
+    fn attach(&mut self, attacher: &mut Attacher) -> Result<()> {
+        let is_for_tasks = attacher.has_tasks && self.plan.gate == Gate::Target;
+        for repair in self.plan.hooks.routes.iter_mut().flat_map(|route| &mut route.repairs) {
+            let open = |point: &mut _| attacher.opener.open(point, is_for_tasks, 1);
+            self.attached.repairs.extend(RunningRepair::start(repair, open));
+        }
+        let count = self.plan.hooks.probes().count();
+        // The breakpoints that stand for one function count as one place.
+        let place_of = |probe: &ProbePoint| match probe.site.place {
+            Place::FileOffset(at) => {
+                Place::FileOffset(at.wrapping_add_signed(probe.to_function.into()))
+            }
+            ref other => other.clone(),
+        };
+        let places: HashSet<_> = self.plan.hooks.probes().map(place_of).collect();
+        let (mut first_refusal, mut refused) = (None, HashSet::new());
+        for route in 0..self.plan.hooks.routes.len() {
+            for point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
+                let Point::Probe(mut probe) = point else {
+                    self.attach_to(&point, route, attacher.perf_events)?;
+                    continue;
+                };
+                let attached = self.try_trampoline(&probe, route, attacher).unwrap_or_else(|| {
+                    let hook = attacher.opener.open(&mut probe, is_for_tasks, count)?;
+                    self.attach_to_probe(&probe, hook, route)
+                });
+                if let Err(refusal) = attached
+                    && refused.insert(place_of(&probe))
+                {
+                    verbose(format_args!("{refusal:#}"));
+                    first_refusal.get_or_insert(refusal);
+                }
+            }
+        }
+        match first_refusal {
+            Some(first) if refused.len() == places.len() => return Err(first),
+            Some(first) => warn(format_args!(
+                "program '{}' is missing from {} of its {} places (-v lists them): {}",
+                self.plan.name,
+                refused.len(),
+                places.len(),
+                first.to_string().lines().next().unwrap_or_default()
+            )),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Attaches a copy with fentry or fexit. `None` if the function is to get a kprobe instead.
+    fn try_trampoline(
+        &mut self,
+        probe: &ProbePoint,
+        route: usize,
+        attacher: &mut Attacher,
+    ) -> Option<Result<()>> {
+        let (code, place) = (self.trampoline_code.get(route)?, &probe.site.place);
+        let Place::KernelSymbol { module, name, offset: 0 } = place else { return None };
+        if !probe.is_return && !attacher.on_trampolines.contains(place) {
+            return None;
+        }
+        let id = kernel::function_id(name, module.as_deref())?;
+        let program_type = if probe.is_return { ProgramType::Fexit } else { ProgramType::Fentry };
+        let copy =
+            Program::load_for_function(&self.plan.name, program_type, code, id, module.as_deref());
+        match copy.and_then(|copy| Ok((copy.attach_raw(None)?, copy))) {
+            Ok((link, copy)) => {
+                attacher.on_trampolines.insert(place.clone());
+                self.attached.links.push(link);
+                self.attached.copies.push(copy);
+                Some(Ok(()))
+            }
+            Err(error) if probe.is_return => {
+                verbose(format_args!("timing {name} with kprobes, since fexit fails: {error}"));
+                None
+            }
+            Err(error) => Some(Err(refusal(&self.plan.name, name, &error))),
+        }
+    }
+
+    fn attach_to_probe(&mut self, probe: &ProbePoint, hook: Hook, route: usize) -> Result<()> {
+        let cookie = Cookie {
+            slot: self.first_slot + route as u32,
+            guard: probe.guard,
+            is_after_return: probe.is_return && probe.file.is_some(),
+            to_function: probe.to_function,
+        };
+        let link = self.program.attach(&hook.event, cookie.into());
+        let link = link.map_err(|error| refusal(&self.plan.name, &probe.site.function, &error))?;
+        self.attached.links.push(link);
+        self.attached.hooks.push(hook);
+        Ok(())
+    }
+
+    /// Attaches to a point that is no probe.
+    fn attach_to(&mut self, point: &Point, route: usize, perf_events: &PerfEvents) -> Result<()> {
+        let (program, name, attached) = (&self.program, &self.plan.name, &mut self.attached);
+        let hooks = &self.plan.hooks;
+        match point {
+            Point::Probe(_) => {}
+            Point::Tracepoint(id, tracepoint) => {
+                let event = PerfEvent::tracepoint_hook(*id, any_cpu())
+                    .with_context(|| format!("cannot open {tracepoint}"))?;
+                let slot = u64::from(self.first_slot) + route as u64;
+                let link = program.attach(&event, slot).map_err(|error| {
+                    match Errno::from_io_error(&error) {
+                        Some(Errno::INVAL) => anyhow!(
+                            "cannot attach program '{name}' to {tracepoint}, which is a named probe and no tracepoint\n\
+                             Put the probe's own text in the section."
+                        ),
+                        _ => refusal(name, tracepoint, &error),
+                    }
+                });
+                attached.links.push(link?);
+                attached.hooks.push(Hook { event, kretprobe: None });
+            }
+            Point::RawTracepoint(target) | Point::Typed(target) => {
+                let refused = |error| refusal(name, &target.to_string_lossy(), &error);
+                let named = (hooks.program_type == ProgramType::RawTracepoint).then_some(&**target);
+                attached.links.push(program.attach_raw(named).map_err(refused)?);
+                if let (Context::Trampoline { .. }, Some(_)) =
+                    (&hooks.context, hooks.routes[route].event)
+                {
+                    let request = program.load_sibling("probeline_ip", &address_request());
+                    attached
+                        .links
+                        .push(request.and_then(|it| it.attach_raw(None)).map_err(refused)?);
+                }
+            }
+            Point::Sample(_, event) => {
+                attached.filtered_event = Some(*event);
+                for descriptor in perf_events.descriptors(*event) {
+                    let link = program.attach(&descriptor.event, 0);
+                    attached.links.push(link.map_err(|error| refusal(name, "its event", &error))?);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refusal(program: &str, hook: &str, error: &io::Error) -> anyhow::Error {
+    let reason = match Errno::from_io_error(error) {
+        Some(Errno::ACCESS) => {
+            "it reads past the tracepoint's last field\n\
+             Compare its context struct with the tracepoint's format file in /sys/kernel/tracing/events."
+        }
+        Some(Errno::TOOBIG) => "too many programs are attached there already\nStop another tracer.",
+        Some(Errno::NOENT) => {
+            "this kernel has no such hook\nName another with the term attach:PROGRAM=TARGET."
+        }
+        Some(Errno::EXIST) => {
+            "that has a program already\nGive each program an event of its own, with attach:PROGRAM=EVENT."
+        }
+        Some(Errno::PROTO) => "it takes the stack of a precise event that records none\nAdd -g.",
+        Some(Errno::BUSY) => "ftrace cannot trace that function\nProbe one of its callers.",
+        _ if error.raw_os_error() == Some(NOT_SUPPORTED) => {
+            "fentry and fexit cannot pass that function's arguments on this kernel\nUse a kprobe."
+        }
+        _ => &error.to_string(),
+    };
+    anyhow!("cannot attach program '{program}' to {hook}: {reason}")
+}

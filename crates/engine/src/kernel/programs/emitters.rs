@@ -1,0 +1,57 @@
+//! Makes the programs that turn an object's selected hits into samples.
+
+use std::os::fd::{AsRawFd, RawFd};
+
+use anyhow::{Context as _, Result};
+use probeline_bpf::code::emitter::{Emitter, SCRATCH_BUFFERS, SCRATCH_SIZE};
+use probeline_bpf::code::{Context, Ledger, Sink};
+use probeline_format::attr::Flags;
+use probeline_host::cpus;
+use probeline_probes::fetch::Argument;
+use probeline_sys::bpf::instruction::Instruction;
+use probeline_sys::bpf::{Map, map_type};
+
+use crate::event::{Event, EventId};
+
+/// The maps that the emitters use.
+#[derive(Default)]
+pub struct Emitters {
+    scratch: Option<Map>,
+    /// Each emitter's event, with the array that is to lead to it.
+    pub outputs: Vec<(EventId, Map)>,
+}
+
+impl Emitters {
+    /// The code for an event. It is empty if that event's modifiers exclude all of it.
+    pub fn assemble(
+        &mut self,
+        ledger: Ledger,
+        context: &Context,
+        (index, event): (EventId, &Event),
+        fields: &[Argument],
+        presence: Option<RawFd>,
+    ) -> Result<Vec<Instruction>> {
+        let Event { name, attr, tracepoint, .. } = event;
+        if attr.flags.contains(Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL) {
+            return Ok(Vec::new());
+        }
+        let new =
+            || Map::array("probeline_build", map_type::PERCPU_ARRAY, SCRATCH_SIZE, SCRATCH_BUFFERS);
+        let scratch = self.scratch.take().map_or_else(new, Ok)?;
+        let scratch = self.scratch.insert(scratch).as_raw_fd();
+        let output = Map::array("probeline_out", map_type::PERF_EVENT_ARRAY, 4, cpus::possible()?)?;
+        let emitter = Emitter {
+            ledger,
+            context,
+            format: &tracepoint.as_ref().context("a program's event has no format")?.format,
+            fields,
+            period: attr.sample_period,
+            scratch,
+            output: Sink { map: output.as_raw_fd(), event: index.raw(), longest: SCRATCH_SIZE },
+            presence,
+        };
+        let code = emitter.assemble().with_context(|| format!("cannot record {name}"))?;
+        self.outputs.push((index, output));
+        Ok(code)
+    }
+}

@@ -1,0 +1,316 @@
+//! Wraps an object's programs, and has the kernel verify them.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use anyhow::{Context as _, Result, anyhow};
+use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
+use probeline_bpf::code::{Context, Ledger, usdt};
+use probeline_bpf::object::link_legacy_maps;
+use probeline_host::capabilities::Capabilities;
+use probeline_host::{cpus, kernel, tasks};
+use probeline_probes::Guard;
+use probeline_sys::bpf::instruction::Instruction;
+use probeline_sys::bpf::{
+    Link, Map, MapDefinition, OpenObject, PreparedObject, Program, ProgramType, map_type,
+};
+
+use super::emitters::Emitters;
+use super::gate::Gate;
+use super::maps::Maps;
+use super::rejection::{self, Listing};
+use super::timer::Timer;
+use super::{Attachments, RunningObject, RunningProgram};
+use crate::event::{EventError, EventId, Events};
+use crate::plan::programs::point::Point;
+use crate::plan::programs::{ObjectPlan, PRINTK, ProgramPlan, printk_fields};
+use crate::target::Target;
+
+/// How many calls can have a mark at once.
+const MARKS: u32 = 32768;
+/// An LRU hash sets up to this many entries aside for each CPU.
+const SPARE_MARKS: u32 = 256;
+
+/// What the wrappers of an object's programs share.
+struct Wrapping<'a> {
+    events: &'a Events,
+    gate: &'a Gate,
+    maps: &'a Maps,
+    emitters: &'a mut Emitters,
+    every_cpu: bool,
+    chooses_its_cpus: bool,
+    marks: Option<RawFd>,
+    presence: Option<RawFd>,
+}
+
+impl RunningObject {
+    /// Makes the maps and has the programs verified.
+    pub fn load(
+        plan: ObjectPlan,
+        events: &Events,
+        target: &Target,
+        capabilities: Capabilities,
+    ) -> Result<Self, EventError> {
+        let place = plan.place.clone();
+        Self::try_load(plan, events, target, capabilities).map_err(|error| place.error(error))
+    }
+
+    fn try_load(
+        plan: ObjectPlan,
+        events: &Events,
+        target: &Target,
+        capabilities: Capabilities,
+    ) -> Result<Self> {
+        let ObjectPlan { place, path, mut object, image, programs, maps, printk, timer, .. } = plan;
+        programs.iter().try_for_each(|program| set_type(&mut object, program))?;
+        if let Some(timer) = &timer {
+            object.set_type(timer.iterator, ProgramType::Iterator, false)?;
+            object
+                .set_target(timer.iterator, c"task")
+                .context("this kernel has no task iterator")?;
+        }
+        let gate = Gate::new(&programs, events.len(), target, plan.inherit, plan.cgroup)?;
+        let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
+        let presence = printk.map(|_| Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1));
+        let (presence, marks) = (presence.transpose()?, make_marks(&programs)?);
+        let (mut held_maps, arrays) = make_emitter_arrays(&programs)?;
+        let (mut emitters, every_cpu) = (Emitters::default(), target.has_every_cpu());
+        let chooses =
+            |program: &ProgramPlan| wrapper::chooses_its_cpus(&object.code(program.index));
+        let mut wrapping = Wrapping {
+            events,
+            gate: &gate,
+            maps: &maps,
+            emitters: &mut emitters,
+            every_cpu,
+            chooses_its_cpus: programs.iter().any(chooses),
+            marks: marks.as_ref().map(Map::as_raw_fd),
+            presence: presence.as_ref().map(Map::as_raw_fd),
+        };
+
+        let (mut listings, mut extras, mut first_slot) = (Vec::new(), Vec::new(), 0);
+        for (number, (program, array)) in (0..).zip(programs.iter().zip(&arrays)) {
+            let array = array.map(|array| held_maps[array].as_raw_fd());
+            let (listing, trampoline_code) = wrapping
+                .wrap(&mut object, program, number, first_slot, array)
+                .with_context(|| format!("cannot record program '{}'", program.name))?;
+            listings.push(listing);
+            extras.push((first_slot, trampoline_code));
+            first_slot += program.hooks.routes.len() as u32;
+        }
+        // Its counts go to the spare tallies behind the programs'.
+        let listener = printk.map(|event| wrapping.listen_to_printk(programs.len() as u32, event));
+        let held_links = listener.transpose()?.into_iter().flatten().collect();
+        let object = object
+            .load()
+            .map_err(|error| anyhow!(rejection::explain(&path, &image, &error, &listings)))?;
+
+        for &(map, slot, program) in &maps.plan.tail_calls {
+            let set = maps.named(map)?.set_descriptor(slot, object.program(program)?.as_fd());
+            set.with_context(|| format!("cannot fill map '{map}'"))?;
+        }
+        for ((plan, array), listing) in programs.iter().zip(arrays).zip(&listings) {
+            let Some(array) = array else { continue };
+            for variant in listing.variants.iter().filter(|it| !it.emitter.is_empty()) {
+                (object.program(plan.index)?.load_sibling("probeline_emit", &variant.emitter))
+                    .and_then(|it| held_maps[array].set_descriptor(variant.cookie, it.as_fd()))
+                    .with_context(|| {
+                        format!("the kernel refuses the code that records for '{}'", plan.name)
+                    })?;
+            }
+        }
+        held_maps.extend(presence.into_iter().chain(marks));
+
+        let programs =
+            programs.into_iter().zip(extras).map(|(plan, (first_slot, trampoline_code))| {
+                let (program, attached) = (object.program(plan.index)?, Attachments::default());
+                Ok(RunningProgram { attached, program, plan, first_slot, trampoline_code })
+            });
+        let programs = programs.collect::<Result<_>>()?;
+        let timer = timer.map(|plan| Timer::new(&plan, &object.program(plan.iterator)?, &maps));
+        Ok(Self {
+            programs,
+            timer: timer.transpose()?,
+            _object: object,
+            place,
+            gate,
+            maps,
+            has_printk_event: printk.is_some(),
+            _held_maps: held_maps,
+            _held_links: held_links,
+            emitters,
+            every_cpu,
+            counts_missed_hits: capabilities.counts_missed_hits,
+            has_late_cpu: false,
+            is_armed_by_task: false,
+            gaps: Default::default(),
+        })
+    }
+}
+
+impl Wrapping<'_> {
+    fn ledger(&self, program: u32) -> Ledger {
+        Ledger { control: self.gate.control(), program, every_cpu: self.every_cpu }
+    }
+
+    /// Replaces a program by its wrapped form. `array` is the one for its emitters.
+    ///
+    /// If it prefers fentry or fexit, this also gives the code for that, for each of its routes.
+    fn wrap(
+        &mut self,
+        object: &mut PreparedObject,
+        program: &ProgramPlan,
+        number: u32,
+        first_slot: u32,
+        array: Option<RawFd>,
+    ) -> Result<(Listing, Vec<Vec<Instruction>>)> {
+        let (hooks, ledger) = (&program.hooks, self.ledger(number));
+        let mut variants = Vec::new();
+        for (cookie, route) in (first_slot..).zip(&hooks.routes) {
+            let event = route.event.filter(|_| !program.is_sleepable);
+            let emitter = event.map(|index| {
+                let event = (index, &self.events[index]);
+                self.emitters.assemble(ledger, &hooks.context, event, &route.fields, None)
+            });
+            variants.push(Variant {
+                cookie,
+                arguments: route.arguments.clone(),
+                registers: route.registers.clone(),
+                usdt: route.usdt.clone(),
+                event: event.map(|index| index.raw()),
+                emitter: emitter.transpose()?.unwrap_or_default(),
+            });
+        }
+        let verdict = match array {
+            _ if hooks.program_type == ProgramType::Sample => Verdict::Returned,
+            None if program.overrides_return => Verdict::EmittedInPlace,
+            None => Verdict::Ignored,
+            Some(emitters) => {
+                Verdict::Emitted { emitters, slot: (hooks.routes.len() == 1).then_some(first_slot) }
+            }
+        };
+        let wrapper = Wrapper {
+            ledger,
+            gate: self.gate.applied(program.gate),
+            is_for_chosen_cpus: program.gate == wrapper::Gate::Target && !self.chooses_its_cpus,
+            marks: self.marks.filter(|_| has_guards(program)),
+            context: &hooks.context,
+            variants: &variants,
+            verdict,
+            hides_cookie: has_cookies(hooks.program_type),
+            arrays: &self.maps.sinks(map_type::PERF_EVENT_ARRAY, self.events),
+            rings: &self.maps.sinks(map_type::RINGBUF, self.events),
+            namespace: (!tasks::in_first_pid_namespace()?)
+                .then(super::pid_namespace)
+                .transpose()?,
+            presence: self.presence,
+            throw: program.throws.then(|| kernel::function_id("bpf_throw", None)).flatten(),
+        };
+
+        let mut code = object.code(program.index);
+        link_legacy_maps(&mut code, &self.maps.legacy_descriptors());
+        let functions = object.functions(program.index);
+        if let Some(reader) = functions.iter().find(|function| function.name == usdt::READER) {
+            usdt::empty_reader(&mut code, reader.code.clone());
+        }
+        let starts: Vec<_> = functions.iter().map(|function| function.code.start).collect();
+        let for_trampoline = |variant: &Variant| {
+            let registers = Some(variant.registers.clone().unwrap_or_default());
+            let wrapper = Wrapper {
+                context: &Context::Trampoline { is_return: hooks.are_returns() },
+                variants: &[Variant { registers, ..variant.clone() }],
+                hides_cookie: false,
+                ..wrapper
+            };
+            wrapper.wrap(&code, &starts).map(|wrapped| wrapped.code)
+        };
+        let timing = variants.iter().filter(|_| program.times_kernel);
+        let trampoline_code = timing.map(for_trampoline).collect::<Result<_, _>>()?;
+
+        let wrapped = wrapper.wrap(&code, &starts)?;
+        let lines = object.source_lines(program.index);
+        object.set_code(program.index, &wrapped.code, &wrapped.places)?;
+        let program = program.name.clone();
+        Ok((Listing { program, wrapped, lines, functions, variants }, trampoline_code))
+    }
+
+    /// Sends the text of `bpf_printk` to an event, while one of the object's programs runs.
+    fn listen_to_printk(&mut self, number: u32, event: EventId) -> Result<Option<Link>> {
+        let (ledger, event) = (self.ledger(number), (event, &self.events[event]));
+        let (context, fields) = (Context::Arguments, printk_fields());
+        let code = self.emitters.assemble(ledger, &context, event, &fields, self.presence)?;
+        let listen = || {
+            Program::load("probeline_print", ProgramType::RawTracepoint, &code)?
+                .attach_raw(Some(PRINTK))
+        };
+        (!code.is_empty()).then(listen).transpose().context("cannot listen to bpf_printk")
+    }
+}
+
+fn has_guards(program: &ProgramPlan) -> bool {
+    program.hooks.probes().any(|probe| probe.guard != Guard::None)
+}
+
+fn make_marks(programs: &[ProgramPlan]) -> Result<Option<Map>> {
+    if !programs.iter().any(has_guards) {
+        return Ok(None);
+    }
+    Ok(Some(Map::create(MapDefinition {
+        name: "probeline_marks".into(),
+        map_type: map_type::LRU_HASH,
+        key_size: wrapper::MARK_SIZE,
+        value_size: wrapper::MARK_VALUE_SIZE,
+        max_entries: MARKS + SPARE_MARKS * cpus::possible()?,
+        flags: 0,
+    })?))
+}
+
+fn set_type(object: &mut OpenObject, program: &ProgramPlan) -> Result<()> {
+    let ProgramPlan { index, name, hooks, is_sleepable, .. } = program;
+    object.set_type(*index, hooks.program_type, *is_sleepable)?;
+    if let Some(Point::Typed(target)) = hooks.routes.first().and_then(|route| route.points.first())
+    {
+        let kind = if hooks.program_type == ProgramType::BtfTracepoint {
+            "tracepoint"
+        } else {
+            "function"
+        };
+        object.set_target(*index, target).map_err(|_| {
+            anyhow!(
+                "the {kind} '{}' of program '{name}' is not in this kernel's BTF\n\
+                 Name another with the term attach:{name}=NAME, or leave it out with skip={name}.",
+                target.to_string_lossy()
+            )
+        })?;
+    }
+    Ok(())
+}
+
+/// Whether attachments of this type have cookies, and they are ours to choose.
+fn has_cookies(program_type: ProgramType) -> bool {
+    matches!(program_type, ProgramType::Tracepoint | ProgramType::Probe)
+}
+
+/// The arrays, and the index of each program's, if it selects samples.
+///
+/// An array holds programs of one kind. Those that may tail-call one another share theirs.
+fn make_emitter_arrays(programs: &[ProgramPlan]) -> Result<(Vec<Map>, Vec<Option<usize>>)> {
+    let slots = programs.iter().map(|program| program.hooks.routes.len() as u32).sum();
+    let (mut arrays, mut by_kind) = (Vec::new(), BTreeMap::new());
+    let mut array_of = |program: &ProgramPlan| {
+        let program_type = program.hooks.program_type;
+        let selects = program.hooks.routes.iter().any(|route| route.event.is_some());
+        let is_tail_called = program.gate == wrapper::Gate::Open && has_cookies(program_type);
+        if program.is_sleepable || program.overrides_return || !(selects || is_tail_called) {
+            return Ok(None);
+        }
+        let kind = (program_type, (!has_cookies(program_type)).then_some(program.index));
+        let index = *by_kind.entry(kind).or_insert(arrays.len());
+        if index == arrays.len() {
+            arrays.push(Map::array("probeline_emit", map_type::PROG_ARRAY, 4, slots)?);
+        }
+        Ok(Some(index))
+    };
+    let chosen = programs.iter().map(&mut array_of).collect::<Result<_>>()?;
+    Ok((arrays, chosen))
+}

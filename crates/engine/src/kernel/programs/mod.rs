@@ -1,0 +1,121 @@
+//! An object in the kernel.
+
+mod attach;
+mod calls;
+mod emitters;
+mod gate;
+mod load;
+mod maps;
+mod opener;
+mod rejection;
+mod ring_buffer;
+mod semaphore;
+mod summary;
+mod threads;
+mod timer;
+
+use std::collections::BTreeSet;
+
+use probeline_bpf::code::Context;
+use probeline_bpf::control::PidNamespace;
+use probeline_format::attachment::Gap;
+use probeline_host::tasks;
+use probeline_payload::Payload;
+use probeline_sys::bpf::instruction::Instruction;
+use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
+use probeline_sys::perf_event::PerfEvent;
+
+use self::emitters::Emitters;
+use self::gate::Gate;
+use self::maps::Maps;
+pub use self::opener::ProbeOpener;
+pub use self::ring_buffer::RingBufferEvent;
+use self::timer::Timer;
+pub use self::timer::Unfinished;
+use crate::event::{EventId, Span};
+use crate::kernel::programs::opener::Hook;
+use crate::plan::programs::ProgramPlan;
+
+/// Its programs do nothing until it is connected and started.
+pub struct RunningObject {
+    // Dropped first, so that the programs are detached before what they use goes.
+    programs: Vec<RunningProgram>,
+    timer: Option<Timer>,
+    _object: LoadedObject,
+    place: Span,
+    gate: Gate,
+    maps: Maps,
+    has_printk_event: bool,
+    /// What must live as long as the programs: arrays lose their descriptors when they are closed.
+    _held_maps: Vec<Map>,
+    _held_links: Vec<Link>,
+    emitters: Emitters,
+    every_cpu: bool,
+    counts_missed_hits: bool,
+    /// Whether a CPU has come online during the run.
+    has_late_cpu: bool,
+    /// Whether it has user probes that work only in the tasks that they are armed in.
+    pub is_armed_by_task: bool,
+    /// Why its programs have missed an unknown number of hits.
+    pub gaps: BTreeSet<Gap>,
+}
+
+struct RunningProgram {
+    attached: Attachments,
+    program: Program,
+    plan: ProgramPlan,
+    /// The slot of its first route among the emitters.
+    first_slot: u32,
+    /// For each route, its code as an fentry or fexit program. Empty unless it prefers those.
+    trampoline_code: Vec<Vec<Instruction>>,
+}
+
+#[derive(Default)]
+struct Attachments {
+    links: Vec<Link>,
+    hooks: Vec<Hook>,
+    repairs: Vec<semaphore::RunningRepair>,
+    /// An fentry or fexit program serves only one function, so each has a copy.
+    copies: Vec<Program>,
+    /// The event whose samples the program keeps or drops.
+    filtered_event: Option<EventId>,
+}
+
+impl RunningObject {
+    /// Its kernel probes, whose last close is slow, but for those that must be closed to be removed.
+    pub fn kernel_probes(&self) -> impl Iterator<Item = &PerfEvent> {
+        let on_kprobes = self.programs.iter().filter(|it| it.plan.hooks.context == Context::Kprobe);
+        let hooks = on_kprobes.flat_map(|running| &running.attached.hooks);
+        hooks.filter(|hook| hook.kretprobe.is_none()).map(|hook| &hook.event)
+    }
+
+    /// The events that it writes to.
+    pub fn events(&self) -> BTreeSet<EventId> {
+        let sent = self.maps.plan.connections.iter().filter(|it| it.is_output).map(|it| it.event);
+        self.emitters.outputs.iter().map(|(event, _)| *event).chain(sent).collect()
+    }
+
+    /// Whether one of its programs keeps or drops the samples of this event.
+    pub fn filters_samples_of(&self, event: EventId) -> bool {
+        self.programs.iter().any(|running| running.attached.filtered_event == Some(event))
+    }
+
+    /// The encoded types of the kernel's that its system calls are shown through.
+    pub fn kernel_types(&self) -> Option<&[u8]> {
+        self.maps.plan.kernel_types.as_deref()
+    }
+
+    /// Each event that a map leads to, with the types that are sent there.
+    pub fn payloads(&self) -> impl Iterator<Item = (EventId, Option<&Payload>)> {
+        let plan = &self.maps.plan;
+        plan.connections
+            .iter()
+            .map(|connection| (connection.event, plan.payloads.get(&connection.map)))
+    }
+}
+
+/// Our pid namespace, as generated code names it.
+fn pid_namespace() -> anyhow::Result<PidNamespace> {
+    let tasks::PidNamespace { device, inode } = tasks::pid_namespace()?;
+    Ok(PidNamespace { device, inode })
+}

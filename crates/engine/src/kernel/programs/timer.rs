@@ -1,0 +1,266 @@
+//! Reports the waits and calls that have not ended, which no program is run for.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use probeline_builtins::Timing;
+use probeline_host::cpus;
+use probeline_payload::Value;
+use probeline_sys::bpf::{Link, Program};
+use probeline_sys::clock;
+
+use super::RunningObject;
+use super::calls::{self, Cause, OpenCall};
+use super::gate::Gate;
+use super::maps::Maps;
+use super::threads::{self, Request, Sighting};
+use crate::event::EventId;
+use crate::plan::programs::TimerPlan;
+use crate::target::Target;
+
+/// A call gets this long, after its threshold, to pull a trigger by returning, with its whole story.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// A wait or a call, by the kernel's id for its thread and the time when it began.
+type Open = (u32, u64);
+
+pub struct Timer {
+    timing: Timing,
+    iterator: Link,
+    /// The shortest time that is recorded, in nanoseconds, if the program makes samples.
+    threshold: Option<u64>,
+    /// What has pulled a trigger and is still open.
+    overdue: HashSet<Open>,
+    pub samples_made: u64,
+}
+
+/// A wait or a call that is to have a sample.
+pub struct Unfinished {
+    pub sighting: Sighting,
+    pub payload: Vec<u8>,
+    /// When it began.
+    since: u64,
+}
+
+/// A timer, with the rest of its object.
+struct Inspection<'a> {
+    timer: &'a Timer,
+    maps: &'a Maps,
+    gate: &'a Gate,
+    target: &'a Target,
+}
+
+impl Timer {
+    pub fn new(plan: &TimerPlan, iterator: &Program, maps: &Maps) -> Result<Self> {
+        Ok(Self {
+            timing: plan.timing,
+            iterator: iterator.attach_iterator()?,
+            threshold: plan
+                .threshold
+                .as_ref()
+                .and_then(|(map, offset)| maps.number(map, 0, *offset)),
+            overdue: HashSet::new(),
+            samples_made: 0,
+        })
+    }
+}
+
+impl RunningObject {
+    /// The event that gets the samples of what it times.
+    pub fn timed_event(&self) -> Option<EventId> {
+        self.timer.as_ref().and(self.maps.plan.connections.last()).map(|it| it.event)
+    }
+
+    /// Starts or stops its programs. Stopping ends what they are timing, and gives that.
+    pub fn set_running(&mut self, running: bool, target: &Target) -> Result<Vec<Unfinished>> {
+        let Self { timer, maps, gate, .. } = self;
+        let Some(timer) = timer.as_mut().filter(|_| gate.is_open() != running) else {
+            gate.set_open(running);
+            return Ok(Vec::new());
+        };
+        let inspection = Inspection { timer, maps, gate, target };
+        if running {
+            gate.set_open(true);
+            return inspection.begin().map(|()| Vec::new());
+        }
+        let ended = inspection.end();
+        timer.overdue.clear();
+        ended.inspect(|ended| timer.samples_made += ended.len() as u64)
+    }
+
+    /// What has passed its threshold since the last call, and has not ended.
+    pub fn overdue(&mut self, target: &Target) -> Result<Vec<Unfinished>> {
+        let Self { timer, maps, gate, .. } = self;
+        let Some(timer) = timer.as_mut().filter(|_| gate.is_open()) else { return Ok(Vec::new()) };
+        let patience = timer.threshold.unwrap_or(0).saturating_add(GRACE.as_nanos() as u64);
+        let latest = clock::now(clock::MONOTONIC)?.saturating_sub(patience);
+        let (open, new) = Inspection { timer, maps, gate, target }.overdue(latest)?;
+        timer.overdue.retain(|known| open.contains(known));
+        timer.overdue.extend(new.iter().map(|it| (it.sighting.thread.kernel_tid(), it.since)));
+        timer.samples_made += new.len() as u64;
+        Ok(new)
+    }
+
+    /// Whether the last search found something overdue in the thread with this id of the kernel's.
+    pub fn has_overdue(&self, kernel_tid: u32) -> bool {
+        self.timer.iter().flat_map(|timer| &timer.overdue).any(|&(tid, _)| tid == kernel_tid)
+    }
+
+    /// The time that one of its samples reports, in nanoseconds.
+    pub fn duration_in(&self, raw: &[u8]) -> Option<u64> {
+        let payload = self.payloads().last()?.1?;
+        let (variant, bytes) = payload.identify(raw)?;
+        let of = &payload.variants()[variant].of;
+        let field = of.place("latency_ns").or_else(|_| of.place("off_cpu_ns")).ok()?;
+        match field.read(bytes)? {
+            Value::Unsigned(duration) => Some(duration),
+            _ => None,
+        }
+    }
+
+    /// How many of the calls that it timed did not return, and why, if any did not.
+    pub fn unfinished_calls(&self) -> Option<String> {
+        self.timer.as_ref().and_then(|_| calls::describe_unfinished(&self.maps))
+    }
+}
+
+impl Inspection<'_> {
+    fn visit(&self, request: Request, chosen: Vec<u32>) -> Result<Vec<Sighting>> {
+        if chosen.is_empty() && matches!(request, Request::Sample | Request::End | Request::Begin) {
+            return Ok(Vec::new());
+        }
+        threads::visit(&self.timer.iterator, self.maps, request, chosen)
+    }
+
+    /// The threads that a listing has and that are in the target.
+    fn list(&self, request: Request) -> Result<Vec<Sighting>> {
+        let (mut listed, is_member) = (self.visit(request, Vec::new())?, self.gate.members());
+        listed.retain(|it| is_member(it.thread.kernel_tid(), it.thread.tid));
+        Ok(listed)
+    }
+
+    fn is_on_recorded_cpu(&self, sighting: &Sighting) -> bool {
+        self.target.has_cpu(sighting.thread.cpu)
+    }
+
+    /// Nothing shows whether a thread is in a function, so only waits can be taken up.
+    fn begin(&self) -> Result<()> {
+        if self.timer.timing == Timing::Waits {
+            self.visit(Request::Begin, ids(&self.list(Request::ListAll)?))?;
+        }
+        Ok(())
+    }
+
+    /// The programs run until the open ones are taken from them, so each is reported by one of us.
+    fn end(&self) -> Result<Vec<Unfinished>> {
+        let close = || {
+            self.gate.set_open(false);
+            cpus::wait_for_writers(); // Some programs may be past their gates.
+        };
+        if self.timer.timing == Timing::Waits {
+            let ended = self.list(Request::ListAll).and_then(|mut listed| {
+                listed.retain(|it| self.is_on_recorded_cpu(it));
+                self.visit(Request::End, ids(&listed))
+            });
+            close();
+            self.visit(Request::Forget, Vec::new())?;
+            return Ok(ended?.into_iter().filter_map(of_wait).collect());
+        }
+
+        let claimed = self.claim_calls();
+        close();
+        // These began while the others were being claimed.
+        calls::list(self.maps)?.iter().try_for_each(|call| call.claim(self.maps).map(drop))?;
+        let (now, mut ended) = (clock::now(clock::MONOTONIC)?, Vec::new());
+        for (call, sighting) in claimed? {
+            let time = now.saturating_sub(call.start.time);
+            match sighting {
+                None => calls::count(self.maps, Cause::Left, None)?,
+                Some(sighting) if self.is_on_recorded_cpu(&sighting) => {
+                    calls::count(self.maps, Cause::StillRunning, Some(time))?;
+                    let is_slow = self.timer.threshold.is_some_and(|least| time >= least);
+                    ended.extend(is_slow.then(|| of_call(&call, sighting, now)));
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(ended)
+    }
+
+    fn claim_calls(&self) -> Result<Vec<(OpenCall, Option<Sighting>)>> {
+        let mut claimed = Vec::new();
+        for (call, sighting) in self.find_threads(calls::list(self.maps)?)? {
+            claimed.extend(call.claim(self.maps)?.then_some((call, sighting)));
+        }
+        Ok(claimed)
+    }
+
+    /// Each call with its thread, unless that has left the call.
+    fn find_threads(&self, mut calls: Vec<OpenCall>) -> Result<Vec<(OpenCall, Option<Sighting>)>> {
+        if calls.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sightings =
+            self.visit(Request::Sample, calls.iter().map(OpenCall::kernel_tid).collect())?;
+        let by_id: HashMap<_, _> =
+            sightings.iter().map(|it| (it.thread.kernel_tid(), it)).collect();
+        // No program sees the return of a thread that has left the cgroup, and it must not be named.
+        let is_member = self.gate.members();
+        calls.retain(|call| {
+            by_id
+                .get(&call.kernel_tid())
+                .is_none_or(|it| is_member(call.kernel_tid(), it.thread.tid))
+        });
+        let find = |call: OpenCall| {
+            let sighting = by_id.get(&call.kernel_tid()).filter(|it| call.is_on_stack(it));
+            let sighting = sighting.map(|&it| call.locate(it.clone()));
+            (call, sighting)
+        };
+        Ok(calls.into_iter().map(find).collect())
+    }
+
+    /// All that is open and began before `latest`, and the part of it that is news.
+    fn overdue(&self, latest: u64) -> Result<(HashSet<Open>, Vec<Unfinished>)> {
+        let is_news = |id: &Open| !self.timer.overdue.contains(id);
+        let (open, mut new): (HashSet<_>, Vec<_>) = match self.timer.timing {
+            Timing::Waits => {
+                let id = |it: &Sighting| (it.thread.kernel_tid(), it.thread.since);
+                let listed = self.list(Request::ListOverdue)?;
+                let open: HashSet<_> =
+                    listed.iter().map(id).filter(|(_, since)| *since <= latest).collect();
+                let chosen = open.iter().filter(|id| is_news(id)).map(|(tid, _)| *tid);
+                let sightings = self.visit(Request::Sample, chosen.collect())?.into_iter();
+                let new =
+                    sightings.filter(|it| open.contains(&id(it))).filter_map(of_wait).collect();
+                (open, new)
+            }
+            Timing::Calls => {
+                let id = |call: &OpenCall| (call.kernel_tid(), call.start.time);
+                let mut calls = calls::list(self.maps)?;
+                calls.retain(|call| call.start.time <= latest);
+                let open = calls.iter().map(id).collect();
+                calls.retain(|call| is_news(&id(call)));
+                let (found, now) = (self.find_threads(calls)?, clock::now(clock::MONOTONIC)?);
+                let new = found.into_iter().filter_map(|(call, it)| Some(of_call(&call, it?, now)));
+                (open, new.collect())
+            }
+        };
+        new.retain(|it| self.is_on_recorded_cpu(&it.sighting));
+        Ok((open, new))
+    }
+}
+
+fn ids(sightings: &[Sighting]) -> Vec<u32> {
+    sightings.iter().map(|it| it.thread.kernel_tid()).collect()
+}
+
+fn of_wait(sighting: Sighting) -> Option<Unfinished> {
+    let (payload, since) = (sighting.thread.payload().to_vec(), sighting.thread.since);
+    (!payload.is_empty()).then_some(Unfinished { sighting, payload, since })
+}
+
+fn of_call(call: &OpenCall, sighting: Sighting, now: u64) -> Unfinished {
+    let since = call.start.time;
+    Unfinished { sighting, payload: calls::payload(now.saturating_sub(since)), since }
+}

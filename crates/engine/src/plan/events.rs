@@ -1,0 +1,334 @@
+//! Parses and resolves the `-e` arguments, one by one.
+
+use std::path::Path;
+
+use probeline_format::attr::{Flags, SampleType, pmu, software};
+use probeline_host::diagnostics::warn;
+use probeline_syntax::event::terms::{Rate, Settings};
+use probeline_syntax::event::{self as syntax, Item, Modifiers, TracepointPattern};
+use probeline_syntax::probe::Probe;
+
+use super::programs::ObjectPlan;
+use crate::event::attr::Sampling;
+use crate::event::{
+    EXIT_TRACEPOINT, Event, EventError, EventId, Evlist, ResolvedEvent, RingKind, Role, Span,
+    Writer, attr, lookup, times,
+};
+use crate::plan::programs;
+
+/// Parses and resolves `arguments`, compiling what requires it.
+///
+/// A trigger that is spelled like one of the `arguments` is that one, and no second event.
+pub fn resolve(
+    arguments: &[String],
+    triggers: &[String],
+    sampling: &Sampling,
+    planner: programs::ProgramPlanner,
+) -> Result<(Evlist, Vec<ObjectPlan>), EventError> {
+    let mut builder = Builder {
+        evlist: Evlist::empty(),
+        objects: Vec::new(),
+        sampling,
+        planner,
+        is_trigger: false,
+        ignoring_rate: Vec::new(),
+        is_rate_used: false,
+        labels: Vec::new(),
+    };
+    let mut all: Vec<_> = arguments.iter().collect();
+    for trigger in triggers {
+        let position = all.iter().position(|&argument| argument == trigger);
+        builder.evlist.triggers.push(position.unwrap_or(all.len()));
+        if position.is_none() {
+            all.push(trigger);
+        }
+    }
+    for argument in all {
+        let place = Span { argument: argument.clone(), offset: 0 };
+        let first = builder.evlist.events.len();
+        builder.is_trigger = triggers.contains(argument);
+        builder.add_argument(&place)?;
+        let events = &builder.evlist.events;
+        let added: Vec<_> = events.indices().skip(first).collect();
+        if builder.is_trigger && !added.iter().any(|&id| events[id].ring_kind == RingKind::Trigger)
+        {
+            return Err(place.error("it has no event, so it can never pull the trigger\nMake its program return 1, or send something."));
+        }
+        builder.evlist.arguments.push(added);
+    }
+    if let Some(argument) = builder.planner.implied_event() {
+        builder.is_trigger = false;
+        builder.add_argument(&Span { argument, offset: 0 })?;
+    }
+    builder.finish()
+}
+
+struct Builder<'a, 'b> {
+    evlist: Evlist,
+    objects: Vec<ObjectPlan>,
+    sampling: &'a Sampling,
+    planner: programs::ProgramPlanner<'b>,
+    /// Whether the argument at hand is a trigger.
+    is_trigger: bool,
+    /// The events that `-F` or `-c` cannot apply to, and whether it applies to any other.
+    ignoring_rate: Vec<String>,
+    is_rate_used: bool,
+    /// For each event, what can tell it from another of its name, best first.
+    labels: Vec<Vec<String>>,
+}
+
+impl Builder<'_, '_> {
+    fn add_argument(&mut self, place: &Span) -> Result<(), EventError> {
+        let items = syntax::parse(&place.argument, |path| Path::new(path).is_file());
+        items.map_err(|error| place.syntax(error))?.into_iter().try_for_each(|item| match item {
+            Item::Single(event) => self.add(place, &event),
+            Item::Group { name, members } => self.add_group(place, name, &members),
+        })
+    }
+
+    fn add(&mut self, argument: &Span, typed: &syntax::Event) -> Result<(), EventError> {
+        let place = argument.at(typed.span.start);
+        if let syntax::Source::Named(name) = &typed.source
+            && lookup::is_only_a_function(name)
+        {
+            let source = syntax::Source::Probe(Probe::function(name, false).into());
+            return self.add(argument, &syntax::Event { source, ..typed.clone() });
+        }
+        let program = programs::Program::named(&typed.source);
+        let terms = match &program {
+            Some(program) => program.terms(&place, typed, self.sampling)?,
+            None => typed.terms.clone(),
+        };
+        let (settings, terms) = Settings::take(&terms).map_err(|error| place.syntax(error))?;
+        let first = self.evlist.events.next_idx();
+        let found = match program {
+            Some(program) => self.plan(&place, program, &terms, first, &settings)?,
+            None => {
+                let found = lookup::find(&place, typed, &terms)?;
+                self.keep_exits(&place, found, &settings, &typed.modifiers)?
+            }
+        };
+        let named = found.iter().filter(|found| !found.is_incidental).count();
+        let mut object = self.objects.last_mut().filter(|_| program.is_some());
+        if let Some(name) = &settings.name
+            && named != 1
+            && !(named == 0 && object.as_mut().is_some_and(|object| object.name_maps(name)))
+        {
+            return Err(place.error(format_args!("one name cannot serve these {named} events")));
+        }
+        let is_named = typed.terms.iter().any(|term| term.key == "name");
+        let label = object.filter(|_| !is_named).map(|object| object.label.clone());
+        for found in found {
+            let labels = label.clone().map(|label| found.program.iter().cloned().chain([label]));
+            self.labels.push(labels.into_iter().flatten().collect());
+            let event = self.configure(found, &settings, &typed.modifiers);
+            self.evlist.events.push(event.map_err(|error| place.error(error))?);
+        }
+        Ok(())
+    }
+
+    /// Plans a program, whose events get the ids from `first`.
+    fn plan(
+        &mut self,
+        place: &Span,
+        program: programs::Program,
+        terms: &[&syntax::Term],
+        first: EventId,
+        settings: &Settings,
+    ) -> Result<Vec<ResolvedEvent>, EventError> {
+        let inherit = self.sampling.inherits(settings);
+        let (plan, found) = self.planner.plan(place, program, terms, first, inherit)?;
+        self.objects.push(plan);
+        Ok(found)
+    }
+
+    /// Has a program record the target's exits, which its own events no longer see.
+    fn keep_exits(
+        &mut self,
+        place: &Span,
+        mut found: Vec<ResolvedEvent>,
+        settings: &Settings,
+        modifiers: &Modifiers,
+    ) -> Result<Vec<ResolvedEvent>, EventError> {
+        let is_exit = |it: &ResolvedEvent| {
+            it.tracepoint.as_ref().is_some_and(|it| it.name() == EXIT_TRACEPOINT)
+        };
+        if let Some(position) = found.iter().position(is_exit)
+            && self.sampling.follows_tasks
+            && !modifiers.has('S')
+            && self.sampling.capabilities.may_load_bpf
+            && self.sampling.capabilities.has_btf
+        {
+            let (system, name) = EXIT_TRACEPOINT.split_once(':').unwrap_or_default();
+            let pattern = TracepointPattern { system: system.into(), name: name.into() };
+            let first = self.evlist.events.next_idx() + position;
+            let selected =
+                self.plan(place, programs::Program::Tracepoint(&pattern), &[], first, settings)?;
+            let name = found[position].name.clone();
+            let renamed = selected.into_iter().map(|it| ResolvedEvent { name: name.clone(), ..it });
+            found.splice(position..=position, renamed);
+        }
+        Ok(found)
+    }
+
+    fn configure(
+        &mut self,
+        found: ResolvedEvent,
+        own: &Settings,
+        modifiers: &Modifiers,
+    ) -> anyhow::Result<Event> {
+        let ResolvedEvent {
+            name,
+            attr,
+            writer,
+            tracepoint,
+            cpus,
+            in_user_space,
+            is_incidental,
+            ..
+        } = found;
+        let name = own.name.clone().filter(|_| !is_incidental).unwrap_or(name);
+        let counts_only = self.sampling.counts_only;
+        anyhow::ensure!(counts_only || attr.pmu != times::PMU, "only stat can measure {name}");
+        // A program's events are counted by their samples, so those are all kept, and kept small.
+        let own = if counts_only && writer != Writer::Kernel {
+            if own.rate.is_some() {
+                warn(format_args!("every hit of {name} is counted, whatever its sampling rate"));
+            }
+            &Settings::default()
+        } else {
+            own
+        };
+        let ring_kind = match own.overwrite.or(self.sampling.defaults.overwrite) {
+            _ if counts_only && writer == Writer::Kernel => RingKind::Counted,
+            _ if self.is_trigger && !is_incidental => RingKind::Trigger,
+            Some(true) if !attr.is_software(software::DUMMY) => RingKind::Overwritten,
+            _ => RingKind::Ordinary,
+        };
+        anyhow::ensure!(
+            ring_kind != RingKind::Trigger || own.overwrite != Some(true),
+            "a trigger cannot be overwritten"
+        );
+        // The rate of the samples is not meant to make a trigger miss its moment.
+        let mut rate =
+            own.rate.or(self.sampling.defaults.rate.filter(|_| ring_kind != RingKind::Trigger));
+        if ring_kind == RingKind::Trigger
+            && attr.pmu == pmu::SOFTWARE
+            && attr.config > software::TASK_CLOCK
+        {
+            rate = rate.or(Some(Rate::Period(1)));
+        }
+        if writer != Writer::Kernel {
+            anyhow::ensure!(
+                !modifiers.has('S'),
+                "the S modifier does not work on a BPF program's events"
+            );
+            let can_skip = tracepoint.is_some() && matches!(rate, Some(Rate::Period(_)));
+            if !can_skip && rate.take().is_some_and(|rate| rate != Rate::Period(1)) {
+                match own.rate {
+                    Some(_) => warn_of_ignored_rate(&name),
+                    None => self.ignoring_rate.push(name.clone()),
+                }
+            }
+        }
+        self.is_rate_used |= own.rate.is_none() && rate.is_some() && ring_kind != RingKind::Trigger;
+        let mut attr = match ring_kind {
+            RingKind::Counted => self.sampling.configure_counter(attr, own, modifiers)?,
+            _ => self.sampling.configure(attr, own, rate, modifiers)?,
+        };
+        if let Some(option) = self.sampling.branch_option(own)
+            && !attr.sample_type.contains(SampleType::BRANCH_STACK)
+        {
+            warn(format_args!("{name} is no hardware event, so {option} gives it no branches"));
+        }
+        attr.flags.set(Flags::WRITE_BACKWARD, ring_kind == RingKind::Overwritten);
+        if let (Writer::Program, Some(tracepoint)) = (writer, &tracepoint) {
+            // The kernel gives a program's samples period 0. Without the field, the attr's counts.
+            attr.sample_type -= SampleType::PERIOD;
+            // Since Linux 6.11 these show programs the kernel's frames, but perf's samples have none.
+            attr.flags.set(Flags::EXCLUDE_CALLCHAIN_KERNEL, tracepoint.system == "syscalls");
+        }
+        if let Some(in_user_space) = in_user_space
+            && attr.flags.contains(if in_user_space {
+                Flags::EXCLUDE_USER
+            } else {
+                Flags::EXCLUDE_KERNEL
+            })
+        {
+            let place = if in_user_space { "user space" } else { "the kernel" };
+            warn(format_args!("{name} happens in {place}, so its modifiers exclude all of it"));
+            attr.flags |= Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL;
+        }
+        let (modifiers, every_task) = (modifiers.clone(), writer != Writer::Kernel);
+        Ok(Event {
+            name,
+            attr,
+            role: Role::Requested,
+            writer,
+            ring_kind,
+            wakes_at_once: false,
+            modifiers,
+            tracepoint,
+            cpus,
+            leader: None,
+            every_task,
+            cgroup: None,
+            caller: found.caller,
+        })
+    }
+
+    fn add_group(
+        &mut self,
+        place: &Span,
+        name: Option<String>,
+        members: &[syntax::Event],
+    ) -> Result<(), EventError> {
+        let first = self.evlist.events.len();
+        members.iter().try_for_each(|member| self.add(place, member))?;
+        let events = &mut self.evlist.events;
+        // A program's events are always running, so they need no scheduling with the others.
+        let mut scheduled =
+            events.iter_mut_enumerated().skip(first).filter(|(_, e)| e.writer == Writer::Kernel);
+        if let Some((index, leader)) = scheduled.next() {
+            for (_, member) in scheduled {
+                attr::join_group(&mut leader.attr, &mut member.attr);
+                member.leader = Some(index);
+            }
+        }
+        if events.len() > first + 1 {
+            self.evlist.groups.push((name, first..events.len()));
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<(Evlist, Vec<ObjectPlan>), EventError> {
+        let (mut evlist, mut objects) = (self.evlist, self.objects);
+        for object in &mut objects {
+            object.find_events(&mut evlist.events)?;
+        }
+        for (index, event) in evlist.events.iter_enumerated() {
+            if event.attr.is_software(software::BPF_OUTPUT)
+                && !objects.iter().any(|o| o.uses(index))
+            {
+                let name = &event.name;
+                warn(format_args!(
+                    "no program writes to {name}; connect one with PROGRAM/map:MAP.event={name}/"
+                ));
+            }
+        }
+        if !self.is_rate_used {
+            self.ignoring_rate.iter().for_each(|name| warn_of_ignored_rate(name));
+        }
+        self.planner.warn_of_unused_options();
+        evlist.tell_namesakes_apart(self.labels, &mut objects);
+
+        evlist.add_side_band(self.sampling, &objects);
+        Ok((evlist, objects))
+    }
+}
+
+fn warn_of_ignored_rate(name: &str) {
+    warn(format_args!(
+        "{name} keeps every sample that its program gives, whatever the sampling rate"
+    ));
+}

@@ -1,0 +1,166 @@
+//! From the options to each event's rule. Nothing is put into the kernel.
+
+use anyhow::{Result, bail, ensure};
+use probeline_filter::{Expression, Rule, fields, sample};
+use probeline_format::attr::SampleType;
+use probeline_host::cgroups::Hierarchy;
+use probeline_host::diagnostics::{note, verbose, warn};
+use probeline_host::tasks;
+use probeline_syntax::SyntaxError;
+
+use super::{Filter, FilterCondition, FilterSubject};
+use crate::event::{Event, Events, Evlist, PerEvent, RingKind, Span, Writer};
+
+/// The rule of each event that has one.
+pub struct Rules(pub PerEvent<Option<Rule>>);
+
+impl Rules {
+    /// Also makes each event sample the fields that its rule needs, wherever that will run.
+    pub fn new(filters: &[Filter], evlist: &mut Evlist) -> Result<Self> {
+        let mut rules: PerEvent<_> = evlist.events.iter().map(|_| None).collect();
+        for (argument, ids) in evlist.arguments.iter().enumerate() {
+            let own = filters.iter().filter(|filter| match filter.subject {
+                FilterSubject::Event(position) => position == argument,
+                FilterSubject::Trigger(position) => evlist.triggers[position] == argument,
+            });
+            let conditions: Vec<_> = own.map(|filter| &filter.condition).collect();
+            if conditions.is_empty() {
+                continue;
+            }
+            for &index in ids {
+                let event = &mut evlist.events[index];
+                let is_printed_text = event.writer == Writer::Program
+                    && event.tracepoint.as_ref().is_some_and(|own| own.system == "bpf_trace");
+                // A member whose leader samples its count has no samples of its own.
+                if (event.attr.sample_period != 0 || event.ring_kind == RingKind::Counted)
+                    && !is_printed_text
+                {
+                    let rule = parse(&conditions, event)?;
+                    prepare(event, &rule)?;
+                    rules[index] = Some(rule);
+                }
+            }
+        }
+        Ok(Self(rules))
+    }
+
+    /// Refuses the rules that take more than counting has: the kernel's samples, or tasks' names.
+    pub fn check_for_counting(&self, events: &Events) -> Result<()> {
+        for (rule, Event { name, ring_kind, .. }) in self.0.iter().zip(events) {
+            match (rule, ring_kind) {
+                (Some(Rule::Terms(_)), RingKind::Counted) => {
+                    bail!(
+                        "cannot filter {name}: a filter filters_samples_of samples, and a counter takes none"
+                    )
+                }
+                (Some(Rule::Fields(filter)), RingKind::Counted)
+                    if filter.tests().iter().any(|test| test.needs_user_space()) =>
+                {
+                    bail!(
+                        "cannot filter {name} by common_pid while counting in a pid namespace\nName the thread with -t."
+                    )
+                }
+                (Some(rule), RingKind::Ordinary) if rule.needs_names() => {
+                    bail!(
+                        "cannot filter {name} by comm while counting\nTest it in a program, or use -p."
+                    )
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse(conditions: &[&FilterCondition], event: &Event) -> Result<Rule> {
+    let own = std::process::id();
+    let Some(tracepoint) = &event.tracepoint else {
+        let cgroup_id = |path: &str| cgroup_id(path).map_err(|error| format!("{error:#}"));
+        let parse = |text: &str| sample::parse(text, &cgroup_id);
+        return parse_each(conditions, || Ok(format!("pid != {own}")), parse).map(Rule::Terms);
+    };
+    let others = || {
+        if tasks::in_first_pid_namespace()? {
+            return Ok(format!("common_pid != {own}"));
+        }
+        let name = rustix::thread::name()?.to_string_lossy().into_owned();
+        note(format_args!(
+            "{} does not see this pid namespace, so --exclude-perf leaves out every task named {name}",
+            event.name
+        ));
+        Ok(format!("COMM != \"{name}\""))
+    };
+    let filter = parse_each(conditions, others, |text| fields::parse(text, &tracepoint.format))?;
+    if tasks::in_first_pid_namespace()? {
+        return Ok(Rule::Fields(filter));
+    }
+    let filter = fields::in_pid_namespace(&filter);
+    if let Some(field) = filter.tests().into_iter().find_map(fields::Test::task_id_field) {
+        note(format_args!(
+            "the field {field} of {} holds ids of the host, not of this pid namespace",
+            event.name
+        ));
+    }
+    Ok(Rule::Fields(filter))
+}
+
+fn cgroup_id(path: &str) -> Result<u64> {
+    let hierarchy = Hierarchy::find()?;
+    let id = hierarchy.id(path)?;
+    if hierarchy.may_be_dormant() {
+        let root = hierarchy.root.display();
+        warn(format_args!(
+            "no cgroup controller is enabled, so every sample may be marked with the root cgroup; run: echo +pids > {root}/cgroup.subtree_control"
+        ));
+    }
+    Ok(id)
+}
+
+/// `others` gives the filter that leaves out the recorder.
+fn parse_each<T>(
+    conditions: &[&FilterCondition],
+    others: impl Fn() -> Result<String>,
+    parse: impl Fn(&str) -> Result<Expression<T>, SyntaxError>,
+) -> Result<Expression<T>> {
+    let parse_one = |filter: &&FilterCondition| {
+        let text = match filter {
+            FilterCondition::Expression(text) => text.clone(),
+            FilterCondition::ExcludeRecorder => others()?,
+        };
+        // The error is drawn under one line.
+        let place = Span { argument: text.replace(['\n', '\r', '\t'], " "), offset: 0 };
+        Ok(parse(&text).map_err(|error| place.syntax(error).in_filter())?)
+    };
+    conditions.iter().map(parse_one).collect::<Result<Vec<_>>>().map(Expression::all)
+}
+
+fn prepare(event: &mut Event, rule: &Rule) -> Result<()> {
+    let Event { name, attr, writer, .. } = event;
+    if let (Writer::Program | Writer::Recorder, Some(term)) = (*writer, rule.needs_kernel()) {
+        bail!(
+            "cannot filter {name} by '{term}': a program's samples are filtered in user space, which cannot judge that\n\
+             Test it in the program."
+        );
+    }
+    let needed: Vec<_> = match rule {
+        Rule::Terms(filter) => {
+            filter.tests().iter().map(|test| (test.term.name, test.term.word.field())).collect()
+        }
+        Rule::Fields(_) if *writer != Writer::Kernel && rule.needs_names() => {
+            vec![("comm", SampleType::TIME)]
+        }
+        Rule::Fields(_) => Vec::new(),
+    };
+    for (term, field) in needed {
+        if !attr.sample_type.contains(field) {
+            ensure!(
+                *writer != Writer::Recorder,
+                "cannot filter {name} by '{term}', which a ring buffer's records do not have\n\
+                 Test it in the program."
+            );
+            verbose(format_args!("{name} also samples what its filter's '{term}' needs"));
+            attr.sample_type |= field;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,339 @@
+//! From a program's section and terms to the places where it runs, and the events that it selects.
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use probeline_bpf::code::Context;
+use probeline_bpf::code::usdt::UsdtArguments;
+use probeline_bpf::code::wrapper::Gate;
+use probeline_bpf::probe_format::{self, Heading};
+use probeline_bpf::survey;
+use probeline_builtins::Timing;
+use probeline_host::diagnostics::warn;
+use probeline_host::{files, kernel};
+use probeline_probes::Architecture;
+use probeline_probes::fetch::{Argument, Fetch};
+use probeline_syntax::event::TracepointPattern;
+use probeline_syntax::probe::Probe;
+use probeline_syntax::section::{self, Kind, Section};
+use probeline_sys::bpf::{ProgramInfo, ProgramType};
+
+use super::choice::Choice;
+use super::events::ObjectEvents;
+use super::probes::{self, Placer};
+use super::timing::TimedFunctions;
+use super::usdt;
+use crate::event::lookup::tracepoints;
+use crate::event::{Caller, EventId};
+use crate::plan::programs::Program;
+use crate::plan::programs::point::{Point, ProbePoint, c_string};
+
+/// One of the programs that are loaded.
+pub struct ProgramPlan {
+    /// Its index in its object.
+    pub index: usize,
+    pub name: String,
+    pub is_sleepable: bool,
+    /// Whether it overrides a function's result, and so may make no tail call.
+    pub overrides_return: bool,
+    pub throws: bool,
+    /// Whether it is one of a pair that times kernel functions, and so prefers fentry or fexit.
+    pub times_kernel: bool,
+    pub gate: Gate,
+    pub hooks: Hooks,
+}
+
+/// Where a program runs.
+pub struct Hooks {
+    pub program_type: ProgramType,
+    pub context: Context,
+    pub routes: Vec<Route>,
+}
+
+impl Hooks {
+    pub fn probes(&self) -> impl Iterator<Item = &ProbePoint> {
+        self.routes.iter().flat_map(|route| &route.points).filter_map(|point| match point {
+            Point::Probe(probe) => Some(&**probe),
+            _ => None,
+        })
+    }
+
+    /// Whether they are where functions return.
+    pub fn are_returns(&self) -> bool {
+        matches!(self.context, Context::UserReturn(_)) || self.probes().any(|it| it.is_return)
+    }
+}
+
+/// The places at which a program is called in one way, and gives one kind of sample.
+#[derive(Default)]
+pub struct Route {
+    pub points: Vec<Point>,
+    /// What the program is called with.
+    pub arguments: Vec<Argument>,
+    pub registers: Option<Vec<(u16, Fetch)>>,
+    pub usdt: Option<UsdtArguments>,
+    pub repairs: Vec<usdt::SemaphoreRepair>,
+    /// The index of the event that gets the hits it selects, and the fields of those samples.
+    pub event: Option<EventId>,
+    pub fields: Vec<Argument>,
+}
+
+/// Plans one program.
+pub struct HookPlanner<'a> {
+    pub info: &'a ProgramInfo,
+    pub choice: &'a Choice,
+    pub survey: &'a survey::Program,
+    /// Whether one of the object's program arrays holds it.
+    pub is_tail_called: bool,
+    /// Where its object comes from. That can name a hook, whatever its section says.
+    pub source: Program<'a>,
+    pub placer: &'a Placer,
+    pub events: &'a mut ObjectEvents,
+    /// What its object times, once one of its programs has found that.
+    pub timed: &'a mut Option<TimedFunctions>,
+}
+
+impl HookPlanner<'_> {
+    /// The plan, and whether it took the target of a bare `attach=`.
+    pub fn plan(mut self, index: usize) -> Result<(ProgramPlan, bool)> {
+        let ProgramInfo { name, section: text, .. } = self.info;
+        let unknown = |text: &str, fault| {
+            anyhow!(
+                "program '{name}' is in the unknown section '{text}'\nThere, {fault}. The term skip={name} leaves it out."
+            )
+        };
+        let mut section = section::parse(text).map_err(|fault| unknown(text, fault))?;
+        let mut took_default = false;
+        match (&mut section, &self.choice.target) {
+            (Section::Libbpf { target, .. }, Some(chosen)) => *target = Some(chosen.clone()),
+            (Section::Libbpf { target: target @ None, .. }, None) if !self.is_tail_called => {
+                target.clone_from(&self.choice.default_target);
+                took_default = target.is_some();
+            }
+            (_, Some(chosen)) => {
+                section = section::parse(chosen).map_err(|fault| unknown(chosen, fault))?
+            }
+            (_, None) => {}
+        }
+        let is_sleepable = matches!(section, Section::Libbpf { is_sleepable: true, .. });
+        let mut times_kernel = false;
+        let hooks = match section {
+            Section::Libbpf { kind: Kind::Kprobe { is_return }, target: Some(target), .. }
+                if took_default && self.source.timing() == Some(Timing::Calls) =>
+            {
+                let functions = match self.timed {
+                    Some(known) => known,
+                    None => self.timed.insert(self.placer.timed_functions(&function_named(
+                        name,
+                        Kind::Kprobe { is_return },
+                        &target,
+                    )?)?),
+                };
+                times_kernel = functions.file.is_none();
+                functions.hooks(is_return)
+            }
+            _ if let Program::Tracepoint(pattern) = self.source => {
+                self.on_tracepoints(pattern, true)?
+            }
+            _ if let Program::Probe(probe) = self.source => {
+                self.events.group = probe.event_group();
+                let mut hooks = self.on_probe(probe, Some(&probe.event_name(None)))?;
+                // Only the sample needs them.
+                hooks.routes.iter_mut().for_each(|route| route.arguments.clear());
+                hooks
+            }
+            Section::TailCalled => unattached(ProgramType::Tracepoint, Context::Tracepoint),
+            Section::Tracepoint(pattern) => self.on_tracepoints(&pattern, true)?,
+            Section::Probe(probe) => self.on_probe(&probe, Some(&event_name(&probe, name)))?,
+            Section::Libbpf { kind, target, .. } => {
+                // Few of these select anything, and an event without samples is only clutter.
+                let may_select = !self.survey.always_returns_zero;
+                if may_select && is_sleepable {
+                    warn(format_args!(
+                        "program '{name}' is sleepable, so its result selects no samples"
+                    ));
+                }
+                self.on_libbpf_target(kind, target.as_deref(), may_select && !is_sleepable)?
+            }
+        };
+        let gate = match () {
+            () if hooks.routes.is_empty() || hooks.context == Context::Sample => Gate::Open,
+            () if self.choice.all_tasks => Gate::Recording,
+            () => Gate::Target,
+        };
+        let survey::Program { overrides_return, throws, .. } = *self.survey;
+        let name = name.clone();
+        let plan = ProgramPlan {
+            index,
+            name,
+            is_sleepable,
+            overrides_return,
+            throws,
+            times_kernel,
+            gate,
+            hooks,
+        };
+        Ok((plan, took_default))
+    }
+
+    fn on_libbpf_target(
+        &mut self,
+        kind: Kind,
+        target: Option<&str>,
+        selects: bool,
+    ) -> Result<Hooks> {
+        let (name, form) = (self.info.name.as_str(), kind.target_form());
+        let target = match (kind, target) {
+            (Kind::PerfEvent, event) => {
+                let point = Point::Sample(event.map(Into::into), EventId::new(0));
+                return self.on_point(ProgramType::Sample, Context::Sample, point, None);
+            }
+            (_, Some(target)) => target,
+            (Kind::Kprobe { .. } | Kind::Syscall { .. } | Kind::Uprobe { .. }, None)
+                if self.is_tail_called =>
+            {
+                return Ok(unattached(ProgramType::Probe, Context::Kprobe));
+            }
+            (Kind::Tracepoint, None) if self.is_tail_called => {
+                return Ok(unattached(ProgramType::Tracepoint, Context::Tracepoint));
+            }
+            (Kind::RawTracepoint, None) if self.is_tail_called => {
+                return Ok(unattached(ProgramType::RawTracepoint, Context::Arguments));
+            }
+            (_, None) => bail!(
+                "the section of program '{name}' names no target\nAdd the term attach:{name}={form}, or skip={name}."
+            ),
+        };
+        let malformed = || malformed(name, kind, target);
+        let event = selects.then_some(name);
+        match kind {
+            Kind::Kprobe { .. } => self.on_probe(&function_named(name, kind, target)?, event),
+            Kind::Uprobe { .. } => {
+                let probe =
+                    Some(function_named(name, kind, target)?).filter(|it| it.exec.is_some());
+                self.on_probe(&probe.ok_or_else(malformed)?, event)
+            }
+            Kind::Syscall { .. } => {
+                // Where libbpf cannot try a kprobe, it tells the program that calls have no wrapper.
+                let prefix = if self.placer.has_kprobes {
+                    Architecture::NATIVE.syscall_prefix
+                } else {
+                    "sys_"
+                };
+                self.on_probe(&function_named(name, kind, &format!("{prefix}{target}"))?, event)
+            }
+            Kind::Tracepoint => {
+                self.on_tracepoints(&section::tracepoint(target).ok_or_else(malformed)?, selects)
+            }
+            Kind::RawTracepoint => {
+                let point = Point::RawTracepoint(c_string(target)?);
+                self.on_point(ProgramType::RawTracepoint, Context::Arguments, point, event)
+            }
+            Kind::BtfTracepoint => self.on_point(
+                ProgramType::BtfTracepoint,
+                Context::Arguments,
+                Point::Typed(c_string(target)?),
+                event,
+            ),
+            Kind::Trampoline { is_return } => {
+                let program_type = if is_return { ProgramType::Fexit } else { ProgramType::Fentry };
+                self.on_point(
+                    program_type,
+                    Context::Trampoline { is_return },
+                    Point::Typed(c_string(target)?),
+                    event,
+                )
+            }
+            Kind::Usdt | Kind::PerfEvent => {
+                let parts: Vec<_> = target.rsplitn(3, ':').collect();
+                let &[probe, provider, file] = &parts[..] else { return Err(malformed()) };
+                let mut hooks = usdt::place(file, provider, probe)?;
+                let (heading, fields) = probes::heading(&hooks.context, false);
+                let event = event.map(|name| self.events.add_probe(name, heading, &fields, true));
+                let event = event.transpose()?;
+                for route in &mut hooks.routes {
+                    (route.event, route.fields) = (event, fields.clone());
+                }
+                Ok(hooks)
+            }
+        }
+    }
+
+    fn on_point(
+        &mut self,
+        program_type: ProgramType,
+        context: Context,
+        point: Point,
+        event: Option<&str>,
+    ) -> Result<Hooks> {
+        let (heading, fields) = match context {
+            Context::Arguments | Context::Sample => (Heading::None, Vec::new()),
+            _ => probes::heading(&context, false),
+        };
+        let event = event
+            .map(|name| self.events.add_probe(name, heading, &fields, context == Context::Uprobe));
+        let route =
+            Route { points: vec![point], event: event.transpose()?, fields, ..Route::default() };
+        Ok(Hooks { program_type, context, routes: vec![route] })
+    }
+
+    fn on_tracepoints(&mut self, pattern: &TracepointPattern, selects: bool) -> Result<Hooks> {
+        let routes = tracepoints(pattern)?.into_iter().map(|tracepoint| Route {
+            points: vec![Point::Tracepoint(tracepoint.format.id, tracepoint.name())],
+            event: selects.then(|| self.events.add_tracepoint(tracepoint)),
+            ..Route::default()
+        });
+        Ok(Hooks {
+            program_type: ProgramType::Tracepoint,
+            context: Context::Tracepoint,
+            routes: routes.collect(),
+        })
+    }
+
+    fn on_probe(&mut self, probe: &Probe, event: Option<&str>) -> Result<Hooks> {
+        let mut hooks = self.placer.place(probe, self.survey)?;
+        let (heading, headed) = probes::heading(&hooks.context, probe.is_return);
+        hooks
+            .routes
+            .iter_mut()
+            .for_each(|route| route.fields = [&*headed, &route.arguments].concat());
+        let fields = probe_format::merge(hooks.routes.iter().map(|route| &*route.fields));
+        let fields = &fields.context("the probe matches no place")?;
+        let event = event
+            .map(|name| self.events.add_probe(name, heading, fields, probe.exec.is_some()))
+            .transpose()?;
+        if let (Some(event), Context::UserReturn(_)) = (event, &hooks.context) {
+            self.events.get(event).caller = Some(Caller::InFields);
+        }
+        hooks.routes.iter_mut().for_each(|route| route.event = event);
+        Ok(hooks)
+    }
+}
+
+fn malformed(program: &str, kind: Kind, target: &str) -> anyhow::Error {
+    anyhow!("program '{program}' needs a target of the form {}, not '{target}'", kind.target_form())
+}
+
+/// The probe that the target of a section of this kind stands for.
+fn function_named(program: &str, kind: Kind, target: &str) -> Result<Probe> {
+    use Kind::{Kprobe, Syscall, Uprobe};
+    let is_return = matches!(
+        kind,
+        Kprobe { is_return: true } | Uprobe { is_return: true } | Syscall { is_return: true }
+    );
+    let probe = section::function(target, is_return)
+        .map_err(|fault| anyhow!("{}\nThere, {fault}.", malformed(program, kind, target)))?;
+    // In `NAME:FUNCTION`, the name is a module's, unless there is only a program of that name.
+    let is_program = |name: &str| !kernel::has_module(name) && files::find(name).is_ok();
+    let may_be_module =
+        matches!(kind, Kprobe { .. }) && !probe.exec.as_deref().is_some_and(is_program);
+    Ok(if may_be_module { section::in_module(probe) } else { probe })
+}
+
+/// The name of the event of a program whose section is `probe`.
+pub fn event_name(probe: &Probe, program: &str) -> String {
+    let suffix = if probe.is_return { "__return" } else { "" };
+    format!("{}{suffix}", probe.name.as_deref().unwrap_or(program))
+}
+
+fn unattached(program_type: ProgramType, context: Context) -> Hooks {
+    Hooks { program_type, context, routes: Vec::new() }
+}

@@ -1,0 +1,364 @@
+//! Works out what an object and its terms ask for.
+
+mod choice;
+mod events;
+mod hooks;
+mod maps;
+mod outline;
+pub mod point;
+mod probes;
+mod source;
+mod system_calls;
+mod timing;
+mod usdt;
+mod variables;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use probeline_bpf::catalog::Catalog;
+use probeline_bpf::code::wrapper::Gate;
+use probeline_bpf::object::{Object, ObjectError};
+use probeline_bpf::survey::Survey;
+use probeline_builtins::Timing;
+use probeline_format::attr::{pmu, software};
+use probeline_host::capabilities::Capabilities;
+use probeline_host::cgroups::Cgroup;
+use probeline_host::diagnostics::{note, warn};
+use probeline_output::trace::capture;
+use probeline_syntax::event::Term;
+use probeline_syntax::event::object_terms::ObjectTerm;
+use probeline_syntax::section;
+use probeline_sys::bpf::OpenObject;
+
+use self::events::ObjectEvents;
+pub(crate) use self::events::{PRINTK, printk_fields};
+use self::hooks::HookPlanner;
+pub(crate) use self::hooks::ProgramPlan;
+pub(crate) use self::maps::{Connection, MapPlan};
+pub use self::outline::Outline;
+use self::point::Point;
+pub use self::point::any_cpu;
+use self::probes::Placer;
+pub use self::source::Program;
+pub use self::system_calls::CallRequest;
+pub(crate) use self::timing::TimerPlan;
+pub(crate) use self::usdt::SemaphoreRepair;
+use crate::compile::{CompileOptions, Compiler};
+use crate::event::{
+    Caller, Event, EventError, EventId, Events, ResolvedEvent, Span, Writer, libbpf_reason,
+};
+
+/// An object, and what is to be done with it.
+pub struct ObjectPlan {
+    pub(crate) place: Span,
+    pub(crate) path: String,
+    pub(crate) object: OpenObject,
+    /// The ELF file, for explaining why it is refused.
+    pub(crate) image: Vec<u8>,
+    pub(crate) programs: Vec<ProgramPlan>,
+    pub(crate) maps: MapPlan,
+    /// The index of the event that gets the text of `bpf_printk`.
+    pub(crate) printk: Option<EventId>,
+    /// Whether the target's children are in the target.
+    pub inherit: bool,
+    pub(crate) timer: Option<TimerPlan>,
+    /// What tells it from another object that has the same names: a function, or a file.
+    pub label: String,
+    /// The cgroup that its programs are confined to.
+    pub cgroup: Option<Arc<Cgroup>>,
+}
+
+impl ObjectPlan {
+    /// Resolves the events that its terms name, which may come later on the command line.
+    pub fn find_events(&mut self, events: &mut Events) -> Result<(), EventError> {
+        self.maps.find_events(events)?;
+        for program in &mut self.programs {
+            for point in program.hooks.routes.iter_mut().flat_map(|route| &mut route.points) {
+                if let Point::Sample(name, index) = point {
+                    *index = sampling_event(&program.name, name.as_deref(), events)
+                        .map_err(|error| self.place.error(error))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether one of the object's maps leads to the event with this index.
+    pub fn uses(&self, event: EventId) -> bool {
+        self.maps.connections.iter().any(|connection| connection.event == event)
+    }
+
+    /// Whether it can give samples of tasks outside the target.
+    pub fn samples_all_tasks(&self) -> bool {
+        let sends = self.printk.is_some() || self.maps.connections.iter().any(|it| it.is_output);
+        let selects =
+            |program: &ProgramPlan| program.hooks.routes.iter().any(|it| it.event.is_some());
+        self.programs.iter().any(|it| it.gate == Gate::Recording && (sends || selects(it)))
+    }
+
+    /// Whether it has user probes that only the target needs.
+    pub fn probes_target(&self) -> bool {
+        self.programs
+            .iter()
+            .any(|it| it.gate == Gate::Target && it.hooks.context.is_in_user_space())
+    }
+
+    /// The names of its programs and of its saved maps, as the recording will have them.
+    pub fn recorded_names(&mut self) -> [Vec<&mut String>; 2] {
+        let programs = self.programs.iter_mut().map(|program| &mut program.name);
+        [programs.collect(), self.maps.saved.values_mut().map(|map| &mut map.name).collect()]
+    }
+
+    /// Gives the first map that it saves this name, and adds that to the names of the others.
+    /// False if it saves none.
+    pub fn name_maps(&mut self, name: &str) -> bool {
+        for (position, map) in self.maps.saved.values_mut().enumerate() {
+            map.name = if position == 0 { name.into() } else { format!("{}@{name}", map.name) };
+        }
+        !self.maps.saved.is_empty()
+    }
+
+    /// The id and name of each tracepoint that its programs are on.
+    pub fn tracepoints(&self) -> impl Iterator<Item = (u64, &str)> {
+        let routes = self.programs.iter().flat_map(|program| &program.hooks.routes);
+        routes.flat_map(|route| &route.points).filter_map(|point| match point {
+            Point::Tracepoint(id, name) => Some((*id, name.as_str())),
+            _ => None,
+        })
+    }
+}
+
+fn sampling_event(program: &str, name: Option<&str>, events: &Events) -> Result<EventId> {
+    let takes_programs = |event: &Event| {
+        event.writer == Writer::Kernel
+            && event.attr.pmu != pmu::TRACEPOINT
+            && !event.attr.is_software(software::DUMMY)
+    };
+    let candidates: Vec<_> =
+        events.indices().filter(|&index| takes_programs(&events[index])).collect();
+    ensure!(
+        !candidates.is_empty(),
+        "program '{program}' runs on the samples of a hardware or software event, and there is none\n\
+         Add one, such as -e cpu-clock."
+    );
+    let names: Vec<_> = candidates.iter().map(|&index| events[index].name.as_str()).collect();
+    let mut chosen =
+        candidates.into_iter().filter(|&index| name.is_none_or(|name| events[index].name == name));
+    chosen.next().filter(|_| chosen.next().is_none()).with_context(|| {
+        format!("program '{program}' needs one event\nAdd the term attach:{program}=EVENT, with one of: {}.", listed(&names))
+    })
+}
+
+/// Plans a run's objects.
+pub struct ProgramPlanner<'a> {
+    compile_options: &'a CompileOptions,
+    /// Made on first use, since only sources need clang and the configuration.
+    compiler: Option<Compiler>,
+    placer: Placer,
+    lacks_permission: bool,
+    calls: CallRequest,
+}
+
+impl<'a> ProgramPlanner<'a> {
+    /// Unless the objects `will_load`, planning puts nothing into the kernel and requires no privilege.
+    pub fn new(options: &'a CompileOptions, capabilities: Capabilities, will_load: bool) -> Self {
+        Self {
+            compile_options: options,
+            compiler: None,
+            placer: Placer::new(will_load, capabilities.has_kprobes),
+            lacks_permission: will_load && !capabilities.may_load_bpf,
+            calls: CallRequest::default(),
+        }
+    }
+
+    pub(crate) fn with_calls(self, calls: CallRequest) -> Self {
+        Self { calls, ..self }
+    }
+
+    /// The event that is still needed for system calls, after all that were typed.
+    pub(crate) fn implied_event(&self) -> Option<String> {
+        self.calls.is_implied.then(|| capture::PROGRAM.into())
+    }
+
+    /// Warns if options for clang were given and no source needed them.
+    pub fn warn_of_unused_options(&self) {
+        if self.compiler.is_none() && self.compile_options.is_given() {
+            warn("--clang-path and --clang-opt have no effect, since no event is a .c file");
+        }
+    }
+
+    /// The plan for an object, and its events, which get the indices from `first_event`.
+    pub(crate) fn plan(
+        &mut self,
+        place: &Span,
+        program: Program,
+        terms: &[&Term],
+        first_event: EventId,
+        inherit: bool,
+    ) -> Result<(ObjectPlan, Vec<ResolvedEvent>), EventError> {
+        let (path, fault) = (program.name(), |error| place.error(error));
+        let terms = program.object_terms(place, terms)?;
+        let bytes = program.object(|| self.compiler()).map_err(fault)?;
+        let unusable = |error| place.error(unusable(path, &error));
+        let Object { image, legacy_maps, tail_called } = Object::parse(&bytes).map_err(unusable)?;
+        let mut object = open(path, &image).map_err(fault)?;
+        let (survey, catalog) =
+            (Survey::of(&bytes).map_err(unusable)?, Catalog::read(&bytes).map_err(unusable)?);
+
+        let mut infos = object.programs();
+        if let Program::Builtin(_) = program {
+            choice::take_optional_hooks(&mut infos);
+        }
+        let choices = choice::choose(&infos, &terms)?;
+        variables::assign(&mut object, &catalog, &terms)?;
+        let mut maps = MapPlan::new(&mut object, legacy_maps, &catalog, &survey, &terms)?;
+        let mut timer = None;
+        if let Program::Builtin(builtin) = program {
+            maps.complete_for(builtin, &catalog).map_err(fault)?;
+            maps.dropped = variables::counter(&object, &catalog, "dropped");
+            let iterator = infos.iter().position(|info| info.section.ends_with("iter/task"));
+            timer = builtin.timing.zip(iterator).map(|(timing, iterator)| TimerPlan {
+                timing,
+                iterator,
+                threshold: variables::counter(&object, &catalog, "min_ns"),
+            });
+        }
+        maps.infer_payloads(&catalog, &survey);
+        // Checked before the hooks are looked up, which would fail less clearly.
+        if self.lacks_permission {
+            return Err(place.error(
+                "no permission to load BPF programs\nRun probeline as root, or with CAP_BPF and CAP_PERFMON.",
+            ));
+        }
+
+        let mut events = ObjectEvents::starting_at(first_event);
+        let (mut programs, mut has_taken_default, mut prints) = (Vec::new(), false, false);
+        let mut timed = None;
+        for (index, (info, choice)) in infos.iter().zip(&choices).enumerate() {
+            if !choice.is_loaded || timer.as_ref().is_some_and(|it| it.iterator == index) {
+                object.skip(index).map_err(|error| place.error(error))?;
+                continue;
+            }
+            let unknown = probeline_bpf::survey::Program {
+                reads_context: true,
+                may_see_caller: true,
+                ..Default::default()
+            };
+            let survey = survey.programs.get(&info.name).unwrap_or(&unknown);
+            let is_tail_called = tail_called.contains(&info.name);
+            let planner = HookPlanner {
+                info,
+                choice,
+                survey,
+                is_tail_called,
+                source: program,
+                placer: &self.placer,
+                events: &mut events,
+                timed: &mut timed,
+            };
+            let (plan, took_default) = planner.plan(index).map_err(fault)?;
+            for event in plan.hooks.routes.iter().filter_map(|route| route.event) {
+                events.get(event).program = Some(plan.name.clone());
+            }
+            programs.push(plan);
+            has_taken_default |= took_default;
+            prints |= survey.calls_printk;
+        }
+        if probeline_bpf::object::is_deliberately_empty(&bytes) {
+            warn(format_args!("'{path}' has no program, so it records nothing"));
+        } else if programs.iter().all(|program| program.hooks.routes.is_empty()) {
+            return Err(place.error(format_args!(
+                "'{path}' has no program to attach\n\
+                 Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
+            )));
+        }
+        usdt::describe_arguments(&mut programs, &mut maps, &catalog).map_err(fault)?;
+        maps.connect_outputs(place, &survey, &programs, &mut events);
+        if program.timing() == Some(Timing::Calls) {
+            maps.connections.iter_mut().for_each(|it| it.caller = Some(Caller::InTrailer));
+        }
+        match program {
+            Program::Builtin(_) if path == capture::PROGRAM => self.calls.tell_builtin(&mut maps),
+            _ => self.calls.tell_augmenter(&mut maps, &infos, &programs),
+        }
+        .map_err(fault)?;
+        self.calls.is_implied &= maps.kernel_types.is_none();
+
+        let mut printk = None;
+        for (place, term) in &terms {
+            match term {
+                ObjectTerm::Attach(None, _) if !has_taken_default => {
+                    return Err(place.error("every program's section names its target\nTo replace one, write attach:PROGRAM=TARGET."));
+                }
+                ObjectTerm::Printk if !prints => {
+                    note(format_args!("'{path}' never calls bpf_printk"))
+                }
+                ObjectTerm::Printk if printk.is_none() => {
+                    printk = Some(events.add_printk().map_err(fault)?)
+                }
+                _ => {}
+            }
+        }
+        let plan = ObjectPlan {
+            place: place.clone(),
+            path: path.to_owned(),
+            label: label(program, &terms),
+            object,
+            image,
+            programs,
+            maps,
+            printk,
+            inherit,
+            timer,
+            cgroup: None,
+        };
+        Ok((plan, events.found))
+    }
+
+    fn compiler(&mut self) -> Result<&Compiler> {
+        let compiler =
+            self.compiler.take().map_or_else(|| Compiler::new(self.compile_options), Ok)?;
+        Ok(self.compiler.insert(compiler))
+    }
+}
+
+/// The probe's name, the function that a term attaches the object to, or else its file's name.
+fn label(program: Program, terms: &[(Span, ObjectTerm)]) -> String {
+    let path = match program {
+        Program::Probe(probe) => return probe.event_name(None),
+        _ => program.name(),
+    };
+    let target = terms.iter().rev().find_map(|(_, term)| match term {
+        ObjectTerm::Attach(None, target) => Some(target.as_str()),
+        _ => None,
+    });
+    let stem = || Path::new(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let function = target.and_then(|target| section::function(target, false).ok());
+    function.map_or_else(stem, |probe| probe.point.to_string())
+}
+
+fn unusable(path: &str, error: &ObjectError) -> String {
+    let advice = match error {
+        ObjectError::Truncated { .. } | ObjectError::Empty => "Copy or compile it again.",
+        _ => "Name the program's .c file instead, or compile it with clang -target bpf -O2 -g -c.",
+    };
+    format!("BPF object file '{path}' {error}\n{advice}")
+}
+
+fn open(path: &str, image: &[u8]) -> Result<OpenObject> {
+    let name = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
+    let mut object = OpenObject::open(&name, image).map_err(|error| {
+        anyhow!("BPF object file '{path}' is invalid: {}", libbpf_reason(&error))
+    })?;
+    for map in object.unpin_maps() {
+        note(format_args!("map '{map}' is not pinned, since nothing may outlive the recording"));
+    }
+    Ok(object)
+}
+
+/// Names for a message.
+fn listed(names: &[&str]) -> String {
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}

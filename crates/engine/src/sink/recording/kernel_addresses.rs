@@ -1,0 +1,83 @@
+//! The kernel's symbols that a recording needs.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use probeline_analysis::LoadedModule;
+use probeline_host::kernel_image::KernelImage;
+use probeline_host::{kernel, modules};
+use probeline_symbols::{KernelTable, kallsyms};
+use rustc_hash::FxHashSet;
+
+/// How far past its code the kernel's data can reach.
+const DATA_REACH: u64 = 256 << 20;
+
+/// The kernel addresses in the records.
+#[derive(Default)]
+pub struct KernelAddresses {
+    /// Whether the recording says where the kernel lies.
+    pub is_mapped: bool,
+    /// From the lowest of the kernel and its modules to past the highest.
+    pub span: OnceCell<Range<u64>>,
+    /// Code that the records themselves name.
+    pub generated: BTreeSet<(u64, u64)>,
+    pub code: FxHashSet<u64>,
+    /// Values that may be addresses of code or data.
+    pub pointers: FxHashSet<u64>,
+}
+
+impl KernelAddresses {
+    #[inline]
+    pub fn take_pointer(&mut self, word: u64) {
+        let span = || {
+            let modules = kernel::modules().into_iter().map(|(_, range)| range);
+            let parts = modules.chain(KernelImage::get().map(|image| image.code.clone()));
+            let whole = parts.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+            whole.map_or(0..0, |whole| whole.start..whole.end.saturating_add(DATA_REACH))
+        };
+        if word.cast_signed() < 0 && self.span.get_or_init(span).contains(&word) {
+            self.pointers.insert(word);
+        }
+    }
+
+    /// The encoded table of the symbols that hold any of them.
+    pub fn symbols(&self) -> Option<Arc<Vec<u8>>> {
+        if !self.is_mapped || self.code.is_empty() && self.pointers.is_empty() {
+            return None;
+        }
+        let image = KernelImage::get()?;
+        let (mut symbols, mut outside) = (Vec::new(), Vec::new());
+        for &address in self.code.union(&self.pointers) {
+            match image.lookup(address) {
+                Some(symbol) => symbols.push(symbol),
+                None if self.is_generated(address) => {}
+                None => outside.push(address),
+            }
+        }
+        // Only the whole list, which is slow to read, has the symbols of modules.
+        let mut modules = if outside.is_empty() { Vec::new() } else { modules::loaded() };
+        let needs_list = outside.iter().any(|address| {
+            let holds = |module: &LoadedModule| address.wrapping_sub(module.start) < module.size;
+            self.code.contains(address) || modules.iter().any(holds)
+        });
+        let whole = needs_list.then(|| kallsyms::parse(&kernel::symbols())).flatten();
+        if let Some(whole) = &whole {
+            symbols.extend(outside.iter().filter_map(|&address| whole.lookup(address)));
+            // One can have been replaced while the list was read.
+            let afterwards = modules::loaded();
+            modules.retain(|module| afterwards.contains(module));
+        }
+        symbols.sort_by_key(|symbol| symbol.addresses.start);
+        symbols.dedup();
+        let marks: Vec<_> = modules.iter().map(LoadedModule::mark).collect();
+        let marks = marks.iter().zip(&modules).map(|(mark, module)| (&**mark, module.start));
+        Some(Arc::new(KernelTable::new(symbols, marks).as_bytes().to_vec()))
+    }
+
+    fn is_generated(&self, address: u64) -> bool {
+        let before = self.generated.range(..=(address, u64::MAX)).next_back();
+        before.is_some_and(|&(_, end)| address < end)
+    }
+}

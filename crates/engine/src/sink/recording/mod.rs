@@ -1,0 +1,290 @@
+//! The sink that writes perf.data: one file, a series of files, a pipe or a live stream.
+
+mod capped;
+mod disk;
+mod features;
+mod kernel_addresses;
+mod loss_accounting;
+mod names;
+mod perf_data;
+mod rotation;
+mod stamps;
+mod summary;
+mod task_history;
+mod writer;
+
+use std::io::{self, Write};
+use std::mem;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use probeline_format::write::FINISHED_ROUND;
+use probeline_host::destination::Destination;
+use probeline_host::diagnostics::{reply, say, warn};
+
+use self::loss_accounting::LossAccounting;
+use self::perf_data::PerfData;
+pub use self::perf_data::Written;
+use self::rotation::Rotation;
+pub use self::summary::Summary;
+use self::task_history::{Part, TaskHistory};
+pub use self::writer::bytes_written;
+use super::Sink;
+use crate::event::RingKind;
+use crate::plan::OutputOptions;
+use crate::source::{LONGEST_WAIT, Source};
+
+/// Checkpoints take room, so a busy file gets them no more often than this.
+const CHECKPOINT_SPACING: Duration = Duration::from_millis(100);
+/// A record reaches a live reader after two rounds at most.
+const LIVE_ROUND: Duration = Duration::from_millis(20);
+
+/// Writes a run's records to the present file, and goes on from one file to the next.
+pub struct RecordingSink {
+    options: OutputOptions,
+    rotation: Rotation,
+    file: PerfData,
+    accounting: LossAccounting,
+    /// What each file starts with.
+    opening: Vec<u8>,
+    /// Present if the records of tasks are needed again later.
+    history: Option<TaskHistory>,
+    /// How much of it is kept for the sake of old samples.
+    history_limit: usize,
+    /// Whether tasks are written only with snapshots, since nothing else is written between those.
+    holds_tasks: bool,
+    /// With `--tail-synthesize`, the description that the file still lacks.
+    tail: Option<Vec<u8>>,
+    /// A round lets a reader move on in time, so there is none while older records are to come.
+    has_rounds: bool,
+    /// Present if a reader in this process shows the records as they come. It sets this to end the run.
+    live_reader: Option<Arc<AtomicBool>>,
+    changes: Vec<u8>,
+    last_checkpoint: Instant,
+    wakeups: u64,
+}
+
+impl RecordingSink {
+    /// Starts the first file, under a temporary name.
+    pub fn new(
+        options: OutputOptions,
+        destination: Destination,
+        source: &impl Source,
+    ) -> Result<Self> {
+        let rotation = Rotation::new(options, &destination, source)?;
+        let share_of_cap = options.most_bytes.map_or(usize::MAX, |cap| (cap / 8) as usize);
+        let overwrites = source.evlist().has_ring(RingKind::Overwritten);
+        Ok(Self {
+            options,
+            file: rotation.start(destination)?,
+            rotation,
+            accounting: LossAccounting::new(source.evlist()),
+            opening: source.describe_payloads()?,
+            history: None,
+            history_limit: if overwrites { task_history::MOST_KEPT.min(share_of_cap) } else { 0 },
+            holds_tasks: overwrites && !source.evlist().has_ring(RingKind::Ordinary),
+            tail: options.tail_synthesize.then(Vec::new),
+            has_rounds: !overwrites && !options.tail_synthesize,
+            live_reader: None,
+            changes: Vec::new(),
+            last_checkpoint: source.now(),
+            wakeups: 1,
+        })
+    }
+
+    /// Makes it write a round every few milliseconds, until its reader sets `has_enough`.
+    pub fn live(self, has_enough: Arc<AtomicBool>) -> Self {
+        Self { live_reader: Some(has_enough), ..self }
+    }
+
+    /// How often it has found records since the last switch.
+    pub fn wakeups(&self) -> u64 {
+        self.wakeups
+    }
+
+    /// Writes what is left, finishes the last file, and sums up all of them.
+    pub fn finish(mut self, source: &mut impl Source) -> Result<Summary> {
+        source.follow_cpus();
+        source.drain_triggers(|records| self.file.write_events(records))?;
+        self.write_last_rounds(source)?;
+        self.write_snapshot(source)?;
+        self.file.write(self.accounting.close_file(source, true)?.as_bytes())?;
+        let written = self.rotation.finish(self.file)?;
+        Summary::new(written, &self.accounting, source)
+    }
+
+    fn write_opening(&mut self) -> io::Result<()> {
+        self.file.write_opening(&self.opening)?;
+        if !self.holds_tasks {
+            self.write_tasks()?;
+        }
+        self.file.end_opening()?;
+        self.file.commit()
+    }
+
+    fn write_tasks(&mut self) -> io::Result<()> {
+        let Some(history) = &mut self.history else { return Ok(()) };
+        history.write_new(|part| match (part, &mut self.tail) {
+            (Part::Description(records), Some(tail)) => tail.write_all(records),
+            (Part::Description(records) | Part::Changes(records), _) => {
+                self.file.write_events(records)
+            }
+        })
+    }
+
+    /// Writes one round of all that is neither a trigger nor overwritten. False if it was empty.
+    fn write_round(&mut self, source: &mut impl Source) -> io::Result<bool> {
+        let mut found =
+            source.drain(RingKind::Ordinary, |records| self.file.write_events(records))?;
+        if let Some(history) = &mut self.history {
+            source.drain(RingKind::Overwritten, |_| Ok(()))?;
+            self.changes.clear();
+            source.drain(RingKind::Tasks, |records| self.changes.write_all(records))?;
+            history.add(&self.changes);
+            if !self.holds_tasks {
+                found |= !self.changes.is_empty();
+                self.write_tasks()?;
+            }
+        } else if source.evlist().has_ring(RingKind::Tasks) {
+            found |= source.drain(RingKind::Tasks, |records| self.file.write_events(records))?;
+        }
+        if let Some(history) = &mut self.history {
+            history.trim(self.history_limit);
+        }
+        self.file.observe()?;
+        // A live reader gets empty rounds too: they release the last records, and tell it the time.
+        if (found || self.live_reader.is_some()) && self.has_rounds {
+            self.file.write(&FINISHED_ROUND)?;
+        }
+        if source.now() - self.last_checkpoint >= CHECKPOINT_SPACING && self.file.needs_commit() {
+            self.file.start_commit()?;
+            self.last_checkpoint = source.now();
+        }
+        Ok(found)
+    }
+
+    /// Writes rounds until it is known whether the processes that seem to have exited have.
+    fn write_last_rounds(&mut self, source: &mut impl Source) -> io::Result<()> {
+        self.write_round(source)?;
+        if source.needs_another_round() {
+            self.write_round(source)?;
+        }
+        Ok(())
+    }
+
+    /// Writes all that there is, overwritten events too.
+    fn write_snapshot(&mut self, source: &mut impl Source) -> io::Result<()> {
+        let enough_from_now = self.history.as_mut().map_or(0, TaskHistory::newest_finished);
+        let snapshot = source.snapshot()?;
+        self.write_last_rounds(source)?;
+        self.write_tasks()?;
+        if let Some(history) = &mut self.history {
+            history.forget_before(enough_from_now);
+        }
+        if let Some(tail) = &mut self.tail {
+            self.file.write_events(&mem::take(tail))?;
+        }
+        self.file.write_events(&snapshot.records)?;
+        if !self.has_rounds {
+            // The second releases what the first has closed.
+            self.file.write(&[FINISHED_ROUND; 2].concat())?;
+        }
+        if snapshot.has_gap {
+            self.accounting.note_overwritten(source.evlist());
+        }
+        Ok(())
+    }
+
+    /// Takes a snapshot. If files are switched, the present one is then finished in the background.
+    fn dump(&mut self, source: &mut impl Source) -> Result<()> {
+        self.write_snapshot(source)?;
+        if !self.options.switches {
+            return Ok(self.file.commit()?);
+        }
+        self.file.write(self.accounting.close_file(source, false)?.as_bytes())?;
+        say(format_args!(
+            "[ perf record: dump data: Woken up {} times ]",
+            mem::take(&mut self.wakeups)
+        ));
+        self.file.commit()?;
+        let next = self.rotation.start(self.file.destination.another()?)?;
+        let previous = mem::replace(&mut self.file, next);
+        if let Some(history) = &mut self.history {
+            history.start_file();
+        }
+        self.write_opening()?;
+        self.rotation.retire(previous)?;
+        self.rotation.publish(&mut self.file)
+    }
+}
+
+impl<S: Source> Sink<S> for RecordingSink {
+    fn begin(&mut self, source: &mut S) -> Result<()> {
+        let synthesized = source.synthesize()?;
+        if source.evlist().keeps_tasks {
+            self.history = Some(TaskHistory::new(synthesized));
+        } else {
+            self.opening.extend(synthesized.records);
+        }
+        Ok(self.write_opening()?)
+    }
+
+    /// Only now does the file get its name, so that a failed start changes nothing.
+    fn started(&mut self, has_command: bool) -> Result<()> {
+        self.rotation.publish(&mut self.file)?;
+        if !has_command {
+            let activity = if self.live_reader.is_some() { "Tracing" } else { "Recording" };
+            say(format_args!("{activity}. Press Ctrl-C to stop."));
+        }
+        Ok(())
+    }
+
+    fn longest_wait(&self, source: &S) -> Option<Duration> {
+        if self.live_reader.is_some() {
+            return Some(LIVE_ROUND);
+        }
+        (source.evlist().has_ring(RingKind::Ordinary) || self.file.needs_commit())
+            .then_some(LONGEST_WAIT)
+    }
+
+    fn drain_triggers(&mut self, source: &mut S) -> Result<bool> {
+        Ok(source.drain_triggers(|records| self.file.write_events(records))?)
+    }
+
+    fn drain(&mut self, source: &mut S) -> Result<ControlFlow<()>> {
+        self.wakeups += u64::from(self.write_round(source)?);
+        let total = self.rotation.retired_size() + self.file.size();
+        if self.options.stop_size.is_some_and(|most| total >= most) {
+            let kib = total >> 10;
+            reply(format_args!(
+                "[ perf record: perf size limit reached ({kib} KB), stopping session ]"
+            ));
+            return Ok(ControlFlow::Break(()));
+        }
+        if self.options.switch_size.is_some_and(|most| self.file.has_outgrown(most)) {
+            self.dump(source)?;
+        }
+        let has_enough = self.live_reader.as_ref().is_some_and(|it| it.load(Ordering::Relaxed));
+        Ok(if has_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    fn drain_tasks(&mut self, source: &mut S) -> Result<()> {
+        Ok(self.write_last_rounds(source)?)
+    }
+
+    fn flush(&mut self, source: &mut S, _elapsed: Duration) -> Result<ControlFlow<()>> {
+        self.dump(source).map(ControlFlow::Continue)
+    }
+
+    fn handle_switch_signal(&mut self, source: &mut S) -> Result<()> {
+        if self.options.switches {
+            self.dump(source)?;
+        } else if source.evlist().has_ring(RingKind::Overwritten) {
+            warn("SIGUSR2 takes a snapshot only with --switch-output");
+        }
+        Ok(())
+    }
+}

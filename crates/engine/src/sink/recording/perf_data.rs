@@ -1,0 +1,229 @@
+//! One recording. As a file, it is whole at every moment up to its last checkpoint.
+
+use std::fmt::{self, Display};
+use std::io;
+
+use anyhow::{Result, anyhow};
+use probeline_format::KERNEL_PATH;
+use probeline_format::write::{
+    BuildId, Compressor, EventEntry, FINISHED_INIT, Features, FileLayout, SyntheticRecords,
+    pipe_start,
+};
+use probeline_host::destination::Destination;
+use probeline_host::kernel;
+use probeline_sys::mapped_file::MappedFile;
+
+use super::disk::Disk;
+use super::names;
+use super::writer::Writer;
+use crate::plan::OutputOptions;
+
+pub struct PerfData {
+    pub destination: Destination,
+    writer: Writer,
+    disk: Disk,
+    /// What a file needs at its checkpoints and its end. A pipe has had it all at its start.
+    frame: Option<(FileLayout, Features)>,
+    compressor: Option<Compressor>,
+    observer: names::Observer,
+    size: u64,
+    /// The sizes at the last checkpoint, and before the first sample.
+    committed: u64,
+    opening: u64,
+}
+
+/// What was written.
+#[derive(Default)]
+pub struct Written {
+    /// The name of the file, or the pattern of the files' names.
+    pub name: String,
+    /// Their size.
+    pub bytes: u64,
+    /// For each event. Unknown for a pipe, which cannot be read again.
+    pub samples: Option<Vec<u64>>,
+    /// The bytes that were compressed, before and after.
+    pub compressed: Option<(u64, u64)>,
+}
+
+impl PerfData {
+    /// Writes all that comes before the records.
+    pub(super) fn start(
+        destination: Destination,
+        disk: Disk,
+        entries: &[EventEntry],
+        mut features: Features,
+        options: OutputOptions,
+    ) -> Result<Self> {
+        let writer = Writer::new(&destination, options.waiting_writes)?;
+        let compressor = options.compression.map(Compressor::new).transpose()?;
+        compressor.as_ref().inspect(|compressor| compressor.describe(&mut features));
+        let kernel = kernel::build_id().map(|id| BuildId {
+            path: KERNEL_PATH.to_vec(),
+            id,
+            is_kernel: true,
+        });
+        let (start, frame) = if destination.is_stream() {
+            let start = pipe_start(entries, &features)
+                .map_err(|error| anyhow!("{error}; record to a file"))?;
+            let mut records = SyntheticRecords::new(entries[0].attr);
+            kernel.inspect(|kernel| records.build_id(kernel));
+            ([&start, records.as_bytes()].concat(), None)
+        } else {
+            kernel.inspect(|kernel| features.add_build_id(kernel));
+            let (layout, start) = FileLayout::start_with(entries, &features);
+            (start, Some((layout, features)))
+        };
+        let mut output = Self {
+            destination,
+            writer,
+            disk,
+            frame,
+            compressor,
+            observer: names::Observer::new(entries.iter().map(|it| it.attr), options.build_ids),
+            size: 0,
+            committed: 0,
+            opening: 0,
+        };
+        output.write(&start)?;
+        Ok(output)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Whether it has this size, and more than what any file starts with.
+    pub fn has_outgrown(&self, size: u64) -> bool {
+        self.size >= size.max(self.opening + size / 2)
+    }
+
+    /// Writes records of our own, as they are.
+    pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        let claimed = self.disk.claim(records.len() as u64);
+        claimed.map_err(|error| self.writer.fail(&self.destination, self.committed, &error))?;
+        self.writer.append(records)?;
+        self.size += records.len() as u64;
+        Ok(())
+    }
+
+    /// Writes the records that describe what was already there.
+    pub fn write_opening(&mut self, records: &[u8]) -> io::Result<()> {
+        self.observer.scan(records);
+        self.write(records)
+    }
+
+    /// Writes what has changed about the mapped files, the modules and the perf maps.
+    pub fn observe(&mut self) -> io::Result<()> {
+        let records = self.observer.look()?;
+        if self.frame.is_none() {
+            self.observer.forget();
+        }
+        if records.is_empty() { Ok(()) } else { self.write(&records) }
+    }
+
+    /// Writes the kernel's records, compressed if that was asked for.
+    pub fn write_events(&mut self, records: &[u8]) -> io::Result<()> {
+        self.observer.scan(records);
+        let Some(mut compressor) = self.compressor.take() else { return self.write(records) };
+        let written = compressor.pack(records).and_then(|packed| self.write(packed));
+        self.compressor = Some(compressor);
+        written
+    }
+
+    /// Marks the end of what comes before any sample.
+    pub fn end_opening(&mut self) -> io::Result<()> {
+        // A pipe's reader cannot look ahead for the build ids of what is already running.
+        let observed =
+            if self.frame.is_none() { self.observer.look_at_all() } else { self.observer.look() };
+        self.write(&observed?)?;
+        self.write(&FINISHED_INIT)?;
+        self.opening = self.size;
+        Ok(())
+    }
+
+    pub fn needs_commit(&self) -> bool {
+        self.frame.is_some() && self.size > self.committed
+    }
+
+    /// Makes all that is written readable, even if nothing more ever is.
+    pub fn commit(&mut self) -> io::Result<()> {
+        self.start_commit().and_then(|()| self.writer.flush())
+    }
+
+    /// The same, without waiting for the writes that `--aio` has put off.
+    pub fn start_commit(&mut self) -> io::Result<()> {
+        let Some((layout, _)) = self.frame.as_ref().filter(|_| self.needs_commit()) else {
+            return Ok(());
+        };
+        let (table, header) = layout.checkpoint(self.size - layout.data_offset);
+        self.append_then_point(&table, &header)
+    }
+
+    /// The header changes last and in one write, so the file is sound before and after.
+    fn append_then_point(&mut self, table: &[u8], header: &[u8]) -> io::Result<()> {
+        self.write(table)?;
+        self.writer.point(header)?;
+        self.committed = self.size;
+        Ok(())
+    }
+
+    /// Completes the recording.
+    pub(super) fn finish(&mut self, build_ids: crate::plan::BuildIds) -> Result<Written> {
+        let observed = self.observer.look_at_all()?;
+        self.write(&observed)?;
+        self.commit()?;
+        let mut samples = None;
+        if let Some((layout, mut features)) = self.frame.take() {
+            let ending = names::complete(
+                &MappedFile::new(&self.destination.file)?,
+                &mut features,
+                build_ids,
+                self.observer.take_all(),
+            )?;
+            samples = Some(ending.samples);
+            self.write(&ending.records)?;
+            self.compressor.as_ref().inspect(|compressor| compressor.describe(&mut features));
+            let data_size = self.size - layout.data_offset;
+            self.append_then_point(
+                &layout.end(data_size, &features),
+                &layout.header(data_size, &features),
+            )?;
+        } else {
+            self.write(&self.observer.end_of_pipe()?)?;
+        }
+        self.writer.flush()?;
+        let compressed = self.compressor.as_ref().map(|compressor| compressor.totals);
+        Ok(Written { name: self.destination.name.clone(), bytes: self.size, samples, compressed })
+    }
+}
+
+impl Written {
+    pub(super) fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        for (index, count) in other.samples.into_iter().flatten().enumerate() {
+            let own = self.samples.get_or_insert_default();
+            own.resize(own.len().max(index + 1), 0);
+            own[index] += count;
+        }
+        if let Some((before, after)) = other.compressed {
+            let own = self.compressed.get_or_insert_default();
+            *own = (own.0 + before, own.1 + after);
+        }
+    }
+}
+
+/// As in perf's last line.
+impl Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let megabytes = |bytes| bytes as f64 / f64::from(1 << 20);
+        write!(f, "{:.3} MB {}", megabytes(self.bytes), self.name)?;
+        if let samples @ 1.. = self.samples.iter().flatten().sum::<u64>() {
+            write!(f, " ({samples} samples)")?;
+        }
+        if let Some((before, after @ 1..)) = self.compressed {
+            let ratio = before as f64 / after as f64;
+            write!(f, ", compressed (original {:.3} MB, ratio is {ratio:.3})", megabytes(before))?;
+        }
+        Ok(())
+    }
+}

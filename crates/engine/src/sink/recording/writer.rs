@@ -1,0 +1,147 @@
+//! Puts a recording's bytes into its file: at once, or with `--aio` on another thread.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::{self, JoinHandle};
+
+use probeline_host::destination::Destination;
+use probeline_host::file_header;
+
+/// A pipe gets this much at a time, so that a slow reader's progress shows.
+const PIPE_CHUNK: usize = 64 << 10;
+
+static WRITTEN: AtomicU64 = AtomicU64::new(0);
+
+/// How many bytes of recordings this process has written.
+pub fn bytes_written() -> u64 {
+    WRITTEN.load(Ordering::Relaxed)
+}
+
+pub enum Writer {
+    Direct(Sink),
+    /// A failure ends the thread, and is returned by the next call.
+    Behind(SyncSender<Job>, Option<JoinHandle<io::Result<()>>>),
+}
+
+pub enum Job {
+    Append(Vec<u8>),
+    Point(Vec<u8>),
+    Answer(SyncSender<()>),
+}
+
+pub struct Sink {
+    file: File,
+    name: String,
+    longest_write: usize,
+    size: u64,
+    /// The size at which the header was last written.
+    whole: u64,
+}
+
+impl Writer {
+    /// Up to `waiting` writes can be ahead of the file.
+    pub fn new(destination: &Destination, waiting: Option<usize>) -> io::Result<Self> {
+        let (file, name) = (destination.file.try_clone()?, destination.name.clone());
+        let longest_write = if destination.is_stream() { PIPE_CHUNK } else { usize::MAX };
+        let mut sink = Sink { file, name, longest_write, size: 0, whole: 0 };
+        let Some(waiting) = waiting else { return Ok(Self::Direct(sink)) };
+        let (queue, jobs) = sync_channel(waiting);
+        let work = move || {
+            jobs.into_iter().try_for_each(|job| match job {
+                Job::Append(bytes) => sink.append(&bytes),
+                Job::Point(header) => sink.point(&header),
+                Job::Answer(asker) => asker.send(()).map_err(io::Error::other),
+            })
+        };
+        Ok(Self::Behind(queue, Some(thread::Builder::new().spawn(work)?)))
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Direct(sink) => sink.append(bytes),
+            Self::Behind(queue, _) => queue.send(Job::Append(bytes.into())).or_else(|_| self.why()),
+        }
+    }
+
+    /// Replaces the file's header with one that points at all that has been appended.
+    pub fn point(&mut self, header: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Direct(sink) => sink.point(header),
+            Self::Behind(queue, _) => queue.send(Job::Point(header.into())).or_else(|_| self.why()),
+        }
+    }
+
+    /// Waits until the file has it all.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let Self::Behind(queue, _) = self else { return Ok(()) };
+        let (asker, answer) = sync_channel(1);
+        let is_done = queue.send(Job::Answer(asker)).is_ok() && answer.recv().is_ok();
+        if is_done { Ok(()) } else { self.why() }
+    }
+
+    fn why(&mut self) -> io::Result<()> {
+        let ended = if let Self::Behind(_, thread) = self { thread.take() } else { None };
+        let failure = ended.and_then(|thread| thread.join().ok()?.err());
+        Err(failure.unwrap_or_else(|| io::Error::other("the thread that writes has ended")))
+    }
+
+    /// Fails for a cause from outside, in the same way as for a failed write.
+    pub fn fail(&mut self, destination: &Destination, whole: u64, cause: &io::Error) -> io::Error {
+        self.flush()
+            .err()
+            .unwrap_or_else(|| cut(&destination.file, &destination.name, whole, cause))
+    }
+}
+
+impl Sink {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        for chunk in bytes.chunks(self.longest_write) {
+            let written = self.file.write_all(chunk);
+            written.map_err(|error| cut(&self.file, &self.name, self.whole, &error))?;
+            self.size += chunk.len() as u64;
+            WRITTEN.fetch_add(chunk.len() as u64, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn point(&mut self, header: &[u8]) -> io::Result<()> {
+        let written = file_header::write(&self.file, header);
+        written.map_err(|error| cut(&self.file, &self.name, self.whole, &error))?;
+        self.whole = self.size;
+        Ok(())
+    }
+}
+
+/// Gives back the room of what no header points at, and says what remains.
+fn cut(file: &File, name: &str, whole: u64, error: &io::Error) -> io::Error {
+    let mut text = format!("cannot write to '{name}': {error}");
+    if whole > 0 && file.set_len(whole).is_ok() {
+        text += "\nThe file is whole up to its last flush; what came later is lost.";
+    }
+    io::Error::new(error.kind(), text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_give_the_same_file_and_the_same_failure() {
+        for waiting in [None, Some(1)] {
+            let folder = tempfile::tempdir().unwrap();
+            let destination = Destination::at(&folder.path().join("file")).unwrap();
+            let mut writer = Writer::new(&destination, waiting).unwrap();
+            ["--", "ab", "c"].iter().for_each(|text| writer.append(text.as_bytes()).unwrap());
+            writer.point(b"++").and_then(|()| writer.append(b"d")).unwrap();
+            writer.flush().unwrap();
+            assert_eq!(std::fs::read(destination.paths().unwrap().0).unwrap(), b"++abcd");
+
+            let full = Destination::at("/dev/full".as_ref()).unwrap();
+            let mut writer = Writer::new(&full, waiting).unwrap();
+            let error = writer.append(b"a").and_then(|()| writer.flush()).unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+        }
+    }
+}

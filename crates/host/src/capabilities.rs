@@ -1,0 +1,54 @@
+//! What the running kernel can do, and what it allows this process to do.
+
+use crate::pmu::Pmu;
+use crate::{cpus, kernel};
+
+/// All that a run's plan depends on. It is found out once and passed down, so that a test can
+/// describe another kernel. The default is that of an old kernel and an ordinary user.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Capabilities {
+    /// Whether this process may load BPF programs that trace.
+    pub may_load_bpf: bool,
+    /// Whether its rings are exempt from the limits on locked memory.
+    pub may_lock_memory: bool,
+    /// Whether the kernel describes its own types.
+    pub has_btf: bool,
+    /// Whether it has kprobes.
+    pub has_kprobes: bool,
+    /// Whether a BPF filter can see a sample's time, id and page sizes.
+    pub prepares_samples: bool,
+    /// Whether the kernel counts the hits of kprobes and tracepoints that a program missed.
+    pub counts_missed_hits: bool,
+    /// Whether the kernel can be kept from swapping the events of a process and its child. After
+    /// such a swap, the first of them to exit takes the other's user probes away.
+    pub can_prevent_event_swaps: bool,
+    /// `kernel.perf_event_max_sample_rate`.
+    pub max_sample_rate: Option<u64>,
+    /// `kernel.perf_event_max_stack`.
+    pub max_stack: Option<u16>,
+    /// `kernel.perf_event_mlock_kb`.
+    pub mlock_kib: Option<u64>,
+    /// The machine's memory, divided among the CPUs that are online.
+    pub memory_per_cpu_kib: u64,
+}
+
+impl Capabilities {
+    /// Those of this process on the running kernel.
+    pub fn detect() -> Self {
+        let setting = |name| u64::try_from(kernel::setting(name)?).ok();
+        let cpus = cpus::online().map_or(1, |online| online.len().max(1));
+        Self {
+            may_load_bpf: kernel::may_load_bpf(),
+            may_lock_memory: kernel::may_lock_memory(),
+            has_btf: kernel::has_btf(),
+            has_kprobes: Pmu::named("kprobe").is_some(),
+            prepares_samples: kernel::is_at_least(6, 3),
+            counts_missed_hits: kernel::is_at_least(6, 7),
+            can_prevent_event_swaps: kernel::is_at_least(6, 12),
+            max_sample_rate: setting("perf_event_max_sample_rate"),
+            max_stack: setting("perf_event_max_stack").and_then(|depth| depth.try_into().ok()),
+            mlock_kib: setting("perf_event_mlock_kb"),
+            memory_per_cpu_kib: kernel::memory_kib() / cpus as u64,
+        }
+    }
+}

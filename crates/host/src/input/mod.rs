@@ -1,0 +1,11 @@
+//! What the reading commands read: a recording, and this machine's symbols.
+
+mod recording;
+mod salvage;
+mod stores;
+mod symbols;
+mod this_machine;
+
+pub use recording::Recording;
+pub use symbols::SymbolOptions;
+pub use this_machine::ThisMachine;

@@ -1,0 +1,176 @@
+//! The running kernel.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use probeline_analysis::state::VDSO_PATH;
+use probeline_btf::{Btf, Kind};
+use probeline_symbols::build_id;
+use probeline_syntax::number;
+use rustix::thread::CapabilitySet;
+
+use super::private_folder;
+
+/// The kernel's list of symbols.
+pub const SYMBOLS: &str = "/proc/kallsyms";
+const BTF: &str = "/sys/kernel/btf/vmlinux";
+
+/// A number from `/proc/sys/kernel`.
+pub fn setting(name: &str) -> Option<i64> {
+    super::read_line(format!("/proc/sys/kernel/{name}")).ok()?.parse().ok()
+}
+
+/// The most descriptors that any process may be allowed.
+pub fn most_descriptors() -> Option<u64> {
+    super::read_line("/proc/sys/fs/nr_open").ok()?.parse().ok()
+}
+
+/// Whether we have the capabilities that tracing with BPF takes.
+pub fn may_load_bpf() -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| {
+        sets.effective.contains(CapabilitySet::SYS_ADMIN)
+            || sets.effective.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
+    })
+}
+
+/// The error for the case that [`wants_admin_for_events`] tells of.
+pub const NEEDS_ADMIN: &str = "no permission, since from 3 on kernel.perf_event_paranoid wants CAP_SYS_ADMIN\n\
+    Run probeline as root, or let CAP_PERFMON do with: sysctl kernel.perf_event_paranoid=2";
+
+/// Debian's kernels know a level of paranoia at which `CAP_PERFMON` is not enough.
+pub fn wants_admin_for_events() -> bool {
+    let is_admin = rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN));
+    setting("perf_event_paranoid") >= Some(3) && !is_admin
+}
+
+/// Whether rings are exempt from the limits on locked memory. In a user namespace they never are.
+pub(crate) fn may_lock_memory() -> bool {
+    const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
+    rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && rustix::fs::stat("/proc/self/ns/user").is_ok_and(|it| it.st_ino == FIRST_USER_NAMESPACE)
+}
+
+/// The size of the machine's memory.
+pub fn memory_kib() -> u64 {
+    let memory = rustix::system::sysinfo();
+    memory.totalram * u64::from(memory.mem_unit) / 1024
+}
+
+/// The release as `LINUX_VERSION_CODE` has it.
+pub fn version_code() -> u32 {
+    let uname = rustix::system::uname();
+    let release = uname.release().to_string_lossy();
+    let numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
+    numbers.chain([0, 0]).take(3).fold(0, |code, part: u32| code << 8 | part.min(255))
+}
+
+/// The running kernel's build id.
+pub fn build_id() -> Option<Vec<u8>> {
+    build_id::of_notes(&fs::read("/sys/kernel/notes").ok()?).map(<[u8]>::to_vec)
+}
+
+pub(crate) fn has_btf() -> bool {
+    fs::metadata(BTF).is_ok()
+}
+
+/// The kernel's types.
+pub fn btf() -> Result<&'static [u8]> {
+    static BYTES: OnceLock<Vec<u8>> = OnceLock::new();
+    if let Some(bytes) = BYTES.get() {
+        return Ok(bytes);
+    }
+    let bytes = fs::read(BTF).with_context(|| {
+        format!("cannot read {BTF}, which takes a kernel with CONFIG_DEBUG_INFO_BTF")
+    })?;
+    Ok(BYTES.get_or_init(|| bytes))
+}
+
+/// The types that a module adds.
+pub fn module_btf(module: &str) -> Option<Vec<u8>> {
+    fs::read(std::path::Path::new(BTF).with_file_name(module)).ok()
+}
+
+/// The id of a function in the kernel's types, or in those that a module adds.
+pub fn function_id(name: &str, module: Option<&str>) -> Option<u32> {
+    static TYPES: OnceLock<Option<Btf>> = OnceLock::new();
+    let kernel = TYPES.get_or_init(|| Btf::parse(btf().ok()?).ok()).as_ref()?;
+    // A module's own function comes after any namesake in the kernel.
+    let find = |btf: &Btf| {
+        btf.named(name).filter(|it| matches!(it.kind, Kind::Function(_))).last().map(|it| it.id)
+    };
+    match module {
+        Some(module) => find(&Btf::parse_split(kernel, &module_btf(module)?).ok()?),
+        None => find(kernel),
+    }
+}
+
+/// Where a struct of the kernel's has a member. Reading the types is slow, so the answer is kept.
+pub fn offset_of(structure: &str, member: &str) -> Result<u32> {
+    let name = build_id().map(|id| format!("{}-{structure}.{member}", build_id::to_hex(&id)));
+    let folder = private_folder::cache("kernel-offsets");
+    let cached = folder.zip(name).map(|(folder, name)| (folder.join(&name), name));
+    if let Some((path, name)) = &cached
+        && let Some(entry) = private_folder::read(path)
+        && let Some(offset) = entry.first_chunk().copied().map(u32::from_ne_bytes)
+        && entry == offset_entry(name, offset)
+    {
+        return Ok(offset);
+    }
+    let offset = Btf::parse(btf()?)?.offset_of(structure, member);
+    let offset = offset.with_context(|| format!("the kernel's BTF has no {structure}.{member}"))?;
+    if let Some((path, name)) = &cached {
+        // Without the entry, the next run is only slower.
+        let _ = private_folder::save(path, &offset_entry(name, offset));
+    }
+    Ok(offset)
+}
+
+/// An offset, and a checksum that also covers the entry's name, so that no other entry can pass for it.
+fn offset_entry(name: &str, offset: u32) -> Vec<u8> {
+    let checksum = crc32fast::hash(&[name.as_bytes(), &offset.to_ne_bytes()].concat());
+    [offset.to_ne_bytes(), checksum.to_ne_bytes()].concat()
+}
+
+/// The kernel's symbol list, for [`probeline_symbols::kallsyms`].
+pub fn symbols() -> String {
+    fs::read_to_string(SYMBOLS).unwrap_or_default()
+}
+
+/// The image of the vDSO, which the kernel maps into every process.
+pub fn vdso() -> io::Result<Vec<u8>> {
+    let maps = fs::read("/proc/self/maps")?;
+    let mapping = super::tasks::mappings(&maps).find(|mapping| mapping.path == VDSO_PATH);
+    let mapping = mapping.ok_or(io::ErrorKind::NotFound)?;
+    probeline_sys::own_memory::read(mapping.start as usize, mapping.len as usize)
+}
+
+/// Whether a module of this name is loaded.
+pub fn has_module(name: &str) -> bool {
+    fs::metadata(format!("/sys/module/{}/initstate", name.replace('-', "_"))).is_ok()
+}
+
+/// A loaded module's build id.
+pub fn module_build_id(name: &str) -> Option<Vec<u8>> {
+    let note = fs::read(format!("/sys/module/{name}/notes/.note.gnu.build-id")).ok()?;
+    build_id::of_notes(&note).map(<[u8]>::to_vec)
+}
+
+/// The loaded modules whose addresses we may see.
+pub fn modules() -> Vec<(String, Range<u64>)> {
+    let module = |line: &str| {
+        let fields: Vec<_> = line.split(' ').collect();
+        let (size, start) = (number::unsigned(fields.get(1)?)?, number::unsigned(fields.get(5)?)?);
+        (start != 0).then(|| (fields[0].to_owned(), start..start.saturating_add(size)))
+    };
+    fs::read_to_string("/proc/modules").unwrap_or_default().lines().filter_map(module).collect()
+}
+
+/// Whether the kernel's release is this one or a later one.
+pub fn is_at_least(major: u32, minor: u32) -> bool {
+    version_code() >= major << 16 | minor << 8
+}

@@ -1,0 +1,103 @@
+//! The kprobes and uprobes that are defined in tracefs, by us or by any other tracer.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use probeline_probes::definition::Definition;
+
+use super::tracefs::Tracefs;
+
+/// The group of the probes that a run defines for itself.
+pub const PRIVATE_GROUP: &str = "probeline_run";
+
+/// Which of tracefs's two lists a probe is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    /// `kprobe_events`.
+    Kernel,
+    /// `uprobe_events`.
+    User,
+}
+
+/// The probes that are defined in tracefs.
+pub struct NamedProbes(Tracefs);
+
+impl NamedProbes {
+    /// Fails if tracefs cannot be found.
+    pub fn find() -> Result<Self> {
+        Tracefs::find().map(Self)
+    }
+
+    fn path(&self, space: Space) -> PathBuf {
+        self.0.0.join(if space == Space::Kernel { "kprobe_events" } else { "uprobe_events" })
+    }
+
+    /// Those that are not private to a run.
+    pub fn list(&self) -> Result<Vec<(Space, Definition)>> {
+        let mut all = self.list_all()?;
+        all.retain(|(_, definition)| definition.group != PRIVATE_GROUP);
+        Ok(all)
+    }
+
+    pub(super) fn list_all(&self) -> Result<Vec<(Space, Definition)>> {
+        let mut all = Vec::new();
+        for space in [Space::Kernel, Space::User] {
+            let bytes = match fs::read(self.path(space)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                read => {
+                    read.with_context(|| format!("cannot read {}", self.path(space).display()))?
+                }
+            };
+            let text = String::from_utf8_lossy(&bytes);
+            all.extend(text.lines().filter_map(Definition::parse).map(|found| (space, found)));
+        }
+        Ok(all)
+    }
+
+    /// Whether any event has this name, be it a probe or not.
+    pub fn is_taken(&self, group: &str, name: &str) -> bool {
+        self.0.0.join("events").join(group).join(name).exists()
+    }
+
+    pub(super) fn id(&self, group: &str, name: &str) -> Result<u64> {
+        Ok(super::read_line(self.0.0.join("events").join(group).join(name).join("id"))?.parse()?)
+    }
+
+    /// Makes an event, or adds a place to the one of that name.
+    pub fn add(&self, space: Space, definition: &Definition) -> Result<()> {
+        let log = || fs::read_to_string(self.0.0.join("error_log")).unwrap_or_default();
+        let earlier = log();
+        self.command(space, &definition.to_string()).map_err(|error| match error.kind() {
+            ErrorKind::NotFound if !self.path(space).exists() => anyhow!(
+                "this kernel has no {}\nGive the probe to -e directly, or use a kernel with CONFIG_KPROBE_EVENTS and CONFIG_UPROBE_EVENTS.",
+                self.path(space).display()
+            ),
+            ErrorKind::PermissionDenied => anyhow!("no permission\nIt takes root, and a kernel that is not locked down."),
+            _ => {
+                let log = Some(log()).filter(|log| *log != earlier).unwrap_or_default();
+                let reason = log.lines().rev().find_map(|line| Some(line.split_once("error: ")?.1.to_owned()));
+                anyhow!("the kernel refuses '{definition}': {}", reason.unwrap_or(error.to_string()))
+            }
+        })
+    }
+
+    /// Removes the event, with all of its places.
+    pub fn remove(
+        &self,
+        space: Space,
+        Definition { group, name, .. }: &Definition,
+    ) -> io::Result<()> {
+        self.command(space, &format!("-:{group}/{name}"))
+    }
+
+    pub(super) fn command(&self, space: Space, line: &str) -> io::Result<()> {
+        self.writer(space)?.write_all(format!("{line}\n").as_bytes())
+    }
+
+    /// Opening these files to truncate them would remove everyone's probes.
+    pub(super) fn writer(&self, space: Space) -> io::Result<File> {
+        File::options().append(true).open(self.path(space))
+    }
+}

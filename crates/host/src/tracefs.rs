@@ -1,0 +1,131 @@
+//! The kernel's tracepoints. Nothing here writes to tracefs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use probeline_syntax::event::TracepointPattern;
+use probeline_tracepoint::Format;
+
+use super::named_probes::PRIVATE_GROUP;
+use super::names_in;
+
+const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+
+/// A tracepoint, with the description that a recording stores.
+#[derive(Clone)]
+pub struct Tracepoint {
+    /// Its group, such as `sched`.
+    pub system: String,
+    /// Its format file.
+    pub text: String,
+    /// The same, parsed.
+    pub format: Format,
+}
+
+impl Tracepoint {
+    /// From the text of its format file.
+    pub fn parse(system: &str, text: String) -> Result<Self> {
+        Ok(Self { system: system.to_owned(), format: Format::parse(&text)?, text })
+    }
+
+    /// `SYSTEM:NAME`.
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.system, self.format.name)
+    }
+}
+
+/// The mounted tracefs.
+pub struct Tracefs(pub(super) PathBuf);
+
+impl Tracefs {
+    /// Looks for it in the usual places.
+    pub fn find() -> Result<Self> {
+        let [usual, _] = MOUNT_POINTS;
+        for mount_point in MOUNT_POINTS.map(Path::new) {
+            match fs::read_dir(mount_point.join("events")) {
+                Ok(_) => return Ok(Self(mount_point.to_owned())),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    bail!(
+                        "no permission to read {}; run as root, or mount it with -o gid=GROUP,mode=750",
+                        mount_point.display()
+                    )
+                }
+                Err(_) => {}
+            }
+        }
+        bail!("tracefs is not mounted; run: mount -t tracefs tracefs {usual}")
+    }
+
+    /// The tracepoints that match, in order of their names.
+    pub fn matching(&self, pattern: &TracepointPattern) -> Result<Vec<Tracepoint>> {
+        let events = self.0.join("events");
+        let mut found = Vec::new();
+        for system in expand(&events, &pattern.system)? {
+            for name in expand(&events.join(&system), &pattern.name)? {
+                let path = events.join(&system).join(name).join("format");
+                let text = match fs::read_to_string(&path) {
+                    Err(e)
+                        if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+                    {
+                        continue;
+                    }
+                    text => {
+                        text.map_err(Into::into).and_then(|text| Tracepoint::parse(&system, text))
+                    }
+                };
+                found.push(text.with_context(|| format!("cannot read {}", path.display()))?);
+            }
+        }
+        Ok(found)
+    }
+
+    /// The tracepoints that have these ids.
+    pub fn with_ids(&self, ids: &BTreeSet<u64>) -> Vec<Tracepoint> {
+        let found = |name: &str| {
+            let (system, name) = name.split_once(':')?;
+            let folder = self.0.join("events").join(system).join(name);
+            ids.get(&super::read_line(folder.join("id")).ok()?.parse().ok()?)?;
+            Tracepoint::parse(system, fs::read_to_string(folder.join("format")).ok()?).ok()
+        };
+        self.names().iter().filter_map(|name| found(name)).collect()
+    }
+
+    /// The `system:name` of each probe or other event that anyone has defined by name.
+    pub fn dynamic_events(&self) -> BTreeSet<String> {
+        let list = fs::read(self.0.join("dynamic_events")).unwrap_or_default();
+        // A line starts like `p:probe/vfs_read`.
+        let name = |line: &str| Some(line.split([':', ' ', '\t']).nth(1)?.replace('/', ":"));
+        String::from_utf8_lossy(&list).lines().filter_map(name).collect()
+    }
+
+    /// Every `system:name`.
+    pub fn names(&self) -> Vec<String> {
+        let list = fs::read_to_string(self.0.join("available_events")).unwrap_or_default();
+        let is_private = |name: &str| name.split(':').next() == Some(PRIVATE_GROUP);
+        list.lines().filter(|name| !is_private(name)).map(str::to_owned).collect()
+    }
+
+    /// The functions that ftrace can hook, as the kernel lists them.
+    pub fn functions(&self) -> Option<String> {
+        fs::read_to_string(self.0.join("available_filter_functions")).ok()
+    }
+
+    /// The constant strings that some tracepoints record by address.
+    pub fn printk_formats(&self) -> Vec<u8> {
+        fs::read(self.0.join("printk_formats")).unwrap_or_default()
+    }
+}
+
+fn expand(folder: &Path, pattern: &str) -> Result<Vec<String>> {
+    if !pattern.contains(['*', '?', '[']) {
+        return Ok(vec![pattern.to_owned()]);
+    }
+    let glob = glob::Pattern::new(pattern).with_context(|| format!("bad pattern '{pattern}'"))?;
+    // ftrace's own records look like tracepoints, but most cannot be opened.
+    let is_meant =
+        |name: &String| glob.matches(name) && !["ftrace", PRIVATE_GROUP].contains(&&**name);
+    Ok(names_in(folder).into_iter().filter(is_meant).collect())
+}
