@@ -32,7 +32,8 @@ pub struct Architecture {
     pub return_value: u16,
     /// Where a function finds its first integer arguments.
     pub arguments: &'static [u16],
-    /// Whether the address of a result that is returned in memory takes the first of those.
+    /// Whether a function that returns its result in memory gets that address as its first
+    /// argument.
     pub result_address_is_argument: bool,
     /// Where a system call finds its arguments.
     pub syscall_arguments: [u16; 6],
@@ -56,13 +57,13 @@ pub struct Architecture {
     pub frame: FrameRegisters,
     /// perf's number for each integer register and the program counter.
     pub sampled_by_dwarf_number: &'static [u8],
-    /// The word of a `sigcontext` that holds each of them.
+    /// For each DWARF register number, the index of the word in a `sigcontext` that holds it.
     pub signal_context_by_dwarf_number: &'static [u8],
     /// How far above the stack pointer a `sigcontext` lies, when a handler returns.
     pub signal_context_offset: u64,
-    /// The `rt_sigreturn` call that it returns to.
+    /// The machine code of the `rt_sigreturn` call that a signal handler returns to.
     pub signal_return: &'static [u8],
-    /// The bits of a return address that are no signature.
+    /// A mask that removes the pointer-authentication signature from a return address.
     pub address_bits: u64,
     /// The registers in the order of `pt_regs`.
     names: &'static str,
@@ -71,7 +72,7 @@ pub struct Architecture {
     dwarf_names: &'static str,
 }
 
-/// The numbers of the registers that unwinding takes.
+/// The DWARF numbers of the registers that unwinding requires.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the registers' usual names")]
 pub struct FrameRegisters {
@@ -93,7 +94,7 @@ impl Architecture {
     #[cfg(target_arch = "aarch64")]
     pub const NATIVE: &Self = &Self::ARM64;
 
-    /// The one that a recording's header calls `name`.
+    /// Looks an architecture up by the name in a recording's header.
     pub fn named(name: &[u8]) -> Option<&'static Self> {
         match name {
             b"x86_64" => Some(&Self::X86_64),
@@ -108,7 +109,7 @@ impl Architecture {
         self.register_names().position(|known| known == name).map(|index| index as u16 * 8)
     }
 
-    /// In the order of `pt_regs`.
+    /// The names of the registers, in the order of `pt_regs`.
     pub fn register_names(&self) -> impl Iterator<Item = &'static str> {
         self.names.split(' ')
     }

@@ -137,7 +137,8 @@ fn integer(text: &str, dimension: Dimension) -> Result<i128, AssignError> {
     }
 }
 
-/// With no `signed`, a number may be of either kind. Text gives no more than 64 bits.
+/// Checks that a number fits in `width` bits, or in 64 if that is less. If `signed` is `None`, it
+/// may fit either way.
 fn check(number: i128, text: &str, width: u32, signed: Option<bool>) -> Result<i128, AssignError> {
     let half = 1_i128 << (width.min(64) - 1);
     let least = if signed == Some(false) { 0 } else { -half };

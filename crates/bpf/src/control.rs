@@ -17,14 +17,14 @@ pub(crate) const SHARDS: u32 = 64;
 pub(crate) const CACHE_LINE: u32 = 64;
 const EVENT_SIZE: u32 = 24;
 
-/// What is counted for each program, in `u64`s.
+/// The statistics that are kept for each program, as `u64`s.
 #[derive(Clone, Copy, Debug)]
 pub enum Tally {
     /// How often it got past the gate.
     Runs,
     /// The samples and records that it put into a ring.
     Emitted,
-    /// Those that it could not.
+    /// The samples and records that it could not put into a ring.
     Lost,
     /// Its calls of `bpf_printk`.
     Prints,
@@ -43,7 +43,7 @@ pub struct PidNamespace {
     pub inode: u64,
 }
 
-/// Where the parts of variable size are.
+/// The offsets of the parts whose size depends on the object and the target.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     /// How many programs the object has.
@@ -54,7 +54,7 @@ pub struct Layout {
     pub has_target: bool,
     /// Whether only some CPUs are recorded.
     pub has_cpus: bool,
-    /// The namespace in which the first of those tasks were named, unless it is the first.
+    /// The pid namespace in which the user named the target, unless that is the initial namespace.
     pub namespace: Option<PidNamespace>,
 }
 
@@ -99,7 +99,7 @@ impl Layout {
         self.cpus() + if self.has_cpus { CPU_LIMIT / 8 } else { 0 }
     }
 
-    /// The same for the threads that the user named, by their ids in [`Self::namespace`].
+    /// A second bitmap, for the threads that the user named, by their ids in [`Self::namespace`].
     pub(crate) fn named(self) -> u32 {
         self.target() + if self.namespace.is_some() { TID_LIMIT / 8 } else { 0 }
     }
@@ -109,12 +109,13 @@ impl Layout {
         (self.named() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
     }
 
-    /// The same for any thread, by the kernel's id for it.
+    /// The offset of the word that holds a thread's bit, and that bit, by its id in the initial
+    /// namespace.
     pub fn followed_bit(self, tid: u32) -> (u32, u32) {
         (self.target() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
     }
 
-    /// The size of it all.
+    /// The total size in bytes.
     pub fn size(self) -> u32 {
         self.named() + if self.has_target { TID_LIMIT / 8 } else { 0 }
     }

@@ -1,10 +1,12 @@
 //! The format that tracefs would give a probe.
 //!
-//! A probe that lives only in a descriptor has none of its own, and readers need one.
+//! A probe that is created through `perf_event_open` has no format in tracefs, but readers require
+//! one.
 
 use std::fmt::Write;
 
 use probeline_probes::fetch::{Argument, Shape};
+
 pub(crate) use probeline_tracepoint::FAULTS;
 
 /// The most fields that a probe may have: one for each bit of [`FAULTS`].

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use probeline_bpf::survey::{OutputHelper, Source, Survey};
+use probeline_bpf::survey::{OutputHelper, PayloadOrigin, Survey};
 
 const SOURCE: &str = r#"
 #define SEC(name) __attribute__((section(name), used))
@@ -99,17 +99,17 @@ fn results_contexts_and_outputs_are_followed() {
         };
         assert!(matches!(
             outputs("quiet")[..],
-            [("old", Some(16), Source::Stack { offset: -16, frame_size: 16, .. })]
+            [("old", Some(16), PayloadOrigin::Stack { offset: -16, frame_size: 16, .. })]
         ));
-        let value = Source::MapValue { map: "heap".into(), offset: 8 };
+        let value = PayloadOrigin::MapValue { map: "heap".into(), offset: 8 };
         assert_eq!(outputs("looks_up"), [("ring", None, value)]);
-        let global = |offset| Source::Global { section: ".data".into(), offset };
+        let global = |offset| PayloadOrigin::Global { section: ".data".into(), offset };
         let mut merged = outputs("merged");
         merged.sort();
         assert_eq!(merged, [("other", Some(24), global(16)), ("ring", Some(8), global(0))]);
         assert!(matches!(
             outputs("reserves")[..],
-            [("ring", Some(24), Source::Reservation { .. })]
+            [("ring", Some(24), PayloadOrigin::Reservation { .. })]
         ));
         assert_eq!(survey.programs["reserves"].outputs[0].helper, OutputHelper::RingbufReserve);
     }

@@ -1,6 +1,6 @@
-//! Big-endian integers. C has no such types, so only the name of a typedef tells.
+//! Big-endian integers. C has no such types, so they are recognized by the names of their typedefs.
 
-use crate::{Btf, Kind, MAX_DEPTH, TypeId};
+use crate::{Btf, TypeId};
 
 /// Whether a typedef is the kernel's `__be16`, `__be32` or `__be64`, or is named after one of them,
 /// as `rte_be16_t` is.
@@ -12,11 +12,6 @@ pub fn is_big_endian_typedef(name: &str) -> bool {
 impl Btf<'_> {
     /// Whether one of a type's typedefs says that it is big-endian.
     pub fn is_big_endian(&self, id: TypeId) -> bool {
-        let chain = std::iter::successors(self.get(id), |outer| match outer.kind {
-            Kind::Typedef(next) | Kind::Qualified(next) => self.get(next),
-            _ => None,
-        });
-        let mut typedefs = chain.take(MAX_DEPTH).filter(|it| matches!(it.kind, Kind::Typedef(_)));
-        typedefs.any(|typedef| is_big_endian_typedef(typedef.name))
+        self.typedefs(id).any(is_big_endian_typedef)
     }
 }

@@ -68,7 +68,7 @@ impl<'a> Btf<'a> {
         if relocation.kind > LAST_FIELD_KIND {
             return Some(CoreTarget::Type);
         }
-        // The first index takes the pointer for an array.
+        // The first index treats the pointer as an array, and names no member.
         let mut names = Vec::new();
         for &index in &indices[1..] {
             let inner = match kind {

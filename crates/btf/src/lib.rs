@@ -40,8 +40,10 @@ impl<'a> Btf<'a> {
 
     /// Indexes a module's `bytes`, which continue the kernel's. The result has the types of both.
     pub fn parse_split(base: &'a Btf<'a>, bytes: &'a [u8]) -> Result<Self, Damaged> {
-        let own = Self::index(bytes).filter(|_| base.base.is_none()).ok_or(Damaged)?;
-        Ok(Self { base: Some(base), ..own })
+        if base.base.is_some() {
+            return Err(Damaged);
+        }
+        Ok(Self { base: Some(base), ..Self::parse(bytes)? })
     }
 
     fn index(bytes: &'a [u8]) -> Option<Self> {
@@ -70,7 +72,7 @@ impl<'a> Btf<'a> {
         1..=self.base_count() + self.starts.len() as TypeId
     }
 
-    /// [`Self::ids`] without those of the base.
+    /// The ids of the types that this blob defines itself, without those of its base.
     pub fn own_ids(&self) -> impl Iterator<Item = TypeId> + use<> {
         self.ids().skip(self.base_count() as usize)
     }
@@ -122,26 +124,27 @@ impl<'a> Btf<'a> {
 
     /// Whether a type's typedefs and qualifiers include this tag. `__user` is the tag `user` on
     /// the type that is pointed to.
-    pub fn has_tag(&self, mut id: TypeId, tag: &str) -> bool {
-        for _ in 0..MAX_DEPTH {
-            match self.get(id) {
-                Some(Type { kind: Kind::Qualified(_), name, .. }) if name == tag => return true,
-                Some(Type { kind: Kind::Typedef(next) | Kind::Qualified(next), .. }) => id = next,
-                _ => break,
-            }
-        }
-        false
+    pub fn has_tag(&self, id: TypeId, tag: &str) -> bool {
+        self.layers(id).any(|layer| matches!(layer.kind, Kind::Qualified(_)) && layer.name == tag)
+    }
+
+    /// The names of the typedefs that lead to a type's definition, outermost first.
+    pub fn typedefs(&self, id: TypeId) -> impl Iterator<Item = &'a str> {
+        self.layers(id).filter(|layer| matches!(layer.kind, Kind::Typedef(_))).map(|it| it.name)
     }
 
     /// A type without its typedefs and qualifiers.
-    pub fn resolve(&self, mut id: TypeId) -> Option<Type<'a>> {
-        for _ in 0..MAX_DEPTH {
-            match self.get(id)? {
-                Type { kind: Kind::Typedef(next) | Kind::Qualified(next), .. } => id = next,
-                resolved => return Some(resolved),
-            }
-        }
-        None
+    pub fn resolve(&self, id: TypeId) -> Option<Type<'a>> {
+        self.layers(id).find(|layer| !matches!(layer.kind, Kind::Typedef(_) | Kind::Qualified(_)))
+    }
+
+    /// A type, and then what each typedef or qualifier refers to.
+    fn layers(&self, id: TypeId) -> impl Iterator<Item = Type<'a>> {
+        let inner = |outer: &Type| match outer.kind {
+            Kind::Typedef(next) | Kind::Qualified(next) => self.get(next),
+            _ => None,
+        };
+        std::iter::successors(self.get(id), inner).take(MAX_DEPTH)
     }
 
     /// The members of a struct or union, with those of its unnamed members in their place.
@@ -150,7 +153,9 @@ impl<'a> Btf<'a> {
         // Forged types can nest without end.
         let mut budget = usize::from(u16::MAX);
         let mut pending = vec![Member { name: "", type_id: id, bit_offset: 0, bit_size: 0 }];
-        while let Some(member) = pending.pop().filter(|_| budget > 0) {
+        while budget > 0
+            && let Some(member) = pending.pop()
+        {
             if !member.name.is_empty() {
                 found.push(member);
             } else if let Some(Kind::Composite { members, .. }) =
@@ -181,7 +186,7 @@ impl<'a> Btf<'a> {
     }
 
     fn string(&self, offset: u32) -> Option<&'a str> {
-        // Every forged member could otherwise name the whole blob.
+        // Without a limit, each member of a forged blob could have a name as long as the blob.
         const LONGEST: usize = 4096;
         let rest = self.strings_from(offset)?;
         std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(LONGEST)]).ok()?.to_str().ok()

@@ -15,7 +15,7 @@ pub struct Builtin {
     pub object: &'static [u8],
     /// Its default terms, in event syntax. The user's own override them.
     pub terms: &'static str,
-    /// The short terms that it takes.
+    /// The short terms that it accepts.
     pub settings: &'static [Setting],
     /// What it times, if anything. It then has the iterator of `threads.h`.
     pub timing: Option<Timing>,
@@ -28,9 +28,9 @@ pub struct Builtin {
 /// How a program keeps track of what is under way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
-    /// As `calls.h` does.
+    /// It times function calls, with `calls.h`.
     Calls,
-    /// As `waits.h` does.
+    /// It times the waits of threads, with `waits.h`.
     Waits,
 }
 

@@ -19,7 +19,7 @@ const LONGEST_STRING: usize = 255;
 /// A comparison of one field.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Test {
-    /// The comparison as the kernel takes it.
+    /// The comparison in the kernel's filter language.
     pub text: String,
     condition: Condition,
     /// A probe's argument that could not be read passes no comparison.
@@ -41,7 +41,7 @@ enum Condition {
 /// Parses a filter for the tracepoint with this format.
 pub fn parse(text: &str, format: &Format) -> Result<Expression<Test>, SyntaxError> {
     let expression = parser::parse(text, |typed| {
-        // The kernel takes a pattern that starts with `!` as the opposite of the rest.
+        // The kernel treats a leading `!` in a pattern as negating the rest.
         let mut typed = *typed;
         let negated = typed.operator == Operator::Matches && typed.value.text.starts_with('!');
         typed.value.text = &typed.value.text[usize::from(negated)..];
@@ -101,7 +101,8 @@ fn bind(typed: &Comparison, format: &Format) -> Result<Test, SyntaxError> {
             return Err(typed.name.fault(format!("{name} is neither a number nor a string")));
         }
         _ => {
-            let message = "a string takes the suffix .ustring, and an address takes .function";
+            let message =
+                "the only suffixes are .ustring for a string and .function for an address";
             return Err(typed.name.fault(message));
         }
     };
@@ -128,9 +129,10 @@ fn integer(typed: &Comparison, signed: bool) -> Result<i128, SyntaxError> {
     let (name, text) = (typed.name.text, typed.value.text);
     let dimension = Dimension::of_name(name);
     let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
-    let magnitude = match digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit()) {
-        true => u64::from_str_radix(digits, 8).ok(),
-        false => quantity(digits, dimension),
+    let magnitude = if digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit()) {
+        u64::from_str_radix(digits, 8).ok()
+    } else {
+        quantity(digits, dimension)
     };
     let Some(value) = magnitude.map(|magnitude| sign * i128::from(magnitude)) else {
         return Err(typed.value.fault(format!("{name} is a number\n{}", dimension.examples())));
@@ -160,9 +162,10 @@ fn check_range(typed: &Comparison, value: i128, field: &Field) -> Result<(), Syn
 /// What `value` becomes in a variable of the field's type.
 fn narrow(value: i128, field: &Field) -> i128 {
     let unused = i128::BITS as usize - 8 * field.size;
-    match field.signed {
-        true => value << unused >> unused,
-        false => ((value as u128) << unused >> unused) as i128,
+    if field.signed {
+        value << unused >> unused
+    } else {
+        ((value as u128) << unused >> unused) as i128
     }
 }
 
@@ -194,12 +197,12 @@ pub fn kernel_text(expression: &Expression<Test>) -> String {
 }
 
 impl Test {
-    /// Whether only the kernel can judge it.
+    /// Whether only the kernel can evaluate it.
     pub fn needs_kernel(&self) -> bool {
         self.condition == Condition::ForKernel
     }
 
-    /// Whether the kernel cannot judge it.
+    /// Whether the kernel cannot evaluate it.
     pub fn needs_user_space(&self) -> bool {
         matches!(self.condition, Condition::Thread(..))
     }
@@ -217,7 +220,7 @@ impl Test {
         matches!(self.condition, Condition::Name(_))
     }
 
-    /// Judges a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
+    /// Tests a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
     pub fn passes(&self, sample: &Sample, name: &[u8]) -> bool {
         if self.fault_mark.is_some_and(|mark| mark.is_set(sample.raw, Machine::NATIVE)) {
             return false;

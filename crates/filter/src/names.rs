@@ -1,7 +1,7 @@
 //! The name that each thread had at each moment.
 //!
-//! Rings are read one after another, so a sample may be met after a later change of its thread's
-//! name. Hence a history, where a reader of sorted records needs only the present.
+//! Rings are read one after another, so a sample may arrive after a later change of its thread's
+//! name. That is why a history is kept, and not only the current name.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ pub struct Names {
 }
 
 impl Names {
-    /// Takes note of a record, which may come more than once.
+    /// Notes a record. The same record may be given more than once.
     pub fn note(&mut self, time: u64, record: SideBand) {
         self.unsettled.push(match record {
             SideBand::Comm { tid, name, .. } => (time, tid, Change::Named(padded(name))),

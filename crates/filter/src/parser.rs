@@ -22,7 +22,7 @@ pub enum Operator {
     Matches,
 }
 
-/// An operator comes before any that it starts with.
+/// Longer operators come before their prefixes.
 const OPERATORS: [(&str, Operator); 8] = [
     ("==", Operator::Equal),
     ("!=", Operator::NotEqual),
@@ -81,9 +81,9 @@ pub struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// The error for an operator that is not among those that the name `takes`.
-    pub fn wrong_operator(&self, takes: &str) -> SyntaxError {
-        self.symbol.fault(format!("{} takes only {takes}", self.name.text))
+    /// The error for an operator that the name does not accept.
+    pub fn wrong_operator(&self, accepted: &str) -> SyntaxError {
+        self.symbol.fault(format!("{} accepts only {accepted}", self.name.text))
     }
 
     pub fn require_numeric_operator(&self) -> Result<(), SyntaxError> {

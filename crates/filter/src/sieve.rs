@@ -17,7 +17,7 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// The first term or comparison that only the kernel can judge.
+    /// The first term or comparison that only the kernel can evaluate.
     pub fn needs_kernel(&self) -> Option<&str> {
         match self {
             Self::Terms(filter) => {
@@ -45,7 +45,7 @@ impl Rule {
     }
 }
 
-/// How many samples a filter has judged either way.
+/// How many samples a filter has kept and dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Verdicts {
@@ -77,13 +77,13 @@ impl Sieve {
         self.rules.iter().all(Option::is_none)
     }
 
-    /// Whether [`Self::learn_names`] has a use.
+    /// Whether a rule tests the names of threads, so that [`Self::learn_names`] must be called.
     pub fn needs_names(&self) -> bool {
         self.names.is_some()
     }
 
-    /// Takes the names of threads from whole `records`. Before a sample is sifted, every record
-    /// that is older must have come here, in any order and any number of times.
+    /// Reads the names of threads from whole `records`. Before a sample is filtered, every older
+    /// record must have been passed here, in any order and any number of times.
     pub fn learn_names(&mut self, records: &[u8]) -> Result<(), Damage> {
         let Some(names) = &mut self.names else { return Ok(()) };
         for record in Records::new(records) {
@@ -98,7 +98,9 @@ impl Sieve {
 
     /// Removes from whole `records` the samples that their rules drop.
     pub fn sift(&mut self, records: &mut Vec<u8>) -> Result<(), Damage> {
-        self.names.iter_mut().for_each(Names::settle);
+        if let Some(names) = &mut self.names {
+            names.settle();
+        }
         let (mut read, mut written, mut newest) = (0, 0, 0);
         while let Some(record) = Record::first(&records[read..])? {
             let size = record.size();
@@ -109,12 +111,15 @@ impl Sieve {
             read += size;
         }
         records.drain(written..read);
-        self.names.iter_mut().for_each(|names| names.forget_old(newest));
+        if let Some(names) = &mut self.names {
+            names.forget_old(newest);
+        }
         Ok(())
     }
 
     fn keeps(&mut self, record: Record, newest: &mut u64) -> Result<bool, Damage> {
-        // A sample of no known event is for a reader to complain of, and ends no recording.
+        // A sample of an unknown event is kept. Readers will report it, and it must not end the
+        // recording.
         let Ok(event) = self.events.index_of(record) else { return Ok(true) };
         let Some((rule, verdicts)) = &mut self.rules[event] else { return Ok(true) };
         let sample = Sample::parse(record, &self.events[event].attr)?;
@@ -122,7 +127,11 @@ impl Sieve {
         *newest = time.max(*newest);
         let name = self.names.as_ref().map(|names| names.at(tid, time)).unwrap_or_default();
         let keeps = rule.keeps(&sample, &name);
-        *if keeps { &mut verdicts.kept } else { &mut verdicts.dropped } += 1;
+        if keeps {
+            verdicts.kept += 1;
+        } else {
+            verdicts.dropped += 1;
+        }
         Ok(keeps)
     }
 

@@ -38,16 +38,16 @@ pub struct Step {
 /// A filter, divided between the kernel and user space.
 #[derive(Debug)]
 pub struct Division {
-    /// They keep at least what the filter keeps, and each can be reached from the first.
-    /// There are none if the kernel can drop nothing.
+    /// The kernel's steps. They keep at least what the filter keeps, and each can be reached from
+    /// the first. There are none if the kernel can drop nothing.
     pub steps: Vec<Step>,
     /// What a sample that the steps keep must pass as well.
     pub rest: Expression<Test>,
-    /// The terms that the kernel cannot judge, each once.
+    /// The terms that the kernel cannot evaluate, each listed once.
     pub deferred: Vec<&'static str>,
 }
 
-/// Gives the kernel as much of `filter` as it can judge with the words that it `knows`.
+/// Gives the kernel as much of `filter` as it can evaluate with the words that it `knows`.
 pub fn divide(filter: &Expression<Test>, knows: &dyn Fn(Word) -> bool) -> Division {
     let checks_of = |test: &Test| checks(test).filter(|_| knows(test.term.word));
     // Only single tests are negated, so one that is assumed to hold can only keep more.
@@ -64,7 +64,9 @@ pub fn divide(filter: &Expression<Test>, knows: &dyn Fn(Word) -> bool) -> Divisi
     for clause in filter.clone().into_clauses() {
         let unknown = clause.tests().into_iter().filter(|test| checks_of(test).is_none());
         let unknown: Vec<_> = unknown.map(|test| test.term.name).collect();
-        rest.extend((!unknown.is_empty()).then_some(clause));
+        if !unknown.is_empty() {
+            rest.push(clause);
+        }
         deferred.extend(unknown);
     }
     deferred.sort_unstable();

@@ -4,7 +4,8 @@ use probeline_tracepoint::Field;
 
 use crate::parser::Operator;
 
-/// The comparison as the kernel takes it. The field is unsigned, and can hold `value`.
+/// Writes the comparison in the kernel's filter language. The field is unsigned, and can hold
+/// `value`.
 pub fn comparison(field: &Field, operator: Operator, value: u64) -> String {
     let at_least = || match value.checked_sub(1) {
         Some(less) => above(field, less),

@@ -23,7 +23,8 @@ impl TextTest {
             Operator::Equal => Ok(Self::Is(text)),
             Operator::NotEqual => Ok(Self::IsNot(text)),
             Operator::Matches => {
-                // In a path two stars mean more than one, but not here.
+                // The glob crate gives `**` a special meaning for paths, which a filter does not
+                // have.
                 while text.contains("**") {
                     text = text.replace("**", "*");
                 }

@@ -18,7 +18,7 @@ pub(crate) const OBSERVATIONS: u16 = 8;
 pub(crate) const MAP_EXCERPTS: u16 = 9;
 /// Marks a file that a later run with `--max-total-size` may delete.
 pub(crate) const CAPPED_SERIES: u16 = 10;
-/// That of a signpost's record: a header, the update's kind and id, a part and the distance.
+/// The size of a signpost's record: a header, the update's kind and id, a part and the distance.
 pub(crate) const SIGNPOST_SIZE: usize = 24 + size_of::<Part>() + 8;
 
 /// The most bytes in one set of payload types or one saved map.
@@ -52,22 +52,22 @@ pub struct ProgramSummary {
     pub missed: Option<u64>,
 }
 
-/// What a file's records cannot tell of one event's samples.
+/// Facts about one event's samples that the file's records do not show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EventAccount {
-    /// How many there were, as counted apart from the rings.
+    /// How many samples the event produced, as counted independently of the rings.
     pub produced: Option<u64>,
     /// Why some may be neither recorded nor counted as lost.
     pub gap: Gap,
 }
 
-/// A reason for missing samples. A later one leaves less known.
+/// A reason for missing samples. Later variants leave more in doubt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gap {
     /// There is none.
     #[default]
     None = 0,
-    /// Newer ones took their place in a ring.
+    /// Newer samples overwrote them in a ring.
     Overwritten = 1,
     /// A CPU ran for a moment before the event was opened on it.
     LateCpu = 2,
@@ -94,7 +94,7 @@ impl Gap {
         known.into_iter().find(|&gap| gap as u64 == number).unwrap_or(Uncounted)
     }
 
-    /// When or why samples were missed, if the kernel did not take them in the first place.
+    /// When or why samples were missed, if the kernel never produced them.
     pub fn circumstance(self) -> Option<&'static str> {
         Some(match self {
             Self::None | Self::Overwritten | Self::Uncounted => return None,

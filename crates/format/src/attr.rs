@@ -40,7 +40,7 @@ pub struct Attr {
 }
 
 impl Attr {
-    /// The largest attr that perf 6.1 takes from a file: every field but `config3`.
+    /// The largest attr that perf 6.1 accepts in a file: every field but `config3`.
     pub const PORTABLE_SIZE: usize = 128;
 
     /// The kernel's `PERF_SAMPLE_BRANCH_CALL_STACK`.

@@ -28,7 +28,7 @@ pub enum Error {
     Io { source: io::Error, offset: u64 },
 }
 
-/// What is wrong at one place in a recording.
+/// The ways in which the bytes at one offset of a recording can be invalid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]
 pub enum Damage {
@@ -55,7 +55,7 @@ pub enum Damage {
 }
 
 impl Damage {
-    /// This damage, placed in the recording.
+    /// Makes an [`Error`] of this, at an offset in the recording.
     pub fn at(self, offset: u64) -> Error {
         Error::Damaged { damage: self, offset }
     }

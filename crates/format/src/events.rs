@@ -109,7 +109,9 @@ impl Events {
     /// The ids of each event's descriptors.
     pub(crate) fn ids(&self) -> Vec<Vec<u64>> {
         let mut ids = vec![Vec::new(); self.list.len()];
-        self.by_id.iter().for_each(|(&id, &event)| ids[event].push(id));
+        for (&id, &event) in &self.by_id {
+            ids[event].push(id);
+        }
         ids.iter_mut().for_each(|ids| ids.sort_unstable());
         ids
     }

@@ -31,7 +31,7 @@ pub use read::{
     RawRecording, Reader, Warning,
 };
 pub use record::{Record, Records};
-pub use sample::{Count, Counts, Origin, Registers, Sample, context};
+pub use sample::{Count, Origin, ReadValues, Registers, Sample, context};
 pub use side_band::{Inode, Mmap, SideBand, Task};
 
 /// The size of a file's header, which is the only part that a recorder ever rewrites.

@@ -1,4 +1,5 @@
-//! How much a recording may hold. Compression could otherwise make a small one take any memory.
+//! Limits on what a recording may hold. Without them, a small compressed file could use any amount
+//! of memory.
 
 use crate::attachment;
 
@@ -12,7 +13,8 @@ pub(crate) const ATTACHMENTS: usize = attachment::SIZE_LIMIT * 3 / 2;
 /// What keeping a build id or an attachment costs beyond its bytes.
 pub(crate) const OVERHEAD: usize = 128;
 pub(crate) const UNPACKED_RECORD: usize = 256 << 20;
-/// Samples can shrink ten-thousandfold, but other records do not, and what they say is kept.
+/// Samples can compress ten-thousandfold. Other records do not, and their contents stay in memory,
+/// so their ratio is limited.
 pub(crate) const SIDE_BAND_RATIO: u64 = 100;
 pub(crate) const SIDE_BAND_ALLOWANCE: u64 = 32 << 20;
 pub(crate) const DAMAGED_RECORDS: u64 = 1 << 20;

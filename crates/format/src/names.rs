@@ -7,7 +7,7 @@ use crate::cursor::Cursor;
 use crate::observations::{put_bytes, take_bytes};
 use crate::{Inode, MapSize, Observations, attachment};
 
-/// The names of what only the recorded machine had.
+/// Symbols and build ids that only the recorded machine could supply.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Names {
     /// The kernel symbols that samples refer to, encoded by the symbols crate.
@@ -62,7 +62,7 @@ impl Names {
         attachments
     }
 
-    /// Takes in an attachment of one of those topics. Returns about how much memory it adds.
+    /// Adds an attachment that [`Self::encode`] produced. Returns roughly how much memory it adds.
     pub(crate) fn add(&mut self, topic: u16, contents: &[u8]) -> Option<usize> {
         let body = Cursor(contents);
         match topic {
@@ -119,7 +119,9 @@ impl Names {
             out.extend(excerpt.modified.to_le_bytes());
             put_bytes(&mut out, &excerpt.text);
             out.extend((excerpt.sizes.len() as u32).to_le_bytes());
-            excerpt.sizes.iter().for_each(|size| size.encode(&mut out));
+            for size in &excerpt.sizes {
+                size.encode(&mut out);
+            }
         }
         out
     }

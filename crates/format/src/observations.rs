@@ -52,7 +52,8 @@ pub struct MapSize {
     pub time: u64,
     /// In bytes.
     pub size: u64,
-    /// Of its last bytes then. It shows whether a file that is read later is still that map.
+    /// The checksum of its last bytes at that moment. It shows whether a file that is read later is
+    /// still the same map.
     pub checksum: u32,
 }
 

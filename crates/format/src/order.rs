@@ -1,7 +1,8 @@
 //! Puts records that were stored ring by ring back into time order.
 //!
-//! A round is one pass of the recorder over all rings. Nothing after the end of a round is older
-//! than the newest record of the round before it, so the end of each round releases up to that.
+//! A round is one pass of the recorder over all rings. No record after the end of a round is older
+//! than the newest record of the round before it. So at the end of each round, the records up to
+//! that time can be released.
 
 use std::mem;
 
@@ -99,7 +100,9 @@ mod tests {
     fn a_round_releases_the_one_before_and_stragglers_are_counted() {
         let (mut sorter, mut ready) = (Sorter::default(), Vec::new());
         for (round, expected) in [([20, 10], &[][..]), ([30, 15], &[10, 15, 20])] {
-            round.into_iter().for_each(|time| sorter.push(time, time));
+            for time in round {
+                sorter.push(time, time);
+            }
             sorter.end_round(&mut ready);
             assert_eq!(ready, expected);
         }

@@ -40,7 +40,7 @@ pub struct Sample<'a> {
     pub addr: u64,
     /// The attr's period when none was sampled.
     pub period: u64,
-    pub counts: Counts<'a>,
+    pub counts: ReadValues<'a>,
     /// Leaf first, with [`context`] markers.
     pub callchain: &'a [Word],
     /// With the kernel's padding.
@@ -97,7 +97,7 @@ pub struct Registers<'a> {
 
 /// The counter values of `PERF_SAMPLE_READ`: the event's own, or its whole group's.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts<'a> {
+pub struct ReadValues<'a> {
     words: &'a [Word],
     stride: usize,
     id_at: Option<usize>,
@@ -143,7 +143,7 @@ impl<'a> Sample<'a> {
         sample.origin.read_ids_and_cpu(&mut body, attr)?;
         sample.period = if has(SampleType::PERIOD) { body.read()? } else { attr.sample_period };
         if has(SampleType::READ) {
-            sample.counts = Counts::read(&mut body, attr.read_format)?;
+            sample.counts = ReadValues::read(&mut body, attr.read_format)?;
         }
         let depth = body.read_if(has(SampleType::CALLCHAIN))?;
         sample.callchain = body.words(depth)?;
@@ -247,7 +247,8 @@ impl Record<'_> {
 #[inline]
 pub(crate) fn time_of(record: Record<'_>, attr: &Attr) -> Option<u64> {
     use SampleType as S;
-    // Without trailers nothing places the other records among the samples, so none may move.
+    // Without trailers, the other records have no times to be sorted by, so samples must stay in
+    // stored order too.
     if !attr.sample_type.contains(S::TIME) || !attr.flags.contains(Flags::SAMPLE_ID_ALL) {
         return Some(0);
     }
@@ -267,7 +268,7 @@ impl<'a> Registers<'a> {
     }
 }
 
-impl<'a> Counts<'a> {
+impl<'a> ReadValues<'a> {
     fn read(body: &mut Cursor<'a>, format: ReadFormat) -> Option<Self> {
         let words = |fields: ReadFormat| (format & fields).bits().count_ones() as usize;
         let times = words(ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING);

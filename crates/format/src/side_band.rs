@@ -22,7 +22,8 @@ pub enum SideBand<'a> {
     },
     Fork(Task),
     Exit(Task),
-    /// A full ring dropped records of any event. The id is only that of the next to write.
+    /// A full ring dropped records, of any event. The id is only that of the next event to write to
+    /// the ring.
     Lost {
         id: u64,
         count: u64,

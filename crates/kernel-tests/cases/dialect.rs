@@ -164,7 +164,7 @@ fn unknown_names_list_the_known() {
         ("vfs_write cuont", "file, buf, count, pos"),
         ("vfs_write file->f_mdoe", "f_mode"),
         ("exec=orders;place_order amount", "quantity"),
-        ("vfs_write:3", "needs the kernel's DWARF"),
+        ("vfs_write:3", "requires the kernel's DWARF"),
     ] {
         programs("p.c", &[(section, "", "1")]);
         assert_has(&sh("probeline record -e p.c true").fails().stderr, expected);

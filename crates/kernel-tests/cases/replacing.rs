@@ -150,7 +150,7 @@ fn a_functions_lines_are_listed() {
     assert_has(&text, "\n      0  __attribute__((noipa)) static long place_order(");
     assert_has(&text, "\n      6      orders_placed++;");
     assert!(!text.contains("main("), "{text}");
-    assert_has(&sh("probeline probe -L vfs_read").fails().stderr, "needs the kernel's DWARF");
+    assert_has(&sh("probeline probe -L vfs_read").fails().stderr, "requires the kernel's DWARF");
 }
 
 fn hostile_names_stay_text() {

@@ -38,7 +38,7 @@ impl KernelTypes {
         out.0
     }
 
-    /// The reverse of [`Self::encode`], for bytes from anywhere.
+    /// Decodes what [`Self::encode`] wrote. The bytes may be untrusted.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (mut input, mut types) = (Reader::new(bytes), BTreeMap::new());
         while !input.rest.is_empty() {

@@ -23,7 +23,8 @@ pub struct Variant {
     pub size: Option<u32>,
 }
 
-/// The size that a sample gives a payload: with its 4-byte length, it fills whole words.
+/// The size of a payload inside a sample. The kernel pads it so that, with its 4-byte length, it
+/// fills whole words.
 pub fn padded(size: u32) -> u64 {
     (u64::from(size) + 4).next_multiple_of(8) - 4
 }
@@ -44,7 +45,8 @@ impl Payload {
         self.variants.iter().map(|variant| variant.of.parts()).sum()
     }
 
-    /// Which of [`Self::variants`] a sample's raw data is, and that data without known padding.
+    /// Finds the variant whose size matches a sample's raw data. Returns its index, and the data
+    /// without padding.
     #[inline]
     pub fn identify<'a>(&self, raw: &'a [u8]) -> Option<(usize, &'a [u8])> {
         self.variants.iter().enumerate().find_map(|(index, variant)| match variant.size {
@@ -64,14 +66,16 @@ impl Payload {
         out.0
     }
 
-    /// The reverse of [`Self::encode`], for bytes from anywhere.
+    /// Decodes what [`Self::encode`] wrote. The bytes may be untrusted.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (mut input, mut variants) = (Reader::new(bytes), Vec::new());
         while variants.is_empty() || !input.rest.is_empty() {
             let size = Some(input.word()?).filter(|&size| size != ANY_SIZE);
             let of = input.optional_type()?.filter(|of| matches!(of.shape(), Shape::Struct(_)));
-            let of = of.filter(|_| variants.len() < MAX_VARIANTS).ok_or(Malformed)?;
-            variants.push(Variant { of, size });
+            if variants.len() == MAX_VARIANTS {
+                return Err(Malformed);
+            }
+            variants.push(Variant { of: of.ok_or(Malformed)?, size });
         }
         Ok(Self { variants })
     }

@@ -134,9 +134,10 @@ impl<'a> Place<'a> {
             _ => (little_endian(bytes.get(self.span())?) >> shift) as u64,
         };
         let (word, spare) = (self.in_own_byte_order(word), 64 - self.width());
-        Some(match self.of.is_signed() {
-            true => ((word << spare) as i64 >> spare) as u64,
-            false => word << spare >> spare,
+        Some(if self.of.is_signed() {
+            ((word << spare) as i64 >> spare) as u64
+        } else {
+            word << spare >> spare
         })
     }
 }

@@ -29,7 +29,7 @@ enum Action {
         of: Type,
         bits: u32,
     },
-    /// Starts a struct, which with its end takes this many more steps.
+    /// Starts a struct. The number is how many steps follow, up to and including its end.
     Open(usize),
     Close,
     /// An array of structs or of arrays. No length means all that is left.
@@ -42,7 +42,7 @@ enum Action {
 
 /// The bytes of one value, or of each CPU's copy of it, whose integers are then added up.
 #[derive(Clone, Copy)]
-struct Data<'a> {
+struct ValueBytes<'a> {
     first: &'a [u8],
     others: &'a [u8],
     /// The size of each copy.
@@ -51,7 +51,7 @@ struct Data<'a> {
     skipped: usize,
 }
 
-impl Data<'_> {
+impl ValueBytes<'_> {
     fn part(self, start: usize, length: usize) -> Self {
         let first = &self.first[start..self.first.len().min(start + length)];
         Self { first, skipped: self.skipped + start, ..self }
@@ -114,13 +114,16 @@ impl Printer {
     /// Appends the sum of copies of a value that has only integers in it.
     pub(crate) fn print_sum(&self, out: &mut Vec<u8>, copies: &[u8], size: usize) {
         let (first, others) = copies.split_at(size);
-        if self.run(out, Data { first, others, size, skipped: 0 }, out.len() + MAX_TEXT).is_none() {
+        if self
+            .run(out, ValueBytes { first, others, size, skipped: 0 }, out.len() + MAX_TEXT)
+            .is_none()
+        {
             out.extend_from_slice(b"...");
         }
     }
 
-    /// `None` if the text got to `limit`.
-    fn run(&self, out: &mut Vec<u8>, data: Data, limit: usize) -> Option<()> {
+    /// Returns `None` if the text reached `limit`.
+    fn run(&self, out: &mut Vec<u8>, data: ValueBytes, limit: usize) -> Option<()> {
         let (mut index, mut is_first) = (0, true);
         while let Some(Step { label, bit_offset, action }) = self.steps.get(index) {
             index += 1;
@@ -164,7 +167,13 @@ impl Printer {
         Some(())
     }
 
-    fn repeat(&self, out: &mut Vec<u8>, data: Data, stride: usize, limit: usize) -> Option<()> {
+    fn repeat(
+        &self,
+        out: &mut Vec<u8>,
+        data: ValueBytes,
+        stride: usize,
+        limit: usize,
+    ) -> Option<()> {
         out.push(b'[');
         let end = if stride == 0 { 0 } else { data.first.len() };
         for start in (0..end).step_by(stride.max(1)) {

@@ -8,7 +8,7 @@ use crate::{Field, Place, Shape, Type};
 pub enum Value<'a> {
     /// An unsigned integer of up to 64 bits.
     Unsigned(u64),
-    /// A signed one.
+    /// A signed integer of up to 64 bits.
     Signed(i64),
     /// The bits of a 128-bit integer, which is seldom a quantity.
     Wide(u128),
@@ -123,14 +123,15 @@ impl<'a> Place<'a> {
     }
 }
 
-/// The string in an array, if it holds one. In `char`s it does; other bytes must look like it.
+/// Returns the string in an array. An array of `char` always holds one, and an array of other bytes
+/// does if it looks like text.
 #[inline]
 fn text<'a>(element: &Type, bytes: &'a [u8]) -> Option<&'a [u8]> {
     /// Shorter arrays are network addresses, and look like text by chance.
     const SHORTEST: usize = 8;
     /// An IPv6 address may be all zeros.
     const LONGEST_ADDRESS: usize = 16;
-    /// So much text is no accident, even with stale bytes after it.
+    /// This many printable bytes count as a string, even if stale bytes follow the NUL.
     const CONVINCING: usize = 4;
     if !element.is_byte() {
         return None;

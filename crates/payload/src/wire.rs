@@ -5,7 +5,7 @@ use probeline_btf::Btf;
 use crate::Type;
 use crate::types::{Budget, MAX_PARTS, from_btf, to_btf};
 
-/// Stored types or a stored map cannot be read.
+/// The error for stored types, or a stored map, that cannot be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("its description is damaged, or past the limits of size and nesting")]
 pub struct Malformed;
@@ -31,7 +31,7 @@ impl Writer {
 
 pub(crate) struct Reader<'a> {
     pub rest: &'a [u8],
-    /// Shared by all the types that are read, so that many small blobs cannot take much memory.
+    /// The budget that all decoded types share, so that many small blobs cannot use much memory.
     parts: usize,
 }
 

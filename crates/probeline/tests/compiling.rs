@@ -251,7 +251,7 @@ fn a_faulty_configuration_is_named_with_its_line() {
     for (line, expected) in [
         ("clang-opts = -g", ".perfconfig: line 2: llvm.clang-opts is unknown"),
         ("dump-obj = perhaps", "line 2: llvm.dump-obj is true or false"),
-        ("clang-path", "line 2: llvm.clang-path needs '='"),
+        ("clang-path", "line 2: llvm.clang-path requires '='"),
     ] {
         home.configure(line);
         home.record(&["-e", "plain.c"]).fails_with(expected);

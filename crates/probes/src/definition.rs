@@ -60,9 +60,9 @@ pub fn place(place: &Place) -> String {
     }
 }
 
-/// `VALUE:TYPE`, unless the kernel's language cannot say it: that adds only to an address that it
-/// reads, and gives no bit-field a sign. It cannot swap bytes either, so a big-endian integer in
-/// memory becomes the array of its bytes.
+/// Writes `VALUE:TYPE`, or returns `None` if the kernel's syntax cannot express the fetch. That
+/// syntax can add only to an address that it then reads, and has no signed bit-fields. It cannot
+/// swap bytes either, so a big-endian integer in memory becomes an array of bytes.
 pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) -> Option<String> {
     let Argument { fetch, shape, .. } = argument;
     let mut value = match fetch.start {
@@ -95,7 +95,8 @@ pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) ->
     for step in &fetch.steps {
         match *step {
             Step::Bits { shift, width, signed } => {
-                // Of two in a row, the second takes from what the first has left.
+                // If two such steps are consecutive, the second selects from the bits that the
+                // first kept.
                 let (below, left, _) = bits.unwrap_or((0, 8 * size, false));
                 if shift < left && shift + width <= left {
                     bits = Some((below + shift, width, signed));

@@ -39,7 +39,7 @@ impl Error {
 pub(crate) struct Unreadable {
     pub cause: String,
     pub advice: String,
-    /// Whether the variable exists, and only has no value that can be read at this instruction.
+    /// Whether the variable exists, but has no readable value at this instruction.
     pub is_elsewhere: bool,
 }
 

@@ -5,7 +5,7 @@
 pub struct Argument {
     /// The name of its field in a sample: a C identifier.
     pub name: String,
-    /// The way to its value, or for a string to the address of its first byte.
+    /// How to fetch its value or, for a string, the address of its first byte.
     pub fetch: Fetch,
     /// What the value is.
     pub shape: Shape,
@@ -21,7 +21,7 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    /// One that always fails, for an argument that has no value at some place.
+    /// A fetch that always fails, for an argument that has no value at some site.
     pub fn failing() -> Self {
         Self { start: Start::Constant(u64::MAX), steps: vec![Step::Load(Memory::User, 1)] }
     }
@@ -64,12 +64,12 @@ pub enum Step {
     SwapBytes(u8),
 }
 
-/// Whose address it is.
+/// The address space that an address belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Memory {
-    /// The kernel's, unless the address turns out to be in user space. Types seldom say which.
+    /// Kernel memory, unless the address turns out to be in user space. Types seldom say which.
     Kernel,
-    /// The running process's.
+    /// The memory of the running process.
     User,
 }
 
@@ -78,9 +78,9 @@ pub enum Memory {
 pub enum Shape {
     /// An integer of this many bytes, shown with its sign.
     Signed(u8),
-    /// The same, shown in decimal.
+    /// An unsigned integer of this many bytes, shown in decimal.
     Unsigned(u8),
-    /// The same, shown in hex.
+    /// An unsigned integer of this many bytes, shown in hexadecimal.
     Hex(u8),
     /// Text that ends with a NUL.
     String(Memory),

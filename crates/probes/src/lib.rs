@@ -1,4 +1,4 @@
-//! From a probe's text to places in code and the way to each argument.
+//! Resolves a probe's text to instructions, and to a way of fetching each argument there.
 //!
 //! [`resolve_kernel`] and [`resolve_user`] turn a parsed probe into [`Site`]s. Nothing here makes
 //! a system call: the kernel is described through [`Kernel`], and files arrive through
@@ -12,8 +12,8 @@ pub mod dwarf_type;
 mod elf;
 mod error;
 pub mod fetch;
-mod gaps;
 mod kernel;
+mod missing_arguments;
 mod names;
 mod pattern;
 mod program;

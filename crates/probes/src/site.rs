@@ -4,7 +4,7 @@ use crate::arguments::types::Type;
 use crate::fetch::{Argument, Fetch, Shape};
 use crate::{Architecture, Breakpoint, Declaration, Error, MAX_PLACES};
 
-/// An instruction, as the kernel is told of it.
+/// The address of an instruction, in a form that the kernel accepts for a probe.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     /// In a kernel function.
@@ -38,11 +38,13 @@ pub struct Site {
     pub old_registers: Vec<(u16, Fetch)>,
     /// The parameters and locals that can be read there, if an argument names any variable.
     pub variables: Vec<Declaration>,
-    /// What stands for a probe at the entry of a user function that loops back to it. Else empty.
+    /// The breakpoints that replace a probe at the entry of a user function that loops back to it.
+    /// Empty for other functions.
     pub entries: Vec<Breakpoint>,
-    /// For `%return` in a user function, what stands for the return probe.
+    /// For `%return` in a user function, the breakpoints that replace the return probe.
     pub returns: Vec<Breakpoint>,
-    /// For the same, whether tail calls can enter the function again, so that entries share a return.
+    /// For `%return` in a user function, whether tail calls can enter it again, so that several
+    /// entries share one return.
     pub is_reentered: bool,
     /// For `%return`, what the function leaves in the register for results.
     pub result: ResultType,
@@ -54,11 +56,11 @@ pub enum ResultType {
     /// Nothing describes the function.
     #[default]
     Unknown,
-    /// It has none, or none that is in that register.
+    /// The function returns nothing, or does not return its result in that register.
     None,
-    /// An integer with a sign, and the way to it.
+    /// A signed integer, and how to fetch it.
     Signed(Fetch),
-    /// The same without one.
+    /// An unsigned integer, and how to fetch it.
     Unsigned(Fetch),
     /// A pointer.
     Pointer,
@@ -200,7 +202,7 @@ pub(crate) fn outside(function: &str, offset: u64, size: u64) -> Error {
 
 pub(crate) fn not_an_entry(function: &str) -> Error {
     Error::place(
-        format!("%return needs a function's entry, and this place in {function} is none"),
+        format!("%return requires a function's entry, and this place in {function} is not one"),
         "Name the function itself.",
     )
 }

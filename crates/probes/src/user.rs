@@ -11,7 +11,7 @@ use crate::elf::{Elf, Symbol};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
-use crate::program::{Host, Listing, Program};
+use crate::program::{ElfResolver, Host, Listing};
 use crate::{Architecture, Error, Function, Kernel, Place, Resolved, names};
 
 /// Finds a probe's sites in the file at `path`, which should have no symbolic links in it.
@@ -139,7 +139,7 @@ impl Process<'_> {
             if elf.is_go() {
                 check_go(self.probe)?;
             }
-            let resolved = Program::resolve(elf, self.probe, self.architecture, self)?;
+            let resolved = ElfResolver::resolve(elf, self.probe, self.architecture, self)?;
             Ok(Resolved { has_moving_stacks: elf.is_go(), ..resolved })
         })
     }
@@ -174,9 +174,10 @@ impl Host for Process<'_> {
     }
 
     fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable> {
-        Ok(match elf.has_fixed_addresses() {
-            true => Fetch::new(Start::Constant(address)),
-            false => Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64),
+        Ok(if elf.has_fixed_addresses() {
+            Fetch::new(Start::Constant(address))
+        } else {
+            Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64)
         })
     }
 

@@ -110,7 +110,7 @@ fn with_gnu_abbreviations(mut name: String, mangled: &str) -> String {
     name.replace("std::nullptr_t", "decltype(nullptr)")
 }
 
-/// It also writes the template argument `(unsigned long)4` as `4ul`.
+/// GNU's demangler also writes the template argument `(unsigned long)4` as `4ul`.
 fn with_literal_suffixes(mut name: String) -> String {
     const CASTS: [(&str, &str); 5] = [
         ("(unsigned int)", "u"),

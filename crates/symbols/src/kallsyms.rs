@@ -8,7 +8,7 @@ const MARKS: [&str; 3] = ["_text", "_stext", "_etext"];
 
 /// One line of the list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Line<'a> {
+pub struct KallsymsLine<'a> {
     /// Zero when the kernel hides addresses from the reader.
     pub address: u64,
     /// The type letter of `nm`, such as `T` for a global function.
@@ -19,7 +19,7 @@ pub struct Line<'a> {
     pub module: Option<&'a str>,
 }
 
-impl<'a> Line<'a> {
+impl<'a> KallsymsLine<'a> {
     /// Whether the symbol is code.
     pub fn is_function(&self) -> bool {
         matches!(self.kind, 't' | 'T' | 'w' | 'W')
@@ -39,8 +39,8 @@ impl<'a> Line<'a> {
 }
 
 /// The well-formed lines of `text`, in order. Allocates nothing.
-pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
-    text.lines().filter_map(Line::parse)
+pub fn lines(text: &str) -> impl Iterator<Item = KallsymsLine<'_>> {
+    text.lines().filter_map(KallsymsLine::parse)
 }
 
 /// The symbols in `text`, or `None` if every address is zero, as `kernel.kptr_restrict` makes them.
@@ -69,7 +69,7 @@ pub fn parse(text: &str) -> Option<KernelTable> {
             None => page_end,
         };
         // Of several symbols at one address, this leaves the last listed, which perf shows.
-        let (addresses, Line { name, module, .. }) = (line.address..end, *line);
+        let (addresses, KallsymsLine { name, module, .. }) = (line.address..end, *line);
         (!addresses.is_empty()).then_some(KernelSymbol { name, addresses, module })
     });
     (!shown.is_empty()).then(|| KernelTable::new(symbols, marks))

@@ -1,4 +1,4 @@
-//! Addresses to names, and copied stacks to frames.
+//! Resolves addresses to names, and unwinds copied stacks into frames.
 //!
 //! | To | Use |
 //! | --- | --- |
@@ -11,9 +11,9 @@
 //! | Name generated code | [`jit`] |
 //! | Walk a `--call-graph dwarf` sample | [`unwind`] |
 //!
-//! Names are perf's, but for Rust's, which are all demangled. They come from untrusted files and may hold
-//! control characters, so escape them on output. Nothing here makes a system call: files arrive
-//! through [`Files`]. Loaded data is `Send + Sync`.
+//! Names are spelled as perf spells them, except that Rust names are always demangled. They come
+//! from untrusted files and may hold control characters, so escape them on output. Nothing here
+//! makes a system call: files arrive through [`Files`]. Loaded data is `Send + Sync`.
 
 mod binary;
 pub mod build_id;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-pub(crate) struct RangeMap<T>(Vec<Entry<T>>);
+pub(crate) struct RangeMap<T>(Vec<RangeEntry<T>>);
 
-struct Entry<T> {
+struct RangeEntry<T> {
     range: Range<u64>,
     /// The furthest end of this range and those before it, which says when a search can stop.
     reach: u64,
@@ -19,7 +19,7 @@ impl<T> Default for RangeMap<T> {
 
 impl<T> FromIterator<(Range<u64>, T)> for RangeMap<T> {
     fn from_iter<I: IntoIterator<Item = (Range<u64>, T)>>(items: I) -> Self {
-        let entries = items.into_iter().map(|(range, value)| Entry { range, reach: 0, value });
+        let entries = items.into_iter().map(|(range, value)| RangeEntry { range, reach: 0, value });
         let mut entries: Vec<_> = entries.collect();
         entries.sort_by_key(|entry| entry.range.start);
         let mut reach = 0;

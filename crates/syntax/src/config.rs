@@ -36,7 +36,7 @@ impl Entry {
 
     /// The value, which must be there.
     pub fn text(&self) -> Result<String, ConfigError> {
-        self.value.clone().ok_or_else(|| self.fault("needs '=' and a value"))
+        self.value.clone().ok_or_else(|| self.fault("requires '=' and a value"))
     }
 
     /// The value as a boolean.
@@ -129,7 +129,7 @@ pub fn with_value(
     if before.last().is_some_and(|&last| last != b'\n') {
         before.extend(end.bytes());
     }
-    // A last line that asks for another must not get ours.
+    // If the file ends with a backslash, that must not join our line to the last one.
     if replaced.start == lines.len() && before.trim_ascii_end().ends_with(b"\\") {
         before.extend(end.bytes());
     }

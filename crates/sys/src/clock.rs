@@ -1,4 +1,4 @@
-//! The clocks that an event can take its times from.
+//! The clocks that an event's timestamps can come from.
 
 use std::io;
 
@@ -11,9 +11,9 @@ pub const CLOCKS: [(i32, &[&str]); 5] = [
     (libc::CLOCK_TAI, &["tai"]),
 ];
 
-/// The one that BPF programs read.
+/// The clock that BPF programs read.
 pub const MONOTONIC: i32 = libc::CLOCK_MONOTONIC;
-/// Those that any event can use.
+/// The clocks that any event can use, even from an NMI.
 pub const NMI_SAFE: [i32; 2] = [MONOTONIC, libc::CLOCK_MONOTONIC_RAW];
 /// The wall clock.
 pub const REALTIME: i32 = libc::CLOCK_REALTIME;

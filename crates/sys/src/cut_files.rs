@@ -1,7 +1,7 @@
-//! Outlives a mapped file that is cut short, as `cp` does to a program that it overwrites.
+//! Survives the truncation of a mapped file, which `cp` does to a program that it overwrites.
 //!
-//! Reading past a file's new end raises SIGBUS. The handler here puts zeros in place of the whole
-//! mapping, and the read goes on. Every parser takes those for a damaged file.
+//! Reading past the file's new end raises SIGBUS. The handler here replaces the whole mapping with
+//! zeros and lets the read continue. Every parser then reports a damaged file.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;

@@ -1,4 +1,4 @@
-//! Descriptors that our parent left open, and names by number.
+//! Descriptors that our parent process left open, which the user names by number.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
@@ -7,7 +7,7 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 pub fn descriptor(number: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: this request only reads flags, of any number.
     let flags = unsafe { libc::fcntl(number, libc::F_GETFD) };
-    // All that we open ourselves is closed on exec.
+    // Every descriptor that we open has `FD_CLOEXEC`, so one with that flag was not inherited.
     if flags < 0 || flags & libc::FD_CLOEXEC != 0 {
         return Err(io::Error::from_raw_os_error(libc::EBADF));
     }

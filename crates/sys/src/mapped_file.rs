@@ -14,7 +14,7 @@ pub struct MappedFile {
     /// This is dropped before the mapping.
     _guard: Guard,
     mapping: memmap2::MmapRaw,
-    /// How many bytes at the start are in pages of our own, which the file cannot give back.
+    /// How many bytes at the start are private copies, which cannot be read from the file again.
     private_length: usize,
 }
 
@@ -53,7 +53,7 @@ impl MappedFile {
         Ok(mapped)
     }
 
-    /// Takes a part that has been read out of our resident memory. It can still be read again.
+    /// Releases the resident memory of a part that has been read. It can still be read again.
     pub fn release(&self, part: std::ops::Range<usize>) {
         let start = part.start.max(self.private_length);
         let length = part.end.min(self.len()).saturating_sub(start);

@@ -29,7 +29,8 @@ impl OverwrittenRing {
     /// Copies what was written since the last copy and is still there, newest first. Returns
     /// whether more than that was written.
     ///
-    /// The records are whole, but for the last, only if the ring is paused and no write is under way.
+    /// The records are intact only if the ring is paused and no write is in progress. Even then,
+    /// the last may be cut short.
     pub fn copy_new(&mut self, copy: &mut Vec<u8>) -> bool {
         let base = self.memory.as_mut_ptr();
         // SAFETY: it is aligned and mapped. Read-only memory allows only a relaxed load.

@@ -1,4 +1,5 @@
-//! Copies from our own address space, which `/proc/self/mem` refuses a program with file capabilities.
+//! Copies from our own address space. A program with file capabilities cannot open `/proc/self/mem`
+//! for that.
 
 use std::io;
 

@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::{self, PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CG
 use probeline_format::attr::{Attr, Flags, ReadFormat, pmu};
 use zerocopy::IntoBytes;
 
-/// In place of a CPU's number: whichever the thread runs on.
+/// Used in place of a CPU's number, it means whichever CPU the thread runs on.
 pub const ANY_CPU: u32 = u32::MAX;
 
 /// An event, open on one CPU or for one thread.
@@ -22,9 +22,9 @@ pub struct Counts {
     pub hits: u64,
     /// How many of its records found the ring full or paused.
     pub lost: u64,
-    /// The nanoseconds for which it was on, if it was opened to tell.
+    /// The nanoseconds for which it was enabled, if its read format includes the times.
     pub enabled: u64,
-    /// Those of them for which it had a counter.
+    /// The nanoseconds for which it was scheduled on a counter.
     pub running: u64,
     /// Whether it is pinned and found no counter. It has then stopped, and its counts are unknown.
     pub is_evicted: bool,
@@ -80,7 +80,7 @@ impl PerfEvent {
         leader: Option<&Self>,
         flags: u32,
     ) -> io::Result<Self> {
-        // The kernel writes to an attr whose size it dislikes.
+        // The attr is copied, because the kernel writes to one whose size it does not accept.
         let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let flags = libc::c_ulong::from(flags);
@@ -102,7 +102,8 @@ impl PerfEvent {
         Self::open(&attr, None, any_cpu, None)
     }
 
-    /// The same for a kprobe or uprobe that only this descriptor can see, and that ends with it.
+    /// Creates a kprobe or uprobe to attach a program to. It is private to this descriptor, and is
+    /// removed with it.
     ///
     /// It is at `offset` in a kernel function or a file, or with no `name` at that kernel address.
     /// While a uprobe is in place, the kernel raises the USDT `semaphore` at that file offset.
@@ -159,12 +160,13 @@ impl PerfEvent {
         self.0.try_clone().map(Self)
     }
 
-    /// Makes the event's ring drop every record, or take them again.
+    /// Pauses the event's ring, which then drops every record, or resumes it.
     pub fn pause_ring(&self, paused: bool) -> io::Result<()> {
         self.control(bindings::PAUSE_OUTPUT, paused.into())
     }
 
-    /// The event must have been opened with `format`, which has `ID` and `LOST`, and both times or neither.
+    /// Reads the event. It must have been opened with `format`, which must have `ID` and `LOST`,
+    /// and either both times or neither.
     pub fn counts(&self, format: ReadFormat) -> io::Result<Counts> {
         const LARGEST_READ: usize = 16 << 10;
         let mut words = [0_u64; LARGEST_READ / 8];

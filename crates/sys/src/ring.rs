@@ -29,7 +29,8 @@ impl Ring {
         Ok(Self { memory, data_offset: page, data_size: size - page })
     }
 
-    /// Lends out the waiting records, as two pieces where they wrap, and then frees their space.
+    /// Passes the waiting records to `take`, in two pieces if they wrap around, and then frees
+    /// their space.
     ///
     /// Returns whether there were any.
     pub fn drain<E>(&mut self, take: impl FnOnce([&[u8]; 2]) -> Result<(), E>) -> Result<bool, E> {

@@ -24,7 +24,8 @@ pub struct Workload {
 }
 
 impl HeldWorkload {
-    /// Forks. With `stdout_to_stderr`, the command keeps off a recording on our stdout.
+    /// Forks. `stdout_to_stderr` keeps the command's output out of a recording that goes to our
+    /// stdout.
     pub fn fork(command: &[OsString], stdout_to_stderr: bool) -> io::Result<Self> {
         let words = command.iter().map(|word| CString::new(word.as_bytes()));
         let words = words.collect::<Result<Vec<_>, _>>()?;

@@ -8,7 +8,7 @@ pub const FAULTS: &str = "__probe_faults";
 /// The bit that says that one field holds no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FaultMark {
-    /// That of [`FAULTS`].
+    /// The offset of [`FAULTS`].
     offset: usize,
     bit: usize,
 }

@@ -93,20 +93,20 @@ impl Field {
         }
     }
 
-    pub(crate) fn place(&self) -> Place {
-        Place { offset: self.offset, size: self.size, kind: self.kind }
+    pub(crate) fn place(&self) -> FieldLocation {
+        FieldLocation { offset: self.offset, size: self.size, kind: self.kind }
     }
 }
 
-/// The part of a field that finds its data.
+/// The parts of a field that locate its data in a payload.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct FieldLocation {
     pub offset: usize,
     pub size: usize,
     pub kind: FieldKind,
 }
 
-impl Place {
+impl FieldLocation {
     #[inline]
     pub fn bytes(self, payload: &[u8], machine: Machine) -> Option<&[u8]> {
         let rest = payload.get(self.offset..)?;

@@ -3,19 +3,19 @@
 use probeline_payload::IntType;
 use probeline_payload::text::{escape_into, until_nul};
 
-use crate::field::Place;
+use crate::field::FieldLocation;
 use crate::render::{bytes, number};
 use crate::tree::{MAX_OUTPUT, Sample};
 use crate::{Field, FieldKind, Format, Machine};
 
 #[derive(Debug)]
-pub struct FieldList(Vec<Entry>);
+pub struct FieldList(Vec<LabeledField>);
 
 #[derive(Debug)]
-struct Entry {
+struct LabeledField {
     /// The separator, the name and `=`.
     label: String,
-    place: Place,
+    place: FieldLocation,
     shape: Shape,
 }
 
@@ -40,7 +40,7 @@ struct Number {
 
 impl FieldList {
     pub fn new(format: &Format, machine: Machine) -> Self {
-        let entries = format.own_fields().enumerate().map(|(index, field)| Entry {
+        let entries = format.own_fields().enumerate().map(|(index, field)| LabeledField {
             label: [if index == 0 { "" } else { " " }, &field.name, "="].concat(),
             place: field.place(),
             shape: Shape::of(field, machine).unwrap_or(Shape::Opaque),

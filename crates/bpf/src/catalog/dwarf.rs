@@ -1,4 +1,4 @@
-//! The local variables of an object's functions, which BTF leaves out.
+//! Reads the local variables of an object's functions from DWARF, since BTF leaves them out.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -9,13 +9,14 @@ use probeline_probes::dwarf_type::{Kind, TypeEntry};
 use crate::survey::Address;
 
 pub(super) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
-pub(super) type Entry<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
+pub(super) type Die<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
 pub(super) type Unit<'a, 'b> = gimli::UnitRef<'b, Bytes<'a>>;
 
-/// A type: its unit's index, and its place there.
+/// Identifies a type by the index of its unit and its offset in that unit.
 pub(super) type TypeId = (usize, UnitOffset);
 
-/// A compiler writes one unit. Each has tables to parse, which forged ones could share.
+/// A compiler writes one unit. The limit keeps a forged file from making us parse the same tables
+/// many times.
 const MAX_UNITS: usize = 64;
 /// The most address ranges that are read.
 const MAX_RANGES: usize = 1 << 20;
@@ -31,20 +32,22 @@ pub(super) struct Local<'a> {
     pub name: &'a str,
     pub of: TypeId,
     /// Where it is kept while each range of instructions runs.
-    pub homes: Vec<(Range<Address>, Home)>,
+    pub locations: Vec<(Range<Address>, VariableLocation)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Home {
+pub(super) enum VariableLocation {
     Register(u16),
-    /// From the frame pointer if negative. LLVM long counted from the bottom of the frame.
+    /// An offset in the stack frame. A negative one counts from the frame pointer. Older LLVM
+    /// counts upwards from the bottom of the frame.
     Frame(i64),
-    /// Optimized away, or on the stack after all: clang loses track of some initialized ones.
-    Untold,
+    /// DWARF gives no location. The variable was optimized away, or clang lost track of it on the
+    /// stack.
+    Unknown,
 }
 
 impl<'a> Dwarf<'a> {
-    /// Takes the units up to any damage.
+    /// Parses the units, and stops at the first that is damaged.
     pub fn new(sections: &'a gimli::DwarfSections<Vec<u8>>) -> Self {
         let sections = sections.borrow(|bytes| Bytes::new(bytes, gimli::LittleEndian));
         let mut headers = sections.units();
@@ -56,7 +59,7 @@ impl<'a> Dwarf<'a> {
         self.units[index].unit_ref(&self.sections)
     }
 
-    fn for_each(&self, mut visit: impl FnMut(usize, &Entry<'a>)) {
+    fn for_each(&self, mut visit: impl FnMut(usize, &Die<'a>)) {
         for (index, unit) in self.units.iter().enumerate() {
             let mut entries = unit.entries();
             while let Ok(Some(entry)) = entries.next_dfs() {
@@ -74,7 +77,7 @@ impl<'a> Dwarf<'a> {
             let is_typedef = entry.kind() == Kind::Typedef;
             let target = reference(entry, gimli::DW_AT_type).filter(|_| is_typedef);
             let target = target.and_then(|target| unit.entry(target).ok());
-            let is_unnamed = |it: Entry<'a>| is_struct(&it) && self::name(unit, &it).is_empty();
+            let is_unnamed = |it: Die<'a>| is_struct(&it) && self::name(unit, &it).is_empty();
             if is_struct(entry) || target.is_some_and(is_unnamed) {
                 structs.insert(name.to_owned());
             }
@@ -122,8 +125,8 @@ impl<'a> Dwarf<'a> {
                     let origin = origin.and_then(|origin| unit.entry(origin).ok());
                     let declared = origin.as_ref().unwrap_or(entry);
                     let Some(of) = reference(declared, gimli::DW_AT_type) else { return };
-                    let homes = homes(unit, entry, scope, &mut left);
-                    let local = Local { name: name(unit, declared), of: (index, of), homes };
+                    let locations = locations(unit, entry, scope, &mut left);
+                    let local = Local { name: name(unit, declared), of: (index, of), locations };
                     functions.entry(function.start).or_default().push(local);
                 }
                 _ => {}
@@ -133,18 +136,18 @@ impl<'a> Dwarf<'a> {
     }
 }
 
-fn homes<'a>(
+fn locations<'a>(
     unit: Unit<'a, '_>,
-    entry: &Entry<'a>,
+    entry: &Die<'a>,
     scope: &[Range<Address>],
     left: &mut usize,
-) -> Vec<(Range<Address>, Home)> {
+) -> Vec<(Range<Address>, VariableLocation)> {
     let all: Vec<_> = match entry.attr_value(gimli::DW_AT_location) {
         None if entry.attr(gimli::DW_AT_const_value).is_some() => Vec::new(),
         None => {
             let ranges = &scope[..scope.len().min(*left)];
             *left -= ranges.len();
-            return ranges.iter().map(|range| (range.clone(), Home::Untold)).collect();
+            return ranges.iter().map(|range| (range.clone(), VariableLocation::Unknown)).collect();
         }
         Some(AttributeValue::Exprloc(expression)) => {
             scope.iter().take(*left).map(|range| (range.clone(), expression)).collect()
@@ -156,31 +159,31 @@ fn homes<'a>(
         }
     };
     *left -= all.len();
-    let home = |expression: gimli::Expression<Bytes<'a>>| {
+    let location = |expression: gimli::Expression<Bytes<'a>>| {
         let mut operations = expression.operations(unit.encoding());
-        let home = match operations.next().ok()?? {
-            Operation::Register { register } => Home::Register(register.0),
-            Operation::FrameOffset { offset } => Home::Frame(offset),
+        let location = match operations.next().ok()?? {
+            Operation::Register { register } => VariableLocation::Register(register.0),
+            Operation::FrameOffset { offset } => VariableLocation::Frame(offset),
             Operation::RegisterOffset { register, offset, .. } if register.0 == FRAME_POINTER => {
-                Home::Frame(offset)
+                VariableLocation::Frame(offset)
             }
             _ => return None,
         };
-        operations.next().ok()?.is_none().then_some(home)
+        operations.next().ok()?.is_none().then_some(location)
     };
-    all.into_iter().filter_map(|(range, expression)| Some((range, home(expression)?))).collect()
+    all.into_iter().filter_map(|(range, expression)| Some((range, location(expression)?))).collect()
 }
 
-pub(super) fn is_struct(entry: &Entry) -> bool {
+pub(super) fn is_struct(entry: &Die) -> bool {
     entry.kind() == Kind::Composite && entry.byte_size().is_some()
 }
 
-pub(super) fn name<'a>(unit: Unit<'a, '_>, entry: &Entry<'a>) -> &'a str {
+pub(super) fn name<'a>(unit: Unit<'a, '_>, entry: &Die<'a>) -> &'a str {
     let text = entry.attr_value(gimli::DW_AT_name).and_then(|name| unit.attr_string(name).ok());
     text.and_then(|text| text.to_string().ok()).unwrap_or_default()
 }
 
-pub(super) fn reference(entry: &Entry, attribute: gimli::DwAt) -> Option<UnitOffset> {
+pub(super) fn reference(entry: &Die, attribute: gimli::DwAt) -> Option<UnitOffset> {
     match entry.attr_value(attribute)? {
         AttributeValue::UnitRef(offset) => Some(offset),
         _ => None,

@@ -4,11 +4,11 @@ use gimli::AttributeValue;
 use probeline_payload::{Budget, Field, Shape, Type};
 use probeline_probes::dwarf_type::{Encoding, Kind, TypeEntry};
 
-use super::dwarf::{Dwarf, Entry, TypeId, is_struct, name, reference};
+use super::dwarf::{Die, Dwarf, TypeId, is_struct, name, reference};
 
 impl<'a> Dwarf<'a> {
     /// A type without its typedefs and qualifiers, and the last of those typedefs.
-    fn resolve(&self, (index, mut offset): TypeId) -> Option<(Entry<'a>, &'a str)> {
+    fn resolve(&self, (index, mut offset): TypeId) -> Option<(Die<'a>, &'a str)> {
         let (unit, mut typedef) = (self.unit(index), "");
         for _ in 0..probeline_btf::MAX_DEPTH {
             let entry = unit.entry(offset).ok()?;
@@ -51,7 +51,7 @@ impl<'a> Dwarf<'a> {
             let (entry, typedef) = self.resolve(id)?;
             let unit = self.unit(id.0);
             let own_name = name(unit, &entry);
-            let inner = |entry: &Entry, budget: &mut Budget| {
+            let inner = |entry: &Die, budget: &mut Budget| {
                 self.read_type((id.0, reference(entry, gimli::DW_AT_type)?), budget)
             };
             let shape = match entry.kind() {
@@ -72,7 +72,7 @@ impl<'a> Dwarf<'a> {
                 }
                 Kind::Enum => {
                     let signed = inner(&entry, budget).is_some_and(|base| base.is_signed());
-                    let value = |entry: Entry<'a>| {
+                    let value = |entry: Die<'a>| {
                         let value = match entry.attr_value(gimli::DW_AT_const_value)? {
                             AttributeValue::Sdata(value) => value,
                             other => other.udata_value()? as i64,
@@ -98,7 +98,7 @@ impl<'a> Dwarf<'a> {
         })
     }
 
-    fn children(&self, unit: usize, of: &Entry, budget: &mut Budget) -> Option<Vec<Entry<'a>>> {
+    fn children(&self, unit: usize, of: &Die, budget: &mut Budget) -> Option<Vec<Die<'a>>> {
         let unit = self.unit(unit);
         let mut tree = unit.entries_tree(Some(of.offset())).ok()?;
         let (mut children, mut found) = (tree.root().ok()?.children(), Vec::new());
@@ -110,7 +110,7 @@ impl<'a> Dwarf<'a> {
     }
 }
 
-fn field(member: &Entry, name: &str, of: Type) -> Option<Field> {
+fn field(member: &Die, name: &str, of: Type) -> Option<Field> {
     let bit_offset = member.bit_offset(|| of.size().into())?.try_into().ok()?;
     Some(Field { name: name.into(), bit_offset, bits: member.bit_size().try_into().ok()?, of })
 }

@@ -1,13 +1,14 @@
-//! The type of what one call sends, from where its data is kept or else from its size.
+//! Infers the type that one call sends, from the variable that holds the data, or else from its
+//! size.
 
 use std::collections::HashMap;
 
 use probeline_payload::{Shape, Type};
 
 use super::Catalog;
-use super::dwarf::{Dwarf, Home, Local};
+use super::dwarf::{Dwarf, Local, VariableLocation};
 use super::roles::Roles;
-use crate::survey::{Address, Output, Source};
+use crate::survey::{Address, Output, PayloadOrigin};
 
 /// What one call sends.
 pub(super) enum Finding {
@@ -25,14 +26,18 @@ impl Finding {
         }
     }
 
-    /// From the variables that the payload is known to be, each with its name.
+    /// Combines the variables that may be the payload, each given with its name.
     fn of<'a>(parts: impl IntoIterator<Item = (&'a str, &'a Type)>) -> Option<Self> {
         let (mut types, mut has_bytes) = (Vec::new(), false);
         for (name, of) in parts {
             let is_bytes = of.is_byte_array() || of.is_byte() && of.name() == "char";
-            has_bytes |= is_bytes;
-            let of = of.clone().into_struct(name).filter(|_| !is_bytes);
-            types.extend(of.filter(|of| !types.contains(of)));
+            if is_bytes {
+                has_bytes = true;
+            } else if let Some(of) = of.clone().into_struct(name)
+                && !types.contains(&of)
+            {
+                types.push(of);
+            }
         }
         match types.len() {
             0 => has_bytes.then_some(Self::Untyped),
@@ -42,8 +47,8 @@ impl Finding {
     }
 }
 
-/// Looks into one object's calls.
-pub(super) struct Detective<'a, 'b> {
+/// Infers the payload types of the calls in one object.
+pub(super) struct Inferrer<'a, 'b> {
     catalog: &'b Catalog<'a>,
     dwarf: Dwarf<'b>,
     locals: HashMap<Address, Vec<Local<'b>>>,
@@ -52,7 +57,7 @@ pub(super) struct Detective<'a, 'b> {
     structs: HashMap<u32, Vec<probeline_btf::TypeId>>,
 }
 
-impl<'a, 'b> Detective<'a, 'b> {
+impl<'a, 'b> Inferrer<'a, 'b> {
     pub fn new(catalog: &'b Catalog<'a>) -> Self {
         let dwarf = Dwarf::new(&catalog.dwarf);
         let mut structs: HashMap<_, Vec<_>> = HashMap::new();
@@ -63,25 +68,25 @@ impl<'a, 'b> Detective<'a, 'b> {
 
     pub fn examine(&self, output: &Output) -> Finding {
         let traced = match &output.source {
-            &Source::Stack { function, offset, frame_size } => {
+            &PayloadOrigin::Stack { function, offset, frame_size } => {
                 self.on_stack(output, function, offset, frame_size)
             }
-            Source::MapValue { map, offset } => {
+            PayloadOrigin::MapValue { map, offset } => {
                 let value = self.catalog.maps.get(map).and_then(|types| types.value.as_ref());
                 value.map(|of| within("value", of, *offset, output.size))
             }
-            Source::Global { section, offset } => {
+            PayloadOrigin::Global { section, offset } => {
                 let mut all = self.catalog.variables.iter().rev();
                 let found = all.find(|it| it.section == *section && it.offset <= *offset);
-                // What has no type here is a string constant.
+                // A global without a type is a string constant.
                 let typed = found.and_then(|it| Some((it, it.of.as_ref()?)));
                 Some(typed.map_or(Finding::Untyped, |(variable, of)| {
                     let name = variable.name.rsplit('.').next().unwrap_or_default();
                     within(name, of, offset - variable.offset, output.size)
                 }))
             }
-            Source::Reservation { holders } => self.reserved(output, holders),
-            Source::Unknown => None,
+            PayloadOrigin::Reservation { holders } => self.reserved(output, holders),
+            PayloadOrigin::Unknown => None,
         };
         traced.or_else(|| self.by_size(output)).unwrap_or(Finding::Untyped)
     }
@@ -97,14 +102,16 @@ impl<'a, 'b> Detective<'a, 'b> {
     fn on_stack(&self, output: &Output, function: Address, at: i32, used: u32) -> Option<Finding> {
         let mut slots = Vec::new();
         for local in self.locals_of(function) {
-            let homes = || {
-                local.homes.iter().filter_map(|(range, home)| match *home {
-                    Home::Frame(start) => Some((range, i64::from(i16::try_from(start).ok()?))),
-                    Home::Register(_) | Home::Untold => None,
+            let locations = || {
+                local.locations.iter().filter_map(|(range, location)| match *location {
+                    VariableLocation::Frame(start) => {
+                        Some((range, i64::from(i16::try_from(start).ok()?)))
+                    }
+                    VariableLocation::Register(_) | VariableLocation::Unknown => None,
                 })
             };
-            let here = homes().find(|(range, _)| range.contains(&output.at));
-            let Some((_, start)) = here.or_else(|| homes().next()) else { continue };
+            let here = locations().find(|(range, _)| range.contains(&output.at));
+            let Some((_, start)) = here.or_else(|| locations().next()) else { continue };
             slots.extend(self.read(local.of).map(|of| (local.name, of, start, here.is_some())));
         }
         // The frame is larger than the code shows if the bottom of its lowest variable is unused.
@@ -120,30 +127,32 @@ impl<'a, 'b> Detective<'a, 'b> {
             if *is_here {
                 in_scope.extend(found);
             } else if offset == 0 && output.size == Some(of.size()) {
-                // Variables of different scopes share slots, and a merged call is in neither.
+                // Variables of different scopes share stack slots, and a call that the compiler
+                // merged is in neither scope.
                 elsewhere.extend(found);
             }
         }
-        let untold = self.untold(output, function);
-        let of_its_size = untold.iter().filter(|(_, of)| output.size == Some(of.size()));
+        let unlocated = self.unlocated(output, function);
+        let of_its_size = unlocated.iter().filter(|(_, of)| output.size == Some(of.size()));
         elsewhere.extend(of_its_size.map(|(name, of)| (*name, of)));
         let mut found = Finding::of(in_scope).or_else(|| Finding::of(elsewhere));
-        // A call in another function is in no scope of this one's.
+        // If the call is in another function, none of this function's scopes contain it.
         if function != output.function {
             found = found.or_else(|| Finding::of(covering.iter().flatten().copied()));
         }
-        let may_be_inside = untold.iter().any(|(_, of)| output.size < Some(of.size()));
+        let may_be_inside = unlocated.iter().any(|(_, of)| output.size < Some(of.size()));
         found.or((may_be_inside || !covering.is_empty()).then_some(Finding::Untyped))
     }
 
-    /// The variables that DWARF gives no place, and that the call could be sending.
-    fn untold(&self, output: &Output, function: Address) -> Vec<(&str, Type)> {
-        let is_untold = |local: &&Local| {
-            local.homes.iter().any(|(scope, home)| {
-                *home == Home::Untold && (function != output.function || scope.contains(&output.at))
+    /// The variables that have no location in DWARF, and that the call could be sending.
+    fn unlocated(&self, output: &Output, function: Address) -> Vec<(&str, Type)> {
+        let is_unlocated = |local: &&Local| {
+            local.locations.iter().any(|(scope, location)| {
+                *location == VariableLocation::Unknown
+                    && (function != output.function || scope.contains(&output.at))
             })
         };
-        let locals = self.locals_of(function).iter().filter(is_untold);
+        let locals = self.locals_of(function).iter().filter(is_unlocated);
         let typed = locals.filter_map(|local| Some((local.name, self.read(local.of)?)));
         // Unused numbers and pointers are too common to mean anything.
         typed
@@ -151,12 +160,15 @@ impl<'a, 'b> Detective<'a, 'b> {
             .collect()
     }
 
-    /// From the pointers that are given the reservation.
+    /// Infers a ring buffer record's type from the pointers that the reservation is assigned to.
     fn reserved(&self, output: &Output, holders: &[(Address, u8)]) -> Option<Finding> {
         let holds = |local: &&Local| {
-            local.homes.iter().any(|(range, home)| {
-                let is_home = |register: u8| *home == Home::Register(register.into());
-                holders.iter().any(|(at, register)| range.contains(at) && is_home(*register))
+            local.locations.iter().any(|(range, location)| {
+                let is_its_register =
+                    |register: u8| *location == VariableLocation::Register(register.into());
+                holders
+                    .iter()
+                    .any(|(at, register)| range.contains(at) && is_its_register(*register))
             })
         };
         let pointers: Vec<_> = self.locals_of(output.function).iter().filter(holds).collect();
@@ -179,7 +191,7 @@ impl<'a, 'b> Detective<'a, 'b> {
     fn by_size(&self, output: &Output) -> Option<Finding> {
         let size = output.size?;
         let is_own = |of: &Type| !self.roles.foreign_names.contains(of.name());
-        let is_on_stack = matches!(output.source, Source::Stack { .. });
+        let is_on_stack = matches!(output.source, PayloadOrigin::Stack { .. });
         let locals = if is_on_stack { &[] } else { self.locals_of(output.function) };
         let targets = locals.iter().filter_map(|local| self.dwarf.pointee(local.of));
         let targets = targets.filter(|&id| self.dwarf.struct_size(id) == Some(size));
@@ -188,10 +200,13 @@ impl<'a, 'b> Detective<'a, 'b> {
             let structs = self.structs.get(&size).into_iter().flatten();
             types.extend(structs.filter_map(|&id| self.catalog.btf_type(id)).filter(is_own));
         }
-        // A legacy map's values are known by their pointers alone, so a role does not count there.
-        let is_value = matches!(output.source, Source::MapValue { .. });
+        // A legacy map declares no type for its values, so having another role does not rule a
+        // struct out.
+        let is_value = matches!(output.source, PayloadOrigin::MapValue { .. });
         Some(match Finding::of(types.iter().map(|of| ("", of)))? {
-            Finding::Typed(of) if self.roles.busy_names.contains(of.name()) && !is_value => {
+            Finding::Typed(of)
+                if self.roles.otherwise_used_names.contains(of.name()) && !is_value =>
+            {
                 Finding::Perhaps(vec![of])
             }
             finding => finding,

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use probeline_payload::text::escaped;
 use probeline_payload::{MAX_VARIANTS, Payload, Type, Variant, can_be_stored, padded};
 
-use super::evidence::{Detective, Finding};
+use super::evidence::{Finding, Inferrer};
 use super::{Catalog, TypeError};
 use crate::survey::{Output, OutputHelper, Survey};
 
-/// perf prints this map's payloads as text.
+/// perf prints the payloads of the map with this name as text.
 const STANDARD_OUTPUT: &str = "__bpf_stdout__";
 /// The most calls that are looked into for one map.
 const MAX_OUTPUTS: usize = 4096;
@@ -21,7 +21,7 @@ pub enum Inference {
     Typed(Payload),
     /// Text or plain bytes, or something that the object does not describe.
     Untyped,
-    /// Perhaps one of these, whose names are already escaped.
+    /// It may carry any of the types with these names, which are already escaped.
     Ambiguous(Vec<String>),
 }
 
@@ -32,16 +32,16 @@ impl Catalog<'_> {
         if map == STANDARD_OUTPUT || outputs.len() > MAX_OUTPUTS {
             return Inference::Untyped;
         }
-        // Any other value is that of a perf event array's own descriptors.
+        // A value that is not a struct is only the descriptor that every perf event array holds.
         if let Some(declared) = self.map_types(map).value.filter(|of| !of.fields().is_empty()) {
             return Inference::Typed(single(declared, &outputs));
         }
-        let detective = Detective::new(self);
+        let inferrer = Inferrer::new(self);
         let examine = |output: &&Output| {
-            let finding = detective.examine(output);
+            let finding = inferrer.examine(output);
             let parts = finding.types().iter().map(Type::parts).sum();
             self.parts_left.update(|left| left.saturating_sub(parts));
-            // With no budget left, a rival type may have gone unread.
+            // If the budget ran out, another candidate type may not have been read.
             (self.parts_left.get() > 0).then_some((output.size, finding))
         };
         outputs.iter().map(examine).collect::<Option<_>>().map_or(Inference::Untyped, combine)
@@ -80,7 +80,8 @@ fn outputs_to<'a>(survey: &'a Survey, map: &str) -> BTreeSet<&'a Output> {
     own
 }
 
-/// One type for every payload. Where their sizes are known, padding is not mistaken for data.
+/// Gives every payload one type. If they all have one size, it is kept so that padding is not shown
+/// as data.
 fn single(of: Type, outputs: &BTreeSet<&Output>) -> Payload {
     let sizes: BTreeSet<_> = outputs.iter().map(|output| output.size).collect();
     let size = sizes.first().copied().flatten().filter(|_| sizes.len() == 1);
@@ -88,7 +89,7 @@ fn single(of: Type, outputs: &BTreeSet<&Output>) -> Payload {
 }
 
 fn combine(mut findings: Vec<(Option<u32>, Finding)>) -> Inference {
-    // The certain ones first, since they can confirm others.
+    // Certain findings come first, since they can confirm uncertain ones.
     findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Perhaps(_)));
     let (mut variants, mut untyped) = (Vec::<Variant>::new(), Vec::new());
     let (mut names, mut is_clear) = (BTreeSet::new(), true);
@@ -99,7 +100,8 @@ fn combine(mut findings: Vec<(Option<u32>, Finding)>) -> Inference {
             Finding::Typed(of) if can_be_stored(&of) => {
                 names.insert(escaped(of.name()));
                 let mut new = Variant { of, size };
-                // One type at lengths that a sample does not tell apart is of varying length.
+                // If one type is sent at lengths that padding makes equal, its length is treated as
+                // variable.
                 let is_same = |old: &Variant| old.of == new.of && may_coincide(old.size, size);
                 if let Some(old) = variants.iter().find(|old| is_same(old)) {
                     new.size = size.filter(|_| old.size == size);

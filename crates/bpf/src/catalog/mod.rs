@@ -28,7 +28,7 @@ use probeline_payload::{Field, Shape, Type};
 
 type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
 
-/// The work that reading all the types of one object may take.
+/// The budget for reading all the types of one object.
 const OBJECT_PARTS: usize = 64 * MAX_PARTS;
 
 /// A global variable or constant.
@@ -49,9 +49,9 @@ pub struct Variable {
 /// The types that a map is declared with.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MapTypes {
-    /// That of its keys.
+    /// The type of its keys.
     pub key: Option<Type>,
-    /// That of its values.
+    /// The type of its values.
     pub value: Option<Type>,
 }
 
@@ -168,19 +168,18 @@ impl<'a> Catalog<'a> {
         }
         if found.is_empty() || name.is_empty() {
             let known = self.struct_names(structs);
-            return Err(match known.is_empty() && self.btf.is_none() {
-                true => TypeError::NoTypes,
-                false => TypeError::Unknown {
-                    name: escaped(text),
-                    known: listed(known.iter().map(String::as_str)),
-                },
-            });
+            if known.is_empty() && self.btf.is_none() {
+                return Err(TypeError::NoTypes);
+            }
+            let known = listed(known.iter().map(String::as_str));
+            return Err(TypeError::Unknown { name: escaped(text), known });
         }
         let mut usable = found.into_iter().flatten();
         let first = usable.next().ok_or_else(|| TypeError::Unusable(escaped(name)))?;
-        match usable.all(|other| other == first) {
-            true => Ok(first),
-            false => Err(TypeError::Several(escaped(name))),
+        if usable.all(|other| other == first) {
+            Ok(first)
+        } else {
+            Err(TypeError::Several(escaped(name)))
         }
     }
 
@@ -235,9 +234,10 @@ impl<'a> Catalog<'a> {
             let (section, name) = (elf.section_by_index(index)?.name()?, symbol.name()?);
             let is_data = matches!(section.split('.').nth(1), Some("data" | "rodata" | "bss"));
             let place = u32::try_from(symbol.address()).ok().zip(symbol.size().try_into().ok());
-            let Some((offset, size)) = place.filter(|_| is_data && !name.starts_with(".L")) else {
+            if !is_data || name.starts_with(".L") {
                 continue;
-            };
+            }
+            let Some((offset, size)) = place else { continue };
             let id = types.get(&(section, name)).copied().flatten();
             let of = id.and_then(|id| self.btf_type(id)).filter(|of| of.size() <= size);
             variables.push(Variable {

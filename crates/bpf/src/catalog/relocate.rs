@@ -6,7 +6,7 @@ use super::Elf;
 use crate::object::ObjectError;
 use crate::survey::address;
 
-/// An address in code becomes the survey's, which tells sections apart.
+/// Addresses of code are rewritten as the survey's addresses, which include the section's index.
 pub(super) fn debug_sections(elf: &Elf) -> Result<gimli::DwarfSections<Vec<u8>>, ObjectError> {
     gimli::DwarfSections::load(|id| {
         let Some(section) = elf.section_by_name(id.name()) else { return Ok(Vec::new()) };

@@ -1,4 +1,4 @@
-//! Why the structs in an object's BTF are there, as far as that rules them out as payloads.
+//! Classifies the structs in an object's BTF by their use, to rule them out as payloads.
 
 use std::collections::HashSet;
 
@@ -12,9 +12,9 @@ use super::declarations::{declarations, map_declarations};
 pub(super) struct Roles<'a> {
     /// Map definitions, contexts and the kernel's types, which are never payloads.
     pub foreign_names: HashSet<&'a str>,
-    /// Keys, values, settings and parts of other structs. One may be a payload as well, but it
-    /// would be in BTF anyway, so its being there says nothing.
-    pub busy_names: HashSet<&'a str>,
+    /// Keys, values, settings and members of other structs. Such a struct may also be a payload,
+    /// but being in BTF is no evidence of that.
+    pub otherwise_used_names: HashSet<&'a str>,
 }
 
 impl<'a> Catalog<'a> {
@@ -22,7 +22,8 @@ impl<'a> Catalog<'a> {
         let Some(btf) = &self.btf else { return Roles::default() };
         let relocations = btf.core_relocations(self.btf_extension);
         let mut foreign: Vec<_> = relocations.iter().map(|found| found.type_id).collect();
-        let mut busy: Vec<_> = map_declarations(btf).flat_map(|(_, ids)| ids).flatten().collect();
+        let mut otherwise_used: Vec<_> =
+            map_declarations(btf).flat_map(|(_, ids)| ids).flatten().collect();
         let mut definitions = Vec::new();
         for (section, _, id) in declarations(btf) {
             match section {
@@ -30,7 +31,7 @@ impl<'a> Catalog<'a> {
                 ".ksyms" | ".kconfig" => foreign.push(id),
                 // An unused pointer is the usual way to put a payload's type in BTF.
                 _ if is_pointer(btf, id) => {}
-                _ if section.starts_with(".rodata") => busy.push(id),
+                _ if section.starts_with(".rodata") => otherwise_used.push(id),
                 _ => {}
             }
         }
@@ -41,14 +42,14 @@ impl<'a> Catalog<'a> {
                 }
                 Kind::Composite { members, .. } => {
                     let held = members.iter().map(|member| member.type_id);
-                    busy.extend(held.filter(|&id| !is_pointer(btf, id)));
+                    otherwise_used.extend(held.filter(|&id| !is_pointer(btf, id)));
                 }
                 _ => {}
             }
         }
         let mut foreign_names = names_within(btf, foreign);
         foreign_names.extend(definitions);
-        Roles { foreign_names, busy_names: names_within(btf, busy) }
+        Roles { foreign_names, otherwise_used_names: names_within(btf, otherwise_used) }
     }
 }
 
@@ -60,7 +61,10 @@ fn is_pointer(btf: &Btf, id: TypeId) -> bool {
 fn names_within<'a>(btf: &Btf<'a>, mut pending: Vec<TypeId>) -> HashSet<&'a str> {
     let (mut seen, mut names) = (HashSet::new(), HashSet::new());
     while let Some(id) = pending.pop() {
-        let Some(found) = seen.insert(id).then(|| btf.get(id)).flatten() else { continue };
+        if !seen.insert(id) {
+            continue;
+        }
+        let Some(found) = btf.get(id) else { continue };
         names.insert(found.name);
         match found.kind {
             Kind::Pointer(next) | Kind::Typedef(next) | Kind::Qualified(next) => pending.push(next),

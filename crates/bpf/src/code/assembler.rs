@@ -102,7 +102,8 @@ impl Assembler {
         self.labels[label.0] = self.position();
     }
 
-    /// Finishes code that is all ours, and so is short.
+    /// Finishes code that is entirely generated, which is short enough for every jump to reach its
+    /// label.
     pub fn finish(self) -> Vec<Instruction> {
         self.try_finish().expect("labels are placed, and near")
     }
@@ -157,7 +158,7 @@ impl Assembler {
         self.push(TO_BIG_ENDIAN, register, R0, 0, 8 * i32::from(size));
     }
 
-    /// Leaves a value as it is, but makes the verifier take it for some unknown number.
+    /// Leaves a value unchanged, but makes the verifier treat it as an unknown number.
     pub fn obscure(&mut self, register: Register) {
         (0..2).for_each(|_| self.swap_bytes(register, 8));
     }

@@ -46,7 +46,7 @@ pub struct ReturnProbeState {
 impl Context {
     /// The result that changes nothing for other tracers.
     pub(super) fn harmless_result(&self) -> i32 {
-        // Elsewhere zero is demanded, or is all that keeps a uprobe in place.
+        // Other hooks require zero. A uprobe is removed if its program returns anything else.
         i32::from(*self == Self::Tracepoint)
     }
 
@@ -138,7 +138,8 @@ impl Context {
             }
         }
         if *self == Self::Kprobe {
-            // The helper knows only entries. Elsewhere x86 has already stepped over its breakpoint.
+            // The helper works only at a function's entry. Elsewhere the address comes from the
+            // registers, where x86 is already past its breakpoint.
             let known = code.label();
             code.jump_if(R0, NotEqual, 0, known);
             code.load(U64, R0, R6, instruction_pointer);

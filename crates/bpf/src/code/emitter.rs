@@ -12,12 +12,12 @@ use probeline_tracepoint::{Field, FieldKind, Format};
 
 use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width, Width::*};
 use super::frame::STACK_SIZE;
-use super::ledger::{self, Ledger, Sink, Written};
+use super::ledger::{self, Ledger, OutputMaps, Sink};
 use super::{Context, Error};
 use crate::helper::Helper;
 use crate::probe_format::FAULTS;
 
-/// The kernel builds no longer tracepoint record.
+/// The longest tracepoint record that the kernel builds.
 const LONGEST_PAYLOAD: i32 = 8192;
 const LONGEST_STRING: i32 = 4096;
 /// In front of each scratch buffer is a word that is set while it is in use.
@@ -27,11 +27,11 @@ pub const SCRATCH_SIZE: u32 = (LONGEST_PAYLOAD + LONGEST_STRING) as u32 + 24;
 /// How many each CPU needs, since interrupts and preemption nest one hook's emitter in another's.
 pub const SCRATCH_BUFFERS: u32 = 4;
 
-const CURRENT_CPU: i32 = -1;
+const BPF_F_CURRENT_CPU: i32 = -1;
 /// Eight bytes of stack for keys and reads.
 const SPARE: i16 = -8;
 
-/// All that an emitter is specialised to.
+/// The settings that an emitter is generated for.
 pub struct Emitter<'a> {
     /// Where its counts go.
     pub ledger: Ledger,
@@ -56,7 +56,7 @@ impl Emitter<'_> {
     pub fn assemble(&self) -> Result<Vec<Instruction>, Error> {
         let mut code = Assembler::default();
         let done = code.label();
-        let written = Written { sinks: &[self.output], saved: 0 };
+        let written = OutputMaps { sinks: &[self.output], saved: 0 };
         code.set(CONTEXT, R1);
         self.choose_hits(&mut code, done);
 
@@ -88,7 +88,8 @@ impl Emitter<'_> {
             code.set(LENGTH, i32::from(padded));
         }
 
-        // While programs run, a pointer stands in for the common fields.
+        // While programs run, the kernel overwrites the common fields with a pointer, so they are
+        // filled in here.
         code.store(U16, PAYLOAD, 0, self.format.id as i32);
         code.store(U16, PAYLOAD, 2, 0);
         code.call(Helper::bpf_get_current_pid_tgid);
@@ -96,7 +97,7 @@ impl Emitter<'_> {
 
         code.set(R1, CONTEXT);
         code.set_map(R2, self.output.map);
-        code.set_32(R3, CURRENT_CPU);
+        code.set_32(R3, BPF_F_CURRENT_CPU);
         code.set(R4, PAYLOAD);
         code.set(R5, LENGTH);
         code.call(Helper::bpf_perf_event_output);
@@ -126,7 +127,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn claim_scratch(&self, code: &mut Assembler, written: Written, done: Label) {
+    fn claim_scratch(&self, code: &mut Assembler, written: OutputMaps, done: Label) {
         let (claimed, none) = (code.label(), code.label());
         for buffer in 0..SCRATCH_BUFFERS {
             code.look_up(self.scratch, buffer as i32, SPARE, none);
@@ -174,7 +175,8 @@ impl Emitter<'_> {
         for (number, (argument, field)) in self.fields.iter().zip(own).enumerate() {
             let (failed, next) = (code.label(), code.label());
             let offset = field.offset as i16;
-            // Leads to the code for a failure even where nothing can fail, as the verifier demands.
+            // The verifier refuses unreachable code, so this jump to the failure path is there even
+            // if nothing can fail.
             code.set(R0, 0);
             code.jump_if(R0, NotEqual, 0, failed);
             self.context.fetch(code, &argument.fetch, SPARE, failed)?;

@@ -1,4 +1,4 @@
-//! The room that a user's function leaves for generated code.
+//! The stack space and registers that a user's function leaves free for generated code.
 
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R6, R7, R8, R9, Register, opcode};
 
@@ -25,7 +25,9 @@ impl Frame {
             |register| function.iter().any(|i| [i.destination(), i.source()].contains(&register));
         let mut copies = Vec::new();
         for copy in function.iter().filter(|i| (i.opcode, i.source()) == (COPY, FRAME)) {
-            copies.extend(Some(copy.destination()).filter(|register| !copies.contains(register)));
+            if !copies.contains(&copy.destination()) {
+                copies.push(copy.destination());
+            }
         }
         let offsets = function.iter().filter_map(|i| match i.class() {
             opcode::BPF_LDX if i.source() == FRAME => Some(i.offset),
@@ -52,7 +54,7 @@ impl Frame {
         Ok(self.deepest)
     }
 
-    /// The same for bytes that are needed only until the function's next own instruction.
+    /// Like `take`, but the bytes are free again at the function's next own instruction.
     pub fn borrow(&self, size: i16) -> Result<i16, Error> {
         if size <= self.room() {
             Ok(self.deepest - size)

@@ -24,7 +24,7 @@ pub struct Ledger {
     pub every_cpu: bool,
 }
 
-/// A map that takes samples, and the event that they become.
+/// A map that a program sends samples to, and the event that they are recorded as.
 #[derive(Clone, Copy)]
 pub struct Sink {
     /// The map's descriptor.
@@ -37,8 +37,8 @@ pub struct Sink {
 
 /// Which map a call has written to.
 #[derive(Clone, Copy)]
-pub(super) struct Written<'a> {
-    /// Those that it can have been.
+pub(super) struct OutputMaps<'a> {
+    /// The maps that it may have been.
     pub sinks: &'a [Sink],
     /// Where on the stack the map was saved. Not used unless there are several.
     pub saved: i16,
@@ -65,7 +65,7 @@ impl Ledger {
     }
 
     /// Counts the result of `bpf_perf_event_output`, which is in `r0`.
-    pub(super) fn account(self, code: &mut Assembler, written: Written) {
+    pub(super) fn account(self, code: &mut Assembler, written: OutputMaps) {
         let (failed, full, done) = (code.label(), code.label(), code.label());
         code.jump_if(R0, NotEqual, 0, failed);
         self.count(code, Tally::Emitted);
@@ -85,7 +85,7 @@ impl Ledger {
     }
 
     /// Counts a loss that the kernel does not.
-    pub(super) fn lose(self, code: &mut Assembler, written: Written) {
+    pub(super) fn lose(self, code: &mut Assembler, written: OutputMaps) {
         self.count_unsent(code, written);
         self.count(code, Tally::Lost);
     }
@@ -106,7 +106,7 @@ impl Ledger {
         self.count(code, Tally::Lost);
     }
 
-    fn count_unsent(self, code: &mut Assembler, Written { sinks, saved }: Written) {
+    fn count_unsent(self, code: &mut Assembler, OutputMaps { sinks, saved }: OutputMaps) {
         for sink in sinks {
             let another = code.label();
             if sinks.len() > 1 {

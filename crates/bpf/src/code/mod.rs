@@ -28,7 +28,7 @@ pub use ring_buffer::Stamp;
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error(
-        "it uses nearly all of its stack, and probeline needs {0} bytes more\nKeep large variables in a per-CPU array."
+        "it uses nearly all of its stack, and probeline requires {0} bytes more\nKeep large variables in a per-CPU array."
     )]
     NoRoom(i16),
     #[error("it is too long to add instructions to\nSplit it into functions that are not inlined.")]
@@ -44,7 +44,7 @@ pub enum Error {
     )]
     ArgumentOutOfReach,
     #[error(
-        "its arguments need a register that fentry and fexit do not give\nUse the function's parameters, or $retval."
+        "its arguments require a register that fentry and fexit do not give\nUse the function's parameters, or $retval."
     )]
     NoRegister,
 }

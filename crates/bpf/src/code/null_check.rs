@@ -42,7 +42,9 @@ pub fn after(program: &[Instruction], call: usize) -> Option<NonNullPath> {
             (operation, _) => {
                 let is_copy = operation == COPY && holders.contains(&instruction.source());
                 holders.retain(|&holder| holder != instruction.destination());
-                holders.extend(is_copy.then_some(instruction.destination()));
+                if is_copy {
+                    holders.push(instruction.destination());
+                }
                 before.push(instruction);
             }
         }

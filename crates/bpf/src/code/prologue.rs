@@ -18,7 +18,7 @@ const NATIVE: &Architecture = Architecture::NATIVE;
 /// The part of `pt_regs` that a program may read.
 const REGISTERS_SIZE: i16 = NATIVE.registers_size;
 
-/// From the registers that a program is shown, the offset of its real context.
+/// Where the real context is saved, relative to the substitute registers that a program is given.
 pub(super) const REAL_CONTEXT: i16 = -8;
 
 /// Where on the stack the prologue leaves things.
@@ -32,7 +32,7 @@ pub(super) struct Prologue {
 }
 
 impl Prologue {
-    /// `None` if the program is called as the kernel calls it.
+    /// Returns `None` if the program requires no prologue.
     pub fn plan(variants: &[Variant], frame: &mut Frame) -> Result<Option<Self>, Error> {
         let has_registers = variants.iter().any(|variant| variant.registers.is_some());
         let arguments = variants.first().map_or(&[][..], |first| &first.arguments);
@@ -40,7 +40,7 @@ impl Prologue {
             return Ok(None);
         }
         let registers =
-            has_registers.then(|| frame.take(REGISTERS_SIZE - REAL_CONTEXT)).transpose()?;
+            if has_registers { Some(frame.take(REGISTERS_SIZE - REAL_CONTEXT)?) } else { None };
         let spare = frame.take(8)?;
 
         let string = |argument: &Argument| match argument.shape {

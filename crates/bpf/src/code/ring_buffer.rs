@@ -1,6 +1,6 @@
 //! Code that ends each record of a BPF ring buffer with when and where it was made.
 //!
-//! A sample needs those, and the kernel's ring buffers keep neither.
+//! A sample requires its time, thread and CPU, and the kernel's ring buffers store none of them.
 
 use std::mem::offset_of;
 
@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 use super::Error;
 use super::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
 use super::frame::Frame;
-use super::ledger::{Ledger, Sink, Written};
+use super::ledger::{Ledger, OutputMaps, Sink};
 use crate::control::{PidNamespace, Tally};
 use crate::helper::Helper;
 
@@ -78,7 +78,9 @@ impl Stamper<'_> {
             code.store(U64, R1, offset, R2);
         }
         let (before, next) = non_null.unwrap_or((Vec::new(), done));
-        before.into_iter().for_each(|instruction| code.copy(instruction));
+        for instruction in before {
+            code.copy(instruction);
+        }
         code.jump(next);
         code.place(lost);
         self.lose(code, saved);
@@ -166,7 +168,7 @@ impl Stamper<'_> {
     }
 
     fn lose(&self, code: &mut Assembler, saved: Saved) {
-        self.ledger.lose(code, Written { sinks: self.rings, saved: saved.argument(1) });
+        self.ledger.lose(code, OutputMaps { sinks: self.rings, saved: saved.argument(1) });
     }
 }
 

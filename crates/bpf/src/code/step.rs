@@ -7,7 +7,7 @@ use super::assembler::{Assembler, Condition::NotEqual, Label, Operation::*, Widt
 use crate::helper::Helper;
 
 impl Assembler {
-    /// Takes a step from the value in `r0`. The context is in `r6`, and the 8 bytes of stack at
+    /// Applies a step to the value in `r0`. The context is in `r6`, and the 8 bytes of stack at
     /// `spare` are free. A failed read jumps to `failed`, with its error in `r0`.
     pub(super) fn step(&mut self, step: Step, spare: i16, failed: Label) {
         match step {

@@ -15,7 +15,8 @@ impl Assembler {
         self.locate_in(control, control.layout.target(), TID_LIMIT);
     }
 
-    /// The same for the running thread among the named ones. It uses the stack from -16 to -8.
+    /// Like `locate_thread`, but for the running thread in the bitmap of named threads. It uses the
+    /// stack from -16 to -8.
     pub(super) fn locate_named(&mut self, control: Control, namespace: PidNamespace) {
         self.ids_in(namespace, -16);
         self.load(U32, R0, FRAME, -16);
@@ -34,7 +35,8 @@ impl Assembler {
         self.apply(ShiftLeft, R2, R0);
     }
 
-    /// Puts the running thread's id and its process's at `place` on the stack. Zeros for a stranger.
+    /// Stores the running thread's id and its process's id at `place` on the stack. Both are zero
+    /// for a thread outside the namespace.
     pub(super) fn ids_in(&mut self, namespace: PidNamespace, place: i16) {
         self.set_64(R1, namespace.device);
         self.set_64(R2, namespace.inode);

@@ -17,10 +17,10 @@ pub use super::variant::UsdtArguments;
 /// The header's function that reads an argument.
 pub const READER: &str = "bpf_usdt_arg";
 
-/// A helper that no kernel has. A call of it stands for the new body of [`READER`].
+/// A made-up helper number. The wrapper replaces a call of it with the new body of [`READER`].
 const READ_ARGUMENT: i32 = 0x7573_0000;
-/// More of them, one for each operand that cannot be read. The verifier refuses such a call only
-/// if the program can reach it, and so tells exactly whether the program reads that operand.
+/// The first of more made-up helpers, one for each operand that cannot be read. The verifier
+/// refuses such a call only if it is reachable, which shows whether the program reads that operand.
 const FIRST_UNREADABLE: i32 = READ_ARGUMENT + 1;
 
 const ENOENT: i32 = 2;
@@ -36,7 +36,8 @@ pub fn empty_reader(program: &mut [Instruction], reader: Range<usize>) {
     }
 }
 
-/// Writes what stands for a call of the helper `number`, if that has to do with USDT arguments.
+/// Writes the replacement for a call of the helper `number`, if it concerns USDT arguments. Returns
+/// whether it did.
 pub(super) fn replace_call(
     code: &mut Assembler,
     number: i32,
@@ -57,7 +58,8 @@ fn of_usdt(variants: &[Variant]) -> impl Iterator<Item = (u32, &UsdtArguments)> 
     variants.iter().filter_map(|variant| Some((variant.cookie, variant.usdt.as_ref()?)))
 }
 
-/// The header takes its attachment's cookie for an index into its table.
+/// The header uses the attachment's cookie as an index into its table, so this substitutes that
+/// index.
 fn give_spec_id(code: &mut Assembler, variants: &[Variant]) {
     code.call(Helper::bpf_get_attach_cookie);
     code.set(R1, R0);

@@ -14,7 +14,7 @@ pub struct CoreAccess<'a> {
     target: CoreTarget<'a>,
 }
 
-/// How libbpf and the verifier tell one of a function's accesses from the others.
+/// The ways in which libbpf and the verifier identify one CO-RE access in a function.
 #[derive(Clone, Copy)]
 pub enum Position {
     /// By the index of its instruction in the function.
@@ -24,7 +24,7 @@ pub enum Position {
 }
 
 impl<'a> CoreAccess<'a> {
-    /// Looks one up in an ELF file.
+    /// Finds the access at a position in a function of an ELF file.
     pub fn find(image: &'a [u8], function: &str, position: Position) -> Option<Self> {
         let elf = ElfFile64::<LittleEndian>::parse(image).ok()?;
         let data = |name| elf.section_by_name(name)?.data().ok();

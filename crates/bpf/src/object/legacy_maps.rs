@@ -1,4 +1,4 @@
-//! Takes the `maps` section, which libbpf 1.0 stopped reading, out of libbpf's sight.
+//! Reads the `maps` section, which libbpf 1.0 stopped supporting, and hides it from libbpf.
 
 use std::os::fd::RawFd;
 

@@ -1,4 +1,4 @@
-//! Refuses an object that would take more time or memory than its size accounts for.
+//! Refuses an object that would require far more time or memory than its size suggests.
 
 use object::elf;
 use object::read::elf::{SectionHeader, SectionTable, SymbolTable};
@@ -7,11 +7,11 @@ use super::{Header, LE, ObjectError};
 
 const SECTIONS: usize = 16 << 10;
 const SYMBOLS: usize = 1 << 20;
-/// The verifier takes a million in one program.
+/// The verifier accepts a million instructions in one program.
 const INSTRUCTIONS: u64 = 4 << 20;
 /// The kernel's own limit.
 const BTF: u64 = 16 << 20;
-/// Those that start as zeros take no room in the file, and any number can share their bytes.
+/// Variables that start as zeros occupy no space in the file, and any number of them can overlap.
 const VARIABLES: u64 = 256 << 20;
 const NAME: usize = 16 << 10;
 /// Any number of symbols can share one name, which is copied for each.

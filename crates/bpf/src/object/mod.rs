@@ -1,4 +1,4 @@
-//! Checks an ELF file, and rewrites what libbpf no longer takes from old ones.
+//! Checks an ELF file, and rewrites the parts of old objects that libbpf no longer accepts.
 //!
 //! Every edit is made in place, so no offset in the file changes.
 

@@ -7,7 +7,7 @@ use probeline_sys::bpf::instruction::opcode::*;
 use probeline_sys::bpf::instruction::{FRAME, Instruction};
 
 use super::image::{Image, Patch, SLOT, after, jump_target};
-use super::state::{Region, Sent, State, Value};
+use super::state::{AbstractValue, OutputCall, Region, State};
 use super::{Address, Program};
 
 /// How many paths are kept apart at one instruction.
@@ -24,14 +24,14 @@ pub(super) struct Flow<'a> {
     pub found: Program,
     /// Whether it reads the register of a function's result, which `found` does not count yet.
     reads_result: bool,
-    pub sent: BTreeSet<Sent>,
+    pub sent: BTreeSet<OutputCall>,
     /// The maps that counters are read from.
     pub counters: BTreeSet<Address>,
     /// For each reservation, the registers that were given it, and where.
     pub holders: BTreeMap<Address, BTreeSet<(Address, u8)>>,
     /// The lowest offset that each function uses in its frame.
     pub deepest: BTreeMap<Address, i32>,
-    results: BTreeMap<(Address, [Value; 5]), Value>,
+    results: BTreeMap<(Address, [AbstractValue; 5]), AbstractValue>,
     frames: usize,
 }
 
@@ -59,16 +59,16 @@ impl<'a> Flow<'a> {
     }
 
     pub fn program(&mut self, start: Address) -> Program {
-        let mut arguments = [Value::Unknown; 5];
-        arguments[0] = Value::Context;
+        let mut arguments = [AbstractValue::Unknown; 5];
+        arguments[0] = AbstractValue::Context;
         let result = self.function(start, arguments);
         let outputs = self.outputs();
         let found = std::mem::take(&mut self.found);
         let reads_more = found.reads_context
             || found.makes_tail_calls
-            || matches!(result, None | Some(Value::Context));
+            || matches!(result, None | Some(AbstractValue::Context));
         Program {
-            always_returns_zero: matches!(result, Some(Value::Constant(result)) if result as u32 == 0)
+            always_returns_zero: matches!(result, Some(AbstractValue::Constant(result)) if result as u32 == 0)
                 && !(found.makes_tail_calls || found.throws),
             reads_context: reads_more || self.reads_result,
             may_see_caller: reads_more || found.may_see_caller,
@@ -84,23 +84,27 @@ impl<'a> Flow<'a> {
     }
 
     /// What a function returns when it is given these arguments.
-    pub fn function(&mut self, start: Address, arguments: [Value; 5]) -> Option<Value> {
+    pub fn function(
+        &mut self,
+        start: Address,
+        arguments: [AbstractValue; 5],
+    ) -> Option<AbstractValue> {
         if let Some(&known) = self.results.get(&(start, arguments)) {
             return Some(known);
         }
         // A timer's callback can name itself.
-        self.results.insert((start, arguments), Value::Unknown);
+        self.results.insert((start, arguments), AbstractValue::Unknown);
         self.frames = Some(self.frames + 1).filter(|&frames| frames <= MAX_FRAMES)?;
         let (mut paths, mut result) = (Paths::default(), None);
         self.reach(&mut paths, start, State::on_entry(start, arguments))?;
         while let Some((at, index)) = paths.pending.pop_first() {
             let state = paths.states[&at][index].clone();
             if let Some(value) = self.block(start, &mut paths, at, state)? {
-                result = Some(result.map_or(value, |earlier: Value| earlier.join(value)));
+                result = Some(result.map_or(value, |earlier: AbstractValue| earlier.join(value)));
             }
         }
         self.frames -= 1;
-        let result = result.unwrap_or(Value::Unknown);
+        let result = result.unwrap_or(AbstractValue::Unknown);
         self.results.insert((start, arguments), result);
         Some(result)
     }
@@ -123,14 +127,15 @@ impl<'a> Flow<'a> {
         Some(())
     }
 
-    /// Runs to the next jump or jump target. Gives the function's result if it returns first.
+    /// Interprets up to the next jump or jump target. Returns the function's result if it exits
+    /// before that.
     fn block(
         &mut self,
         function: Address,
         paths: &mut Paths,
         mut at: Address,
         mut state: State,
-    ) -> Option<Option<Value>> {
+    ) -> Option<Option<AbstractValue>> {
         loop {
             self.spend(1)?;
             let instruction = self.image.instruction(at)?;
@@ -148,7 +153,7 @@ impl<'a> Flow<'a> {
                 // The old packet loads read the context that is in r6.
                 (_, BPF_LD) => {
                     self.found.reads_context = true;
-                    Some((0, Value::Unknown))
+                    Some((0, AbstractValue::Unknown))
                 }
                 (_, BPF_LDX) => Some((
                     instruction.destination().index(),
@@ -165,7 +170,7 @@ impl<'a> Flow<'a> {
             };
             if let Some((register, value)) = written {
                 state.registers[register] = value;
-                if let Value::Pointer(Region::Reservation(call), Some(0)) = value {
+                if let AbstractValue::Pointer(Region::Reservation(call), Some(0)) = value {
                     self.holders.entry(call).or_default().insert((next, register as u8));
                 }
             }
@@ -196,7 +201,7 @@ impl<'a> Flow<'a> {
             let mut state = state.clone();
             // `if (!p) return 0` can be compiled as returning `p`.
             if instruction.opcode == equal_after && instruction.immediate == 0 {
-                state.registers[instruction.destination().index()] = Value::Constant(0);
+                state.registers[instruction.destination().index()] = AbstractValue::Constant(0);
             }
             self.reach(paths, to, state)?;
         }
@@ -204,62 +209,68 @@ impl<'a> Flow<'a> {
     }
 
     /// Notes that a value is used for more than being passed on.
-    pub fn consume(&mut self, value: Value) {
-        self.found.reads_context |= value == Value::Context;
+    pub fn consume(&mut self, value: AbstractValue) {
+        self.found.reads_context |= value == AbstractValue::Context;
     }
 
-    fn constant(&mut self, at: Address, instruction: Instruction) -> Option<Value> {
+    fn constant(&mut self, at: Address, instruction: Instruction) -> Option<AbstractValue> {
         let high = self.image.instruction(at + SLOT)?.immediate;
         let place = match self.image.patches.get(&at) {
             None => {
-                return Some(Value::Constant(
+                return Some(AbstractValue::Constant(
                     (high as u64) << 32 | instruction.immediate as u32 as u64,
                 ));
             }
             Some(Patch::Symbol(symbol)) => symbol.wrapping_add_signed(instruction.immediate.into()),
-            Some(_) => return Some(Value::Unknown),
+            Some(_) => return Some(AbstractValue::Unknown),
         };
         Some(if self.image.maps.contains_key(&place) {
-            Value::Map(place)
+            AbstractValue::Map(place)
         } else if self.image.instruction(place).is_some() {
-            self.function(place, [Value::Unknown; 5])?;
-            Value::Unknown
+            self.function(place, [AbstractValue::Unknown; 5])?;
+            AbstractValue::Unknown
         } else {
-            Value::Pointer(Region::Global(place >> 32 << 32), Some(place as i32))
+            AbstractValue::Pointer(Region::Global(place >> 32 << 32), Some(place as i32))
         })
     }
 
     /// The offset in the running function's own frame that a pointer and an offset name.
-    fn in_frame(&mut self, function: Address, base: Value, offset: i16) -> Option<i32> {
-        let Value::Pointer(Region::Stack(owner), Some(start)) = base else { return None };
+    fn in_frame(&mut self, function: Address, base: AbstractValue, offset: i16) -> Option<i32> {
+        let AbstractValue::Pointer(Region::Stack(owner), Some(start)) = base else { return None };
         let offset = start.checked_add(offset.into()).filter(|_| owner == function)?;
         let deepest = self.deepest.entry(function).or_default();
         *deepest = offset.min(*deepest);
         Some(offset)
     }
 
-    fn load(&mut self, function: Address, instruction: Instruction, state: &State) -> Value {
+    fn load(
+        &mut self,
+        function: Address,
+        instruction: Instruction,
+        state: &State,
+    ) -> AbstractValue {
         let base = state.registers[instruction.source().index()];
-        if base == Value::Context && instruction.offset == Architecture::NATIVE.return_value as i16
+        if base == AbstractValue::Context
+            && instruction.offset == Architecture::NATIVE.return_value as i16
         {
             self.reads_result = true;
         } else {
             self.consume(base);
         }
         let offset = self.in_frame(function, base, instruction.offset);
-        let value = offset.map_or(Value::Unknown, |offset| state.reload(offset));
+        let value = offset.map_or(AbstractValue::Unknown, |offset| state.reload(offset));
         if instruction.opcode & !CLASS == WHOLE_REGISTER {
             return value;
         }
         self.consume(value);
-        Value::Unknown
+        AbstractValue::Unknown
     }
 
     fn store(&mut self, function: Address, instruction: Instruction, state: &mut State) {
         let base = state.registers[instruction.destination().index()];
         self.consume(base);
         let value = match instruction.class() {
-            BPF_ST => Value::Constant(instruction.immediate as u64),
+            BPF_ST => AbstractValue::Constant(instruction.immediate as u64),
             _ => state.registers[instruction.source().index()],
         };
         let whole = Some(value).filter(|_| instruction.opcode & !CLASS == WHOLE_REGISTER);
@@ -271,7 +282,7 @@ impl<'a> Flow<'a> {
         if instruction.opcode & MODE == BPF_ATOMIC && instruction.immediate & BPF_FETCH != 0 {
             let fetched =
                 if instruction.immediate == BPF_CMPXCHG { 0 } else { instruction.source().index() };
-            state.registers[fetched] = Value::Unknown;
+            state.registers[fetched] = AbstractValue::Unknown;
         }
     }
 
@@ -281,14 +292,14 @@ impl<'a> Flow<'a> {
         at: Address,
         instruction: Instruction,
         state: &mut State,
-    ) -> Value {
+    ) -> AbstractValue {
         let (operation, wide) = (instruction.opcode & OPERATION, instruction.class() == BPF_ALU64);
         let operand = if instruction.opcode & BPF_X != 0 && operation != BPF_END {
             state.registers[instruction.source().index()]
         } else if self.image.patches.contains_key(&at) {
-            Value::Unknown
+            AbstractValue::Unknown
         } else {
-            Value::Constant(instruction.immediate as u64)
+            AbstractValue::Constant(instruction.immediate as u64)
         };
         // An offset makes a move extend the sign.
         if operation == BPF_MOV && wide && instruction.offset == 0 {
@@ -297,10 +308,10 @@ impl<'a> Flow<'a> {
         self.consume(operand);
         if operation == BPF_MOV {
             return match operand {
-                Value::Constant(value) if instruction.offset == 0 => {
-                    Value::Constant(value as u32 as u64)
+                AbstractValue::Constant(value) if instruction.offset == 0 => {
+                    AbstractValue::Constant(value as u32 as u64)
                 }
-                _ => Value::Unknown,
+                _ => AbstractValue::Unknown,
             };
         }
         let before = state.registers[instruction.destination().index()];

@@ -14,7 +14,8 @@ use self::flow::Flow;
 use self::image::Image;
 use crate::object::ObjectError;
 
-/// The steps that one program, and a whole object, may take. The verifier allows a million.
+/// The most steps of analysis for one program, and for a whole object. The verifier allows a
+/// million.
 const PROGRAM_BUDGET: usize = 4 << 20;
 const OBJECT_BUDGET: usize = 32 << 20;
 
@@ -40,7 +41,7 @@ pub struct Survey {
 pub struct Program {
     /// Whether its result is provably zero. A tail call could return anything.
     pub always_returns_zero: bool,
-    /// False only if its context goes nowhere but into helpers' first argument.
+    /// False only if its context is used for nothing but the first argument of helpers.
     pub reads_context: bool,
     /// False only if it takes no stack, sends no sample, and reads no register but the result's.
     pub may_see_caller: bool,
@@ -81,7 +82,7 @@ pub struct Output {
     /// The payload's size, if it is constant.
     pub size: Option<u32>,
     /// Where the payload is.
-    pub source: Source,
+    pub source: PayloadOrigin,
 }
 
 /// The helpers that send payloads.
@@ -97,7 +98,7 @@ pub enum OutputHelper {
 /// Where a payload is. Offsets count bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "each variant documents its fields")]
-pub enum Source {
+pub enum PayloadOrigin {
     /// At a negative offset in the frame of a function that uses `frame_size` bytes of stack.
     Stack { function: Address, offset: i32, frame_size: u32 },
     /// In a value that was looked up in a map.

@@ -10,7 +10,7 @@ const STACK_SIZE: i32 = 512;
 
 /// What a register holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Value {
+pub(super) enum AbstractValue {
     /// Anything but the context.
     Unknown,
     Constant(u64),
@@ -33,7 +33,7 @@ pub(super) enum Region {
     Reservation(Address),
 }
 
-impl Value {
+impl AbstractValue {
     /// What is known of a register that holds one of the two.
     pub fn join(self, other: Self) -> Self {
         match (self, other) {
@@ -83,31 +83,31 @@ impl Value {
 
 /// The arguments of one path's call of an output helper.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Sent {
+pub(super) struct OutputCall {
     pub function: Address,
     pub at: Address,
     pub helper: OutputHelper,
-    pub map: Value,
-    pub data: Value,
+    pub map: AbstractValue,
+    pub data: AbstractValue,
     pub size: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct State {
     /// Sixteen, so that no instruction names one that is missing.
-    pub registers: [Value; 16],
+    pub registers: [AbstractValue; 16],
     /// The registers that were put aside on the stack, by offset.
-    spills: BTreeMap<i32, Value>,
+    spills: BTreeMap<i32, AbstractValue>,
     /// From this offset up the stack has had its address taken, so anything may read or write it.
     /// Compilers spill below that.
     exposed: i32,
 }
 
 impl State {
-    pub fn on_entry(function: Address, arguments: [Value; 5]) -> Self {
-        let mut registers = [Value::Unknown; 16];
+    pub fn on_entry(function: Address, arguments: [AbstractValue; 5]) -> Self {
+        let mut registers = [AbstractValue::Unknown; 16];
         registers[1..=5].copy_from_slice(&arguments);
-        registers[10] = Value::Pointer(Region::Stack(function), Some(0));
+        registers[10] = AbstractValue::Pointer(Region::Stack(function), Some(0));
         Self { registers, spills: BTreeMap::new(), exposed: 0 }
     }
 
@@ -121,8 +121,10 @@ impl State {
     pub fn is_like(&self, other: &Self) -> bool {
         let mut pairs = self.registers.iter().zip(&other.registers).enumerate();
         pairs.all(|(register, pair)| match pair {
-            (Value::Map(_), Value::Map(_)) => pair.0 == pair.1,
-            (Value::Pointer(..), Value::Pointer(..)) if register <= 5 => pair.0 == pair.1,
+            (AbstractValue::Map(_), AbstractValue::Map(_)) => pair.0 == pair.1,
+            (AbstractValue::Pointer(..), AbstractValue::Pointer(..)) if register <= 5 => {
+                pair.0 == pair.1
+            }
             _ => true,
         })
     }
@@ -135,18 +137,22 @@ impl State {
         for (offset, mine) in &mut self.spills {
             *mine = mine.join(other.reload(*offset));
         }
-        self.spills.extend(other.spills.iter().filter(|(_, value)| **value == Value::Context));
+        self.spills
+            .extend(other.spills.iter().filter(|(_, value)| **value == AbstractValue::Context));
         self.expose(other.exposed)
     }
 
-    /// Gives up on the stack from `offset` up. Returns whether the context was there.
+    /// Stops tracking the stack from `offset` up. Returns whether the context was stored there.
     pub fn expose(&mut self, offset: i32) -> bool {
         self.exposed = self.exposed.min(offset.max(-STACK_SIZE));
-        self.spills.split_off(&(self.exposed - 7)).into_values().any(|it| it == Value::Context)
+        self.spills
+            .split_off(&(self.exposed - 7))
+            .into_values()
+            .any(|it| it == AbstractValue::Context)
     }
 
     /// Stores a whole register, or `None` for less. Returns whether the context is lost from sight.
-    pub fn spill(&mut self, offset: i32, value: Option<Value>) -> bool {
+    pub fn spill(&mut self, offset: i32, value: Option<AbstractValue>) -> bool {
         let old = self.spills.remove(&(offset & !7));
         let tracked = offset % 8 == 0 && (-STACK_SIZE..=self.exposed - 8).contains(&offset);
         match value {
@@ -154,12 +160,12 @@ impl State {
                 self.spills.insert(offset, value);
                 false
             }
-            _ => [old, value].contains(&Some(Value::Context)),
+            _ => [old, value].contains(&Some(AbstractValue::Context)),
         }
     }
 
     /// What the slot around `offset` holds.
-    pub fn reload(&self, offset: i32) -> Value {
-        self.spills.get(&(offset & !7)).copied().unwrap_or(Value::Unknown)
+    pub fn reload(&self, offset: i32) -> AbstractValue {
+        self.spills.get(&(offset & !7)).copied().unwrap_or(AbstractValue::Unknown)
     }
 }

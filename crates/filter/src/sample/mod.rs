@@ -75,21 +75,22 @@ fn number(term: &'static Term, typed: &Comparison) -> Result<u64, SyntaxError> {
     let constant = constants.find(|(name, _)| name.eq_ignore_ascii_case(text));
     constant.map(|&(_, value)| value).or_else(|| quantity(text, dimension)).ok_or_else(|| {
         let own: Vec<_> = term.constants.iter().map(|&(name, _)| name).collect();
-        let advice = match own.is_empty() {
-            true => dimension.examples().to_owned(),
-            false => format!("The constants of {} are {}.", term.name, own.join(", ")),
+        let advice = if own.is_empty() {
+            dimension.examples().to_owned()
+        } else {
+            format!("The constants of {} are {}.", term.name, own.join(", "))
         };
         typed.value.fault(format!("'{text}' is not an unsigned 64-bit number\n{advice}"))
     })
 }
 
 impl Test {
-    /// Whether only the kernel can judge it, since no record tells its term.
+    /// Whether only the kernel can evaluate it, because no record holds the value of its term.
     pub fn needs_kernel(&self) -> bool {
         matches!(self.term.word, Word::Uid | Word::Gid)
     }
 
-    /// Judges a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
+    /// Tests a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
     pub fn passes(&self, sample: &Sample, name: &[u8]) -> bool {
         match &self.condition {
             Condition::Name(test) => test.passes(name),

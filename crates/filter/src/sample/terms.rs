@@ -26,7 +26,7 @@ pub enum Word {
     Gid,
     /// The first 8 bytes of the thread's name.
     NameStart,
-    /// The other 8.
+    /// The last 8 bytes of the thread's name.
     NameEnd,
 }
 
@@ -40,7 +40,7 @@ impl Word {
         all.find(|&word| word as usize == number)
     }
 
-    /// What an event must sample for its recording to tell this word.
+    /// The sample field that an event must record for this word to be in its samples.
     pub fn field(self) -> SampleType {
         match self {
             Self::Ip => SampleType::IP,

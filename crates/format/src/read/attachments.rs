@@ -23,7 +23,8 @@ pub struct Attachments {
     pub programs: Vec<ProgramSummary>,
     /// By the index of their event. These follow the samples.
     pub accounts: FxHashMap<usize, EventAccount>,
-    /// What only the recorded machine could name. A stored file has these from the start.
+    /// Symbols and build ids from the recorded machine. For a stored file they are available before
+    /// any record is read.
     pub names: Names,
     /// If a run with a cap on its total size wrote the file, the name that its files share.
     pub capped_series: Option<Vec<u8>>,
@@ -33,7 +34,7 @@ pub struct Attachments {
     has_all_names: bool,
     /// How many are of a version or topic that this reader does not know.
     pub(super) unknown: u64,
-    /// The event, topic and size of the one whose start is in `partial`.
+    /// The event, topic and size of the attachment whose first parts are in `partial`.
     expected: Option<(usize, u16, u32)>,
     partial: Vec<u8>,
     kept: usize,
@@ -44,16 +45,16 @@ impl Attachments {
         self.expected.is_some()
     }
 
-    /// Takes in the names among a stored file's `records`, which are needed before the reading
-    /// gets to them.
+    /// Reads the names in a stored file's `records` in advance, since the samples before them
+    /// require them.
     pub(super) fn read_names_ahead(&mut self, records: &[u8], is_checkpoint: bool) {
-        let scattered = || is_checkpoint.then(|| names_among(records)).flatten();
+        let scattered = || if is_checkpoint { names_among(records) } else { None };
         if let Some(names) = names_ahead(records).or_else(scattered) {
             (self.names, self.has_all_names) = (names, true);
         }
     }
 
-    /// Takes in a part. Returns whether it completed any types.
+    /// Adds one part of an attachment. Returns whether that completed a set of types.
     pub(super) fn add(&mut self, event: usize, mut body: Cursor<'_>) -> Result<bool, Damage> {
         let part: Part = body.read().ok_or(Damage::Attachment)?;
         if part.version != attachment::VERSION {

@@ -29,17 +29,17 @@ pub(super) fn is_pipe(start: &[u8]) -> Result<bool, Error> {
 }
 
 /// Where a file's records are.
-pub(super) struct Data {
+pub(super) struct DataSection {
     /// Within the file.
     pub range: Range<usize>,
     /// Where each feature section is.
     pub features: Vec<(u8, Range<usize>)>,
-    /// A fault that leaves the records readable.
+    /// An error that leaves the records readable.
     pub fault: Option<Error>,
 }
 
 /// Reads the events and features of a recording in file form.
-pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Data, Error> {
+pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<DataSection, Error> {
     let cut_header = || Error::Truncated { part: "the header", offset: file.len() as u64 };
     let mut header = Cursor(file);
     let [_magic, size, entry_size, attrs_at, attrs_len, data_at, data_len, _, _]: [u64; 9] =
@@ -65,7 +65,7 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Data
     } else {
         (data_end, read_features(file, data_end, features, metadata, &mut places))
     };
-    Ok(Data { range: data_at as usize..end as usize, features: places, fault })
+    Ok(DataSection { range: data_at as usize..end as usize, features: places, fault })
 }
 
 fn section(file: &[u8], [offset, len]: [u64; 2]) -> Option<&[u8]> {
@@ -99,7 +99,7 @@ fn read_events(
     Ok(())
 }
 
-/// Reads every feature that is whole, and returns the first fault.
+/// Reads every feature that is complete, and returns the first error.
 fn read_features(
     file: &[u8],
     table_at: u64,

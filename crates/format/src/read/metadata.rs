@@ -93,7 +93,7 @@ impl Metadata {
         Some(Ok(()))
     }
 
-    /// Takes in a feature section. Those that nothing uses are passed over.
+    /// Adds a feature section. Features that nothing uses are skipped.
     pub(super) fn add_feature(&mut self, number: u8, body: &[u8]) -> Result<(), Damage> {
         self.revision += 1;
         self.header.features.insert(number);
@@ -183,7 +183,7 @@ impl Metadata {
         Some(())
     }
 
-    /// Takes in one of the recorder's own records, if it describes the recording.
+    /// Adds one of the recorder's own records, if it describes the recording.
     pub(super) fn add_record(&mut self, record: Record<'_>) -> Result<(), Damage> {
         const UPDATE_NAME: u64 = 2;
         let short = Damage::ShortRecord(record.kind);

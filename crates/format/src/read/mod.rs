@@ -20,7 +20,7 @@ pub use self::metadata::{Group, KERNEL_PATH, Metadata};
 use self::queue::Queue;
 pub use self::queue::{Batch, Entry};
 pub use self::raw::RawRecording;
-use self::source::Source;
+use self::source::Input;
 use self::stream::{RecordStream, Step};
 use crate::attr::Flags;
 use crate::error::Error;
@@ -82,7 +82,7 @@ impl<'a> Reader<'a> {
         }
         let metadata = &mut queue.metadata;
         metadata.attachments.read_names_ahead(&file[rest.clone()], metadata.is_checkpoint);
-        Ok(Self::start(Source::Slice { file, rest, is_pipe }, queue))
+        Ok(Self::start(Input::Slice { file, rest, is_pipe }, queue))
     }
 
     /// Opens a recording in pipe form, and waits for the description of its events.
@@ -94,11 +94,11 @@ impl<'a> Reader<'a> {
         if !layout::is_pipe(&buffer)? {
             return Err(Error::NotAStream);
         }
-        Ok(Self::start(Source::Stream { input, offset, buffer }, Queue::default()))
+        Ok(Self::start(Input::Stream { input, offset, buffer }, Queue::default()))
     }
 
     /// Reads the records that come before the first sample, since they describe the events.
-    fn start(source: Source<'a>, queue: Queue) -> Self {
+    fn start(source: Input<'a>, queue: Queue) -> Self {
         use kind::{COMPRESSED, FINISHED_INIT, FINISHED_ROUND, SAMPLE};
         let mut reader = Self {
             records: RecordStream::new(source),
@@ -143,7 +143,7 @@ impl<'a> Reader<'a> {
 
     /// Whether the recording is in pipe form.
     pub fn is_pipe(&self) -> bool {
-        !matches!(self.records.source, Source::Slice { is_pipe: false, .. })
+        !matches!(self.records.source, Input::Slice { is_pipe: false, .. })
     }
 
     /// How far into the recording it has read.
@@ -156,13 +156,13 @@ impl<'a> Reader<'a> {
         matches!(self.queue.fault, Some(Error::Unfinished { .. }))
     }
 
-    /// Stands in for the tracepoint formats that such a file lacks.
+    /// Supplies the tracepoint formats that an unfinished file lacks.
     pub fn supply_tracing_data(&mut self, data: Vec<u8>) {
         self.queue.metadata.tracing_data = Some(data);
         self.queue.metadata.revision += 1;
     }
 
-    /// Takes the fault met so far, for callers that will not read on to the end.
+    /// Returns the first error so far, for callers that will not read to the end.
     pub fn take_fault(&mut self) -> Option<Error> {
         self.queue.fault.take()
     }

@@ -1,4 +1,4 @@
-//! Takes records in stored order, and holds them until they can be handed out in time order.
+//! Accepts records in stored order, and holds them until they can be handed out in time order.
 
 use std::mem;
 
@@ -9,11 +9,12 @@ use crate::order::Sorter;
 use crate::record::Record;
 use crate::{kind, limit, sample};
 
-/// What a waiting record takes beyond its bytes.
+/// The memory that a waiting record uses in addition to its bytes.
 const SLOT_SIZE: usize = size_of::<(u64, Slot)>();
 /// How many records that need no sorting make a batch.
 const FULL_BATCH: usize = 16 << 10;
-/// More than come before the first sample of a real recording, whose description is read with them.
+/// The most records that may be ready at once. A real recording has fewer before its first sample,
+/// so its description is read in one go.
 const MOST_READY: usize = 2 << 20;
 
 /// A kernel record with its place in the recording.
@@ -63,15 +64,15 @@ struct Slot {
 }
 
 /// By type of record.
-pub(super) struct Counts(pub [u64; 256]);
+pub(super) struct RecordCounts(pub [u64; 256]);
 
-impl Default for Counts {
+impl Default for RecordCounts {
     fn default() -> Self {
         Self([0; _])
     }
 }
 
-impl Counts {
+impl RecordCounts {
     #[inline]
     pub fn add(&mut self, kind: u32) {
         self.0[usize::from(kind as u8)] += 1;
@@ -80,9 +81,9 @@ impl Counts {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    pub counts: Counts,
+    pub counts: RecordCounts,
     pub metadata: Metadata,
-    /// The first fault met.
+    /// The first error that was found.
     pub fault: Option<Error>,
     /// Whether a limit is passed, or so much is damaged that reading on has no use.
     pub gave_up: bool,
@@ -101,7 +102,8 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    /// Takes a record. `body_at` is where the file has its body; without that it is copied.
+    /// Queues a record. `body_at` is the offset of its body in the file; without one, the body is
+    /// copied.
     #[inline]
     pub fn push(&mut self, record: Record<'_>, offset: u64, body_at: Option<usize>) {
         self.counts.add(record.kind);
@@ -177,7 +179,7 @@ impl Queue {
         waiting <= limit::waiting_bytes(offset) && self.copies.try_reserve(u16::MAX.into()).is_ok()
     }
 
-    /// Lets the ends of rounds through from now on, and the one that reading stopped at, if it did.
+    /// Hands out `FINISHED_ROUND` records from now on, including one that was already read.
     pub fn show_rounds(&mut self) {
         self.shows_rounds = true;
         if self.counts.0[kind::FINISHED_ROUND as usize] > 0 {
@@ -210,7 +212,8 @@ impl Queue {
         self.has_ready() && (self.released || self.ready.len() >= FULL_BATCH)
     }
 
-    /// Keeps the first fault, but a limit before all: it tells why the rest is not read.
+    /// Keeps the first error. A passed limit replaces it, since that explains why the rest is not
+    /// read.
     pub fn note(&mut self, fault: Error) {
         if matches!(fault, Error::Damaged { damage: Damage::PastLimit(_), .. }) {
             (self.fault, self.gave_up) = (Some(fault), true);

@@ -1,9 +1,9 @@
-//! Every record of a recording in stored order, for those who complete or rewrite one.
+//! Reads every record of a recording in stored order, in order to complete or rewrite it.
 
 use std::ops::Range;
 
 use super::layout::{self, PIPE_HEADER_SIZE};
-use super::source::Source;
+use super::source::Input;
 use super::stream::{RecordStream, Step};
 use crate::write::{EventEntry, Features, FileLayout};
 use crate::{Error, Metadata, Record, feature};
@@ -47,8 +47,8 @@ impl<'a> RawRecording<'a> {
         self.features.is_none()
     }
 
-    /// For a copy of the recording with its records unpacked: all that comes before them, and for
-    /// the file form the rest of what [`FileLayout`] needs.
+    /// Prepares a copy of the recording with its records unpacked. Returns the bytes that precede
+    /// the records and, for the file form, the layout and features that finish the file.
     pub fn frame(&self) -> (Vec<u8>, Option<(FileLayout, Features)>) {
         let Some(sections) = &self.features else {
             return (self.file[..PIPE_HEADER_SIZE].to_vec(), None);
@@ -71,7 +71,7 @@ impl<'a> RawRecording<'a> {
         mut each: impl FnMut(&Metadata, Record<'_>, u64) -> Result<(), E>,
     ) -> Result<(), E> {
         let is_pipe = self.is_pipe();
-        let source = Source::Slice { file: self.file, rest: self.records.clone(), is_pipe };
+        let source = Input::Slice { file: self.file, rest: self.records.clone(), is_pipe };
         let mut records = RecordStream::new(source);
         loop {
             let offset = records.offset();

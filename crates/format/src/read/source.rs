@@ -16,17 +16,18 @@ const MAX_STRAY_TEXT: usize = 64 << 10;
 pub(super) enum Frame<'a> {
     /// A record. If it is tracing data, the data stands in for its body.
     Record(Record<'a>),
-    /// Text in place of further records: the recorder's messages went where its output did.
+    /// Text in place of further records, as when perf's messages went to the same pipe as its
+    /// recording.
     StrayText,
     End,
 }
 
-pub(super) enum Source<'a> {
+pub(super) enum Input<'a> {
     Slice { file: &'a [u8], rest: Range<usize>, is_pipe: bool },
     Stream { input: BufReader<Box<dyn Read + 'a>>, offset: u64, buffer: Vec<u8> },
 }
 
-impl<'a> Source<'a> {
+impl<'a> Input<'a> {
     /// The whole recording, if records can be borrowed from it.
     pub fn file(&self) -> Option<&'a [u8]> {
         match self {
@@ -93,7 +94,7 @@ fn next_in_stream<'a>(
     let offset = *next_offset;
     let failed = |source| Error::Io { source, offset };
     let cut = || Error::Truncated { part: "a record", offset };
-    let whole = |read: io::Result<bool>| read.map_err(failed)?.then_some(()).ok_or_else(cut);
+    let whole = |read: io::Result<bool>| if read.map_err(failed)? { Ok(()) } else { Err(cut()) };
 
     buffer.clear();
     append(input, HEADER_SIZE as u64, buffer).map_err(failed)?;

@@ -1,6 +1,6 @@
 //! The one loop over a recording's records: in stored order, with compressed ones unpacked.
 
-use super::source::{Frame, Source};
+use super::source::{Frame, Input};
 use super::unpack::Unpacker;
 use crate::{Error, Record, kind};
 
@@ -17,14 +17,14 @@ pub(super) enum Step<'a> {
 }
 
 pub(super) struct RecordStream<'a> {
-    pub source: Source<'a>,
+    pub source: Input<'a>,
     unpacker: Unpacker,
     /// The offset of the compressed record whose contents are being handed out.
     unpacking: Option<u64>,
 }
 
 impl<'a> RecordStream<'a> {
-    pub fn new(source: Source<'a>) -> Self {
+    pub fn new(source: Input<'a>) -> Self {
         Self { source, unpacker: Unpacker::default(), unpacking: None }
     }
 

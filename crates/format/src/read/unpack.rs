@@ -16,9 +16,9 @@ pub(super) struct Unpacker {
     unpacked: Vec<u8>,
     /// How much of it has been handed out.
     taken: usize,
-    /// What is wrong with the stream behind it.
+    /// The error to report once the unpacked records have been handed out.
     damage: Option<Damage>,
-    /// The size of all pieces so far, and that of their records which are held to a ratio.
+    /// The compressed bytes so far, and the unpacked bytes of the records whose ratio is limited.
     packed: u64,
     side_band: u64,
 }

@@ -10,7 +10,8 @@ use crate::{feature, kind};
 
 /// So much fits in one record even if it does not compress at all.
 const PIECE: usize = 60 << 10;
-/// perf unpacks each record into this much, behind what the one before left of its last record.
+/// perf unpacks each record into a buffer of this size, after any incomplete record from the
+/// previous one.
 const READERS_BUFFER: u32 = 128 << 10;
 
 /// One recording's zstd stream.

@@ -15,7 +15,7 @@ pub fn put_stored(bytes: &mut Vec<u8>, record: Record<'_>) {
     bytes.put(record.body);
 }
 
-/// Code from a file that a process has from some time on.
+/// A mapping of a file's code into a process, which applies from a given time on.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "perf_event_open(2) describes each field of MMAP2")]
 pub struct TimedMapping {

@@ -29,7 +29,8 @@ impl FileLayout {
         Self::start_with(events, &Features::default())
     }
 
-    /// The same with features that are known already, which [`Self::checkpoint`] will list.
+    /// Like [`Self::start`], but also stores the features that are already known, which
+    /// [`Self::checkpoint`] will list.
     pub fn start_with(events: &[EventEntry], features: &Features) -> (Self, Vec<u8>) {
         let (mut bytes, mut attrs) = (vec![0; FILE_HEADER_SIZE as usize], Vec::new());
         for event in events {
@@ -93,7 +94,9 @@ impl FileLayout {
                 early.map_or(start + bodies.len() as u64, |early| early.0),
                 body.len() as u64,
             ]);
-            bodies.extend(body.iter().filter(|_| early.is_none()));
+            if early.is_none() {
+                bodies.extend(body);
+            }
         }
         [table, bodies].concat()
     }
@@ -117,7 +120,8 @@ pub fn pipe_start(
             .ok_or(TooManyDescriptors(event.ids.len()))?;
     }
 
-    // A feature too long for a record is left out. Of those only the names matter, and they follow.
+    // A feature that is too long for a record is left out. Only the events' names matter among
+    // those, and they are sent separately below.
     let in_records =
         |(number, _): &(&u8, _)| ![feature::TRACING_DATA, feature::BUILD_ID].contains(number);
     for (&number, body) in

@@ -64,7 +64,8 @@ const FIRST_EVENT: u64 = 0;
 /// A run of records. A reader applies one that has no time as soon as it meets it.
 pub struct SyntheticRecords {
     bytes: Vec<u8>,
-    /// Its id, 0, means the first event, so it has that event's size.
+    /// The trailer of each record. Its id is 0, which means the first event, so it has the size of
+    /// that event's trailers.
     trailer: Vec<u8>,
 }
 
@@ -161,7 +162,7 @@ impl SyntheticRecords {
         self.missing_samples(0, attr, id, count);
     }
 
-    /// The same for samples that a filter dropped on purpose.
+    /// Reports samples that a filter dropped on purpose.
     pub fn filtered_samples(&mut self, attr: &Attr, id: u64, count: u64) {
         self.missing_samples(misc::LOST_SAMPLES_BPF, attr, id, count);
     }
@@ -209,7 +210,7 @@ impl SyntheticRecords {
         self.attach(id, attachment::PROGRAM_SUMMARY, body.put_string(summary.name.as_bytes()))
     }
 
-    /// What the records cannot tell of the samples of the event with this id.
+    /// Stores the [`EventAccount`] of the event with this id.
     pub fn event_account(&mut self, id: u64, account: EventAccount) -> Result<(), TooLong> {
         let body = [account.produced.unwrap_or(attachment::UNKNOWN), account.gap as u64];
         self.attach(id, attachment::EVENT_ACCOUNT, Vec::new().put(&body))
@@ -220,13 +221,13 @@ impl SyntheticRecords {
         self.attach(FIRST_EVENT, attachment::CAPPED_SERIES, name)
     }
 
-    /// What the recorder has seen since it last said so.
+    /// Stores what the recorder has observed since the last call.
     pub fn observations(&mut self, new: &crate::Observations) -> Result<(), TooLong> {
         const FIRST_EVENT: u64 = 0;
         self.attach(FIRST_EVENT, attachment::OBSERVATIONS, &new.encode())
     }
 
-    /// What only this machine can name. These must be the last records of a file.
+    /// Stores symbols and build ids from this machine. These must be the last records of a file.
     pub fn names(&mut self, names: &Names) -> Result<(), TooLong> {
         let start = self.bytes.len();
         for (topic, contents) in names.encode() {

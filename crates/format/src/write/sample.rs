@@ -1,4 +1,4 @@
-//! Samples of `bpf-output` events that the recorder makes or mends.
+//! Samples of `bpf-output` events that the recorder creates or completes.
 
 use super::{MAX_RECORD, Put, TooLong};
 use crate::attr::{Attr, SampleType as S};

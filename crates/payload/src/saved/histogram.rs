@@ -13,12 +13,12 @@ const SLOTS: u128 = 64;
 /// A map's values are not counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "a histogram needs integer counts under integer keys, or values that hold one array of counts"
+    "a histogram requires integer counts under integer keys, or values that hold one array of counts"
 )]
 pub struct NotAHistogram;
 
 /// Where a map keeps its counts.
-pub(super) enum Counts {
+pub(super) enum HistogramLayout {
     /// The map is one histogram, and its keys are the slots.
     Entries(Type),
     /// Each value has a histogram in this array, beside any other fields.
@@ -30,7 +30,7 @@ fn is_counts(of: &Type) -> bool {
         && !of.is_byte_array()
 }
 
-impl Counts {
+impl HistogramLayout {
     pub fn of(map: &SavedMap) -> Result<Self, NotAHistogram> {
         let value = map.value_or_integer().ok_or(NotAHistogram)?;
         if value.is_integer() {
@@ -45,15 +45,15 @@ impl Counts {
     }
 }
 
-pub(super) fn write(out: &mut Vec<u8>, map: &SavedMap, counts: &Counts, unit: &str) {
+pub(super) fn write(out: &mut Vec<u8>, map: &SavedMap, counts: &HistogramLayout, unit: &str) {
     let (keys, size, start) = (Column::of_keys(map), map.value_size as usize, out.len());
     let entries = by_key(map, &keys);
     let total = |place: Place, copies: &[u8]| -> i128 {
         place.of.sum(copies.chunks(size).filter_map(|copy| place.read(copy)?.as_integer()))
     };
     let (array, others) = match counts {
-        Counts::Inside { array, others } => (array, others),
-        Counts::Entries(count) => {
+        HistogramLayout::Inside { array, others } => (array, others),
+        HistogramLayout::Entries(count) => {
             let slots = entries.iter().filter_map(|(key, copies)| {
                 let slot = keys.total(key, map.key_size)?;
                 Some((slot.cast_unsigned(), total(Place::whole(count), copies)))
@@ -79,7 +79,9 @@ pub(super) fn write(out: &mut Vec<u8>, map: &SavedMap, counts: &Counts, unit: &s
                 put(out, format_args!("{}", total(place, copies)));
             } else {
                 let value = place.read(used.unwrap_or(&copies[..size]));
-                value.into_iter().for_each(|value| value.write(out));
+                if let Some(value) = value {
+                    value.write(out);
+                }
             }
             if is_cut(out, start) {
                 return;

@@ -17,9 +17,9 @@ pub struct SavedMap {
     pub name: String,
     /// What its keys mean.
     pub kind: MapKind,
-    /// The type of its keys. One of another size than theirs is not used.
+    /// The type of its keys. It is ignored if its size is not `key_size`.
     pub key_type: Option<Type>,
-    /// The type of its values. One that is larger than they are is not used.
+    /// The type of its values. It is ignored if it is larger than `value_size`.
     pub value_type: Option<Type>,
     /// The bytes in a key.
     pub key_size: u32,
@@ -57,7 +57,7 @@ pub enum Style {
 }
 
 /// A key, and every copy of its value.
-type Entry<'a> = (&'a [u8], &'a [u8]);
+type MapEntry<'a> = (&'a [u8], &'a [u8]);
 
 impl SavedMap {
     /// Each entry's key, and all the copies of its value.
@@ -70,11 +70,12 @@ impl SavedMap {
         self.key_size as usize + self.copies as usize * self.value_size as usize
     }
 
-    /// Whether its values suit its style. Entries play no part, so this can be asked at the start.
+    /// Checks that the type of its values suits its style. Entries are not examined, so this works
+    /// before recording starts.
     pub fn check(&self) -> Result<(), NotAHistogram> {
         match self.style {
             Style::Plain => Ok(()),
-            Style::Log2 { .. } => histogram::Counts::of(self).map(drop),
+            Style::Log2 { .. } => histogram::HistogramLayout::of(self).map(drop),
         }
     }
 
@@ -83,7 +84,7 @@ impl SavedMap {
     pub fn write(&self, out: &mut Vec<u8>) {
         put(out, format_args!("{}:\n", escaped(&self.name)));
         let start = out.len();
-        match (&self.style, histogram::Counts::of(self)) {
+        match (&self.style, histogram::HistogramLayout::of(self)) {
             _ if self.value_size == 0 || self.copies == 0 => {}
             (Style::Log2 { unit }, Ok(counts)) => histogram::write(out, self, &counts, unit),
             _ => plain::write(out, self),
@@ -93,13 +94,13 @@ impl SavedMap {
         }
     }
 
-    /// What its keys are read as, unless they are only bytes.
+    /// The type that its keys are printed as, or `None` if they are printed as bytes.
     pub fn key_or_integer(&self) -> Option<Type> {
         let declared = self.key_type.clone().filter(|of| of.size() == self.key_size);
         declared.or_else(|| Type::unsigned(self.key_size))
     }
 
-    /// The same for its values.
+    /// The type that its values are printed as, or `None` if they are printed as bytes.
     pub fn value_or_integer(&self) -> Option<Type> {
         let declared = self.value_type.clone().filter(|of| of.size() <= self.value_size);
         declared.or_else(|| Type::unsigned(self.value_size))
@@ -120,7 +121,7 @@ impl SavedMap {
         out.0
     }
 
-    /// The reverse of [`Self::encode`], for bytes from anywhere.
+    /// Decodes what [`Self::encode`] wrote. The bytes may be untrusted.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         const MAX_UNIT: usize = 256;
         let mut input = Reader::new(bytes);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Entry, MapKind, SavedMap};
+use super::{MapEntry, MapKind, SavedMap};
 use crate::printer::put;
 use crate::text::escaped;
 use crate::{Place, Printer, Shape, Type};
@@ -47,8 +47,8 @@ impl Column {
 }
 
 /// The entries in order of their keys, without an array's empty slots.
-pub(super) fn by_key<'a>(map: &'a SavedMap, keys: &Column) -> Vec<Entry<'a>> {
-    let is_shown = |(_, value): &Entry| map.kind != MapKind::Array || !is_zero(value);
+pub(super) fn by_key<'a>(map: &'a SavedMap, keys: &Column) -> Vec<MapEntry<'a>> {
+    let is_shown = |(_, value): &MapEntry| map.kind != MapKind::Array || !is_zero(value);
     let mut entries: Vec<_> = map.iter().filter(is_shown).collect();
     entries.sort_by_cached_key(|&(key, _)| (keys.total(key, map.key_size), key));
     entries
@@ -95,9 +95,10 @@ pub(super) fn write(out: &mut Vec<u8>, map: &SavedMap) {
             }
             out.extend_from_slice(b"  [");
             keys.write(out, key);
-            match is_apart {
-                true => put(out, format_args!("] on CPU {cpu} = ")),
-                false => out.extend_from_slice(b"] = "),
+            if is_apart {
+                put(out, format_args!("] on CPU {cpu} = "))
+            } else {
+                out.extend_from_slice(b"] = ")
             }
             match adder {
                 Some(printer) => printer.print_sum(out, copy, size),
@@ -119,7 +120,7 @@ fn can_be_added(of: &Type) -> bool {
     match of.shape() {
         Shape::Array { element, .. } => !element.is_byte() && can_be_added(element),
         Shape::Struct(fields) => !of.has_overlap() && fields.iter().all(|it| can_be_added(&it.of)),
-        // A big-endian integer is an address or a port, and no count.
+        // A big-endian integer is an address or a port, so adding it up makes no sense.
         _ => of.is_integer() && !of.is_big_endian(),
     }
 }

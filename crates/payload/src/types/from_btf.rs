@@ -47,19 +47,9 @@ pub fn from_btf(btf: &Btf, id: TypeId, budget: &mut Budget) -> Option<Type> {
         if btf.is_big_endian(id) {
             read = read.big_endian();
         }
-        Some(match typedef_name(btf, id) {
+        Some(match btf.typedefs(id).last() {
             Some(name) if found.name.is_empty() => read.known_as(name),
             _ => read,
         })
     })
-}
-
-/// The typedef nearest to a type's definition.
-fn typedef_name<'a>(btf: &Btf<'a>, id: TypeId) -> Option<&'a str> {
-    let chain = std::iter::successors(btf.get(id), |found| match found.kind {
-        Kind::Typedef(next) | Kind::Qualified(next) => btf.get(next),
-        _ => None,
-    });
-    let typedefs = chain.take(probeline_btf::MAX_DEPTH);
-    typedefs.filter(|found| matches!(found.kind, Kind::Typedef(_))).last().map(|found| found.name)
 }

@@ -40,7 +40,7 @@ pub enum Shape {
         signed: bool,
         values: Vec<(String, i64)>,
     },
-    /// One of length 0 at the end of a payload takes all that is left.
+    /// An array of length 0 at the end of a payload covers all the remaining bytes.
     Array {
         element: Box<Type>,
         length: u32,
@@ -62,7 +62,7 @@ pub struct Field {
     pub of: Type,
 }
 
-/// Bounds the work of reading one type. Forged ones can nest or repeat without end.
+/// Limits the work of reading one type, since a forged type can nest or repeat without end.
 pub struct Budget {
     /// How many more types, fields and enumerators may be read.
     pub parts: usize,
@@ -84,7 +84,10 @@ impl Budget {
 
     /// Reads a type that is inside another.
     pub fn nested(&mut self, read: impl FnOnce(&mut Self) -> Option<Type>) -> Option<Type> {
-        self.spend(1).filter(|()| self.depth < probeline_btf::MAX_DEPTH)?;
+        self.spend(1)?;
+        if self.depth >= probeline_btf::MAX_DEPTH {
+            return None;
+        }
         self.depth += 1;
         let inner = read(self);
         self.depth -= 1;
@@ -126,7 +129,7 @@ impl Type {
                     return None;
                 }
                 *fields = flatten(std::mem::take(fields))?;
-                // Before the end, an array of nothing only marks a place.
+                // An empty array is only a marker, unless it is the last member.
                 let last = fields.pop();
                 fields.retain(|field| field.of.size > 0);
                 fields.extend(last);
@@ -143,12 +146,12 @@ impl Type {
         Self::new("", size, Shape::Array { element: element.into(), length })
     }
 
-    /// What stands in for a missing type: an unsigned integer, if the size is that of one.
+    /// The type that is assumed where none is known: an unsigned integer, if one has this size.
     pub fn unsigned(size: u32) -> Option<Self> {
         Self::new("", size, Shape::Integer { signed: false }).filter(|_| size <= 8)
     }
 
-    /// A struct or enum that has no name takes that of its typedef.
+    /// Names an anonymous struct or enum after its typedef.
     pub fn known_as(mut self, typedef: &str) -> Self {
         let can_be_named = matches!(self.shape, Shape::Struct(_) | Shape::Enum { .. });
         if self.name.is_empty() && can_be_named && typedef.len() <= MAX_NAME {
@@ -243,8 +246,8 @@ impl Type {
         matches!(self.shape, Shape::Integer { .. }) && self.size <= 8
     }
 
-    /// The sum of each CPU's copy of an integer. Narrow counters add up to more than one holds.
-    /// A 64-bit one is that large only where a CPU has counted below zero, so its sum wraps.
+    /// Adds up each CPU's copy of an integer. The sum of narrow counters may exceed their type. The
+    /// sum of unsigned 64-bit ones wraps, because a CPU that only decrements holds a huge value.
     pub(crate) fn sum(&self, copies: impl Iterator<Item = i128>) -> i128 {
         let sum: i128 = copies.sum();
         if self.size == 8 && !self.is_signed() { (sum as u64).into() } else { sum }

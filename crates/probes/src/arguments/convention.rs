@@ -23,7 +23,7 @@ enum Passing {
     /// For each register, whether it is a floating-point one.
     Registers(Vec<bool>),
     Stack,
-    /// A pointer to a copy takes its place.
+    /// A pointer to a copy is passed in its place.
     Reference,
 }
 
@@ -76,7 +76,8 @@ pub(crate) fn locate(
                     _ => Location::Pieces(classes.iter().map(|&class| (64, next(class))).collect()),
                 };
             }
-            // arm64 never returns to registers that a parameter has passed over.
+            // On arm64, once a parameter has gone to the stack, later ones do not use the registers
+            // that it skipped.
             match (is_arm, wanted) {
                 (true, 0) => floats = FLOAT_REGISTERS,
                 (true, _) => integers = architecture.arguments.len(),

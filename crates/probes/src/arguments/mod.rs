@@ -1,4 +1,4 @@
-//! From the arguments that a user typed to the way to fetch each at one place.
+//! Resolves the arguments that a user typed to fetches at one instruction.
 
 pub(crate) mod convention;
 mod expression;
@@ -27,7 +27,7 @@ const RESERVED_NAMES: [&str; 7] = [
 type Field = (String, (Fetch, Shape));
 
 /// An argument that has no value at one place.
-pub(crate) struct Gap {
+pub(crate) struct MissingArgument {
     pub name: String,
     pub error: Error,
 }
@@ -63,17 +63,20 @@ impl Scope<'_> {
         probe: &Probe,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Argument>, Error> {
-        let mut gaps = Vec::new();
-        let arguments = self.arguments_with_gaps(probe, notes, &mut gaps)?;
-        gaps.into_iter().next().map_or(Ok(arguments), |gap| Err(gap.error))
+        let mut unavailable = Vec::new();
+        let arguments = self.arguments_allowing_missing(probe, notes, &mut unavailable)?;
+        match unavailable.into_iter().next() {
+            Some(missing) => Err(missing.error),
+            None => Ok(arguments),
+        }
     }
 
-    /// A variable that has no value here gets a fetch that fails, and is added to `gaps`.
-    pub fn arguments_with_gaps(
+    /// A variable that has no value here gets a fetch that fails, and is added to `unavailable`.
+    pub fn arguments_allowing_missing(
         &self,
         probe: &Probe,
         notes: &mut Vec<String>,
-        gaps: &mut Vec<Gap>,
+        unavailable: &mut Vec<MissingArgument>,
     ) -> Result<Vec<Argument>, Error> {
         let mut all: Vec<Argument> = Vec::new();
         for (index, typed) in probe.arguments.iter().enumerate() {
@@ -108,9 +111,11 @@ impl Scope<'_> {
                     std::iter::once(name.clone()).chain(numbered).find(is_free).unwrap_or_default();
                 if all.len() == MAX_ARGUMENTS {
                     let cause = format!("a probe may have at most {MAX_ARGUMENTS} arguments");
-                    return Err(fail(Unreadable::new(cause, "Name the ones that you need.")));
+                    return Err(fail(Unreadable::new(cause, "Name only the ones that you want.")));
                 }
-                gaps.extend(error.take().map(|error| Gap { name: name.clone(), error }));
+                unavailable.extend(
+                    error.take().map(|error| MissingArgument { name: name.clone(), error }),
+                );
                 all.push(Argument { name, fetch, shape });
             }
         }

@@ -13,22 +13,22 @@ pub struct Instruction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Execution goes on with the next.
+    /// Execution continues with the next instruction.
     Plain,
-    /// The same, for one that does nothing.
+    /// An instruction that does nothing.
     Padding,
     /// A call or a trap. A function can end with one, if it does not come back.
     Call,
     Return,
     Jump(u64),
     ConditionalJump(u64),
-    /// To the address that is stored at this one.
+    /// A jump to the address that is stored at this address.
     JumpThrough(u64),
-    /// To one of the addresses that are stored from this one on.
+    /// A jump through the table of addresses that starts here.
     JumpThroughTable(u64),
-    /// To a place in the same function, as for a `switch`.
+    /// A computed jump within the function, as for a `switch`.
     ComputedJump,
-    /// To wherever a pointer leads.
+    /// A jump through a pointer.
     IndirectJump,
 }
 
@@ -46,7 +46,7 @@ impl Instruction {
     }
 }
 
-/// The instructions of `code`, which lies at `address`, up to the first bytes that are none.
+/// Decodes `code`, which lies at `address`, up to the first bytes that are not an instruction.
 pub fn decode(code: &[u8], address: u64, family: Family) -> Vec<Instruction> {
     match family {
         Family::X86_64 => decode_x86(code, address),
@@ -99,7 +99,9 @@ fn decode_x86(code: &[u8], address: u64) -> Vec<Instruction> {
                 Mnemonic::Lea => it.memory_index() != Register::None,
                 _ => false,
             };
-            sums.extend(adds_registers.then_some(it.op0_register()));
+            if adds_registers {
+                sums.push(it.op0_register());
+            }
         }
         Instruction { address: it.ip(), end: it.next_ip(), kind }
     };

@@ -48,7 +48,7 @@ pub struct Flow<'a, 'b> {
     reached: BTreeSet<u64>,
     /// Each part with whether it is the function's own.
     waiting: Vec<(Range<u64>, bool)>,
-    /// The same for the part at hand.
+    /// Whether the part that is being followed is the function's own.
     is_own: bool,
     exits: Exits<'a>,
 }
@@ -148,7 +148,8 @@ impl<'a, 'b> Flow<'a, 'b> {
                 let part = self.code.part_at(target).ok_or_else(|| {
                     format!("it jumps to {target:#x}, which is in no known function")
                 })?;
-                // In a stripped file, only its frame tells a cold part from another function.
+                // In a stripped file, a cold part differs from another function only in that it
+                // starts with a stack frame.
                 let is_cold = self.code.has_frame_at(target) == Some(true);
                 if self.reached.contains(&part.start) {
                     self.exits.is_reentered |= target == self.entry && !self.is_own;

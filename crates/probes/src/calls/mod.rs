@@ -28,8 +28,8 @@ pub struct Breakpoint {
 
 /// What a breakpoint does with the *mark* of the function's stack frame.
 ///
-/// Marks tell a function's return from another's that ends in the same instruction, and its entry
-/// from a loop that starts there.
+/// A mark distinguishes a function's return from that of another function that ends in the same
+/// instruction. It also distinguishes the function's entry from a loop that starts there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Guard {
     /// Nothing: each hit counts.
@@ -88,19 +88,19 @@ impl<'a> Code<'a> {
     /// The breakpoints for the function's returns.
     pub fn returns(&self, function: &Symbol<'a>) -> Result<Returns, Error> {
         let name = names::readable(function.name);
-        let refusal = |cause: String, advice: &str| {
+        let error = |cause: String, advice: &str| {
             Error::place(format!("cannot see {name} return: {cause}"), advice)
         };
         let Exits { all: exits, is_reentered } = Flow::exits(self, function).map_err(|cause| {
-            refusal(cause, "Probe one of its callers, or a function that it calls.")
+            error(cause, "Probe one of its callers, or a function that it calls.")
         })?;
         if exits.is_empty() {
-            return Err(refusal("it never does".into(), "Probe its entry."));
+            return Err(error("it never does".into(), "Probe its entry."));
         }
         let needs_marks = exits.iter().any(|exit| !exit.is_own);
         if needs_marks && self.elf.is_go() {
             let cause = "it ends in a jump, and Go moves its stacks".into();
-            return Err(refusal(cause, "Probe the function that it jumps to."));
+            return Err(error(cause, "Probe the function that it jumps to."));
         }
         let guard = if needs_marks { Guard::IfSet } else { Guard::None };
         let mut breakpoints = Vec::new();
@@ -110,7 +110,7 @@ impl<'a> Code<'a> {
         for exit in exits {
             if let Some(jump) = &exit.jump {
                 unwinding::check(self, function, jump)
-                    .map_err(|why| refusal(why.cause, &why.advice))?;
+                    .map_err(|why| error(why.cause, &why.advice))?;
                 // Only a call through a pointer can recurse.
                 if self.has_marks && jump.callee.is_none() {
                     breakpoints.push(self.breakpoint(function, exit.address, Guard::CheckDepth));
@@ -121,7 +121,7 @@ impl<'a> Code<'a> {
                 .push(breakpoint.map(|it| Breakpoint { is_tail_jump: exit.jump.is_some(), ..it }));
         }
         let outside =
-            || refusal("it jumps out of the file's code".into(), "Check that the file is intact.");
+            || error("it jumps out of the file's code".into(), "Check that the file is intact.");
         let breakpoints = breakpoints.into_iter().collect::<Option<_>>().ok_or_else(outside)?;
         Ok(Returns { breakpoints, is_reentered })
     }

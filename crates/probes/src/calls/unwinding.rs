@@ -21,7 +21,7 @@ const NEVER_CANCELLED: &str = "strto* ato* *snprintf* *sprintf_chk sprintf vspri
     pthread_?etspecific pthread_cond_signal pthread_cond_broadcast pthread_cond_init \
     pthread_cond_destroy pthread_*attr_* malloc_usable_size memalign reallocarray";
 
-/// With these, a program can come to run code that it was not linked to, or on another stack.
+/// With these functions, a program can run code that it was not linked to, or switch stacks.
 const OPENS_THE_PROGRAM: &str = "dlopen dlmopen *context";
 
 const GLIBC: &str = "libc.so.* libm.so.* libpthread.so.* libdl.so.* librt.so.* ld-linux*";

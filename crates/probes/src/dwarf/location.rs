@@ -2,7 +2,7 @@
 
 use gimli::{Expression, Operation, RawLocListEntry as Raw};
 
-use super::{Debug, Die, Reader, Value};
+use super::{AttributeValue, Debug, Die, Reader};
 use crate::Architecture;
 use crate::arguments::types::Location;
 use crate::error::Unreadable;
@@ -57,8 +57,8 @@ impl<'a> Frame<'a, '_> {
         });
         let holder = holder.as_ref().unwrap_or(variable);
         match holder.own(gimli::DW_AT_const_value) {
-            Some(Value::Block(bytes)) => from_bytes(&bytes),
-            Some(Value::Sdata(value)) => Location::Value(constant(value as u64)),
+            Some(AttributeValue::Block(bytes)) => from_bytes(&bytes),
+            Some(AttributeValue::Sdata(value)) => Location::Value(constant(value as u64)),
             Some(value) => value
                 .udata_value()
                 .map_or(Location::Missing(too_complex()), |value| Location::Value(constant(value))),
@@ -78,7 +78,7 @@ impl<'a> Frame<'a, '_> {
         self.evaluate(expression.ok_or_else(Unreadable::optimised_out)?, die, function)
     }
 
-    /// Each piece stands or falls alone.
+    /// If one piece of a variable cannot be located, the others can still be read.
     fn evaluate(
         &self,
         expression: Expression<Reader<'a>>,
@@ -220,14 +220,14 @@ impl<'a> Die<'a> {
         address: u64,
     ) -> Option<Expression<Reader<'a>>> {
         match self.own(name)? {
-            Value::Exprloc(expression) => Some(expression),
+            AttributeValue::Exprloc(expression) => Some(expression),
             list => self.listed(list, address),
         }
     }
 
     /// The entry of a location list for an address. gcc gives an empty range for a value that
     /// lives only between two instructions, which is where a probe sees it, and gimli drops those.
-    fn listed(&self, list: Value<'a>, address: u64) -> Option<Expression<Reader<'a>>> {
+    fn listed(&self, list: AttributeValue<'a>, address: u64) -> Option<Expression<Reader<'a>>> {
         let offset = self.unit.attr_locations_offset(list).ok()??;
         let indexed = |index| self.unit.address(index).ok();
         let (mut base, mut fleeting) = (self.unit.low_pc, None);

@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use functions::Index;
-use gimli::{AttributeValue, DwAt, LittleEndian, UnitOffset};
+use gimli::{DwAt, LittleEndian, UnitOffset};
 use probeline_symbols::Files;
 use probeline_symbols::split_dwarf::SplitDwarf;
 
@@ -26,10 +26,10 @@ use crate::elf::Elf;
 
 pub(crate) use functions::Instance;
 pub(crate) use location::Frame;
-use units::{Home, TypeUnits, Unit};
+use units::{TypeUnits, Unit, UnitOrigin};
 
 type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
-type Value<'a> = AttributeValue<Reader<'a>>;
+type AttributeValue<'a> = gimli::AttributeValue<Reader<'a>>;
 
 /// How far references and nesting are followed, since forged ones can loop.
 const MAX_DEPTH: usize = 32;
@@ -92,8 +92,8 @@ impl<'a> Debug<'a> {
         let headers = |dwarf: &gimli::Dwarf<Reader<'a>>| {
             dwarf.units().map_while(Result::ok).filter(|header| !units::is_type_unit(header))
         };
-        let own = headers(&dwarf).map(|header| Unit::new(Home::Own, header));
-        let shared = headers(&supplement).map(|header| Unit::new(Home::Supplement, header));
+        let own = headers(&dwarf).map(|header| Unit::new(UnitOrigin::Own, header));
+        let shared = headers(&supplement).map(|header| Unit::new(UnitOrigin::Supplement, header));
         let units = own.chain(shared).collect();
         dwarf.set_sup(supplement);
         Self {
@@ -128,7 +128,7 @@ impl<'a> Die<'a> {
         self.entry.tag()
     }
 
-    fn own(&self, name: DwAt) -> Option<Value<'a>> {
+    fn own(&self, name: DwAt) -> Option<AttributeValue<'a>> {
         self.entry.attr_value(name)
     }
 
@@ -139,11 +139,11 @@ impl<'a> Die<'a> {
     fn follow(&self, name: DwAt) -> Option<Self> {
         let units = &self.debug.units;
         let (is_supplement, offset) = match self.own(name)? {
-            Value::UnitRef(offset) => return self.debug.die((self.number, offset)),
-            Value::DebugTypesRef(signature) => {
+            AttributeValue::UnitRef(offset) => return self.debug.die((self.number, offset)),
+            AttributeValue::DebugTypesRef(signature) => {
                 return self.debug.die(self.debug.type_with_signature(signature)?);
             }
-            Value::DebugInfoRef(offset) => match units.get(self.number) {
+            AttributeValue::DebugInfoRef(offset) => match units.get(self.number) {
                 Some(own) if !own.is_split() => (own.is_supplement(), offset),
                 _ => {
                     return self
@@ -151,7 +151,7 @@ impl<'a> Die<'a> {
                         .die((self.number, offset.to_unit_offset(&self.unit.header)?));
                 }
             },
-            Value::DebugInfoRefSup(offset) => (true, offset),
+            AttributeValue::DebugInfoRefSup(offset) => (true, offset),
             _ => return None,
         };
         let after = units.partition_point(|unit| {

@@ -1,8 +1,9 @@
-//! Where the calling convention puts a function's parameters, as far as DWARF lets that be told.
+//! Where the calling convention puts a function's parameters, as far as that can be derived from
+//! DWARF.
 
 use gimli::Operation;
 
-use super::{Die, Frame, MAX_DEPTH, Value};
+use super::{AttributeValue, Die, Frame, MAX_DEPTH};
 use crate::arguments::convention;
 use crate::arguments::types::{Location, Type};
 use crate::names;
@@ -23,7 +24,7 @@ enum Passing {
 enum Language {
     C,
     Cpp,
-    /// One that passes numbers and pointers as C does, and nothing else for certain.
+    /// A language that passes numbers and pointers as C does. Nothing else is certain.
     Other,
 }
 
@@ -127,7 +128,9 @@ impl Die<'_> {
     /// `None` for a language with a convention of its own.
     fn language(&self) -> Option<Language> {
         use gimli::constants::*;
-        let Value::Language(language) = self.debug.root(self.number)?.own(DW_AT_language)? else {
+        let AttributeValue::Language(language) =
+            self.debug.root(self.number)?.own(DW_AT_language)?
+        else {
             return None;
         };
         let c = [DW_LANG_C89, DW_LANG_C, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17];
@@ -154,7 +157,7 @@ impl Die<'_> {
         *budget = budget.checked_sub(1).filter(|_| depth < MAX_DEPTH)?;
         let class = self.definition()?;
         match class.own(gimli::DW_AT_calling_convention) {
-            Some(Value::CallingConvention(gimli::DW_CC_pass_by_value)) => {
+            Some(AttributeValue::CallingConvention(gimli::DW_CC_pass_by_value)) => {
                 return Some(Passing::ByValue);
             }
             Some(_) => return Some(Passing::ByReference),

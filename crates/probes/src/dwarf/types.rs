@@ -4,7 +4,7 @@ use gimli::UnitOffset;
 use probeline_btf::is_big_endian_typedef;
 use probeline_btf::spelling::{pointer_to, qualified};
 
-use super::{Debug, Die, Instance, MAX_DEPTH, Value};
+use super::{AttributeValue, Debug, Die, Instance, MAX_DEPTH};
 use crate::arguments::types::{Member, Type, Types};
 use crate::dwarf_type::{Encoding, Kind, TypeEntry};
 
@@ -57,9 +57,10 @@ impl Die<'_> {
 
     /// That type as C spells it. `depth` is how many types it is inside.
     pub(super) fn spell_type(&self, depth: usize) -> String {
-        let Some(die) = self.type_entry().filter(|_| depth < MAX_DEPTH) else {
+        if depth >= MAX_DEPTH {
             return "void".into();
-        };
+        }
+        let Some(die) = self.type_entry() else { return "void".into() };
         let inner = || die.spell_type(depth + 1);
         let tagged = |word| format!("{word} {}", die.name().unwrap_or_default()).trim_end().into();
         match die.tag() {
@@ -77,9 +78,10 @@ impl Die<'_> {
     }
 
     fn type_within(&self, depth: usize) -> Type {
-        let Some(die) = self.type_entry().filter(|_| depth < MAX_DEPTH) else {
+        if depth >= MAX_DEPTH {
             return Type::Opaque;
-        };
+        }
+        let Some(die) = self.type_entry() else { return Type::Opaque };
         let size = die.entry.byte_size().unwrap_or(0);
         let inner = || die.type_within(depth + 1);
         match die.entry.kind() {
@@ -116,7 +118,7 @@ impl Die<'_> {
             }
         };
         match self.own(gimli::DW_AT_endianity) {
-            Some(Value::Endianity(gimli::DW_END_big)) => ty.big_endian(),
+            Some(AttributeValue::Endianity(gimli::DW_END_big)) => ty.big_endian(),
             _ => ty,
         }
     }

@@ -15,7 +15,7 @@ type Header<'a> = gimli::UnitHeader<Reader<'a>>;
 
 /// A compilation unit or a type unit, parsed as far as it is needed.
 pub(super) struct Unit<'a> {
-    pub home: Home<'a>,
+    pub home: UnitOrigin<'a>,
     pub header: Header<'a>,
     parsed: OnceCell<Option<gimli::Unit<Reader<'a>>>>,
     /// The unit that it stands for, if it is a skeleton.
@@ -25,7 +25,7 @@ pub(super) struct Unit<'a> {
 }
 
 /// The sections that a unit is in.
-pub(super) enum Home<'a> {
+pub(super) enum UnitOrigin<'a> {
     Own,
     /// The file that `dwz` shares among several programs.
     Supplement,
@@ -43,13 +43,13 @@ pub(super) struct TypeUnits<'a> {
 }
 
 impl<'a> Unit<'a> {
-    pub fn new(home: Home<'a>, header: Header<'a>) -> Self {
+    pub fn new(home: UnitOrigin<'a>, header: Header<'a>) -> Self {
         let (parsed, split, ranges, index) = Default::default();
         Self { home, header, parsed, split, ranges, index }
     }
 
     pub fn is_supplement(&self) -> bool {
-        matches!(self.home, Home::Supplement)
+        matches!(self.home, UnitOrigin::Supplement)
     }
 
     pub fn is_split(&self) -> bool {
@@ -89,10 +89,10 @@ impl<'a> Debug<'a> {
 
     fn parse(&'a self, unit: &'a Unit<'a>) -> Option<UnitRef<'a, Reader<'a>>> {
         let dwarf = match &unit.home {
-            Home::Own => &self.dwarf,
-            Home::Supplement => self.dwarf.sup()?,
-            Home::Dwo(dwarf) => *dwarf,
-            Home::Package(dwarf) => dwarf,
+            UnitOrigin::Own => &self.dwarf,
+            UnitOrigin::Supplement => self.dwarf.sup()?,
+            UnitOrigin::Dwo(dwarf) => *dwarf,
+            UnitOrigin::Package(dwarf) => dwarf,
         };
         Some(unit.parsed.get_or_init(|| dwarf.unit(unit.header).ok()).as_ref()?.unit_ref(dwarf))
     }
@@ -135,13 +135,13 @@ impl<'a> Debug<'a> {
                     all.units.push(Unit::new(home, header));
                 }
             };
-            headers(&self.dwarf).for_each(|header| add(Home::Own, header));
+            headers(&self.dwarf).for_each(|header| add(UnitOrigin::Own, header));
             for split in self.units.iter().filter_map(|unit| self.split_unit(unit)) {
-                headers(&split.dwarf).for_each(|header| add(Home::Dwo(&split.dwarf), header));
+                headers(&split.dwarf).for_each(|header| add(UnitOrigin::Dwo(&split.dwarf), header));
             }
             for dwarf in self.packaged_type_units().unwrap_or_default() {
                 if let Some(header) = headers(&dwarf).next() {
-                    add(Home::Package(Box::new(dwarf)), header);
+                    add(UnitOrigin::Package(Box::new(dwarf)), header);
                 }
             }
             all

@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use gimli::Operation;
 use probeline_syntax::probe::{self, Probe};
 
-use super::{Debug, Die, Frame, Instance, MAX_DEPTH, Value, covers};
+use super::{AttributeValue, Debug, Die, Frame, Instance, MAX_DEPTH, covers};
 use crate::Declaration;
 use crate::arguments::types::{Location, Type, Variable};
 use crate::error::Unreadable;
@@ -25,7 +25,7 @@ impl<'a> Frame<'a, '_> {
             return Ok(Vec::new());
         };
         let in_prologue = LazyCell::new(|| {
-            let end = (!instance.is_inlined()).then(|| self.debug.prologue_end(instance)).flatten();
+            let end = if !instance.is_inlined() { self.debug.prologue_end(instance) } else { None };
             end.is_some_and(|end| (instance.entry..end).contains(&self.address))
         });
         let describe = |die: &Die<'a>| Variable {
@@ -77,11 +77,13 @@ impl<'a> Frame<'a, '_> {
         Ok(all)
     }
 
-    /// A location that is given once for a whole function is meant for after its prologue, so it
-    /// holds before only if the prologue has no part in it.
+    /// A single location for a whole function applies after its prologue. It is valid at the entry
+    /// only if the prologue does not affect it.
     fn holds_at_entry(&self, variable: &Die<'a>, function: &Die<'a>) -> bool {
         let first = |die: &Die<'a>, name| match die.own(name)? {
-            Value::Exprloc(expression) => expression.operations(die.unit.encoding()).next().ok()?,
+            AttributeValue::Exprloc(expression) => {
+                expression.operations(die.unit.encoding()).next().ok()?
+            }
             _ => None,
         };
         match first(variable, gimli::DW_AT_location) {
@@ -186,7 +188,7 @@ fn parameters<'a>(function: &Die<'a>) -> Vec<Die<'a>> {
     let Some(origin) = function.follow(gimli::DW_AT_abstract_origin) else { return own };
     let instance_of = |declared: Die<'a>| {
         let found = own.iter().find(|die| die.origins().any(|origin| origin.id() == declared.id()));
-        // gcc declares parameters for a constructor that not each of its versions takes.
+        // gcc declares some parameters of a constructor that only some of its versions have.
         let may_be_absent = declared.entry.has_attr(gimli::DW_AT_artificial)
             && declared.name().is_some_and(|name| name.starts_with("__"));
         found.cloned().or((!may_be_absent).then_some(declared))

@@ -1,4 +1,5 @@
-//! Which symbol a name in a file's assembly stood for, where several source files have that name.
+//! Finds the symbol that a name in a file's assembly refers to, even if several source files define
+//! that name.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! What a file takes from other files.
+//! What a file imports from other files.
 
 use object::read::elf::{Dyn, Rela, Sym};
 use object::{Endianness, Object, ObjectSegment, SymbolIndex, elf};

@@ -26,7 +26,10 @@ pub(super) fn prototype(btf: &Btf, id: TypeId) -> Option<Prototype> {
 }
 
 fn convert(btf: &Btf, id: TypeId, depth: usize) -> Type {
-    let Some(found) = btf.resolve(id).filter(|_| depth < MAX_DEPTH) else { return Type::Opaque };
+    if depth >= MAX_DEPTH {
+        return Type::Opaque;
+    }
+    let Some(found) = btf.resolve(id) else { return Type::Opaque };
     let inner = |id| Box::new(convert(btf, id, depth + 1));
     match found.kind {
         Kind::Int { size, signed } | Kind::Enum { size, signed, .. } => {

@@ -160,7 +160,7 @@ impl Resolver<'_> {
             _ if !is_entry => None,
             Some(call) => {
                 let wanted = arguments::names_variables(probe);
-                let parameters = wanted.then(|| self.kernel.syscall_parameters(call)).flatten();
+                let parameters = if wanted { self.kernel.syscall_parameters(call) } else { None };
                 if parameters.is_none() && target.is_renamed {
                     let cause = format!("the kernel has no tracepoint that describes {call}");
                     scope.variables = Err(Unreadable::new(cause, "Use $arg1 to $arg6."));

@@ -6,13 +6,13 @@ mod renamed;
 mod source;
 mod symbols;
 
+use function::Target;
 use probeline_symbols::Bytes;
 use probeline_syntax::probe::{Point, Position, Probe, Value};
+use symbols::Symbols;
 
 use crate::pattern::{self, Pattern};
 use crate::{Architecture, Error, Function, Listing, Place, Resolved, site};
-use function::Target;
-use symbols::Symbols;
 
 /// What is known of the running kernel. Each part is asked for only when a probe needs it, and
 /// may be asked for again, so read it on first use and keep it.
@@ -35,7 +35,7 @@ pub trait Kernel {
 /// How far to go in finding a function by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lookup {
-    /// Take a function that BTF lists to be the only symbol of that name.
+    /// Assume that a function in BTF is the only symbol of that name.
     Quick,
     /// Read the symbol list, which takes a while.
     Thorough,
@@ -75,7 +75,7 @@ pub fn resolve_kernel(
             resolver.by_source().filter(Result::is_ok).unwrap_or_else(|| {
                 resolved
                     .notes
-                    .push("$vars holds only parameters: locals need the kernel's DWARF".into());
+                    .push("$vars holds only parameters: locals require the kernel's DWARF".into());
                 Ok(resolved)
             })
         }
@@ -94,7 +94,7 @@ pub fn resolve_kernel(
 
 fn no_dwarf(probe: &Probe) -> Error {
     Error::place(
-        format!("'{}' needs the kernel's DWARF, which is not installed", probe.point),
+        format!("'{}' requires the kernel's DWARF, which is not installed", probe.point),
         "Install the kernel's debug package, or probe a function by its name alone.",
     )
 }

@@ -5,13 +5,13 @@ use crate::elf::{Elf, Symbol};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
-use crate::program::{Host, Program};
+use crate::program::{ElfResolver, Host};
 use crate::{Error, Place, Resolved};
 
 impl Resolver<'_> {
-    /// Nothing if no debug file is installed.
+    /// Returns `None` if no debug file is installed.
     pub(super) fn by_source(&self) -> Option<Result<Resolved, Error>> {
-        self.with_debug_file(|elf| Program::resolve(elf, self.probe, self.architecture, self))
+        self.with_debug_file(|elf| ElfResolver::resolve(elf, self.probe, self.architecture, self))
     }
 
     pub(super) fn with_debug_file<T>(
@@ -35,7 +35,8 @@ impl Host for Resolver<'_> {
         running.retain(|line| line.name == function.name && line.module == self.module);
         running.sort_by_key(|line| line.address);
         let linked: Vec<_> = elf.functions.iter().filter(|f| f.name == function.name).collect();
-        // Namesakes keep their order, except in a module, whose sections the kernel rearranges.
+        // Functions of one name keep their order, except in a module, whose sections the kernel
+        // rearranges.
         let is_certain =
             running.len() == linked.len() && (linked.len() == 1 || self.module.is_none());
         match linked.iter().position(|f| f.address == function.address).filter(|_| is_certain) {

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
-use probeline_symbols::kallsyms::{self, Line};
+use probeline_symbols::kallsyms::{self, KallsymsLine};
 
 use super::Kernel;
 use crate::pattern::{self, Pattern};
@@ -14,7 +14,7 @@ pub(super) struct Symbols<'a> {
     kernel: &'a dyn Kernel,
     /// The module that the probe is confined to.
     module: Option<&'a str>,
-    lines: OnceCell<Vec<Line<'a>>>,
+    lines: OnceCell<Vec<KallsymsLine<'a>>>,
     name_counts: OnceCell<HashMap<&'a str, usize>>,
 }
 
@@ -23,11 +23,11 @@ impl<'a> Symbols<'a> {
         Self { kernel, module, lines: OnceCell::new(), name_counts: OnceCell::new() }
     }
 
-    fn lines(&self) -> &[Line<'a>] {
+    fn lines(&self) -> &[KallsymsLine<'a>] {
         self.lines.get_or_init(|| kallsyms::lines(self.kernel.kallsyms()).collect())
     }
 
-    fn functions(&self) -> impl Iterator<Item = Line<'a>> {
+    fn functions(&self) -> impl Iterator<Item = KallsymsLine<'a>> {
         // Compiled BPF programs and trampolines are listed as if they were modules.
         let is_generated = |module: &str| module == "bpf" || module.starts_with("__builtin__");
         self.lines().iter().copied().filter(move |line| {
@@ -38,7 +38,7 @@ impl<'a> Symbols<'a> {
     }
 
     /// The entries of the matching functions, each once.
-    pub fn matching(&self, pattern: &Pattern) -> Vec<Line<'a>> {
+    pub fn matching(&self, pattern: &Pattern) -> Vec<KallsymsLine<'a>> {
         let mut found: Vec<_> =
             self.functions().filter(|line| pattern.matches_symbol(line.name)).collect();
         if pattern.is_wild()
@@ -58,7 +58,7 @@ impl<'a> Symbols<'a> {
     }
 
     /// The function that holds an address.
-    pub fn holding(&self, address: u64) -> Option<Line<'a>> {
+    pub fn holding(&self, address: u64) -> Option<KallsymsLine<'a>> {
         let below = self.functions().filter(|line| (1..=address).contains(&line.address));
         below
             .max_by_key(|line| line.address)
@@ -66,15 +66,16 @@ impl<'a> Symbols<'a> {
     }
 
     /// The distance to the next symbol.
-    pub fn size(&self, function: &Line) -> Option<u64> {
+    pub fn size(&self, function: &KallsymsLine) -> Option<u64> {
         let later = self.lines().iter().filter(|line| line.address > function.address);
         later.map(|line| line.address - function.address).min()
     }
 
     /// The variable with this name, if only one has it.
-    pub fn variable(&self, name: &str) -> Option<Line<'a>> {
+    pub fn variable(&self, name: &str) -> Option<KallsymsLine<'a>> {
         let named = self.lines().iter().filter(|line| line.name == name && !line.is_function());
-        let (own, others): (Vec<Line>, _) = named.partition(|line| line.module == self.module);
+        let (own, others): (Vec<KallsymsLine>, _) =
+            named.partition(|line| line.module == self.module);
         match (&own[..], &others[..]) {
             (&[only], _) | ([], &[only]) => Some(only),
             _ => None,
@@ -89,10 +90,12 @@ impl<'a> Symbols<'a> {
     }
 
     /// By name if that is unique, and otherwise by address.
-    pub fn place(&self, function: &Line, offset: u64) -> Result<Place, Error> {
+    pub fn place(&self, function: &KallsymsLine, offset: u64) -> Result<Place, Error> {
         let counts = self.name_counts.get_or_init(|| {
             let mut counts = HashMap::new();
-            self.lines().iter().for_each(|line| *counts.entry(line.name).or_default() += 1);
+            for line in self.lines() {
+                *counts.entry(line.name).or_default() += 1;
+            }
             counts
         });
         match (counts.get(function.name), function.address) {

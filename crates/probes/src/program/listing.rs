@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use probeline_syntax::probe::Probe;
 
-use super::{Host, Program};
+use super::{ElfResolver, Host};
 use crate::dwarf::{Debug, Sections};
 use crate::elf::Elf;
 use crate::{Architecture, Error};
@@ -32,9 +32,10 @@ impl Listing {
     ) -> Result<Vec<Self>, Error> {
         let sections = Sections::load(elf)?;
         let debug = Debug::new(&sections);
-        let program = Program { elf, debug: &debug, probe, architecture, host };
+        let program = ElfResolver { elf, debug: &debug, probe, architecture, host };
         let mut found: Vec<Self> = Vec::new();
-        for instance in program.spots(&mut Vec::new())?.iter().flatten().flat_map(|it| it.instance)
+        for instance in
+            program.candidates(&mut Vec::new())?.iter().flatten().flat_map(|it| it.instance)
         {
             let Some((file, first)) = debug.declaration(instance) else { continue };
             let lines = debug.lines_of(instance, &file, first).map(|line| line - first).chain([0]);

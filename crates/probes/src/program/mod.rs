@@ -5,7 +5,7 @@ mod points;
 
 use probeline_syntax::probe::Probe;
 
-use crate::arguments::Gap;
+use crate::arguments::MissingArgument;
 use crate::arguments::types::{Location, Type, Variable};
 use crate::arguments::{self, Scope};
 use crate::calls::Code;
@@ -14,7 +14,7 @@ use crate::elf::{Elf, Symbol};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory};
 use crate::{Architecture, Error, Place, Resolved, ResultType, Site, pattern, site};
-use crate::{gaps, names};
+use crate::{missing_arguments, names};
 pub use listing::Listing;
 
 /// Where the file's code runs: in a process, or in the kernel.
@@ -33,7 +33,7 @@ pub(crate) trait Host {
 }
 
 /// An instruction to probe.
-struct Spot<'a> {
+struct Candidate<'a> {
     address: u64,
     /// The function whose code holds it.
     symbol: Symbol<'a>,
@@ -41,7 +41,7 @@ struct Spot<'a> {
     instance: Option<&'a Instance>,
 }
 
-pub(crate) struct Program<'a> {
+pub(crate) struct ElfResolver<'a> {
     elf: &'a Elf<'a>,
     debug: &'a Debug<'a>,
     probe: &'a Probe,
@@ -49,7 +49,7 @@ pub(crate) struct Program<'a> {
     host: &'a dyn Host,
 }
 
-impl<'a> Program<'a> {
+impl<'a> ElfResolver<'a> {
     pub fn resolve(
         elf: &Elf,
         probe: &Probe,
@@ -58,26 +58,30 @@ impl<'a> Program<'a> {
     ) -> Result<Resolved, Error> {
         let sections = Sections::load(elf)?;
         let debug = Debug::new(&sections);
-        let program = Program { elf, debug: &debug, probe, architecture, host };
+        let program = ElfResolver { elf, debug: &debug, probe, architecture, host };
         let mut notes = Vec::new();
-        let mut spots = program.spots(&mut notes)?;
+        let mut candidates = program.candidates(&mut notes)?;
         let mut seen = std::collections::HashSet::new();
-        spots.retain(|spot| spot.as_ref().map_or(true, |spot| seen.insert(spot.address)));
-        site::check_count(spots.len())?;
-        let mut gaps = Vec::new();
-        let mut attempts: Vec<_> =
-            spots.into_iter().map(|spot| program.site(spot?, &mut notes, &mut gaps)).collect();
-        gaps::fill(&mut attempts, gaps, &mut notes)?;
+        candidates.retain(|candidate| {
+            candidate.as_ref().map_or(true, |candidate| seen.insert(candidate.address))
+        });
+        site::check_count(candidates.len())?;
+        let mut unavailable = Vec::new();
+        let mut attempts: Vec<_> = candidates
+            .into_iter()
+            .map(|candidate| program.site(candidate?, &mut notes, &mut unavailable))
+            .collect();
+        missing_arguments::fill(&mut attempts, unavailable, &mut notes)?;
         Resolved::new(attempts, notes)
     }
 
     fn site(
         &self,
-        spot: Spot<'a>,
+        candidate: Candidate<'a>,
         notes: &mut Vec<String>,
-        gaps: &mut Vec<Gap>,
+        unavailable: &mut Vec<MissingArgument>,
     ) -> Result<Site, Error> {
-        let Spot { mut address, symbol, instance } = spot;
+        let Candidate { mut address, symbol, instance } = candidate;
         let inlined = instance.filter(|instance| instance.is_inlined());
         let mut function = names::readable(symbol.name);
         if let Some(inlined) = inlined {
@@ -138,7 +142,7 @@ impl<'a> Program<'a> {
             is_syscall: false,
             comm_offset: &|| self.host.comm_offset(),
         };
-        let arguments = scope.arguments_with_gaps(self.probe, notes, gaps)?;
+        let arguments = scope.arguments_allowing_missing(self.probe, notes, unavailable)?;
         let (is_entry, variables) = (frame.is_entry, scope.declarations());
         let typed = instance.filter(|it| self.probe.is_return && self.debug.has_types(it));
         let result = typed.map(|_| ResultType::of(&scope.returns, self.architecture));

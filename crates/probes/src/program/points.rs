@@ -2,21 +2,21 @@
 
 use probeline_syntax::probe::{Point, Position};
 
-use super::{Program, Spot};
+use super::{Candidate, ElfResolver};
 use crate::dwarf::Instance;
 use crate::elf::{Symbol, Version};
 use crate::pattern::{self, Pattern};
 use crate::{Error, names, site};
 
-/// A message lists no more versions.
+/// The most versions that a message lists.
 const MAX_LISTED: usize = 12;
 
 /// Each place that the point stands for, or why that one cannot be probed.
-type Spots<'a> = Vec<Result<Spot<'a>, Error>>;
+type Candidates<'a> = Vec<Result<Candidate<'a>, Error>>;
 
-impl<'a> Program<'a> {
+impl<'a> ElfResolver<'a> {
     /// Never empty.
-    pub(super) fn spots(&self, notes: &mut Vec<String>) -> Result<Spots<'a>, Error> {
+    pub(super) fn candidates(&self, notes: &mut Vec<String>) -> Result<Candidates<'a>, Error> {
         let point = &self.probe.point;
         if let Point::Function { name, file: Some(version), position } = point
             && let Some(entries) = self.versioned(&Pattern::new(name)?, version)?
@@ -45,7 +45,12 @@ impl<'a> Program<'a> {
     }
 
     /// The places at a position in each function.
-    fn within(&self, entries: Spots<'a>, position: Position, notes: &mut Vec<String>) -> Spots<'a> {
+    fn within(
+        &self,
+        entries: Candidates<'a>,
+        position: Position,
+        notes: &mut Vec<String>,
+    ) -> Candidates<'a> {
         let within = |entry| match (entry, position) {
             (Ok(entry), Position::Line(line @ 1..)) => {
                 self.below(&entry, line, notes).unwrap_or_else(|error| vec![Err(error)])
@@ -58,24 +63,24 @@ impl<'a> Program<'a> {
 
     /// The entries of `name@VERSION` or `name@@VERSION`. `suffix` is what follows the first `@`,
     /// and `None` means that it is no version, and so is a source file.
-    fn versioned(&self, pattern: &Pattern, suffix: &str) -> Result<Option<Spots<'a>>, Error> {
+    fn versioned(&self, pattern: &Pattern, suffix: &str) -> Result<Option<Candidates<'a>>, Error> {
         let versions = self.elf.versions(|symbol| names::matches(pattern, symbol));
         let default = suffix.strip_prefix('@');
         let matching = versions.iter().filter(|version| match default {
             Some(wanted) => version.is_default && version.name == wanted,
             None => version.name == suffix,
         });
-        let spots: Vec<_> = matching
+        let candidates: Vec<_> = matching
             .map(|&Version { symbol, .. }| {
                 if symbol.is_indirect {
                     return Err(indirect(symbol.name));
                 }
                 let instance = self.debug.function_at(symbol.address);
-                Ok(Spot { address: symbol.address, symbol, instance })
+                Ok(Candidate { address: symbol.address, symbol, instance })
             })
             .collect();
-        if !spots.is_empty() {
-            return Ok(Some(spots));
+        if !candidates.is_empty() {
+            return Ok(Some(candidates));
         }
         let may_be_source = suffix.contains('.') && !suffix.ends_with(|c: char| c.is_ascii_digit());
         if default.is_none() && (versions.is_empty() || may_be_source) {
@@ -105,21 +110,21 @@ impl<'a> Program<'a> {
     }
 
     /// `address` is as the file was linked, or else an offset in it.
-    fn at_address(&self, address: u64) -> Result<Spot<'a>, Error> {
+    fn at_address(&self, address: u64) -> Result<Candidate<'a>, Error> {
         let linked = if self.elf.code(address).is_some() {
             Some(address)
         } else {
             self.elf.address_of(address)
         };
-        let spot = linked.and_then(|address| {
+        let candidate = linked.and_then(|address| {
             // A stripped file still has the bounds of its functions in its unwind table.
             let symbol = self.elf.function_at(address).or_else(|| {
                 let (address, size) = self.debug.unwound_function(address)?;
                 Some(Symbol { name: "(unnamed)", address, size, is_indirect: false })
             })?;
-            Some(Spot { address, symbol, instance: self.debug.function_at(address) })
+            Some(Candidate { address, symbol, instance: self.debug.function_at(address) })
         });
-        spot.ok_or_else(|| {
+        candidate.ok_or_else(|| {
             Error::place(
                 format!("no function of {} is at {address:#x}", self.elf.name),
                 "Take the address from objdump -d.",
@@ -133,7 +138,7 @@ impl<'a> Program<'a> {
         file: Option<&str>,
         position: Position,
         notes: &mut Vec<String>,
-    ) -> Result<Spots<'a>, Error> {
+    ) -> Result<Candidates<'a>, Error> {
         let name = pattern.text;
         let is_in_file = |instance: Option<&Instance>| {
             file.is_none_or(|file| instance.is_some_and(|found| self.debug.is_from(found, file)))
@@ -148,20 +153,22 @@ impl<'a> Program<'a> {
         if file.is_none() {
             site::check_count(symbols.len())?;
         }
-        let mut spots = Vec::new();
+        let mut candidates = Vec::new();
         for &symbol in symbols {
             let instance = self.debug.function_at(symbol.address);
             match symbol.is_indirect {
                 _ if !is_in_file(instance) => {}
-                true if pattern.is_wild() => spots.push(Err(indirect(symbol.name))),
+                true if pattern.is_wild() => candidates.push(Err(indirect(symbol.name))),
                 true => return Err(indirect(symbol.name)),
-                false => spots.push(Ok(Spot { address: symbol.address, symbol, instance })),
+                false => {
+                    candidates.push(Ok(Candidate { address: symbol.address, symbol, instance }))
+                }
             }
         }
-        if spots.len() > 1 && !pattern.is_wild() {
+        if candidates.len() > 1 && !pattern.is_wild() {
             notes.push(format!(
                 "{} functions or versions are named {name}; probing them all",
-                spots.len()
+                candidates.len()
             ));
         }
 
@@ -170,39 +177,43 @@ impl<'a> Program<'a> {
             if self.probe.inlines { self.debug.inlined_copies(&is_wanted) } else { Vec::new() };
         copies.retain(|copy| is_in_file(Some(copy)));
         let copies: Vec<_> =
-            copies.into_iter().filter_map(|copy| self.spot(copy.entry, copy)).collect();
+            copies.into_iter().filter_map(|copy| self.candidate(copy.entry, copy)).collect();
         let obstacle = match position {
             _ if self.probe.is_return => "%return",
             Position::Offset(1..) => "an offset",
             _ => "",
         };
-        match (copies.len(), spots.is_empty()) {
+        match (copies.len(), candidates.is_empty()) {
             (0, true) => return Err(self.not_found(name, file)),
             (0, false) => {}
-            _ if obstacle.is_empty() => spots.extend(copies.into_iter().map(Ok)),
+            _ if obstacle.is_empty() => candidates.extend(copies.into_iter().map(Ok)),
             (_, true) => {
                 let cause =
-                    format!("{name} is always inlined, and {obstacle} needs a real function");
+                    format!("{name} is always inlined, and {obstacle} requires a real function");
                 return Err(Error::place(cause, "Probe one of its lines, or its caller."));
             }
             (count, false) => notes.push(format!(
                 "{obstacle} cannot cover the calls of {name} that were inlined ({count})"
             )),
         }
-        Ok(spots)
+        Ok(candidates)
     }
 
-    /// Nothing for code that the linker dropped.
-    fn spot(&self, address: u64, instance: &'a Instance) -> Option<Spot<'a>> {
-        Some(Spot { address, symbol: self.elf.function_at(address)?, instance: Some(instance) })
+    /// Returns `None` for code that the linker dropped.
+    fn candidate(&self, address: u64, instance: &'a Instance) -> Option<Candidate<'a>> {
+        Some(Candidate {
+            address,
+            symbol: self.elf.function_at(address)?,
+            instance: Some(instance),
+        })
     }
 
     fn below(
         &self,
-        entry: &Spot<'a>,
+        entry: &Candidate<'a>,
         lines: u32,
         notes: &mut Vec<String>,
-    ) -> Result<Spots<'a>, Error> {
+    ) -> Result<Candidates<'a>, Error> {
         let declared = entry.instance.and_then(|instance| self.debug.declaration(instance));
         let (file, line) = declared.ok_or_else(|| self.no_debug_information())?;
         self.at_line(
@@ -219,17 +230,17 @@ impl<'a> Program<'a> {
         line: u64,
         within: Option<&'a Instance>,
         notes: &mut Vec<String>,
-    ) -> Result<Spots<'a>, Error> {
+    ) -> Result<Candidates<'a>, Error> {
         let found = self.debug.line(file, line, within);
         let starts = found
             .starts
             .iter()
             .filter(|(_, instance)| self.probe.inlines || !instance.is_inlined());
-        let spots: Vec<_> = starts
-            .filter_map(|&(address, instance)| self.spot(address, instance))
+        let candidates: Vec<_> = starts
+            .filter_map(|&(address, instance)| self.candidate(address, instance))
             .map(Ok)
             .collect();
-        if spots.is_empty() {
+        if candidates.is_empty() {
             let near: Vec<_> =
                 found.nearest.iter().flatten().map(|line| line.to_string()).collect();
             let advice = match &near[..] {
@@ -246,7 +257,7 @@ impl<'a> Program<'a> {
         if found.is_scattered {
             notes.push(format!("the compiler split or repeated {file}:{line}; probing its first part in each function"));
         }
-        Ok(spots)
+        Ok(candidates)
     }
 
     fn not_found(&self, name: &str, file: Option<&str>) -> Error {
@@ -254,9 +265,10 @@ impl<'a> Program<'a> {
         let known =
             entries.map(|symbol| names::readable(symbol.name)).filter(|known| known != name);
         let advice = probeline_syntax::suggestion(name, known).unwrap_or_else(|| {
-            match self.debug.is_empty() {
-                true => "It may be in a library, inlined or stripped: install the debug package, or rebuild with -g.",
-                false => "It may be in a library, or have been optimised away.",
+            if self.debug.is_empty() {
+                "It may be in a library, inlined or stripped: install the debug package, or rebuild with -g."
+            } else {
+                "It may be in a library, or have been optimised away."
             }
             .into()
         });
@@ -265,10 +277,10 @@ impl<'a> Program<'a> {
     }
 }
 
-fn offset_from(entry: Spot, offset: u64) -> Result<Spot, Error> {
+fn offset_from(entry: Candidate, offset: u64) -> Result<Candidate, Error> {
     let Symbol { name, size, address, .. } = entry.symbol;
     match address.checked_add(offset).filter(|_| offset < size) {
-        Some(address) => Ok(Spot { address, ..entry }),
+        Some(address) => Ok(Candidate { address, ..entry }),
         None => Err(site::outside(name, offset, size)),
     }
 }

@@ -25,7 +25,8 @@ pub struct Usdt {
     pub name: String,
     /// Its instruction's offset in the file.
     pub offset: u64,
-    /// The file offset of the count by which the program tells whether it is traced.
+    /// The file offset of the semaphore, a counter that tells the program whether the probe is in
+    /// use.
     pub semaphore: Option<u64>,
     /// Its arguments, in order.
     pub operands: Vec<Operand>,
@@ -87,7 +88,7 @@ pub fn in_file(
     })
 }
 
-/// Nothing for a probe in code that the linker dropped.
+/// Returns `None` for a probe in code that the linker dropped.
 fn place(elf: &Elf, resolver: &Resolver, note: Note) -> Option<Usdt> {
     let (offset, _) = elf.code(note.address).filter(|_| note.address != 0)?;
     let operands = (1..).zip(note.operands).map(|(number, text)| {

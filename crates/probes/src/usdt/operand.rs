@@ -5,7 +5,7 @@ use probeline_syntax::number;
 
 use crate::Architecture;
 
-/// `<sys/sdt.h>` gives a probe no more.
+/// The most operands that `<sys/sdt.h>` allows a probe.
 const MAX_OPERANDS: usize = 12;
 
 /// What stands before the `@`, as in `-4` or `8f`.

@@ -1,4 +1,4 @@
-//! From a USDT operand to the way to fetch it.
+//! Resolves a USDT operand to a fetch.
 
 use std::cell::OnceCell;
 
@@ -63,7 +63,7 @@ impl<'a> Resolver<'a> {
 
     fn sum(&self, sum: &Sum, site: u64) -> Result<Fetch, String> {
         let mut number = sum.number;
-        let mut start = sum.is_thread_local.then(|| self.thread_pointer()).transpose()?;
+        let mut start = if sum.is_thread_local { Some(self.thread_pointer()?) } else { None };
         if let Some(name) = &sum.symbol {
             match self.symbol(name, sum, site)? {
                 SymbolValue::Number(value) => number = number.wrapping_add_unsigned(value),

@@ -8,7 +8,7 @@
 //! - It puts a breakpoint in every read-only mapping of a probe's page. It raises the semaphore
 //!   once for them all, lowers it once for each, and leaves a breakpoint behind when that fails.
 //!
-//! Both are mended by setting the semaphore to the number of breakpoints, once the file is loaded.
+//! Setting the semaphore to the number of breakpoints, once the file is loaded, fixes both.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -42,7 +42,7 @@ pub struct Start {
     pub offset: u64,
 }
 
-/// Those of the semaphores of these places that the kernel gets wrong.
+/// Finds the semaphores of these probes that the kernel counts wrongly.
 pub fn miscounted(
     path: &Path,
     places: &[Usdt],

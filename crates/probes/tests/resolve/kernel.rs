@@ -275,7 +275,7 @@ fn mistakes_are_explained() {
     kernel.refuses("vfs_write+256", "outside the function");
     kernel.refuses("vfs_read:2", "debug package");
     kernel.refuses("module=absent;f", "not loaded");
-    kernel.refuses("0xffffffff81000101%return", "needs a function's entry");
+    kernel.refuses("0xffffffff81000101%return", "requires a function's entry");
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub(super) struct Table {
     symtab_strings: Slice,
     dynsym_strings: Slice,
     aliases: Vec<Alias>,
-    entries: Vec<Entry>,
+    entries: Vec<TableSymbol>,
     stubs: Vec<Stub>,
 }
 
@@ -38,7 +38,7 @@ struct Rank {
     is_global: bool,
 }
 
-struct Entry {
+struct TableSymbol {
     addresses: Range<u64>,
     /// The aliases of the best rank. Choosing among them takes demangling, so waits for a lookup.
     candidates: Range<usize>,
@@ -62,7 +62,11 @@ impl Table {
                 0 => unsized_end(best.address, aliases.get(position), &stubs),
                 size => best.address.saturating_add(size),
             };
-            entries.push(Entry { addresses: best.address..end, candidates, name: OnceLock::new() });
+            entries.push(TableSymbol {
+                addresses: best.address..end,
+                candidates,
+                name: OnceLock::new(),
+            });
         }
         // perf names no stubs in a file that defines no symbol.
         if entries.is_empty() {
@@ -101,7 +105,7 @@ impl Table {
     }
 
     /// The name with the fewest leading underscores, then the longest, then the first.
-    fn best_name(&self, entry: &Entry) -> String {
+    fn best_name(&self, entry: &TableSymbol) -> String {
         let names = self.aliases[entry.candidates.clone()].iter().map(|alias| {
             let strings =
                 if alias.is_dynamic { &self.dynsym_strings } else { &self.symtab_strings };

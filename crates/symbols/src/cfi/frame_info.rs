@@ -14,7 +14,8 @@ use crate::Bytes;
 use crate::image::{Image, Slice};
 use crate::range_map::RangeMap;
 
-/// The code at a program's entry point is this short. The dynamic loader's has no table.
+/// The assumed size of the code at a program's entry point. The dynamic loader has no unwind table
+/// for it.
 const ENTRY_CODE_SIZE: u64 = 80;
 
 static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);

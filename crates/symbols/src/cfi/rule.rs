@@ -42,12 +42,12 @@ enum Recovery {
     AtOffsetFromCfa(i64),
     OffsetFromCfa(i64),
     OffsetFromRegister(usize, i64),
-    AtExpression(Box<Program>),
-    Expression(Box<Program>),
+    AtExpression(Box<DwarfExpression>),
+    Expression(Box<DwarfExpression>),
 }
 
 /// A DWARF expression.
-struct Program {
+struct DwarfExpression {
     bytes: Vec<u8>,
     encoding: Encoding,
 }
@@ -67,7 +67,7 @@ impl Rule {
             let bytes = expression.get(table).ok()?.0.slice();
             let encoding = common.encoding();
             (bytes.len() <= MAX_EXPRESSION_SIZE)
-                .then(|| Box::new(Program { bytes: bytes.to_vec(), encoding }))
+                .then(|| Box::new(DwarfExpression { bytes: bytes.to_vec(), encoding }))
         };
         let cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
@@ -173,7 +173,7 @@ impl Recovery {
     }
 }
 
-impl Program {
+impl DwarfExpression {
     #[cold]
     fn run(&self, callee: &Registers, cfa: Option<u64>, stack: Stack) -> Result<u64, Cut> {
         let expression = Expression(Reader::new(&self.bytes, LittleEndian));

@@ -175,7 +175,7 @@ struct Log {
     unwinding: Range<usize>,
     /// Whether any line begins within [`SKEW`] bytes of its function's start.
     has_early_line: bool,
-    /// Whether any begins as little past its function's end.
+    /// Whether any line begins within [`SKEW`] bytes after its function's end.
     has_late_line: bool,
 }
 

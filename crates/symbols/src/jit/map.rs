@@ -1,7 +1,7 @@
 //! `/tmp/perf-PID.map`: a line of `START SIZE NAME` for each function.
 //!
-//! A map has no times, and a compiler uses its memory again. So where lines overlap, only the map's
-//! size around the time of a sample tells which of them held.
+//! A map has no times, and a compiler reuses its memory. Where lines overlap, only the map's size
+//! around the time of a sample shows which line applied.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -14,13 +14,13 @@ use crate::range_map::RangeMap;
 pub struct PerfMap {
     text: Vec<u8>,
     /// The well-formed lines, in order.
-    lines: Vec<Line>,
+    lines: Vec<MapLine>,
     by_address: RangeMap<usize>,
     /// The offset of the first line that is not blank and could not be read.
     first_bad_offset: Option<usize>,
 }
 
-struct Line {
+struct MapLine {
     addresses: Range<u64>,
     /// Where it is in the text, with its newline.
     place: Range<usize>,
@@ -35,7 +35,7 @@ pub enum Listed<'a> {
     Nothing,
     /// This function lay there.
     Function(Symbol<'a>),
-    /// Several did, and which of them is meant cannot be known.
+    /// Several functions lay there, and it is not known which one is meant.
     Several,
 }
 
@@ -88,7 +88,7 @@ impl PerfMap {
         self.first_bad_offset.take_if(|offset| *offset >= start);
         self.text.extend_from_slice(more);
         for text in self.text[start..].split_inclusive(|&byte| byte == b'\n') {
-            match Line::parse(text, start) {
+            match MapLine::parse(text, start) {
                 Some(line) => self.lines.push(line),
                 None if text.trim_ascii().is_empty() => {}
                 None => self.first_bad_offset = self.first_bad_offset.or(Some(start)),
@@ -121,7 +121,7 @@ impl PerfMap {
     /// The function at `address`, at a time when so much of the map had been written.
     pub fn lookup(&self, address: u64, written: Written) -> Listed<'_> {
         let holding = || self.by_address.find(address).map(|(&number, _)| &self.lines[number]);
-        let end = |line: &&Line| line.place.end as u64;
+        let end = |line: &&MapLine| line.place.end as u64;
         // The last line that was surely written replaces all before it.
         let from = holding().map(|line| end(&line)).filter(|&end| end <= written.at_least).max();
         let possible = from.unwrap_or(0)..=written.at_most.max(written.at_least);
@@ -130,7 +130,7 @@ impl PerfMap {
         let Some(line) = candidates.next().or_else(|| holding().min_by_key(end)) else {
             return Listed::Nothing;
         };
-        let name = |line: &Line| &self.text[line.name.clone()];
+        let name = |line: &MapLine| &self.text[line.name.clone()];
         if candidates.any(|other| name(other) != name(line)) {
             return Listed::Several;
         }
@@ -149,7 +149,7 @@ impl PerfMap {
     }
 }
 
-impl Line {
+impl MapLine {
     /// `offset` is that of `text` in the map.
     fn parse(text: &[u8], offset: usize) -> Option<Self> {
         let content = text.trim_ascii_end();

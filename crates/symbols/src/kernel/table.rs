@@ -8,7 +8,7 @@ use crate::Bytes;
 /// The numbers of symbols and of marks.
 const HEADER_SIZE: usize = 8;
 /// An address, a size and the offset of two strings: the name and the module's.
-type Entry = [u8; 16];
+type EncodedSymbol = [u8; 16];
 
 /// A symbol of the kernel or of a module.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,11 +55,11 @@ impl KernelTable {
         Self { bytes: Arc::new(bytes), symbols, marks }
     }
 
-    /// Takes what [`Self::as_bytes`] gave, in constant time.
+    /// Opens the bytes that [`Self::as_bytes`] returned, in constant time.
     pub fn decode(bytes: Bytes) -> Option<Self> {
         let (&[symbols, marks, ..], _) = (*bytes).as_ref().as_chunks() else { return None };
         let [symbols, marks] = [symbols, marks].map(|count| u32::from_le_bytes(count) as usize);
-        let size = HEADER_SIZE + (symbols + marks) * size_of::<Entry>();
+        let size = HEADER_SIZE + (symbols + marks) * size_of::<EncodedSymbol>();
         (size <= (*bytes).as_ref().len()).then_some(Self { bytes, symbols, marks })
     }
 
@@ -91,11 +91,11 @@ impl KernelTable {
         self.marks().find(|&(known, _)| known == name).map(|(_, address)| address)
     }
 
-    fn entries(&self) -> &[Entry] {
+    fn entries(&self) -> &[EncodedSymbol] {
         &self.as_bytes()[HEADER_SIZE..].as_chunks().0[..self.symbols + self.marks]
     }
 
-    fn symbol(&self, entry: &Entry) -> Option<KernelSymbol<'_>> {
+    fn symbol(&self, entry: &EncodedSymbol) -> Option<KernelSymbol<'_>> {
         let (start, size, text) = fields(entry);
         let strings = &self.as_bytes()[HEADER_SIZE + size_of_val(self.entries())..];
         let mut strings = strings.get(text as usize..)?.split(|&byte| byte == 0);
@@ -113,7 +113,7 @@ impl KernelSymbol<'_> {
     }
 }
 
-fn fields(entry: &Entry) -> (u64, u32, u32) {
+fn fields(entry: &EncodedSymbol) -> (u64, u32, u32) {
     let whole = u128::from_le_bytes(*entry);
     (whole as u64, (whole >> 64) as u32, (whole >> 96) as u32)
 }

@@ -26,7 +26,7 @@ struct Body {
     /// The function itself, and then what was inlined into it.
     calls: Vec<Call>,
     /// The code of each inlined call, in order of caller and then of address.
-    pieces: Vec<Piece>,
+    pieces: Vec<InlinedRange>,
 }
 
 pub(super) struct Call {
@@ -36,7 +36,7 @@ pub(super) struct Call {
     pub name: OnceLock<Option<Arc<str>>>,
 }
 
-struct Piece {
+struct InlinedRange {
     caller: usize,
     addresses: Range<u64>,
     call: usize,
@@ -95,11 +95,14 @@ impl Body {
             let site = match (shape.tag(), open.last()) {
                 (gimli::DW_TAG_subprogram, None) => read_code(unit, &mut entries, shape, drop)?,
                 (gimli::DW_TAG_inlined_subroutine, Some(&(_, Some(caller)))) => {
-                    let add = |addresses| self.pieces.push(Piece { caller, addresses, call });
+                    let add =
+                        |addresses| self.pieces.push(InlinedRange { caller, addresses, call });
                     read_code(unit, &mut entries, shape, add)?
                 }
                 (tag, _) => {
-                    open.extend((tag == gimli::DW_TAG_subprogram).then_some((depth, None)));
+                    if tag == gimli::DW_TAG_subprogram {
+                        open.push((depth, None));
+                    }
                     entries.skip_attributes(shape.attributes())?;
                     continue;
                 }
@@ -111,7 +114,7 @@ impl Body {
     }
 
     fn called_by(&self, caller: usize, address: u64) -> Option<usize> {
-        let key = |piece: &Piece| (piece.caller, piece.addresses.start);
+        let key = |piece: &InlinedRange| (piece.caller, piece.addresses.start);
         let after = self.pieces.partition_point(|piece| key(piece) <= (caller, address));
         let piece = self.pieces[..after].last()?;
         (piece.caller == caller && address < piece.addresses.end).then_some(piece.call)

@@ -102,7 +102,7 @@ impl DebugInfo {
 
 fn sections(image: Option<&Image>) -> Option<DwarfSections<Slice>> {
     use SectionId as S;
-    // The others are large, and distributions compress them.
+    // The sections that are read. The others are large, and distributions compress them.
     const USED: [SectionId; 10] = [
         S::DebugAbbrev,
         S::DebugAddr,

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use probeline_symbols::KernelTable;
-use probeline_symbols::kallsyms::{Line, lines, parse};
+use probeline_symbols::kallsyms::{KallsymsLine, lines, parse};
 
 const LIST: &str = "\
 0000000000000000 A fixed_percpu_data
@@ -41,7 +41,7 @@ fn a_restricted_list_has_names_but_no_addresses() {
     assert!(parse(text).is_none());
     assert_eq!(
         lines(text).last(),
-        Some(Line { address: 0, kind: 't', name: "f", module: Some("m") })
+        Some(KallsymsLine { address: 0, kind: 't', name: "f", module: Some("m") })
     );
 }
 

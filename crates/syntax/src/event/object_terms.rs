@@ -75,7 +75,7 @@ impl ObjectTerm {
         let text = || term.text().map(str::to_owned);
         let bare = |parsed| match term.value {
             None => Ok(parsed),
-            Some(_) => Err(term.fault(format!("'{}' takes no value", term.key))),
+            Some(_) => Err(term.fault(format!("'{}' accepts no value", term.key))),
         };
         let (key, subject) =
             term.key.split_once(':').map_or((&*term.key, None), |(k, s)| (k, Some(s)));

@@ -95,7 +95,9 @@ impl<'a> Parser<'a> {
         }
         if self.eat(":") {
             let modifiers = self.modifiers()?;
-            members.iter_mut().for_each(|member| member.modifiers.add(&modifiers));
+            for member in &mut members {
+                member.modifiers.add(&modifiers);
+            }
         }
         Ok(Item::Group { name: (!name.is_empty()).then(|| name.to_owned()), members })
     }
@@ -210,7 +212,8 @@ impl<'a> Parser<'a> {
         let has_length = self.rest().strip_prefix('/').is_some_and(|rest| {
             rest.starts_with(|c: char| c.is_ascii_digit()) // Otherwise the slash opens terms.
         });
-        let length = (has_length && self.eat("/")).then(|| self.number("a length")).transpose()?;
+        let length =
+            if has_length && self.eat("/") { Some(self.number("a length")?) } else { None };
 
         let mut access = 0;
         if [":r", ":w", ":x"].iter().any(|start| self.rest().starts_with(start)) {
@@ -262,7 +265,7 @@ impl<'a> Parser<'a> {
         if key.is_empty() {
             return self.fault("expected a term");
         }
-        let value = self.eat("=").then(|| self.value()).transpose()?;
+        let value = if self.eat("=") { Some(self.value()?) } else { None };
         Ok(Term { offset, key, value })
     }
 

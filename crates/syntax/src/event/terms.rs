@@ -161,7 +161,7 @@ impl Term {
     /// The value, which must be there.
     pub fn text(&self) -> Result<&str, SyntaxError> {
         (self.value.as_deref().filter(|value| !value.is_empty()))
-            .ok_or_else(|| self.fault(format!("'{0}' needs a value, as in {0}=VALUE", self.key)))
+            .ok_or_else(|| self.fault(format!("'{0}' requires a value, as in {0}=VALUE", self.key)))
     }
 
     /// The value as a number; a term with no value is 1.
@@ -169,7 +169,7 @@ impl Term {
         let value = self.value.as_deref().map_or(Some(1), number::unsigned);
         value.filter(|value| range.contains(value)).ok_or_else(|| {
             let (first, last) = range.into_inner();
-            self.fault(format!("'{}' takes a number from {first} to {last}", self.key))
+            self.fault(format!("'{}' requires a number from {first} to {last}", self.key))
         })
     }
 

@@ -115,7 +115,7 @@ pub(super) fn parse(text: &str) -> Result<Argument, Fault<'_>> {
     };
     let value = match rest {
         "$params" | "$vars" if rest != text => {
-            return Err((text, format!("{rest} takes no name, type or @user")));
+            return Err((text, format!("{rest} accepts no name, type or @user")));
         }
         "$comm" if user || cast.is_some_and(|cast| cast != Cast::String) => {
             return Err((text, "$comm is always a string in the kernel's memory".into()));

@@ -191,7 +191,7 @@ fn definition(mut text: &str) -> Result<Probe, Fault<'_>> {
         Point::Function { position: Position::ENTRY, .. } | Point::Address(_)
     );
     if probe.is_return && !is_entry {
-        return Err((place, "%return takes a function, with no offset or line".into()));
+        return Err((place, "%return requires a function, with no offset or line".into()));
     }
     for word in words {
         if probe.arguments.len() == MAX_ARGUMENTS {
@@ -211,15 +211,16 @@ fn setting<'a>(text: &'a str, probe: &mut Probe) -> Result<(), Fault<'a>> {
     let flag = || match value.to_ascii_lowercase().as_str() {
         yes if yes.starts_with('y') || matches!(yes, "1" | "on" | "true") => Ok(true),
         no if no.starts_with('n') || matches!(no, "0" | "off" | "false") => Ok(false),
-        _ => Err((value, format!("{key}= takes yes or no"))),
+        _ => Err((value, format!("{key}= must be yes or no"))),
     };
     match key {
-        "exec" | "module" if value.is_empty() => Err((value, format!("{key}= needs a name"))),
+        "exec" | "module" if value.is_empty() => Err((value, format!("{key}= requires a name"))),
         "exec" | "module" if probe.exec.is_some() || probe.module.is_some() => {
-            Err((key, "a probe takes only one exec= or module=".into()))
+            Err((key, "a probe accepts only one exec= or module=".into()))
         }
         "exec" | "module" => {
-            *if key == "exec" { &mut probe.exec } else { &mut probe.module } = Some(value.into());
+            let setting = if key == "exec" { &mut probe.exec } else { &mut probe.module };
+            *setting = Some(value.into());
             Ok(())
         }
         "inlines" => flag().map(|inlines| probe.inlines = inlines),
@@ -246,7 +247,7 @@ fn point(text: &str) -> Result<Point, Fault<'_>> {
     // perf also takes the position before the file.
     let (name, position) = match (split_position(name)?, position) {
         ((name, None), position) | ((name, position), None) => (name, position),
-        _ => return Err((text, "a probe takes only one offset or line".into())),
+        _ => return Err((text, "a probe accepts only one offset or line".into())),
     };
     let is_source = name.contains('.') && !name.contains("::");
     match (file, position) {

@@ -19,12 +19,12 @@ pub mod map_type {
     pub const STACK_TRACE: u32 = ffi::BPF_MAP_TYPE_STACK_TRACE;
     pub const RINGBUF: u32 = ffi::BPF_MAP_TYPE_RINGBUF;
 
-    /// Those whose every index has a value.
+    /// The types in which every index has a value.
     pub const ARRAYS: [u32; 2] = [ARRAY, PERCPU_ARRAY];
-    /// Those with a value for each CPU.
+    /// The types that have a value for each CPU.
     pub const PER_CPU: [u32; 3] =
         [PERCPU_ARRAY, ffi::BPF_MAP_TYPE_PERCPU_HASH, ffi::BPF_MAP_TYPE_LRU_PERCPU_HASH];
-    /// Those that hold plain data by key.
+    /// The types that hold plain data by key.
     pub const DATA: [u32; 8] = [
         ARRAY,
         HASH,
@@ -125,9 +125,10 @@ impl Map {
 
     /// How many values a key has: one, or one for each possible CPU.
     pub fn copies(&self) -> io::Result<usize> {
-        match map_type::PER_CPU.contains(&self.definition.map_type) {
-            true => libbpf_rs::num_possible_cpus().map_err(io::Error::other),
-            false => Ok(1),
+        if map_type::PER_CPU.contains(&self.definition.map_type) {
+            libbpf_rs::num_possible_cpus().map_err(io::Error::other)
+        } else {
+            Ok(1)
         }
     }
 
@@ -169,7 +170,7 @@ impl Map {
         self.look_up(key, false)
     }
 
-    /// The same for a hash, from which the key is deleted in the same step.
+    /// Like [`Self::get`], but atomically deletes the key from a hash map.
     pub fn take(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
         self.look_up(key, true)
     }
@@ -204,7 +205,9 @@ impl Map {
             if !unless_absent(check(next))? {
                 return Ok(keys);
             }
-            keys.extend(seen.insert(key.clone()).then(|| key.clone()));
+            if seen.insert(key.clone()) {
+                keys.push(key.clone());
+            }
             last = Some(key);
         }
         Err(io::Error::other("its keys change faster than they can be read"))

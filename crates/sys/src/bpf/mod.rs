@@ -36,7 +36,7 @@ unsafe fn new_descriptor(result: c_int) -> io::Result<OwnedFd> {
     check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// The kernel takes up to 15 letters, digits, dots and underscores as a name.
+/// The kernel accepts a name of up to 15 letters, digits, dots and underscores.
 fn kernel_name(name: &str) -> std::ffi::CString {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._".contains(byte);
     std::ffi::CString::new(name.bytes().filter(allowed).take(15).collect::<Vec<_>>())

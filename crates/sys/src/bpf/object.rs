@@ -1,4 +1,4 @@
-//! An object's way through libbpf: opened, prepared, loaded.
+//! The stages of an object in libbpf: opened, prepared and loaded.
 //!
 //! Preparing makes the maps and links each program into one run of instructions. That is where
 //! probeline's own code goes in, with no relocation left to disturb. libbpf is called directly
@@ -167,7 +167,7 @@ impl OpenObject {
         self.0.maps().map(|(_, definition)| definition).collect()
     }
 
-    /// Has a program loaded as this type, in place of whatever libbpf made of its section's name.
+    /// Sets a program's type, overriding the one that libbpf derived from its section's name.
     pub fn set_type(
         &mut self,
         index: usize,
@@ -205,7 +205,7 @@ impl OpenObject {
         check(unsafe { ffi::bpf_program__set_autoload(self.0.program(index), false) }).map(drop)
     }
 
-    /// Keeps the maps that ask to be pinned from it, and returns their names.
+    /// Stops libbpf from pinning the maps that ask for it, and returns their names.
     pub fn unpin_maps(&mut self) -> Vec<String> {
         // SAFETY: the map is live, and a null path clears its own.
         let unpin = |&(map, _): &(*mut _, _)| unsafe {
@@ -215,7 +215,7 @@ impl OpenObject {
         self.0.maps().filter(unpin).map(|(_, definition)| definition.name).collect()
     }
 
-    /// The first contents of a section of global variables.
+    /// The initial contents of a section of global variables.
     pub fn globals(&mut self, section: &str) -> Option<&mut [u8]> {
         let map = self.0.map_of_section(section)?;
         let mut size = 0;

@@ -191,7 +191,7 @@ fn path_in(folder: BorrowedFd, name: &str) -> io::Result<CString> {
     Ok(CString::new(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))?)
 }
 
-/// A refusal ends with the verifier's reason.
+/// If the kernel refuses the program, the error ends with the verifier's reason.
 fn load(
     name: &str,
     number: u32,

@@ -38,8 +38,8 @@ impl RingBuffer {
         Ok(Self { fd: map.as_fd().try_clone_to_owned()?, consumer, producer, size })
     }
 
-    /// Lends out each finished record that was there at the call. Returns the share of the ring
-    /// that they took.
+    /// Passes each record that is complete at the time of the call to `take`. Returns the fraction
+    /// of the ring that they filled.
     pub fn drain(&mut self, mut take: impl FnMut(&[u8])) -> f32 {
         // Read-only memory allows only relaxed loads, so fences give them their order.
         // SAFETY: the position starts the mapping, which is aligned to a page.

@@ -13,7 +13,7 @@ pub struct CompiledFunction {
     pub name: String,
 }
 
-/// Every function that we may know of. Listing programs takes `CAP_SYS_ADMIN`.
+/// Lists the functions that we are allowed to see. Listing programs requires `CAP_SYS_ADMIN`.
 pub fn compiled_functions() -> Vec<CompiledFunction> {
     let wanted = (ProgInfoQueryOptions::default().include_jited_ksyms(true))
         .include_jited_func_lens(true)
@@ -21,7 +21,7 @@ pub fn compiled_functions() -> Vec<CompiledFunction> {
         .include_func_info(true);
     let mut found = Vec::new();
     for program in ProgInfoIter::with_query_opts(wanted) {
-        let btf = (program.btf_id != 0).then(|| Btf::from_prog_id(program.id).ok()).flatten();
+        let btf = if program.btf_id != 0 { Btf::from_prog_id(program.id).ok() } else { None };
         let functions = program.jited_ksyms.iter().zip(&program.jited_func_lens);
         for (index, ((address, &length), tag)) in functions.zip(&program.prog_tags).enumerate() {
             let declared = btf.as_ref().zip(program.func_info.get(index));

@@ -3,8 +3,8 @@
 /// The helper that libbpf calls in place of a CO-RE access that it could not fit to this kernel.
 pub const FAILED_CORE_ACCESS: i32 = 0x0bad_2310;
 
-/// libbpf puts this in place of such a call if it finds an access at the same index. It does not
-/// know of the wrapper, so the access that it then names is the wrong one.
+/// libbpf rewrites such a call in the log as this text if it has a relocation at the same index. It
+/// does not know about the wrapper, so the relocation that it names is the wrong one.
 const LIBBPF_REMARK: &str = "<invalid CO-RE relocation>";
 
 /// The end of a failed verification.

@@ -3,28 +3,31 @@
 use probeline_payload::IntType;
 
 use super::parser::Parser;
-use super::value::{Number, Value};
+use super::value::{Expression, Number};
 use super::{CompileError, Result};
 use crate::FieldKind;
-use crate::field::Place;
+use crate::field::FieldLocation;
 use crate::tree::{Dump, Integer, Memory, Name, Text};
 
 impl Parser<'_> {
     /// Reads a call from after its opening parenthesis.
-    pub fn call(&mut self, name: &str) -> Result<Value> {
+    pub fn call(&mut self, name: &str) -> Result<Expression> {
         let value = match name {
             "__get_str"
             | "__get_rel_str"
             | "__get_dynamic_array"
             | "__get_rel_dynamic_array"
             | "__get_sockaddr"
-            | "__get_rel_sockaddr" => {
-                Value::Pointer(Box::new(Memory::at(self.dynamic_array()?)), Some(IntType::BYTE))
+            | "__get_rel_sockaddr" => Expression::Pointer(
+                Box::new(Memory::at(self.dynamic_array()?)),
+                Some(IntType::BYTE),
+            ),
+            "__get_dynamic_array_len" | "__get_rel_dynamic_array_len" => {
+                Expression::Number(Number {
+                    node: Integer::Length(self.dynamic_array()?),
+                    of: IntType::INT.unsigned(),
+                })
             }
-            "__get_dynamic_array_len" | "__get_rel_dynamic_array_len" => Value::Number(Number {
-                node: Integer::Length(self.dynamic_array()?),
-                of: IntType::INT.unsigned(),
-            }),
             "__get_bitmask" | "__get_rel_bitmask" => {
                 Text::Dump(Memory::at(self.dynamic_array()?), Dump::Bitmask).into()
             }
@@ -47,13 +50,13 @@ impl Parser<'_> {
         Ok(value)
     }
 
-    fn next_argument(&mut self) -> Result<Value> {
+    fn next_argument(&mut self) -> Result<Expression> {
         self.expect(",")?;
         self.expression()
     }
 
     /// Reads `name`, or `name[N]` for one of a probe's array of strings.
-    fn dynamic_array(&mut self) -> Result<Place> {
+    fn dynamic_array(&mut self) -> Result<FieldLocation> {
         let place = self.field()?.place();
         match place.kind {
             FieldKind::DataLoc | FieldKind::RelLoc => Ok(place),
@@ -62,7 +65,7 @@ impl Parser<'_> {
                 let index = index.filter(|&index| index < place.size as u64 / 4);
                 let index = index.ok_or(CompileError::Expected("an index within the array"))?;
                 self.expect("]")?;
-                Ok(Place {
+                Ok(FieldLocation {
                     offset: place.offset + 4 * index as usize,
                     size: 4,
                     kind: FieldKind::DataLoc,

@@ -7,7 +7,7 @@ use crate::Machine;
 
 const MAX_LITERAL: usize = 16 << 10;
 
-/// Each comes before any that is a prefix of it.
+/// Longer marks come before their prefixes.
 const PUNCTUATION: [&str; 30] = [
     "->", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "(", ")", "[", "]", "{", "}", ",", "?",
     ":", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">",
@@ -98,7 +98,7 @@ fn quoted<'a>(text: &'a str, quote: u8, bytes: &mut Vec<u8>) -> Result<&'a str> 
     Err(CompileError::Expected("a closing quote"))
 }
 
-/// Takes what follows a backslash.
+/// Reads what follows a backslash.
 fn escaped(rest: &mut &[u8]) -> u8 {
     if let Some(b'0'..=b'7') = rest.first() {
         return code(rest, 8, 3);

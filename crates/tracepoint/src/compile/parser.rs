@@ -3,7 +3,7 @@
 use probeline_payload::IntType;
 
 use super::lexer::Token;
-use super::value::{Number, TypeName, Value};
+use super::value::{Expression, Number, TypeName};
 use super::{CompileError, Result};
 use crate::tree::{Operator, Text};
 use crate::{Field, Format, Machine};
@@ -56,9 +56,9 @@ fn infix(mark: &str) -> Option<(Infix, u8)> {
 }
 
 impl Infix {
-    fn apply(self, left: Value, right: Value) -> Result<Value> {
-        let truth = |value: Value| value.number().map(Number::truth);
-        Ok(Value::Number(match self {
+    fn apply(self, left: Expression, right: Expression) -> Result<Expression> {
+        let truth = |value: Expression| value.number().map(Number::truth);
+        Ok(Expression::Number(match self {
             Self::Strict(operator) => return left.binary(operator, right),
             Self::LogicalAnd => left.number()?.choose(truth(right)?, Number::int(0)),
             Self::LogicalOr => left.number()?.choose(Number::int(1), truth(right)?),
@@ -72,7 +72,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads the format string and its arguments.
-    pub fn print_fmt(mut self) -> Result<(Vec<u8>, Vec<Value>)> {
+    pub fn print_fmt(mut self) -> Result<(Vec<u8>, Vec<Expression>)> {
         let text = self.expression()?.literal()?;
         let mut arguments = Vec::new();
         while !self.tokens.is_empty() {
@@ -98,7 +98,7 @@ impl<'a> Parser<'a> {
         if self.accept(mark) { Ok(()) } else { Err(CompileError::Expected(mark)) }
     }
 
-    /// Takes the name of a field.
+    /// Reads the name of a field.
     pub fn field(&mut self) -> Result<&'a Field> {
         let Some(&Token::Word(name)) = self.tokens.split_off_first() else {
             return Err(CompileError::Expected("the name of a field"));
@@ -106,7 +106,7 @@ impl<'a> Parser<'a> {
         self.format.field(name).ok_or_else(|| CompileError::Undefined(name.to_owned()))
     }
 
-    fn nested(&mut self, parse: fn(&mut Self) -> Result<Value>) -> Result<Value> {
+    fn nested(&mut self, parse: fn(&mut Self) -> Result<Expression>) -> Result<Expression> {
         if self.nesting == MAX_NESTING {
             return Err(CompileError::Limit("nesting"));
         }
@@ -116,13 +116,15 @@ impl<'a> Parser<'a> {
         value
     }
 
-    /// Takes an operator's result, and counts it if it adds to the tree.
-    fn operation(&mut self, result: Result<Value>) -> Result<Value> {
-        let value = Value::from(result);
+    /// Checks an operator's result, and counts it if it adds to the tree.
+    fn operation(&mut self, result: Result<Expression>) -> Result<Expression> {
+        let value = Expression::from(result);
         self.operators += usize::from(match &value {
-            Value::Number(number) | Value::Address(number) => number.as_constant().is_none(),
-            Value::Pointer(..) | Value::Text(_) => true,
-            Value::Unknown(_) => false,
+            Expression::Number(number) | Expression::Address(number) => {
+                number.as_constant().is_none()
+            }
+            Expression::Pointer(..) | Expression::Text(_) => true,
+            Expression::Unknown(_) => false,
         });
         if self.operators > MAX_OPERATORS {
             Err(CompileError::Limit("operators"))
@@ -131,11 +133,11 @@ impl<'a> Parser<'a> {
         }
     }
 
-    pub fn expression(&mut self) -> Result<Value> {
+    pub fn expression(&mut self) -> Result<Expression> {
         self.nested(Self::conditional)
     }
 
-    fn conditional(&mut self) -> Result<Value> {
+    fn conditional(&mut self) -> Result<Expression> {
         let condition = self.binary(0)?;
         if !self.accept("?") {
             return Ok(condition);
@@ -146,7 +148,7 @@ impl<'a> Parser<'a> {
         self.operation(condition.choose(yes, no))
     }
 
-    fn binary(&mut self, least: u8) -> Result<Value> {
+    fn binary(&mut self, least: u8) -> Result<Expression> {
         let mut left = self.unary()?;
         while let Some((operator, precedence)) = self.mark().and_then(infix)
             && precedence >= least
@@ -158,7 +160,7 @@ impl<'a> Parser<'a> {
         Ok(left)
     }
 
-    fn unary(&mut self) -> Result<Value> {
+    fn unary(&mut self) -> Result<Expression> {
         if let Some(operator @ ("-" | "+" | "~" | "!" | "*" | "&")) = self.mark() {
             self.tokens.split_off_first();
             let operand = self.nested(Self::unary)?;
@@ -172,13 +174,13 @@ impl<'a> Parser<'a> {
         while self.accept("[") {
             let index = self.expression()?;
             self.expect("]")?;
-            value =
-                self.operation(value.binary(Operator::Add, index).and_then(Value::dereference))?;
+            value = self
+                .operation(value.binary(Operator::Add, index).and_then(Expression::dereference))?;
         }
         Ok(value)
     }
 
-    /// Takes a type in parentheses, if one comes next.
+    /// Reads a type in parentheses, if one comes next.
     fn type_name(&mut self) -> Option<TypeName> {
         let [Token::Punctuation("("), inside @ ..] = self.tokens else { return None };
         let word =
@@ -208,17 +210,17 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn primary(&mut self) -> Result<Value> {
+    fn primary(&mut self) -> Result<Expression> {
         use Token::{Punctuation, Word};
         if let [Word("REC"), Punctuation("->"), rest @ ..]
         | [Punctuation("("), Word("REC"), Punctuation(")"), Punctuation("->"), rest @ ..] =
             self.tokens
         {
             self.tokens = rest;
-            return Ok(Value::field(self.field()?, self.machine));
+            return Ok(Expression::field(self.field()?, self.machine));
         }
         match self.tokens.split_off_first() {
-            Some(&Token::Number(value, of)) => Ok(Value::Number(Number::constant(value, of))),
+            Some(&Token::Number(value, of)) => Ok(Expression::Number(Number::constant(value, of))),
             Some(Token::String(text)) => Ok(Text::Literal(text.clone()).into()),
             Some(Punctuation("(")) => {
                 let value = self.expression()?;
@@ -226,20 +228,20 @@ impl<'a> Parser<'a> {
                 Ok(value)
             }
             Some(Word("sizeof")) => self.size_of(),
-            Some(Word("false" | "NULL")) => Ok(Value::Number(Number::int(0))),
-            Some(Word("true")) => Ok(Value::Number(Number::int(1))),
+            Some(Word("false" | "NULL")) => Ok(Expression::Number(Number::int(0))),
+            Some(Word("true")) => Ok(Expression::Number(Number::int(1))),
             Some(Word(name)) if self.accept("(") => self.call(name),
-            Some(&Word(name)) => Ok(Value::Unknown(CompileError::Undefined(name.to_owned()))),
+            Some(&Word(name)) => Ok(Expression::Unknown(CompileError::Undefined(name.to_owned()))),
             _ => Err(CompileError::Expected("an expression")),
         }
     }
 
-    fn size_of(&mut self) -> Result<Value> {
+    fn size_of(&mut self) -> Result<Expression> {
         let size = match self.type_name() {
             Some(name) => name.size(self.machine),
             None => self.nested(Self::unary)?.size(),
         };
         let of = IntType::unsigned_long(self.machine.long_size);
-        Ok(size.map(|size| Value::Number(Number::constant(size as u64, of))).into())
+        Ok(size.map(|size| Expression::Number(Number::constant(size as u64, of))).into())
     }
 }

@@ -3,7 +3,7 @@
 use probeline_payload::IntType;
 use probeline_payload::text::escape_into;
 
-use super::value::{Number, Value};
+use super::value::{Expression, Number};
 use super::{CompileError, Result};
 use crate::Machine;
 use crate::render::bytes::FixedText;
@@ -14,7 +14,7 @@ use crate::tree::{Conversion, Dump, Integer, MAX_WIDTH, Operator, Piece, Spec, T
 /// The most bytes that `%ph` shows.
 const MAX_HEX_BYTES: i32 = 64;
 
-pub fn template(text: &[u8], arguments: Vec<Value>, machine: Machine) -> Result<Template> {
+pub fn template(text: &[u8], arguments: Vec<Expression>, machine: Machine) -> Result<Template> {
     let mut reader = Reader { rest: text, arguments: arguments.into_iter(), machine };
     let (mut pieces, mut literal) = (Vec::new(), Vec::new());
     loop {
@@ -45,7 +45,7 @@ fn push_literal(out: &mut Vec<u8>, text: &[u8]) {
 
 struct Reader<'a> {
     rest: &'a [u8],
-    arguments: std::vec::IntoIter<Value>,
+    arguments: std::vec::IntoIter<Expression>,
     machine: Machine,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
         taken
     }
 
-    fn argument(&mut self) -> Result<Value> {
+    fn argument(&mut self) -> Result<Expression> {
         self.arguments.next().ok_or(CompileError::Expected("an argument for each conversion"))
     }
 
@@ -127,7 +127,7 @@ impl<'a> Reader<'a> {
     fn pointer(&mut self, mut spec: Box<Spec>) -> Result<Conversion> {
         let extension = self.take_while(|byte| byte.is_ascii_alphanumeric());
         let argument = self.argument()?;
-        let address = |argument: Value| argument.number().map(|number| number.unsigned().node);
+        let address = |argument: Expression| argument.number().map(|number| number.unsigned().node);
         let text = match extension {
             b"" | b"K" | b"x" => return Ok(Conversion::Pointer(address(argument)?, spec)),
             [letter @ (b's' | b'f' | b'S' | b'F' | b'B'), ..] => {
@@ -174,7 +174,7 @@ fn number(value: Integer, radix: Radix, spec: Box<Spec>) -> Conversion {
     }
 }
 
-/// Takes the width of a `%ph`, which is the number of bytes.
+/// Removes and returns the width of a `%ph`, which is the number of bytes.
 fn hex_length(spec: &mut Spec) -> Integer {
     let Spec { layout, width, .. } = std::mem::take(spec);
     match width {

@@ -3,20 +3,21 @@
 use probeline_payload::IntType;
 
 use super::{CompileError, Result};
-use crate::field::Place;
+use crate::field::FieldLocation;
 use crate::tree::{Integer, Memory, Operator, Text};
 use crate::{Field, FieldKind, Machine};
 
 /// A compiled expression.
 #[derive(Debug)]
-pub enum Value {
+pub enum Expression {
     Number(Number),
     /// An address in the kernel. Arithmetic on it would need the size of what it points to.
     Address(Number),
     /// A pointer into the payload, with the type of its elements if they are integers.
     Pointer(Box<Memory>, Option<IntType>),
     Text(Box<Text>),
-    /// Not yet an error, since a table of names is of use without such an entry.
+    /// An undefined name. It is not yet an error, because a table of names is still useful without
+    /// that entry.
     Unknown(CompileError),
 }
 
@@ -100,19 +101,19 @@ impl Number {
     }
 }
 
-impl From<Result<Value>> for Value {
-    fn from(result: Result<Value>) -> Self {
+impl From<Result<Expression>> for Expression {
+    fn from(result: Result<Expression>) -> Self {
         result.unwrap_or_else(Self::Unknown)
     }
 }
 
-impl From<Text> for Value {
+impl From<Text> for Expression {
     fn from(text: Text) -> Self {
         Self::Text(Box::new(text))
     }
 }
 
-impl Value {
+impl Expression {
     /// `REC->field`, or for a dynamic array its data.
     pub fn field(field: &Field, machine: Machine) -> Self {
         match IntType::new(field.size, field.signed).filter(|_| field.kind == FieldKind::Scalar) {
@@ -189,7 +190,7 @@ impl Value {
         match self.number()?.node {
             Integer::Element(memory, of) => Ok(Self::Pointer(memory, Some(of))),
             Integer::Field { offset, of } => {
-                let place = Place { offset, size: of.size(), kind: FieldKind::Scalar };
+                let place = FieldLocation { offset, size: of.size(), kind: FieldKind::Scalar };
                 Ok(Self::Pointer(Box::new(Memory::at(place)), Some(of)))
             }
             _ => Err(CompileError::Expected("a field after `&`")),

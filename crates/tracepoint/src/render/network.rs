@@ -91,9 +91,13 @@ pub fn socket_address(
     match machine.unsigned(socket.get(..2)?)? {
         AF_INET => ipv4(out, *socket.get(4..)?.first_chunk()?, style),
         AF_INET6 => {
-            out.extend(style.port.then_some(b'['));
+            if style.port {
+                out.push(b'[');
+            }
             ipv6(out, socket.get(8..)?.first_chunk()?, style);
-            out.extend(style.port.then_some(b']'));
+            if style.port {
+                out.push(b']');
+            }
         }
         _ => return Some(()),
     }

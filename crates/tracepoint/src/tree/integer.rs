@@ -3,7 +3,7 @@
 use probeline_payload::IntType;
 
 use super::Sample;
-use crate::field::Place;
+use crate::field::FieldLocation;
 
 #[derive(Debug)]
 pub enum Integer {
@@ -15,7 +15,7 @@ pub enum Integer {
     /// The first element at a pointer.
     Element(Box<Memory>, IntType),
     /// The bytes in a dynamic array.
-    Length(Place),
+    Length(FieldLocation),
     Cast(Box<Integer>, IntType),
     /// An operator, its operands and the type that it computes in.
     Binary(Operator, Box<[Integer; 2]>, IntType),
@@ -74,13 +74,13 @@ fn load(bytes: &[u8], of: IntType, sample: &Sample<'_>) -> Option<u64> {
 /// A pointer into a field's data. Nothing past the end of that data can be read through it.
 #[derive(Debug)]
 pub struct Memory {
-    pub place: Place,
+    pub place: FieldLocation,
     /// Bytes from the start of the data.
     pub skip: Integer,
 }
 
 impl Memory {
-    pub fn at(place: Place) -> Self {
+    pub fn at(place: FieldLocation) -> Self {
         Self { place, skip: Integer::Constant(0) }
     }
 

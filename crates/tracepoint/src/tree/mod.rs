@@ -22,7 +22,7 @@ pub(crate) const MAX_OUTPUT: usize = 1 << 20;
 /// that symbol. For an unknown address it appends nothing and returns `None`.
 pub type KernelSymbols<'a> = dyn FnMut(u64, &mut Vec<u8>) -> Option<u64> + 'a;
 
-/// A payload, with what it takes to read it.
+/// A payload, with what is required to read it.
 pub struct Sample<'a> {
     pub payload: &'a [u8],
     pub machine: Machine,

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use probeline_filter::steps::{Check, Next, Step};
 use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R7 as WORD};
 
-use super::words::{CONTEXT, Kernel, MissingMember, Source};
+use super::words::{CONTEXT, Kernel, MissingMember, WordSource};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operand, Operation::*};
 use crate::helper::Helper;
 
@@ -29,12 +29,12 @@ pub fn assemble(
     let mut code = Assembler::default();
     let source = |step: &Step| kernel.source(step.check.word).expect("the word is known");
     code.set(CONTEXT, R1);
-    if steps.iter().any(|step| matches!(source(step), Source::Sample { .. })) {
+    if steps.iter().any(|step| matches!(source(step), WordSource::Sample { .. })) {
         kernel.find_sample(&mut code)?;
     }
 
     let starts: Vec<_> = steps.iter().map(|_| code.label()).collect();
-    let [dropped, kept, judged] = [(); 3].map(|()| code.label());
+    let [dropped, kept, decided] = [(); 3].map(|()| code.label());
     let label = |next| match next {
         Next::Step(index) => starts[index],
         Next::Verdict(true) => kept,
@@ -44,7 +44,7 @@ pub fn assemble(
         code.place(starts[index]);
         let leads_here = |s: &&Step| [s.if_inside, s.if_outside].contains(&Next::Step(index));
         let is_at_hand = |earlier: &Step| match (source(earlier).whole(), source(step).whole()) {
-            (Source::Helper(called), Source::Helper(wanted)) => called == wanted,
+            (WordSource::Helper(called), WordSource::Helper(wanted)) => called == wanted,
             _ => earlier.check.word == step.check.word,
         };
         if index == 0 || !steps.iter().filter(leads_here).all(is_at_hand) {
@@ -65,10 +65,10 @@ pub fn assemble(
 
     code.place(kept);
     code.set(WORD, 1);
-    code.jump(judged);
+    code.jump(decided);
     code.place(dropped);
     code.set(WORD, 0);
-    code.place(judged);
+    code.place(decided);
     code.call(Helper::bpf_get_smp_processor_id);
     code.apply(And, R0, LINES as i32 - 1);
     code.apply(ShiftLeft, R0, LINE_SIZE.ilog2() as i32);

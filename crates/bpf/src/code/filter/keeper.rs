@@ -12,7 +12,7 @@ use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, Re
 use probeline_sys::bpf::instruction::{R7 as ENTRY, R8 as CALLER, R9 as CALLER_START};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::pinned::{Entry, Table};
+use super::pinned::{FilterSlot, Table};
 use super::words::{CONTEXT as REQUEST, Kernel, MissingMember, SPARE};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
 use crate::helper::Helper;
@@ -21,7 +21,7 @@ use crate::helper::Helper;
 pub const PLACES: u32 = 64;
 
 const KEY: i16 = SPARE - 8;
-const ONLY_IF_ABSENT: i32 = 1;
+const BPF_NOEXIST: i32 = 1;
 
 /// The keeper's context, which it also answers in.
 #[repr(C)]
@@ -79,13 +79,14 @@ pub fn assemble(
     code.peek(8, CALLER, start_time);
     code.set(CALLER_START, R0);
 
-    // Entries are never deleted, so none can change hands while it is being looked at.
+    // Entries are never deleted, so an entry's memory cannot be reused for another key while we
+    // read it.
     code.look_up_key(entries, KEY);
     code.jump_if(R0, NotEqual, 0, found);
     code.set_map(R1, entries);
     code.set_sum(R2, FRAME, i32::from(KEY));
     code.set_map_value(R3, blank, 0);
-    code.set(R4, ONLY_IF_ABSENT);
+    code.set(R4, BPF_NOEXIST);
     code.call(Helper::bpf_map_update_elem);
     code.look_up_key(entries, KEY);
     code.jump_if(R0, Equal, 0, no_room);
@@ -95,7 +96,7 @@ pub fn assemble(
     code.load(U32, R0, REQUEST, offset_of!(Request, takes) as i16);
     code.jump_if(R0, NotEqual, 0, takes);
     code.require_holder(CALLER, CALLER_START, not_yours);
-    let counts = offset_of!(Entry, counts);
+    let counts = offset_of!(FilterSlot, counts);
     copy(&mut code, (REQUEST, offset_of!(Request, counts)), (ENTRY, counts), 16);
     code.return_with(Answer::Done as i32);
 
@@ -103,9 +104,9 @@ pub fn assemble(
     code.set(R1, 1);
     code.atomic(Or, U64, ENTRY, R1);
     code.jump_if(R1, NotEqual, 0, not_yours);
-    // A dead holder's memory says that it has exited, or has become something else.
-    let holder = offset_of!(Entry, holder) as i16;
-    let holder_start = offset_of!(Entry, holder_start) as i16;
+    // If the holder has exited, its `task_struct` either says so or now has another start time.
+    let holder = offset_of!(FilterSlot, holder) as i16;
+    let holder_start = offset_of!(FilterSlot, holder_start) as i16;
     code.load(U64, R0, ENTRY, holder);
     code.jump_if(R0, Equal, 0, is_free);
     code.peek(4, R0, exit_state);
@@ -121,7 +122,8 @@ pub fn assemble(
     code.store(U64, ENTRY, holder_start, CALLER_START);
     code.store(U64, ENTRY, counts as i16, 0);
     code.store(U64, ENTRY, counts as i16 + 8, 0);
-    let (to, from) = ((ENTRY, offset_of!(Entry, table)), (REQUEST, offset_of!(Request, table)));
+    let (to, from) =
+        ((ENTRY, offset_of!(FilterSlot, table)), (REQUEST, offset_of!(Request, table)));
     copy(&mut code, to, from, size_of::<Table>());
     unlock_with(&mut code, Answer::Done);
 
@@ -162,7 +164,7 @@ fn copy(code: &mut Assembler, to: (Register, usize), from: (Register, usize), si
 }
 
 fn unlock_with(code: &mut Assembler, answer: Answer) {
-    const { assert!(offset_of!(Entry, lock) == 0) };
+    const { assert!(offset_of!(FilterSlot, lock) == 0) };
     code.set(R1, 0);
     code.atomic(And, U64, ENTRY, R1);
     code.return_with(answer as i32);

@@ -18,7 +18,7 @@ use probeline_sys::bpf::instruction::{
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::words::{CONTEXT, Kernel, MissingMember, SPARE, Source};
+use super::words::{CONTEXT, Kernel, MissingMember, SPARE, WordSource};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
 
 /// The most steps in a table.
@@ -77,7 +77,7 @@ impl Table {
 
 /// A value of the map.
 #[repr(C)]
-pub(super) struct Entry {
+pub(super) struct FilterSlot {
     /// Set while the keeper changes the entry.
     pub lock: u64,
     /// The address of the thread that stored it, and when that started: addresses are used again.
@@ -91,7 +91,7 @@ pub(super) struct Entry {
 }
 
 /// The size of the map's values. Its keys are the cookies that the keeper gives out.
-pub const ENTRY_SIZE: u32 = size_of::<Entry>() as u32;
+pub const ENTRY_SIZE: u32 = size_of::<FilterSlot>() as u32;
 
 /// Whether the filter gives the true value of `word` for an event that samples its field.
 pub fn knows(kernel: &Kernel, word: Word, follows_tasks: bool) -> bool {
@@ -104,7 +104,8 @@ fn is_personal(word: Word) -> bool {
 
 /// The program.
 pub fn assemble(kernel: &Kernel, entries: RawFd) -> Result<Vec<Instruction>, MissingMember> {
-    // Its users differ in their namespaces, so a sample's own values come first.
+    // Its users are in different namespaces, so values from the sample are preferred to those from
+    // helpers.
     let by_helper = !kernel.prepares_samples;
     let kernel = Kernel { has_first_pids: by_helper, has_unified_cgroups: by_helper, ..*kernel };
     let mut code = Assembler::default();
@@ -117,8 +118,9 @@ pub fn assemble(kernel: &Kernel, entries: RawFd) -> Result<Vec<Instruction>, Mis
         if let Some(word) = Word::numbered(slot as usize) {
             fetch_if_allowed(&mut code, &kernel, word)?;
         }
-        // To the verifier each slot now holds an unknown, or it would try their every combination.
-        code.load(U64, R1, ENTRY, offset_of!(Entry, zero) as i16);
+        // This makes each slot an unknown to the verifier, which would otherwise explore every
+        // combination of them.
+        code.load(U64, R1, ENTRY, offset_of!(FilterSlot, zero) as i16);
         code.apply(Xor, R0, R1);
         code.store(U64, FRAME, WORDS + 8 * slot, R0);
     }
@@ -176,7 +178,7 @@ fn fetch_if_allowed(
 ) -> Result<(), MissingMember> {
     let source = match word {
         // The context does not say whether its address was ever written.
-        Word::Address => Source::sample("addr"),
+        Word::Address => WordSource::sample("addr"),
         _ => match kernel.source(word) {
             Some(source) => source,
             None => return Ok(()),
@@ -188,7 +190,7 @@ fn fetch_if_allowed(
         code.apply(And, R1, mask);
         code.jump_if(R1, is, 0, done);
     };
-    let words = offset_of!(Entry, table) + offset_of!(Table, words);
+    let words = offset_of!(FilterSlot, table) + offset_of!(Table, words);
     require(ENTRY, words as i16, 1 << word as u8, Equal);
     if is_personal(word) {
         require(FRAME, TARGET, -1, Equal);
@@ -207,7 +209,7 @@ fn fetch_if_allowed(
 fn follow_table(code: &mut Assembler) {
     let (next, steps_left) = (R8, R9);
     let [again, outside, unfinished] = [(); 3].map(|()| code.label());
-    let column = |offset| (offset_of!(Entry, table) + offset_of!(Table, rows) + offset) as i16;
+    let column = |offset| (offset_of!(FilterSlot, table) + offset_of!(Table, rows) + offset) as i16;
     code.set(next, 0);
     code.set(steps_left, MOST_STEPS as i32);
     code.place(again);
@@ -235,7 +237,7 @@ fn follow_table(code: &mut Assembler) {
     code.jump_if(next, AtMost, i32::from(DROP) - 1, unfinished);
     code.set(R0, next);
     code.apply(And, R0, 1);
-    code.set_sum(R1, ENTRY, offset_of!(Entry, counts) as i32);
+    code.set_sum(R1, ENTRY, offset_of!(FilterSlot, counts) as i32);
     code.count_and_return();
     code.place(unfinished);
     code.apply(Add, steps_left, -1);
@@ -246,7 +248,7 @@ impl Assembler {
     /// Jumps unless [`ENTRY`] was stored by the thread at `task`, which started at `start`.
     pub(super) fn require_holder(&mut self, task: Register, start: Register, otherwise: Label) {
         for (member, register) in
-            [(offset_of!(Entry, holder), task), (offset_of!(Entry, holder_start), start)]
+            [(offset_of!(FilterSlot, holder), task), (offset_of!(FilterSlot, holder_start), start)]
         {
             self.load(U64, R1, ENTRY, member as i16);
             self.jump_if(R1, NotEqual, register, otherwise);

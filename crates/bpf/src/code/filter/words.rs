@@ -24,7 +24,7 @@ pub struct Kernel<'a> {
     pub prepares_samples: bool,
     /// Whether samples have the cgroups of the unified hierarchy.
     pub has_unified_cgroups: bool,
-    /// Whether samples have the process ids of the first namespace.
+    /// Whether samples have the process ids of the initial pid namespace.
     pub has_first_pids: bool,
     /// The offset of a member of one of its structs.
     pub offset_of: &'a dyn Fn(&'static str, &'static str) -> Option<u32>,
@@ -36,7 +36,7 @@ pub struct Kernel<'a> {
 pub struct MissingMember(&'static str, &'static str);
 
 #[derive(Clone, Copy)]
-pub(super) enum Source {
+pub(super) enum WordSource {
     Context(i16),
     Helper(Helper),
     LowHalf(Helper),
@@ -51,7 +51,7 @@ pub(super) enum Source {
     },
 }
 
-impl Source {
+impl WordSource {
     pub const fn sample(member: &'static str) -> Self {
         Self::Sample { member, offset: 0, size: 8 }
     }
@@ -80,36 +80,40 @@ impl Kernel<'_> {
         self.source(word).is_some()
     }
 
-    pub(super) fn source(&self, word: Word) -> Option<Source> {
+    pub(super) fn source(&self, word: Word) -> Option<WordSource> {
         let prepared = |source| self.prepares_samples.then_some(source);
-        let id = |offset| prepared(Source::Sample { member: "tid_entry", offset, size: 4 });
+        let id = |offset| prepared(WordSource::Sample { member: "tid_entry", offset, size: 4 });
         Some(match word {
-            Word::Ip => Source::Context(Architecture::NATIVE.ip as i16),
-            Word::Period => Source::Context(PERIOD),
-            Word::Address if self.prepares_samples => Source::Context(ADDRESS),
-            Word::Cpu => Source::LowHalf(Helper::bpf_get_smp_processor_id),
-            Word::Pid if self.has_first_pids => Source::HighHalf(Helper::bpf_get_current_pid_tgid),
-            Word::Tid if self.has_first_pids => Source::LowHalf(Helper::bpf_get_current_pid_tgid),
-            Word::Cgroup if self.has_unified_cgroups => {
-                Source::Helper(Helper::bpf_get_current_cgroup_id)
+            Word::Ip => WordSource::Context(Architecture::NATIVE.ip as i16),
+            Word::Period => WordSource::Context(PERIOD),
+            Word::Address if self.prepares_samples => WordSource::Context(ADDRESS),
+            Word::Cpu => WordSource::LowHalf(Helper::bpf_get_smp_processor_id),
+            Word::Pid if self.has_first_pids => {
+                WordSource::HighHalf(Helper::bpf_get_current_pid_tgid)
             }
-            Word::Uid => Source::LowHalf(Helper::bpf_get_current_uid_gid),
-            Word::Gid => Source::HighHalf(Helper::bpf_get_current_uid_gid),
-            Word::NameStart => Source::Name(0),
-            Word::NameEnd => Source::Name(8),
+            Word::Tid if self.has_first_pids => {
+                WordSource::LowHalf(Helper::bpf_get_current_pid_tgid)
+            }
+            Word::Cgroup if self.has_unified_cgroups => {
+                WordSource::Helper(Helper::bpf_get_current_cgroup_id)
+            }
+            Word::Uid => WordSource::LowHalf(Helper::bpf_get_current_uid_gid),
+            Word::Gid => WordSource::HighHalf(Helper::bpf_get_current_uid_gid),
+            Word::NameStart => WordSource::Name(0),
+            Word::NameEnd => WordSource::Name(8),
             // These come from the PMU's driver, before the program runs.
-            Word::Address => Source::sample("addr"),
-            Word::Weight => Source::sample("weight"),
-            Word::DataSource => Source::sample("data_src"),
-            Word::Transaction => Source::sample("txn"),
+            Word::Address => WordSource::sample("addr"),
+            Word::Weight => WordSource::sample("weight"),
+            Word::DataSource => WordSource::sample("data_src"),
+            Word::Transaction => WordSource::sample("txn"),
             Word::Pid => id(0)?,
             Word::Tid => id(4)?,
-            Word::Time => prepared(Source::sample("time"))?,
-            Word::Id => prepared(Source::sample("id"))?,
-            Word::Cgroup => prepared(Source::sample("cgroup"))?,
-            Word::PhysicalAddress => prepared(Source::sample("phys_addr"))?,
-            Word::DataPageSize => prepared(Source::sample("data_page_size"))?,
-            Word::CodePageSize => prepared(Source::sample("code_page_size"))?,
+            Word::Time => prepared(WordSource::sample("time"))?,
+            Word::Id => prepared(WordSource::sample("id"))?,
+            Word::Cgroup => prepared(WordSource::sample("cgroup"))?,
+            Word::PhysicalAddress => prepared(WordSource::sample("phys_addr"))?,
+            Word::DataPageSize => prepared(WordSource::sample("data_page_size"))?,
+            Word::CodePageSize => prepared(WordSource::sample("code_page_size"))?,
         })
     }
 
@@ -121,8 +125,8 @@ impl Kernel<'_> {
         (self.offset_of)(structure, member).ok_or(MissingMember(structure, member))
     }
 
-    /// Sets [`SAMPLE`] and [`SAMPLE_FLAGS`]. What a program gets as its context is, to a helper,
-    /// the kernel's own struct of pointers.
+    /// Sets [`SAMPLE`] and [`SAMPLE_FLAGS`]. A helper that reads the program's context sees the
+    /// kernel's own struct, which points to the sample.
     pub(super) fn find_sample(&self, code: &mut Assembler) -> Result<(), MissingMember> {
         code.peek(8, CONTEXT, self.offset("bpf_perf_event_data_kern", "data")?);
         code.set(SAMPLE, R0);
@@ -136,15 +140,17 @@ impl Kernel<'_> {
         &self,
         code: &mut Assembler,
         word: Word,
-        source: Source,
+        source: WordSource,
     ) -> Result<(), MissingMember> {
         match source {
-            Source::Context(offset) => code.load(U64, R0, CONTEXT, offset),
-            Source::Helper(helper) | Source::LowHalf(helper) | Source::HighHalf(helper) => {
+            WordSource::Context(offset) => code.load(U64, R0, CONTEXT, offset),
+            WordSource::Helper(helper)
+            | WordSource::LowHalf(helper)
+            | WordSource::HighHalf(helper) => {
                 code.call(helper);
                 source.keep_own_half(code);
             }
-            Source::Name(offset) => {
+            WordSource::Name(offset) => {
                 // Some kernels leave the bytes after the NUL as they were.
                 code.store(U64, FRAME, SPARE, 0);
                 code.store(U64, FRAME, SPARE + 8, 0);
@@ -153,7 +159,7 @@ impl Kernel<'_> {
                 code.call(Helper::bpf_get_current_comm);
                 code.load(U64, R0, FRAME, SPARE + offset);
             }
-            Source::Sample { member, offset, size } => {
+            WordSource::Sample { member, offset, size } => {
                 let unflagged = code.label();
                 code.set(R0, if word == Word::DataSource { NO_DATA_SOURCE } else { 0 });
                 code.set(R1, SAMPLE_FLAGS);

@@ -1,4 +1,4 @@
-//! What stands for a program's calls of helpers.
+//! The code that replaces a program's calls of helpers.
 
 use probeline_probes::fetch::{Fetch, Start};
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
@@ -6,7 +6,7 @@ use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
 use super::Wrapper;
 use crate::code::assembler::{Assembler, Condition::*, Width::U64};
 use crate::code::frame::Frame;
-use crate::code::ledger::Written;
+use crate::code::ledger::OutputMaps;
 use crate::code::prologue::{Prologue, REAL_CONTEXT};
 use crate::code::ring_buffer::Stamper;
 use crate::code::{Error, usdt};
@@ -30,7 +30,7 @@ impl Wrapper<'_> {
         Stamper { ledger: self.ledger, rings: self.rings, namespace: self.namespace, frame }
     }
 
-    /// Writes what stands for a call of the helper `number`.
+    /// Writes the replacement for a call of the helper `number`.
     pub(super) fn call(
         &self,
         code: &mut Assembler,
@@ -105,7 +105,7 @@ impl Wrapper<'_> {
             code.store(U64, FRAME, saved, R2);
         }
         code.copy(call);
-        self.ledger.account(code, Written { sinks: self.arrays, saved });
+        self.ledger.account(code, OutputMaps { sinks: self.arrays, saved });
         code.place(done);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R6};
 
 use super::Wrapper;
-use super::verdict::Kept;
+use super::verdict::SavedContext;
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
 use crate::code::frame::Frame;
 use crate::code::prologue::Prologue;
@@ -28,7 +28,7 @@ impl Wrapper<'_> {
         &self,
         code: &mut Assembler,
         frame: &Frame,
-        kept: Option<Kept>,
+        kept: Option<SavedContext>,
         prologue: Option<&Prologue>,
     ) -> Result<(), Error> {
         code.set(R6, R1);
@@ -46,8 +46,8 @@ impl Wrapper<'_> {
         }
         self.ledger.count(code, Tally::Runs);
         match kept {
-            Some(Kept::Register(register)) => code.set(register, R6),
-            Some(Kept::Stack(offset)) => code.store(U64, FRAME, offset, R6),
+            Some(SavedContext::Register(register)) => code.set(register, R6),
+            Some(SavedContext::Stack(offset)) => code.store(U64, FRAME, offset, R6),
             None => {}
         }
         match prologue {

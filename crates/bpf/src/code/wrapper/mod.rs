@@ -24,7 +24,7 @@ use crate::control::PidNamespace;
 use crate::helper::Helper;
 use probeline_sys::bpf::instruction::{Instruction, opcode};
 
-/// All that the code around one program refers to.
+/// The settings of the code that is put around one program.
 pub struct Wrapper<'a> {
     /// Where its counts go.
     pub ledger: Ledger,
@@ -92,7 +92,7 @@ impl Wrapper<'_> {
             let mut frame = Frame::of(&program[function.clone()]);
             let mut kept = None;
             if is_entry {
-                kept = self.keep_context(&mut frame)?;
+                kept = self.save_context(&mut frame)?;
                 prologue = Prologue::plan(self.variants, &mut frame)?;
                 self.enter(&mut code, &frame, kept, prologue.as_ref())?;
             }
@@ -114,7 +114,7 @@ impl Wrapper<'_> {
                 } else if instruction.opcode == opcode::EXIT && is_entry {
                     code.jump(verdict);
                 } else if ends_exception {
-                    self.judge_thrown(&mut code, &frame, instruction)?;
+                    self.handle_thrown_result(&mut code, &frame, instruction)?;
                 } else {
                     code.copy(instruction);
                 }
@@ -124,7 +124,7 @@ impl Wrapper<'_> {
             let returns = |it: &Instruction| it.opcode == opcode::EXIT;
             if is_entry && program[..places.len()].iter().any(returns) {
                 code.place(verdict);
-                self.judge(&mut code, &frame, kept)?;
+                self.handle_result(&mut code, &frame, kept)?;
             }
         }
         Ok(Wrapped { code: code.try_finish().map_err(|_| Error::TooLong)?, places })

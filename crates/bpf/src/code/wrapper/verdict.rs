@@ -27,40 +27,42 @@ pub enum Verdict {
         /// The emitter's slot there. `None` if that is the attachment's cookie.
         slot: Option<u32>,
     },
-    /// The same, with a copy of each variant's emitter, since the program may make no tail call.
+    /// Like `Emitted`, but each variant's emitter is inlined, because the program may not make a
+    /// tail call.
     EmittedInPlace,
 }
 
-/// Where the context waits for the verdict.
+/// Where the context is saved until the program's result is handled.
 #[derive(Clone, Copy)]
-pub(super) enum Kept {
+pub(super) enum SavedContext {
     Register(Register),
     Stack(i16),
 }
 
 impl Wrapper<'_> {
-    pub(super) fn keep_context(&self, frame: &mut Frame) -> Result<Option<Kept>, Error> {
+    pub(super) fn save_context(&self, frame: &mut Frame) -> Result<Option<SavedContext>, Error> {
         Ok(match (self.verdict, frame.spare_register) {
             (Verdict::Ignored | Verdict::Returned, _) => None,
-            (_, Some(register)) => Some(Kept::Register(register)),
-            (_, None) => Some(Kept::Stack(frame.take(8)?)),
+            (_, Some(register)) => Some(SavedContext::Register(register)),
+            (_, None) => Some(SavedContext::Stack(frame.take(8)?)),
         })
     }
 
-    /// From here on, the program has no more use for its registers and its stack.
-    pub(super) fn judge(
+    /// Writes the code that acts on the program's result. It may overwrite the program's registers
+    /// and stack.
+    pub(super) fn handle_result(
         &self,
         code: &mut Assembler,
         frame: &Frame,
-        kept: Option<Kept>,
+        kept: Option<SavedContext>,
     ) -> Result<(), Error> {
         let leave = code.label();
         if let Verdict::Ignored = self.verdict {
             code.set(R0, 0);
         }
         match kept {
-            Some(Kept::Register(register)) => code.set(R6, register),
-            Some(Kept::Stack(offset)) => code.load(U64, R6, FRAME, offset),
+            Some(SavedContext::Register(register)) => code.set(R6, register),
+            Some(SavedContext::Stack(offset)) => code.load(U64, R6, FRAME, offset),
             None => {}
         }
         code.set_32(R7, R0); // The result is an `int`: the high half may hold anything.
@@ -93,7 +95,9 @@ impl Wrapper<'_> {
                     code.cookie_slot();
                     code.jump_if(R0, NotEqual, variant.cookie as i32, next);
                     code.set(R1, R6);
-                    variant.emitter.iter().for_each(|&instruction| code.copy(instruction));
+                    for &instruction in &variant.emitter {
+                        code.copy(instruction);
+                    }
                     code.place(next);
                 }
             }
@@ -105,7 +109,7 @@ impl Wrapper<'_> {
 
     /// Writes `ending`, which calls `bpf_throw` or leaves the exception callback, and so hands a
     /// result straight to the hook. The context is gone by then, so no sample can be made.
-    pub(super) fn judge_thrown(
+    pub(super) fn handle_thrown_result(
         &self,
         code: &mut Assembler,
         frame: &Frame,

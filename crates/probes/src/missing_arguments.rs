@@ -2,20 +2,20 @@
 //!
 //! Those places are probed all the same, so that no hit is lost, and the read fails there.
 
-use crate::arguments::Gap;
+use crate::arguments::MissingArgument;
 use crate::fetch::{Argument, Fetch};
 use crate::{Error, Site};
 
-/// Gives each gap the shape that its argument has elsewhere. It is an error if there is no such place.
+/// Gives each missing argument the shape that it has elsewhere. It is an error if there is no such place.
 pub(crate) fn fill(
     attempts: &mut [Result<Site, Error>],
-    mut gaps: Vec<Gap>,
+    mut unavailable: Vec<MissingArgument>,
     notes: &mut Vec<String>,
 ) -> Result<(), Error> {
     let total = attempts.iter().flatten().count();
-    gaps.sort_by(|a, b| a.name.cmp(&b.name));
-    gaps.dedup_by(|a, b| a.name == b.name);
-    for Gap { name, error } in gaps {
+    unavailable.sort_by(|a, b| a.name.cmp(&b.name));
+    unavailable.dedup_by(|a, b| a.name == b.name);
+    for MissingArgument { name, error } in unavailable {
         let arguments = attempts.iter_mut().flatten().flat_map(|site| &mut site.arguments);
         let (missing, readable): (Vec<&mut Argument>, Vec<_>) = arguments
             .filter(|argument| argument.name == name)
@@ -31,7 +31,9 @@ pub(crate) fn fill(
             missing.len(),
             error.to_string().lines().next().unwrap_or_default()
         ));
-        missing.into_iter().for_each(|argument| argument.shape = shape);
+        for argument in missing {
+            argument.shape = shape;
+        }
     }
     Ok(())
 }
