@@ -1,20 +1,19 @@
 //! perf.data, after one byte that chooses the command which reads it.
 #![no_main]
 
-use std::io;
+use std::{io};
 
 use jiff::{Timestamp, tz::TimeZone};
 use probeline_analysis::walk::{Consumer, Merge, SampleFilter, Walk};
 use probeline_format::{RawRecording, Reader};
-use probeline_fuzz::recordings::Machine;
+use probeline_fuzz::recordings::{Machine};
 use probeline_fuzz::{COMMANDS, assert_harmless};
-use probeline_output::flame::Flames;
-use probeline_output::report::{self, Report, Stats};
-use probeline_output::script::{self, Script, Shown};
-use probeline_output::stacks::{self, Stacks, Tally};
-use probeline_output::trace::Trace;
-use probeline_output::{ctf, firefox, json, pprof};
-use probeline_output::{evlist, header};
+use probeline_output::flame::{Flames};
+use probeline_output::report::{Stats, self};
+use probeline_output::script::{Script, Shown, self};
+use probeline_analysis::profile::{Profiler};
+use probeline_output::trace::{Trace};
+use probeline_output::{ctf, evlist, firefox, header, json, pprof};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&choice, file)) = input.split_first() else { return };
@@ -91,9 +90,9 @@ fn sorted_by(keys: &str) -> report::Options {
 
 fn report(reader: &mut Reader, options: report::Options) {
     let has_histogram = options.histogram.is_some();
-    let Some(mut walk) = walk(reader, Report::new(options), &mut |()| Ok(())) else { return };
-    let counted = walk.take_workers();
-    let ((tables, _), mut text) = (walk.consumer().tables(counted), Vec::new());
+    let Some(walk) = walk(reader, Profiler::new(options.profile()), &mut |()| Ok(())) else { return };
+    let tables = report::tables(&Profiler::snapshot(&walk), reader.metadata(), &options);
+    let mut text = Vec::new();
     match has_histogram {
         true => report::write_histograms(&mut text, &tables).unwrap(),
         false => report::write_tables(&mut text, &tables, walk.lost_samples()).unwrap(),
@@ -139,15 +138,9 @@ fn common_trace(reader: &mut Reader) {
 }
 
 fn profiles(reader: &mut Reader) {
-    let stacks =
-        Stacks::new(stacks::Options { addresses: true, timeline: true, ..Default::default() });
-    let mut tally = Tally::default();
-    let mut merge = |run: &mut _| {
-        tally.add(run);
-        Ok(())
-    };
-    let Some(walk) = walk(reader, stacks, &mut merge) else { return };
-    let (profile, metadata) = (walk.consumer().profile(tally), reader.metadata());
+    let profiler = Profiler::new(firefox::profile_options(None));
+    let Some(walk) = walk(reader, profiler, &mut |()| Ok(())) else { return };
+    let (profile, metadata) = (Profiler::snapshot(&walk), reader.metadata());
     if profile.samples() == 0 {
         return;
     }
@@ -156,8 +149,10 @@ fn profiles(reader: &mut Reader) {
     firefox::write(&profile, metadata, &[], &mut text).unwrap();
     assert_json(&text);
     if let Ok(flames) = Flames::new(&profile, Default::default()) {
-        assert_harmless(flames.folded().unwrap_or_default().as_bytes());
-        flames.page(metadata, "title", &[]);
+        text.clear();
+        flames.write_folded(&mut text).unwrap();
+        assert_harmless(&text);
+        flames.write_page(metadata, "title", &[], &mut io::sink()).unwrap();
     }
 }
 

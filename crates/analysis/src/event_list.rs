@@ -1,5 +1,7 @@
 //! A recording's events with their names, tracepoint formats and payload types.
 
+use std::sync::Arc;
+
 use probeline_format::attr::{Attr, pmu, software};
 use probeline_format::{Event, Metadata};
 use probeline_payload::Payload;
@@ -21,7 +23,7 @@ pub struct EventList {
     /// Escaped.
     pub names: Vec<String>,
     /// The fields of its tracepoint or typed payload.
-    pub fields: Vec<EventFields>,
+    pub fields: Vec<Arc<EventFields>>,
     pub(crate) formats: Option<TracingData>,
     /// Why there are no formats, if the recording has some.
     pub(crate) warning: Option<Warning>,
@@ -73,7 +75,7 @@ impl EventList {
                 }
                 _ => payload.map(EventFields::of_payload).unwrap_or_default(),
             };
-            self.fields.push(fields);
+            self.fields.push(fields.into());
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! Each record, in time order, either changes the [`state`] of the recorded machine or is a sample,
 //! whose addresses a [`Resolver`] names against that state. A [`walk`] hands the samples to a
-//! consumer. Everything that is read from this machine comes through [`Host`].
+//! consumer, such as the one that adds them up in a [`profile`]. Everything that is read from this
+//! machine comes through [`Host`].
 
 mod account;
 mod event_fields;
@@ -11,6 +12,7 @@ pub mod event_name;
 mod frame;
 mod host;
 pub mod loss;
+pub mod profile;
 mod resolve;
 pub mod state;
 pub mod text;
@@ -18,7 +20,7 @@ pub mod walk;
 mod warning;
 
 pub use account::Account;
-pub use event_fields::EventFields;
+pub use event_fields::{EventFields, FAULT_TEXT, ResolvedField};
 pub use event_list::EventList;
 pub use frame::{Frame, Location, Site};
 pub use host::{Appended, Host, JitContents, JitFile, KernelIdentity, LoadedModule, Process};

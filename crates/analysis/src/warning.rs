@@ -74,12 +74,12 @@ pub enum Warning {
     NoFormat(String),
     #[error("cannot read the payload types of '{0}', so its fields are not shown")]
     BadPayloadTypes(String),
-    #[error("event '{event}' is left out: it has no integer field '{field}'")]
-    LeftOut { event: String, field: String },
+    #[error("left out {count} samples of '{event}': the event has no integer field '{field}'")]
+    EventLacksField { event: String, field: String, count: u64 },
     #[error("event '{0}' is left out: it has no branches; --no-branch-stack shows its samples")]
-    Branchless(String),
-    #[error("{count} samples of '{event}' are left out: their '{field}' is negative or missing")]
-    Weightless { event: String, field: String, count: u64 },
+    NoBranches(String),
+    #[error("left out {count} samples of '{event}': their '{field}' is missing or negative")]
+    SampleLacksWeight { event: String, field: String, count: u64 },
 }
 
 impl Warning {

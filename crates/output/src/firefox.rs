@@ -5,13 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::iter;
 
-use probeline_analysis::{escaped, file_name};
+use probeline_analysis::profile::{self, Profile, SampledEvent, StackFrame, TimedSample, Unit};
+use probeline_analysis::{EventFields, FAULT_TEXT, escaped, file_name};
 use probeline_format::Metadata;
+use probeline_format::kind::misc;
 use serde_json::{Value, json};
 
-use crate::stacks::{Kind, Moment, Place, Profile, Sampled, Total, Unit};
-use crate::{IndexMap, IndexSet, command_line};
+use crate::json::{open_object, write_array};
+use crate::thread::{self, Thread};
+use crate::{IndexMap, IndexSet, MAX_FIELDS_SIZE, command_line, rank};
 
 const VERSION: u32 = 55;
 const NANOSECONDS_PER_MS: f64 = 1e6;
@@ -20,47 +24,62 @@ const LIBRARY_RESOURCE: u8 = 1;
 /// The categories' names and colours. The grey one is the default.
 const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange")];
 
-/// Writes a profile that was gathered with a timeline and addresses. `warnings` go in its information panel.
+/// The options of the profile that [`write`] requires.
+pub fn profile_options(weight: Option<String>) -> profile::Options {
+    profile::Options { timeline: true, ..thread::profile_options(weight) }
+}
+
+/// Writes a profile. `warnings` go in its information panel.
 pub fn write(
     profile: &Profile,
     metadata: &Metadata,
     warnings: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let events = profile.sampled();
+    let events = profile.sampled_events();
     let event_of = |index| &events[events.partition_point(|event| event.index < index)];
-    let mut tracks = BTreeMap::<_, Vec<&Moment>>::new();
+    let mut tracks = BTreeMap::<_, Vec<&TimedSample>>::new();
     let mut origin = u64::MAX;
-    for moment @ Moment { key, .. } in &profile.tally.timeline {
-        tracks.entry((key.pid, key.tid != key.pid, key.tid, key.event)).or_default().push(moment);
-        origin = origin.min(start_of(moment, event_of(key.event)));
+    for sample in &profile.timeline {
+        let (Thread { pid, tid, .. }, event) =
+            (Thread::of(&sample.stack, profile), sample.stack.event());
+        // A process's main thread comes first.
+        tracks.entry((pid, tid != pid, tid, event)).or_default().push(sample);
+        origin = origin.min(start_of(sample, event_of(event)));
     }
 
     write!(out, "{{\"meta\":{},\"threads\":[", meta(metadata, &events, origin, warnings))?;
+    let (_, ranks) = rank(&profile.frames);
     let mut libraries = IndexSet::default();
-    let mut previous: Option<(i32, i32, String)> = None;
-    for ((pid, _, tid, event), mut moments) in tracks {
-        moments.sort_by_key(|moment| moment.time);
+    // The previous track's thread, with the name of its process.
+    let mut previous: Option<Thread<'_>> = None;
+    for ((pid, _, tid, event), mut samples) in tracks {
+        samples.sort_by_key(|sample| sample.time);
         let event = event_of(event);
-        let comm = profile.place(moments[moments.len() - 1].key.thread).label();
-        let same_process = previous.as_ref().filter(|(before, ..)| *before == pid);
-        let is_repeat = same_process.is_some_and(|(_, before, _)| *before == tid);
-        let process = same_process.map_or(&comm, |(.., name)| name).clone();
+        let comm = Thread::of(&samples[samples.len() - 1].stack, profile).name;
+        let same_process = previous.as_ref().filter(|before| before.pid == pid);
+        let is_repeat = same_process.is_some_and(|before| before.tid == tid);
+        let process = same_process.map_or(comm, |before| before.name);
 
-        let mut track = Track::new(profile, event, origin).tables(&moments, &mut libraries);
-        track["name"] =
-            if events.len() > 1 { format!("{comm} ({})", event.name) } else { comm }.into();
-        track["processName"] = process.clone().into();
-        track["pid"] = pid.to_string().into();
-        track["tid"] =
+        let mut track = Track::new(profile, event, origin);
+        let stacks = track.add_stacks(&samples, &ranks);
+        let mut tables = track.code(&mut libraries);
+        tables["name"] =
+            if events.len() > 1 { format!("{comm} ({})", event.name) } else { comm.into() }.into();
+        tables["processName"] = process.into();
+        tables["pid"] = pid.to_string().into();
+        tables["tid"] =
             if is_repeat { format!("{tid}.{}", event.index) } else { tid.to_string() }.into();
-        track["isMainThread"] = (pid == tid && !is_repeat).into();
-        write!(out, "{}{track}", if previous.is_some() { "," } else { "" })?;
-        previous = Some((pid, tid, process));
+        tables["isMainThread"] = (pid == tid && !is_repeat).into();
+        write!(out, "{}{}", if previous.is_some() { "," } else { "" }, open_object(&tables))?;
+        track.write_samples(&samples, &stacks, out)?;
+        track.write_markers(&samples, &stacks, out)?;
+        track.finish(out)?;
+        previous = Some(Thread { pid, tid, name: process });
     }
     let libraries = libraries.into_iter().map(|path| {
         let name = file_name(path);
-        let build_id = profile.tally.mappings.build_id(path, metadata);
+        let build_id = profile.mappings.build_id(path, metadata);
         json!({
             "name": name, "path": path, "debugName": name, "debugPath": path,
             "breakpadId": "", "codeId": build_id, "arch": null,
@@ -69,27 +88,32 @@ pub fn write(
     writeln!(out, "],\"libs\":{},\"pages\":[],\"counters\":[]}}", Value::from_iter(libraries))
 }
 
-fn start_of(moment: &Moment, event: &Sampled<'_>) -> u64 {
-    moment.time.saturating_sub(if event.measure.is_duration() { moment.weight } else { 0 })
+fn start_of(sample: &TimedSample, event: &SampledEvent<'_>) -> u64 {
+    sample.time.saturating_sub(if event.weight.is_duration() { sample.weight } else { 0 })
 }
 
 /// The viewer calls any count "samples". So periods are scaled to add up to the number of samples,
 /// unless they were asked for.
-fn is_counted_in_samples(event: &Sampled<'_>) -> bool {
-    event.measure.is_period() && event.measure.unit == Unit::Count && !event.is_measure_chosen
+fn is_counted_in_samples(event: &SampledEvent<'_>) -> bool {
+    event.weight.is_period() && event.weight.unit == Unit::Count && !event.weight.is_chosen
 }
 
-fn meta(metadata: &Metadata, events: &[Sampled<'_>], origin: u64, warnings: &[String]) -> Value {
+fn meta(
+    metadata: &Metadata,
+    events: &[SampledEvent<'_>],
+    origin: u64,
+    warnings: &[String],
+) -> Value {
     let wall_time = metadata.header.clock.map_or(0, |clock| clock.wall_time_of(origin));
     let is_clock =
-        |it: &&Sampled<'_>| it.measure.unit == Unit::Nanoseconds && !it.measure.is_duration();
+        |it: &&SampledEvent<'_>| it.weight.unit == Unit::Nanoseconds && !it.weight.is_duration();
     let interval =
         events.iter().find(is_clock).map(|it| it.total.weight / u128::from(it.total.samples));
     let entry =
         |label: &str, value: &str| json!({ "label": label, "format": "string", "value": value });
     let weights = events.iter().map(|it| {
         let scale = if is_counted_in_samples(it) { ", as a multiple of the mean" } else { "" };
-        entry(&it.name, &format!("weighted by {}{scale}", it.measure.name()))
+        entry(&it.name, &format!("weighted by {}{scale}", it.weight.name()))
     });
     let entries = weights.chain(warnings.iter().map(|warning| entry("Warning", warning)));
     let release = escaped(metadata.os_release.as_deref().unwrap_or_default());
@@ -121,30 +145,38 @@ fn meta(metadata: &Metadata, events: &[Sampled<'_>], origin: u64, warnings: &[St
     })
 }
 
-/// `place` and `host` are numbers of places.
+/// A frame in a track. `frame` and `host` are indices of the profile's frames.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Frame {
-    place: u32,
+struct TrackFrame {
+    frame: u32,
     /// The function that it is inlined into, through any others, or else itself.
     host: u32,
     inline_depth: usize,
 }
 
+/// A row of a track's stack table.
+struct StackNode {
+    /// The row of the caller, or [`NO_CALLER`].
+    caller: u32,
+    frame: u32,
+}
+
+const NO_CALLER: u32 = u32::MAX;
+
 /// The samples of one event in one thread, and the tables that they refer to.
 struct Track<'a> {
     profile: &'a Profile,
-    event: &'a Sampled<'a>,
+    event: &'a SampledEvent<'a>,
     origin: u64,
-    frames: IndexSet<Frame>,
-    /// A caller's stack, and a frame.
-    stacks: IndexSet<(Option<usize>, usize)>,
+    frames: IndexSet<TrackFrame>,
+    stack_table: Vec<StackNode>,
     strings: IndexSet<String>,
 }
 
 impl<'a> Track<'a> {
-    fn new(profile: &'a Profile, event: &'a Sampled<'a>, origin: u64) -> Self {
-        let (frames, stacks, strings) = Default::default();
-        Self { profile, event, origin, frames, stacks, strings }
+    fn new(profile: &'a Profile, event: &'a SampledEvent<'a>, origin: u64) -> Self {
+        let (frames, stack_table, strings) = Default::default();
+        Self { profile, event, origin, frames, stack_table, strings }
     }
 
     fn milliseconds(&self, time: u64) -> f64 {
@@ -155,77 +187,104 @@ impl<'a> Track<'a> {
         self.strings.insert_full(text.into()).0
     }
 
-    fn stack(&mut self, moment: &Moment) -> Option<usize> {
-        let (mut stack, mut caller) = (None, None);
-        for &place in self.profile.stack(&moment.key) {
-            let frame = match caller {
-                Some(Frame { host, inline_depth, .. }) if self.profile.place(place).inlined => {
-                    Frame { place, host, inline_depth: inline_depth + 1 }
-                }
-                _ => Frame { place, host: place, inline_depth: 0 },
-            };
-            caller = Some(frame);
-            stack = Some(self.stacks.insert_full((stack, self.frames.insert_full(frame).0)).0);
+    /// Fills the stack table, and returns the row of each sample. `ranks` orders the profile's frames.
+    ///
+    /// In sorted order, a stack shares callers only with the one before it, so the table needs no index.
+    fn add_stacks(&mut self, samples: &[&TimedSample], ranks: &[u32]) -> Vec<u32> {
+        let mut rows: IndexMap<&[u32], u32> = IndexMap::default();
+        for sample in samples {
+            rows.insert(sample.stack.frames(), 0);
         }
-        stack
-    }
-
-    fn tables(mut self, moments: &[&Moment], libraries: &mut IndexSet<&'a str>) -> Value {
-        let stacks: Vec<_> = moments.iter().map(|moment| self.stack(moment)).collect();
-        let mut track = self.code(libraries);
-        track["samples"] = self.samples(moments, &stacks);
-        track["markers"] = self.markers(moments, &stacks);
-        track["stackTable"] = json!({
-            "length": self.stacks.len(),
-            "prefix": column(&self.stacks, |stack| stack.0),
-            "frame": column(&self.stacks, |stack| stack.1),
+        rows.sort_unstable_by(|a, _, b, _| {
+            let rank = |&frame: &u32| ranks[frame as usize];
+            a.iter().rev().map(rank).cmp(b.iter().rev().map(rank))
         });
-        track["stringArray"] = self.strings.into_iter().collect();
-        track
-    }
-
-    fn samples(&self, moments: &[&Moment], stacks: &[Option<usize>]) -> Value {
-        let unit = self.event.measure.unit;
-        let (weight_type, weights) = match unit.nanoseconds().map(f64::from) {
-            Some(one) => {
-                ("tracing-ms", column(moments, |it| it.weight as f64 * one / NANOSECONDS_PER_MS))
-            }
-            None if unit == Unit::Bytes => ("bytes", column(moments, |it| it.weight)),
-            None if is_counted_in_samples(self.event) => {
-                let Total { samples, weight } = self.event.total;
-                let share = |it: &&Moment| match weight {
-                    0 => 1.0,
-                    _ => it.weight as f64 * samples as f64 / weight as f64,
+        // The frames of the previous stack with their rows, root first.
+        let mut path: Vec<(TrackFrame, u32)> = Vec::new();
+        for (frames, row) in &mut rows {
+            let both = path.iter().zip(frames.iter().rev());
+            path.truncate(both.take_while(|((before, _), now)| before.frame == **now).count());
+            for &frame in frames.iter().rev().skip(path.len()) {
+                let new = match path.last() {
+                    Some((caller, _)) if self.profile.frame(frame).inlined => {
+                        TrackFrame { frame, inline_depth: caller.inline_depth + 1, ..*caller }
+                    }
+                    _ => TrackFrame { frame, host: frame, inline_depth: 0 },
                 };
-                ("samples", column(moments, share))
+                let caller = path.last().map_or(NO_CALLER, |&(_, row)| row);
+                path.push((new, self.stack_table.len() as u32));
+                self.stack_table
+                    .push(StackNode { caller, frame: self.frames.insert_full(new).0 as u32 });
             }
-            None => ("samples", column(moments, |it| it.weight)),
-        };
-        json!({
-            "length": moments.len(),
-            "stack": stacks,
-            "time": column(moments, |moment| self.milliseconds(moment.time)),
-            "weight": weights,
-            "weightType": weight_type,
-        })
+            *row = path[path.len() - 1].1;
+        }
+        samples.iter().map(|sample| rows[sample.stack.frames()]).collect()
     }
 
-    fn markers(&mut self, moments: &[&Moment], stacks: &[Option<usize>]) -> Value {
-        let marked = moments.iter().zip(stacks).filter(|(moment, _)| !moment.fields.is_empty());
-        let marked: Vec<_> = marked.collect();
+    fn write_samples(
+        &self,
+        samples: &[&TimedSample],
+        stacks: &[u32],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let (unit, total) = (self.event.weight.unit, self.event.total);
+        let weight_type = match unit {
+            Unit::Bytes => "bytes",
+            Unit::Count => "samples",
+            Unit::Nanoseconds | Unit::Microseconds | Unit::Milliseconds => "tracing-ms",
+        };
+        let weight = |&&TimedSample { weight, .. }: &&TimedSample| match unit.nanoseconds() {
+            Some(one) => Value::from(weight as f64 * f64::from(one) / NANOSECONDS_PER_MS),
+            None if !is_counted_in_samples(self.event) => weight.into(),
+            None if total.weight == 0 => 1.0.into(),
+            None => (weight as f64 * total.samples as f64 / total.weight as f64).into(),
+        };
+        write!(out, r#","samples":{{"length":{},"weightType":"{weight_type}""#, samples.len())?;
+        write_array(out, "stack", stacks.iter().copied())?;
+        write_array(out, "time", samples.iter().map(|sample| self.milliseconds(sample.time)))?;
+        write_array(out, "weight", samples.iter().map(weight))?;
+        out.write_all(b"}")
+    }
+
+    fn write_markers(
+        &mut self,
+        samples: &[&TimedSample],
+        stacks: &[u32],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let (event, name) = (self.event, self.string(&self.event.name));
-        let is_interval = event.measure.is_duration();
-        json!({
-            "length": marked.len(),
-            "name": column(&marked, |_| name),
-            "category": column(&marked, |_| 0),
-            "phase": column(&marked, |_| u8::from(is_interval)),
-            "startTime": column(&marked, |(it, _)| self.milliseconds(start_of(it, event))),
-            "endTime": column(&marked, |(it, _)| is_interval.then(|| self.milliseconds(it.time))),
-            "data": column(&marked, |(moment, stack)| {
-                json!({ "type": MARKER_TYPE, "fields": moment.fields, "cause": { "stack": stack } })
-            }),
-        })
+        let fields = &*self.profile.events[event.index].fields;
+        let mut marked: Vec<_> = samples.iter().zip(stacks).collect();
+        marked.retain(|(sample, _)| shown_fields(sample, fields).next().is_some());
+        let is_interval = event.weight.is_duration();
+        let starts = marked.iter().map(|(sample, _)| self.milliseconds(start_of(sample, event)));
+        let ends = marked.iter().map(|(it, _)| is_interval.then(|| self.milliseconds(it.time)));
+        let data = marked.iter().map(|(sample, stack)| {
+            let text = fields_as_text(sample, fields);
+            json!({ "type": MARKER_TYPE, "fields": text, "cause": { "stack": stack } })
+        });
+        write!(out, r#","markers":{{"length":{}"#, marked.len())?;
+        write_array(out, "name", iter::repeat_n(name, marked.len()))?;
+        write_array(out, "category", iter::repeat_n(0, marked.len()))?;
+        write_array(out, "phase", iter::repeat_n(u8::from(is_interval), marked.len()))?;
+        write_array(out, "startTime", starts)?;
+        write_array(out, "endTime", ends)?;
+        write_array(out, "data", data)?;
+        out.write_all(b"}")
+    }
+
+    /// Writes the stack table and the strings, and closes the track's object.
+    fn finish(self, out: &mut dyn Write) -> io::Result<()> {
+        let caller = |node: &StackNode| match node.caller {
+            NO_CALLER => Value::Null,
+            row => row.into(),
+        };
+        write!(out, r#","stackTable":{{"length":{}"#, self.stack_table.len())?;
+        write_array(out, "prefix", self.stack_table.iter().map(caller))?;
+        write_array(out, "frame", self.stack_table.iter().map(|node| node.frame))?;
+        out.write_all(b"}")?;
+        write_array(out, "stringArray", self.strings)?;
+        out.write_all(b"}")
     }
 
     /// The frames, their functions and those functions' files, with all that no track varies.
@@ -236,30 +295,30 @@ impl<'a> Track<'a> {
         let (mut resources, mut symbols) = (IndexSet::default(), IndexSet::default());
         let (mut frame_functions, mut frame_symbols) = (Vec::new(), Vec::new());
         for frame in &frames {
-            let (place, host) = (profile.place(frame.place), profile.place(frame.host));
-            let resource = place.object.as_deref().map(|it| resources.insert_full(it).0 as i64);
-            let function = functions.entry((self.string(place.label()), resource.unwrap_or(-1)));
+            let (code, host) = (profile.frame(frame.frame), profile.frame(frame.host));
+            let resource = code.object.as_deref().map(|it| resources.insert_full(it).0 as i64);
+            let function = functions.entry((self.string(code.label()), resource.unwrap_or(-1)));
             frame_functions.push(function.index());
             let (file, start_line) = function.or_default();
-            if let Some((path, _)) = &place.line {
+            if let Some((path, _)) = &code.line {
                 file.get_or_insert_with(|| self.string(path));
             }
-            if place.start_line > 0 {
-                start_line.get_or_insert(place.start_line);
+            if code.start_line > 0 {
+                start_line.get_or_insert(code.start_line);
             }
             frame_symbols.push(NativeSymbol::of(host).map(|it| symbols.insert_full(it).0));
         }
-        let place = |frame: &Frame| profile.place(frame.place);
+        let code = |frame: &TrackFrame| profile.frame(frame.frame);
         let frame_table = json!({
             "length": frames.len(),
             "func": frame_functions,
-            "category": column(&frames, |it| 1 + u8::from(place(it).kind == Kind::Kernel)),
+            "category": column(&frames, |it| 1 + u8::from(code(it).cpumode != misc::USER)),
             "subcategory": column(&frames, |_| 0),
             "inlineDepth": column(&frames, |frame| frame.inline_depth),
-            "address": column(&frames, |it| address_in_library(place(it)).map_or(-1, i64::from)),
+            "address": column(&frames, |it| address_in_library(code(it)).map_or(-1, i64::from)),
             "innerWindowID": column(&frames, |_| 0),
             "nativeSymbol": frame_symbols,
-            "line": column(&frames, |it| place(it).line.as_ref().map(|(_, line)| *line).filter(|&line| line > 0)),
+            "line": column(&frames, |it| code(it).line.as_ref().map(|(_, line)| *line).filter(|&line| line > 0)),
             "column": column(&frames, |_| ()),
         });
         json!({
@@ -298,6 +357,31 @@ impl<'a> Track<'a> {
     }
 }
 
+fn shown_fields<'a>(
+    sample: &'a TimedSample,
+    fields: &'a EventFields,
+) -> impl Iterator<Item = (&'a str, Option<probeline_payload::Value<'a>>)> {
+    let all = fields.checked_values(sample.raw.as_deref().unwrap_or_default());
+    all.filter(|(name, _)| !EventFields::describes_probe(name))
+}
+
+/// A sample's fields in the form `bytes=5000 comm="dd"`.
+fn fields_as_text(sample: &TimedSample, fields: &EventFields) -> String {
+    let mut text = Vec::new();
+    for (name, value) in shown_fields(sample, fields) {
+        if text.len() > MAX_FIELDS_SIZE {
+            text.extend_from_slice(b" ...");
+            break;
+        }
+        text.extend_from_slice(format!(" {}=", escaped(name)).as_bytes());
+        match value {
+            Some(value) => value.write(&mut text),
+            None => text.extend_from_slice(FAULT_TEXT.as_bytes()),
+        }
+    }
+    String::from_utf8_lossy(&text).trim_start().into()
+}
+
 /// A function that has code of its own.
 #[derive(PartialEq, Eq, Hash)]
 struct NativeSymbol<'a> {
@@ -307,16 +391,15 @@ struct NativeSymbol<'a> {
 }
 
 impl<'a> NativeSymbol<'a> {
-    fn of(place: &'a Place) -> Option<Self> {
-        let address =
-            address_in_library(place)?.checked_sub(place.symbol_offset.try_into().ok()?)?;
-        Some(Self { library: place.object.as_deref()?, name: place.name.as_deref()?, address })
+    fn of(code: &'a StackFrame) -> Option<Self> {
+        let address = address_in_library(code)?.checked_sub(code.symbol_offset.try_into().ok()?)?;
+        Some(Self { library: code.object.as_deref()?, name: code.symbol.as_deref()?, address })
     }
 }
 
 /// The viewer keeps these in 31 bits. Generated code has no library to be relative to.
-fn address_in_library(place: &Place) -> Option<u32> {
-    i32::try_from(place.object_offset?).ok()?.try_into().ok()
+fn address_in_library(code: &StackFrame) -> Option<u32> {
+    i32::try_from(code.object_offset?).ok()?.try_into().ok()
 }
 
 fn column<Row, Cell: Into<Value>>(

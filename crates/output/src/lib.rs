@@ -6,7 +6,6 @@
 
 pub mod ctf;
 pub mod evlist;
-pub mod fields;
 pub mod firefox;
 pub mod flame;
 pub mod header;
@@ -14,9 +13,9 @@ pub mod json;
 pub mod pprof;
 pub mod report;
 pub mod script;
-pub mod stacks;
 pub mod stat;
 mod text;
+mod thread;
 pub mod trace;
 
 use probeline_analysis::escaped;
@@ -29,6 +28,16 @@ type IndexMap<K, V> = indexmap::IndexMap<K, V, FxBuildHasher>;
 /// Unions of arrays can repeat a few bytes any number of times. A sample whose fields take more
 /// than this is written with its raw data in their place.
 const MAX_FIELDS_SIZE: usize = 1 << 20;
+
+/// The distinct items in order, and the position in that order of each of the given items.
+fn rank<'a, T: Ord>(items: impl IntoIterator<Item = &'a T> + Copy) -> (Vec<&'a T>, Vec<u32>) {
+    let mut sorted = Vec::from_iter(items);
+    sorted.sort_unstable();
+    sorted.dedup();
+    let ranks = items.into_iter().map(|item| sorted.partition_point(|&it| it < item) as u32);
+    let ranks = ranks.collect();
+    (sorted, ranks)
+}
 
 /// The command that made the recording, escaped. Empty if it does not say.
 fn command_line(metadata: &Metadata) -> String {

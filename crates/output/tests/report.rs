@@ -5,12 +5,13 @@ mod support;
 use std::collections::{BTreeMap, BTreeSet};
 
 use probeline_analysis::Warning;
+use probeline_analysis::profile::{Profile, Profiler};
 use probeline_analysis::walk::{SampleFilter, Walk};
 use probeline_format::attachment::{EventAccount, Gap};
 use probeline_format::attr::{Flags, SampleType, pmu, software};
 use probeline_format::write::SyntheticRecords;
-use probeline_format::{Reader, context, feature, kind};
-use probeline_output::report::{self, Options, Report, Stats};
+use probeline_format::{Metadata, Reader, context, feature, kind};
+use probeline_output::report::{self, Options, Stats};
 use probeline_tracepoint::tracing_data;
 use support::builder::{At, Recording, at, attr, mutate, string};
 use support::{Machine, TEXT, clock, kernel_at, mixed};
@@ -25,11 +26,11 @@ const ENTRY: usize = 3;
 /// The text, without its blank lines and the spaces that end lines, then the warnings.
 fn try_report(bytes: &[u8], options: Options, selection: SampleFilter) -> Result<String, String> {
     let has_histogram = options.histogram.is_some();
-    let mut walk = Walk::new(Report::new(options), selection, &Machine);
+    let mut walk = Walk::new(Profiler::new(options.profile()), selection, &Machine);
     let mut reader = Reader::from_slice(bytes).map_err(|error| error.to_string())?;
     let outcome = walk.read(&mut reader, &mut |()| Ok(()), &drop);
-    let counted = walk.take_workers();
-    let ((tables, warnings), mut text) = (walk.consumer().tables(counted), Vec::new());
+    let (profile, mut text) = (Profiler::snapshot(&walk), Vec::new());
+    let tables = report::tables(&profile, reader.metadata(), &options);
     match has_histogram {
         true => report::write_histograms(&mut text, &tables).unwrap(),
         false => report::write_tables(&mut text, &tables, 0).unwrap(),
@@ -37,7 +38,7 @@ fn try_report(bytes: &[u8], options: Options, selection: SampleFilter) -> Result
     let text = String::from_utf8(text).expect("the output is valid text");
     assert!(!text.contains(|it: char| it.is_control() && it != '\n'), "{text:?}");
     let lines = text.lines().map(|line| line.trim_end().to_owned()).filter(|line| !line.is_empty());
-    let lines: Vec<_> = lines.chain(warnings.iter().map(ToString::to_string)).collect();
+    let lines: Vec<_> = lines.chain(profile.warnings.iter().map(ToString::to_string)).collect();
     outcome.map(|()| lines.join("\n")).map_err(|error| error.to_string())
 }
 
@@ -155,6 +156,40 @@ fn totals_are_those_of_a_plain_count_even_with_recursion() {
     );
 }
 
+#[test]
+fn a_profile_can_be_read_while_it_grows() {
+    const STACKS: [&[usize]; 3] = [&[READ, IO, ENTRY], &[IO, ENTRY], &[WRITE, IO, ENTRY]];
+    // There are enough samples for every core, and the last stack occurs only in the second half.
+    let samples: Vec<_> = (0..20_000).map(|n| (n as u64, STACKS[n % (2 + n / 10_000)])).collect();
+    let (file, options) = (stacks(samples.iter().copied()).file(), by("pid,sym,sample,period"));
+    let text = |profile: &Profile, metadata: &Metadata| {
+        let mut text = Vec::new();
+        report::write_tables(&mut text, &report::tables(profile, metadata, &options), 0).unwrap();
+        String::from_utf8(text).unwrap()
+    };
+    let start = || Walk::new(Profiler::new(options.profile()), SampleFilter::default(), &Machine);
+    let read_at_once = |count: usize| {
+        let (file, mut walk) = (stacks(samples[..count].iter().copied()).file(), start());
+        let mut reader = Reader::from_slice(&file).unwrap();
+        walk.read(&mut reader, &mut |()| Ok(()), &drop).unwrap();
+        text(&Profiler::snapshot(&walk), reader.metadata())
+    };
+
+    let (mut reader, mut walk) = (Reader::from_slice(&file).unwrap(), start());
+    let mut snapshots = Vec::new();
+    while let Some(batch) = reader.next_batch().unwrap() {
+        for entries in Vec::from_iter(batch.entries()).chunks(7000) {
+            walk.feed(batch.metadata, entries.iter().copied(), &mut |()| Ok(())).unwrap();
+            snapshots.push(Profiler::snapshot(&walk));
+        }
+    }
+    assert!(snapshots.len() >= 3 && snapshots.last().unwrap().samples() == 20_000);
+    assert_eq!((snapshots[0].stacks.len(), snapshots.last().unwrap().stacks.len()), (2, 3));
+    for snapshot in &snapshots {
+        assert_eq!(text(snapshot, reader.metadata()), read_at_once(snapshot.samples() as usize));
+    }
+}
+
 /// Requests of threads `a` and `b`, and one sample of a clock.
 fn requests() -> Recording {
     let format = "name: request\nID: 7\nformat:\n\
@@ -184,8 +219,8 @@ fn rows_are_told_apart_and_weighed_by_fields() {
         |options| report(&requests(), options).split_whitespace().collect::<Vec<_>>().join(" ");
     assert_eq!(rows(by("request.kind,ports[1]")), r"75.00% get 443 25.00% p\x1bt 443 100.00%");
     let expected = "70.00% b 30.00% a \
-        event 'cpu-clock' is left out: it has no integer field 'size' \
-        1 samples of 'web:request' are left out: their 'size' is negative or missing";
+        left out 1 samples of 'web:request': their 'size' is missing or negative \
+        left out 1 samples of 'cpu-clock': the event has no integer field 'size'";
     assert_eq!(rows(Options { weight: Some("size".into()), ..by("comm") }), expected);
     let of_b =
         SampleFilter { events: vec!["request".into()], pids: vec![2], ..SampleFilter::default() };
@@ -206,7 +241,7 @@ fn a_sample_without_its_default_weight_is_told_of_by_the_field() {
     let formats = tracing_data::encode(4096, &[("a", format)], b"");
     recording.features.push((feature::TRACING_DATA, formats));
     let text = report(&recording, by("comm"));
-    assert!(text.ends_with("their 'off_cpu_ns' is negative or missing"), "{text}");
+    assert!(text.ends_with("their 'off_cpu_ns' is missing or negative"), "{text}");
 }
 
 #[test]
@@ -240,7 +275,7 @@ fn a_histogram_accounts_for_every_sample() {
         "Command = b:",
         "  size      count",
         &format!("  [16, 32)      1  {bar}"),
-        "event 'cpu-clock' is left out: it has no integer field 'size'",
+        "left out 1 samples of 'cpu-clock': the event has no integer field 'size'",
     ];
     assert_eq!(
         report(&requests(), Options { histogram: Some("size".into()), ..by("comm") }),
@@ -252,10 +287,10 @@ fn a_histogram_accounts_for_every_sample() {
 fn options_that_do_not_suit_the_recording_are_refused() {
     for (options, expected) in [
         (by("sise"), "; the fields are size, kind, ports"),
-        (by("symbol_to"), "needs branch stacks"),
+        (by("symbol_to"), "requires a report of branch stacks"),
         (
             Options { weight: Some("kind".into()), ..by("comm") },
-            "no event has an integer field \"kind\"",
+            "no selected event has an integer field 'kind'",
         ),
         (Options { branches: Some(true), ..by("comm") }, "no branch stacks"),
     ] {

@@ -78,7 +78,7 @@ fn a_report_groups_and_weighs_by_typed_fields() {
     let weighed = "report -q -s descriptor,events.comm,period --weight bytes";
     let (status, rows, messages) = run(PROBELINE, weighed, &plain);
     assert_eq!((status, &*rows[0]), (0, "100.00% 5000 3 dd"));
-    assert!(messages.contains("1 samples of 'events' are left out"), "{messages}");
+    assert!(messages.contains("left out 1 samples of 'events'"), "{messages}");
     let histogram = lines("report -q --histogram bytes", &plain);
     assert_eq!(
         histogram[2..4],

@@ -261,6 +261,13 @@ impl<'a, C: Consumer> Walk<'a, C> {
         &self.consumer
     }
 
+    /// Calls `each` with what each core has kept so far.
+    pub fn for_each_worker(&self, mut each: impl FnMut(&C::Worker)) {
+        for core in &self.cores {
+            each(&parallel::lock(core).worker);
+        }
+    }
+
     /// Takes what each core has kept.
     pub fn take_workers(&mut self) -> Vec<C::Worker> {
         self.cores.iter().map(|core| std::mem::take(&mut parallel::lock(core).worker)).collect()

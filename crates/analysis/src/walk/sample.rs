@@ -25,6 +25,8 @@ pub struct ResolvedSample<'a> {
     pub record: Record<'a>,
     /// Where that is stored, or the compressed record that holds it.
     pub offset: u64,
+    /// A number that rises from record to record, in the order of the walk.
+    pub sequence: u64,
     /// Escaped.
     pub thread_name: Option<&'a str>,
     /// Names any address of its process or the kernel.
@@ -88,9 +90,9 @@ impl<'a> ResolvedSample<'a> {
         self.context.events.fields[self.event].values(self.raw)
     }
 
-    /// One field, such as `bytes` or `peer.port`, if this sample has it.
-    pub fn field(&self, path: &str) -> Option<Value<'a>> {
-        self.context.events.fields[self.event].value(path, self.raw)
+    /// The same as [`Self::fields`], but a probe's argument that could not be read has no value.
+    pub fn checked_fields(&self) -> impl Iterator<Item = (&'a str, Option<Value<'a>>)> + use<'a> {
+        self.context.events.fields[self.event].checked_values(self.raw)
     }
 }
 
@@ -102,6 +104,8 @@ pub struct SideBandRecord<'a> {
     pub record: Record<'a>,
     /// Where that is stored, or the compressed record that holds it.
     pub offset: u64,
+    /// A number that rises from record to record, in the order of the walk.
+    pub sequence: u64,
     /// Its fields.
     pub decoded: SideBand<'a>,
     /// Who wrote it, where and when. All is zero in those that a recorder makes up.

@@ -20,6 +20,8 @@ pub(super) struct Job<'a> {
     pub share: Option<(usize, u64)>,
     /// Its place in [`Window::threads`].
     pub thread: usize,
+    /// The number of jobs that the walk queued before this one.
+    pub sequence: u64,
 }
 
 /// A thread at one moment.
@@ -36,6 +38,7 @@ pub(super) struct Window {
     pub run_ends: Vec<usize>,
     /// Differs whenever an address of the kernel could mean something else.
     pub kernel_version: u64,
+    queued: u64,
     run_weight: usize,
     /// By tid, the process and place of a thread's latest snapshot.
     latest: FxHashMap<i32, (i32, usize)>,
@@ -60,7 +63,8 @@ impl Window {
             Some((last, thread)) if last == task => thread,
             _ => self.snapshot(task, state),
         };
-        jobs.push(Job { entry, share, thread });
+        jobs.push(Job { entry, share, thread, sequence: self.queued });
+        self.queued += 1;
         self.run_weight += entry.record.size().min(MAX_RECORD_WEIGHT);
         if self.run_weight >= RUN_WEIGHT {
             self.run_weight = 0;

@@ -1,11 +1,20 @@
 //! An attr as `evlist -v` shows it.
 
-use probeline_analysis::event_name::Generic;
 use probeline_format::attr::{Attr, Flags, SampleType, pmu};
 
 /// The bits of `branch_sample_type`, lowest first.
 const BRANCH_TYPES: &str = "USER KERNEL HV ANY ANY_CALL ANY_RETURN IND_CALL ABORT_TX IN_TX NO_TX \
     COND CALL_STACK IND_JUMP CALL NO_FLAGS NO_CYCLES TYPE_SAVE HW_INDEX PRIV_SAVE COUNTERS";
+
+// The kernel's constants for the configs of generic events, in order and without their prefixes.
+const HARDWARE: &str = "CPU_CYCLES INSTRUCTIONS CACHE_REFERENCES CACHE_MISSES BRANCH_INSTRUCTIONS \
+    BRANCH_MISSES BUS_CYCLES STALLED_CYCLES_FRONTEND STALLED_CYCLES_BACKEND REF_CPU_CYCLES";
+const SOFTWARE: &str = "CPU_CLOCK TASK_CLOCK PAGE_FAULTS CONTEXT_SWITCHES CPU_MIGRATIONS \
+    PAGE_FAULTS_MIN PAGE_FAULTS_MAJ ALIGNMENT_FAULTS EMULATION_FAULTS DUMMY BPF_OUTPUT \
+    CGROUP_SWITCHES";
+const CACHES: &str = "L1D L1I LL DTLB ITLB BPU NODE";
+const CACHE_OPERATIONS: &str = "READ WRITE PREFETCH";
+const CACHE_RESULTS: &str = "ACCESS MISS";
 
 /// The attr's type, its config and every other field that is not zero, on one line.
 ///
@@ -20,7 +29,7 @@ pub fn describe(attr: &Attr, pmu_name: Option<&str>, tracepoint: Option<&str>) -
         pmu::BREAKPOINT => Some("breakpoint"),
         _ => pmu_name,
     };
-    let constant = Generic::of(attr).map(|generic| generic.constant);
+    let constant = config_constant(attr);
     let config = if attr.config == 0 { "0".into() } else { format!("{:#x}", attr.config) };
 
     let mut line = Line::default();
@@ -51,6 +60,22 @@ pub fn describe(attr: &Attr, pmu_name: Option<&str>, tracepoint: Option<&str>) -
     line.decimal("sig_data", attr.sig_data);
     line.hex("config3", attr.config3);
     line.0.join(", ")
+}
+
+fn config_constant(attr: &Attr) -> Option<String> {
+    let word = |table: &'static str, index: u64| table.split(' ').nth(index.try_into().ok()?);
+    match attr.pmu {
+        pmu::HARDWARE => Some(format!("PERF_COUNT_HW_{}", word(HARDWARE, attr.config)?)),
+        pmu::SOFTWARE => Some(format!("PERF_COUNT_SW_{}", word(SOFTWARE, attr.config)?)),
+        pmu::HW_CACHE => {
+            const PREFIX: &str = "PERF_COUNT_HW_CACHE";
+            let [cache, operation, result, ..] = attr.config.to_le_bytes().map(u64::from);
+            let (cache, result) = (word(CACHES, cache)?, word(CACHE_RESULTS, result)?);
+            let operation = word(CACHE_OPERATIONS, operation)?;
+            Some(format!("{PREFIX}_RESULT_{result} | {PREFIX}_OP_{operation} | {PREFIX}_{cache}"))
+        }
+        _ => None,
+    }
 }
 
 fn explained(value: String, name: Option<&str>) -> String {

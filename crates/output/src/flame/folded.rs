@@ -1,34 +1,50 @@
 //! `comm;main;work 42`: the input of flamegraph.pl, inferno and speedscope.
 
-use std::collections::BTreeMap;
+use std::io::{self, Write};
 
-use super::{Flames, Frame, MixError};
-use crate::stacks::Kind;
+use super::graph::{Flames, Kind, MixError, Node};
+use crate::rank;
 
-impl Flames {
-    /// A line for each stack, in order of name.
-    pub fn folded(&self) -> Result<String, MixError> {
+impl Flames<'_> {
+    /// Fails if there are several graphs, since folded stacks can hold only one.
+    pub fn check_foldable(&self) -> Result<(), MixError> {
         if self.graphs.len() > 1 {
             let events = self.graphs.iter().map(|it| format!("{} ({})", it.event, it.samples));
             return Err(MixError::SeveralEvents(events.collect::<Vec<_>>().join(", ")));
         }
-        let names: Vec<_> = self.frames.iter().map(name).collect();
-        let mut lines = BTreeMap::<String, u128>::new();
-        for (stack, total) in self.graphs.iter().flat_map(|graph| &graph.stacks) {
-            let stack: Vec<_> = stack.iter().map(|&frame| &*names[frame as usize]).collect();
-            *lines.entry(stack.join(";")).or_default() += total.weight;
+        Ok(())
+    }
+
+    /// Writes a line for each stack of the first graph, in order of name.
+    pub fn write_folded(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Some(graph) = self.graphs.first() else { return Ok(()) };
+        // Each node has two words: one for the end of a line, and one for anywhere else. Ordering
+        // stacks by their words orders the lines, without holding all of their text.
+        let words: Vec<_> = self.nodes.iter().flat_map(|it| [name(it), name(it) + ";"]).collect();
+        let (words, ranks) = rank(&words);
+        let renumber = |path: &mut [u32]| {
+            let last = path.len() - 1;
+            for (depth, node) in path.iter_mut().enumerate() {
+                *node = ranks[2 * *node as usize + usize::from(depth < last)];
+            }
+        };
+        for (path, total) in self.merge(graph, renumber) {
+            for word in path {
+                out.write_all(words[word as usize].as_bytes())?;
+            }
+            writeln!(out, " {}", total.weight)?;
         }
-        Ok(lines.into_iter().map(|(stack, weight)| format!("{stack} {weight}\n")).collect())
+        Ok(())
     }
 }
 
 /// The format has no escapes, so what its readers would take for syntax is replaced.
-fn name(frame: &Frame) -> String {
-    let name = frame.name.replace(';', ":");
+fn name(node: &Node) -> String {
+    let name = node.name.replace(';', ":");
     let is_number = |word: &str| word.chars().all(|it| it.is_ascii_digit() || it == '.');
     match name.rsplit_once(' ') {
         _ if name.is_empty() => "[unnamed]".into(),
-        _ if frame.kind == Kind::Label => name.replace(' ', "_"),
+        _ if node.kind == Kind::Label => name.replace(' ', "_"),
         // Two numbers at the end of a line are a before and an after.
         Some((start, last)) if is_number(last) => format!("{start}_{last}"),
         _ => name,
@@ -48,8 +64,8 @@ mod tests {
             (Kind::Label, "", "[unnamed]"),
         ];
         for (kind, text, expected) in cases {
-            let frame = Frame { name: text.into(), object: None, kind, inlined: false };
-            assert_eq!(name(&frame), expected);
+            let node = Node { name: text.into(), object: None, kind, inlined: false };
+            assert_eq!(name(&node), expected);
         }
     }
 }

@@ -1,69 +1,98 @@
 //! The self-contained page. Names reach it only as JSON, which its script shows as text.
 
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::iter;
+
 use probeline_analysis::escaped;
+use probeline_analysis::profile::Total;
 use probeline_format::Metadata;
 use serde_json::{Value, json};
 
-use super::{Flames, Graph};
-use crate::command_line;
-use crate::stacks::{Kind, Total};
+use super::graph::{Flames, Kind};
+use crate::json::{open_object, write_array};
+use crate::{command_line, rank};
 
 const PAGE: &str = include_str!("../../page/flamegraph.html");
 const STYLE: &str = include_str!("../../page/flamegraph.css");
 const SCRIPT: &str = include_str!("../../page/flamegraph.js");
 
-impl Flames {
-    /// The page, with `warnings` above the graph.
-    pub fn page(&self, metadata: &Metadata, title: &str, warnings: &[String]) -> String {
-        let frames = self.frames.iter().map(|frame| {
-            let kind = match frame.kind {
+impl Flames<'_> {
+    /// Writes the page, with `warnings` above the graph.
+    pub fn write_page(
+        &self,
+        metadata: &Metadata,
+        title: &str,
+        warnings: &[String],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let (nodes, ranks) = rank(&self.nodes);
+        let frames = nodes.iter().map(|node| {
+            let kind = match node.kind {
                 Kind::Label => "label",
-                _ if frame.inlined => "inlined",
+                _ if node.inlined => "inlined",
                 Kind::Kernel => "kernel",
                 Kind::User => "user",
             };
-            json!([frame.name, frame.object, kind])
+            json!([node.name, node.object, kind])
         });
-        let data = json!({
+        let profile = json!({
             "title": escaped(title),
             "command": command_line(metadata),
             "warnings": warnings,
             "frames": Value::from_iter(frames),
-            "graphs": Value::from_iter(self.graphs.iter().map(graph)),
         });
         // Only `<` can end a script element, and in JSON it occurs only inside strings.
-        let data = data.to_string().replace('<', "\\u003c");
-        let scripts = format!(
-            "<script type=\"application/json\" id=\"profile\">{data}</script>\n\
-             <script type=\"module\">\n{SCRIPT}</script>"
-        );
-        let styled = PAGE.replacen("<!-- style -->", &format!("<style>\n{STYLE}</style>"), 1);
-        styled.replacen("<!-- scripts -->", &scripts, 1)
+        let open = |object: &Value| open_object(object).replace('<', "\\u003c");
+        let page = PAGE.replacen("<!-- style -->", &format!("<style>\n{STYLE}</style>"), 1);
+        let (start, end) = page.split_once("<!-- scripts -->").unwrap_or((&page, ""));
+        write!(out, "{start}<script type=\"application/json\" id=\"profile\">")?;
+        write!(out, "{},\"graphs\":[", open(&profile))?;
+        for (index, graph) in self.graphs.iter().enumerate() {
+            let names =
+                json!({ "event": graph.event, "measure": graph.weight, "unit": graph.unit.name() });
+            write!(out, "{}{}", if index > 0 { "," } else { "" }, open(&names))?;
+            let renumber = |path: &mut [u32]| {
+                for node in path {
+                    *node = ranks[*node as usize];
+                }
+            };
+            write_tree(&self.merge(graph, renumber), out)?;
+            out.write_all(b"}")?;
+        }
+        write!(out, "]}}</script>\n<script type=\"module\">\n{SCRIPT}</script>{end}")
     }
 }
 
-/// The tree's nodes in preorder. Each total is of the stacks that end at its node.
-fn graph(graph: &Graph) -> Value {
-    let (mut frames, mut depths, mut totals) = (vec![0], vec![0], vec![Total::default()]);
-    let mut previous: &[u32] = &[];
-    for (stack, &total) in &graph.stacks {
-        let shared = stack.iter().zip(previous).take_while(|(a, b)| a == b).count();
-        frames.extend_from_slice(&stack[shared..]);
-        depths.extend(shared + 1..=stack.len());
-        totals.resize(frames.len(), Total::default());
-        totals[frames.len() - 1] = total;
-        previous = stack;
-    }
-    let weight = |total: &Total| {
-        u64::try_from(total.weight).map_or_else(|_| (total.weight as f64).into(), Value::from)
+#[derive(Default)]
+struct TreeNode {
+    frame: u32,
+    depth: usize,
+    /// The total of the stacks that end at this node.
+    own: Total,
+}
+
+fn write_tree(stacks: &BTreeMap<Box<[u32]>, Total>, out: &mut dyn Write) -> io::Result<()> {
+    let weight = |node: TreeNode| match u64::try_from(node.own.weight) {
+        Ok(weight) => Value::from(weight),
+        Err(_) => Value::from(node.own.weight as f64),
     };
-    json!({
-        "event": graph.event,
-        "measure": graph.measure,
-        "unit": graph.unit.name(),
-        "frames": frames,
-        "depths": depths,
-        "weights": Value::from_iter(totals.iter().map(weight)),
-        "samples": Value::from_iter(totals.iter().map(|total| total.samples)),
-    })
+    write_array(out, "frames", preorder(stacks).map(|node| node.frame))?;
+    write_array(out, "depths", preorder(stacks).map(|node| node.depth))?;
+    write_array(out, "weights", preorder(stacks).map(weight))?;
+    write_array(out, "samples", preorder(stacks).map(|node| node.own.samples))
+}
+
+/// The root, and then the nodes that each stack does not share with the one before it.
+fn preorder(stacks: &BTreeMap<Box<[u32]>, Total>) -> impl Iterator<Item = TreeNode> {
+    let mut previous: &[u32] = &[];
+    let nodes = stacks.iter().flat_map(move |(stack, &total)| {
+        let shared = stack.iter().zip(previous).take_while(|(a, b)| a == b).count();
+        previous = stack;
+        (shared + 1..=stack.len()).map(move |depth| {
+            let own = if depth == stack.len() { total } else { Total::default() };
+            TreeNode { frame: stack[depth - 1], depth, own }
+        })
+    });
+    iter::once(TreeNode::default()).chain(nodes)
 }

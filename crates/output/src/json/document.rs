@@ -1,5 +1,7 @@
 //! The document of `perf data convert --to-json`, in perf's layout.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use probeline_analysis::walk::{Consumer, Error, FrameCache, ResolvedSample};
 use probeline_analysis::{EventFields, EventList, Frame, escaped, file_name};
@@ -21,7 +23,7 @@ const MEMBERS: [&str; 9] =
 /// Each begins with a comma, which the very first must lose.
 #[derive(Default)]
 pub struct Document {
-    events: Vec<(SampleType, EventFields, Option<Printer>)>,
+    events: Vec<(SampleType, Arc<EventFields>, Option<Printer>)>,
 }
 
 impl Document {

@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 
 use probeline_analysis::walk::{Consumer, Error, FrameCache, ResolvedSample, SideBandRecord};
-use probeline_analysis::{EventList, Frame, escaped};
+use probeline_analysis::{EventFields, EventList, Frame, escaped};
 use probeline_format::attr::SampleType;
 use probeline_format::{Metadata, Origin, SideBand, kind};
 use probeline_payload::{Malformed, MapKind, SavedMap, Type};
 
 use super::Text;
 use super::value::Json;
+use crate::MAX_FIELDS_SIZE;
 use crate::text::Text as _;
-use crate::{MAX_FIELDS_SIZE, fields};
 
 /// The [`Consumer`] that gives a line for each record. It needs no end, so it suits live events.
 #[derive(Default)]
@@ -187,8 +187,9 @@ pub fn origin(out: &mut Vec<u8>, origin: Origin, has_time: bool) {
 
 /// The fields, or else the raw data.
 fn payload(out: &mut Vec<u8>, sample: &ResolvedSample<'_>, has_only_arguments: bool) {
-    let is_shown = |(name, _): &(&str, _)| !(has_only_arguments && fields::describes_probe(name));
-    let (start, mut all) = (out.len(), fields::all(sample).peekable());
+    let is_shown =
+        |(name, _): &(&str, _)| !(has_only_arguments && EventFields::describes_probe(name));
+    let (start, mut all) = (out.len(), sample.checked_fields().peekable());
     if all.peek().is_some()
         && key(out, "fields").object(all.filter(is_shown), start + MAX_FIELDS_SIZE).is_some()
     {

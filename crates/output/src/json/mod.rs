@@ -2,10 +2,12 @@
 
 mod document;
 mod lines;
+mod stream;
 mod value;
 
 pub use self::document::Document;
 pub use self::lines::{Lines, frame, key, origin};
+pub(crate) use self::stream::{open_object, write_array};
 pub use self::value::Json;
 
 /// The JSON of consecutive records.

@@ -4,21 +4,27 @@ mod messages;
 
 use std::io::{self, Write};
 
+use probeline_analysis::profile::{self, Profile, StackFrame};
 use probeline_format::Metadata;
 use prost::Message;
 
 use self::messages::{Function, Label, Line, Location, Mapping, Sample, ValueType};
-use crate::stacks::{Key, Place, Profile};
+use crate::thread::{self, Thread};
 use crate::{IndexMap, IndexSet, command_line};
 
-/// Writes a profile that was gathered with addresses. `warnings` become comments.
+/// The options of the profile that [`write`] requires.
+pub fn profile_options(weight: Option<String>) -> profile::Options {
+    thread::profile_options(weight)
+}
+
+/// Writes a profile. `warnings` become comments.
 pub fn write(
     profile: &Profile,
     metadata: &Metadata,
     warnings: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let events = profile.sampled();
+    let events = profile.sampled_events();
     if let Some(event) = events.iter().find(|event| i64::try_from(event.total.weight).is_err()) {
         return Err(io::Error::other(format!(
             "the weights of '{}' add up to more than pprof can hold; use --weight samples",
@@ -27,13 +33,13 @@ pub fn write(
     }
     let mut tables = Tables::new(profile);
     // Messages that follow one another merge, so samples need not all be held at once.
-    for (key, total) in &profile.tally.totals {
+    for (stack, total) in &profile.stacks {
         let mut values = vec![0; 2 * events.len()];
-        let at = 2 * events.partition_point(|event| event.index < key.event);
+        let at = 2 * events.partition_point(|event| event.index < stack.event());
         values[at..at + 2].copy_from_slice(&[total.samples as i64, total.weight as i64]);
-        let labels = tables.labels(key);
-        let calls = profile.stack(key).chunk_by(|_, &callee| profile.place(callee).inlined);
-        let location_ids = calls.rev().map(|places| id(&mut tables.locations, places)).collect();
+        let labels = tables.labels(&Thread::of(stack, profile));
+        let calls = stack.frames().chunk_by(|&callee, _| profile.frame(callee).inlined);
+        let location_ids = calls.map(|frames| id(&mut tables.locations, frames)).collect();
         let samples = vec![Sample { location_ids, values, labels }];
         out.write_all(&messages::Profile { samples, ..Default::default() }.encode_to_vec())?;
     }
@@ -41,7 +47,7 @@ pub fn write(
     let mut rest = messages::Profile::default();
     for event in &events {
         let samples = (&*format!("{}_samples", event.name), "count");
-        for (name, unit) in [samples, (&event.name, event.measure.unit.name())] {
+        for (name, unit) in [samples, (&event.name, event.weight.unit.name())] {
             rest.sample_types
                 .push(ValueType { name: tables.string(name), unit: tables.string(unit) });
         }
@@ -49,13 +55,13 @@ pub fn write(
     rest.default_sample_type = rest.sample_types.get(1).map_or(0, |first| first.name);
     if let Some(first) = events.first() {
         // This is what one sample weighs on average, since sampling by frequency varies it.
-        let (name, unit) = (tables.string(&first.name), tables.string(first.measure.unit.name()));
+        let (name, unit) = (tables.string(&first.name), tables.string(first.weight.unit.name()));
         rest.period_type = Some(ValueType { name, unit });
         rest.period = (first.total.weight / u128::from(first.total.samples)) as i64;
     }
     let command = Some(command_line(metadata)).filter(|command| !command.is_empty());
     rest.comments = command.iter().chain(warnings).map(|text| tables.string(text)).collect();
-    if let Some(times) = &profile.tally.times {
+    if let Some(times) = &profile.times {
         rest.duration_nanos = (times.end() - times.start()).try_into().unwrap_or(0);
         let start = metadata.header.clock.map(|clock| clock.wall_time_of(*times.start()));
         rest.time_nanos = start.and_then(|start| start.try_into().ok()).unwrap_or(0);
@@ -72,7 +78,7 @@ fn id<T: std::hash::Hash + Eq>(table: &mut IndexSet<T>, entry: T) -> u64 {
 struct Tables<'a> {
     profile: &'a Profile,
     strings: IndexSet<String>,
-    /// The places at one address, outermost first.
+    /// The frames at one address, innermost first.
     locations: IndexSet<&'a [u32]>,
 }
 
@@ -87,10 +93,10 @@ impl<'a> Tables<'a> {
         known.unwrap_or_else(|| self.strings.insert_full(text.into()).0) as i64
     }
 
-    fn labels(&mut self, key: &Key) -> Vec<Label> {
-        let thread = self.string(&self.profile.place(key.thread).label());
-        let mut labels = vec![Label { key: self.string("comm"), text: thread, ..Label::default() }];
-        for (name, id) in [("pid", key.pid), ("tid", key.tid)] {
+    fn labels(&mut self, thread: &Thread<'_>) -> Vec<Label> {
+        let name = self.string(thread.name);
+        let mut labels = vec![Label { key: self.string("comm"), text: name, ..Label::default() }];
+        for (name, id) in [("pid", thread.pid), ("tid", thread.tid)] {
             if id != -1 {
                 let key = self.string(name);
                 // pprof drops a zero that has no unit, and takes a missing unit to be the key.
@@ -106,24 +112,25 @@ impl<'a> Tables<'a> {
         // Each has whether any of its locations has a line. pprof takes the first for the program.
         let mut regions = IndexMap::<Region<'_>, bool>::default();
         if let Some(program) = main_program(profile) {
-            let mut all = locations.iter().map(|it| Region::of(profile.place(it[0]), profile));
+            let mut all =
+                locations.iter().map(|it| Region::of(profile.frame(it[it.len() - 1]), profile));
             regions
                 .insert(all.find(|it| it.path == program).unwrap_or(Region::whole(program)), false);
         }
         // By name and file, each has its first line.
         let mut functions = IndexMap::<(i64, i64), u32>::default();
-        for (places, location_id) in locations.into_iter().zip(1..) {
-            let lines = places.iter().rev().map(|&place| {
-                let place = profile.place(place);
+        for (frames, location_id) in locations.into_iter().zip(1..) {
+            let lines = frames.iter().map(|&frame| {
+                let frame = profile.frame(frame);
                 let (file, line) =
-                    place.line.as_ref().map_or(("", 0), |(file, line)| (file, *line));
-                let function = functions.entry((self.string(&place.label()), self.string(file)));
+                    frame.line.as_ref().map_or(("", 0), |(file, line)| (file, *line));
+                let function = functions.entry((self.string(&frame.label()), self.string(file)));
                 let function_id = function.index() as u64 + 1;
                 let start_line = function.or_default();
-                *start_line = place.start_line.max(*start_line);
+                *start_line = frame.start_line.max(*start_line);
                 Line { function_id, line: line.into() }
             });
-            let host = profile.place(places[0]);
+            let host = profile.frame(frames[frames.len() - 1]);
             let region = regions.entry(Region::of(host, profile));
             message.locations.push(Location {
                 id: location_id,
@@ -134,7 +141,7 @@ impl<'a> Tables<'a> {
             *region.or_default() |= host.line.is_some();
         }
         for ((region, has_lines), id) in regions.into_iter().zip(1..) {
-            let build_id = profile.tally.mappings.build_id(region.path, metadata);
+            let build_id = profile.mappings.build_id(region.path, metadata);
             message.mappings.push(Mapping {
                 id,
                 memory_start: region.start,
@@ -171,11 +178,11 @@ impl<'a> Region<'a> {
         Self { path, start: 0, limit: u64::MAX, file_offset: 0 }
     }
 
-    fn of(place: &'a Place, profile: &Profile) -> Self {
-        let path = place.object.as_deref().unwrap_or("[unknown]");
-        let mapped = place.object_offset.and_then(|offset| {
-            let segment = profile.tally.mappings.segment(path, offset)?;
-            let start = place.address.checked_sub(offset - segment.offset)?;
+    fn of(frame: &'a StackFrame, profile: &Profile) -> Self {
+        let path = frame.object.as_deref().unwrap_or("[unknown]");
+        let mapped = frame.object_offset.and_then(|offset| {
+            let segment = profile.mappings.segment(path, offset)?;
+            let start = frame.address.checked_sub(offset - segment.offset)?;
             let limit = start.checked_add(segment.length)?;
             Some(Self { path, start, limit, file_offset: segment.offset })
         });
@@ -186,8 +193,8 @@ impl<'a> Region<'a> {
 /// The program whose processes have the most samples.
 fn main_program(profile: &Profile) -> Option<&str> {
     let mut samples = IndexMap::<&str, u64>::default();
-    for (key, total) in &profile.tally.totals {
-        if let Some(program) = profile.tally.mappings.program_of(key.pid) {
+    for (stack, total) in &profile.stacks {
+        if let Some(program) = profile.mappings.program_of(Thread::of(stack, profile).pid) {
             *samples.entry(program).or_default() += total.samples;
         }
     }

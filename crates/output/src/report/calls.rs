@@ -2,20 +2,19 @@
 
 use std::cmp::Reverse;
 
-use super::Tally;
-use super::cells::Cell;
+use probeline_analysis::profile::{KeyValue, Total};
 
 /// What is left of one stack. It is never empty.
 #[derive(Clone, Copy)]
 pub(super) struct Path<'a> {
     pub nodes: &'a [u32],
-    pub tally: Tally,
+    pub total: &'a Total,
 }
 
 /// The stacks that pass through one place in a call graph, from there on.
 #[derive(Clone)]
 pub struct Calls<'a> {
-    pub(super) labels: &'a [Cell],
+    pub(super) labels: &'a [KeyValue],
     pub(super) paths: Vec<Path<'a>>,
 }
 
@@ -25,9 +24,9 @@ pub struct Call<'a> {
     /// Its functions, escaped. There is at least one.
     pub names: Vec<&'a str>,
     /// The stacks that enter it.
-    pub tally: Tally,
+    pub total: Total,
     /// Those of them that end with it.
-    pub ending: Tally,
+    pub ending: Total,
     /// The rest.
     pub further: Calls<'a>,
 }
@@ -39,15 +38,15 @@ impl<'a> Calls<'a> {
     }
 
     /// The ways on that have at least this weight, heaviest first.
-    pub fn split(mut self, least: u64) -> Vec<Call<'a>> {
+    pub fn split(mut self, least: u128) -> Vec<Call<'a>> {
         self.paths.sort_unstable_by_key(|path| path.nodes[0]);
         let mut ways: Vec<_> = (self.paths.chunk_by(|a, b| a.nodes[0] == b.nodes[0]))
             .map(|paths| (sum(paths.iter()), paths))
-            .filter(|(tally, _)| tally.weight >= least)
+            .filter(|(total, _)| total.weight >= least)
             .collect();
         let label = |node: u32| &self.labels[node as usize];
-        ways.sort_by_key(|(tally, paths)| (Reverse(tally.weight), label(paths[0].nodes[0])));
-        let call = |(tally, paths): (Tally, &[Path<'a>])| {
+        ways.sort_by_key(|(total, paths)| (Reverse(total.weight), label(paths[0].nodes[0])));
+        let call = |(total, paths): (Total, &[Path<'a>])| {
             let shared = paths.iter().fold(paths[0].nodes, |shared, path| {
                 &shared[..shared.iter().zip(path.nodes).take_while(|(a, b)| a == b).count()]
             });
@@ -56,7 +55,7 @@ impl<'a> Calls<'a> {
             let further = rest.filter(|path| !path.nodes.is_empty()).collect();
             Call {
                 names: shared.iter().map(|&node| &*label(node).text).collect(),
-                tally,
+                total,
                 ending: sum(paths.iter().filter(|path| path.nodes.len() == shared.len())),
                 further: Calls { labels: self.labels, paths: further },
             }
@@ -65,22 +64,20 @@ impl<'a> Calls<'a> {
     }
 
     /// Each distinct whole stack that has at least this weight, heaviest first.
-    pub(super) fn whole_paths(mut self, least: u64) -> Vec<(Tally, Vec<&'a str>)> {
+    pub(super) fn whole_paths(mut self, least: u128) -> Vec<(Total, Vec<&'a str>)> {
         self.paths.sort_unstable_by_key(|path| path.nodes);
         let names =
             |nodes: &[u32]| nodes.iter().map(|&it| &*self.labels[it as usize].text).collect();
-        let mut paths: Vec<(Tally, Vec<&str>)> = (self.paths.chunk_by(|a, b| a.nodes == b.nodes))
+        let mut paths: Vec<(Total, Vec<&str>)> = (self.paths.chunk_by(|a, b| a.nodes == b.nodes))
             .map(|paths| (sum(paths.iter()), paths[0].nodes))
-            .filter(|(tally, _)| tally.weight >= least)
-            .map(|(tally, nodes)| (tally, names(nodes)))
+            .filter(|(total, _)| total.weight >= least)
+            .map(|(total, nodes)| (total, names(nodes)))
             .collect();
         paths.sort_by(|a, b| b.0.weight.cmp(&a.0.weight).then_with(|| a.1.cmp(&b.1)));
         paths
     }
 }
 
-fn sum<'p, 'a: 'p>(paths: impl Iterator<Item = &'p Path<'a>>) -> Tally {
-    let mut total = Tally::default();
-    paths.for_each(|path| total += path.tally);
-    total
+fn sum<'p, 'a: 'p>(paths: impl Iterator<Item = &'p Path<'a>>) -> Total {
+    paths.map(|path| *path.total).sum()
 }

@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use probeline_analysis::profile::FrameDetail;
+
 /// perf's `SHAPE,THRESHOLD,LIMIT,ORDER,LABEL,VALUE`, any of which may be left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct GraphStyle {
@@ -13,7 +15,8 @@ pub struct GraphStyle {
     pub limit: Option<usize>,
     /// Which end of the stacks comes first.
     pub order: Option<Order>,
-    pub(super) label: Label,
+    /// What tells the nodes of a graph apart.
+    pub(super) label: FrameDetail,
     pub(super) value: Value,
 }
 
@@ -42,15 +45,7 @@ pub enum Order {
     Callee,
 }
 
-/// What tells the nodes of a graph apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Label {
-    #[default]
-    Function,
-    Address,
-    SourceLine,
-}
-
+/// What a branch of a graph is labelled with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Value {
     #[default]
@@ -73,9 +68,9 @@ impl FromStr for GraphStyle {
                 "none" => style.shape = Shape::None,
                 "caller" => style.order = Some(Order::Caller),
                 "callee" => style.order = Some(Order::Callee),
-                "function" => style.label = Label::Function,
-                "address" => style.label = Label::Address,
-                "srcline" => style.label = Label::SourceLine,
+                "function" => style.label = FrameDetail::Function,
+                "address" => style.label = FrameDetail::Address,
+                "srcline" => style.label = FrameDetail::Line,
                 "percent" => style.value = Value::Percent,
                 "period" => style.value = Value::Period,
                 "count" => style.value = Value::Count,

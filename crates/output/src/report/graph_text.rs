@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use probeline_analysis::profile::{FrameKey, Key, Total};
+
 use super::graph_style::{GraphStyle, Shape, Value};
-use super::keys::{Key, PlaceKey};
 use super::table::percent;
-use super::{Call, Row, Table, Tally};
+use super::{Call, Row, Table};
 
 const DEFAULT_THRESHOLD: f64 = 0.5;
 const MARGIN: &str = "            ";
@@ -13,13 +14,13 @@ const BAR: &str = "|          ";
 const GAP: &str = "           ";
 
 pub(super) fn write(out: &mut dyn Write, table: &Table, row: &Row) -> io::Result<()> {
-    let options = &table.common.options;
+    let options = &table.shared.options;
     let limit = Some(options.percent_limit).filter(|&limit| limit > 0.0);
     let threshold = options.graph.threshold.or(limit).unwrap_or(DEFAULT_THRESHOLD);
-    let total = table.totals[0].weight;
-    let mut graph = Graph { out, style: options.graph, threshold, total, lines: 0 };
+    let table_weight = table.totals[0].weight;
+    let mut graph = Graph { out, style: options.graph, threshold, table_weight, lines: 0 };
     let weight = row.with_children[0].weight;
-    if graph.style.shape != Shape::Fractal && weight < graph.least(total) {
+    if graph.style.shape != Shape::Fractal && weight < graph.least(table_weight) {
         return Ok(());
     }
     match graph.style.shape {
@@ -33,7 +34,7 @@ struct Graph<'a> {
     out: &'a mut dyn Write,
     style: GraphStyle,
     threshold: f64,
-    total: u64,
+    table_weight: u128,
     lines: usize,
 }
 
@@ -41,28 +42,28 @@ struct Graph<'a> {
 struct Level<'a> {
     calls: std::vec::IntoIter<Call<'a>>,
     /// What their percentages are of.
-    whole: u64,
+    whole: u128,
     /// In a fractal, what the threshold has cut here.
-    hidden: Option<u64>,
+    hidden: Option<u128>,
     /// The length of the indentation at this level.
     indent: usize,
 }
 
 impl Graph<'_> {
-    fn least(&self, whole: u64) -> u64 {
-        (whole as f64 * self.threshold / 100.0) as u64
+    fn least(&self, whole: u128) -> u128 {
+        (whole as f64 * self.threshold / 100.0) as u128
     }
 
     /// What the percentages are of, below a place that has this weight.
-    fn whole(&self, parent: u64) -> u64 {
-        if self.style.shape == Shape::Fractal { parent } else { self.total }
+    fn whole(&self, parent: u128) -> u128 {
+        if self.style.shape == Shape::Fractal { parent } else { self.table_weight }
     }
 
-    fn value(&self, tally: Tally, whole: u64) -> String {
+    fn value(&self, total: Total, whole: u128) -> String {
         match self.style.value {
-            Value::Percent => format!("{:.2}%", percent(tally.weight, whole)),
-            Value::Period => tally.weight.to_string(),
-            Value::Count => tally.samples.to_string(),
+            Value::Percent => format!("{:.2}%", percent(total.weight, whole)),
+            Value::Period => total.weight.to_string(),
+            Value::Count => total.samples.to_string(),
         }
     }
 
@@ -72,9 +73,9 @@ impl Graph<'_> {
     }
 
     fn write_paths(&mut self, table: &Table, row: &Row) -> io::Result<()> {
-        let paths = table.calls(row).whole_paths(self.least(self.total));
-        for (tally, names) in paths.into_iter().take(self.style.limit.unwrap_or(usize::MAX)) {
-            let value = self.value(tally, self.total);
+        let paths = table.calls(row).whole_paths(self.least(self.table_weight));
+        for (total, names) in paths.into_iter().take(self.style.limit.unwrap_or(usize::MAX)) {
+            let value = self.value(total, self.table_weight);
             if self.style.shape == Shape::Folded {
                 self.line(&[&value, " ", &names.join(";")])?;
                 continue;
@@ -92,10 +93,10 @@ impl Graph<'_> {
         let mut indent = MARGIN.to_owned();
         // A trunk that holds the whole row needs no percentage.
         if calls.len() == 1
-            && let Some(trunk) = calls.pop_if(|call| call.tally.weight == weight)
+            && let Some(trunk) = calls.pop_if(|call| call.total.weight == weight)
         {
             let repeats_row =
-                matches!(table.columns.first(), Some((_, Key::Place(PlaceKey::Symbol))));
+                matches!(table.columns.first(), Some((_, Key::Frame(FrameKey::Symbol))));
             for (index, name) in trunk.names.iter().skip(repeats_row.into()).enumerate() {
                 if index == 0 {
                     self.line(&[MARGIN, "|"])?;
@@ -109,9 +110,9 @@ impl Graph<'_> {
         if self.lines > 0 { self.line(&[]) } else { Ok(()) }
     }
 
-    fn level<'a>(&self, mut calls: Vec<Call<'a>>, parent: u64, indent: usize) -> Level<'a> {
+    fn level<'a>(&self, mut calls: Vec<Call<'a>>, parent: u128, indent: usize) -> Level<'a> {
         calls.truncate(self.style.limit.unwrap_or(usize::MAX));
-        let hidden = calls.iter().fold(parent, |rest, call| rest.saturating_sub(call.tally.weight));
+        let hidden = calls.iter().fold(parent, |rest, call| rest.saturating_sub(call.total.weight));
         let shows_rest = self.style.shape == Shape::Fractal && hidden > 0 && !calls.is_empty();
         let (calls, whole) = (calls.into_iter(), self.whole(parent));
         Level { calls, whole, hidden: shows_rest.then_some(hidden), indent }
@@ -121,7 +122,7 @@ impl Graph<'_> {
     fn write_branches(
         &mut self,
         calls: Vec<Call<'_>>,
-        parent: u64,
+        parent: u128,
         mut indent: String,
     ) -> io::Result<()> {
         let mut levels = vec![self.level(calls, parent, indent.len())];
@@ -129,19 +130,19 @@ impl Graph<'_> {
             indent.truncate(level.indent);
             let Some(call) = level.calls.next() else {
                 if let Some(weight) = level.hidden {
-                    let value = self.value(Tally { weight, samples: 0 }, level.whole);
+                    let value = self.value(Total { weight, samples: 0 }, level.whole);
                     self.line(&[&indent, " --", &value, "--[...]"])?;
                 }
                 levels.pop();
                 continue;
             };
             let bar = if level.calls.len() > 0 || level.hidden.is_some() { BAR } else { GAP };
-            let value = self.value(call.tally, level.whole);
+            let value = self.value(call.total, level.whole);
             self.line(&[&indent, BAR])?;
             self.line(&[&indent, &bar[..1], "--", &value, "--", call.names[0]])?;
             indent += bar;
             call.names[1..].iter().try_for_each(|name| self.line(&[&indent, name]))?;
-            let further = call.tally.weight.saturating_sub(call.ending.weight);
+            let further = call.total.weight.saturating_sub(call.ending.weight);
             let calls = call.further.split(self.least(self.whole(further)));
             levels.push(self.level(calls, further, indent.len()));
         }

@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use super::keys::{Key, PlaceKey, SampleKey};
+use probeline_analysis::profile::{FrameKey, Key, SampleKey, Total};
+
 use super::table::percent;
-use super::{Row, Table, Tally};
+use super::{Row, Table};
 
 /// The text of a table's headings and rows. Headings leave two columns for perf's `# `.
 pub struct Grid<'a> {
@@ -33,12 +34,13 @@ impl Amount {
 impl<'a> Grid<'a> {
     /// Measures the columns.
     pub fn new(table: &'a Table) -> Self {
-        let options = &table.common.options;
+        let options = &table.shared.options;
         let amounts = [
             table.children.then_some(("Children", Amount::ChildrenPercent)),
             Some((if table.children { "Self" } else { "Overhead" }, Amount::OwnPercent)),
-            options.show_samples.then_some(("Samples", Amount::Samples)),
-            options.show_period.then_some(match options.weight {
+            (options.show_samples || options.sort.shows_samples)
+                .then_some(("Samples", Amount::Samples)),
+            (options.show_period || options.sort.shows_period).then_some(match options.weight {
                 Some(_) => ("Weight", Amount::Weight),
                 None => ("Period", Amount::Weight),
             }),
@@ -46,7 +48,7 @@ impl<'a> Grid<'a> {
         let mut widths: Vec<_> =
             table.columns.iter().map(|(_, key)| heading(key).chars().count()).collect();
         for row in &table.rows {
-            for (width, cell) in widths.iter_mut().zip(table.cells(row)) {
+            for (width, cell) in widths.iter_mut().zip(table.values(row)) {
                 *width = cell.text.chars().count().max(*width);
             }
         }
@@ -79,7 +81,7 @@ impl<'a> Grid<'a> {
         for &(_, amount) in &self.amounts {
             line += "  ";
             for (event, total) in self.table.totals.iter().enumerate() {
-                let Tally { weight, samples } = row.own[event];
+                let Total { weight, samples } = row.own[event];
                 let share = |weight| percent(weight, total.weight);
                 // Writing to a string cannot fail.
                 let _ = match amount {
@@ -92,12 +94,12 @@ impl<'a> Grid<'a> {
                 };
             }
         }
-        let cells = self.table.cells(row).zip(&self.table.columns).zip(&self.widths);
+        let cells = self.table.values(row).zip(&self.table.columns).zip(&self.widths);
         for (index, ((cell, (_, key)), &width)) in cells.enumerate() {
             let is_ragged = index + 1 == self.widths.len()
                 && matches!(
                     key,
-                    Key::Place(PlaceKey::Symbol | PlaceKey::SourceLine)
+                    Key::Frame(FrameKey::Symbol | FrameKey::SourceLine)
                         | Key::Sample(SampleKey::Trace)
                 );
             line += "  ";

@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use probeline_analysis::escaped;
+use probeline_analysis::profile::{KeyValue, Unit};
 use probeline_payload::write_bars;
 
 use super::Table;
-use super::cells::Cell;
 
 /// Writes a histogram for each distinct set of cells in each table, the fullest first.
 /// The tables' last column holds the slot.
 pub fn write_histograms(out: &mut dyn Write, tables: &[Table]) -> io::Result<()> {
     for table in tables {
-        let options = &table.common.options;
+        let options = &table.shared.options;
         let field = options.histogram.as_deref().unwrap_or_default();
-        let mut groups: BTreeMap<Vec<&Cell>, BTreeMap<i128, u64>> = BTreeMap::new();
+        let mut groups: BTreeMap<Vec<&KeyValue>, BTreeMap<i128, u64>> = BTreeMap::new();
         for row in &table.rows {
-            let mut cells: Vec<_> = table.cells(row).collect();
+            let mut cells: Vec<_> = table.values(row).collect();
             let slot = cells.pop().map_or(0, |cell| cell.number);
             *groups.entry(cells).or_default().entry(slot).or_default() += row.own[0].samples;
         }
@@ -28,7 +28,7 @@ pub fn write_histograms(out: &mut dyn Write, tables: &[Table]) -> io::Result<()>
             writeln!(out, "# {}\n# Histogram of {}", table.samples_line(), escaped(field))?;
         }
         for (cells, slots) in groups {
-            let samples = slots.values().sum();
+            let samples: u64 = slots.values().sum();
             if super::table::percent(samples, table.totals[0].samples) < options.percent_limit {
                 break;
             }
@@ -50,7 +50,8 @@ pub fn write_histograms(out: &mut dyn Write, tables: &[Table]) -> io::Result<()>
 fn write_slots(out: &mut dyn Write, slots: &BTreeMap<i128, u64>, field: &str) -> io::Result<()> {
     let mut text = Vec::new();
     let counts = slots.range(0..).map(|(&slot, &count)| (slot.cast_unsigned(), count.into()));
-    write_bars(&mut text, counts, if field.ends_with("_ns") { "ns" } else { field });
+    let is_time = Unit::of_field(field) == Unit::Nanoseconds;
+    write_bars(&mut text, counts, if is_time { "ns" } else { field });
     out.write_all(&text)?;
     for (&slot, count) in slots.range(..0) {
         let what = if slot == -1 { "a negative value" } else { "no value" };

@@ -35,7 +35,7 @@ impl Stats {
         walk: &mut Walk<'_, Self>,
         reader: &Reader<'_>,
     ) -> io::Result<()> {
-        let total = reader.counts().map(|(_, count)| count).sum();
+        let total: u64 = reader.counts().map(|(_, count)| count).sum();
         writeln!(out, "\nAggregated stats:\n{:>20} events: {total:10}", "TOTAL")?;
         for (kind, count) in reader.counts() {
             let name = kind::name(kind).map_or_else(|| format!("type {kind}"), String::from);

@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use probeline_analysis::escaped;
+use probeline_analysis::profile::Total;
 use rayon::prelude::*;
 
-use super::{Grid, Row, Table, Tally, graph_text};
+use super::{Grid, Row, Table, graph_text};
 
 /// How many rows' text is made at once, on all cores.
 const ROWS_AT_ONCE: usize = 256;
@@ -13,7 +14,7 @@ const ROWS_AT_ONCE: usize = 256;
 /// Writes each table with its call graphs. `lost` is the number of samples that were lost.
 pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: u64) -> io::Result<()> {
     for (index, table) in tables.iter().enumerate() {
-        let (grid, is_quiet) = (Grid::new(table), table.common.options.quiet);
+        let (grid, is_quiet) = (Grid::new(table), table.shared.options.quiet);
         if !is_quiet {
             if index == 0 {
                 write_opening(out, table, lost)?;
@@ -38,7 +39,7 @@ pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: u64) -> io::Res
 
 /// Names what has no column because every row would have the same.
 fn write_opening(out: &mut dyn Write, table: &Table, lost: u64) -> io::Result<()> {
-    let options = &table.common.options;
+    let options = &table.shared.options;
     let choices = [
         ("comm", options.only_thread.as_slice()),
         ("dso", &options.objects[..]),
@@ -58,10 +59,8 @@ fn write_title(out: &mut dyn Write, table: &Table) -> io::Result<()> {
 }
 
 impl Table {
-    fn total(&self) -> Tally {
-        let mut sum = Tally::default();
-        self.totals.iter().for_each(|&total| sum += total);
-        sum
+    fn total(&self) -> Total {
+        self.totals.iter().copied().sum()
     }
 
     /// `Samples: 4K of event 'cycles'`.
@@ -77,7 +76,7 @@ impl Table {
 
     /// The sum of the periods, or of the field that weighs the samples.
     pub fn weight_line(&self) -> String {
-        match &self.common.options.weight {
+        match &self.shared.options.weight {
             Some(field) => format!("Sum of {}: {}", escaped(field), self.total().weight),
             None => format!("Event count (approx.): {}", self.total().weight),
         }

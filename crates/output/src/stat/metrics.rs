@@ -1,12 +1,15 @@
 //! The figure beside a count: a rate, or its ratio to another count.
 
-use probeline_format::attr::pmu::{HARDWARE, HW_CACHE, SOFTWARE};
+use probeline_analysis::event_name;
+use probeline_format::attr::pmu::{HW_CACHE, SOFTWARE};
 use probeline_format::attr::software::{CPU_CLOCK, TASK_CLOCK};
+use probeline_syntax::event::names::lookup;
 
 use super::{Row, Table};
 
-const CYCLES: u64 = 0;
+/// The bit of a cache event's config that counts misses in place of accesses.
 const CACHE_MISS: u64 = 1 << 16;
+/// How perf's metrics name the caches, in the order of their numbers in a config's lowest byte.
 const CACHES: [&str; 5] = ["L1-dcache", "L1-icache", "LL-cache", "dTLB cache", "iTLB cache"];
 
 pub(super) struct Metric {
@@ -40,20 +43,21 @@ pub(super) fn of(row: &Row, table: &Table) -> Option<Metric> {
     let share = |whole, unit: &str| {
         Some(Metric { is_percentage: true, ..plain(100.0 * count / peer(whole)?, 2, unit) })
     };
-    let ratio = match own.event {
-        event if is_clock(event) => {
+    let (pmu, config) = own.event;
+    let ratio = match event_name::generic(pmu, config).as_deref() {
+        _ if is_clock(own.event) => {
             Some(plain(count / 1e9 / table.elapsed.mean.max(1e-9), 3, "CPUs utilized"))
         }
-        (HARDWARE, CYCLES) => clock.map(|clock| plain(count / clock, 3, "GHz")),
-        (HARDWARE, 1) => {
-            peer((HARDWARE, CYCLES)).map(|cycles| plain(count / cycles, 2, "insn per cycle"))
+        Some("cycles") => clock.map(|clock| plain(count / clock, 3, "GHz")),
+        Some("instructions") => {
+            peer(lookup("cycles")?).map(|cycles| plain(count / cycles, 2, "insn per cycle"))
         }
-        (HARDWARE, 3) => share((HARDWARE, 2), "of all cache refs"),
-        (HARDWARE, 5) => share((HARDWARE, 4), "of all branches"),
-        (HARDWARE, 7) => share((HARDWARE, CYCLES), "frontend cycles idle"),
-        (HARDWARE, 8) => share((HARDWARE, CYCLES), "backend cycles idle"),
-        (HW_CACHE, config) if config & CACHE_MISS != 0 => {
-            CACHES.get(config as usize & 0xff).and_then(|cache| {
+        Some("cache-misses") => share(lookup("cache-references")?, "of all cache refs"),
+        Some("branch-misses") => share(lookup("branches")?, "of all branches"),
+        Some("stalled-cycles-frontend") => share(lookup("cycles")?, "frontend cycles idle"),
+        Some("stalled-cycles-backend") => share(lookup("cycles")?, "backend cycles idle"),
+        _ if pmu == HW_CACHE && config & CACHE_MISS != 0 => {
+            CACHES.get(usize::from(config as u8)).and_then(|cache| {
                 share((HW_CACHE, config - CACHE_MISS), &format!("of all {cache} accesses"))
             })
         }

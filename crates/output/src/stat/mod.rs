@@ -172,6 +172,35 @@ mod tests {
     }
 
     #[test]
+    fn misses_are_a_share_of_their_own_accesses() {
+        for (accesses, misses, unit) in [
+            ("cache-references", "cache-misses", "of all cache refs"),
+            ("branches", "branch-misses", "of all branches"),
+            ("cycles", "stalled-cycles-frontend", "frontend cycles idle"),
+            ("cycles", "stalled-cycles-backend", "backend cycles idle"),
+            ("LLC-loads", "LLC-load-misses", "of all LL-cache accesses"),
+        ] {
+            let counts = [(accesses, 200), (misses, 50)].map(|(name, count)| {
+                let counter = Counter {
+                    name: name.into(),
+                    cpu: None,
+                    cgroup: None,
+                    event: probeline_syntax::event::names::lookup(name).unwrap(),
+                    excluded: 0,
+                    is_supported: true,
+                    scale: 1.0,
+                    unit: String::new(),
+                };
+                (counter, Reading { count, enabled: 1, running: 1 })
+            });
+            let mut table = Table::default();
+            table.add(counts, Duration::from_secs(1));
+            let metric = metrics::of(&table.rows[1], &table).unwrap();
+            assert_eq!((metric.value, &*metric.unit), (25.0, unit));
+        }
+    }
+
+    #[test]
     fn names_stay_text_in_json() {
         let text = text(Style::Json, &[RUN]);
         let last: serde_json::Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();

@@ -131,17 +131,19 @@ impl Consumer for Trace {
         let has = |name| events.names.iter().any(|own| own == name);
         let has_raw_calls =
             !has(PROGRAM) && (has(augmented::OUTPUT) || has(ENTRIES) && has(RETURNS));
-        let source = |(name, fields): (&String, &probeline_analysis::EventFields)| match &**name {
-            PROGRAM => Source::Program,
-            augmented::OUTPUT => Source::Entries(true),
-            ENTRIES if has_raw_calls => Source::Entries(false),
-            RETURNS if has_raw_calls => Source::Returns,
-            PRINTED => Source::Other(Payload::Text),
-            _ => Source::Other(
-                (fields.payload().cloned())
-                    .map_or(Payload::Fields, |types| Payload::Typed(PayloadPrinter::new(types))),
-            ),
-        };
+        let source =
+            |(name, fields): (&String, &Arc<probeline_analysis::EventFields>)| match &**name {
+                PROGRAM => Source::Program,
+                augmented::OUTPUT => Source::Entries(true),
+                ENTRIES if has_raw_calls => Source::Entries(false),
+                RETURNS if has_raw_calls => Source::Returns,
+                PRINTED => Source::Other(Payload::Text),
+                _ => {
+                    Source::Other((fields.payload().cloned()).map_or(Payload::Fields, |types| {
+                        Payload::Typed(PayloadPrinter::new(types))
+                    }))
+                }
+            };
         self.sources = events.names.iter().zip(&events.fields).map(source).collect();
         self.lines.prepare(metadata, events, all)
     }

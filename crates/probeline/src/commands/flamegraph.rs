@@ -1,11 +1,10 @@
 //! `probeline flamegraph`: draws a recording's stacks.
 
-use std::io::Write;
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use probeline_output::flame::{self, Flames};
-use probeline_output::stacks;
 
 use crate::input::{self, Gathered, ReadingArgs};
 use crate::messages;
@@ -39,7 +38,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FIELD")]
     weight: Option<String>,
 
-    /// The outermost frames: comm, pid, tid, cpu and fields, or none
+    /// The outermost frames: keys as for report --sort, such as comm, tid, tgid, cpu and fields; or none
     #[arg(long, value_name = "KEY,...", value_delimiter = ',', default_value = "comm")]
     group_by: Vec<String>,
 
@@ -73,23 +72,27 @@ fn draw(mut args: Args) -> Result<()> {
     let mut reading = args.reading.open()?;
     let mut out = ExportFile::create(path, true, false, &mut reading)?;
     args.group_by.retain(|key| key != NO_GROUP);
-    let gathering =
-        stacks::Options { weight: args.weight, group_by: args.group_by, ..Default::default() };
+    let gathering = flame::profile_options(args.weight, &args.group_by);
     let Gathered { profile, walked, caveats } = reading.gather(gathering)?;
 
     let flames =
         Flames::new(&profile, flame::Options { combine: args.combine, reverse: args.reverse })?;
-    let text = if args.folded {
-        flames.folded()?
+    let mut buffered = BufWriter::new(&mut out);
+    if args.folded {
+        flames.check_foldable()?;
+        flames.write_folded(&mut buffered)?;
     } else {
         let title = args.title.as_ref().unwrap_or(&reading.recording.name);
-        flames.page(walked.reader.metadata(), title, &caveats)
-    };
-    out.write_all(text.as_bytes())?;
-    for event in profile.without_chains() {
-        messages::warn(format_args!(
-            "'{event}' has no call chains, so its graph is flat; record with -g"
-        ));
+        flames.write_page(walked.reader.metadata(), title, &caveats, &mut buffered)?;
+    }
+    buffered.into_inner().map_err(io::Error::from)?;
+    for event in profile.sampled_events() {
+        if !profile.totals[event.index].has_chains {
+            messages::warn(format_args!(
+                "'{}' has no call chains, so its graph is flat; record with -g",
+                event.name
+            ));
+        }
     }
     if let Some(path) = export::publish(out, walked)?.path {
         flames.summaries().for_each(|line| messages::say(format_args!("[ {line} ]")));

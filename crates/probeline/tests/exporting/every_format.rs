@@ -48,3 +48,62 @@ fn a_big_endian_field_has_the_value_that_script_prints() {
     assert_has(&pprof::show(&place, "-w port", "-top"), "of 443 total");
     assert_has(&ctf::print(&place, "").0[0], "port = 443, others = [ [0] = 80,");
 }
+
+/// The names in order of their weights, heaviest first.
+fn ranking(weights: impl IntoIterator<Item = (String, f64)>) -> Vec<String> {
+    let mut sums = std::collections::BTreeMap::<String, f64>::new();
+    for (name, weight) in weights {
+        *sums.entry(name).or_default() += weight;
+    }
+    let mut names: Vec<_> = sums.keys().cloned().collect();
+    names.sort_by(|a, b| sums[b].total_cmp(&sums[a]));
+    names
+}
+
+#[test]
+fn one_recording_ranks_the_same_everywhere() {
+    let types = payload_types("struct event { unsigned long latency_ns, bytes; };", "sizeof e");
+    let mut recording = described();
+    recording.records[0] = attached(|records| records.payload_types(3, &types).unwrap());
+    // By time, by size and by count, a different function comes first.
+    let (slow, large, frequent) = ((PARSE, [9 * MS, 20]), (INDEX, [MS, 500]), (MAIN, [MS, 1]));
+    let calls = [slow, large, large, frequent, frequent, frequent];
+    for (ms, (function, fields)) in (10..).zip(calls) {
+        let payload = raw(&[&fields.map(u64::to_le_bytes).concat()]);
+        recording.records.push(sample(server(2, ms), 1, &[MAIN, function], &payload));
+    }
+    let place = Workplace::with(&recording.file());
+    for (weight, expected) in [
+        ("", ["parse", "main", "operator[]"]),
+        ("--weight bytes", ["operator[]", "parse", "main"]),
+        ("--weight samples", ["main", "operator[]", "parse"]),
+    ] {
+        let output = |command: &str| place.probeline(&format!("{command} {weight}")).0;
+        let last_words = |text: &str| -> Vec<String> {
+            let words = text.lines().filter_map(|line| line.split_whitespace().last());
+            words.filter(|word| expected.contains(word)).map(String::from).collect()
+        };
+        let report = output("report -q --no-children -g none -s sym");
+        assert_eq!(last_words(&report), expected, "{report}");
+        let top = pprof::show(&place, weight, "-top");
+        assert_eq!(last_words(&top), expected, "{top}");
+
+        let folded = output("flamegraph --folded");
+        let leaves = folded.lines().filter_map(|line| line.rsplit(';').next()?.split_once(' '));
+        let leaves = leaves.map(|(name, weight)| (name.into(), weight.parse().unwrap()));
+        assert_eq!(ranking(leaves), expected, "{folded}");
+
+        let firefox: serde_json::Value =
+            serde_json::from_str(&output("data convert --to-firefox -")).unwrap();
+        let track = &firefox["threads"][0];
+        let leaves = (0..calls.len()).map(|sample| {
+            let links = ["samples/stack", "stackTable/frame", "frameTable/func", "funcTable/name"];
+            let name = links.iter().fold(sample, |row, column| {
+                track.pointer(&format!("/{column}/{row}")).unwrap().as_u64().unwrap() as usize
+            });
+            let weight = track["samples"]["weight"][sample].as_f64().unwrap();
+            (track["stringArray"][name].as_str().unwrap().into(), weight)
+        });
+        assert_eq!(ranking(leaves), expected, "{firefox}");
+    }
+}

@@ -35,10 +35,15 @@ fn options_choose_weights_groups_and_direction() {
         ("-e offcpu-time -w period --group-by none", &["main;operator[] 1", "main;parse 1"]),
         ("-e offcpu-time -w peers[1].port --max-stack 0", &["server;[unknown] 886"]),
         (
-            "-e offcpu-time -w samples --group-by pid,state --reverse",
-            &["pid=42;state=runnable;operator[];main 1", "pid=42;state=sleeping;parse;main 1"],
+            "-e offcpu-time -w samples --group-by tgid,state --reverse",
+            &["tgid=42;state=runnable;operator[];main 1", "tgid=42;state=sleeping;parse;main 1"],
         ),
         ("-e write -w .pid --group-by .pid,cpu --max-stack 0", &["pid=9;cpu=0;[unknown] 27"]),
+        ("-e write -w write.pid --group-by pid --max-stack 0", &["tid=42;[unknown] 27"]),
+        (
+            "-e offcpu-time -w state --group-by sym",
+            &["sym=[k]_operator[];main;operator[] 0", "sym=[k]_parse;main;parse 1"],
+        ),
         ("-e cpu-clock --cpu 1", &["server;main;parse;parse 3000000"]),
     ];
     for (args, expected) in cases {
@@ -51,8 +56,14 @@ fn samples_without_the_weight_are_counted_and_told() {
     let place = Workplace::with(&mixed().file());
     let (text, messages) = place.probeline("flamegraph --folded --weight bytes");
     assert_eq!(text, "server;main 4000\nserver;main;parse 100\n");
-    assert_has(&messages, "left out 5 samples of 'cpu-clock': it lacks what --weight names");
-    assert_has(&messages, "left out 1 samples of 'app:write': their bytes is missing or negative");
+    assert_has(
+        &messages,
+        "left out 5 samples of 'cpu-clock': the event has no integer field 'bytes'",
+    );
+    assert_has(
+        &messages,
+        "left out 1 samples of 'app:write': their 'bytes' is missing or negative",
+    );
     assert_has(&messages, "lost 7 records");
     place.probeline("flamegraph --weight bytes");
     assert_has(&place.read("flamegraph.html"), "left out 5 samples of 'cpu-clock'");
@@ -73,8 +84,8 @@ fn events_share_a_graph_only_on_request_and_in_one_unit() {
 #[test]
 fn what_cannot_be_drawn_is_refused() {
     let place = Workplace::with(&mixed().file());
-    place.refuses("flamegraph -w byte", "'byte'; the choices are period, samples, pid, bytes, off");
-    place.refuses("flamegraph -w string", "no selected event has a whole number named 'string'");
+    place.refuses("flamegraph -w byte", "'byte'; the fields are pid, bytes, off");
+    place.refuses("flamegraph -w string", "no selected event has an integer field 'string'");
     place.refuses("flamegraph -e cpu-clock --group-by state", "no selected event has 'state'");
     place.refuses("flamegraph --pid 1", "perf.data has no samples, or none that were selected");
     place.refuses("flamegraph -o graph.svg", "not SVG");

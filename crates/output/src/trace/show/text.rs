@@ -3,13 +3,12 @@
 use std::io::{self, Write};
 
 use probeline_analysis::walk::ResolvedSample;
-use probeline_analysis::{Frame, escaped};
+use probeline_analysis::{EventFields, FAULT_TEXT, Frame, escaped};
 use probeline_format::Origin;
 use probeline_payload::{PayloadPrinter, Value};
 use probeline_tracepoint::escape_into;
 
 use super::{CallLine, Outcome};
-use crate::fields;
 use crate::text::Text;
 use crate::trace::calls::constants;
 use crate::trace::decode::{Member, Shown, errno};
@@ -160,7 +159,7 @@ pub fn event(out: &mut Vec<u8>, epoch: u64, sample: &ResolvedSample<'_>, payload
     start(out, epoch, sample.origin, None, &sample.shown_thread_name());
     out.put(sample.event_name());
     out.push(b'(');
-    let (raw, mut all) = (sample.raw, fields::all(sample).peekable());
+    let (raw, mut all) = (sample.raw, sample.checked_fields().peekable());
     match payload {
         Payload::Text => escape_into(out, printed(raw)),
         Payload::Typed(printer) if printer.knows(raw) => {
@@ -171,8 +170,8 @@ pub fn event(out: &mut Vec<u8>, epoch: u64, sample: &ResolvedSample<'_>, payload
             }
         }
         _ if all.peek().is_some() => {
-            let own = all.filter(|(name, _)| !fields::describes_probe(name));
-            let fault = || Shown::Words(fields::FAULT_TEXT.into());
+            let own = all.filter(|(name, _)| !EventFields::describes_probe(name));
+            let fault = || Shown::Words(FAULT_TEXT.into());
             members(out, own.map(|(name, value)| (name, value.map_or_else(fault, Shown::Plain))));
         }
         _ if raw.is_empty() => {

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use probeline_analysis::profile::{self, Profile};
 use probeline_format::Metadata;
-use probeline_output::stacks::{self, Profile};
 use probeline_output::{ctf, firefox, json, pprof};
 
 use crate::input::{Gathered, Reading, ReadingArgs};
@@ -153,26 +153,18 @@ fn to_jsonl(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted>
 
 fn to_pprof(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
     let out = ExportFile::create(path, args.reading.is_forced(), true, &mut reading)?;
-    let options =
-        stacks::Options { weight: args.weight.clone(), addresses: true, ..Default::default() };
-    to_profile(out, &reading, options, pprof::write)
+    to_profile(out, &reading, pprof::profile_options(args.weight.clone()), pprof::write)
 }
 
 fn to_firefox(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
     let out = ExportFile::create(path, args.reading.is_forced(), false, &mut reading)?;
-    let options = stacks::Options {
-        weight: args.weight.clone(),
-        addresses: true,
-        timeline: true,
-        ..Default::default()
-    };
-    to_profile(out, &reading, options, firefox::write)
+    to_profile(out, &reading, firefox::profile_options(args.weight.clone()), firefox::write)
 }
 
 fn to_profile(
     mut out: ExportFile,
     reading: &Reading,
-    options: stacks::Options,
+    options: profile::Options,
     write: impl Fn(&Profile, &Metadata, &[String], &mut dyn Write) -> io::Result<()>,
 ) -> Result<Converted> {
     let Gathered { profile, walked, caveats } = reading.gather(options)?;

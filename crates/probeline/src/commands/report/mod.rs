@@ -7,7 +7,8 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use probeline_output::report::{self, GraphStyle, Options, Order, Report, SortKeys, Stats};
+use probeline_analysis::profile::Profiler;
+use probeline_output::report::{self, GraphStyle, Options, Order, SortKeys, Stats};
 
 use crate::input::{self, ReadingArgs};
 use crate::messages;
@@ -51,7 +52,7 @@ pub struct Args {
     /// The columns that tell rows apart, or +KEY to add to the default
     ///
     /// Keys: comm, pid, tgid, cpu, time, cgroup, dso, sym, symoff, addr, srcline, srcfile, trace,
-    /// trace_fields; FIELD or EVENT.FIELD of a tracepoint or typed payload; and for branches dso_from,
+    /// trace_fields; FIELD, .FIELD or EVENT.FIELD of a tracepoint or typed payload; and for branches dso_from,
     /// dso_to, symbol_from, symbol_to, addr_from, addr_to, cycles, mispredict.
     #[arg(short, long, value_name = "KEY,...")]
     sort: Option<SortKeys>,
@@ -100,7 +101,9 @@ pub struct Args {
     #[arg(short = 'S', long, value_name = "NAME,...", value_delimiter = ',')]
     symbols: Vec<String>,
 
-    /// Weigh each sample by this field of its tracepoint or typed payload, in place of its period
+    /// What a sample weighs: a field of the tracepoint or payload, period, samples or weight
+    ///
+    /// The default is the field off_cpu_ns or latency_ns where an event has one, else the period.
     #[arg(long, value_name = "FIELD", conflicts_with = "branch_stack")]
     weight: Option<String>,
 
@@ -223,10 +226,12 @@ fn show(args: &Args) -> Result<()> {
         written.and_then(|()| out.flush()).context(UNWRITTEN)?;
         return walked.finish();
     }
-    let report = Report::new(args.options(&reading.selection.comms));
-    let mut walked = reading.walk_on(reader, report, &mut |()| Ok(()))?;
-    let counted = walked.walk.take_workers();
-    let (tables, warnings) = walked.walk.consumer().tables(counted);
+    let options = args.options(&reading.selection.comms);
+    let mut walked = reading.walk_on(reader, Profiler::new(options.profile()), &mut |()| Ok(()))?;
+    let profile = Profiler::snapshot(&walked.walk);
+    // This frees the cores' own tables for the report's.
+    walked.walk.take_workers();
+    let tables = report::tables(&profile, walked.reader.metadata(), &options);
     if tables.is_empty() {
         messages::warn("there are no samples to report");
     } else if browses {
@@ -238,6 +243,6 @@ fn show(args: &Args) -> Result<()> {
         };
         written.and_then(|()| out.flush()).context(UNWRITTEN)?;
     }
-    warnings.into_iter().for_each(input::warn);
+    profile.warnings.into_iter().for_each(input::warn);
     walked.finish()
 }

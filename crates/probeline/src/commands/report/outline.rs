@@ -3,7 +3,7 @@
 use probeline_output::report::{Call, Calls, Grid, Table};
 
 /// Opening a whole graph leaves out the branches below this percentage of the line it starts from.
-const LEAST_OPENED: u64 = 1;
+const LEAST_OPENED: u128 = 1;
 
 pub struct Outline<'a> {
     pub table: &'a Table,
@@ -71,7 +71,7 @@ impl<'a> Outline<'a> {
             Item::Call(call) => {
                 format!(
                     "{indent}{mark} {:.2}% {}",
-                    self.table.percent(call.tally.weight),
+                    self.table.percent(call.total.weight),
                     call.names[0]
                 )
             }
@@ -84,10 +84,10 @@ impl<'a> Outline<'a> {
         self.weight(&self.lines[index]).map(|weight| self.table.percent(weight))
     }
 
-    fn weight(&self, line: &Line<'_>) -> Option<u64> {
+    fn weight(&self, line: &Line<'_>) -> Option<u128> {
         match &line.item {
             Item::Row(row) => Some(self.table.rows[*row].with_children[0].weight),
-            Item::Call(call) => Some(call.tally.weight),
+            Item::Call(call) => Some(call.total.weight),
             Item::Name(_) => None,
         }
     }

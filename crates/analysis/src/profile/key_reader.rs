@@ -1,0 +1,183 @@
+//! Reads the values of keys from a sample or a branch.
+//!
+//! For each sample, only the bytes that decide its values are written. The values themselves are
+//! made once for each distinct run of those bytes.
+
+use probeline_format::Branch;
+use probeline_format::kind::misc;
+use probeline_payload::{PayloadPrinter, Value};
+use probeline_tracepoint::{Printer, escape_into};
+
+use super::key_value::{Form, KeyValue};
+use super::keys::{BranchKey, Key, SampleKey};
+use super::stack::{FrameDetail, StackFrame};
+use crate::walk::ResolvedSample;
+use crate::{FAULT_TEXT, ResolvedField};
+
+/// The step of perf's `time` key, in nanoseconds.
+const TIME_STEP: u64 = 100_000_000;
+const NOT_AVAILABLE: &str = "N/A";
+const NEGATIVE_SLOT: i32 = -1;
+const MISSING_SLOT: i32 = -2;
+
+/// How the samples of one event give their values.
+#[derive(Default)]
+pub(super) struct KeyReader {
+    /// Each key of the profile, with its field if it names one that this event has.
+    pub keys: Vec<(Key, Option<ResolvedField>)>,
+    pub tracepoint: Option<Printer>,
+    pub payload: Option<PayloadPrinter>,
+}
+
+impl KeyReader {
+    /// Appends bytes that differ whenever [`Self::values`] would.
+    #[inline]
+    pub fn identify(
+        &self,
+        out: &mut Vec<u8>,
+        sample: &ResolvedSample<'_>,
+        branch: Option<&Branch>,
+    ) {
+        let origin = &sample.origin;
+        out.extend_from_slice(&(sample.event as u32).to_ne_bytes());
+        for (key, field) in &self.keys {
+            let Key::Sample(key) = key else { continue };
+            let start = out.len();
+            let word = match (key, field) {
+                (SampleKey::Comm, _) if let Some(name) = sample.thread_name => {
+                    out.extend_from_slice(name.as_bytes());
+                    u64::MAX
+                }
+                (SampleKey::Comm | SampleKey::Thread, _) => origin.tid.cast_unsigned().into(),
+                (SampleKey::Process, _) => origin.pid as u64,
+                (SampleKey::Cpu, _) => origin.cpu as u64,
+                (SampleKey::Time, _) => origin.time / TIME_STEP,
+                (SampleKey::Cgroup, _) => sample.cgroup,
+                (SampleKey::Trace, _) => {
+                    self.write_trace(out, sample);
+                    (out.len() - start) as u64
+                }
+                (SampleKey::Log2(_), Some(field)) => log2_slot(field.integer(sample.raw)) as u64,
+                (SampleKey::Field(_), Some(field)) if field.is_fault(sample.raw) => u64::MAX,
+                (SampleKey::Field(_), Some(field)) => {
+                    if let Some(value) = field.read(sample.raw) {
+                        value.write(out);
+                    }
+                    (out.len() - start) as u64
+                }
+                (SampleKey::Field(_) | SampleKey::Log2(_), None) => continue,
+            };
+            out.extend_from_slice(&word.to_ne_bytes());
+        }
+        if let Some(Branch { from, to, cycles, mispredicted, predicted, .. }) = branch {
+            let flags =
+                u64::from(*cycles) << 2 | u64::from(*mispredicted) << 1 | u64::from(*predicted);
+            for word in [sample.thread_version(), *from, *to, flags] {
+                out.extend_from_slice(&word.to_ne_bytes());
+            }
+        }
+    }
+
+    /// A value for each key. It is blank for the keys of frames, and for fields that the event lacks.
+    pub fn values(&self, sample: &ResolvedSample<'_>, branch: Option<&Branch>) -> Vec<KeyValue> {
+        let values = self.keys.iter().map(|(key, field)| match (key, branch) {
+            (Key::Sample(key), _) => self.sample_value(key, field.as_ref(), sample),
+            (Key::Branch(key), Some(branch)) => branch_value(*key, branch, sample),
+            _ => KeyValue::default(),
+        });
+        values.collect()
+    }
+
+    fn sample_value(
+        &self,
+        key: &SampleKey,
+        field: Option<&ResolvedField>,
+        sample: &ResolvedSample<'_>,
+    ) -> KeyValue {
+        let origin = &sample.origin;
+        match (key, field) {
+            (SampleKey::Comm, _) => KeyValue::new(0, sample.shown_thread_name()),
+            // A snapshot adds the thread's latest name.
+            (SampleKey::Thread, _) => KeyValue::new(origin.tid, ""),
+            (SampleKey::Process, _) => KeyValue::new(origin.pid, format!("{:7}", origin.pid)),
+            (SampleKey::Cpu, _) if origin.cpu < 0 => KeyValue::missing(-1, "-001"),
+            (SampleKey::Cpu, _) => KeyValue::new(origin.cpu, format!("{:03}", origin.cpu)),
+            (SampleKey::Time, _) => {
+                let steps = origin.time / TIME_STEP;
+                KeyValue::new(steps, format!("{}.{}00000", steps / 10, steps % 10))
+            }
+            (SampleKey::Cgroup, _) => match sample.cgroup() {
+                Some(path) => KeyValue::new(0, path),
+                None => KeyValue::missing(0, NOT_AVAILABLE),
+            },
+            (SampleKey::Trace, _) => KeyValue::new(0, text(|out| self.write_trace(out, sample))),
+            (SampleKey::Log2(_), Some(field)) => {
+                KeyValue::new(log2_slot(field.integer(sample.raw)), "")
+            }
+            (SampleKey::Field(_), Some(field)) => field_value(field, sample.raw),
+            (SampleKey::Field(_) | SampleKey::Log2(_), None) => KeyValue::default(),
+        }
+    }
+
+    fn write_trace(&self, out: &mut Vec<u8>, sample: &ResolvedSample<'_>) {
+        match (&self.tracepoint, &self.payload) {
+            (Some(printer), _) => sample.print_tracepoint(out, printer),
+            (_, Some(payload)) if payload.knows(sample.raw) => payload.print(out, sample.raw),
+            _ => out.extend_from_slice(NOT_AVAILABLE.as_bytes()),
+        }
+    }
+}
+
+fn text(write: impl FnOnce(&mut Vec<u8>)) -> String {
+    let mut out = Vec::new();
+    write(&mut out);
+    String::from_utf8_lossy(&out).into()
+}
+
+fn field_value(field: &ResolvedField, raw: &[u8]) -> KeyValue {
+    match field.read(raw) {
+        _ if field.is_fault(raw) => KeyValue::new(0, FAULT_TEXT),
+        None => KeyValue::missing(0, NOT_AVAILABLE),
+        Some(value @ Value::Text(string)) => {
+            let mut key_value = KeyValue::new(0, text(|out| escape_into(out, string)));
+            key_value.form = Form::Quoted(text(|out| value.write(out)).into());
+            key_value
+        }
+        Some(value) => KeyValue::new(value.as_integer().unwrap_or(0), text(|out| value.write(out))),
+    }
+}
+
+/// The slot of a histogram that a value falls in: the number of its highest bit that is set.
+fn log2_slot(value: Option<i128>) -> i32 {
+    match value {
+        None => MISSING_SLOT,
+        Some(..0) => NEGATIVE_SLOT,
+        Some(value) => value.checked_ilog2().unwrap_or(0) as i32,
+    }
+}
+
+/// One end of a branch as a frame. perf puts an address that nothing maps in the hypervisor.
+pub(super) fn branch_end(
+    sample: &ResolvedSample<'_>,
+    address: u64,
+    detail: FrameDetail,
+) -> StackFrame {
+    let mut frame = sample.resolver.frame(sample.resolver.cpumode_of(address), address);
+    if frame.location.object.is_none() {
+        frame.cpumode = misc::HYPERVISOR;
+    }
+    StackFrame::new(&frame, detail, sample.resolver)
+}
+
+fn branch_value(key: BranchKey, branch: &Branch, sample: &ResolvedSample<'_>) -> KeyValue {
+    let end = |address| branch_end(sample, address, FrameDetail::Address);
+    match key {
+        BranchKey::From(key) => KeyValue::of_frame(key, &end(branch.from)),
+        BranchKey::To(key) => KeyValue::of_frame(key, &end(branch.to)),
+        BranchKey::Cycles if branch.cycles == 0 => KeyValue::missing(0, "-"),
+        BranchKey::Cycles => KeyValue::new(branch.cycles, branch.cycles.to_string()),
+        BranchKey::Mispredicted if branch.predicted => KeyValue::new(0, "N"),
+        BranchKey::Mispredicted if branch.mispredicted => KeyValue::new(0, "Y"),
+        BranchKey::Mispredicted => KeyValue::missing(0, NOT_AVAILABLE),
+    }
+}

@@ -1,0 +1,273 @@
+//! The options of a profile, resolved against the events of a recording.
+
+use std::sync::Arc;
+
+use probeline_format::attr::{Attr, SampleType, pmu, software};
+use probeline_format::{Metadata, feature};
+use probeline_payload::{PayloadPrinter, Type};
+
+use super::IndexSet;
+use super::key_reader::KeyReader;
+use super::keys::{FrameKey, Key, SampleKey};
+use super::stack::FrameDetail;
+use super::weight::Weight;
+use crate::{EventFields, EventList, ResolvedField, Warning, escaped};
+
+/// The most fields that an error message lists.
+const MAX_LISTED_FIELDS: usize = 40;
+
+/// What a profile adds up, and what it groups by.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The keys that samples are grouped by.
+    pub keys: Vec<Key>,
+    /// Whether the keys that perf would choose for the recording come before `keys`.
+    pub default_keys: bool,
+    /// Whether a key that no event sampled, such as `cpu`, is an error.
+    pub requires_keys: bool,
+    /// A field, `period`, `samples` or `weight`. By default, each event has the weight that suits it.
+    pub weight: Option<String>,
+    /// Whether branches are counted in place of samples. By default they are if they were recorded.
+    pub branches: Option<bool>,
+    /// Whether stacks have their frames, and not only the sampled one.
+    pub chains: bool,
+    /// The least detail that frames have. A key can require more.
+    pub detail: FrameDetail,
+    /// Whether the time and fields of every sample are kept.
+    pub timeline: bool,
+}
+
+/// One event of a profile.
+#[derive(Clone)]
+pub struct ProfileEvent {
+    /// The event's name, escaped.
+    pub name: String,
+    /// How the event was opened.
+    pub attr: Attr,
+    /// The fields of its tracepoint or typed payload.
+    pub fields: Arc<EventFields>,
+    /// What its samples weigh, or `None` if they are not counted.
+    pub weight: Option<Weight>,
+    /// For each key, whether the event has it. Only a field can be absent.
+    pub has_key: Vec<bool>,
+    /// The required field whose absence leaves the event out.
+    pub(super) missing_field: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub keys: Vec<Key>,
+    pub events: Vec<ProfileEvent>,
+    /// One for each event.
+    pub readers: Vec<KeyReader>,
+    pub counts_branches: bool,
+    pub detail: FrameDetail,
+    pub needs_thread_names: bool,
+    pub warnings: Vec<Warning>,
+}
+
+impl ProfileEvent {
+    /// Looks up `FIELD` or `EVENT.FIELD`, where a tracepoint's name may leave out its system.
+    fn field(&self, name: &str) -> Option<ResolvedField> {
+        let short_name = self.name.split_once(':').map(|(_, short)| short);
+        let prefixes = [Some(&*self.name), short_name].into_iter().flatten();
+        let paths = prefixes.filter_map(|prefix| name.strip_prefix(prefix)?.strip_prefix('.'));
+        paths.chain([name]).find_map(|path| self.fields.resolve(path))
+    }
+
+    fn integer_field(&self, name: &str) -> Option<ResolvedField> {
+        self.field(name).filter(|field| field.field_type().is_whole_number())
+    }
+
+    fn samples(&self, what: SampleType) -> bool {
+        self.attr.sample_type.contains(what)
+    }
+}
+
+impl Plan {
+    pub fn new(
+        options: &Options,
+        metadata: &Metadata,
+        list: &EventList,
+        selected: &[bool],
+    ) -> Result<Self, String> {
+        let mut plan = Self::default();
+        for (index, event) in metadata.events.iter().enumerate() {
+            let (name, attr) = (list.names[index].clone(), event.attr);
+            let (fields, has_key) = (Arc::clone(&list.fields[index]), Vec::new());
+            let mut event =
+                ProfileEvent { name, attr, fields, weight: None, has_key, missing_field: None };
+            if selected[index] && !attr.is_software(software::DUMMY) {
+                event.weight = Weight::new(&attr, &event.name, None, |it| event.integer_field(it));
+            }
+            plan.events.push(event);
+        }
+        if let Some(name) = &options.weight {
+            let weight = |event: &ProfileEvent| {
+                Weight::new(&event.attr, &event.name, Some(name), |it| event.integer_field(it))
+            };
+            plan.require(name, weight)
+                .map_err(|text| text + "; --weight can also be period or samples")?;
+        }
+        for key in &options.keys {
+            if let Key::Sample(SampleKey::Log2(name)) = key {
+                plan.require(name, |event| event.integer_field(name).and(event.weight.clone()))?;
+            }
+        }
+        plan.choose_branches(options, metadata)?;
+        plan.choose_keys(options)?;
+        plan.make_readers(list);
+        plan.detail = plan.keys.iter().map(required_detail).fold(options.detail, Ord::max);
+        plan.needs_thread_names = plan.keys.contains(&Key::Sample(SampleKey::Thread));
+        Ok(plan)
+    }
+
+    fn counted(&self) -> impl Iterator<Item = &ProfileEvent> {
+        self.events.iter().filter(|event| event.weight.is_some())
+    }
+
+    /// Gives each counted event a new weight, and leaves out those for which there is none.
+    fn require(
+        &mut self,
+        field: &str,
+        weight: impl Fn(&ProfileEvent) -> Option<Weight>,
+    ) -> Result<(), String> {
+        if self.counted().all(|event| weight(event).is_none()) {
+            let (field, known) = (escaped(field), self.list_fields(Type::is_whole_number));
+            return Err(format!("no selected event has an integer field '{field}'; {known}"));
+        }
+        for event in self.events.iter_mut().filter(|event| event.weight.is_some()) {
+            event.weight = weight(event);
+            if event.weight.is_none() {
+                event.missing_field = Some(escaped(field));
+            }
+        }
+        Ok(())
+    }
+
+    fn choose_branches(&mut self, options: &Options, metadata: &Metadata) -> Result<(), String> {
+        let has_branches = self.counted().any(|event| event.samples(SampleType::BRANCH_STACK));
+        let by_default = has_branches
+            && metadata.header.features.contains(&feature::BRANCH_STACK)
+            && options.weight.is_none();
+        self.counts_branches = options.branches.unwrap_or(by_default);
+        if !self.counts_branches {
+            return Ok(());
+        }
+        if !has_branches {
+            return Err("the recording has no branch stacks; leave out -b".into());
+        }
+        for event in &mut self.events {
+            if event.weight.is_some() && !event.samples(SampleType::BRANCH_STACK) {
+                event.weight = None;
+                self.warnings.push(Warning::NoBranches(event.name.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn default_keys(&self) -> &'static [&'static str] {
+        // The text of a sample that weighs a field holds that field, so it would group nothing.
+        let is_grouped_by_text = |event: &ProfileEvent| {
+            (event.attr.pmu == pmu::TRACEPOINT || event.fields.payload().is_some())
+                && !event.weight.as_ref().is_some_and(Weight::is_field)
+        };
+        if self.counts_branches {
+            &["comm", "dso_from", "symbol_from", "symbol_to", "cycles"]
+        } else if self.counted().all(is_grouped_by_text) {
+            &["trace"]
+        } else {
+            &["comm", "dso", "sym"]
+        }
+    }
+
+    fn choose_keys(&mut self, options: &Options) -> Result<(), String> {
+        let defaults = if options.default_keys { self.default_keys() } else { &[] };
+        for key in defaults.iter().map(|name| Key::named(name)).chain(options.keys.clone()) {
+            self.check_key(&key, options)?;
+            let keys = match key {
+                Key::AllFields => (self.field_names(|_| true).into_iter())
+                    .map(|name| Key::Sample(SampleKey::Field(name.into())))
+                    .collect(),
+                key => vec![key],
+            };
+            for key in keys {
+                if !self.keys.contains(&key) {
+                    self.keys.push(key);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_key(&self, key: &Key, options: &Options) -> Result<(), String> {
+        let name = escaped(key.name());
+        let (what, advice) = match key {
+            Key::Branch(_) if !self.counts_branches => {
+                return Err(format!("the key '{name}' requires a report of branch stacks"));
+            }
+            Key::Sample(SampleKey::Field(path))
+                if self.counted().all(|event| event.field(path).is_none()) =>
+            {
+                let (keys, fields) = (Key::all_names(), self.list_fields(|_| true));
+                return Err(format!(
+                    "no selected event has '{name}'; the keys are {keys}; {fields}"
+                ));
+            }
+            Key::Sample(SampleKey::Thread | SampleKey::Process) => (SampleType::TID, ""),
+            Key::Sample(SampleKey::Time) => (SampleType::TIME, "; record with -T"),
+            Key::Sample(SampleKey::Cpu) => (SampleType::CPU, "; record with --sample-cpu"),
+            Key::Sample(SampleKey::Cgroup) => (SampleType::CGROUP, "; record with --all-cgroups"),
+            _ => return Ok(()),
+        };
+        if options.requires_keys && !self.counted().any(|event| event.samples(what)) {
+            return Err(format!("no selected event has '{name}'{advice}"));
+        }
+        Ok(())
+    }
+
+    fn make_readers(&mut self, list: &EventList) {
+        let has_trace = self.keys.contains(&Key::Sample(SampleKey::Trace));
+        for event in &mut self.events {
+            let mut reader = KeyReader::default();
+            for key in self.keys.iter().filter(|_| event.weight.is_some()) {
+                let field = match key {
+                    Key::Sample(SampleKey::Field(name) | SampleKey::Log2(name)) => {
+                        Some(event.field(name))
+                    }
+                    _ => None,
+                };
+                event.has_key.push(!matches!(field, Some(None)));
+                reader.keys.push((key.clone(), field.flatten()));
+            }
+            if has_trace {
+                reader.tracepoint = list.printer(&event.attr);
+                reader.payload = event.fields.payload().cloned().map(PayloadPrinter::new);
+            }
+            self.readers.push(reader);
+        }
+    }
+
+    fn field_names(&self, is_wanted: fn(&Type) -> bool) -> IndexSet<&str> {
+        let fields = self.counted().flat_map(|event| event.fields.types());
+        fields.filter(|(_, of)| is_wanted(of)).map(|(name, _)| name).collect()
+    }
+
+    fn list_fields(&self, is_wanted: fn(&Type) -> bool) -> String {
+        let names = self.field_names(is_wanted);
+        if names.is_empty() {
+            return "the events have no such fields".into();
+        }
+        let listed: Vec<_> = names.iter().take(MAX_LISTED_FIELDS).map(escaped).collect();
+        let more = if names.len() > MAX_LISTED_FIELDS { ", and more" } else { "" };
+        format!("the fields are {}{more}", listed.join(", "))
+    }
+}
+
+fn required_detail(key: &Key) -> FrameDetail {
+    match key {
+        Key::Frame(FrameKey::SourceLine | FrameKey::SourceFile) => FrameDetail::Line,
+        Key::Frame(FrameKey::Address | FrameKey::SymbolOffset) => FrameDetail::Address,
+        _ => FrameDetail::Function,
+    }
+}

@@ -1,0 +1,156 @@
+//! How much a sample weighs, and in what unit.
+
+use std::sync::Arc;
+
+use probeline_format::attr::{Attr, Flags, SampleType, software};
+
+use crate::walk::ResolvedSample;
+use crate::{ResolvedField, escaped};
+
+/// The fields in which the built-in programs say how long something took.
+const DURATIONS: [&str; 2] = ["off_cpu_ns", "latency_ns"];
+/// perf's own event of this name has the time as its period.
+const OFF_CPU_EVENT: &str = "offcpu-time";
+
+/// What the samples of one event weigh.
+#[derive(Clone)]
+pub struct Weight {
+    source: Source,
+    /// What the weight counts.
+    pub unit: Unit,
+    /// Whether `--weight` chose it.
+    pub is_chosen: bool,
+}
+
+#[derive(Clone)]
+enum Source {
+    Samples,
+    Period,
+    /// The cost that the hardware gave the sample. As a struct, it is the first 32 bits.
+    Hardware {
+        is_struct: bool,
+    },
+    Field {
+        name: String,
+        field: Arc<ResolvedField>,
+    },
+}
+
+/// The unit of a weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are those of the units")]
+pub enum Unit {
+    Nanoseconds,
+    Microseconds,
+    Milliseconds,
+    Bytes,
+    Count,
+}
+
+impl Unit {
+    /// The unit that the name of a field implies.
+    pub fn of_field(path: &str) -> Self {
+        let words = || path.split(['_', '.']);
+        match words().next_back() {
+            Some("ns" | "nsec" | "nsecs") => Self::Nanoseconds,
+            Some("us" | "usec" | "usecs") => Self::Microseconds,
+            Some("ms" | "msec" | "msecs") => Self::Milliseconds,
+            _ if words().any(|word| word == "bytes") => Self::Bytes,
+            _ => Self::Count,
+        }
+    }
+
+    /// The unit's name, as pprof knows it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nanoseconds => "nanoseconds",
+            Self::Microseconds => "microseconds",
+            Self::Milliseconds => "milliseconds",
+            Self::Bytes => "bytes",
+            Self::Count => "count",
+        }
+    }
+
+    /// The length of one unit, if it is a unit of time.
+    pub fn nanoseconds(self) -> Option<u32> {
+        match self {
+            Self::Nanoseconds => Some(1),
+            Self::Microseconds => Some(1_000),
+            Self::Milliseconds => Some(1_000_000),
+            Self::Bytes | Self::Count => None,
+        }
+    }
+}
+
+impl Weight {
+    /// The weight that `--weight` asked for, or else the event's default. Returns `None` if the event
+    /// lacks what was asked for. `find_integer` looks up one of the event's integer fields.
+    pub(super) fn new(
+        attr: &Attr,
+        event_name: &str,
+        asked: Option<&str>,
+        find_integer: impl Fn(&str) -> Option<ResolvedField>,
+    ) -> Option<Self> {
+        let has = |flags| attr.sample_type.intersects(flags);
+        let field = |name: &str| {
+            let field = Arc::new(find_integer(name)?);
+            Some((Source::Field { name: name.into(), field }, Unit::of_field(name)))
+        };
+        let is_time = attr.is_software(software::CPU_CLOCK)
+            || attr.is_software(software::TASK_CLOCK)
+            || event_name == OFF_CPU_EVENT && !has(SampleType::RAW);
+        let period = (Source::Period, if is_time { Unit::Nanoseconds } else { Unit::Count });
+        // An attr's frequency says nothing of what one sample stands for.
+        let has_period =
+            has(SampleType::PERIOD | SampleType::READ) || !attr.flags.contains(Flags::FREQ);
+        let (source, unit) = match asked {
+            None if let Some(duration) = DURATIONS.into_iter().find_map(field) => duration,
+            None | Some("period") if has_period => period,
+            None | Some("samples") => (Source::Samples, Unit::Count),
+            Some("period") => return None,
+            Some("weight") if has(SampleType::WEIGHT | SampleType::WEIGHT_STRUCT) => {
+                (Source::Hardware { is_struct: has(SampleType::WEIGHT_STRUCT) }, Unit::Count)
+            }
+            Some(name) => field(name.strip_prefix('.').unwrap_or(name))?,
+        };
+        Some(Self { source, unit, is_chosen: asked.is_some() })
+    }
+
+    /// Returns `None` if the sample lacks the field, or its value is negative.
+    #[inline]
+    pub(super) fn of(&self, sample: &ResolvedSample<'_>) -> Option<u64> {
+        match &self.source {
+            Source::Samples => Some(1),
+            Source::Period => Some(sample.weight()),
+            Source::Hardware { is_struct: true } => Some((sample.weight as u32).into()),
+            Source::Hardware { is_struct: false } => Some(sample.weight),
+            Source::Field { field, .. } => field.integer(sample.raw)?.try_into().ok(),
+        }
+    }
+
+    /// The weight's name for `--weight`, escaped.
+    pub fn name(&self) -> String {
+        match &self.source {
+            Source::Samples => "samples".into(),
+            Source::Period => "period".into(),
+            Source::Hardware { .. } => "weight".into(),
+            Source::Field { name, .. } => escaped(name),
+        }
+    }
+
+    /// Whether each sample weighs its period.
+    pub fn is_period(&self) -> bool {
+        matches!(self.source, Source::Period)
+    }
+
+    /// Whether each sample weighs one of its fields.
+    pub fn is_field(&self) -> bool {
+        matches!(self.source, Source::Field { .. })
+    }
+
+    /// Whether the weight is the length of something that ended with the sample.
+    pub fn is_duration(&self) -> bool {
+        let Source::Field { name, .. } = &self.source else { return false };
+        name.rsplit('.').next().is_some_and(|last| DURATIONS.contains(&last))
+    }
+}
