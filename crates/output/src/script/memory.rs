@@ -3,7 +3,7 @@
 use crate::text::Text;
 
 const OPERATIONS: [&str; 5] = ["N/A", "LOAD", "STORE", "PFETCH", "EXEC"];
-/// The bits of `mem_lvl` after "not available", "sample" and "miss".
+/// The bits of `mem_lvl` after "not available", "hit" and "miss".
 const LEVELS: [&str; 11] = [
     "L1",
     "LFB/MAB",
@@ -36,7 +36,7 @@ const NUMBERED_LEVELS: [&str; 14] = [
 ];
 const HOPS: [&str; 5] =
     ["", "core, same node ", "node, same socket ", "socket, same board ", "board "];
-const SNOOPS: [&str; 7] = ["N/A", "None", "ResolvedSample", "Miss", "HitM", "Fwd", "Peer"];
+const SNOOPS: [&str; 7] = ["N/A", "None", "Hit", "Miss", "HitM", "Fwd", "Peer"];
 const TLBS: [&str; 5] = ["N/A", "L1", "L2", "Walker", "Fault"];
 
 /// Appends `perf_mem_data_src` as a number and in words, padded to the `widest` one so far.
@@ -53,7 +53,7 @@ pub(super) fn write_data_source(out: &mut Vec<u8>, source: u64, widest: &mut usi
     write_any(out, &SNOOPS, bits(19, 5) | bits(38, 2) << 5);
     out.put("|TLB ");
     write_any(out, &TLBS, bits(26, 1) | bits(29, 4) << 1);
-    out.put(if bits(27, 1) != 0 { " sample" } else { "" });
+    out.put(if bits(27, 1) != 0 { " hit" } else { "" });
     out.put(if bits(28, 1) != 0 { " miss" } else { "" });
     out.put("|LCK ");
     out.put(["No", "N/A", "Yes", "N/A"][bits(24, 2) as usize]);
@@ -70,7 +70,7 @@ pub(super) fn write_data_source(out: &mut Vec<u8>, source: u64, widest: &mut usi
 
 fn write_level(out: &mut Vec<u8>, flags: u64, number: u64, remote: bool, hops: u64) {
     let outcome = match flags {
-        _ if flags & 2 != 0 => "sample",
+        _ if flags & 2 != 0 => "hit",
         _ if flags & 4 != 0 => "miss",
         _ => "",
     };
@@ -118,7 +118,7 @@ mod tests {
         write_data_source(&mut out, 0x118_6810_0242, &mut widest);
         write_data_source(&mut out, 0x1c_4400_0082, &mut widest);
         let expected = [
-            "     11868100242 |OP LOAD|LVL LFB/MAB sample|SNP None|TLB L1 or L2 sample|LCK No|BLK  N/A",
+            "     11868100242 |OP LOAD|LVL LFB/MAB hit|SNP None|TLB L1 or L2 hit|LCK No|BLK  N/A",
             "      1c44000082 |OP LOAD|LVL PMEM miss|SNP N/A|TLB N/A or L2|LCK No|BLK  N/A      ",
         ];
         assert_eq!(String::from_utf8(out).unwrap(), expected.concat());

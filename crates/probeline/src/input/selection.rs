@@ -35,7 +35,7 @@ pub struct SelectionArgs {
     #[arg(short = 'C', long, value_name = "CPUS", value_parser = cpus)]
     cpu: Option<Cpus>,
 
-    /// Truncation call chains after N addresses
+    /// Cut call chains after N addresses
     #[arg(long, value_name = "N")]
     max_stack: Option<usize>,
 
