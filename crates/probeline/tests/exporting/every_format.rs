@@ -80,7 +80,8 @@ fn one_recording_ranks_the_same_everywhere() {
     ] {
         let output = |command: &str| place.probeline(&format!("{command} {weight}")).0;
         let last_words = |text: &str| -> Vec<String> {
-            let words = text.lines().filter_map(|line| line.split_whitespace().last());
+            let rows = text.lines().filter(|line| line.contains('%'));
+            let words = rows.filter_map(|line| line.split_whitespace().last());
             words.filter(|word| expected.contains(word)).map(String::from).collect()
         };
         let report = output("report -q --no-children -g none -s sym");
