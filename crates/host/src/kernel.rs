@@ -27,7 +27,7 @@ pub fn most_descriptors() -> Option<u64> {
     super::read_line("/proc/sys/fs/nr_open").ok()?.parse().ok()
 }
 
-/// Whether we have the capabilities that tracing with BPF takes.
+/// Whether we have the capabilities that tracing with BPF requires.
 pub fn may_load_bpf() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| {
         sets.effective.contains(CapabilitySet::SYS_ADMIN)
@@ -36,8 +36,8 @@ pub fn may_load_bpf() -> bool {
 }
 
 /// The error for the case that [`wants_admin_for_events`] tells of.
-pub const NEEDS_ADMIN: &str = "no permission, since from 3 on kernel.perf_event_paranoid wants CAP_SYS_ADMIN\n\
-    Run probeline as root, or let CAP_PERFMON do with: sysctl kernel.perf_event_paranoid=2";
+pub const NEEDS_ADMIN: &str = "no permission, since kernel.perf_event_paranoid requires CAP_SYS_ADMIN when it is 3 or more\n\
+    Run probeline as root, or make CAP_PERFMON enough with: sysctl kernel.perf_event_paranoid=2";
 
 /// Debian's kernels know a level of paranoia at which `CAP_PERFMON` is not enough.
 pub fn wants_admin_for_events() -> bool {
@@ -85,7 +85,7 @@ pub fn btf() -> Result<&'static [u8]> {
         return Ok(bytes);
     }
     let bytes = fs::read(BTF).with_context(|| {
-        format!("cannot read {BTF}, which takes a kernel with CONFIG_DEBUG_INFO_BTF")
+        format!("cannot read {BTF}, which requires a kernel with CONFIG_DEBUG_INFO_BTF")
     })?;
     Ok(BYTES.get_or_init(|| bytes))
 }

@@ -17,7 +17,7 @@ use super::tasks;
 const MAX_USERS: usize = 4;
 
 /// A file that a process has mapped, opened again.
-pub struct Found {
+pub struct MappedFileHandle {
     /// The open file.
     pub file: File,
     /// Whether its path leads us to it too, as it does not for a container's or a deleted file.
@@ -44,21 +44,21 @@ impl Users {
     }
 
     /// What each of them that is still running has mapped, or else has at that path.
-    fn files(&self, path: &Path) -> impl Iterator<Item = Found> {
+    fn files(&self, path: &Path) -> impl Iterator<Item = MappedFileHandle> {
         self.0.iter().filter_map(move |User { pid, addresses: Range { start, end } }| {
             let mapping = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
             let file =
                 open_regular(Path::new(&mapping)).or_else(|_| ProcessRoot::of(*pid)?.open(path));
-            Some(Found { file: file.ok()?, is_at_path: false })
+            Some(MappedFileHandle { file: file.ok()?, is_at_path: false })
         })
     }
 }
 
 /// The file with this inode, which `users` mapped as `path`.
-pub fn find(path: &Path, inode: u64, users: &Users) -> Option<Found> {
-    let is_it = |found: &Found| has_inode(&found.file, inode);
+pub fn find(path: &Path, inode: u64, users: &Users) -> Option<MappedFileHandle> {
+    let is_it = |found: &MappedFileHandle| has_inode(&found.file, inode);
     // Two file systems can each have a file of this path and number, so a running user decides.
-    let device = |found: &Found| found.file.metadata().ok().map(|status| status.dev());
+    let device = |found: &MappedFileHandle| found.file.metadata().ok().map(|status| status.dev());
     match (at_path(path).filter(is_it), users.files(path).find(is_it)) {
         (Some(at_path), Some(in_use)) if device(&at_path) != device(&in_use) => Some(in_use),
         (at_path, in_use) => at_path.or(in_use),
@@ -66,13 +66,13 @@ pub fn find(path: &Path, inode: u64, users: &Users) -> Option<Found> {
 }
 
 /// A file with this build id, which `users` mapped as `path`.
-pub fn find_by_build_id(path: &Path, id: &[u8], users: &Users) -> Option<Found> {
+pub fn find_by_build_id(path: &Path, id: &[u8], users: &Users) -> Option<MappedFileHandle> {
     let mut candidates = at_path(path).into_iter().chain(users.files(path));
     candidates.find(|found| build_id_of(&found.file).is_some_and(|it| build_id::matches(id, &it)))
 }
 
-fn at_path(path: &Path) -> Option<Found> {
-    Some(Found { file: open_regular(path).ok()?, is_at_path: true })
+fn at_path(path: &Path) -> Option<MappedFileHandle> {
+    Some(MappedFileHandle { file: open_regular(path).ok()?, is_at_path: true })
 }
 
 /// An overlay can show one number to `stat` and another in mappings, such as one of our own.

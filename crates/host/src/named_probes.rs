@@ -7,14 +7,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use probeline_probes::definition::Definition;
 
-use super::tracefs::Tracefs;
-
-/// The group of the probes that a run defines for itself.
-pub const PRIVATE_GROUP: &str = "probeline_run";
+use super::tracefs::{PRIVATE_GROUP, Tracefs};
 
 /// Which of tracefs's two lists a probe is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Space {
+pub enum ProbeKind {
     /// `kprobe_events`.
     Kernel,
     /// `uprobe_events`.
@@ -30,20 +27,20 @@ impl NamedProbes {
         Tracefs::find().map(Self)
     }
 
-    fn path(&self, space: Space) -> PathBuf {
-        self.0.0.join(if space == Space::Kernel { "kprobe_events" } else { "uprobe_events" })
+    fn path(&self, space: ProbeKind) -> PathBuf {
+        self.0.0.join(if space == ProbeKind::Kernel { "kprobe_events" } else { "uprobe_events" })
     }
 
     /// Those that are not private to a run.
-    pub fn list(&self) -> Result<Vec<(Space, Definition)>> {
+    pub fn list(&self) -> Result<Vec<(ProbeKind, Definition)>> {
         let mut all = self.list_all()?;
         all.retain(|(_, definition)| definition.group != PRIVATE_GROUP);
         Ok(all)
     }
 
-    pub(super) fn list_all(&self) -> Result<Vec<(Space, Definition)>> {
+    pub(super) fn list_all(&self) -> Result<Vec<(ProbeKind, Definition)>> {
         let mut all = Vec::new();
-        for space in [Space::Kernel, Space::User] {
+        for space in [ProbeKind::Kernel, ProbeKind::User] {
             let bytes = match fs::read(self.path(space)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 read => {
@@ -66,7 +63,7 @@ impl NamedProbes {
     }
 
     /// Makes an event, or adds a place to the one of that name.
-    pub fn add(&self, space: Space, definition: &Definition) -> Result<()> {
+    pub fn add(&self, space: ProbeKind, definition: &Definition) -> Result<()> {
         let log = || fs::read_to_string(self.0.0.join("error_log")).unwrap_or_default();
         let earlier = log();
         self.command(space, &definition.to_string()).map_err(|error| match error.kind() {
@@ -74,7 +71,7 @@ impl NamedProbes {
                 "this kernel has no {}\nGive the probe to -e directly, or use a kernel with CONFIG_KPROBE_EVENTS and CONFIG_UPROBE_EVENTS.",
                 self.path(space).display()
             ),
-            ErrorKind::PermissionDenied => anyhow!("no permission\nIt takes root, and a kernel that is not locked down."),
+            ErrorKind::PermissionDenied => anyhow!("no permission\nIt requires root, and a kernel that is not locked down."),
             _ => {
                 let log = Some(log()).filter(|log| *log != earlier).unwrap_or_default();
                 let reason = log.lines().rev().find_map(|line| Some(line.split_once("error: ")?.1.to_owned()));
@@ -86,18 +83,18 @@ impl NamedProbes {
     /// Removes the event, with all of its places.
     pub fn remove(
         &self,
-        space: Space,
+        space: ProbeKind,
         Definition { group, name, .. }: &Definition,
     ) -> io::Result<()> {
         self.command(space, &format!("-:{group}/{name}"))
     }
 
-    pub(super) fn command(&self, space: Space, line: &str) -> io::Result<()> {
+    pub(super) fn command(&self, space: ProbeKind, line: &str) -> io::Result<()> {
         self.writer(space)?.write_all(format!("{line}\n").as_bytes())
     }
 
     /// Opening these files to truncate them would remove everyone's probes.
-    pub(super) fn writer(&self, space: Space) -> io::Result<File> {
+    pub(super) fn writer(&self, space: ProbeKind) -> io::Result<File> {
         File::options().append(true).open(self.path(space))
     }
 }

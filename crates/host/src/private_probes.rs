@@ -16,8 +16,8 @@ use probeline_sys::clock;
 use rustix::fs::{FlockOperation, flock};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::named_probes::{NamedProbes, PRIVATE_GROUP, Space};
-use super::tracefs::Tracefs;
+use super::named_probes::{NamedProbes, ProbeKind};
+use super::tracefs::{PRIVATE_GROUP, Tracefs};
 
 /// The name that a janitor is started under.
 const JANITOR: &str = "probeline-janitor";
@@ -38,7 +38,7 @@ pub struct PrivateProbes {
 
 impl PrivateProbes {
     /// Fails unless probes can be defined in this space.
-    pub fn start(space: Space) -> Result<Self> {
+    pub fn start(space: ProbeKind) -> Result<Self> {
         let probes = NamedProbes::find()?;
         probes.writer(space).context("cannot define probes in tracefs")?;
         let tracefs = File::open(Tracefs::find()?.0)?;
@@ -56,7 +56,12 @@ impl PrivateProbes {
     }
 
     /// Defines a probe, such as one of `kind` `p` at `place` `vfs_read+0`. Gives its name and its id.
-    pub fn define(&mut self, space: Space, kind: &str, place: &str) -> io::Result<(String, u64)> {
+    pub fn define(
+        &mut self,
+        space: ProbeKind,
+        kind: &str,
+        place: &str,
+    ) -> io::Result<(String, u64)> {
         self.count += 1;
         let name = format!("{}{}", self.prefix, self.count);
         self.probes.command(space, &format!("{kind}:{PRIVATE_GROUP}/{name} {place}"))?;

@@ -9,8 +9,10 @@ use anyhow::{Context, Result, bail};
 use probeline_syntax::event::TracepointPattern;
 use probeline_tracepoint::Format;
 
-use super::named_probes::PRIVATE_GROUP;
 use super::names_in;
+
+/// The group of the probes that a run defines for itself.
+pub const PRIVATE_GROUP: &str = "probeline_run";
 
 const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 

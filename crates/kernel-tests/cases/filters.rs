@@ -346,7 +346,7 @@ fn ids_of_users_and_tasks() {
     let _pins = Pins::new();
     sysctl("kernel.perf_event_paranoid", 0);
     let everyones = format!("{} -a -e cs --filter 'uid == 0' true", Form::Pinned.recorder());
-    assert_has(&sh(everyones).fails().stderr, "tells 'uid' only of your own tasks");
+    assert_has(&sh(everyones).fails().stderr, "can test 'uid' only for your own tasks");
     let by_name = format!("-a -c 1 -e faults:u {IN_REGION} --filter 'comm == renamed' faults");
     assert_eq!(Form::Pinned.count(&by_name), 80);
 }
@@ -432,7 +432,7 @@ fn pinning_repeats_and_disturbs_nothing() {
     let state =
         || sh("stat -c '%n %a' /sys/fs/bpf /sys/fs/bpf/*; cat /proc/self/mounts").ok().stdout;
     let before = state();
-    assert_has(&sh_as_nobody(PIN).fails().stderr, "takes root");
+    assert_has(&sh_as_nobody(PIN).fails().stderr, "requires root");
     assert_has(&sh(UNPIN).ok().stderr, "Nothing was pinned");
 
     let pins = Pins::new();

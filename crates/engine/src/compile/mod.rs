@@ -46,7 +46,7 @@ const BASE_OPTIONS: &[&str] = &[
     "-g",
     "-nostdlibinc",
     "-fno-stack-protector",
-    // Recent kernels embed tagged structs without a name, and get the wrong layout without this.
+    // OverwriteBuffer kernels embed tagged structs without a name, and get the wrong layout without this.
     "-fms-extensions",
     "-Wno-microsoft-anon-tag",
     "-Wno-unused-value",

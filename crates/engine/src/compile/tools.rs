@@ -1,4 +1,4 @@
-//! Finding and running the programs that compiling takes.
+//! Finding and running the programs that compiling requires.
 
 use std::io::{Read, Seek};
 use std::path::PathBuf;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use index_vec::{IndexSlice, IndexVec};
 use probeline_format::attr::{Attr, Flags};
 use probeline_host::cgroups::Cgroup;
-use probeline_host::named_probes::{NamedProbes, Space};
+use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::tracefs::Tracepoint;
 use probeline_probes::definition::Definition;
 use probeline_syntax::event::Modifiers;
@@ -102,8 +102,8 @@ impl Event {
     /// Whether it is a user probe that someone has defined by name.
     pub fn is_named_uprobe(&self) -> bool {
         let Some(Tracepoint { system, format, .. }) = &self.tracepoint else { return false };
-        let is_it = |(space, it): &(Space, Definition)| {
-            *space == Space::User && (&it.group, &it.name) == (system, &format.name)
+        let is_it = |(space, it): &(ProbeKind, Definition)| {
+            *space == ProbeKind::User && (&it.group, &it.name) == (system, &format.name)
         };
         self.writer == Writer::Kernel
             && format.fields.iter().any(|field| field.name.starts_with("__probe_"))

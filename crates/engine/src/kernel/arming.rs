@@ -20,7 +20,7 @@ use super::task_watch::{Change, ChangeKind};
 const MOST_PASSES: usize = 16;
 
 #[derive(Default)]
-pub struct Arming {
+pub struct UprobeArming {
     /// The ids of the probes' events.
     ids: Vec<u64>,
     inherit: bool,
@@ -29,10 +29,10 @@ pub struct Arming {
     events: Vec<(u32, Vec<PerfEvent>)>,
     /// For each process, the thread that has events of its own, and those.
     pins: HashMap<u32, (u32, Vec<PerfEvent>)>,
-    kinship: Kinship,
+    swaps: SwapTracker,
 }
 
-impl Arming {
+impl UprobeArming {
     pub fn new(ids: Vec<u64>, inherit: bool, can_prevent_swaps: bool) -> Self {
         Self { ids, inherit, can_prevent_swaps, ..Self::default() }
     }
@@ -51,7 +51,7 @@ impl Arming {
                     self.pin(thread.pid)?;
                 }
                 self.events.push((thread.tid, self.open(thread.tid, self.inherit)?));
-                self.kinship.settled.insert(thread.tid);
+                self.swaps.settled.insert(thread.tid);
             }
             if new.is_empty() || !self.inherit {
                 break;
@@ -71,8 +71,8 @@ impl Arming {
         if !self.needs_pins() {
             return true;
         }
-        let mut is_whole = self.kinship.read(changes);
-        let mut unpinned = self.kinship.newborn.clone();
+        let mut is_whole = self.swaps.read(changes);
+        let mut unpinned = self.swaps.newborn.clone();
         for &Change { pid, tid, .. } in changes.iter().filter(|it| it.kind == ChangeKind::Exit) {
             // Its other threads may go on.
             if self.pins.get(&pid).is_some_and(|(pinned, _)| *pinned == tid) {
@@ -88,7 +88,7 @@ impl Arming {
 
     /// Whether the next round should come at once, to show what happened before the last pins.
     pub fn needs_another_round(&self) -> bool {
-        !self.kinship.newborn.is_empty()
+        !self.swaps.newborn.is_empty()
     }
 
     fn pin(&mut self, pid: u32) -> Result<()> {
@@ -121,7 +121,7 @@ impl Arming {
 
 /// Which tasks may have swapped their events, among those that had no pin at the time.
 #[derive(Default)]
-struct Kinship {
+struct SwapTracker {
     /// The threads whose children cannot swap with them.
     settled: HashSet<u32>,
     /// The processes that were born in the last round, and that are pinned at its end.
@@ -132,7 +132,7 @@ struct Kinship {
     families: HashMap<u32, u32>,
 }
 
-impl Kinship {
+impl SwapTracker {
     /// False if a task has exited while a relative of it may have had no pin.
     fn read(&mut self, changes: &[Change]) -> bool {
         let (mut is_whole, earlier) = (true, std::mem::take(&mut self.newborn));
@@ -179,8 +179,8 @@ mod tests {
     }
 
     fn is_whole(rounds: &[&[Change]]) -> bool {
-        let mut kinship = Kinship { settled: [1].into(), ..Kinship::default() };
-        rounds.iter().all(|round| kinship.read(round))
+        let mut swaps = SwapTracker { settled: [1].into(), ..SwapTracker::default() };
+        rounds.iter().all(|round| swaps.read(round))
     }
 
     #[test]

@@ -149,7 +149,9 @@ impl Session {
         note(format_args!("process {pid} has started a set-uid program, and is recorded again"));
         let processes: BTreeSet<_> =
             family.threads().into_iter().map(|thread| thread.pid).collect();
-        self.task_watch.iter_mut().for_each(|watch| watch.add(processes.iter().copied()));
+        if let Some(watch) = &mut self.task_watch {
+            watch.add(processes.iter().copied());
+        }
         // A reader forgets the process at its false exit, so this must come just after.
         let id = self.perf_events.ids(self.evlist.tracking)[0];
         self.describe(SyntheticRecords::at_time(&attr, id, time + 1), processes)

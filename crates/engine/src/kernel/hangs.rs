@@ -70,9 +70,9 @@ impl Session {
         for (object, event) in self.timed_triggers() {
             let time = clock::now(self.evlist.events[event].attr.clockid).unwrap_or(0);
             let overdue = self.objects[object].overdue(&self.target);
-            for Unfinished { sighting, .. } in overdue.iter().flatten() {
-                let pull = Pull { time, kernel_tid: sighting.thread.kernel_tid() };
-                self.hangs.have_pulled.insert((object, sighting.thread.tid), pull);
+            for Unfinished { snapshot, .. } in overdue.iter().flatten() {
+                let pull = Pull { time, kernel_tid: snapshot.thread.kernel_tid() };
+                self.hangs.have_pulled.insert((object, snapshot.thread.tid), pull);
             }
             self.keep(object, overdue);
         }
@@ -101,13 +101,15 @@ impl Session {
             let (event, descriptors) =
                 (&self.evlist.events[index], self.perf_events.descriptors(index));
             let (time, mut records) = (clock::now(event.attr.clockid)?, Vec::new());
-            for Unfinished { sighting, payload, .. } in &unfinished {
-                let on_cpu = descriptors.iter().find(|it| it.cpu == sighting.thread.cpu);
+            for Unfinished { snapshot, payload, .. } in &unfinished {
+                let on_cpu = descriptors.iter().find(|it| it.cpu == snapshot.thread.cpu);
                 let id = on_cpu.unwrap_or(&descriptors[0]).id;
                 let origin = Origin { time, id, stream_id: id, ..Origin::default() };
-                sighting.write(&event.attr, origin, payload, &mut records)?;
+                snapshot.write(&event.attr, origin, payload, &mut records)?;
             }
-            self.hangs.samples.extend((!records.is_empty()).then_some((event.ring_kind, records)));
+            if !records.is_empty() {
+                self.hangs.samples.push((event.ring_kind, records));
+            }
             Ok(())
         });
         if let Err(error) = kept {

@@ -30,9 +30,9 @@ use probeline_payload::SavedMap;
 use probeline_sys::deferred_close::DeferredClose;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::arming::Arming;
+use self::arming::UprobeArming;
 use self::hangs::Hangs;
-use self::recent::Recent;
+use self::recent::OverwriteBuffer;
 use self::synthesizer::Synthesizer;
 use self::task_watch::TaskWatch;
 use crate::event::{Event, EventId, Evlist, PerEvent, RingKind, Writer};
@@ -67,10 +67,10 @@ pub struct Session {
     /// A ring buffer wakes us for every record, so while they hold little they are left for a moment.
     ring_buffers_rest: bool,
     /// The kernel cannot overwrite a ring buffer, so we do.
-    recent: Recent,
+    recent: OverwriteBuffer,
     hotplug: Hotplug,
     task_watch: Option<TaskWatch>,
-    arming: Arming,
+    arming: UprobeArming,
     hangs: Hangs,
     // Its probes can be removed only when their events have been closed.
     _opener: ProbeOpener,
@@ -104,12 +104,14 @@ impl Session {
             ring_buffers.extend(object.map_ring_buffers(&evlist.events, &perf_events)?);
         }
         uprobes.append(&mut opener.unarmed);
-        let mut arming = Arming::new(uprobes, inherit, capabilities.can_prevent_event_swaps);
+        let mut arming = UprobeArming::new(uprobes, inherit, capabilities.can_prevent_event_swaps);
         arming.add(|| target.threads().unwrap_or_default())?;
         let filters = Filters::attach(rules, &evlist.events, &perf_events, &target, capabilities)?;
         let mut session = Self {
             samples: SyntheticRecords::new(evlist.first_attr()),
-            recent: Recent::new(ring_pages * rustix::param::page_size() * cpus::online()?.len()),
+            recent: OverwriteBuffer::new(
+                ring_pages * rustix::param::page_size() * cpus::online()?.len(),
+            ),
             task_watch: following::task_watch(&evlist, &target),
             gaps: Vec::new(),
             lasting_gaps: Vec::new(),
@@ -148,7 +150,10 @@ impl Session {
             match self.filters.sift(&records)? {
                 [] => {}
                 kept if ring_kind == RingKind::Overwritten => self.recent.add(kept),
-                kept => found = write(kept).map(|()| true)?,
+                kept => {
+                    write(kept)?;
+                    found = true;
+                }
             }
         }
         Ok(found)
@@ -251,7 +256,9 @@ impl Source for Session {
     ) -> io::Result<bool> {
         let task_watch = &mut self.task_watch;
         let mut watch_and_write = |records: &[u8]| {
-            task_watch.iter_mut().for_each(|watch| watch.read(records));
+            if let Some(watch) = task_watch {
+                watch.read(records);
+            }
             write(records)
         };
         let mut found =
@@ -266,7 +273,10 @@ impl Source for Session {
             match ring_kind {
                 _ if kept.is_empty() => {}
                 RingKind::Overwritten => self.recent.add(kept),
-                _ => found = watch_and_write(kept).map(|()| true)?,
+                _ => {
+                    watch_and_write(kept)?;
+                    found = true;
+                }
             }
             self.samples.clear();
         }
@@ -276,7 +286,8 @@ impl Source for Session {
         if ring_kind == self.evlist.events[self.evlist.tracking].ring_kind {
             let descriptions = self.follow_tasks()?;
             if !descriptions.is_empty() {
-                found = write(&descriptions).map(|()| true)?;
+                write(&descriptions)?;
+                found = true;
             }
         }
         Ok(found)
@@ -288,7 +299,9 @@ impl Source for Session {
         self.drain(RingKind::Overwritten, |_| Ok(()))?;
         self.filters.sift_in_place(&mut snapshot.records)?;
         self.recent.take_into(&mut snapshot);
-        self.task_watch.iter_mut().for_each(|watch| watch.read(&snapshot.records));
+        if let Some(watch) = &mut self.task_watch {
+            watch.read(&snapshot.records);
+        }
         Ok(snapshot)
     }
 
@@ -340,7 +353,7 @@ impl Source for Session {
         let report = |object: &RunningObject| ObjectReport {
             programs: object.summaries(),
             unfinished_calls: object.unfinished_calls(),
-            unrecorded: object.unseen(),
+            unrecorded: object.unrecorded(),
             failures: object.failures(),
         };
         self.objects.iter().map(report).collect()

@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use crate::source::Snapshot;
 
 #[derive(Default)]
-pub struct Recent {
+pub struct OverwriteBuffer {
     batches: VecDeque<Vec<u8>>,
     size: usize,
     limit: usize,
     has_gap: bool,
 }
 
-impl Recent {
+impl OverwriteBuffer {
     /// It keeps about `limit` bytes.
     pub fn new(limit: usize) -> Self {
         Self { limit, ..Self::default() }

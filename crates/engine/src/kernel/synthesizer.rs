@@ -107,10 +107,11 @@ impl Synthesizer {
 
     fn kernel(&self) -> SyntheticRecords {
         let mut records = SyntheticRecords::new(&self.first_event);
-        self.sees_kernel
-            .then(KernelImage::get)
-            .flatten()
-            .inspect(|image| describe_kernel(&mut records, image));
+        if self.sees_kernel
+            && let Some(image) = KernelImage::get()
+        {
+            describe_kernel(&mut records, image);
+        }
         records
     }
 

@@ -39,7 +39,7 @@ pub enum ChangeKind {
 
 /// What a round of records has shown.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct News {
+pub struct TaskUpdates {
     /// The target's changes, in order of time.
     pub changes: Vec<Change>,
     /// The false exits of processes that the kernel has taken the events from.
@@ -152,8 +152,8 @@ impl TaskWatch {
     }
 
     /// Ends a round, in which every ring was read once.
-    pub fn end_round(&mut self) -> News {
-        let mut news = News::default();
+    pub fn end_round(&mut self) -> TaskUpdates {
+        let mut news = TaskUpdates::default();
         let earlier_exits = std::mem::take(&mut self.exits);
         let mut changes = std::mem::take(&mut self.changes);
         changes.sort_by_key(|change| change.time);

@@ -320,7 +320,7 @@ impl Builder<'_, '_> {
             self.ignoring_rate.iter().for_each(|name| warn_of_ignored_rate(name));
         }
         self.planner.warn_of_unused_options();
-        evlist.tell_namesakes_apart(self.labels, &mut objects);
+        evlist.make_names_unique(self.labels, &mut objects);
 
         evlist.add_side_band(self.sampling, &objects);
         Ok((evlist, objects))

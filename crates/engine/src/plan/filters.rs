@@ -44,14 +44,12 @@ impl Rules {
         Ok(Self(rules))
     }
 
-    /// Refuses the rules that take more than counting has: the kernel's samples, or tasks' names.
+    /// Refuses the rules that need what a count does not have: samples, or the names of tasks.
     pub fn check_for_counting(&self, events: &Events) -> Result<()> {
         for (rule, Event { name, ring_kind, .. }) in self.0.iter().zip(events) {
             match (rule, ring_kind) {
                 (Some(Rule::Terms(_)), RingKind::Counted) => {
-                    bail!(
-                        "cannot filter {name}: a filter filters_samples_of samples, and a counter takes none"
-                    )
+                    bail!("cannot filter {name}: a filter tests samples, and a counter takes none")
                 }
                 (Some(Rule::Fields(filter)), RingKind::Counted)
                     if filter.tests().iter().any(|test| test.needs_user_space()) =>

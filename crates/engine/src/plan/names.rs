@@ -7,7 +7,7 @@ use crate::event::Evlist;
 
 impl Evlist {
     /// `labels` has those of each event, best first. An event that has none keeps its name.
-    pub(super) fn tell_namesakes_apart(
+    pub(super) fn make_names_unique(
         &mut self,
         labels: Vec<Vec<String>>,
         objects: &mut [ObjectPlan],

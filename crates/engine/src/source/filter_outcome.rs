@@ -58,8 +58,11 @@ impl FilterOutcome {
 /// The kernel turns a clock's frequency into nanoseconds, once.
 fn fixed_period(attr: &Attr) -> Option<u64> {
     let is_clock = attr.is_software(software::CPU_CLOCK) || attr.is_software(software::TASK_CLOCK);
-    is_clock.then(|| match attr.flags.contains(Flags::FREQ) {
-        true => 1_000_000_000 / attr.sample_period,
-        false => attr.sample_period,
+    is_clock.then(|| {
+        if attr.flags.contains(Flags::FREQ) {
+            1_000_000_000 / attr.sample_period
+        } else {
+            attr.sample_period
+        }
     })
 }

@@ -14,7 +14,7 @@ use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::note;
 
 pub use self::pinned::Pinned;
-use self::placement::{InKernel, Placer};
+use self::placement::{FilterPlacer, InKernel};
 use crate::event::{EventId, Events, RingKind};
 use crate::kernel::perf_events::{DescriptorId, PerfEvents};
 use crate::plan::Rules;
@@ -45,7 +45,7 @@ impl Filters {
             return Ok(filters);
         }
         facts::with_kernel(capabilities, |kernel| {
-            let mut placer = Placer::new(kernel, target, capabilities.may_load_bpf);
+            let mut placer = FilterPlacer::new(kernel, target, capabilities.may_load_bpf);
             for ((index, event), rule) in events.iter_enumerated().zip(rules.0) {
                 let placed =
                     rule.map(|rule| placer.place(rule, event, perf_events.descriptors(index)));

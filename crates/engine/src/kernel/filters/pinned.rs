@@ -25,7 +25,7 @@ pub struct Pinned {
 
 /// One of the user's places. It is free again when this thread exits.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct PinnedSlot {
     number: u32,
     pub cookie: u64,
 }
@@ -47,13 +47,13 @@ impl Pinned {
     }
 
     /// Stores `steps` for the events that this thread has opened.
-    pub(super) fn store(&self, steps: &[Step]) -> Result<Place> {
+    pub(super) fn store(&self, steps: &[Step]) -> Result<PinnedSlot> {
         let table = Table::new(steps)
             .with_context(|| format!("the pinned filter holds only {MOST_STEPS} comparisons"))?;
         for number in 0..PLACES {
             let mut request = Request { place: number, takes: 1, table, ..Request::new_zeroed() };
             match self.ask(&mut request).context("the pinned filter cannot be called")? {
-                Answer::Done => return Ok(Place { number, cookie: request.cookie }),
+                Answer::Done => return Ok(PinnedSlot { number, cookie: request.cookie }),
                 Answer::NotYours => {}
                 Answer::Barred => bail!("the pinned filter does not serve subordinate uids"),
                 Answer::NoRoom => bail!("the pinned filter is full, until root pins it again"),
@@ -62,7 +62,7 @@ impl Pinned {
         bail!("all {PLACES} of your places in the pinned filter are in use")
     }
 
-    pub(super) fn verdicts(&self, place: Place) -> Result<Verdicts> {
+    pub(super) fn verdicts(&self, place: PinnedSlot) -> Result<Verdicts> {
         let mut request = Request { place: place.number, ..Request::new_zeroed() };
         ensure!(self.ask(&mut request)? == Answer::Done, "the pinned filter hides its counts");
         let [dropped, kept] = request.counts;

@@ -13,7 +13,7 @@ use probeline_sys::bpf::{Link, Program};
 use rustix::io::Errno;
 
 use super::compiled::{self, Counts};
-use super::pinned::{Pinned, Place};
+use super::pinned::{Pinned, PinnedSlot};
 use crate::event::{Event, Writer};
 use crate::kernel::perf_events::Descriptor;
 use crate::target::Target;
@@ -29,7 +29,7 @@ pub enum InKernel {
     },
     Pinned {
         pinned: Rc<Pinned>,
-        place: Place,
+        place: PinnedSlot,
         _links: Vec<Link>,
     },
 }
@@ -57,7 +57,7 @@ impl InKernel {
 /// A rule's part in the kernel, and what is left for user space.
 pub type Placement = (Option<InKernel>, Option<Rule>);
 
-pub struct Placer<'a> {
+pub struct FilterPlacer<'a> {
     kernel: &'a Kernel<'a>,
     target: &'a Target,
     may_load_bpf: bool,
@@ -66,7 +66,7 @@ pub struct Placer<'a> {
     pub notes: BTreeSet<String>,
 }
 
-impl<'a> Placer<'a> {
+impl<'a> FilterPlacer<'a> {
     pub fn new(kernel: &'a Kernel, target: &'a Target, may_load_bpf: bool) -> Self {
         Self { kernel, target, may_load_bpf, pinned: None, notes: BTreeSet::new() }
     }
@@ -100,35 +100,37 @@ impl<'a> Placer<'a> {
     }
 
     fn place_terms(&mut self, filter: Expression<Test>, all: &[Descriptor]) -> Result<Placement> {
-        let attempt = match self.may_load_bpf {
+        let attempt = if self.may_load_bpf {
             // In a user namespace the capabilities count for nothing.
-            true => self
-                .try_form(&filter, all, true)
-                .or_else(|error| self.try_form(&filter, all, false).map_err(|_| error)),
-            false => self.try_form(&filter, all, false),
+            self.try_form(&filter, all, true)
+                .or_else(|error| self.try_form(&filter, all, false).map_err(|_| error))
+        } else {
+            self.try_form(&filter, all, false)
         };
         let (in_kernel, rest) = match attempt {
             Ok((in_kernel, division)) => {
                 let terms = division.deferred.join(", ");
                 if let Some(term) = Rule::Terms(division.rest.clone()).needs_kernel() {
-                    match division.deferred.contains(&term) {
-                        true => bail!(
-                            "the pinned filter tells '{term}' only of your own tasks\nRun as root, or name a command, -p or -t."
-                        ),
-                        false => bail!(
-                            "'{term}' is known only in the kernel, and {terms} here only in user space, so || cannot join them\nJoin them with a comma or &&."
-                        ),
+                    if division.deferred.contains(&term) {
+                        bail!(
+                            "the pinned filter can test '{term}' only for your own tasks\nRun as root, or name a command, -p or -t."
+                        );
                     }
+                    bail!(
+                        "'{term}' is known only in the kernel, and {terms} here only in user space, so || cannot join them\nJoin them with a comma or &&."
+                    );
                 }
-                self.notes.extend((!terms.is_empty()).then(|| {
-                    format!("the kernel cannot judge {terms} here, so that is done in user space")
-                }));
+                if !terms.is_empty() {
+                    self.notes.insert(format!(
+                        "the kernel cannot judge {terms} here, so that is done in user space"
+                    ));
+                }
                 (in_kernel, division.rest)
             }
             Err(reason) => {
                 if let Some(term) = Rule::Terms(filter.clone()).needs_kernel() {
                     bail!(
-                        "'{term}' is in no sample, so it can be filtered_event only in the kernel, but {reason:#}"
+                        "'{term}' is in no sample, so it can be tested only in the kernel, but {reason:#}"
                     );
                 }
                 self.notes
@@ -188,13 +190,13 @@ fn attach(program: &Program, cookie: u64, all: &[Descriptor]) -> Result<Vec<Link
 fn set_field_filter(text: &str, all: &[Descriptor]) -> Result<()> {
     let most = rustix::param::page_size() - 1;
     if text.len() > most {
-        bail!("the kernel takes a filter of at most {most} bytes, and this has {}", text.len());
+        bail!("the kernel accepts a filter of at most {most} bytes, and this has {}", text.len());
     }
     let terminated = CString::new(text)?;
     all.iter().try_for_each(|descriptor| descriptor.event.set_filter(&terminated)).map_err(|error| {
         anyhow!(
             "the kernel refuses '{text}': {error}\n\
-             .function takes the name of a kernel function and Linux 6.3, and CPUS{{}} takes Linux 6.6."
+             .function requires the name of a kernel function and Linux 6.3, and CPUS{{}} requires Linux 6.6."
         )
     })
 }

@@ -41,7 +41,7 @@ pub fn unpin() -> Result<()> {
 fn require_root() -> Result<()> {
     ensure!(
         capabilities(None)?.effective.contains(CapabilitySet::SYS_ADMIN),
-        "--setup-filter takes root\nRun it with sudo. Until then, filters work in user space."
+        "--setup-filter requires root\nRun it with sudo. Until then, filters work in user space."
     );
     Ok(())
 }

@@ -21,11 +21,11 @@ const PADDING: usize = 4;
 
 /// The events whose samples are mended, by their ids.
 #[derive(Default)]
-pub struct Callers(pub HashMap<u64, (Attr, Caller)>);
+pub struct CallerFixups(pub HashMap<u64, (Attr, Caller)>);
 
-impl Callers {
+impl CallerFixups {
     /// Mends the whole records from `start` on.
-    pub fn mend(&self, records: &mut Vec<u8>, start: usize) {
+    pub fn apply(&self, records: &mut Vec<u8>, start: usize) {
         if self.0.is_empty() {
             return;
         }
@@ -116,7 +116,7 @@ mod tests {
         };
         let mut records = Vec::new();
         sample.write(&attr, &mut records).unwrap();
-        Callers([(5, (attr, Caller::InTrailer))].into()).mend(&mut records, 0);
+        CallerFixups([(5, (attr, Caller::InTrailer))].into()).apply(&mut records, 0);
         let sample = Sample::parse(Records::new(&records).next().unwrap().unwrap(), &attr).unwrap();
         (sample.ip, sample.callchain.iter().map(|it| it.get()).collect(), sample.raw.len())
     }

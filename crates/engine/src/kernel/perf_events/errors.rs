@@ -85,13 +85,7 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
     let for_tasks = for_tasks && !event.every_task;
     let reason = match Errno::from_io_error(error) {
         Some(Errno::ACCESS | Errno::PERM) => {
-            let needed = match () {
-                () if attr.pmu == pmu::TRACEPOINT && event.ring_kind != RingKind::Counted => -1,
-                () if !for_tasks => 0,
-                () if attr.pmu == pmu::TRACEPOINT || attr.flags.contains(Flags::EXCLUDE_USER) => 1,
-                () if attr.sample_type.contains(SampleType::PHYS_ADDR) => 1,
-                () => 2,
-            };
+let needed = highest_paranoia_for(event, for_tasks);
             match paranoia() {
                 _ if kernel::may_load_bpf() && kernel::wants_admin_for_events() => NEEDS_ADMIN.into(),
                 _ if kernel::may_load_bpf() => "the kernel does not allow it to be sampled".to_owned(),
@@ -99,7 +93,7 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
                     "no permission, since kernel.perf_event_paranoid is {level}\n\
                      Run probeline as root, or allow it with: sysctl kernel.perf_event_paranoid={needed}"
                 ),
-                _ => "no permission\nAnother user's tasks and kernel addresses take root.".to_owned(),
+                _ => "no permission\nAnother user's tasks and kernel addresses require root.".to_owned(),
             }
         }
         Some(Errno::NOENT) if event.cgroup.is_some() && Hierarchy::find().is_ok_and(|it| it.may_be_dormant()) => {
@@ -108,7 +102,7 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
         }
         Some(Errno::NOENT | Errno::NXIO | Errno::NODEV | Errno::OPNOTSUPP) if attr.branch_sample_type != 0 => {
             "this machine cannot record those branches with it\n\
-             That takes a hardware event and a CPU with branch records, which virtual machines seldom have.".into()
+             That requires a hardware event and a CPU with branch records, which virtual machines seldom have.".into()
         }
         Some(Errno::NOENT | Errno::NXIO | Errno::NODEV) => {
             "this machine does not have the event\nVirtual machines often have no PMU; cpu-clock always works.".into()
@@ -122,7 +116,7 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
              The length must be 1, 2, 4 or 8 and divide the address; x86 watches w, rw or x."
             .into(),
         Some(Errno::INVAL) if !kernel::is_at_least(6, 0) && attr.read_format.contains(ReadFormat::LOST) => {
-            "counting lost events takes Linux 6.0 or later".into()
+            "counting lost events requires Linux 6.0 or later".into()
         }
         // The kernel cannot read the other clocks in an NMI, where most events can happen.
         Some(Errno::INVAL) if attr.flags.contains(Flags::USE_CLOCKID)
@@ -160,4 +154,20 @@ pub fn of_ring(error: &io::Error, pages: usize, rings: usize) -> anyhow::Error {
         _ => format!("{error}\nUse smaller rings with -m."),
     };
     anyhow!("cannot map {rings} rings of {size} KiB: {reason}")
+}
+
+/// The highest `kernel.perf_event_paranoid` at which an ordinary user may open the event.
+fn highest_paranoia_for(Event { attr, ring_kind, .. }: &Event, for_tasks: bool) -> i64 {
+    let is_tracepoint = attr.pmu == pmu::TRACEPOINT;
+    let sees_kernel = attr.flags.contains(Flags::EXCLUDE_USER)
+        || attr.sample_type.contains(SampleType::PHYS_ADDR);
+    if is_tracepoint && *ring_kind != RingKind::Counted {
+        -1
+    } else if !for_tasks {
+        0
+    } else if is_tracepoint || sees_kernel {
+        1
+    } else {
+        2
+    }
 }

@@ -43,7 +43,9 @@ pub fn cover(
 ) -> Result<Covered> {
     let (first, mut descriptors, mut anchors) = (tasks.threads(), Descriptors::new(), Vec::new());
     for thread in &first {
-        anchors.extend(tasks.inherits().then(|| anchor(thread.tid)).flatten());
+        if tasks.inherits() {
+            anchors.extend(anchor(thread.tid));
+        }
         descriptors.extend(open(thread.tid)?);
     }
     if !tasks.inherits() || list_after_forks(tasks, &first).is_subset(&first) {

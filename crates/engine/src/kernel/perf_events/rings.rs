@@ -11,7 +11,7 @@ use probeline_sys::overwritten_ring::OverwrittenRing;
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;
 
-use super::callers::Callers;
+use super::callers::CallerFixups;
 use super::{Descriptor, errors};
 use crate::event::{Event, EventId, Events, PerEvent, RingKind};
 use crate::source::Snapshot;
@@ -59,7 +59,7 @@ pub struct Rings {
     pub pages: usize,
     mapped: BTreeMap<(RingGroup, u32), Mapped>,
     scratch: Vec<u8>,
-    pub(super) callers: Callers,
+    pub(super) callers: CallerFixups,
 }
 
 struct Mapped {
@@ -99,7 +99,12 @@ enum Memory {
 
 impl Rings {
     pub fn new(pages: usize) -> Self {
-        Self { pages, mapped: BTreeMap::new(), scratch: Vec::new(), callers: Callers::default() }
+        Self {
+            pages,
+            mapped: BTreeMap::new(),
+            scratch: Vec::new(),
+            callers: CallerFixups::default(),
+        }
     }
 
     fn pages(&self, group: RingGroup) -> usize {
@@ -169,7 +174,7 @@ impl Rings {
                 self.scratch.clear();
                 pieces.into_iter().for_each(|piece| self.scratch.extend_from_slice(piece));
                 ring.ids.apply(&mut self.scratch);
-                self.callers.mend(&mut self.scratch, 0);
+                self.callers.apply(&mut self.scratch, 0);
                 write(&self.scratch)
             })?;
         }
@@ -209,7 +214,7 @@ impl Rings {
             let start = snapshot.records.len();
             rings::put_in_order(&self.scratch, &mut snapshot.records);
             ring.ids.apply(&mut snapshot.records[start..]);
-            self.callers.mend(&mut snapshot.records, start);
+            self.callers.apply(&mut snapshot.records, start);
         }
         Ok(snapshot)
     }

@@ -22,7 +22,7 @@ use crate::kernel::programs::opener::{Hook, ProbeOpener};
 use crate::plan::programs::point::{NOT_SUPPORTED, Point, ProbePoint, any_cpu};
 use crate::target::Target;
 
-/// What attaching one of an object's programs takes.
+/// What is needed to attach one of an object's programs.
 struct Attacher<'a> {
     perf_events: &'a PerfEvents,
     opener: &'a mut ProbeOpener,
@@ -105,7 +105,7 @@ impl RunningProgram {
             ref other => other.clone(),
         };
         let places: HashSet<_> = self.plan.hooks.probes().map(place_of).collect();
-        let (mut first_refusal, mut refused) = (None, HashSet::new());
+        let (mut first_error, mut refused) = (None, HashSet::new());
         for route in 0..self.plan.hooks.routes.len() {
             for point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
                 let Point::Probe(mut probe) = point else {
@@ -116,15 +116,15 @@ impl RunningProgram {
                     let hook = attacher.opener.open(&mut probe, is_for_tasks, count)?;
                     self.attach_to_probe(&probe, hook, route)
                 });
-                if let Err(refusal) = attached
+                if let Err(error) = attached
                     && refused.insert(place_of(&probe))
                 {
-                    verbose(format_args!("{refusal:#}"));
-                    first_refusal.get_or_insert(refusal);
+                    verbose(format_args!("{error:#}"));
+                    first_error.get_or_insert(error);
                 }
             }
         }
-        match first_refusal {
+        match first_error {
             Some(first) if refused.len() == places.len() => return Err(first),
             Some(first) => warn(format_args!(
                 "program '{}' is missing from {} of its {} places (-v lists them): {}",
@@ -165,7 +165,7 @@ impl RunningProgram {
                 verbose(format_args!("timing {name} with kprobes, since fexit fails: {error}"));
                 None
             }
-            Err(error) => Some(Err(refusal(&self.plan.name, name, &error))),
+            Err(error) => Some(Err(attach_error(&self.plan.name, name, &error))),
         }
     }
 
@@ -177,7 +177,8 @@ impl RunningProgram {
             to_function: probe.to_function,
         };
         let link = self.program.attach(&hook.event, cookie.into());
-        let link = link.map_err(|error| refusal(&self.plan.name, &probe.site.function, &error))?;
+        let link =
+            link.map_err(|error| attach_error(&self.plan.name, &probe.site.function, &error))?;
         self.attached.links.push(link);
         self.attached.hooks.push(hook);
         Ok(())
@@ -199,14 +200,14 @@ impl RunningProgram {
                             "cannot attach program '{name}' to {tracepoint}, which is a named probe and no tracepoint\n\
                              Put the probe's own text in the section."
                         ),
-                        _ => refusal(name, tracepoint, &error),
+                        _ => attach_error(name, tracepoint, &error),
                     }
                 });
                 attached.links.push(link?);
                 attached.hooks.push(Hook { event, kretprobe: None });
             }
             Point::RawTracepoint(target) | Point::Typed(target) => {
-                let refused = |error| refusal(name, &target.to_string_lossy(), &error);
+                let refused = |error| attach_error(name, &target.to_string_lossy(), &error);
                 let named = (hooks.program_type == ProgramType::RawTracepoint).then_some(&**target);
                 attached.links.push(program.attach_raw(named).map_err(refused)?);
                 if let (Context::Trampoline { .. }, Some(_)) =
@@ -222,7 +223,9 @@ impl RunningProgram {
                 attached.filtered_event = Some(*event);
                 for descriptor in perf_events.descriptors(*event) {
                     let link = program.attach(&descriptor.event, 0);
-                    attached.links.push(link.map_err(|error| refusal(name, "its event", &error))?);
+                    attached
+                        .links
+                        .push(link.map_err(|error| attach_error(name, "its event", &error))?);
                 }
             }
         }
@@ -230,7 +233,7 @@ impl RunningProgram {
     }
 }
 
-fn refusal(program: &str, hook: &str, error: &io::Error) -> anyhow::Error {
+fn attach_error(program: &str, hook: &str, error: &io::Error) -> anyhow::Error {
     let reason = match Errno::from_io_error(error) {
         Some(Errno::ACCESS) => {
             "it reads past the tracepoint's last field\n\
@@ -243,7 +246,7 @@ fn refusal(program: &str, hook: &str, error: &io::Error) -> anyhow::Error {
         Some(Errno::EXIST) => {
             "that has a program already\nGive each program an event of its own, with attach:PROGRAM=EVENT."
         }
-        Some(Errno::PROTO) => "it takes the stack of a precise event that records none\nAdd -g.",
+        Some(Errno::PROTO) => "it reads the stack of a precise event that records none\nAdd -g.",
         Some(Errno::BUSY) => "ftrace cannot trace that function\nProbe one of its callers.",
         _ if error.raw_os_error() == Some(NOT_SUPPORTED) => {
             "fentry and fexit cannot pass that function's arguments on this kernel\nUse a kprobe."

@@ -5,7 +5,7 @@ use probeline_arch::Architecture;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::maps::Maps;
-use super::threads::{Sighting, register_index};
+use super::threads::{ThreadSnapshot, register_index};
 
 const NATIVE: &Architecture = Architecture::NATIVE;
 const STARTS: &str = "call_starts";
@@ -98,48 +98,48 @@ impl OpenCall {
     }
 
     /// Whether its thread's stack still has it. An exception or a long jump leaves no other sign.
-    pub fn is_on_stack(&self, sighting: &Sighting) -> bool {
+    pub fn is_on_stack(&self, snapshot: &ThreadSnapshot) -> bool {
         const MOST_FRAMES: usize = 1024;
         let return_address = self.start.return_address;
         let is_same = |address: u64| (address ^ return_address) & NATIVE.address_bits == 0;
         let has_return_address = || match NATIVE.frame.lr {
-            _ if sighting.thread.is_on_cpu() && NATIVE.frame.lr.is_some() => true,
-            Some(link) => sighting
+            _ if snapshot.thread.is_on_cpu() && NATIVE.frame.lr.is_some() => true,
+            Some(link) => snapshot
                 .register(link)
                 .into_iter()
-                .chain(sighting.user_frames(MOST_FRAMES))
+                .chain(snapshot.user_frames(MOST_FRAMES))
                 .any(is_same),
-            None => sighting.read(self.key.stack_pointer, 8) == return_address.to_ne_bytes(),
+            None => snapshot.read(self.key.stack_pointer, 8) == return_address.to_ne_bytes(),
         };
         !self.is_in_user_space()
-            || (sighting.register(NATIVE.frame.sp) <= Some(self.key.stack_pointer)
+            || (snapshot.register(NATIVE.frame.sp) <= Some(self.key.stack_pointer)
                 && has_return_address())
     }
 
     /// What is known of where the call is. The stack of a running thread holds still only from the call up.
-    pub fn locate(&self, mut sighting: Sighting) -> Sighting {
+    pub fn locate(&self, mut snapshot: ThreadSnapshot) -> ThreadSnapshot {
         let Self { key, start } = self;
-        if sighting.thread.is_on_cpu() && self.is_in_user_space() {
+        if snapshot.thread.is_on_cpu() && self.is_in_user_space() {
             let frame = &NATIVE.frame;
             let known = [
                 (frame.pc, key.function),
                 (frame.sp, key.stack_pointer),
                 (frame.fp, start.frame_pointer),
             ];
-            sighting.user_registers.fill(0);
+            snapshot.user_registers.fill(0);
             for (number, value) in
                 known.into_iter().chain(frame.lr.map(|lr| (lr, start.return_address)))
             {
-                sighting
+                snapshot
                     .user_registers
                     .get_mut(register_index(number))
                     .into_iter()
                     .for_each(|it| *it = value);
             }
-            sighting.caller = Some(start.return_address);
-        } else if sighting.thread.is_on_cpu() {
-            sighting.kernel_stack = vec![key.function];
+            snapshot.caller = Some(start.return_address);
+        } else if snapshot.thread.is_on_cpu() {
+            snapshot.kernel_stack = vec![key.function];
         }
-        sighting
+        snapshot
     }
 }

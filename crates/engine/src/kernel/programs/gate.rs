@@ -136,7 +136,7 @@ impl Gate {
         }
     }
 
-    /// What is left of a program's gate, given the target.
+    /// The gate that a program gets. With a cgroup or with no target, that is not the one that it asked for.
     pub fn applied(&self, wanted: wrapper::Gate) -> wrapper::Gate {
         match wanted {
             wrapper::Gate::Target if let Some(cgroup) = &self.cgroup => {

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use probeline_format::attr::{Attr, Flags, pmu};
 use probeline_host::diagnostics::warn;
-use probeline_host::named_probes::Space;
+use probeline_host::named_probes::ProbeKind;
 use probeline_host::private_probes::PrivateProbes;
 use probeline_probes::definition;
 use probeline_sys::mapped_file::{MappedFile, open_regular};
@@ -48,7 +48,9 @@ impl ProbeOpener {
         let unnamed = |event| Hook { event, kretprobe: None };
         let opened = match (point.opened.take(), &point.file) {
             (Some(event), _) => Ok(unnamed(event)),
-            (_, Some(file)) if is_for_tasks && let Some(private) = self.private(Space::User) => {
+            (_, Some(file))
+                if is_for_tasks && let Some(private) = self.private(ProbeKind::User) =>
+            {
                 open_uprobe(private, point, file).map(|(event, id)| {
                     self.unarmed.push(id);
                     unnamed(event)
@@ -56,7 +58,7 @@ impl ProbeOpener {
             }
             (_, None)
                 if point.is_return
-                    && let Some(private) = self.private(Space::Kernel) =>
+                    && let Some(private) = self.private(ProbeKind::Kernel) =>
             {
                 open_kretprobe(private, point, (SHARED_SLOTS / places).min(MOST_SLOTS))
             }
@@ -66,20 +68,20 @@ impl ProbeOpener {
                 point.open().map(unnamed)
             }
         };
-        opened.map_err(|error| point.refusal(&error))
+        opened.map_err(|error| point.explain(&error))
     }
 
-    fn private(&mut self, space: Space) -> Option<&mut PrivateProbes> {
+    fn private(&mut self, space: ProbeKind) -> Option<&mut PrivateProbes> {
         if self.private.is_none() && !self.lacks_tracefs {
             match PrivateProbes::start(space) {
                 Ok(private) => self.private = Some(private),
                 Err(error) => {
                     self.lacks_tracefs = true;
                     let outcome = match space {
-                        Space::User => {
+                        ProbeKind::User => {
                             "user probes also slow down the processes that are not recorded"
                         }
-                        Space::Kernel => {
+                        ProbeKind::Kernel => {
                             "a return probe misses calls when more than a few are under way"
                         }
                     };
@@ -106,7 +108,8 @@ fn open_uprobe(
     let (descriptor, offset) = (file.as_raw_fd(), definition::place(&point.site.place));
     let semaphore = point.semaphore.map(|at| format!("({at:#x})")).unwrap_or_default();
     let place = format!("/proc/self/fd/{descriptor}:{offset}{semaphore}");
-    let (_, id) = private.define(Space::User, if point.is_return { "r" } else { "p" }, &place)?;
+    let (_, id) =
+        private.define(ProbeKind::User, if point.is_return { "r" } else { "p" }, &place)?;
 
     // An event arms the probe in its own process, and its program runs wherever that is armed.
     let attr = Attr { flags: Flags::DISABLED, ..Attr::new(pmu::TRACEPOINT, id) };
@@ -123,6 +126,6 @@ fn open_kretprobe(
     slots: usize,
 ) -> io::Result<Hook> {
     let place = definition::place(&point.site.place);
-    let (name, id) = private.define(Space::Kernel, &format!("r{slots}"), &place)?;
+    let (name, id) = private.define(ProbeKind::Kernel, &format!("r{slots}"), &place)?;
     Ok(Hook { event: PerfEvent::tracepoint_hook(id, any_cpu())?, kretprobe: Some(name) })
 }

@@ -15,7 +15,7 @@ use crate::event::{details, libbpf_reason};
 const LOG_START: &str = "-- BEGIN PROG LOAD LOG --\n";
 const LOG_END: &str = "-- END PROG LOAD LOG --";
 
-/// What it takes to trace an instruction of a wrapped program back to the source.
+/// What is needed to trace an instruction of a wrapped program back to the source.
 pub struct Listing {
     pub program: String,
     pub wrapped: Wrapped,

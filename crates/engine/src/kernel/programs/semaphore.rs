@@ -45,7 +45,7 @@ impl RunningRepair {
         let failures = Map::array("probeline_sema", map_type::ARRAY, 8, 1)?;
         let code = repair(&plan.semaphore, start.address, failures.as_raw_fd());
         let program = Program::load("probeline_sema", ProgramType::Probe, &code)
-            .context("that takes CAP_SYS_ADMIN, and a kernel that is not locked down")?;
+            .context("that requires CAP_SYS_ADMIN, and a kernel that is not locked down")?;
         let hook = open(point)?;
         let link = program.attach(&hook.event, 0)?;
         Ok(Self { _link: link, _hook: hook, probe: plan.probe.clone(), failures })

@@ -103,7 +103,7 @@ impl RunningObject {
     }
 
     /// What the programs made that was not recorded, and the term that would record it.
-    pub fn unseen(&self) -> Option<String> {
+    pub fn unrecorded(&self) -> Option<String> {
         let sum = |tally| {
             (0..self.programs.len() as u32).map(|number| self.gate.sum(number, tally)).sum::<u64>()
         };

@@ -55,7 +55,7 @@ struct Stacks {
 
 /// A thread as it was found.
 #[derive(Clone)]
-pub struct Sighting {
+pub struct ThreadSnapshot {
     pub thread: Thread,
     /// Innermost first. It is empty for a thread that was running.
     pub kernel_stack: Vec<u64>,
@@ -71,7 +71,7 @@ pub fn visit(
     maps: &Maps,
     request: Request,
     chosen: impl IntoIterator<Item = u32>,
-) -> Result<Vec<Sighting>> {
+) -> Result<Vec<ThreadSnapshot>> {
     let mut orders = (request as u32).to_ne_bytes().to_vec();
     orders.resize(orders.len() + TID_LIMIT as usize / 8, 0);
     for tid in chosen {
@@ -80,7 +80,7 @@ pub fn visit(
     maps.named("thread_orders")?.set(&[0; 4], &orders)?;
     let output = iterator.iterate().context("cannot look at the threads")?;
 
-    let (mut sightings, mut rest) = (Vec::new(), &output[..]);
+    let (mut snapshots, mut rest) = (Vec::new(), &output[..]);
     while let Ok((thread, after)) = Thread::read_from_prefix(rest) {
         let (mut kernel_stack, mut user_registers) = (Vec::new(), Vec::new());
         rest = after;
@@ -91,9 +91,9 @@ pub fn visit(
                 .extend(stacks.user_registers.iter().filter(|_| thread.is_in_user_space != 0));
             rest = after;
         }
-        sightings.push(Sighting { thread, kernel_stack, user_registers, caller: None });
+        snapshots.push(ThreadSnapshot { thread, kernel_stack, user_registers, caller: None });
     }
-    Ok(sightings)
+    Ok(snapshots)
 }
 
 impl Thread {
@@ -118,7 +118,7 @@ pub fn register_index(number: usize) -> usize {
     usize::from(offset.unwrap_or(NATIVE.ip)) / 8
 }
 
-impl Sighting {
+impl ThreadSnapshot {
     /// The user register with this DWARF number.
     pub fn register(&self, number: usize) -> Option<u64> {
         self.user_registers.get(register_index(number)).copied()

@@ -14,7 +14,7 @@ use super::RunningObject;
 use super::calls::{self, Cause, OpenCall};
 use super::gate::Gate;
 use super::maps::Maps;
-use super::threads::{self, Request, Sighting};
+use super::threads::{self, Request, ThreadSnapshot};
 use crate::event::EventId;
 use crate::plan::programs::TimerPlan;
 use crate::target::Target;
@@ -37,7 +37,7 @@ pub struct Timer {
 
 /// A wait or a call that is to have a sample.
 pub struct Unfinished {
-    pub sighting: Sighting,
+    pub snapshot: ThreadSnapshot,
     pub payload: Vec<u8>,
     /// When it began.
     since: u64,
@@ -86,7 +86,9 @@ impl RunningObject {
         }
         let ended = inspection.end();
         timer.overdue.clear();
-        ended.inspect(|ended| timer.samples_made += ended.len() as u64)
+        let ended = ended?;
+        timer.samples_made += ended.len() as u64;
+        Ok(ended)
     }
 
     /// What has passed its threshold since the last call, and has not ended.
@@ -97,7 +99,7 @@ impl RunningObject {
         let latest = clock::now(clock::MONOTONIC)?.saturating_sub(patience);
         let (open, new) = Inspection { timer, maps, gate, target }.overdue(latest)?;
         timer.overdue.retain(|known| open.contains(known));
-        timer.overdue.extend(new.iter().map(|it| (it.sighting.thread.kernel_tid(), it.since)));
+        timer.overdue.extend(new.iter().map(|it| (it.snapshot.thread.kernel_tid(), it.since)));
         timer.samples_made += new.len() as u64;
         Ok(new)
     }
@@ -126,7 +128,7 @@ impl RunningObject {
 }
 
 impl Inspection<'_> {
-    fn visit(&self, request: Request, chosen: Vec<u32>) -> Result<Vec<Sighting>> {
+    fn visit(&self, request: Request, chosen: Vec<u32>) -> Result<Vec<ThreadSnapshot>> {
         if chosen.is_empty() && matches!(request, Request::Sample | Request::End | Request::Begin) {
             return Ok(Vec::new());
         }
@@ -134,14 +136,14 @@ impl Inspection<'_> {
     }
 
     /// The threads that a listing has and that are in the target.
-    fn list(&self, request: Request) -> Result<Vec<Sighting>> {
+    fn list(&self, request: Request) -> Result<Vec<ThreadSnapshot>> {
         let (mut listed, is_member) = (self.visit(request, Vec::new())?, self.gate.members());
         listed.retain(|it| is_member(it.thread.kernel_tid(), it.thread.tid));
         Ok(listed)
     }
 
-    fn is_on_recorded_cpu(&self, sighting: &Sighting) -> bool {
-        self.target.has_cpu(sighting.thread.cpu)
+    fn is_on_recorded_cpu(&self, snapshot: &ThreadSnapshot) -> bool {
+        self.target.has_cpu(snapshot.thread.cpu)
     }
 
     /// Nothing shows whether a thread is in a function, so only waits can be taken up.
@@ -173,14 +175,16 @@ impl Inspection<'_> {
         // These began while the others were being claimed.
         calls::list(self.maps)?.iter().try_for_each(|call| call.claim(self.maps).map(drop))?;
         let (now, mut ended) = (clock::now(clock::MONOTONIC)?, Vec::new());
-        for (call, sighting) in claimed? {
+        for (call, snapshot) in claimed? {
             let time = now.saturating_sub(call.start.time);
-            match sighting {
+            match snapshot {
                 None => calls::count(self.maps, Cause::Left, None)?,
-                Some(sighting) if self.is_on_recorded_cpu(&sighting) => {
+                Some(snapshot) if self.is_on_recorded_cpu(&snapshot) => {
                     calls::count(self.maps, Cause::StillRunning, Some(time))?;
                     let is_slow = self.timer.threshold.is_some_and(|least| time >= least);
-                    ended.extend(is_slow.then(|| of_call(&call, sighting, now)));
+                    if is_slow {
+                        ended.push(of_call(&call, snapshot, now));
+                    }
                 }
                 Some(_) => {}
             }
@@ -188,23 +192,28 @@ impl Inspection<'_> {
         Ok(ended)
     }
 
-    fn claim_calls(&self) -> Result<Vec<(OpenCall, Option<Sighting>)>> {
+    fn claim_calls(&self) -> Result<Vec<(OpenCall, Option<ThreadSnapshot>)>> {
         let mut claimed = Vec::new();
-        for (call, sighting) in self.find_threads(calls::list(self.maps)?)? {
-            claimed.extend(call.claim(self.maps)?.then_some((call, sighting)));
+        for (call, snapshot) in self.find_threads(calls::list(self.maps)?)? {
+            if call.claim(self.maps)? {
+                claimed.push((call, snapshot));
+            }
         }
         Ok(claimed)
     }
 
     /// Each call with its thread, unless that has left the call.
-    fn find_threads(&self, mut calls: Vec<OpenCall>) -> Result<Vec<(OpenCall, Option<Sighting>)>> {
+    fn find_threads(
+        &self,
+        mut calls: Vec<OpenCall>,
+    ) -> Result<Vec<(OpenCall, Option<ThreadSnapshot>)>> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
-        let sightings =
+        let snapshots =
             self.visit(Request::Sample, calls.iter().map(OpenCall::kernel_tid).collect())?;
         let by_id: HashMap<_, _> =
-            sightings.iter().map(|it| (it.thread.kernel_tid(), it)).collect();
+            snapshots.iter().map(|it| (it.thread.kernel_tid(), it)).collect();
         // No program sees the return of a thread that has left the cgroup, and it must not be named.
         let is_member = self.gate.members();
         calls.retain(|call| {
@@ -213,9 +222,9 @@ impl Inspection<'_> {
                 .is_none_or(|it| is_member(call.kernel_tid(), it.thread.tid))
         });
         let find = |call: OpenCall| {
-            let sighting = by_id.get(&call.kernel_tid()).filter(|it| call.is_on_stack(it));
-            let sighting = sighting.map(|&it| call.locate(it.clone()));
-            (call, sighting)
+            let snapshot = by_id.get(&call.kernel_tid()).filter(|it| call.is_on_stack(it));
+            let snapshot = snapshot.map(|&it| call.locate(it.clone()));
+            (call, snapshot)
         };
         Ok(calls.into_iter().map(find).collect())
     }
@@ -225,14 +234,14 @@ impl Inspection<'_> {
         let is_news = |id: &Open| !self.timer.overdue.contains(id);
         let (open, mut new): (HashSet<_>, Vec<_>) = match self.timer.timing {
             Timing::Waits => {
-                let id = |it: &Sighting| (it.thread.kernel_tid(), it.thread.since);
+                let id = |it: &ThreadSnapshot| (it.thread.kernel_tid(), it.thread.since);
                 let listed = self.list(Request::ListOverdue)?;
                 let open: HashSet<_> =
                     listed.iter().map(id).filter(|(_, since)| *since <= latest).collect();
                 let chosen = open.iter().filter(|id| is_news(id)).map(|(tid, _)| *tid);
-                let sightings = self.visit(Request::Sample, chosen.collect())?.into_iter();
+                let snapshots = self.visit(Request::Sample, chosen.collect())?.into_iter();
                 let new =
-                    sightings.filter(|it| open.contains(&id(it))).filter_map(of_wait).collect();
+                    snapshots.filter(|it| open.contains(&id(it))).filter_map(of_wait).collect();
                 (open, new)
             }
             Timing::Calls => {
@@ -246,21 +255,21 @@ impl Inspection<'_> {
                 (open, new.collect())
             }
         };
-        new.retain(|it| self.is_on_recorded_cpu(&it.sighting));
+        new.retain(|it| self.is_on_recorded_cpu(&it.snapshot));
         Ok((open, new))
     }
 }
 
-fn ids(sightings: &[Sighting]) -> Vec<u32> {
-    sightings.iter().map(|it| it.thread.kernel_tid()).collect()
+fn ids(snapshots: &[ThreadSnapshot]) -> Vec<u32> {
+    snapshots.iter().map(|it| it.thread.kernel_tid()).collect()
 }
 
-fn of_wait(sighting: Sighting) -> Option<Unfinished> {
-    let (payload, since) = (sighting.thread.payload().to_vec(), sighting.thread.since);
-    (!payload.is_empty()).then_some(Unfinished { sighting, payload, since })
+fn of_wait(snapshot: ThreadSnapshot) -> Option<Unfinished> {
+    let (payload, since) = (snapshot.thread.payload().to_vec(), snapshot.thread.since);
+    (!payload.is_empty()).then_some(Unfinished { snapshot, payload, since })
 }
 
-fn of_call(call: &OpenCall, sighting: Sighting, now: u64) -> Unfinished {
+fn of_call(call: &OpenCall, snapshot: ThreadSnapshot, now: u64) -> Unfinished {
     let since = call.start.time;
-    Unfinished { sighting, payload: calls::payload(now.saturating_sub(since)), since }
+    Unfinished { snapshot, payload: calls::payload(now.saturating_sub(since)), since }
 }

@@ -18,7 +18,7 @@ use probeline_sys::bpf::{ProgramInfo, ProgramType};
 
 use super::choice::Choice;
 use super::events::ObjectEvents;
-use super::probes::{self, Placer};
+use super::probes::{self, ProbeResolver};
 use super::timing::TimedFunctions;
 use super::usdt;
 use crate::event::lookup::tracepoints;
@@ -85,7 +85,7 @@ pub struct HookPlanner<'a> {
     pub is_tail_called: bool,
     /// Where its object comes from. That can name a hook, whatever its section says.
     pub source: Program<'a>,
-    pub placer: &'a Placer,
+    pub resolver: &'a ProbeResolver,
     pub events: &'a mut ObjectEvents,
     /// What its object times, once one of its programs has found that.
     pub timed: &'a mut Option<TimedFunctions>,
@@ -119,14 +119,13 @@ impl HookPlanner<'_> {
             Section::Libbpf { kind: Kind::Kprobe { is_return }, target: Some(target), .. }
                 if took_default && self.source.timing() == Some(Timing::Calls) =>
             {
-                let functions = match self.timed {
-                    Some(known) => known,
-                    None => self.timed.insert(self.placer.timed_functions(&function_named(
-                        name,
-                        Kind::Kprobe { is_return },
-                        &target,
-                    )?)?),
-                };
+                let functions =
+                    match self.timed {
+                        Some(known) => known,
+                        None => self.timed.insert(self.resolver.timed_functions(
+                            &function_named(name, Kind::Kprobe { is_return }, &target)?,
+                        )?),
+                    };
                 times_kernel = functions.file.is_none();
                 functions.hooks(is_return)
             }
@@ -154,10 +153,12 @@ impl HookPlanner<'_> {
                 self.on_libbpf_target(kind, target.as_deref(), may_select && !is_sleepable)?
             }
         };
-        let gate = match () {
-            () if hooks.routes.is_empty() || hooks.context == Context::Sample => Gate::Open,
-            () if self.choice.all_tasks => Gate::Recording,
-            () => Gate::Target,
+        let gate = if hooks.routes.is_empty() || hooks.context == Context::Sample {
+            Gate::Open
+        } else if self.choice.all_tasks {
+            Gate::Recording
+        } else {
+            Gate::Target
         };
         let survey::Program { overrides_return, throws, .. } = *self.survey;
         let name = name.clone();
@@ -213,7 +214,7 @@ impl HookPlanner<'_> {
             }
             Kind::Syscall { .. } => {
                 // Where libbpf cannot try a kprobe, it tells the program that calls have no wrapper.
-                let prefix = if self.placer.has_kprobes {
+                let prefix = if self.resolver.has_kprobes {
                     Architecture::NATIVE.syscall_prefix
                 } else {
                     "sys_"
@@ -289,7 +290,7 @@ impl HookPlanner<'_> {
     }
 
     fn on_probe(&mut self, probe: &Probe, event: Option<&str>) -> Result<Hooks> {
-        let mut hooks = self.placer.place(probe, self.survey)?;
+        let mut hooks = self.resolver.place(probe, self.survey)?;
         let (heading, headed) = probes::heading(&hooks.context, probe.is_return);
         hooks
             .routes

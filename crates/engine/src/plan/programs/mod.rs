@@ -40,7 +40,7 @@ pub(crate) use self::maps::{Connection, MapPlan};
 pub use self::outline::Outline;
 use self::point::Point;
 pub use self::point::any_cpu;
-use self::probes::Placer;
+use self::probes::ProbeResolver;
 pub use self::source::Program;
 pub use self::system_calls::CallRequest;
 pub(crate) use self::timing::TimerPlan;
@@ -156,7 +156,7 @@ pub struct ProgramPlanner<'a> {
     compile_options: &'a CompileOptions,
     /// Made on first use, since only sources need clang and the configuration.
     compiler: Option<Compiler>,
-    placer: Placer,
+    resolver: ProbeResolver,
     lacks_permission: bool,
     calls: CallRequest,
 }
@@ -167,7 +167,7 @@ impl<'a> ProgramPlanner<'a> {
         Self {
             compile_options: options,
             compiler: None,
-            placer: Placer::new(will_load, capabilities.has_kprobes),
+            resolver: ProbeResolver::new(will_load, capabilities.has_kprobes),
             lacks_permission: will_load && !capabilities.may_load_bpf,
             calls: CallRequest::default(),
         }
@@ -254,7 +254,7 @@ impl<'a> ProgramPlanner<'a> {
                 survey,
                 is_tail_called,
                 source: program,
-                placer: &self.placer,
+                resolver: &self.resolver,
                 events: &mut events,
                 timed: &mut timed,
             };
@@ -280,8 +280,10 @@ impl<'a> ProgramPlanner<'a> {
             maps.connections.iter_mut().for_each(|it| it.caller = Some(Caller::InTrailer));
         }
         match program {
-            Program::Builtin(_) if path == capture::PROGRAM => self.calls.tell_builtin(&mut maps),
-            _ => self.calls.tell_augmenter(&mut maps, &infos, &programs),
+            Program::Builtin(_) if path == capture::PROGRAM => {
+                self.calls.configure_builtin(&mut maps)
+            }
+            _ => self.calls.configure_augmenter(&mut maps, &infos, &programs),
         }
         .map_err(fault)?;
         self.calls.is_implied &= maps.kernel_types.is_none();

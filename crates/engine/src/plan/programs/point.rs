@@ -83,10 +83,10 @@ impl ProbePoint {
         )
     }
 
-    pub fn refusal(&self, error: &io::Error) -> anyhow::Error {
+    pub fn explain(&self, error: &io::Error) -> anyhow::Error {
         let reason = match (Errno::from_io_error(error), self.file.is_some()) {
             (Some(Errno::NODEV), _) => {
-                "this kernel has no uprobes\nThey take CONFIG_UPROBE_EVENTS."
+                "this kernel has no uprobes\nThey require CONFIG_UPROBE_EVENTS."
             }
             (Some(Errno::ADDRNOTAVAIL), _) => {
                 "several functions have that name\nProbe one of its callers."
@@ -103,10 +103,10 @@ impl ProbePoint {
                 probeline_host::kernel::NEEDS_ADMIN
             }
             (Some(Errno::PERM | Errno::ACCESS), false) => {
-                "permission denied\nIt takes root or CAP_PERFMON, and a kernel that is not locked down."
+                "permission denied\nIt requires root or CAP_PERFMON, and a kernel that is not locked down."
             }
             (Some(Errno::PERM | Errno::ACCESS), true) => {
-                "permission denied\nUprobes take root or CAP_SYS_ADMIN."
+                "permission denied\nUprobes require root or CAP_SYS_ADMIN."
             }
             _ if error.raw_os_error() == Some(NOT_SUPPORTED) => {
                 "the kernel cannot step over that instruction\nProbe the next one, with an offset."

@@ -25,14 +25,14 @@ use crate::plan::programs::point::{Point, ProbePoint, c_string};
 
 const NATIVE: &Architecture = Architecture::NATIVE;
 
-pub struct Placer {
+pub struct ProbeResolver {
     kernel: RunningKernel,
     /// Whether a probe may be made in order to check a function's name.
     may_open: bool,
     pub has_kprobes: bool,
 }
 
-impl Placer {
+impl ProbeResolver {
     pub fn new(may_open: bool, has_kprobes: bool) -> Self {
         Self { kernel: RunningKernel::default(), may_open, has_kprobes }
     }
@@ -130,9 +130,10 @@ pub(crate) fn user_points(
 }
 
 pub(crate) fn user_context(is_return: bool, points: &[ProbePoint]) -> Context {
-    match is_return {
-        true => Context::UserReturn(points.iter().any(|it| it.is_return).then(return_probe_state)),
-        false => Context::Uprobe,
+    if is_return {
+        Context::UserReturn(points.iter().any(|it| it.is_return).then(return_probe_state))
+    } else {
+        Context::Uprobe
     }
 }
 
@@ -186,7 +187,7 @@ fn on_trampoline(probe: &Probe, sites: Vec<Site>, reads_context: bool) -> Result
     else {
         bail!(
             "cannot probe '{}': this kernel has no kprobes, and {stand_in} serves only one whole function\n\
-             Offsets, lines, wildcards and inlined copies take CONFIG_KPROBE_EVENTS.",
+             Offsets, lines, wildcards and inlined copies require CONFIG_KPROBE_EVENTS.",
             probe.point
         );
     };

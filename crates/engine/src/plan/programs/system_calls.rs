@@ -35,7 +35,7 @@ impl CallRequest {
         Ok(types)
     }
 
-    pub(crate) fn tell_builtin(&self, maps: &mut MapPlan) -> Result<()> {
+    pub(crate) fn configure_builtin(&self, maps: &mut MapPlan) -> Result<()> {
         let calls = Calls::native();
         let types = self.describe_types(&calls, maps)?;
         let plans = capture::plans(&calls, &self.choice, &types, self.buffer_bytes);
@@ -49,7 +49,7 @@ impl CallRequest {
     }
 
     /// Does nothing to an object that lacks the map that marks such a program.
-    pub(crate) fn tell_augmenter(
+    pub(crate) fn configure_augmenter(
         &self,
         maps: &mut MapPlan,
         infos: &[ProgramInfo],

@@ -56,7 +56,9 @@ impl PerfData {
     ) -> Result<Self> {
         let writer = Writer::new(&destination, options.waiting_writes)?;
         let compressor = options.compression.map(Compressor::new).transpose()?;
-        compressor.as_ref().inspect(|compressor| compressor.describe(&mut features));
+        if let Some(compressor) = &compressor {
+            compressor.describe(&mut features);
+        }
         let kernel = kernel::build_id().map(|id| BuildId {
             path: KERNEL_PATH.to_vec(),
             id,
@@ -66,10 +68,14 @@ impl PerfData {
             let start = pipe_start(entries, &features)
                 .map_err(|error| anyhow!("{error}; record to a file"))?;
             let mut records = SyntheticRecords::new(entries[0].attr);
-            kernel.inspect(|kernel| records.build_id(kernel));
+            if let Some(kernel) = &kernel {
+                records.build_id(kernel);
+            }
             ([&start, records.as_bytes()].concat(), None)
         } else {
-            kernel.inspect(|kernel| features.add_build_id(kernel));
+            if let Some(kernel) = &kernel {
+                features.add_build_id(kernel);
+            }
             let (layout, start) = FileLayout::start_with(entries, &features);
             (start, Some((layout, features)))
         };
@@ -182,7 +188,9 @@ impl PerfData {
             )?;
             samples = Some(ending.samples);
             self.write(&ending.records)?;
-            self.compressor.as_ref().inspect(|compressor| compressor.describe(&mut features));
+            if let Some(compressor) = &self.compressor {
+                compressor.describe(&mut features);
+            }
             let data_size = self.size - layout.data_offset;
             self.append_then_point(
                 &layout.end(data_size, &features),

@@ -20,7 +20,7 @@ pub fn bytes_written() -> u64 {
 }
 
 pub enum Writer {
-    Direct(Sink),
+    Direct(OpenFile),
     /// A failure ends the thread, and is returned by the next call.
     Behind(SyncSender<Job>, Option<JoinHandle<io::Result<()>>>),
 }
@@ -31,7 +31,7 @@ pub enum Job {
     Answer(SyncSender<()>),
 }
 
-pub struct Sink {
+pub struct OpenFile {
     file: File,
     name: String,
     longest_write: usize,
@@ -45,13 +45,13 @@ impl Writer {
     pub fn new(destination: &Destination, waiting: Option<usize>) -> io::Result<Self> {
         let (file, name) = (destination.file.try_clone()?, destination.name.clone());
         let longest_write = if destination.is_stream() { PIPE_CHUNK } else { usize::MAX };
-        let mut sink = Sink { file, name, longest_write, size: 0, whole: 0 };
-        let Some(waiting) = waiting else { return Ok(Self::Direct(sink)) };
+        let mut file = OpenFile { file, name, longest_write, size: 0, whole: 0 };
+        let Some(waiting) = waiting else { return Ok(Self::Direct(file)) };
         let (queue, jobs) = sync_channel(waiting);
         let work = move || {
             jobs.into_iter().try_for_each(|job| match job {
-                Job::Append(bytes) => sink.append(&bytes),
-                Job::Point(header) => sink.point(&header),
+                Job::Append(bytes) => file.append(&bytes),
+                Job::Point(header) => file.point(&header),
                 Job::Answer(asker) => asker.send(()).map_err(io::Error::other),
             })
         };
@@ -60,7 +60,7 @@ impl Writer {
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
-            Self::Direct(sink) => sink.append(bytes),
+            Self::Direct(file) => file.append(bytes),
             Self::Behind(queue, _) => queue.send(Job::Append(bytes.into())).or_else(|_| self.why()),
         }
     }
@@ -68,7 +68,7 @@ impl Writer {
     /// Replaces the file's header with one that points at all that has been appended.
     pub fn point(&mut self, header: &[u8]) -> io::Result<()> {
         match self {
-            Self::Direct(sink) => sink.point(header),
+            Self::Direct(file) => file.point(header),
             Self::Behind(queue, _) => queue.send(Job::Point(header.into())).or_else(|_| self.why()),
         }
     }
@@ -95,7 +95,7 @@ impl Writer {
     }
 }
 
-impl Sink {
+impl OpenFile {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         for chunk in bytes.chunks(self.longest_write) {
             let written = self.file.write_all(chunk);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use probeline_host::files;
 use probeline_host::files::LocalFiles;
-use probeline_host::named_probes::{NamedProbes, Space};
+use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::probing::RunningKernel;
 use probeline_probes::definition::{self, Definition};
 use probeline_probes::fetch::{Argument, Fetch};
@@ -227,7 +227,7 @@ impl NewEvent {
         &mut self,
         probes: &NamedProbes,
         force: bool,
-        made: &mut Vec<(Space, Definition)>,
+        made: &mut Vec<(ProbeKind, Definition)>,
     ) -> Result<()> {
         // The kernel would take a second definition of a name as another place for someone's event.
         let Definition { group, name, .. } = self.definitions[0].clone();
@@ -252,7 +252,7 @@ impl NewEvent {
             .as_ref()
             .map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()).into())
             .or(self.file.clone());
-        let space = if path.is_some() { Space::User } else { Space::Kernel };
+        let space = if path.is_some() { ProbeKind::User } else { ProbeKind::Kernel };
         for (number, definition) in self.complete(path.as_deref()).into_iter().enumerate() {
             probes.add(space, &definition).with_context(|| format!("cannot add {group}:{free}"))?;
             made.extend((number == 0).then_some((space, definition)));

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use glob::Pattern;
 use probeline_host::files::LocalFiles;
-use probeline_host::named_probes::{NamedProbes, Space};
+use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::probing::RunningKernel;
 use probeline_probes::definition::Definition;
 use probeline_probes::{Architecture, Kernel, Place, user_function_at};
@@ -37,11 +37,11 @@ pub fn list(pattern: &str, kernel: &RunningKernel) -> Result<()> {
 
 /// `None` for a place in the kernel that is clear as it stands.
 fn read_place<'a>(
-    space: Space,
+    space: ProbeKind,
     text: &'a str,
     kernel: &RunningKernel,
 ) -> Option<(Option<&'a Path>, Place)> {
-    if space == Space::User {
+    if space == ProbeKind::User {
         let (path, offset) = text.rsplit_once(':')?;
         return Some((
             Some(Path::new(path)),
@@ -82,7 +82,7 @@ pub fn line(definition: &Definition, point: &str, file: Option<&Path>) -> String
 
 pub fn delete(patterns: &[String], is_dry_run: bool) -> Result<()> {
     let probes = NamedProbes::find()?;
-    let (all, mut chosen) = (probes.list()?, Vec::<&(Space, Definition)>::new());
+    let (all, mut chosen) = (probes.list()?, Vec::<&(ProbeKind, Definition)>::new());
     for pattern in patterns {
         // Other tracers keep their probes here too, so theirs must be asked for by group.
         let is_ours = |group: &str| group.split('_').next() == Some(probe::GROUP);

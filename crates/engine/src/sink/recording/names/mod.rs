@@ -33,7 +33,7 @@ use crate::plan::BuildIds;
 /// The most that a file carries of perf maps. Readers find the rest in the maps themselves.
 const MAX_EXCERPTS_SIZE: usize = 64 << 20;
 
-pub struct Ending {
+pub struct FileTrailer {
     /// These must be the file's last records: a reader looks for them there.
     pub records: Vec<u8>,
     /// For each event, up to the last that has any.
@@ -46,7 +46,7 @@ pub fn complete(
     features: &mut Features,
     build_ids: BuildIds,
     observations: Observations,
-) -> Result<Ending> {
+) -> Result<FileTrailer> {
     let mut recording = RawRecording::unfinished(file)?;
     let survey = Survey::of(&mut recording, file);
     for ((path, _), versions) in &observations.files {
@@ -68,7 +68,7 @@ pub fn complete(
     };
     let mut records = SyntheticRecords::new(&recording.metadata.events[0].attr);
     records.names(&names)?;
-    Ok(Ending { records: records.as_bytes().to_vec(), samples: survey.samples })
+    Ok(FileTrailer { records: records.as_bytes().to_vec(), samples: survey.samples })
 }
 
 fn keep_sampled_files(survey: &Survey, observations: &Observations) {
