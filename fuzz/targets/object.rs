@@ -4,9 +4,9 @@
 use object::read::elf::{ElfFile64};
 use object::{LittleEndian, Object as _, ObjectSection, SectionKind};
 use probeline_bpf::catalog::{Catalog, Inference};
-use probeline_bpf::control::{PidNamespace, Control, Layout};
 use probeline_bpf::code::wrapper::{Gate, Variant, Verdict, Wrapper};
-use probeline_bpf::code::{Context, Ledger, Sink};
+use probeline_bpf::code::{Context, ProgramStats, Sink};
+use probeline_bpf::control::{Control, Layout, PidNamespace};
 use probeline_bpf::object::{Object, link_legacy_maps};
 use probeline_bpf::survey::{Survey};
 use probeline_payload::{Payload};
@@ -63,7 +63,7 @@ fn wrap(code: &[u8]) {
         emitter: Vec::new(),
     }];
     let for_tracepoint = Wrapper {
-        ledger: Ledger { control, program: 0, every_cpu: true },
+        stats: ProgramStats { control, program: 0, every_cpu: true },
         gate: Gate::Target,
         is_for_chosen_cpus: true,
         marks: None,
@@ -74,7 +74,7 @@ fn wrap(code: &[u8]) {
         arrays: sinks,
         rings: sinks,
         namespace: None,
-        presence: None,
+        nesting_counter: None,
         throw: Some(1),
     };
     let for_probe = Wrapper {
@@ -83,7 +83,7 @@ fn wrap(code: &[u8]) {
         verdict: Verdict::Returned,
         rings: &sinks[..1],
         namespace: Some(PidNamespace { device: 1, inode: 2 }),
-        presence: Some(7),
+        nesting_counter: Some(7),
         ..for_tracepoint
     };
     let wrap = |wrapper: &Wrapper| wrapper.wrap(&program, &[]).ok();

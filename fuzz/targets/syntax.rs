@@ -1,21 +1,21 @@
 //! What users type: events with their terms, filters, choices of samples, and config files.
 #![no_main]
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock};
 
-use probeline_analysis::walk::TimeRanges;
-use probeline_bpf::code::filter::{Kernel, compiled, pinned};
-use probeline_filter::{Rule, Sieve, fields, sample, steps};
+use probeline_analysis::walk::{TimeRanges};
+use probeline_bpf::code::filter::{KernelFacts, compiled, pinned};
+use probeline_filter::{Rule, UserSpaceFilter, fields, sample, steps};
 use probeline_format::attr::{SampleType, pmu};
 use probeline_fuzz::recordings::builder::{at, attr};
 use probeline_fuzz::{FORMAT, PAYLOAD};
 use probeline_output::report::{GraphStyle, SortKeys};
-use probeline_output::script::FieldChoice;
-use probeline_syntax::event::object_terms::ObjectTerm;
-use probeline_syntax::event::terms::Settings;
+use probeline_output::script::{FieldChoice};
+use probeline_syntax::event::object_terms::{ObjectTerm};
+use probeline_syntax::event::terms::{Settings};
 use probeline_syntax::event::{self, Item};
 use probeline_syntax::{SyntaxError, config, number};
-use probeline_tracepoint::Format;
+use probeline_tracepoint::{Format};
 
 static TRACEPOINT: LazyLock<Format> = LazyLock::new(|| Format::parse(FORMAT).unwrap());
 
@@ -52,7 +52,7 @@ fn events(text: &str) -> Result<(), SyntaxError> {
 fn sample_filter(text: &str) -> Result<(), SyntaxError> {
     let filter = sample::parse(text, &|path| Ok(path.len() as u64))?;
     for is_new in [false, true] {
-        let kernel = Kernel {
+        let kernel = KernelFacts {
             prepares_samples: is_new,
             has_unified_cgroups: is_new,
             has_first_pids: is_new,
@@ -79,12 +79,12 @@ fn sift(rule: Rule) {
     if rule.needs_kernel().is_some() {
         return;
     }
-    let mut sieve = Sieve::default();
-    sieve.add_event(attr(pmu::TRACEPOINT, 7, SampleType::RAW), vec![1], Some(rule));
+    let mut user_space = UserSpaceFilter::default();
+    user_space.add_event(attr(pmu::TRACEPOINT, 7, SampleType::RAW), vec![1], Some(rule));
     let raw = [&(PAYLOAD.len() as u32).to_ne_bytes(), PAYLOAD].concat();
     let mut records = [at(42, 1).comm(b"aaaaaaaaaaaaaab"), at(42, 2).sample(0x1000, &raw)].concat();
-    sieve.learn_names(&records).unwrap();
-    sieve.sift(&mut records).unwrap();
+    user_space.learn_names(&records).unwrap();
+    user_space.apply(&mut records).unwrap();
 }
 
 /// Whatever a file holds, a value that is set in it is read back.

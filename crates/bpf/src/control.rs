@@ -12,14 +12,14 @@ pub const TID_LIMIT: u32 = 1 << 22;
 /// The most CPUs that a kernel can be built for.
 pub(crate) const CPU_LIMIT: u32 = 8192;
 
-/// How many copies each [`Tally`] has, so that busy CPUs seldom share a cache line.
+/// How many copies each [`Statistic`] has, so that busy CPUs seldom share a cache line.
 pub(crate) const SHARDS: u32 = 64;
 pub(crate) const CACHE_LINE: u32 = 64;
 const EVENT_SIZE: u32 = 24;
 
 /// The statistics that are kept for each program, as `u64`s.
 #[derive(Clone, Copy, Debug)]
-pub enum Tally {
+pub enum Statistic {
     /// How often it got past the gate.
     Runs,
     /// The samples and records that it put into a ring.
@@ -59,19 +59,19 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The first copy of one of a program's tallies.
-    pub(crate) fn tally(self, program: u32, tally: Tally) -> u32 {
-        CACHE_LINE + program * SHARDS * CACHE_LINE + tally as u32 * 8
+    /// The first copy of one of a program's statistics.
+    pub(crate) fn statistic(self, program: u32, statistic: Statistic) -> u32 {
+        CACHE_LINE + program * SHARDS * CACHE_LINE + statistic as u32 * 8
     }
 
-    /// Every copy of one of a program's tallies.
-    pub fn tallies(self, program: u32, tally: Tally) -> impl Iterator<Item = u32> {
-        (0..SHARDS).map(move |shard| self.tally(program, tally) + shard * CACHE_LINE)
+    /// Every copy of one of a program's statistics.
+    pub fn statistic_copies(self, program: u32, statistic: Statistic) -> impl Iterator<Item = u32> {
+        (0..SHARDS).map(move |shard| self.statistic(program, statistic) + shard * CACHE_LINE)
     }
 
     /// A `u64`: how many hits were selected for an event. It is kept only for periods above 1.
     pub(crate) fn selected(self, event: u32) -> u32 {
-        self.tally(self.programs, Tally::Runs) + event * EVENT_SIZE
+        self.statistic(self.programs, Statistic::Runs) + event * EVENT_SIZE
     }
 
     /// A `u64`: how many of an event's samples were lost without the kernel counting them.

@@ -79,7 +79,7 @@ fn compile(options: &[&str]) -> Vec<u8> {
 fn results_contexts_and_outputs_are_followed() {
     for options in [&["-mcpu=v1"][..], &["-g", "-mcpu=v3"]] {
         let survey = Survey::of(&compile(options)).unwrap();
-        let those = |test: fn(&probeline_bpf::survey::Program) -> bool| {
+        let those = |test: fn(&probeline_bpf::survey::ProgramFacts) -> bool| {
             let names = survey.programs.iter().filter(|(_, program)| test(program));
             names.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" ")
         };

@@ -1,7 +1,7 @@
 //! What filters mean, and what is said of those that mean nothing.
 
 use probeline_filter::sample::{self, Word};
-use probeline_filter::{Expression, Rule, Sieve, Verdicts, fields, steps};
+use probeline_filter::{Expression, Rule, UserSpaceFilter, Verdicts, fields, steps};
 use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
 use probeline_format::write::{OutputSample, SyntheticRecords};
 use probeline_format::{Origin, Sample};
@@ -205,9 +205,9 @@ fn a_sieve_removes_only_the_samples_that_fail() {
         flags: Flags::SAMPLE_ID_ALL,
         ..Attr::new(pmu::SOFTWARE, software::BPF_OUTPUT)
     };
-    let mut sieve = Sieve::default();
-    sieve.add_event(attr, vec![1, 2], Some(Rule::Terms(parse("comm == kept").unwrap())));
-    sieve.add_event(attr, vec![3], None);
+    let mut user_space = UserSpaceFilter::default();
+    user_space.add_event(attr, vec![1, 2], Some(Rule::Terms(parse("comm == kept").unwrap())));
+    user_space.add_event(attr, vec![3], None);
     let records = |samples: &[(u64, u32)]| {
         let mut records = SyntheticRecords::new(&attr);
         for &(id, tid) in samples {
@@ -218,11 +218,11 @@ fn a_sieve_removes_only_the_samples_that_fail() {
         records.as_bytes().to_vec()
     };
     let mut all = records(&[(1, 8), (2, 7), (3, 8), (2, 8), (1, 7), (1, 9)]);
-    sieve.learn_names(&all).unwrap();
-    sieve.sift(&mut all).unwrap();
+    user_space.learn_names(&all).unwrap();
+    user_space.apply(&mut all).unwrap();
     assert_eq!(all, records(&[(2, 7), (3, 8), (1, 7)]));
     assert_eq!(
-        [0, 1].map(|event| sieve.verdicts(event)),
+        [0, 1].map(|event| user_space.verdicts(event)),
         [Some(Verdicts { kept: 2, dropped: 3 }), None]
     );
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use probeline_syntax::config::{self, ConfigError, Entry};
+use probeline_syntax::config::{self, ConfigEntry, ConfigError};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -19,7 +19,10 @@ pub const SYSTEMS_FILE: &str = "/etc/perfconfig";
 const SIZE_LIMIT: u64 = 1 << 20;
 
 /// Passes on a section's entries in `$PERF_CONFIG`, or else in the system's file and then the user's.
-pub fn read(section: &str, mut each: impl FnMut(&Entry) -> Result<(), ConfigError>) -> Result<()> {
+pub fn read(
+    section: &str,
+    mut each: impl FnMut(&ConfigEntry) -> Result<(), ConfigError>,
+) -> Result<()> {
     for path in paths() {
         let taken = entries_in(&path).and_then(|entries| {
             Ok(entries.iter().filter(|entry| entry.section == section).try_for_each(&mut each)?)
@@ -30,7 +33,7 @@ pub fn read(section: &str, mut each: impl FnMut(&Entry) -> Result<(), ConfigErro
 }
 
 /// The settings in one file.
-pub fn entries_in(path: &Path) -> Result<Vec<Entry>> {
+pub fn entries_in(path: &Path) -> Result<Vec<ConfigEntry>> {
     let Some(bytes) = contents(path)? else {
         warn(format_args!("{} is ignored, because another user can write it", path.display()));
         return Ok(Vec::new());

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::fetch::{Argument, Memory, Shape, Start, Step};
-use crate::{Architecture, Place};
+use crate::{Architecture, ProbeAddress};
 
 /// One line of those files. An event has one for each of its places.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,20 +50,26 @@ impl fmt::Display for Definition {
 }
 
 /// A place, less the path in front of a file offset.
-pub fn place(place: &Place) -> String {
+pub fn place(place: &ProbeAddress) -> String {
     match place {
-        Place::KernelSymbol { module, name, offset } => {
+        ProbeAddress::KernelSymbol { module, name, offset } => {
             let module = module.as_ref().map(|module| format!("{module}:")).unwrap_or_default();
             format!("{module}{name}+{offset}")
         }
-        Place::KernelAddress(number) | Place::FileOffset(number) => format!("{number:#x}"),
+        ProbeAddress::KernelAddress(number) | ProbeAddress::FileOffset(number) => {
+            format!("{number:#x}")
+        }
     }
 }
 
 /// Writes `VALUE:TYPE`, or returns `None` if the kernel's syntax cannot express the fetch. That
 /// syntax can add only to an address that it then reads, and has no signed bit-fields. It cannot
 /// swap bytes either, so a big-endian integer in memory becomes an array of bytes.
-pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) -> Option<String> {
+pub fn argument(
+    argument: &Argument,
+    at: &ProbeAddress,
+    architecture: &Architecture,
+) -> Option<String> {
     let Argument { fetch, shape, .. } = argument;
     let mut value = match fetch.start {
         Start::Register(offset) => {
@@ -77,15 +83,19 @@ pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) ->
         Start::CurrentTask => return None,
     };
     let read = |value: Option<String>, offset: i64, memory| match (value, at) {
-        (Some(value), Place::FileOffset(_)) => format!("{offset:+}({value})"),
+        (Some(value), ProbeAddress::FileOffset(_)) => format!("{offset:+}({value})"),
         (Some(value), _) => {
             let (sign, user) =
                 (if offset < 0 { '-' } else { '+' }, if memory == Memory::User { "u" } else { "" });
             format!("{sign}{user}{}({value})", offset.unsigned_abs())
         }
-        (None, Place::FileOffset(own)) => format!("@+{}", offset.wrapping_add_unsigned(*own)),
-        (None, Place::KernelAddress(own)) => format!("@{:#x}", own.wrapping_add_signed(offset)),
-        (None, Place::KernelSymbol { name, offset: own, .. }) => {
+        (None, ProbeAddress::FileOffset(own)) => {
+            format!("@+{}", offset.wrapping_add_unsigned(*own))
+        }
+        (None, ProbeAddress::KernelAddress(own)) => {
+            format!("@{:#x}", own.wrapping_add_signed(offset))
+        }
+        (None, ProbeAddress::KernelSymbol { name, offset: own, .. }) => {
             format!("@{name}{:+}", offset.wrapping_add_unsigned(*own))
         }
     };
@@ -119,7 +129,7 @@ pub fn argument(argument: &Argument, at: &Place, architecture: &Architecture) ->
     let (style, shown) = match *shape {
         Shape::String(_) if size != 8 || bits.is_some() => return None,
         Shape::String(memory) => {
-            let is_foreign = memory == Memory::User && !matches!(at, Place::FileOffset(_));
+            let is_foreign = memory == Memory::User && !matches!(at, ProbeAddress::FileOffset(_));
             let kind = if is_foreign { "ustring" } else { "string" };
             return Some(format!("{}:{kind}", read(value, offset, Memory::Kernel)));
         }
@@ -146,7 +156,7 @@ mod tests {
 
     #[test]
     fn fetches_are_spelled_or_refused() {
-        let symbol = Place::KernelSymbol { module: None, name: "f".into(), offset: 4 };
+        let symbol = ProbeAddress::KernelSymbol { module: None, name: "f".into(), offset: 4 };
         let (di, here) = (|| Fetch::register(112), || Fetch::new(Start::ProbedAddress));
         let member = || di().plus(16).load(Kernel, 8).plus(-4);
         let swapped = |mut fetch: Fetch| {

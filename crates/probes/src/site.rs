@@ -6,7 +6,7 @@ use crate::{Architecture, Breakpoint, Declaration, Error, MAX_PLACES};
 
 /// The address of an instruction, in a form that the kernel accepts for a probe.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum ProbeAddress {
     /// In a kernel function.
     KernelSymbol {
         /// The module that holds it. The kprobe PMU takes `module:name`.
@@ -26,7 +26,7 @@ pub enum Place {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     /// Where it is.
-    pub place: Place,
+    pub place: ProbeAddress,
     /// The function that it is in, for messages.
     pub function: String,
     /// Whether it is a function's first instruction, where the return address is not yet saved.
@@ -85,7 +85,7 @@ impl ResultType {
 
 impl Site {
     /// A place in the middle of a function, with nothing to read there.
-    pub fn bare(place: Place, function: String) -> Self {
+    pub fn bare(place: ProbeAddress, function: String) -> Self {
         Self {
             place,
             function,

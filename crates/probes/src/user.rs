@@ -4,7 +4,7 @@ use std::path::Path;
 
 use probeline_btf::Btf;
 use probeline_symbols::{Bytes, Files, debug_file};
-use probeline_syntax::probe::{Base, Probe, Value};
+use probeline_syntax::probe::{ArgumentSource, Base, Probe};
 
 use crate::dwarf::{Debug, Sections};
 use crate::elf::{Elf, Symbol};
@@ -12,7 +12,7 @@ use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
 use crate::program::{ElfResolver, Host, Listing};
-use crate::{Architecture, Error, Function, Kernel, Place, Resolved, names};
+use crate::{Architecture, Error, Function, Kernel, ProbeAddress, Resolved, names};
 
 /// Finds a probe's sites in the file at `path`, which should have no symbolic links in it.
 /// The kernel is asked only for its BTF, and only for `$comm`.
@@ -117,7 +117,8 @@ pub(crate) fn with_elf<T>(
 }
 
 fn check_go(probe: &Probe) -> Result<(), Error> {
-    if probe.arguments.iter().any(|a| matches!(a.value, Value::Raw(Base::Argument(_), _))) {
+    if probe.arguments.iter().any(|a| matches!(a.value, ArgumentSource::Raw(Base::Argument(_), _)))
+    {
         return Err(Error::place(
             "$argN follows C's calling convention, and Go has its own",
             "Use the parameter's name, or a register.",
@@ -150,7 +151,7 @@ impl Host for Process<'_> {
         Memory::User
     }
 
-    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<Place, Error> {
+    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<ProbeAddress, Error> {
         let Symbol { name, .. } = function;
         let offset = address - function.address;
         let located = elf.code(function.address).filter(|(_, code)| offset < code.len() as u64);
@@ -162,7 +163,7 @@ impl Host for Process<'_> {
         })?;
         // The kernel would write its breakpoint into the middle of an instruction.
         match instruction_start(code, offset, self.architecture) {
-            Some(found) if found == offset => Ok(Place::FileOffset(start + offset)),
+            Some(found) if found == offset => Ok(ProbeAddress::FileOffset(start + offset)),
             found => Err(Error::place(
                 format!("{name}+{offset} is not known to be the start of an instruction"),
                 found.map_or(

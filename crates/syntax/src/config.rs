@@ -5,7 +5,7 @@ use std::str::Chars;
 
 /// One `key = value`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct ConfigEntry {
     /// The line it starts on, from 1.
     pub line: usize,
     /// The line it ends on.
@@ -28,7 +28,7 @@ pub struct ConfigError {
     pub message: String,
 }
 
-impl Entry {
+impl ConfigEntry {
     /// An error on this entry's line.
     pub fn fault(&self, message: impl std::fmt::Display) -> ConfigError {
         ConfigError { line: self.line, message: format!("{}.{} {message}", self.section, self.key) }
@@ -54,7 +54,7 @@ impl Entry {
 const LONGEST_SECTION: usize = 256;
 
 /// Parses a whole file.
-pub fn parse(text: &str) -> Result<Vec<Entry>, ConfigError> {
+pub fn parse(text: &str) -> Result<Vec<ConfigEntry>, ConfigError> {
     let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
     if let Some((line, _)) = lines.clone().find(|(_, text)| text.trim_end().contains('\r')) {
         let message = "a line ends in CR alone; save the file with LF or CRLF".into();
@@ -88,7 +88,7 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, ConfigError> {
             _ => return Err(fault("expected 'key = value' or '[section]'")),
         };
         let section = section.clone().ok_or_else(|| fault("expected a '[section]' first"))?;
-        entries.push(Entry { line, last_line, section, key: key.to_lowercase(), value });
+        entries.push(ConfigEntry { line, last_line, section, key: key.to_lowercase(), value });
     }
     Ok(entries)
 }
@@ -182,7 +182,8 @@ mod tests {
                         [tui \"x\"] a = \" b # \\\"c\\\" \"\nempty =\n";
 
     fn values(text: &str) -> Vec<String> {
-        let show = |entry: Entry| format!("{}.{}={:?}", entry.section, entry.key, entry.value);
+        let show =
+            |entry: ConfigEntry| format!("{}.{}={:?}", entry.section, entry.key, entry.value);
         parse(text).unwrap().into_iter().map(show).collect()
     }
 

@@ -17,7 +17,7 @@ pub struct PerfEvent(OwnedFd);
 
 /// What the kernel has counted for an event, and for those that inherited it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct CounterValues {
     /// Its value: for most events, how often it happened.
     pub hits: u64,
     /// How many of its records found the ring full or paused.
@@ -30,7 +30,7 @@ pub struct Counts {
     pub is_evicted: bool,
 }
 
-impl std::ops::AddAssign for Counts {
+impl std::ops::AddAssign for CounterValues {
     fn add_assign(&mut self, other: Self) {
         self.hits = self.hits.wrapping_add(other.hits);
         self.lost += other.lost;
@@ -167,12 +167,12 @@ impl PerfEvent {
 
     /// Reads the event. It must have been opened with `format`, which must have `ID` and `LOST`,
     /// and either both times or neither.
-    pub fn counts(&self, format: ReadFormat) -> io::Result<Counts> {
+    pub fn counts(&self, format: ReadFormat) -> io::Result<CounterValues> {
         const LARGEST_READ: usize = 16 << 10;
         let mut words = [0_u64; LARGEST_READ / 8];
         let length = rustix::io::read(&self.0, words.as_mut_bytes())? / 8;
         if length == 0 {
-            return Ok(Counts { is_evicted: true, ..Counts::default() });
+            return Ok(CounterValues { is_evicted: true, ..CounterValues::default() });
         }
         let words = &words[..length];
         let own = if format.contains(ReadFormat::GROUP) {
@@ -186,7 +186,7 @@ impl PerfEvent {
             [_, enabled, running, _, _] => (enabled, running),
             _ => (0, 0),
         };
-        Ok(Counts { hits, lost, enabled, running, is_evicted: false })
+        Ok(CounterValues { hits, lost, enabled, running, is_evicted: false })
     }
 }
 

@@ -12,7 +12,7 @@ use probeline_tracepoint::{Field, FieldKind, Format};
 
 use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width, Width::*};
 use super::frame::STACK_SIZE;
-use super::ledger::{self, Ledger, OutputMaps, Sink};
+use super::stats::{self, OutputMaps, ProgramStats, Sink};
 use super::{Context, Error};
 use crate::helper::Helper;
 use crate::probe_format::FAULTS;
@@ -34,7 +34,7 @@ const SPARE: i16 = -8;
 /// The settings that an emitter is generated for.
 pub struct Emitter<'a> {
     /// Where its counts go.
-    pub ledger: Ledger,
+    pub stats: ProgramStats,
     /// What its hook gives it.
     pub context: &'a Context,
     /// The payload's layout.
@@ -47,8 +47,9 @@ pub struct Emitter<'a> {
     pub scratch: RawFd,
     /// A perf event array with the event in each recorded CPU's slot.
     pub output: Sink,
-    /// Makes it do nothing unless one of the programs that count themselves here is running.
-    pub presence: Option<RawFd>,
+    /// If set, the emitter does nothing unless this counter shows that one of the object's programs
+    /// is running.
+    pub nesting_counter: Option<RawFd>,
 }
 
 impl Emitter<'_> {
@@ -101,7 +102,7 @@ impl Emitter<'_> {
         code.set(R4, PAYLOAD);
         code.set(R5, LENGTH);
         code.call(Helper::bpf_perf_event_output);
-        self.ledger.account(&mut code, written);
+        self.stats.account(&mut code, written);
         if needs_scratch {
             code.store(U32, PAYLOAD, BUSY, 0);
         }
@@ -111,15 +112,15 @@ impl Emitter<'_> {
     }
 
     fn choose_hits(&self, code: &mut Assembler, skip: Label) {
-        if let Some(presence) = self.presence {
-            code.look_up(presence, 0, SPARE, skip);
+        if let Some(nesting_counter) = self.nesting_counter {
+            code.look_up(nesting_counter, 0, SPARE, skip);
             code.load(U64, R0, R0, 0);
             code.jump_if(R0, Equal, 0, skip);
         }
         if self.period > 1 {
-            let control = self.ledger.control;
+            let control = self.stats.control;
             code.set_map_value(R1, control.map, control.layout.selected(self.output.event));
-            ledger::increment(code);
+            stats::increment(code);
             code.set_64(R1, self.period);
             code.apply(Add, R2, 1);
             code.apply(Remainder, R2, R1);
@@ -136,7 +137,7 @@ impl Emitter<'_> {
             code.jump_if(R1, Equal, 0, claimed);
         }
         code.place(none);
-        self.ledger.lose(code, written);
+        self.stats.lose(code, written);
         code.jump(done);
         code.place(claimed);
         code.set_sum(PAYLOAD, R0, -i32::from(BUSY));

@@ -6,11 +6,11 @@ mod cookie;
 pub mod emitter;
 pub mod filter;
 mod frame;
-mod ledger;
 mod null_check;
 mod prologue;
 mod ring_buffer;
 pub mod semaphore;
+mod stats;
 mod step;
 mod target;
 pub mod tracker;
@@ -20,8 +20,8 @@ pub mod wrapper;
 
 pub use context::{Context, ReturnProbeState, address_request};
 pub use cookie::Cookie;
-pub use ledger::{Ledger, Sink};
 pub use ring_buffer::Stamp;
+pub use stats::{ProgramStats, Sink};
 
 /// Why code cannot be put around a program.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

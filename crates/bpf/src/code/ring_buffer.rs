@@ -10,8 +10,8 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 use super::Error;
 use super::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
 use super::frame::Frame;
-use super::ledger::{Ledger, OutputMaps, Sink};
-use crate::control::{PidNamespace, Tally};
+use super::stats::{OutputMaps, ProgramStats, Sink};
+use crate::control::{PidNamespace, Statistic};
 use crate::helper::Helper;
 
 const EAGAIN: i32 = 11;
@@ -35,7 +35,7 @@ const DYNAMIC_POINTER_SIZE: i16 = 16;
 
 /// Replaces one call that starts a record.
 pub(super) struct Stamper<'a> {
-    pub ledger: Ledger,
+    pub stats: ProgramStats,
     pub rings: &'a [Sink],
     /// The namespace whose ids are recorded, unless it is the first.
     pub namespace: Option<PidNamespace>,
@@ -128,7 +128,7 @@ impl Stamper<'_> {
         code.set_sum(R1, FRAME, record);
         saved.load(code, R2, 4);
         code.call(Helper::bpf_ringbuf_submit_dynptr);
-        self.ledger.count(code, Tally::Emitted);
+        self.stats.count(code, Statistic::Emitted);
         code.set(R0, 0);
         code.jump(done);
 
@@ -168,7 +168,7 @@ impl Stamper<'_> {
     }
 
     fn lose(&self, code: &mut Assembler, saved: Saved) {
-        self.ledger.lose(code, OutputMaps { sinks: self.rings, saved: saved.argument(1) });
+        self.stats.lose(code, OutputMaps { sinks: self.rings, saved: saved.argument(1) });
     }
 }
 

@@ -8,7 +8,7 @@ use probeline_sys::bpf::instruction::{FRAME, Instruction};
 
 use super::image::{Image, Patch, SLOT, after, jump_target};
 use super::state::{AbstractValue, OutputCall, Region, State};
-use super::{Address, Program};
+use super::{Address, ProgramFacts};
 
 /// How many paths are kept apart at one instruction.
 const MAX_PATHS: usize = 8;
@@ -21,7 +21,7 @@ const WHOLE_REGISTER: u8 = BPF_MEM | BPF_DW;
 pub(super) struct Flow<'a> {
     pub image: &'a Image<'a>,
     pub budget: usize,
-    pub found: Program,
+    pub found: ProgramFacts,
     /// Whether it reads the register of a function's result, which `found` does not count yet.
     reads_result: bool,
     pub sent: BTreeSet<OutputCall>,
@@ -47,7 +47,7 @@ impl<'a> Flow<'a> {
         Self {
             image,
             budget,
-            found: Program::default(),
+            found: ProgramFacts::default(),
             reads_result: false,
             sent: BTreeSet::new(),
             counters: BTreeSet::new(),
@@ -58,7 +58,7 @@ impl<'a> Flow<'a> {
         }
     }
 
-    pub fn program(&mut self, start: Address) -> Program {
+    pub fn program(&mut self, start: Address) -> ProgramFacts {
         let mut arguments = [AbstractValue::Unknown; 5];
         arguments[0] = AbstractValue::Context;
         let result = self.function(start, arguments);
@@ -67,7 +67,7 @@ impl<'a> Flow<'a> {
         let reads_more = found.reads_context
             || found.makes_tail_calls
             || matches!(result, None | Some(AbstractValue::Context));
-        Program {
+        ProgramFacts {
             always_returns_zero: matches!(result, Some(AbstractValue::Constant(result)) if result as u32 == 0)
                 && !(found.makes_tail_calls || found.throws),
             reads_context: reads_more || self.reads_result,

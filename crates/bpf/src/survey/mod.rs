@@ -31,14 +31,14 @@ pub fn address(section: usize, offset: u64) -> Address {
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     /// Its programs, by the names of their functions.
-    pub programs: BTreeMap<String, Program>,
+    pub programs: BTreeMap<String, ProgramFacts>,
     /// The maps in its `maps` and `.maps` sections, by name.
     pub maps: BTreeMap<String, MapUse>,
 }
 
 /// What a program does, with the functions that it calls and its callbacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Program {
+pub struct ProgramFacts {
     /// Whether its result is provably zero. A tail call could return anything.
     pub always_returns_zero: bool,
     /// False only if its context is used for nothing but the first argument of helpers.

@@ -3,9 +3,9 @@
 mod machine;
 
 use fastrand::Rng;
-use probeline_bpf::code::filter::keeper::{self, Answer, PLACES, Request};
 use probeline_bpf::code::filter::pinned::{self, Table};
-use probeline_bpf::code::filter::{Kernel, compiled};
+use probeline_bpf::code::filter::registration::{self, Answer, Request, SLOTS_PER_USER};
+use probeline_bpf::code::filter::{KernelFacts, compiled};
 use probeline_filter::Expression;
 use probeline_filter::sample::{self, TERMS, Test, Word};
 use probeline_filter::steps::{self, Next, Step};
@@ -20,8 +20,8 @@ use self::machine::*;
 const NAMES: [&str; 6] = ["", "cc", "cc1", "kworker/", "kworker/0:1", "fifteen-letters"];
 const PERIOD: u64 = CONTEXT + Architecture::NATIVE.registers_size as u64;
 
-fn kernel(prepares_samples: bool, is_host: bool) -> Kernel<'static> {
-    Kernel {
+fn kernel(prepares_samples: bool, is_host: bool) -> KernelFacts<'static> {
+    KernelFacts {
         prepares_samples,
         has_unified_cgroups: is_host,
         has_first_pids: is_host,
@@ -37,11 +37,11 @@ fn parse(text: &str) -> Expression<Test> {
 struct Bench {
     machine: Machine,
     filter: Vec<Instruction>,
-    keeper: Vec<Instruction>,
+    registration: Vec<Instruction>,
 }
 
 impl Bench {
-    fn new(kernel: &Kernel) -> Self {
+    fn new(kernel: &KernelFacts) -> Self {
         let mut machine = Machine::new();
         for (base, path, value) in [
             (CONTEXT, "data", SAMPLE),
@@ -56,14 +56,15 @@ impl Bench {
         ] {
             machine.set(base, path, value);
         }
-        let keeper = keeper::assemble(kernel, 0, 0, &[0x8000_0000..=0x8000_ffff]).unwrap();
-        Self { machine, filter: pinned::assemble(kernel, 0).unwrap(), keeper }
+        let registration =
+            registration::assemble(kernel, 0, 0, &[0x8000_0000..=0x8000_ffff]).unwrap();
+        Self { machine, filter: pinned::assemble(kernel, 0).unwrap(), registration }
     }
 
     fn ask(&mut self, request: &Request) -> (Answer, Request) {
         let size = size_of::<Request>();
         self.machine.bytes(REQUEST, size).copy_from_slice(request.as_bytes());
-        let answer = Answer::of(self.machine.run(&self.keeper, REQUEST) as u32).unwrap();
+        let answer = Answer::of(self.machine.run(&self.registration, REQUEST) as u32).unwrap();
         (answer, Request::read_from_bytes(self.machine.bytes(REQUEST, size)).unwrap())
     }
 
@@ -71,7 +72,7 @@ impl Bench {
     fn take(&mut self, place: u32, steps: &[Step]) -> Answer {
         let table = Table::new(steps).unwrap();
         let (answer, reply) =
-            self.ask(&Request { place, takes: 1, table, ..Request::new_zeroed() });
+            self.ask(&Request { slot: place, claims: 1, table, ..Request::new_zeroed() });
         if answer == Answer::Done {
             self.machine.set(PARENT_EVENT, "bpf_cookie", reply.cookie);
         }
@@ -249,7 +250,7 @@ fn a_place_belongs_to_one_living_thread_of_one_user() {
     let (mut bench, steps) = (Bench::new(&kernel(true, true)), steps_of("ip == 0"));
     assert_eq!(bench.take(0, &steps), Answer::Done);
     assert!(bench.keeps());
-    assert_eq!(bench.take(PLACES, &steps), Answer::NotYours);
+    assert_eq!(bench.take(SLOTS_PER_USER, &steps), Answer::NotYours);
 
     bench.machine.task = TASKS[1];
     assert_eq!(bench.take(0, &steps), Answer::NotYours);

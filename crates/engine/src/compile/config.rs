@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use probeline_host::perf_config;
-use probeline_syntax::config::{ConfigError, Entry};
+use probeline_syntax::config::{ConfigEntry, ConfigError};
 
 const KEYS: &str = "clang-path, clang-opt, clang-bpf-cmd-template, kbuild-dir, kbuild-opts, dump-obj, opts and llc-path";
 
@@ -36,7 +36,7 @@ impl Config {
     }
 
     /// Takes over one setting, and refuses a value that is wrong for it.
-    pub fn set(&mut self, entry: &Entry) -> Result<(), ConfigError> {
+    pub fn set(&mut self, entry: &ConfigEntry) -> Result<(), ConfigError> {
         match entry.key.as_str() {
             "clang-path" => self.clang_path = entry.text()?,
             "clang-opt" => self.clang_options = entry.text()?,

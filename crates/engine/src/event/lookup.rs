@@ -9,7 +9,7 @@ use probeline_host::diagnostics::warn;
 use probeline_host::kernel;
 use probeline_host::pmu::{Pmu, set_config};
 use probeline_host::tracefs::{Tracefs, Tracepoint};
-use probeline_syntax::event::{Event, Source, Term, TracepointPattern, names, terms};
+use probeline_syntax::event::{Event, EventSource, Term, TracepointPattern, names, terms};
 use probeline_syntax::suggestion;
 
 use super::{EventError, ResolvedEvent, Span, Writer, times, with_advice};
@@ -31,24 +31,24 @@ pub fn find(
         Ok(vec![plain(attr)])
     };
     match &typed.source {
-        Source::Known { pmu: pmu::TRACEPOINT, .. } => {
+        EventSource::Known { pmu: pmu::TRACEPOINT, .. } => {
             Err(place.error("name a tracepoint as category:name"))
         }
-        &Source::Known { pmu, config } => {
+        &EventSource::Known { pmu, config } => {
             warn_of_other_cores(pmu);
             configured(Attr::new(pmu, config))
         }
-        &Source::Breakpoint { address, length, access } => configured(Attr {
+        &EventSource::Breakpoint { address, length, access } => configured(Attr {
             bp_type: access,
             config1: address,
             config2: length,
             ..Attr::new(pmu::BREAKPOINT, 0)
         }),
-        Source::Named(name) if let Some(config) = times::config(name) => {
+        EventSource::Named(name) if let Some(config) = times::config(name) => {
             apply(place, terms, &[], |_| Ok(false))?;
             Ok(vec![plain(Attr::new(times::PMU, config))])
         }
-        Source::Named(name) => {
+        EventSource::Named(name) => {
             let found = of_pmus(place, name, terms)?;
             let is_alone = found.len() == 1;
             let event = |(pmu, attr): (Pmu, Attr)| ResolvedEvent {
@@ -58,7 +58,7 @@ pub fn find(
             };
             Ok(found.into_iter().map(event).collect())
         }
-        Source::Tracepoint(pattern) => {
+        EventSource::Tracepoint(pattern) => {
             apply(place, terms, &[], |_| Ok(false))?;
             let event = |tracepoint: Tracepoint| {
                 let attr = Attr::new(pmu::TRACEPOINT, tracepoint.format.id);
@@ -74,7 +74,9 @@ pub fn find(
                 .map(event)
                 .collect())
         }
-        Source::BpfSource(_) | Source::BpfObject(_) | Source::Probe(_) => Ok(Vec::new()),
+        EventSource::BpfSource(_) | EventSource::BpfObject(_) | EventSource::Probe(_) => {
+            Ok(Vec::new())
+        }
     }
 }
 

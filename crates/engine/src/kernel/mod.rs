@@ -147,7 +147,7 @@ impl Session {
     ) -> io::Result<bool> {
         let mut found = false;
         for (_, records) in self.hangs.samples.extract_if(.., |(own, _)| *own == ring_kind) {
-            match self.filters.sift(&records)? {
+            match self.filters.apply(&records)? {
                 [] => {}
                 kept if ring_kind == RingKind::Overwritten => self.recent.add(kept),
                 kept => {
@@ -269,7 +269,7 @@ impl Source for Session {
         {
             let share = ring.drain(&mut self.samples)?;
             self.ring_buffers_rest |= share > 0.0 && share < 0.1;
-            let kept = self.filters.sift(self.samples.as_bytes())?;
+            let kept = self.filters.apply(self.samples.as_bytes())?;
             match ring_kind {
                 _ if kept.is_empty() => {}
                 RingKind::Overwritten => self.recent.add(kept),

@@ -88,10 +88,10 @@ impl Builder<'_, '_> {
 
     fn add(&mut self, argument: &Span, typed: &syntax::Event) -> Result<(), EventError> {
         let place = argument.at(typed.span.start);
-        if let syntax::Source::Named(name) = &typed.source
+        if let syntax::EventSource::Named(name) = &typed.source
             && lookup::is_only_a_function(name)
         {
-            let source = syntax::Source::Probe(Probe::function(name, false).into());
+            let source = syntax::EventSource::Probe(Probe::function(name, false).into());
             return self.add(argument, &syntax::Event { source, ..typed.clone() });
         }
         let program = programs::Program::named(&typed.source);

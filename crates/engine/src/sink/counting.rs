@@ -14,7 +14,7 @@ use probeline_format::{Records, kind};
 use probeline_host::diagnostics::UsageError;
 use probeline_host::pmu::Pmu;
 use probeline_output::stat::{Counter, Reading, Table};
-use probeline_sys::perf_event::Counts;
+use probeline_sys::perf_event::CounterValues;
 use probeline_sys::workload::children_times;
 
 use super::Sink;
@@ -190,7 +190,7 @@ impl<'a> CountingSink<'a> {
             let own =
                 own.map(|it| Ok((it.id, it.counts(attr)?))).collect::<io::Result<Vec<_>>>()?;
             if *ring_kind == RingKind::Counted {
-                let reading = |(_, Counts { hits, enabled, running, .. })| Reading {
+                let reading = |(_, CounterValues { hits, enabled, running, .. })| Reading {
                     count: hits,
                     enabled,
                     running,

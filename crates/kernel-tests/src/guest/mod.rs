@@ -21,8 +21,16 @@ use leftovers::KernelObjects;
 
 /// The topics in which addresses matter. The others run without address randomization, which makes
 /// programs start up to ten times faster, since QEMU translates code anew at each address.
-const RANDOMIZED_TOPICS: [&str; 8] =
-    ["changed_code", "generated_code", "names", "probing", "replacing", "returns", "stacks", "usdt"];
+const RANDOMIZED_TOPICS: [&str; 8] = [
+    "changed_code",
+    "generated_code",
+    "names",
+    "probing",
+    "replacing",
+    "returns",
+    "stacks",
+    "usdt",
+];
 
 /// Whether `scripts/guest` booted this kernel.
 pub fn is_throwaway() -> bool {

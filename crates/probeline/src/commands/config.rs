@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use probeline_engine::compile;
 use probeline_host::perf_config;
-use probeline_syntax::config::{self, Entry};
+use probeline_syntax::config::{self, ConfigEntry};
 
 use crate::messages::print;
 
@@ -35,7 +35,7 @@ pub struct Args {
 
     /// A key to show, or with a value to set
     #[arg(value_name = "SECTION.KEY[=VALUE]", value_parser = parse_key)]
-    keys: Vec<Entry>,
+    keys: Vec<ConfigEntry>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -68,18 +68,18 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn name(entry: &Entry) -> String {
+fn name(entry: &ConfigEntry) -> String {
     format!("{}.{}", entry.section, entry.key)
 }
 
 /// Replaces the file in one step, so that a failure leaves it as it was.
-fn set(path: &Path, settings: &[&Entry]) -> Result<()> {
+fn set(path: &Path, settings: &[&ConfigEntry]) -> Result<()> {
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let old = fs::metadata(&path).ok();
     ensure!(old.as_ref().is_none_or(fs::Metadata::is_file), "it is not a regular file");
     let mut bytes =
         perf_config::contents(&path)?.context("another user can write it, so it is never read")?;
-    for Entry { section, key, value, .. } in settings {
+    for ConfigEntry { section, key, value, .. } in settings {
         bytes = config::with_value(&bytes, section, key, value.as_deref().unwrap_or_default())?;
     }
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
@@ -93,7 +93,7 @@ fn set(path: &Path, settings: &[&Entry]) -> Result<()> {
     Ok(file.persist(path).map(drop)?)
 }
 
-fn parse_key(text: &str) -> Result<Entry, String> {
+fn parse_key(text: &str) -> Result<ConfigEntry, String> {
     let (name, value) =
         text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
     let is_word = |word: &str| {
@@ -102,7 +102,7 @@ fn parse_key(text: &str) -> Result<Entry, String> {
     let (section, key) =
         (name.split_once('.').filter(|(section, key)| is_word(section) && is_word(key)))
             .ok_or("expected a section and a key, such as llvm.clang-opt")?;
-    let entry = Entry {
+    let entry = ConfigEntry {
         line: 0,
         last_line: 0,
         section: section.to_lowercase(),

@@ -5,7 +5,9 @@ mod expression;
 pub(crate) mod types;
 
 use expression::Object;
-use probeline_syntax::probe::{self, Access, Base, Cast, Dereference, MAX_ARGUMENTS, Probe, Value};
+use probeline_syntax::probe::{
+    self, Access, ArgumentSource, Base, Cast, Dereference, MAX_ARGUMENTS, Probe,
+};
 use types::{Location, Type, Types, Variable};
 
 use crate::error::Unreadable;
@@ -54,7 +56,10 @@ pub(crate) struct Scope<'a> {
 
 /// Whether any argument needs to know the variables.
 pub(crate) fn names_variables(probe: &Probe) -> bool {
-    probe.arguments.iter().any(|argument| !matches!(argument.value, Value::Raw(..) | Value::Comm))
+    probe
+        .arguments
+        .iter()
+        .any(|argument| !matches!(argument.value, ArgumentSource::Raw(..) | ArgumentSource::Comm))
 }
 
 impl Scope<'_> {
@@ -88,7 +93,7 @@ impl Scope<'_> {
             };
             let (fields, mut error) =
                 match (self.expand(typed, index, probe.is_return, notes), &typed.value) {
-                    (Err(why), Value::Variable(name, path)) if why.is_elsewhere => {
+                    (Err(why), ArgumentSource::Variable(name, path)) if why.is_elsewhere => {
                         let name = typed.alias.as_deref().unwrap_or(last_name(name, path));
                         (
                             vec![(name.to_owned(), (Fetch::failing(), Shape::Hex(8)))],
@@ -138,18 +143,24 @@ impl Scope<'_> {
     ) -> Result<Vec<Field>, Unreadable> {
         let pointers = if typed.user || self.is_syscall { Memory::User } else { self.memory };
         let (name, value) = match &typed.value {
-            Value::Parameters | Value::Variables if is_return => return Err(gone_at_return()),
-            Value::Parameters | Value::Variables => {
-                return self.every_variable(typed.value == Value::Variables, pointers, notes);
+            ArgumentSource::Parameters | ArgumentSource::Variables if is_return => {
+                return Err(gone_at_return());
             }
-            Value::Comm => {
+            ArgumentSource::Parameters | ArgumentSource::Variables => {
+                return self.every_variable(
+                    typed.value == ArgumentSource::Variables,
+                    pointers,
+                    notes,
+                );
+            }
+            ArgumentSource::Comm => {
                 let missing =
                     Unreadable::new("the kernel has no BTF", "Use the sample's own command name.");
                 let address = Fetch::new(Start::CurrentTask)
                     .plus((self.comm_offset)().ok_or(missing)?.into());
                 ("comm".into(), (address, Shape::String(Memory::Kernel)))
             }
-            Value::Variable(name, path) => {
+            ArgumentSource::Variable(name, path) => {
                 let Variable { ty, location, .. } = self.variable(name, is_return)?;
                 let mut object = Object::new(ty, location, pointers);
                 for access in path {
@@ -157,7 +168,7 @@ impl Scope<'_> {
                 }
                 (last_name(name, path).to_owned(), object.read(typed.cast)?)
             }
-            Value::Raw(base, dereferences) => {
+            ArgumentSource::Raw(base, dereferences) => {
                 let name = match base {
                     _ if !dereferences.is_empty() => format!("arg{}", index + 1),
                     Base::Register(name) => name.clone(),

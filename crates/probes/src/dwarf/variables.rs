@@ -206,10 +206,10 @@ fn is_incomplete(location: &Location) -> bool {
 /// Whether one of the probe's arguments reads the variable.
 fn is_needed(variable: &Variable, probe: &Probe) -> bool {
     probe.arguments.iter().any(|argument| match &argument.value {
-        probe::Value::Variable(name, _) => *name == variable.name,
-        probe::Value::Parameters | probe::Value::Variables => {
+        probe::ArgumentSource::Variable(name, _) => *name == variable.name,
+        probe::ArgumentSource::Parameters | probe::ArgumentSource::Variables => {
             !matches!(variable.ty, Type::Composite { .. } | Type::Opaque)
         }
-        probe::Value::Raw(..) | probe::Value::Comm => false,
+        probe::ArgumentSource::Raw(..) | probe::ArgumentSource::Comm => false,
     })
 }

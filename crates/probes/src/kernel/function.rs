@@ -12,7 +12,7 @@ use crate::arguments::{self, Scope, convention};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
-use crate::{Declaration, Error, Function, Place, Resolved, ResultType, Site, pattern};
+use crate::{Declaration, Error, Function, ProbeAddress, Resolved, ResultType, Site, pattern};
 
 /// A place in a kernel function.
 pub(super) struct Target<'a> {
@@ -21,7 +21,7 @@ pub(super) struct Target<'a> {
     pub offset: u64,
     /// Whether the user knows the function by an older name.
     pub is_renamed: bool,
-    pub place: Result<Place, Error>,
+    pub place: Result<ProbeAddress, Error>,
 }
 
 /// The functions that have this name, or any name, with their prototypes' ids.
@@ -197,8 +197,10 @@ impl Resolver<'_> {
             }
         }
         let arguments = scope.arguments(probe, notes)?;
-        let is_shared =
-            matches!((&place, &probe.point), (Place::KernelAddress(_), Point::Function { .. }));
+        let is_shared = matches!(
+            (&place, &probe.point),
+            (ProbeAddress::KernelAddress(_), Point::Function { .. })
+        );
         if is_shared && arguments::names_variables(probe) {
             notes.push(format!("BTF describes only one of the functions named {}; the others may have different parameters", target.symbol));
         }

@@ -8,11 +8,11 @@ mod symbols;
 
 use function::Target;
 use probeline_symbols::Bytes;
-use probeline_syntax::probe::{Point, Position, Probe, Value};
+use probeline_syntax::probe::{ArgumentSource, Point, Position, Probe};
 use symbols::Symbols;
 
 use crate::pattern::{self, Pattern};
-use crate::{Architecture, Error, Function, Listing, Place, Resolved, site};
+use crate::{Architecture, Error, Function, Listing, ProbeAddress, Resolved, site};
 
 /// What is known of the running kernel. Each part is asked for only when a probe needs it, and
 /// may be asked for again, so read it on first use and keep it.
@@ -69,7 +69,8 @@ pub fn resolve_kernel(
         _ => return resolver.by_source().unwrap_or_else(|| Err(no_dwarf(probe))),
     };
     // DWARF knows more: locals, the types of globals, and functions that are always inlined.
-    let wants_locals = probe.arguments.iter().any(|argument| argument.value == Value::Variables);
+    let wants_locals =
+        probe.arguments.iter().any(|argument| argument.value == ArgumentSource::Variables);
     match from_btf {
         Ok(mut resolved) if wants_locals => {
             resolver.by_source().filter(Result::is_ok).unwrap_or_else(|| {
@@ -146,7 +147,7 @@ impl Resolver<'_> {
             && !is_wild
             && let Some(found) = self.first_in_btf(&names)
         {
-            let place = Place::KernelSymbol {
+            let place = ProbeAddress::KernelSymbol {
                 module: self.module.map(Into::into),
                 name: found.into(),
                 offset,
@@ -211,7 +212,7 @@ impl Resolver<'_> {
         if self.probe.is_return && (offset != 0 || !pattern::is_entry(line.name)) {
             return Err(site::not_an_entry(line.name));
         }
-        let place = Ok(Place::KernelAddress(address));
+        let place = Ok(ProbeAddress::KernelAddress(address));
         self.sites(
             vec![Target {
                 symbol: line.name,

@@ -6,7 +6,7 @@ use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory, Start};
 use crate::pattern::Pattern;
 use crate::program::{ElfResolver, Host};
-use crate::{Error, Place, Resolved};
+use crate::{Error, ProbeAddress, Resolved};
 
 impl Resolver<'_> {
     /// Returns `None` if no debug file is installed.
@@ -30,7 +30,7 @@ impl Host for Resolver<'_> {
         Memory::Kernel
     }
 
-    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<Place, Error> {
+    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<ProbeAddress, Error> {
         let mut running = self.symbols.matching(&Pattern::new(function.name)?);
         running.retain(|line| line.name == function.name && line.module == self.module);
         running.sort_by_key(|line| line.address);

@@ -7,7 +7,7 @@ use probeline_symbols::kallsyms::{self, KallsymsLine};
 
 use super::Kernel;
 use crate::pattern::{self, Pattern};
-use crate::{Error, Place};
+use crate::{Error, ProbeAddress};
 
 /// The symbol list, read on first use.
 pub(super) struct Symbols<'a> {
@@ -90,7 +90,7 @@ impl<'a> Symbols<'a> {
     }
 
     /// By name if that is unique, and otherwise by address.
-    pub fn place(&self, function: &KallsymsLine, offset: u64) -> Result<Place, Error> {
+    pub fn place(&self, function: &KallsymsLine, offset: u64) -> Result<ProbeAddress, Error> {
         let counts = self.name_counts.get_or_init(|| {
             let mut counts = HashMap::new();
             for line in self.lines() {
@@ -106,8 +106,8 @@ impl<'a> Symbols<'a> {
                 ),
                 "Run as root, with kernel.kptr_restrict below 2.",
             )),
-            (Some(2..), address) => Ok(Place::KernelAddress(address.wrapping_add(offset))),
-            _ => Ok(Place::KernelSymbol {
+            (Some(2..), address) => Ok(ProbeAddress::KernelAddress(address.wrapping_add(offset))),
+            _ => Ok(ProbeAddress::KernelSymbol {
                 module: function.module.map(Into::into),
                 name: function.name.into(),
                 offset,

@@ -13,7 +13,7 @@ use crate::dwarf::{Debug, Frame, Instance, Sections};
 use crate::elf::{Elf, Symbol};
 use crate::error::Unreadable;
 use crate::fetch::{Fetch, Memory};
-use crate::{Architecture, Error, Place, Resolved, ResultType, Site, pattern, site};
+use crate::{Architecture, Error, ProbeAddress, Resolved, ResultType, Site, pattern, site};
 use crate::{missing_arguments, names};
 pub use listing::Listing;
 
@@ -21,7 +21,7 @@ pub use listing::Listing;
 pub(crate) trait Host {
     fn memory(&self) -> Memory;
     /// The place of an address in `function`, if it may be probed.
-    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<Place, Error>;
+    fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<ProbeAddress, Error>;
     /// Where the data that is linked at `address` lies while the code at `probed` runs.
     fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable>;
     /// The offset of `comm` in `task_struct`.

@@ -5,7 +5,9 @@ use std::fs;
 use std::sync::{Arc, LazyLock};
 
 use probeline_probes::fetch::{Fetch, Memory, Start, Step};
-use probeline_probes::{Architecture, Error, Kernel, Lookup, Place, Resolved, resolve_kernel};
+use probeline_probes::{
+    Architecture, Error, Kernel, Lookup, ProbeAddress, Resolved, resolve_kernel,
+};
 use probeline_symbols::Bytes;
 use probeline_syntax::probe;
 
@@ -135,11 +137,11 @@ fn show(fetch: &Fetch) -> String {
     })
 }
 
-fn symbol(module: Option<&str>, name: &str, offset: u64) -> Place {
-    Place::KernelSymbol { module: module.map(Into::into), name: name.into(), offset }
+fn symbol(module: Option<&str>, name: &str, offset: u64) -> ProbeAddress {
+    ProbeAddress::KernelSymbol { module: module.map(Into::into), name: name.into(), offset }
 }
 
-fn places(resolved: &Resolved) -> Vec<Place> {
+fn places(resolved: &Resolved) -> Vec<ProbeAddress> {
     resolved.sites.iter().map(|site| site.place.clone()).collect()
 }
 
@@ -238,7 +240,7 @@ fn old_names_keep_their_arguments() {
 fn wildcards_namesakes_and_copies() {
     let kernel = Fake::default();
     let wild = kernel.resolve(X86, "*vfs_* count").unwrap();
-    let [first, second] = [0xffffffff81000010, 0xffffffffc0000100].map(Place::KernelAddress);
+    let [first, second] = [0xffffffff81000010, 0xffffffffc0000100].map(ProbeAddress::KernelAddress);
     assert_eq!(places(&wild), [first, symbol(None, "vfs_write", 0), second]);
     assert!(
         wild.sites.iter().all(|site| site.arguments[0].shape == wild.sites[0].arguments[0].shape)
@@ -251,7 +253,7 @@ fn wildcards_namesakes_and_copies() {
     let both = resolve_kernel(&probe::parse("helper").unwrap(), &kernel, X86, Lookup::Thorough);
     assert_eq!(
         places(&both.unwrap()),
-        [0xffffffff81000400, 0xffffffff81000500].map(Place::KernelAddress)
+        [0xffffffff81000400, 0xffffffff81000500].map(ProbeAddress::KernelAddress)
     );
 
     let copy = kernel.resolve(X86, "lookup").unwrap();
@@ -292,7 +294,7 @@ fn lines_and_globals_come_from_dwarf() {
 
     // Four bytes set up the frame, and twelve store the parameters.
     let line = module.resolve(X86, "module=copy;vfs_read:2").unwrap();
-    assert_eq!(places(&line), [Place::KernelAddress(0xffffffffc0000110)]);
+    assert_eq!(places(&line), [ProbeAddress::KernelAddress(0xffffffffc0000110)]);
     assert_eq!(
         module.arguments(X86, "module=copy;kernel.c:20 local root_file.mode"),
         ["local r32-8:k8 Signed(8)", "mode 0xffffffffc0001008:k4 Hex(4)"]

@@ -8,8 +8,9 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use probeline_probes::fetch::{Argument, Memory, Shape, Start, Step};
-use probeline_probes::{Architecture, Error, Place, Resolved, Site, resolve_user};
-use probeline_probes::{usdt, user_functions};
+use probeline_probes::{
+    Architecture, Error, ProbeAddress, Resolved, Site, resolve_user, usdt, user_functions,
+};
 use probeline_symbols::{Bytes, Files};
 use probeline_syntax::probe;
 use tempfile::TempDir;
@@ -105,7 +106,7 @@ impl Program {
 
     fn stop_at(&self, sites: &[Site]) -> String {
         let offsets = sites.iter().map(|site| match site.place {
-            Place::FileOffset(offset) => format!(" {offset}"),
+            ProbeAddress::FileOffset(offset) => format!(" {offset}"),
             _ => panic!("{site:?}"),
         });
         let mut command = Command::new(self.path());
@@ -311,7 +312,7 @@ fn usdt_operands_from_each_compiler_are_read() {
         let found = usdt::in_file(&program.path(), &|_, _| true, &Disk, &kernel, machine).unwrap();
         let site = |probe: usdt::Usdt| Site {
             arguments: probe.operands.into_iter().map(|it| it.argument.expect(compiler)).collect(),
-            ..Site::bare(Place::FileOffset(probe.offset), probe.name)
+            ..Site::bare(ProbeAddress::FileOffset(probe.offset), probe.name)
         };
         assert_eq!(
             program.stop_at(&found.into_iter().map(site).collect::<Vec<_>>()),

@@ -32,7 +32,7 @@ pub struct Event {
     /// All of it, with terms and modifiers.
     pub span: Span,
     /// What it observes.
-    pub source: Source,
+    pub source: EventSource,
     /// The settings between slashes.
     pub terms: Vec<Term>,
     /// The letters at its end.
@@ -41,7 +41,7 @@ pub struct Event {
 
 /// What an event observes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum EventSource {
     /// A hardware, software, cache, raw or numeric event.
     Known {
         /// The attr's type.

@@ -1,6 +1,6 @@
 //! The grammar of an event list.
 
-use super::{Event, Item, Modifiers, Source, Term, TracepointPattern, names};
+use super::{Event, EventSource, Item, Modifiers, Term, TracepointPattern, names};
 use crate::{SyntaxError, number, probe};
 
 const BREAK_ON_READ: u32 = 1;
@@ -117,10 +117,11 @@ impl<'a> Parser<'a> {
         Modifiers::parse(self.word(), start)
     }
 
-    fn source(&mut self) -> Result<Source> {
+    fn source(&mut self) -> Result<EventSource> {
         if let Some(path) = self.existing_path().or_else(|| self.missing_path()) {
             self.at += path.len();
-            let source = if path.ends_with(".c") { Source::BpfSource } else { Source::BpfObject };
+            let source =
+                if path.ends_with(".c") { EventSource::BpfSource } else { EventSource::BpfObject };
             return Ok(source(path.to_owned()));
         }
         if self.eat("mem:") {
@@ -137,18 +138,18 @@ impl<'a> Parser<'a> {
             return self.fault("expected an event");
         }
         if let Some((pmu, config)) = names::lookup(first) {
-            return Ok(Source::Known { pmu, config });
+            return Ok(EventSource::Known { pmu, config });
         }
         let before_colon = self.at;
         let second = if self.eat(":") { self.word() } else { "" };
         if let (Ok(pmu), Some(config)) = (first.parse(), number::unsigned(second)) {
-            return Ok(Source::Known { pmu, config });
+            return Ok(EventSource::Known { pmu, config });
         }
         if Modifiers::could_be(second) {
             self.at = before_colon;
-            return Ok(Source::Named(first.to_owned()));
+            return Ok(EventSource::Named(first.to_owned()));
         }
-        Ok(Source::Tracepoint(TracepointPattern { system: first.into(), name: second.into() }))
+        Ok(EventSource::Tracepoint(TracepointPattern { system: first.into(), name: second.into() }))
     }
 
     /// The prefixes of `text` that have the form of a program's path, shortest first.
@@ -179,7 +180,7 @@ impl<'a> Parser<'a> {
         !is_event && (is_marked || is_line || first.starts_with("0x"))
     }
 
-    fn probe(&mut self) -> Result<Source> {
+    fn probe(&mut self) -> Result<EventSource> {
         let start = self.at;
         while ["exec=", "module=", "inlines=", "force="]
             .iter()
@@ -204,10 +205,10 @@ impl<'a> Parser<'a> {
         self.at += rest[..end.map_or(rest.len(), |(at, _)| at)].trim_end().len();
         let parsed = probe::parse(&self.text[start..self.at]);
         let placed = |error: SyntaxError| SyntaxError::new(start + error.offset, error.message);
-        Ok(Source::Probe(parsed.map_err(placed)?.into()))
+        Ok(EventSource::Probe(parsed.map_err(placed)?.into()))
     }
 
-    fn breakpoint(&mut self) -> Result<Source> {
+    fn breakpoint(&mut self) -> Result<EventSource> {
         let address = self.number("an address")?;
         let has_length = self.rest().strip_prefix('/').is_some_and(|rest| {
             rest.starts_with(|c: char| c.is_ascii_digit()) // Otherwise the slash opens terms.
@@ -236,7 +237,7 @@ impl<'a> Parser<'a> {
         }
         let on_code = probeline_arch::Architecture::NATIVE.code_breakpoint_length;
         let length = length.unwrap_or(if access == BREAK_ON_EXECUTE { on_code } else { 4 });
-        Ok(Source::Breakpoint { address, length, access })
+        Ok(EventSource::Breakpoint { address, length, access })
     }
 
     fn number(&mut self, what: &str) -> Result<u64> {
@@ -318,25 +319,25 @@ mod tests {
     #[test]
     fn every_form_of_event() {
         let tracepoint = |system: &str, name: &str| {
-            Source::Tracepoint(TracepointPattern { system: system.into(), name: name.into() })
+            EventSource::Tracepoint(TracepointPattern { system: system.into(), name: name.into() })
         };
         for (text, source, modifiers) in [
-            ("cycles:u", Source::Known { pmu: 0, config: 0 }, "u"),
-            ("cs/max-stack=5/kpp", Source::Known { pmu: 1, config: 3 }, "kpp"),
-            ("4:0x1a8:k", Source::Known { pmu: 4, config: 0x1a8 }, "k"),
-            ("cpu/event=0xe,inv/u", Source::Named("cpu".into()), "u"),
-            ("cpu/name=x.o/", Source::Named("cpu".into()), ""),
-            ("slots:u", Source::Named("slots".into()), "u"),
+            ("cycles:u", EventSource::Known { pmu: 0, config: 0 }, "u"),
+            ("cs/max-stack=5/kpp", EventSource::Known { pmu: 1, config: 3 }, "kpp"),
+            ("4:0x1a8:k", EventSource::Known { pmu: 4, config: 0x1a8 }, "k"),
+            ("cpu/event=0xe,inv/u", EventSource::Named("cpu".into()), "u"),
+            ("cpu/name=x.o/", EventSource::Named("cpu".into()), ""),
+            ("slots:u", EventSource::Named("slots".into()), "u"),
             ("sched:sched_[sw]*", tracepoint("sched", "sched_[sw]*"), ""),
             ("9p:9p_client_req:k", tracepoint("9p", "9p_client_req"), "k"),
-            ("mem:0x10/8:w:u", Source::Breakpoint { address: 16, length: 8, access: 2 }, "u"),
-            ("mem:16/name=b/", Source::Breakpoint { address: 16, length: 4, access: 3 }, ""),
-            ("a.c//k", Source::BpfSource("a.c".into()), "k"),
-            ("a.c:k", Source::BpfSource("a.c".into()), "k"),
-            ("./my dir/é.bpf.c/no-inherit/", Source::BpfSource(FILES[1].into()), ""),
-            ("/x.o/y.o", Source::BpfObject(FILES[2].into()), ""),
-            ("odd,{name}.o", Source::BpfObject(FILES[3].into()), ""),
-            ("dir/missing.o/map:m.event=e.c/", Source::BpfObject("dir/missing.o".into()), ""),
+            ("mem:0x10/8:w:u", EventSource::Breakpoint { address: 16, length: 8, access: 2 }, "u"),
+            ("mem:16/name=b/", EventSource::Breakpoint { address: 16, length: 4, access: 3 }, ""),
+            ("a.c//k", EventSource::BpfSource("a.c".into()), "k"),
+            ("a.c:k", EventSource::BpfSource("a.c".into()), "k"),
+            ("./my dir/é.bpf.c/no-inherit/", EventSource::BpfSource(FILES[1].into()), ""),
+            ("/x.o/y.o", EventSource::BpfObject(FILES[2].into()), ""),
+            ("odd,{name}.o", EventSource::BpfObject(FILES[3].into()), ""),
+            ("dir/missing.o/map:m.event=e.c/", EventSource::BpfObject("dir/missing.o".into()), ""),
         ] {
             let event = single(text);
             assert_eq!((event.source, event.modifiers.as_str()), (source, modifiers), "{text}");
@@ -356,7 +357,7 @@ mod tests {
             "f+4",
             "0xffff0000",
         ] {
-            let expected = Source::Probe(probe::parse(text).unwrap().into());
+            let expected = EventSource::Probe(probe::parse(text).unwrap().into());
             assert_eq!(single(text).source, expected, "{text}");
             let event = single(&format!("{text}/name=a.b,no-inherit/k"));
             assert_eq!((&event.source, event.terms.len()), (&expected, 2), "{text}");

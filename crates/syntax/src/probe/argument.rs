@@ -14,7 +14,7 @@ pub struct Argument {
     /// The name given to its field.
     pub alias: Option<String>,
     /// What to read.
-    pub value: Value,
+    pub value: ArgumentSource,
     /// The type to read it as.
     pub cast: Option<Cast>,
     /// Whether its pointers lead to user memory.
@@ -23,7 +23,7 @@ pub struct Argument {
 
 /// What an argument reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Value {
+pub enum ArgumentSource {
     /// A variable, and the members and elements taken from it in turn.
     Variable(String, Vec<Access>),
     /// A value that needs no types, and its dereferences from the innermost out.
@@ -45,7 +45,7 @@ pub enum Access {
     Index(i32),
 }
 
-/// The start of a [`Value::Raw`].
+/// The start of a [`ArgumentSource::Raw`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Base {
     /// `%di`.
@@ -120,9 +120,9 @@ pub(super) fn parse(text: &str) -> Result<Argument, Fault<'_>> {
         "$comm" if user || cast.is_some_and(|cast| cast != Cast::String) => {
             return Err((text, "$comm is always a string in the kernel's memory".into()));
         }
-        "$params" => Value::Parameters,
-        "$vars" => Value::Variables,
-        "$comm" => Value::Comm,
+        "$params" => ArgumentSource::Parameters,
+        "$vars" => ArgumentSource::Variables,
+        "$comm" => ArgumentSource::Comm,
         _ if rest.starts_with(['%', '$', '+', '-']) => raw(rest)?,
         _ => variable(rest)?,
     };
@@ -150,7 +150,7 @@ fn cast(text: &str) -> Option<Cast> {
     Some(Cast::Integer(style, if text.len() == 1 { None } else { Some(bytes(&text[1..])?) }))
 }
 
-fn raw(mut text: &str) -> Result<Value, Fault<'_>> {
+fn raw(mut text: &str) -> Result<ArgumentSource, Fault<'_>> {
     let mut dereferences = Vec::new();
     while text.starts_with(['+', '-']) {
         check_depth(dereferences.len(), text)?;
@@ -167,7 +167,7 @@ fn raw(mut text: &str) -> Result<Value, Fault<'_>> {
         _ if text.starts_with('%') => Base::Register(identifier(&text[1..])?),
         _ => return Err((text, "expected %register, $retval, $arg1, $stack or $stack0".into())),
     };
-    Ok(Value::Raw(base, dereferences))
+    Ok(ArgumentSource::Raw(base, dereferences))
 }
 
 fn dereference(text: &str) -> Option<(Dereference, &str)> {
@@ -177,7 +177,7 @@ fn dereference(text: &str) -> Option<(Dereference, &str)> {
     Some((Dereference { offset: if text.starts_with('-') { -size } else { size }, user }, inner))
 }
 
-fn variable(text: &str) -> Result<Value, Fault<'_>> {
+fn variable(text: &str) -> Result<ArgumentSource, Fault<'_>> {
     let (name, mut rest) = word(text)?;
     let mut path = Vec::new();
     while !rest.is_empty() {
@@ -196,7 +196,7 @@ fn variable(text: &str) -> Result<Value, Fault<'_>> {
             rest = after;
         }
     }
-    Ok(Value::Variable(name, path))
+    Ok(ArgumentSource::Variable(name, path))
 }
 
 fn word(text: &str) -> Result<(String, &str), Fault<'_>> {
@@ -219,12 +219,12 @@ mod tests {
     fn expressions() {
         let argument = parse("n=a->b.c[2]:b4@2/32@user").unwrap();
         let path = vec![Access::Member("b".into()), Access::Member("c".into()), Access::Index(2)];
-        assert_eq!(argument.value, Value::Variable("a".into(), path));
+        assert_eq!(argument.value, ArgumentSource::Variable("a".into(), path));
         assert_eq!(argument.cast, Some(Cast::Bits { width: 4, shift: 2, size: 4 }));
         assert_eq!((argument.alias.as_deref(), argument.user), (Some("n"), true));
 
         let steps = [(-16, false), (8, true)].map(|(offset, user)| Dereference { offset, user });
-        let expected = Value::Raw(Base::Register("di".into()), steps.into());
+        let expected = ArgumentSource::Raw(Base::Register("di".into()), steps.into());
         assert_eq!(parse("+u8(-0x10(%di)):s").unwrap().value, expected);
         assert!(parse(&format!("a{}", ".b".repeat(17))).is_err());
         assert!(parse("a:b30@3/32").is_err());

@@ -4,7 +4,7 @@ mod argument;
 
 use std::fmt;
 
-pub use argument::{Access, Argument, Base, Cast, Dereference, Style, Value};
+pub use argument::{Access, Argument, ArgumentSource, Base, Cast, Dereference, Style};
 
 use crate::{SyntaxError, number};
 

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use probeline_filter::steps::{Check, Next, Step};
 use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R7 as WORD};
 
-use super::words::{CONTEXT, Kernel, MissingMember, WordSource};
+use super::words::{CONTEXT, KernelFacts, MissingMember, WordSource};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operand, Operation::*};
 use crate::helper::Helper;
 
@@ -23,7 +23,7 @@ pub fn counts(kept: bool) -> impl Iterator<Item = u32> {
 /// The program. The kernel must [know](Kernel::knows) each step's word.
 pub fn assemble(
     steps: &[Step],
-    kernel: &Kernel,
+    kernel: &KernelFacts,
     counts: RawFd,
 ) -> Result<Vec<Instruction>, MissingMember> {
     let mut code = Assembler::default();

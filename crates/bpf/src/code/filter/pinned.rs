@@ -18,7 +18,7 @@ use probeline_sys::bpf::instruction::{
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::words::{CONTEXT, Kernel, MissingMember, SPARE, WordSource};
+use super::words::{CONTEXT, KernelFacts, MissingMember, SPARE, WordSource};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
 
 /// The most steps in a table.
@@ -78,7 +78,7 @@ impl Table {
 /// A value of the map.
 #[repr(C)]
 pub(super) struct FilterSlot {
-    /// Set while the keeper changes the entry.
+    /// Set while the registration program changes the entry.
     pub lock: u64,
     /// The address of the thread that stored it, and when that started: addresses are used again.
     pub holder: u64,
@@ -90,11 +90,11 @@ pub(super) struct FilterSlot {
     pub table: Table,
 }
 
-/// The size of the map's values. Its keys are the cookies that the keeper gives out.
+/// The size of the map's values. Its keys are the cookies that the registration program gives out.
 pub const ENTRY_SIZE: u32 = size_of::<FilterSlot>() as u32;
 
 /// Whether the filter gives the true value of `word` for an event that samples its field.
-pub fn knows(kernel: &Kernel, word: Word, follows_tasks: bool) -> bool {
+pub fn knows(kernel: &KernelFacts, word: Word, follows_tasks: bool) -> bool {
     kernel.knows(word) && (follows_tasks || !is_personal(word))
 }
 
@@ -103,11 +103,12 @@ fn is_personal(word: Word) -> bool {
 }
 
 /// The program.
-pub fn assemble(kernel: &Kernel, entries: RawFd) -> Result<Vec<Instruction>, MissingMember> {
+pub fn assemble(kernel: &KernelFacts, entries: RawFd) -> Result<Vec<Instruction>, MissingMember> {
     // Its users are in different namespaces, so values from the sample are preferred to those from
     // helpers.
     let by_helper = !kernel.prepares_samples;
-    let kernel = Kernel { has_first_pids: by_helper, has_unified_cgroups: by_helper, ..*kernel };
+    let kernel =
+        KernelFacts { has_first_pids: by_helper, has_unified_cgroups: by_helper, ..*kernel };
     let mut code = Assembler::default();
     let refused = code.label();
     code.set(CONTEXT, R1);
@@ -133,7 +134,7 @@ pub fn assemble(kernel: &Kernel, entries: RawFd) -> Result<Vec<Instruction>, Mis
 /// Sets [`ENTRY`], and notes on the stack what the event may see.
 fn find_entry(
     code: &mut Assembler,
-    kernel: &Kernel,
+    kernel: &KernelFacts,
     entries: RawFd,
     refused: Label,
 ) -> Result<(), MissingMember> {
@@ -173,7 +174,7 @@ fn find_entry(
 /// Leaves `r0` as it is if the word is not needed, or not for this event to know.
 fn fetch_if_allowed(
     code: &mut Assembler,
-    kernel: &Kernel,
+    kernel: &KernelFacts,
     word: Word,
 ) -> Result<(), MissingMember> {
     let source = match word {

@@ -19,7 +19,7 @@ const NO_DATA_SOURCE: i32 = 0x0508_0021;
 
 /// What a filter's code depends on.
 #[derive(Clone, Copy)]
-pub struct Kernel<'a> {
+pub struct KernelFacts<'a> {
     /// Whether a sample is filled in before its program runs, as it is since Linux 6.3.
     pub prepares_samples: bool,
     /// Whether samples have the cgroups of the unified hierarchy.
@@ -74,7 +74,7 @@ impl WordSource {
     }
 }
 
-impl Kernel<'_> {
+impl KernelFacts<'_> {
     /// Whether a program can get the value that the recording would have.
     pub fn knows(&self, word: Word) -> bool {
         self.source(word).is_some()

@@ -6,11 +6,11 @@ use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
 use super::Wrapper;
 use crate::code::assembler::{Assembler, Condition::*, Width::U64};
 use crate::code::frame::Frame;
-use crate::code::ledger::OutputMaps;
 use crate::code::prologue::{Prologue, REAL_CONTEXT};
 use crate::code::ring_buffer::Stamper;
+use crate::code::stats::OutputMaps;
 use crate::code::{Error, usdt};
-use crate::control::Tally;
+use crate::control::Statistic;
 use crate::helper::Helper;
 
 /// `probe_argument(N)` calls the helper with this number plus N, which no kernel has.
@@ -27,7 +27,7 @@ pub fn chooses_its_cpus(program: &[Instruction]) -> bool {
 
 impl Wrapper<'_> {
     pub(super) fn stamper<'s>(&'s self, frame: &'s Frame) -> Stamper<'s> {
-        Stamper { ledger: self.ledger, rings: self.rings, namespace: self.namespace, frame }
+        Stamper { stats: self.stats, rings: self.rings, namespace: self.namespace, frame }
     }
 
     /// Writes the replacement for a call of the helper `number`.
@@ -45,7 +45,7 @@ impl Wrapper<'_> {
             return Ok(());
         }
         if number == IS_RECORDED_CPU {
-            code.test_cpu(self.ledger.control);
+            code.test_cpu(self.stats.control);
             return Ok(());
         }
         if PROBE_ARGUMENTS.contains(&number) {
@@ -69,11 +69,11 @@ impl Wrapper<'_> {
             Some(bpf_ringbuf_reserve_dynptr) => stamper.reserve_dynamic(code)?,
             Some(bpf_ringbuf_submit | bpf_ringbuf_submit_dynptr) => {
                 code.copy(call);
-                self.ledger.count(code, Tally::Emitted);
+                self.stats.count(code, Statistic::Emitted);
             }
             Some(bpf_trace_printk | bpf_trace_vprintk) => {
                 code.copy(call);
-                self.ledger.count(code, Tally::Prints);
+                self.stats.count(code, Statistic::Prints);
             }
             Some(bpf_get_attach_cookie) if self.hides_cookie => code.set(R0, 0),
             Some(bpf_get_func_ip) if self.context.is_in_user_space() => {
@@ -95,7 +95,7 @@ impl Wrapper<'_> {
                 code.set_map(R0, sink.map);
                 code.jump_if(R2, NotEqual, R0, fits);
             }
-            self.ledger.lose_oversized(code, sink.event);
+            self.stats.lose_oversized(code, sink.event);
             code.set(R0, -E2BIG);
             code.jump(done);
             code.place(fits);
@@ -105,7 +105,7 @@ impl Wrapper<'_> {
             code.store(U64, FRAME, saved, R2);
         }
         code.copy(call);
-        self.ledger.account(code, OutputMaps { sinks: self.arrays, saved });
+        self.stats.account(code, OutputMaps { sinks: self.arrays, saved });
         code.place(done);
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::code::assembler::{Assembler, Condition::*, Label, Operation::Add, Wid
 use crate::code::frame::Frame;
 use crate::code::prologue::Prologue;
 use crate::code::{Context, Error};
-use crate::control::{ENABLED, Tally};
+use crate::control::{ENABLED, Statistic};
 
 /// When a program runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,9 +42,9 @@ impl Wrapper<'_> {
         }
         // A program that a tail call reaches ends the run that its caller began.
         if self.gate != Gate::Open || *self.context == Context::Sample {
-            self.change_presence(code, frame, 1)?;
+            self.change_nesting(code, frame, 1)?;
         }
-        self.ledger.count(code, Tally::Runs);
+        self.stats.count(code, Statistic::Runs);
         match kept {
             Some(SavedContext::Register(register)) => code.set(register, R6),
             Some(SavedContext::Stack(offset)) => code.store(U64, FRAME, offset, R6),
@@ -58,7 +58,7 @@ impl Wrapper<'_> {
     }
 
     fn test_gate(&self, code: &mut Assembler, closed: Label) -> Result<(), Error> {
-        let control = self.ledger.control;
+        let control = self.stats.control;
         code.set_map_value(R1, control.map, ENABLED);
         code.load(U32, R0, R1, 0);
         code.jump_if(R0, Equal, 0, closed);
@@ -72,7 +72,7 @@ impl Wrapper<'_> {
         }
         // A call can move between CPUs, so its marks are kept on all of them.
         if let Some(marks) = self.marks {
-            super::marks::apply_guard(code, marks, self.ledger, self.context, closed)?;
+            super::marks::apply_guard(code, marks, self.stats, self.context, closed)?;
         }
         if self.is_for_chosen_cpus && control.layout.has_cpus {
             code.test_cpu(control);
@@ -81,15 +81,15 @@ impl Wrapper<'_> {
         Ok(())
     }
 
-    pub(super) fn change_presence(
+    pub(super) fn change_nesting(
         &self,
         code: &mut Assembler,
         frame: &Frame,
         change: i32,
     ) -> Result<(), Error> {
-        let Some(presence) = self.presence else { return Ok(()) };
+        let Some(nesting_counter) = self.nesting_counter else { return Ok(()) };
         let done = code.label();
-        code.look_up(presence, 0, frame.borrow(8)?, done);
+        code.look_up(nesting_counter, 0, frame.borrow(8)?, done);
         code.set(R1, change);
         code.atomic(Add, U64, R0, R1);
         code.place(done);

@@ -7,8 +7,8 @@ use probeline_probes::{Architecture, Guard};
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R6, R7};
 
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
-use crate::code::{Context, Error, Ledger};
-use crate::control::Tally;
+use crate::code::{Context, Error, ProgramStats};
+use crate::control::Statistic;
 use crate::helper::Helper;
 
 /// A mark's key: the program, the process, the stack pointer, the function and the return address.
@@ -30,7 +30,7 @@ const SPARE: i16 = KEY - 8;
 pub(super) fn apply_guard(
     code: &mut Assembler,
     marks: RawFd,
-    ledger: Ledger,
+    stats: ProgramStats,
     context: &Context,
     skip: Label,
 ) -> Result<(), Error> {
@@ -44,7 +44,7 @@ pub(super) fn apply_guard(
         code.jump_if(R7, NotEqual, Guard::CheckDepth as i32, uses_mark);
         context.fetch(code, &state.depth, SPARE, skip)?;
         code.jump_if(R0, NotEqual, MAX_URETPROBE_DEPTH, skip);
-        ledger.count(code, Tally::Missed);
+        stats.count(code, Statistic::Missed);
         code.jump(skip);
         code.place(uses_mark);
     }
@@ -52,7 +52,7 @@ pub(super) fn apply_guard(
     code.call(Helper::bpf_get_current_pid_tgid);
     code.apply(ShiftRight, R0, 32);
     code.store(U32, FRAME, KEY, R0);
-    code.store(U32, FRAME, KEY + 4, ledger.program as i32);
+    code.store(U32, FRAME, KEY + 4, stats.program as i32);
     let mut put = |offset: i16, start: Start| {
         context.fetch(code, &Fetch { start, steps: Vec::new() }, SPARE, skip)?;
         code.store(U64, FRAME, KEY + offset, R0);

@@ -16,8 +16,8 @@ pub use self::marks::{MARK_SIZE, MARK_VALUE_SIZE};
 pub use self::verdict::Verdict;
 use super::assembler::Assembler;
 use super::frame::Frame;
-use super::ledger::{Ledger, Sink};
 use super::prologue::Prologue;
+use super::stats::{ProgramStats, Sink};
 pub use super::variant::Variant;
 use super::{Context, Error, null_check};
 use crate::control::PidNamespace;
@@ -27,7 +27,7 @@ use probeline_sys::bpf::instruction::{Instruction, opcode};
 /// The settings of the code that is put around one program.
 pub struct Wrapper<'a> {
     /// Where its counts go.
-    pub ledger: Ledger,
+    pub stats: ProgramStats,
     /// When it runs.
     pub gate: Gate,
     /// Whether it runs only on the CPUs that are recorded.
@@ -48,8 +48,8 @@ pub struct Wrapper<'a> {
     pub rings: &'a [Sink],
     /// The namespace whose ids are recorded, unless it is the first.
     pub namespace: Option<PidNamespace>,
-    /// A per-CPU array whose only `u64` is to count the programs that are running.
-    pub presence: Option<RawFd>,
+    /// A per-CPU array whose only `u64` counts the object's programs that are running on the CPU.
+    pub nesting_counter: Option<RawFd>,
     /// The id of `bpf_throw` in the kernel's BTF, if the program calls that.
     pub throw: Option<u32>,
 }
@@ -164,7 +164,7 @@ mod tests {
         let control = Control { map: 3, layout };
         let sinks = &[0, 1].map(|event| Sink { map: 4 + event as RawFd, event, longest: 60_000 });
         let wrapper = Wrapper {
-            ledger: Ledger { control, program: 0, every_cpu: true },
+            stats: ProgramStats { control, program: 0, every_cpu: true },
             gate: Gate::Target,
             is_for_chosen_cpus: true,
             marks: None,
@@ -175,7 +175,7 @@ mod tests {
             arrays: sinks,
             rings: sinks,
             namespace: None,
-            presence: None,
+            nesting_counter: None,
             throw: None,
         };
         wrapper.wrap(program, &[])

@@ -10,7 +10,7 @@ use super::Wrapper;
 use crate::code::Error;
 use crate::code::assembler::{Assembler, Condition::*, Width::U64};
 use crate::code::frame::Frame;
-use crate::control::Tally;
+use crate::control::Statistic;
 use crate::helper::Helper;
 
 /// What becomes of a program's result.
@@ -66,12 +66,12 @@ impl Wrapper<'_> {
             None => {}
         }
         code.set_32(R7, R0); // The result is an `int`: the high half may hold anything.
-        self.change_presence(code, frame, -1)?;
+        self.change_nesting(code, frame, -1)?;
         match self.verdict {
             Verdict::Ignored => {}
             Verdict::Returned => {
                 code.jump_if(R7, Equal, 0, leave);
-                self.ledger.count(code, Tally::Emitted);
+                self.stats.count(code, Statistic::Emitted);
                 code.return_with(1);
             }
             Verdict::Emitted { emitters, slot } => {
@@ -117,14 +117,14 @@ impl Wrapper<'_> {
     ) -> Result<(), Error> {
         let (result, counted) = (if ending.opcode == opcode::EXIT { R0 } else { R1 }, code.label());
         code.set_32(R7, result);
-        self.change_presence(code, frame, -1)?;
+        self.change_nesting(code, frame, -1)?;
         code.jump_if(R7, Equal, 0, counted);
         match (self.verdict, self.variants.iter().find_map(|variant| variant.event)) {
             (Verdict::Returned, _) => {
-                self.ledger.count(code, Tally::Emitted);
+                self.stats.count(code, Statistic::Emitted);
                 code.set(R7, 1);
             }
-            (_, Some(event)) => self.ledger.lose_thrown(code, event),
+            (_, Some(event)) => self.stats.lose_thrown(code, event),
             (_, None) => {}
         }
         code.place(counted);

@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use probeline_bpf::code::filter::{Kernel, compiled};
+use probeline_bpf::code::filter::{KernelFacts, compiled};
 use probeline_filter::Verdicts;
 use probeline_filter::steps::Step;
 use probeline_sys::bpf::{Map, Program, ProgramType};
@@ -13,7 +13,7 @@ use probeline_sys::shared_memory::SharedMemory;
 /// They are mapped, since the kernel discards the samples that interrupt a map's system call.
 pub struct Counts(SharedMemory);
 
-pub fn load(steps: &[Step], kernel: &Kernel) -> Result<(Program, Counts)> {
+pub fn load(steps: &[Step], kernel: &KernelFacts) -> Result<(Program, Counts)> {
     let (map, memory) = Map::shared("probeline_count", compiled::COUNTS_SIZE)?;
     let code = compiled::assemble(steps, kernel, map.as_raw_fd())?;
     Ok((Program::load("probeline_keep", ProgramType::Sample, &code)?, Counts(memory)))

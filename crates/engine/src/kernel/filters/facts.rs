@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use probeline_bpf::code::filter::Kernel;
+use probeline_bpf::code::filter::KernelFacts;
 use probeline_btf::Btf;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::cgroups::Hierarchy;
@@ -13,7 +13,7 @@ use probeline_host::{kernel, tasks};
 /// Calls `work` with them. The kernel's types are read only if it asks for an offset.
 pub fn with_kernel<T>(
     capabilities: Capabilities,
-    work: impl FnOnce(&Kernel) -> Result<T>,
+    work: impl FnOnce(&KernelFacts) -> Result<T>,
 ) -> Result<T> {
     let (types, offsets) = (OnceCell::new(), RefCell::new(BTreeMap::new()));
     let offset_of = |structure: &'static str, member: &'static str| {
@@ -21,7 +21,7 @@ pub fn with_kernel<T>(
         let mut offsets = offsets.borrow_mut();
         *offsets.entry((structure, member)).or_insert_with(|| types.offset_of(structure, member))
     };
-    work(&Kernel {
+    work(&KernelFacts {
         prepares_samples: capabilities.prepares_samples,
         has_unified_cgroups: Hierarchy::find().is_ok_and(|found| found.marks_unified_cgroups()),
         has_first_pids: tasks::in_first_pid_namespace()?,

@@ -9,7 +9,7 @@ pub mod setup;
 use std::io;
 
 use anyhow::{Context, Result};
-use probeline_filter::Sieve;
+use probeline_filter::UserSpaceFilter;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::note;
 
@@ -26,7 +26,7 @@ use crate::target::Target;
 pub struct Filters {
     /// Each filtered event, and its part in the kernel.
     placed: Vec<(EventId, Option<InKernel>)>,
-    sieve: Sieve,
+    user_space: UserSpaceFilter,
     /// Room for the records that are being sifted.
     records: Vec<u8>,
 }
@@ -54,7 +54,7 @@ impl Filters {
                     .with_context(|| format!("cannot filter {}", event.name))?
                     .unzip();
                 filters.placed.extend(in_kernel.map(|in_kernel| (index, in_kernel)));
-                filters.sieve.add_event(event.attr, perf_events.ids(index), rest.flatten());
+                filters.user_space.add_event(event.attr, perf_events.ids(index), rest.flatten());
             }
             placer.notes.iter().for_each(note);
             Ok(filters)
@@ -67,7 +67,7 @@ impl Filters {
 
     /// Takes the names of the threads that were already running from their description.
     pub fn learn_names(&mut self, records: &[u8]) -> io::Result<()> {
-        self.sieve.learn_names(records).map_err(io::Error::other)
+        self.user_space.learn_names(records).map_err(io::Error::other)
     }
 
     /// The records of a kind of ring, less the samples that are dropped in user space.
@@ -77,40 +77,40 @@ impl Filters {
         ring_kind: RingKind,
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
-        if self.sieve.is_idle() {
+        if self.user_space.is_idle() {
             return perf_events.rings.drain(ring_kind, write);
         }
         self.records.clear();
         perf_events
             .rings
             .drain(ring_kind, |piece| io::Write::write_all(&mut self.records, piece))?;
-        if self.sieve.needs_names() {
+        if self.user_space.needs_names() {
             // A thread may have been named in one ring after that was drained, and then sampled.
             let drained = self.records.len();
             perf_events.rings.peek(|piece| self.records.extend_from_slice(piece));
-            self.sieve.learn_names(&self.records).map_err(io::Error::other)?;
+            self.user_space.learn_names(&self.records).map_err(io::Error::other)?;
             self.records.truncate(drained);
         }
-        self.sieve.sift(&mut self.records).map_err(io::Error::other)?;
+        self.user_space.apply(&mut self.records).map_err(io::Error::other)?;
         write(&self.records).map(|()| !self.records.is_empty())
     }
 
     /// Whole `records` from anywhere else, less the samples that are dropped in user space.
-    pub fn sift<'a>(&'a mut self, records: &'a [u8]) -> io::Result<&'a [u8]> {
-        if self.sieve.is_idle() {
+    pub fn apply<'a>(&'a mut self, records: &'a [u8]) -> io::Result<&'a [u8]> {
+        if self.user_space.is_idle() {
             return Ok(records);
         }
         records.clone_into(&mut self.records);
-        self.sieve.sift(&mut self.records).map_err(io::Error::other)?;
+        self.user_space.apply(&mut self.records).map_err(io::Error::other)?;
         Ok(&self.records)
     }
 
     /// The same for records that need not be kept as they are.
     pub fn sift_in_place(&mut self, records: &mut Vec<u8>) -> io::Result<()> {
-        if self.sieve.is_idle() {
+        if self.user_space.is_idle() {
             Ok(())
         } else {
-            self.sieve.sift(records).map_err(io::Error::other)
+            self.user_space.apply(records).map_err(io::Error::other)
         }
     }
 
@@ -132,7 +132,7 @@ impl Filters {
                 event: *event,
                 is_pinned: matches!(part, Some(InKernel::Pinned { .. })),
                 in_kernel: part.as_ref().map(InKernel::verdicts).transpose()?.flatten(),
-                in_user_space: self.sieve.verdicts(event.index()),
+                in_user_space: self.user_space.verdicts(event.index()),
             })
         };
         self.placed.iter().map(outcome).collect()

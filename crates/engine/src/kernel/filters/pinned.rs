@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use probeline_bpf::code::filter::keeper::{Answer, PLACES, Request};
 use probeline_bpf::code::filter::pinned::{MOST_STEPS, Table};
+use probeline_bpf::code::filter::registration::{Answer, Request, SLOTS_PER_USER};
 use probeline_filter::Verdicts;
 use probeline_filter::steps::Step;
 use probeline_sys::bpf::Program;
@@ -15,12 +15,12 @@ use zerocopy::{FromZeros, IntoBytes};
 pub const FOLDER: &str = "/run/probeline-filter";
 /// The number rises when requests or tables change, so that no other version uses these.
 pub(super) const FILTER: &str = "filter-1";
-pub(super) const KEEPER: &str = "keeper-1";
+pub(super) const REGISTRATION: &str = "keeper-1";
 
 /// The programs that `--setup-filter pin` has made available to every user.
 pub struct Pinned {
     pub(super) filter: Program,
-    keeper: Program,
+    registration: Program,
 }
 
 /// One of the user's places. It is free again when this thread exits.
@@ -35,8 +35,9 @@ impl Pinned {
     pub fn open() -> Result<Self> {
         // Through one descriptor both programs are of one `pin`, even if another follows.
         let opened = File::open(FOLDER).and_then(|folder| {
-            let [filter, keeper] = [FILTER, KEEPER].map(|name| Program::open_pin(&folder, name));
-            Ok(Self { filter: filter?, keeper: keeper? })
+            let [filter, registration] =
+                [FILTER, REGISTRATION].map(|name| Program::open_pin(&folder, name));
+            Ok(Self { filter: filter?, registration: registration? })
         });
         opened.map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
@@ -50,8 +51,8 @@ impl Pinned {
     pub(super) fn store(&self, steps: &[Step]) -> Result<PinnedSlot> {
         let table = Table::new(steps)
             .with_context(|| format!("the pinned filter holds only {MOST_STEPS} comparisons"))?;
-        for number in 0..PLACES {
-            let mut request = Request { place: number, takes: 1, table, ..Request::new_zeroed() };
+        for number in 0..SLOTS_PER_USER {
+            let mut request = Request { slot: number, claims: 1, table, ..Request::new_zeroed() };
             match self.ask(&mut request).context("the pinned filter cannot be called")? {
                 Answer::Done => return Ok(PinnedSlot { number, cookie: request.cookie }),
                 Answer::NotYours => {}
@@ -59,17 +60,18 @@ impl Pinned {
                 Answer::NoRoom => bail!("the pinned filter is full, until root pins it again"),
             }
         }
-        bail!("all {PLACES} of your places in the pinned filter are in use")
+        bail!("all {SLOTS_PER_USER} of your places in the pinned filter are in use")
     }
 
     pub(super) fn verdicts(&self, place: PinnedSlot) -> Result<Verdicts> {
-        let mut request = Request { place: place.number, ..Request::new_zeroed() };
+        let mut request = Request { slot: place.number, ..Request::new_zeroed() };
         ensure!(self.ask(&mut request)? == Answer::Done, "the pinned filter hides its counts");
         let [dropped, kept] = request.counts;
         Ok(Verdicts { kept, dropped })
     }
 
     fn ask(&self, request: &mut Request) -> io::Result<Answer> {
-        Answer::of(self.keeper.call(request.as_mut_bytes())?).ok_or(ErrorKind::InvalidData.into())
+        Answer::of(self.registration.call(request.as_mut_bytes())?)
+            .ok_or(ErrorKind::InvalidData.into())
     }
 }

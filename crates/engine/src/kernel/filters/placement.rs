@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use probeline_bpf::code::filter::{self, Kernel};
+use probeline_bpf::code::filter::{self, KernelFacts};
 use probeline_filter::sample::{Test, Word};
 use probeline_filter::steps::{self, Step};
 use probeline_filter::{Expression, Rule, Verdicts, fields};
@@ -58,7 +58,7 @@ impl InKernel {
 pub type Placement = (Option<InKernel>, Option<Rule>);
 
 pub struct FilterPlacer<'a> {
-    kernel: &'a Kernel<'a>,
+    kernel: &'a KernelFacts<'a>,
     target: &'a Target,
     may_load_bpf: bool,
     pinned: Option<Rc<Pinned>>,
@@ -67,7 +67,7 @@ pub struct FilterPlacer<'a> {
 }
 
 impl<'a> FilterPlacer<'a> {
-    pub fn new(kernel: &'a Kernel, target: &'a Target, may_load_bpf: bool) -> Self {
+    pub fn new(kernel: &'a KernelFacts, target: &'a Target, may_load_bpf: bool) -> Self {
         Self { kernel, target, may_load_bpf, pinned: None, notes: BTreeSet::new() }
     }
 

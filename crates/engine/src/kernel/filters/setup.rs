@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
-use probeline_bpf::code::filter::{Kernel, keeper, pinned};
+use probeline_bpf::code::filter::{KernelFacts, pinned, registration};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::{say, warn};
 use probeline_host::kernel;
@@ -18,12 +18,12 @@ use rustix::mount::{
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::facts::with_kernel;
-use super::pinned::{FILTER, FOLDER, KEEPER};
+use super::pinned::{FILTER, FOLDER, REGISTRATION};
 
 const BPF_FILESYSTEM: u32 = 0xcafe_4a11;
 /// An entry takes memory only once it has been used.
-const MOST_ENTRIES: u32 = 1024 * keeper::PLACES;
-const ALLOCATE_ON_DEMAND: u32 = 1;
+const MOST_ENTRIES: u32 = 1024 * registration::SLOTS_PER_USER;
+const BPF_F_NO_PREALLOC: u32 = 1;
 
 /// Lets every user filter in the kernel. Recordings hold the programs that they use, so neither this
 /// nor [`unpin`] disturbs them.
@@ -89,22 +89,23 @@ fn unmount() -> io::Result<()> {
     Ok(())
 }
 
-fn load(kernel: &Kernel) -> Result<[(&'static str, Program); 2]> {
+fn load(kernel: &KernelFacts) -> Result<[(&'static str, Program); 2]> {
     let entries = Map::create(MapDefinition {
         name: "probeline_users".into(),
         map_type: map_type::HASH,
         key_size: 8,
         value_size: pinned::ENTRY_SIZE,
         max_entries: MOST_ENTRIES,
-        flags: ALLOCATE_ON_DEMAND,
+        flags: BPF_F_NO_PREALLOC,
     })?;
     let blank = Map::array("probeline_blank", map_type::ARRAY, pinned::ENTRY_SIZE, 1)?;
     let barred = subordinate_uids(&fs::read("/etc/subuid").unwrap_or_default());
     let filter = pinned::assemble(kernel, entries.as_raw_fd())?;
-    let keeper = keeper::assemble(kernel, entries.as_raw_fd(), blank.as_raw_fd(), &barred)?;
+    let registration =
+        registration::assemble(kernel, entries.as_raw_fd(), blank.as_raw_fd(), &barred)?;
     Ok([
         (FILTER, Program::load("probeline_keep", ProgramType::Sample, &filter)?),
-        (KEEPER, Program::load("probeline_store", ProgramType::Call, &keeper)?),
+        (REGISTRATION, Program::load("probeline_store", ProgramType::Call, &registration)?),
     ])
 }
 

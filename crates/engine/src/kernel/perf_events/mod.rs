@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use probeline_format::attr::{Attr, Flags};
 use probeline_host::cpus;
 use probeline_sys::bpf::Link;
-use probeline_sys::perf_event::{Counts, PerfEvent};
+use probeline_sys::perf_event::{CounterValues, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -34,14 +34,14 @@ pub struct Descriptor {
     pub tid: Option<u32>,
     pub cpu: u32,
     /// The counts of those that it has replaced, whose CPU went offline or whose tasks exited.
-    earlier: Counts,
+    earlier: CounterValues,
     /// The programs that were attached to it, if it was opened late.
     links: Vec<Link>,
 }
 
 impl Descriptor {
     /// Its counts since the start. `attr` is its event's.
-    pub fn counts(&self, attr: &Attr) -> io::Result<Counts> {
+    pub fn counts(&self, attr: &Attr) -> io::Result<CounterValues> {
         let mut counts = self.event.counts(attr.read_format)?;
         counts += self.earlier;
         Ok(counts)
@@ -287,8 +287,8 @@ impl PerfEvents {
     }
 
     /// An event's counts since the start.
-    pub fn counts(&self, event: EventId, attr: &Attr) -> io::Result<Counts> {
-        let mut counts = Counts::default();
+    pub fn counts(&self, event: EventId, attr: &Attr) -> io::Result<CounterValues> {
+        let mut counts = CounterValues::default();
         for descriptor in self.descriptors(event) {
             counts += descriptor.counts(attr)?;
         }

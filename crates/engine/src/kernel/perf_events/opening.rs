@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use anyhow::{Result, ensure};
 use probeline_format::attr::{Attr, Flags, software};
 use probeline_host::cpus;
-use probeline_sys::perf_event::{ANY_CPU, Counts, PerfEvent};
+use probeline_sys::perf_event::{ANY_CPU, CounterValues, PerfEvent};
 use rustix::io::Errno;
 
 use super::rings::{RingGroup, Rings};
@@ -197,7 +197,7 @@ impl<'a> Opener<'a> {
             event,
             tid,
             cpu,
-            earlier: Counts::default(),
+            earlier: CounterValues::default(),
             links: Vec::new(),
         })
     }

@@ -9,7 +9,7 @@ use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::code::{Context, Cookie, address_request};
 use probeline_host::diagnostics::{verbose, warn};
 use probeline_host::kernel;
-use probeline_probes::Place;
+use probeline_probes::ProbeAddress;
 use probeline_sys::bpf::{Program, ProgramType};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
@@ -29,7 +29,7 @@ struct Attacher<'a> {
     /// Whether the target is some tasks, and not whole CPUs.
     has_tasks: bool,
     /// The functions whose returns have got an fexit program, and whose entries must follow suit.
-    on_trampolines: HashSet<Place>,
+    on_trampolines: HashSet<ProbeAddress>,
 }
 
 impl RunningObject {
@@ -99,8 +99,8 @@ impl RunningProgram {
         let count = self.plan.hooks.probes().count();
         // The breakpoints that stand for one function count as one place.
         let place_of = |probe: &ProbePoint| match probe.site.place {
-            Place::FileOffset(at) => {
-                Place::FileOffset(at.wrapping_add_signed(probe.to_function.into()))
+            ProbeAddress::FileOffset(at) => {
+                ProbeAddress::FileOffset(at.wrapping_add_signed(probe.to_function.into()))
             }
             ref other => other.clone(),
         };
@@ -146,7 +146,7 @@ impl RunningProgram {
         attacher: &mut Attacher,
     ) -> Option<Result<()>> {
         let (code, place) = (self.trampoline_code.get(route)?, &probe.site.place);
-        let Place::KernelSymbol { module, name, offset: 0 } = place else { return None };
+        let ProbeAddress::KernelSymbol { module, name, offset: 0 } = place else { return None };
         if !probe.is_return && !attacher.on_trampolines.contains(place) {
             return None;
         }

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use anyhow::{Context as _, Result};
 use probeline_bpf::code::emitter::{Emitter, SCRATCH_BUFFERS, SCRATCH_SIZE};
-use probeline_bpf::code::{Context, Ledger, Sink};
+use probeline_bpf::code::{Context, ProgramStats, Sink};
 use probeline_format::attr::Flags;
 use probeline_host::cpus;
 use probeline_probes::fetch::Argument;
@@ -25,11 +25,11 @@ impl Emitters {
     /// The code for an event. It is empty if that event's modifiers exclude all of it.
     pub fn assemble(
         &mut self,
-        ledger: Ledger,
+        stats: ProgramStats,
         context: &Context,
         (index, event): (EventId, &Event),
         fields: &[Argument],
-        presence: Option<RawFd>,
+        nesting_counter: Option<RawFd>,
     ) -> Result<Vec<Instruction>> {
         let Event { name, attr, tracepoint, .. } = event;
         if attr.flags.contains(Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL) {
@@ -41,14 +41,14 @@ impl Emitters {
         let scratch = self.scratch.insert(scratch).as_raw_fd();
         let output = Map::array("probeline_out", map_type::PERF_EVENT_ARRAY, 4, cpus::possible()?)?;
         let emitter = Emitter {
-            ledger,
+            stats,
             context,
             format: &tracepoint.as_ref().context("a program's event has no format")?.format,
             fields,
             period: attr.sample_period,
             scratch,
             output: Sink { map: output.as_raw_fd(), event: index.raw(), longest: SCRATCH_SIZE },
-            presence,
+            nesting_counter,
         };
         let code = emitter.assemble().with_context(|| format!("cannot record {name}"))?;
         self.outputs.push((index, output));

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result, ensure};
 use probeline_bpf::code::tracker::{self, Tracker};
 use probeline_bpf::code::wrapper;
-use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, Tally};
+use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, Statistic};
 use probeline_host::cgroups::Cgroup;
 use probeline_host::tasks::Thread;
 use probeline_host::{kernel, tasks};
@@ -44,7 +44,7 @@ impl Gate {
         let is_named = has_target && matches!(target, Target::Running(_));
         let namespace = is_named && !tasks::in_first_pid_namespace()?;
         let namespace = namespace.then(super::pid_namespace).transpose()?;
-        // One more set of tallies serves the listener for `bpf_printk`.
+        // One more set of statistics serves the listener for `bpf_printk`.
         let programs = programs.len() as u32 + 1;
         let has_cpus = !target.has_every_cpu();
         let layout = Layout { programs, events: events as u32, has_target, has_cpus, namespace };
@@ -155,16 +155,20 @@ impl Gate {
         self.memory.double_word(self.layout.oversized(event.raw())).load(SeqCst)
     }
 
-    pub fn sum(&self, program: u32, tally: Tally) -> u64 {
-        self.copies(program, tally).sum()
+    pub fn sum(&self, program: u32, statistic: Statistic) -> u64 {
+        self.copies(program, statistic).sum()
     }
 
     /// The errno of one of a program's failures to send.
     pub fn error(&self, program: u32) -> Option<i32> {
-        self.copies(program, Tally::Error).find(|&error| error != 0).map(|error| -(error as i32))
+        self.copies(program, Statistic::Error)
+            .find(|&error| error != 0)
+            .map(|error| -(error as i32))
     }
 
-    fn copies(&self, program: u32, tally: Tally) -> impl Iterator<Item = u64> {
-        self.layout.tallies(program, tally).map(|at| self.memory.double_word(at).load(SeqCst))
+    fn copies(&self, program: u32, statistic: Statistic) -> impl Iterator<Item = u64> {
+        self.layout
+            .statistic_copies(program, statistic)
+            .map(|at| self.memory.double_word(at).load(SeqCst))
     }
 }

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use anyhow::{Context as _, Result, anyhow};
 use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
-use probeline_bpf::code::{Context, Ledger, usdt};
+use probeline_bpf::code::{Context, ProgramStats, usdt};
 use probeline_bpf::object::link_legacy_maps;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::{cpus, kernel, tasks};
@@ -40,7 +40,7 @@ struct Wrapping<'a> {
     every_cpu: bool,
     chooses_its_cpus: bool,
     marks: Option<RawFd>,
-    presence: Option<RawFd>,
+    nesting_counter: Option<RawFd>,
 }
 
 impl RunningObject {
@@ -71,8 +71,9 @@ impl RunningObject {
         }
         let gate = Gate::new(&programs, events.len(), target, plan.inherit, plan.cgroup)?;
         let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
-        let presence = printk.map(|_| Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1));
-        let (presence, marks) = (presence.transpose()?, make_marks(&programs)?);
+        let nesting_counter =
+            printk.map(|_| Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1));
+        let (nesting_counter, marks) = (nesting_counter.transpose()?, make_marks(&programs)?);
         let (mut held_maps, arrays) = make_emitter_arrays(&programs)?;
         let (mut emitters, every_cpu) = (Emitters::default(), target.has_every_cpu());
         let chooses =
@@ -85,7 +86,7 @@ impl RunningObject {
             every_cpu,
             chooses_its_cpus: programs.iter().any(chooses),
             marks: marks.as_ref().map(Map::as_raw_fd),
-            presence: presence.as_ref().map(Map::as_raw_fd),
+            nesting_counter: nesting_counter.as_ref().map(Map::as_raw_fd),
         };
 
         let (mut listings, mut extras, mut first_slot) = (Vec::new(), Vec::new(), 0);
@@ -119,7 +120,7 @@ impl RunningObject {
                     })?;
             }
         }
-        held_maps.extend(presence.into_iter().chain(marks));
+        held_maps.extend(nesting_counter.into_iter().chain(marks));
 
         let programs =
             programs.into_iter().zip(extras).map(|(plan, (first_slot, trampoline_code))| {
@@ -149,8 +150,8 @@ impl RunningObject {
 }
 
 impl Wrapping<'_> {
-    fn ledger(&self, program: u32) -> Ledger {
-        Ledger { control: self.gate.control(), program, every_cpu: self.every_cpu }
+    fn stats(&self, program: u32) -> ProgramStats {
+        ProgramStats { control: self.gate.control(), program, every_cpu: self.every_cpu }
     }
 
     /// Replaces a program by its wrapped form. `array` is the one for its emitters.
@@ -164,13 +165,13 @@ impl Wrapping<'_> {
         first_slot: u32,
         array: Option<RawFd>,
     ) -> Result<(Listing, Vec<Vec<Instruction>>)> {
-        let (hooks, ledger) = (&program.hooks, self.ledger(number));
+        let (hooks, stats) = (&program.hooks, self.stats(number));
         let mut variants = Vec::new();
         for (cookie, route) in (first_slot..).zip(&hooks.routes) {
             let event = route.event.filter(|_| !program.is_sleepable);
             let emitter = event.map(|index| {
                 let event = (index, &self.events[index]);
-                self.emitters.assemble(ledger, &hooks.context, event, &route.fields, None)
+                self.emitters.assemble(stats, &hooks.context, event, &route.fields, None)
             });
             variants.push(Variant {
                 cookie,
@@ -190,7 +191,7 @@ impl Wrapping<'_> {
             }
         };
         let wrapper = Wrapper {
-            ledger,
+            stats,
             gate: self.gate.applied(program.gate),
             is_for_chosen_cpus: program.gate == wrapper::Gate::Target && !self.chooses_its_cpus,
             marks: self.marks.filter(|_| has_guards(program)),
@@ -203,7 +204,7 @@ impl Wrapping<'_> {
             namespace: (!tasks::in_first_pid_namespace()?)
                 .then(super::pid_namespace)
                 .transpose()?,
-            presence: self.presence,
+            nesting_counter: self.nesting_counter,
             throw: program.throws.then(|| kernel::function_id("bpf_throw", None)).flatten(),
         };
 
@@ -236,9 +237,9 @@ impl Wrapping<'_> {
 
     /// Sends the text of `bpf_printk` to an event, while one of the object's programs runs.
     fn listen_to_printk(&mut self, number: u32, event: EventId) -> Result<Option<Link>> {
-        let (ledger, event) = (self.ledger(number), (event, &self.events[event]));
+        let (stats, event) = (self.stats(number), (event, &self.events[event]));
         let (context, fields) = (Context::Arguments, printk_fields());
-        let code = self.emitters.assemble(ledger, &context, event, &fields, self.presence)?;
+        let code = self.emitters.assemble(stats, &context, event, &fields, self.nesting_counter)?;
         let listen = || {
             Program::load("probeline_print", ProgramType::RawTracepoint, &code)?
                 .attach_raw(Some(PRINTK))

@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::Result;
 use probeline_bpf::code::Context;
-use probeline_bpf::control::Tally;
+use probeline_bpf::control::Statistic;
 use probeline_format::attachment::ProgramSummary;
 use probeline_host::private_probes;
 use probeline_payload::SavedMap;
@@ -17,9 +17,9 @@ use crate::event::EventId;
 impl RunningObject {
     pub fn summaries(&self) -> Vec<ProgramSummary> {
         let summary = |(number, running): (u32, &RunningProgram)| {
-            let [runs, emitted, lost] = [Tally::Runs, Tally::Emitted, Tally::Lost]
-                .map(|tally| Some(self.gate.sum(number, tally)));
-            let missed = match self.gate.sum(number, Tally::Missed) {
+            let [runs, emitted, lost] = [Statistic::Runs, Statistic::Emitted, Statistic::Lost]
+                .map(|statistic| Some(self.gate.sum(number, statistic)));
+            let missed = match self.gate.sum(number, Statistic::Missed) {
                 0 => running.missed(self.counts_missed_hits),
                 too_deep => Some(too_deep + running.missed(self.counts_missed_hits).unwrap_or(0)),
             };
@@ -104,10 +104,12 @@ impl RunningObject {
 
     /// What the programs made that was not recorded, and the term that would record it.
     pub fn unrecorded(&self) -> Option<String> {
-        let sum = |tally| {
-            (0..self.programs.len() as u32).map(|number| self.gate.sum(number, tally)).sum::<u64>()
+        let sum = |statistic| {
+            (0..self.programs.len() as u32)
+                .map(|number| self.gate.sum(number, statistic))
+                .sum::<u64>()
         };
-        let (plan, prints) = (&self.maps.plan, sum(Tally::Prints));
+        let (plan, prints) = (&self.maps.plan, sum(Statistic::Prints));
         let has_events = self
             .programs
             .iter()
@@ -119,7 +121,7 @@ impl RunningObject {
             let is_mute = !has_events
                 && plan.connections.is_empty()
                 && plan.saved.is_empty()
-                && sum(Tally::Emitted) + prints == 0;
+                && sum(Statistic::Emitted) + prints == 0;
             is_mute.then(|| {
                 format!(
                     "{} sends no events; the term save-maps records its maps",

@@ -80,7 +80,7 @@ pub struct Route {
 pub struct HookPlanner<'a> {
     pub info: &'a ProgramInfo,
     pub choice: &'a Choice,
-    pub survey: &'a survey::Program,
+    pub survey: &'a survey::ProgramFacts,
     /// Whether one of the object's program arrays holds it.
     pub is_tail_called: bool,
     /// Where its object comes from. That can name a hook, whatever its section says.
@@ -160,7 +160,7 @@ impl HookPlanner<'_> {
         } else {
             Gate::Target
         };
-        let survey::Program { overrides_return, throws, .. } = *self.survey;
+        let survey::ProgramFacts { overrides_return, throws, .. } = *self.survey;
         let name = name.clone();
         let plan = ProgramPlan {
             index,

@@ -241,7 +241,7 @@ impl<'a> ProgramPlanner<'a> {
                 object.skip(index).map_err(|error| place.error(error))?;
                 continue;
             }
-            let unknown = probeline_bpf::survey::Program {
+            let unknown = probeline_bpf::survey::ProgramFacts {
                 reads_context: true,
                 may_see_caller: true,
                 ..Default::default()

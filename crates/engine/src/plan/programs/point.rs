@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use probeline_host::cpus;
 use probeline_host::pmu::Pmu;
-use probeline_probes::{Guard, Place, Site};
+use probeline_probes::{Guard, ProbeAddress, Site};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
@@ -61,14 +61,14 @@ impl ProbePoint {
         let pmu = Pmu::named(if self.file.is_some() { "uprobe" } else { "kprobe" })
             .ok_or(Errno::NODEV)?;
         let (name, offset) = match &self.site.place {
-            Place::KernelSymbol { module: None, name, offset } => {
+            ProbeAddress::KernelSymbol { module: None, name, offset } => {
                 (Some(name.clone().into_bytes()), *offset)
             }
-            Place::KernelSymbol { module: Some(module), name, offset } => {
+            ProbeAddress::KernelSymbol { module: Some(module), name, offset } => {
                 (Some(format!("{module}:{name}").into()), *offset)
             }
-            &Place::KernelAddress(address) => (None, address),
-            &Place::FileOffset(offset) => {
+            &ProbeAddress::KernelAddress(address) => (None, address),
+            &ProbeAddress::FileOffset(offset) => {
                 (self.file.as_ref().map(|file| file.as_os_str().as_bytes().into()), offset)
             }
         };

@@ -13,7 +13,8 @@ use probeline_host::probing::RunningKernel;
 use probeline_host::{files, kernel};
 use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
 use probeline_probes::{
-    Architecture, Breakpoint, Guard, Lookup, Place, Resolved, Site, resolve_kernel, resolve_user,
+    Architecture, Breakpoint, Guard, Lookup, ProbeAddress, Resolved, Site, resolve_kernel,
+    resolve_user,
 };
 use probeline_syntax::probe::Probe;
 use probeline_sys::bpf::ProgramType;
@@ -37,7 +38,7 @@ impl ProbeResolver {
         Self { kernel: RunningKernel::default(), may_open, has_kprobes }
     }
 
-    pub fn place(&self, probe: &Probe, program: &survey::Program) -> Result<Hooks> {
+    pub fn place(&self, probe: &Probe, program: &survey::ProgramFacts) -> Result<Hooks> {
         let (is_return, reads_context) = (probe.is_return, program.reads_context);
         let (context, points): (_, Vec<_>) = if let Some(name) = &probe.exec {
             let file = files::find(name)?;
@@ -121,7 +122,7 @@ pub(crate) fn user_points(
         return vec![ProbePoint::new(site, Some(file.into()))];
     }
     let point = |Breakpoint { offset, to_function, guard, is_tail_jump }| {
-        let site = Site { place: Place::FileOffset(offset), ..site.clone() };
+        let site = Site { place: ProbeAddress::FileOffset(offset), ..site.clone() };
         let can_count = !matches!(guard, Guard::Set | Guard::CheckDepth);
         let is_return = is_tail_jump || (is_return && must_return && can_count);
         ProbePoint { is_return, guard, to_function, ..ProbePoint::new(site, Some(file.into())) }
@@ -177,7 +178,7 @@ fn on_trampoline(probe: &Probe, sites: Vec<Site>, reads_context: bool) -> Result
     let Ok(
         [
             Site {
-                place: Place::KernelSymbol { name, offset: 0, .. },
+                place: ProbeAddress::KernelSymbol { name, offset: 0, .. },
                 arguments,
                 old_registers,
                 ..

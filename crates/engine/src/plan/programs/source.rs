@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use probeline_bpf::object::SIZE_LIMIT;
 use probeline_builtins::{Builtin, Timing};
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
-use probeline_syntax::event::{self as syntax, Item, Source, Term, TracepointPattern};
+use probeline_syntax::event::{self as syntax, EventSource, Item, Term, TracepointPattern};
 use probeline_syntax::probe::Probe;
 
 use crate::compile::Compiler;
@@ -31,12 +31,12 @@ pub enum Program<'a> {
 
 impl<'a> Program<'a> {
     /// `None` for an event that is no program.
-    pub fn named(source: &'a Source) -> Option<Self> {
+    pub fn named(source: &'a EventSource) -> Option<Self> {
         match source {
-            Source::BpfSource(path) => Some(Self::Source(path)),
-            Source::BpfObject(path) => Some(Self::Object(path)),
-            Source::Named(name) => probeline_builtins::find(name).map(Self::Builtin),
-            Source::Probe(probe) => Some(Self::Probe(probe)),
+            EventSource::BpfSource(path) => Some(Self::Source(path)),
+            EventSource::BpfObject(path) => Some(Self::Object(path)),
+            EventSource::Named(name) => probeline_builtins::find(name).map(Self::Builtin),
+            EventSource::Probe(probe) => Some(Self::Probe(probe)),
             _ => None,
         }
     }

@@ -8,7 +8,7 @@ use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
 use probeline_probes::usdt::{self, Miscounted, Operand};
-use probeline_probes::{Architecture, Place, Site};
+use probeline_probes::{Architecture, ProbeAddress, Site};
 use probeline_sys::bpf::ProgramType;
 
 use super::hooks::{Hooks, Route};
@@ -44,7 +44,7 @@ pub fn place(file: &str, provider: &str, name: &str) -> Result<Hooks> {
     let miscounted =
         usdt::miscounted(&file, &places, page_size, &LocalFiles, Architecture::NATIVE)?;
     let point_at = |offset, semaphore| {
-        let site = Site::bare(Place::FileOffset(offset), probe.clone());
+        let site = Site::bare(ProbeAddress::FileOffset(offset), probe.clone());
         ProbePoint { semaphore, ..ProbePoint::new(site, Some(file.clone())) }
     };
 

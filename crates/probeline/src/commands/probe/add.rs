@@ -12,8 +12,8 @@ use probeline_host::probing::RunningKernel;
 use probeline_probes::definition::{self, Definition};
 use probeline_probes::fetch::{Argument, Fetch};
 use probeline_probes::usdt::{self, Usdt};
-use probeline_probes::{Architecture, Place, Site, resolve_named};
-use probeline_syntax::probe::{Probe, Value, as_identifier};
+use probeline_probes::{Architecture, ProbeAddress, Site, resolve_named};
+use probeline_syntax::probe::{ArgumentSource, Probe, as_identifier};
 use probeline_sys::mapped_file::open_regular;
 
 use super::{Args, existing, resolve};
@@ -56,7 +56,8 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
     let mut events = Vec::new();
     for site in sites {
         // A return probe on a return instruction lasts only for that one, so nothing can unwind through it.
-        let returns = site.returns.iter().map(|breakpoint| Place::FileOffset(breakpoint.offset));
+        let returns =
+            site.returns.iter().map(|breakpoint| ProbeAddress::FileOffset(breakpoint.offset));
         let own = site.returns.is_empty().then(|| site.place.clone());
         for place in returns.chain(own) {
             let definition = Definition {
@@ -80,7 +81,7 @@ fn plan_static(wanted: &str, file: &Path, kernel: &RunningKernel) -> Result<Vec<
     for places in found.chunk_by(|a, b| (&a.provider, &a.name) == (&b.provider, &b.name)) {
         warn_of_shadowed_semaphore(file, places)?;
         for (found, arguments) in places.iter().zip(static_arguments(places)) {
-            let place = Place::FileOffset(found.offset);
+            let place = ProbeAddress::FileOffset(found.offset);
             let semaphore = found.semaphore.map(|at| format!("({at:#x})")).unwrap_or_default();
             let definition = Definition {
                 is_return: false,
@@ -126,7 +127,7 @@ fn static_arguments(places: &[Usdt]) -> Vec<Vec<String>> {
                 return Err("its type differs from place to place".to_owned());
             }
             let argument = operand.argument.as_ref().map_err(Clone::clone)?;
-            spell(argument, &Place::FileOffset(found.offset)).ok_or_else(|| {
+            spell(argument, &ProbeAddress::FileOffset(found.offset)).ok_or_else(|| {
                 format!("a named probe cannot read {}, though a usdt/ program can", operand.text)
             })
         };
@@ -143,8 +144,10 @@ fn static_arguments(places: &[Usdt]) -> Vec<Vec<String>> {
 
 /// What `$params` or `$vars` stands for is left out if the kernel cannot read it.
 fn spell_all(probe: &Probe, site: &Site) -> Result<Vec<String>> {
-    let has_all_variables =
-        probe.arguments.iter().any(|it| matches!(it.value, Value::Parameters | Value::Variables));
+    let has_all_variables = probe
+        .arguments
+        .iter()
+        .any(|it| matches!(it.value, ArgumentSource::Parameters | ArgumentSource::Variables));
     let mut spelled = Vec::new();
     for argument in &site.arguments {
         let name = &argument.name;
@@ -162,7 +165,7 @@ fn spell_all(probe: &Probe, site: &Site) -> Result<Vec<String>> {
     Ok(spelled)
 }
 
-fn spell(argument: &Argument, place: &Place) -> Option<String> {
+fn spell(argument: &Argument, place: &ProbeAddress) -> Option<String> {
     Some(format!("{}={}", argument.name, definition::argument(argument, place, NATIVE)?))
 }
 
@@ -170,7 +173,7 @@ fn spell(argument: &Argument, place: &Place) -> Option<String> {
 fn join(
     events: &mut Vec<NewEvent>,
     definition: Definition,
-    place: &Place,
+    place: &ProbeAddress,
     file: Option<&Path>,
     kernel: &RunningKernel,
 ) {

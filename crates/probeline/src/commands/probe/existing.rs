@@ -9,7 +9,7 @@ use probeline_host::files::LocalFiles;
 use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::probing::RunningKernel;
 use probeline_probes::definition::Definition;
-use probeline_probes::{Architecture, Kernel, Place, user_function_at};
+use probeline_probes::{Architecture, Kernel, ProbeAddress, user_function_at};
 use probeline_symbols::kallsyms;
 use probeline_syntax::{number, probe};
 
@@ -40,31 +40,31 @@ fn read_place<'a>(
     space: ProbeKind,
     text: &'a str,
     kernel: &RunningKernel,
-) -> Option<(Option<&'a Path>, Place)> {
+) -> Option<(Option<&'a Path>, ProbeAddress)> {
     if space == ProbeKind::User {
         let (path, offset) = text.rsplit_once(':')?;
         return Some((
             Some(Path::new(path)),
-            Place::FileOffset(number::unsigned(offset.split('(').next()?)?),
+            ProbeAddress::FileOffset(number::unsigned(offset.split('(').next()?)?),
         ));
     }
     // perf counts from the start of the kernel.
     let offset = number::unsigned(text.strip_prefix("_text+")?)?;
     let start = kallsyms::lines(kernel.kallsyms())
         .find(|line| line.name == "_text" && line.address != 0)?;
-    Some((None, Place::KernelAddress(start.address.wrapping_add(offset))))
+    Some((None, ProbeAddress::KernelAddress(start.address.wrapping_add(offset))))
 }
 
 /// `FUNCTION[+OFFSET]`, or failing that the number.
-pub fn describe_place(place: &Place, file: Option<&Path>, kernel: &RunningKernel) -> String {
+pub fn describe_place(place: &ProbeAddress, file: Option<&Path>, kernel: &RunningKernel) -> String {
     let unnamed = |number: u64| (format!("{number:#x}"), 0);
     let (function, offset) = match *place {
-        Place::KernelSymbol { ref name, offset, .. } => (name.clone(), offset),
-        Place::KernelAddress(address) => kallsyms::lines(kernel.kallsyms())
+        ProbeAddress::KernelSymbol { ref name, offset, .. } => (name.clone(), offset),
+        ProbeAddress::KernelAddress(address) => kallsyms::lines(kernel.kallsyms())
             .filter(|line| line.is_function() && (1..=address).contains(&line.address))
             .max_by_key(|line| line.address)
             .map_or(unnamed(address), |line| (line.name.into(), address - line.address)),
-        Place::FileOffset(offset) => file
+        ProbeAddress::FileOffset(offset) => file
             .and_then(|file| user_function_at(offset, file, &LocalFiles, Architecture::NATIVE))
             .unwrap_or(unnamed(offset)),
     };

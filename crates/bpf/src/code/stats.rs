@@ -7,7 +7,7 @@ use std::os::fd::RawFd;
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2};
 
 use super::assembler::{Assembler, Condition::*, Operation::*, Width::U64};
-use crate::control::{CACHE_LINE, Control, SHARDS, Tally};
+use crate::control::{CACHE_LINE, Control, SHARDS, Statistic};
 
 const ENOENT: i32 = 2;
 const ENOSPC: i32 = 28;
@@ -15,7 +15,7 @@ const ECANCELED: i32 = 125;
 
 /// Where one program's counts go.
 #[derive(Clone, Copy)]
-pub struct Ledger {
+pub struct ProgramStats {
     /// The object's shared memory.
     pub control: Control,
     /// The program's index in its object.
@@ -44,15 +44,15 @@ pub(super) struct OutputMaps<'a> {
     pub saved: i16,
 }
 
-impl Ledger {
-    pub(super) fn count(self, code: &mut Assembler, tally: Tally) {
-        self.locate(code, tally);
+impl ProgramStats {
+    pub(super) fn count(self, code: &mut Assembler, statistic: Statistic) {
+        self.locate(code, statistic);
         increment(code);
     }
 
-    /// Points `r1` at a copy of a tally. Each task has a kernel stack of its own, so the frame's
+    /// Points `r1` at a copy of a statistic. Each task has a kernel stack of its own, so the frame's
     /// address spreads CPUs over the copies without a call to ask for the CPU.
-    fn locate(self, code: &mut Assembler, tally: Tally) {
+    fn locate(self, code: &mut Assembler, statistic: Statistic) {
         const STACK_BITS: i32 = 14;
         const GOLDEN_RATIO: i32 = 0x61c8_8647;
         code.set_32(R2, FRAME);
@@ -60,7 +60,11 @@ impl Ledger {
         code.apply(Multiply, R2, GOLDEN_RATIO);
         code.apply(ShiftRight, R2, (32 - (SHARDS * CACHE_LINE).ilog2()) as i32);
         code.apply(And, R2, ((SHARDS - 1) * CACHE_LINE) as i32);
-        code.set_map_value(R1, self.control.map, self.control.layout.tally(self.program, tally));
+        code.set_map_value(
+            R1,
+            self.control.map,
+            self.control.layout.statistic(self.program, statistic),
+        );
         code.apply(Add, R1, R2);
     }
 
@@ -68,7 +72,7 @@ impl Ledger {
     pub(super) fn account(self, code: &mut Assembler, written: OutputMaps) {
         let (failed, full, done) = (code.label(), code.label(), code.label());
         code.jump_if(R0, NotEqual, 0, failed);
-        self.count(code, Tally::Emitted);
+        self.count(code, Statistic::Emitted);
         code.jump(done);
 
         code.place(failed);
@@ -76,34 +80,34 @@ impl Ledger {
             code.jump_if(R0, Equal, -ENOENT, done);
         }
         code.jump_if(R0, Equal, -ENOSPC, full); // The kernel counts that for the event itself.
-        self.locate(code, Tally::Error);
+        self.locate(code, Statistic::Error);
         code.store(U64, R1, 0, R0);
         self.count_unsent(code, written);
         code.place(full);
-        self.count(code, Tally::Lost);
+        self.count(code, Statistic::Lost);
         code.place(done);
     }
 
     /// Counts a loss that the kernel does not.
     pub(super) fn lose(self, code: &mut Assembler, written: OutputMaps) {
         self.count_unsent(code, written);
-        self.count(code, Tally::Lost);
+        self.count(code, Statistic::Lost);
     }
 
     /// Counts a payload that is too long for a sample.
     pub(super) fn lose_oversized(self, code: &mut Assembler, event: u32) {
         code.set_map_value(R1, self.control.map, self.control.layout.oversized(event));
         increment(code);
-        self.count(code, Tally::Lost);
+        self.count(code, Statistic::Lost);
     }
 
     /// Counts a hit that was selected by a program that then threw. Its error is `ECANCELED`.
     pub(super) fn lose_thrown(self, code: &mut Assembler, event: u32) {
-        self.locate(code, Tally::Error);
+        self.locate(code, Statistic::Error);
         code.store(U64, R1, 0, -ECANCELED);
         code.set_map_value(R1, self.control.map, self.control.layout.unsent(event));
         increment(code);
-        self.count(code, Tally::Lost);
+        self.count(code, Statistic::Lost);
     }
 
     fn count_unsent(self, code: &mut Assembler, OutputMaps { sinks, saved }: OutputMaps) {

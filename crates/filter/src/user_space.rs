@@ -55,14 +55,14 @@ pub struct Verdicts {
 
 /// Applies each event's rule to its samples, and lets every other record through.
 #[derive(Default)]
-pub struct Sieve {
+pub struct UserSpaceFilter {
     events: Events,
     rules: Vec<Option<(Rule, Verdicts)>>,
     /// Kept only if a rule needs them.
     names: Option<Names>,
 }
 
-impl Sieve {
+impl UserSpaceFilter {
     /// Adds the recording's next event, with the ids of its descriptors.
     pub fn add_event(&mut self, attr: Attr, ids: Vec<u64>, rule: Option<Rule>) {
         if rule.as_ref().is_some_and(Rule::needs_names) {
@@ -97,7 +97,7 @@ impl Sieve {
     }
 
     /// Removes from whole `records` the samples that their rules drop.
-    pub fn sift(&mut self, records: &mut Vec<u8>) -> Result<(), Damage> {
+    pub fn apply(&mut self, records: &mut Vec<u8>) -> Result<(), Damage> {
         if let Some(names) = &mut self.names {
             names.settle();
         }

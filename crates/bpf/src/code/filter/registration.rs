@@ -1,8 +1,9 @@
-//! The only way to the pinned filter's entries: a program that users call as a system call.
+//! The registration program, which users run through `bpf(2)` to store a filter for the pinned one.
 //!
-//! A map's permissions cannot tell one key from another, so the map is not pinned at all. The
-//! keeper puts the caller's uid in each key, which gives every user [`PLACES`] entries of their own.
-//! A place is free again once the thread that took it has exited, however that came about.
+//! A map's permissions cannot tell one key from another, so the map is not pinned, and this program
+//! is the only way to it. It puts the caller's uid in each key, which gives every user
+//! [`SLOTS_PER_USER`] entries of their own. A slot is free again once the thread that claimed it
+//! has exited, for whatever reason.
 
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
@@ -13,24 +14,24 @@ use probeline_sys::bpf::instruction::{R7 as ENTRY, R8 as CALLER, R9 as CALLER_ST
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::pinned::{FilterSlot, Table};
-use super::words::{CONTEXT as REQUEST, Kernel, MissingMember, SPARE};
+use super::words::{CONTEXT as REQUEST, KernelFacts, MissingMember, SPARE};
 use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
 use crate::helper::Helper;
 
 /// How many filters one user can have at a time.
-pub const PLACES: u32 = 64;
+pub const SLOTS_PER_USER: u32 = 64;
 
 const KEY: i16 = SPARE - 8;
 const BPF_NOEXIST: i32 = 1;
 
-/// The keeper's context, which it also answers in.
+/// The registration program's context, which it also answers in.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable)]
 pub struct Request {
-    /// One of the caller's places.
-    pub place: u32,
-    /// Non-zero to take the place and store `table` there. Otherwise only `counts` are read.
-    pub takes: u32,
+    /// One of the caller's slots.
+    pub slot: u32,
+    /// Non-zero to claim the slot and store `table` there. Otherwise only `counts` are read.
+    pub claims: u32,
     /// Set to the cookie with which the filter must be attached.
     pub cookie: u64,
     /// Set to the numbers of samples dropped, and kept.
@@ -39,14 +40,14 @@ pub struct Request {
     pub table: Table,
 }
 
-/// What the keeper returns.
+/// What the registration program returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     /// The request was met.
     Done,
-    /// Another thread has the place, or there is no such place.
+    /// Another thread has the slot, or there is no such slot.
     NotYours,
-    /// The caller's uid has no places.
+    /// The caller's uid has no slots.
     Barred,
     /// The map is full.
     NoRoom,
@@ -63,7 +64,7 @@ impl Answer {
 
 /// The program. `blank` is an array with one entry of zeros, and `barred` are ranges of uids.
 pub fn assemble(
-    kernel: &Kernel,
+    kernel: &KernelFacts,
     entries: RawFd,
     blank: RawFd,
     barred: &[RangeInclusive<u32>],
@@ -71,7 +72,7 @@ pub fn assemble(
     let start_time = kernel.offset("task_struct", "start_time")?;
     let exit_state = kernel.offset("task_struct", "exit_state")?;
     let mut code = Assembler::default();
-    let [not_yours, no_room, found, takes, is_free] = [(); 5].map(|()| code.label());
+    let [not_yours, no_room, found, claims, is_free] = [(); 5].map(|()| code.label());
     code.set(REQUEST, R1);
     make_key(&mut code, barred, not_yours);
     code.call(Helper::bpf_get_current_task);
@@ -93,14 +94,14 @@ pub fn assemble(
     code.place(found);
     code.set(ENTRY, R0);
 
-    code.load(U32, R0, REQUEST, offset_of!(Request, takes) as i16);
-    code.jump_if(R0, NotEqual, 0, takes);
+    code.load(U32, R0, REQUEST, offset_of!(Request, claims) as i16);
+    code.jump_if(R0, NotEqual, 0, claims);
     code.require_holder(CALLER, CALLER_START, not_yours);
     let counts = offset_of!(FilterSlot, counts);
     copy(&mut code, (REQUEST, offset_of!(Request, counts)), (ENTRY, counts), 16);
     code.return_with(Answer::Done as i32);
 
-    code.place(takes);
+    code.place(claims);
     code.set(R1, 1);
     code.atomic(Or, U64, ENTRY, R1);
     code.jump_if(R1, NotEqual, 0, not_yours);
@@ -134,8 +135,8 @@ pub fn assemble(
     Ok(code.finish())
 }
 
-/// Joins the caller's uid and the place, on the stack and in the request.
-fn make_key(code: &mut Assembler, barred: &[RangeInclusive<u32>], no_such_place: Label) {
+/// Joins the caller's uid and the slot, on the stack and in the request.
+fn make_key(code: &mut Assembler, barred: &[RangeInclusive<u32>], no_such_slot: Label) {
     code.call(Helper::bpf_get_current_uid_gid);
     code.set_32(R0, R0);
     for range in barred {
@@ -148,8 +149,8 @@ fn make_key(code: &mut Assembler, barred: &[RangeInclusive<u32>], no_such_place:
         code.return_with(Answer::Barred as i32);
         code.place(outside);
     }
-    code.load(U32, R1, REQUEST, offset_of!(Request, place) as i16);
-    code.jump_if(R1, Above, PLACES as i32 - 1, no_such_place);
+    code.load(U32, R1, REQUEST, offset_of!(Request, slot) as i16);
+    code.jump_if(R1, Above, SLOTS_PER_USER as i32 - 1, no_such_slot);
     code.apply(ShiftLeft, R0, 32);
     code.apply(Or, R0, R1);
     code.store(U64, FRAME, KEY, R0);
