@@ -20,7 +20,7 @@ use kernel_log::KernelLog;
 use leftovers::KernelObjects;
 
 /// The topics in which addresses matter. The others run without address randomization, which makes
-/// programs start up to ten times faster, since QEMU translates code anew at each address.
+/// programs start faster, since QEMU translates code anew at each address.
 const RANDOMIZED_TOPICS: [&str; 8] = [
     "changed_code",
     "generated_code",

@@ -28,13 +28,37 @@ struct Tally {
     failures: Vec<String>,
 }
 
+impl Tally {
+    /// Runs each kernel's share of the cases. Each guest keeps one core busy, so they run together.
+    fn run_shares(
+        &mut self,
+        kernels: &[&'static str],
+        shares: &[Vec<&Case>],
+        run_on: &(impl Fn(&'static str, &[&Case]) -> Result<Self> + Sync),
+    ) -> Result<()> {
+        let tallies: Vec<_> = thread::scope(|scope| {
+            let shares = kernels.iter().zip(shares).filter(|(_, share)| !share.is_empty());
+            let guests: Vec<_> =
+                shares.map(|(&kernel, share)| scope.spawn(move || run_on(kernel, share))).collect();
+            guests.into_iter().map(|guest| guest.join().expect("a guest's thread")).collect()
+        });
+        for own in tallies {
+            let Self { passed, skipped, failures } = own?;
+            self.passed += passed;
+            self.skipped.extend(skipped);
+            self.failures.extend(failures);
+        }
+        Ok(())
+    }
+}
+
 pub fn run(cases: &[&Case], show_passing: bool) -> Result<ExitCode> {
     let kernels = kernels()?;
     let mut tally = Tally::default();
     if !cases.is_empty() {
         let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
         let image = Image::build(&checkout)?;
-        let run_on = |kernel| {
+        let run_on = |kernel, cases: &[&Case]| {
             println!("running {} cases on Linux {kernel}", cases.len());
             let mut guest = Command::new(checkout.join("scripts/guest"));
             guest.args([kernel, "--timeout", "0"]).args(image.guest_options());
@@ -43,17 +67,23 @@ pub fn run(cases: &[&Case], show_passing: bool) -> Result<ExitCode> {
             guest.args(cases.iter().map(|case| case.name()));
             boot(guest, kernel, cases)
         };
-        // Each guest keeps one core busy.
-        let tallies: Vec<_> = thread::scope(|scope| {
-            let guests: Vec<_> =
-                kernels.iter().map(|&kernel| scope.spawn(move || run_on(kernel))).collect();
-            guests.into_iter().map(|guest| guest.join().expect("a guest's thread")).collect()
-        });
-        for own in tallies {
-            let Tally { passed, skipped, failures } = own?;
-            tally.passed += passed;
-            tally.skipped.extend(skipped);
-            tally.failures.extend(failures);
+        let is_split = env::var_os("PROBELINE_TEST_SPLIT").is_some();
+        let mut shares = vec![Vec::new(); kernels.len()];
+        for (number, &case) in cases.iter().enumerate() {
+            for (position, share) in shares.iter_mut().enumerate() {
+                if !is_split || number % kernels.len() == position {
+                    share.push(case);
+                }
+            }
+        }
+        tally.run_shares(&kernels, &shares, &run_on)?;
+        if is_split && kernels.len() > 1 {
+            // What one kernel had to skip goes to the other.
+            for share in &mut shares {
+                share.retain(|case| tally.skipped.iter().any(|name| name == case.name()));
+            }
+            shares.reverse();
+            tally.run_shares(&kernels, &shares, &run_on)?;
         }
     }
 
