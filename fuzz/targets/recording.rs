@@ -1,18 +1,18 @@
 //! perf.data, after one byte that chooses the command which reads it.
 #![no_main]
 
-use std::{io};
+use std::io;
 
 use jiff::{Timestamp, tz::TimeZone};
+use probeline_analysis::profile::Profiler;
 use probeline_analysis::walk::{Consumer, Merge, SampleFilter, Walk};
 use probeline_format::{RawRecording, Reader};
-use probeline_fuzz::recordings::{Machine};
+use probeline_fuzz::recordings::Machine;
 use probeline_fuzz::{COMMANDS, assert_harmless};
-use probeline_output::flame::{Flames};
-use probeline_output::report::{Stats, self};
-use probeline_output::script::{Script, Shown, self};
-use probeline_analysis::profile::{Profiler};
-use probeline_output::trace::{Trace};
+use probeline_output::flame::Flames;
+use probeline_output::report::{self, Stats};
+use probeline_output::script::{self, Script, ShownRecords};
+use probeline_output::trace::Trace;
 use probeline_output::{ctf, evlist, firefox, header, json, pprof};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -77,7 +77,7 @@ fn assert_json(text: &[u8]) {
 
 fn script(reader: &mut Reader, fields: &str) {
     let fields = vec![fields.parse().unwrap()];
-    let options = script::Options { fields, shown: Shown::all(), ..Default::default() };
+    let options = script::Options { fields, shown: ShownRecords::all(), ..Default::default() };
     let Some(walk) = walk(reader, Script::new(options), &mut check) else { return };
     let mut maps = Vec::new();
     _ = walk.consumer().write_maps(reader.metadata(), &mut maps);
@@ -90,7 +90,9 @@ fn sorted_by(keys: &str) -> report::Options {
 
 fn report(reader: &mut Reader, options: report::Options) {
     let has_histogram = options.histogram.is_some();
-    let Some(walk) = walk(reader, Profiler::new(options.profile()), &mut |()| Ok(())) else { return };
+    let Some(walk) = walk(reader, Profiler::new(options.profile()), &mut |()| Ok(())) else {
+        return;
+    };
     let tables = report::tables(&Profiler::snapshot(&walk), reader.metadata(), &options);
     let mut text = Vec::new();
     match has_histogram {

@@ -4,16 +4,17 @@ use std::fmt::{self, Display};
 
 use probeline_format::attachment::Gap;
 
-/// Prints as a sum: `1000 produced = 36 recorded + 964 lost`.
+/// The loss accounting of one event. It prints as a sum: `1000 produced = 36 recorded + 964 lost`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    /// As counted apart from the rings, where that can be done.
+    /// The number of samples that the event produced, if that could be counted independently of the
+    /// rings.
     pub produced: Option<u64>,
-    /// Unknown to a recorder that writes to a pipe.
+    /// The number of samples in the recording. A recorder that writes to a pipe does not know it.
     pub recorded: Option<u64>,
-    /// Those that a ring or a program had to drop.
+    /// The number of samples that a ring or a program had to drop.
     pub lost: u64,
-    /// Those that a filter dropped.
+    /// The number of samples that a filter dropped.
     pub filtered: u64,
     /// Why more may be missing.
     pub gap: Gap,
@@ -41,7 +42,9 @@ impl Display for Account {
         let produced = if gap == Gap::None { counted.max(explained) } else { counted };
         let rest = produced.zip(explained).map(|(all, explained)| all.saturating_sub(explained));
 
-        produced.map_or(Ok(()), |produced| write!(f, "{produced} produced = "))?;
+        if let Some(produced) = produced {
+            write!(f, "{produced} produced = ")?;
+        }
         write!(f, "{} recorded", text(recorded))?;
         // Beside a gap, "0 lost" would read as if nothing were missing.
         if lost > 0 || gap.circumstance().is_none() {

@@ -106,7 +106,8 @@ impl EventFields {
         self.payload.as_deref()
     }
 
-    /// If it is a tracepoint: all its fields, the common ones too, and what finds their bytes.
+    /// For a tracepoint, all its fields including the common ones, and the machine that laid them
+    /// out.
     pub fn tracepoint(&self) -> Option<(&[(Field, Type)], Machine)> {
         Some((&self.tracepoint, self.machine?))
     }
@@ -206,9 +207,10 @@ fn fault_bit(index: usize) -> u64 {
 /// The type that reads a field's bytes. What is neither numbers nor text is an array of bytes.
 fn type_of(field: &Field, machine: Machine) -> Option<Type> {
     let number = |size: usize| {
-        let shape = match field.is_pointer() && size == 8 {
-            true => Shape::Pointer,
-            false => Shape::Integer { signed: field.signed },
+        let shape = if field.is_pointer() && size == 8 {
+            Shape::Pointer
+        } else {
+            Shape::Integer { signed: field.signed }
         };
         let of = Type::new("", size.try_into().ok()?, shape).filter(|_| size <= 8)?;
         Some(if field.is_swapped(machine) { of.big_endian() } else { of })

@@ -10,9 +10,10 @@ use probeline_tracepoint::{Printer, Tracepoint, TracingData};
 use crate::text::escaped;
 use crate::{EventFields, Warning, event_name};
 
-/// A few forged bytes can describe a large type, so those of all events share a limit.
+/// A few forged bytes can describe a large type, so the types of all events share one limit.
 const MAX_PAYLOAD_PARTS: usize = 1 << 20;
-/// What a failure to read types counts for, since it can take as long as the largest success.
+/// Types that cannot be read count as this many parts, since failing can be as slow as reading the
+/// largest valid types.
 const FAILURE_PARTS: usize = MAX_PAYLOAD_PARTS / 16;
 /// Any number of events can share one format, which is compiled for each.
 const MAX_FORMATS_SIZE: usize = 16 << 20;
@@ -20,7 +21,7 @@ const MAX_FORMATS_SIZE: usize = 16 << 20;
 /// What is known of each event, in the order of [`Metadata::events`].
 #[derive(Default)]
 pub struct EventList {
-    /// Escaped.
+    /// The events' names, escaped.
     pub names: Vec<String>,
     /// The fields of its tracepoint or typed payload.
     pub fields: Vec<Arc<EventFields>>,
@@ -42,7 +43,7 @@ impl EventList {
         let formats = metadata.events.iter().filter_map(|event| list.tracepoint(&event.attr));
         if formats.map(size_of_format).sum::<usize>() > MAX_FORMATS_SIZE {
             let reason =
-                format!("those of its events take more than {} MiB", MAX_FORMATS_SIZE >> 20);
+                format!("the formats of the events are larger than {} MiB", MAX_FORMATS_SIZE >> 20);
             (list.formats, list.warning) = (None, Some(Warning::BadTracingData(reason)));
         }
         let names = metadata.events.iter().map(|event| match &event.name {
@@ -65,7 +66,9 @@ impl EventList {
             let payload = payload.and_then(|bytes| Payload::decode(bytes).ok());
             if stored.is_some() {
                 parts += payload.as_ref().map_or(FAILURE_PARTS, Payload::parts);
-                self.bad_payloads.extend(payload.is_none().then(|| self.names[index].clone()));
+                if payload.is_none() {
+                    self.bad_payloads.push(self.names[index].clone());
+                }
             }
             let format = self.tracepoint(&event.attr).map(|tracepoint| &tracepoint.format);
             let fields = match format.zip(self.formats.as_ref()) {

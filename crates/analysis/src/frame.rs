@@ -25,7 +25,7 @@ pub struct Frame<'a> {
     pub inlined: bool,
     /// The address as perf's `dsoff` gives it: the offset into a file or module, or else itself.
     pub object_address: u64,
-    /// Only for a consumer that wants lines.
+    /// The source line. It is looked up only for a consumer that wants lines.
     pub line: Option<SourceLine<'a>>,
 }
 
@@ -43,7 +43,7 @@ impl Frame<'static> {
 
 /// An address in a sample, which stands for one frame or, with inlined functions, for several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct CodeAddress {
     /// The virtual address.
     pub address: u64,
     /// [`misc::KERNEL`], [`misc::USER`] and so on.

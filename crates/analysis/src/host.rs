@@ -5,7 +5,8 @@ use std::path::Path;
 
 use probeline_symbols::{Bytes, Files, Spelling, build_id};
 
-/// The reading machine. By default it has no running processes, and its user chose nothing.
+/// The machine that reads the recording. By default it has no running processes, and its user gave
+/// no options.
 pub trait Host: Files {
     /// The running kernel.
     fn kernel(&self) -> KernelIdentity;
@@ -15,7 +16,7 @@ pub trait Host: Files {
         None
     }
 
-    /// Whether this is its name, as from `uname -n`.
+    /// Whether the machine has this name, as `uname -n` gives it.
     fn is_named(&self, _name: &[u8]) -> bool {
         true
     }
@@ -25,7 +26,8 @@ pub trait Host: Files {
         false
     }
 
-    /// The text of a symbol list that the user vouches for, whatever kernel is running.
+    /// The text of the symbol list that the user gave with `--kallsyms`. It is trusted whatever
+    /// kernel is running.
     fn chosen_kallsyms(&self) -> Option<&str>;
 
     /// The name and contents of a kernel image that the user wants used.
@@ -33,7 +35,8 @@ pub trait Host: Files {
         None
     }
 
-    /// Whether the user vouches for the files, having given a copy of the recorded machine's.
+    /// Whether the user gave a copy of the recorded machine's files with `--symfs`, which are then
+    /// trusted.
     fn has_chosen_files(&self) -> bool {
         false
     }
@@ -66,11 +69,11 @@ pub trait Host: Files {
 pub struct Process {
     /// Its id, which another process may have by now.
     pub pid: i32,
-    /// An address at which it had code, and by which it can be told from such another.
+    /// An address at which it had code. This tells it apart from a later process with the same id.
     pub address: u64,
 }
 
-/// What a JIT compiler writes.
+/// A file in which a JIT compiler describes its code.
 #[derive(Clone, Copy, Debug)]
 pub enum JitFile<'a> {
     /// `/tmp/perf-PID.map`.
@@ -79,9 +82,9 @@ pub enum JitFile<'a> {
     Dump(&'a Path),
 }
 
-/// Such a file, as far as it has been written.
+/// The contents of a [`JitFile`], as far as it has been written.
 pub struct JitContents {
-    /// All of it so far.
+    /// The bytes that have been written so far.
     pub bytes: Vec<u8>,
     /// When it was last written, in nanoseconds since 1970.
     pub modified: u64,
@@ -113,18 +116,18 @@ impl Appended {
 /// A module in a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoadedModule {
-    /// Without brackets.
+    /// The module's name, without brackets.
     pub name: String,
     /// The address of its code.
     pub start: u64,
-    /// That of its code and data.
+    /// The size of its code and data.
     pub size: u64,
-    /// Empty if it has none.
+    /// Its GNU build id, which is empty if it has none.
     pub build_id: Vec<u8>,
 }
 
 impl LoadedModule {
-    /// The name of the mark by which a table of symbols says that it has this module's.
+    /// The name of the marker by which a symbol table says that it includes this module's symbols.
     pub fn mark(&self) -> String {
         format!("{} {}", self.name, build_id::to_hex(&self.build_id))
     }
@@ -135,7 +138,7 @@ impl LoadedModule {
 pub struct KernelIdentity {
     /// Its GNU build id.
     pub build_id: Option<Vec<u8>>,
-    /// As from `uname -r`.
+    /// Its release, as `uname -r` gives it.
     pub release: Option<Vec<u8>>,
 }
 

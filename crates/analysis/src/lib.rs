@@ -22,7 +22,7 @@ mod warning;
 pub use account::Account;
 pub use event_fields::{EventFields, FAULT_TEXT, ResolvedField};
 pub use event_list::EventList;
-pub use frame::{Frame, Location, Site};
+pub use frame::{CodeAddress, Frame, Location};
 pub use host::{Appended, Host, JitContents, JitFile, KernelIdentity, LoadedModule, Process};
 pub use resolve::Resolver;
 pub use text::{escaped, file_name};

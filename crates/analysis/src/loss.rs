@@ -10,9 +10,10 @@ use crate::Warning;
 /// The counts of lost, filtered and throttled samples.
 #[derive(Default)]
 pub struct Losses {
-    /// From `LOST` records, which do not say whose records a ring dropped.
+    /// The sum of the `LOST` records, which do not say which event's records a ring dropped.
     in_rings: u64,
-    /// From `LOST_SAMPLES`. A recorder's describe the same drops again, so the two never add up.
+    /// The sums of the `LOST_SAMPLES` records. A recorder writes these for the same drops as
+    /// `in_rings`, so the two are never added together.
     by_event: BTreeMap<usize, u64>,
     /// What filters dropped on purpose, which is no loss.
     filtered: BTreeMap<usize, u64>,
@@ -20,8 +21,19 @@ pub struct Losses {
     /// Whether each event's count is whole, as in a finished file of ours. A ring tells of a loss
     /// only with its next record, so its own count can be of the file before.
     are_all_attributed: bool,
-    /// By event. Such a ring is never full, and loses records only while it is paused.
+    /// For each event, whether its ring is overwritten. Such a ring loses records only while it is
+    /// paused.
     is_overwritten: Vec<bool>,
+}
+
+/// What is missing from one event.
+pub struct EventLosses {
+    /// The number of samples that were lost.
+    pub lost: u64,
+    /// The number of samples that a filter dropped.
+    pub filtered: u64,
+    /// How often the kernel throttled the event.
+    pub throttles: u64,
 }
 
 /// Whether probeline made the recording.
@@ -74,23 +86,26 @@ impl Losses {
         self.total() > self.attributed() || self.by_event.iter().any(overflowed)
     }
 
-    /// An event's counts for `report --stats`, under perf's names.
-    pub fn of_event(&self, event: usize) -> [(&'static str, u64); 3] {
+    /// What is missing from one event.
+    pub fn of_event(&self, event: usize) -> EventLosses {
         let count = |counts: &BTreeMap<usize, u64>| counts.get(&event).copied().unwrap_or(0);
-        [
-            ("LOST_SAMPLES", count(&self.by_event)),
-            ("LOST_SAMPLES (BPF)", count(&self.filtered)),
-            ("THROTTLE", count(&self.throttles)),
-        ]
+        EventLosses {
+            lost: count(&self.by_event),
+            filtered: count(&self.filtered),
+            throttles: count(&self.throttles),
+        }
     }
 
     pub(crate) fn warnings(&self, names: &[String]) -> Vec<Warning> {
         let in_all =
             (self.total() > self.attributed()).then_some(Warning::LostRecords(self.in_rings));
         let lost = self.by_event.iter().filter(|&(_, &count)| count > 0);
-        let lost = lost.map(|(&event, &count)| match self.is_overwritten[event] {
-            true => Warning::LostWhilePaused { event: names[event].clone(), count },
-            false => Warning::LostOfEvent { event: names[event].clone(), count },
+        let lost = lost.map(|(&event, &count)| {
+            if self.is_overwritten[event] {
+                Warning::LostWhilePaused { event: names[event].clone(), count }
+            } else {
+                Warning::LostOfEvent { event: names[event].clone(), count }
+            }
         });
         let throttled = (self.throttles.iter())
             .map(|(&event, &count)| Warning::Throttled { event: names[event].clone(), count });

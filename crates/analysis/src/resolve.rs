@@ -6,18 +6,18 @@ use probeline_format::{Metadata, Origin, Sample};
 use probeline_symbols::unwind::{self, Registers};
 use probeline_symbols::{Detail, SourceFrame};
 
-use crate::state::{Code, Object, Sources, Space, State, TaskView};
-use crate::{Frame, Host, Location, Site};
+use crate::state::{Code, Object, ProcessMemory, State, SymbolSources, TaskView};
+use crate::{CodeAddress, Frame, Host, Location};
 
 /// One process's view of the machine at the moment of a sample.
 #[derive(Clone, Copy)]
 pub struct Resolver<'a> {
     state: &'a State,
-    space: Option<&'a Space>,
-    sources: Sources<'a>,
+    space: Option<&'a ProcessMemory>,
+    sources: SymbolSources<'a>,
     /// The time at which generated code is looked up.
     time: u64,
-    /// Differs whenever that code may have changed.
+    /// This number changes whenever the process's generated code may have changed.
     pub(crate) generation: u64,
 }
 
@@ -30,7 +30,7 @@ impl<'a> Resolver<'a> {
         metadata: &'a Metadata,
         host: &'a dyn Host,
     ) -> Self {
-        let sources = Sources { kernel: &state.kernel, metadata, host };
+        let sources = SymbolSources { kernel: &state.kernel, metadata, host };
         let (space, time) = (task.space.as_deref(), origin.time);
         let generation = space.map_or(0, |space| state.generation(space, time, sources));
         Self { state, space, sources, time, generation }
@@ -49,7 +49,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Whose an address is that may be the process's or the kernel's.
+    /// Decides whether an address belongs to the kernel or to the process.
     pub fn cpumode_of(&self, address: u64) -> u16 {
         let in_kernel =
             address.cast_signed() < 0 || self.offset_in_object(misc::KERNEL, address).is_some();
@@ -82,7 +82,7 @@ impl<'a> Resolver<'a> {
 
     /// Calls `each` with the frames at a site: those of any functions that it wants and that were
     /// inlined there, innermost first; then that of the function that holds it.
-    pub fn frames_at(&self, site: Site, with_lines: bool, mut each: impl FnMut(&Frame<'a>)) {
+    pub fn frames_at(&self, site: CodeAddress, with_lines: bool, mut each: impl FnMut(&Frame<'a>)) {
         let mut frame = self.frame(site.cpumode, site.address);
         let sources = match (with_lines, site.inline) {
             (false, false) => Vec::new(),
@@ -102,7 +102,7 @@ impl<'a> Resolver<'a> {
         each(&frame);
     }
 
-    fn source_frames(&self, site: Site, detail: Detail) -> Vec<SourceFrame<'a>> {
+    fn source_frames(&self, site: CodeAddress, detail: Detail) -> Vec<SourceFrame<'a>> {
         let address = site.address.wrapping_sub(u64::from(site.inline && site.follows_call));
         match site.cpumode {
             misc::KERNEL => self.state.kernel.source_frames(address, detail, self.sources),

@@ -16,7 +16,7 @@ const CLOCKS: &str = "realtime monotonic process_cputime thread_cputime monotoni
 
 /// The header, as comment lines. A recording has no date of its own, so `captured` is its file's.
 pub fn text(metadata: &Metadata, captured: Option<Timestamp>, zone: &TimeZone) -> String {
-    let mut lines = Lines(String::new());
+    let mut lines = CommentLines(String::new());
     lines.add("========");
     if let Some(time) = captured {
         let time = zone.to_datetime(time).strftime("%a %b %e %T %Y");
@@ -34,9 +34,9 @@ pub fn text(metadata: &Metadata, captured: Option<Timestamp>, zone: &TimeZone) -
     lines.0 + "#\n"
 }
 
-struct Lines(String);
+struct CommentLines(String);
 
-impl Lines {
+impl CommentLines {
     fn add(&mut self, text: impl fmt::Display) {
         let _ = writeln!(self.0, "# {text}");
     }
@@ -60,7 +60,9 @@ impl Lines {
         self.named("cpuid", text(&header.cpu_id));
         self.named("total memory", header.total_memory.map(|size| format!("{size} kB")));
         let words = header.command_line.iter().map(|word| escaped(word) + " ");
-        self.named("cmdline", Some(String::from_iter(words)).filter(|line| !line.is_empty()));
+        if !header.command_line.is_empty() {
+            self.named("cmdline", Some(String::from_iter(words)));
+        }
     }
 
     fn events(&mut self, metadata: &Metadata) {

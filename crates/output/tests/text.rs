@@ -7,7 +7,7 @@ use probeline_analysis::walk::{Error, SampleFilter};
 use probeline_format::attr::{Attr, ReadFormat, SampleType, pmu};
 use probeline_format::{Reader, feature, kind};
 use probeline_output::evlist;
-use probeline_output::script::{FieldChoice, FieldError, Options, Shown};
+use probeline_output::script::{FieldChoice, FieldError, Options, ShownRecords};
 use support::builder::{At, Recording, at, attr, mutate, padded, record, string};
 use support::{MODULE, TEXT, clock, kernel_at, mixed, selected_script};
 use zerocopy::IntoBytes;
@@ -18,7 +18,7 @@ fn try_script(bytes: &[u8], options: Options) -> (String, Result<Vec<Warning>, E
 
 fn with_fields(fields: &str) -> Options {
     let fields = fields.split_whitespace().map(|list| list.parse().unwrap()).collect();
-    Options { fields, shown: Shown::LOST, ..Options::default() }
+    Options { fields, shown: ShownRecords::LOST, ..Options::default() }
 }
 
 /// The lines, trimmed, and the warnings. Both forms of the recording must give the same.

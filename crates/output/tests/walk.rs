@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 
 use probeline_analysis::walk::{Error, SampleFilter, Walk};
 use probeline_format::{Reader, feature, kind};
-use probeline_output::script::{Options, Script, Shown};
+use probeline_output::script::{Options, Script, ShownRecords};
 use support::builder::{At, Recording, at, padded, round};
 use support::{MODULE, Machine, TEXT, clock, kernel_at, mixed, selected_script};
 use zerocopy::IntoBytes;
@@ -166,7 +166,7 @@ fn changes_to_kernel_code_are_shown_with_their_bytes() {
     let address = TEXT + 0x102;
     let poke = [address.as_bytes(), [2_u16, 2].as_bytes(), &[0x66, 0x90, 0xeb, 0x05]];
     let recording = clock(vec![kernel_at(TEXT), at(0, 1).side_band(kind::TEXT_POKE, 0, &poke)]);
-    let shown = Options { shown: Shown::TEXT_POKE, ..options("comm") };
+    let shown = Options { shown: ShownRecords::TEXT_POKE, ..options("comm") };
     let expected = "swapper PERF_RECORD_TEXT_POKE ffffffff81000102 vfs_read+0x2 old len 2 new len 2 \
         Old bytes: 66 90 New bytes: eb 05";
     assert_eq!(words(&recording, shown, SampleFilter::default()).unwrap(), expected);

@@ -213,7 +213,8 @@ fn events_cannot_multiply_a_format() {
     let events = vec![(attr(pmu::TRACEPOINT, 7, SampleType::RAW), "a:a"); 10_000];
     let features = vec![(feature::TRACING_DATA, stored)];
     let file = Recording { events, features, records: vec![builder::round()] }.file();
-    Folder::with("perf.data", file).shows(READERS[0], "those of its events take more than 16 MiB");
+    Folder::with("perf.data", file)
+        .shows(READERS[0], "the formats of the events are larger than 16 MiB");
 }
 
 #[test]

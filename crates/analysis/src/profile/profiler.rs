@@ -149,7 +149,7 @@ impl Profiler {
         words[Stack::HAS_CHAIN] = sample.has_chain().into();
         words[Stack::SAMPLED_FRAME] = match branch_target {
             Some(frame) => frame,
-            None => sample.frames_at(sample.sampled_site(), frames, intern_frame)[0],
+            None => sample.frames_at(sample.sampled_address(), frames, intern_frame)[0],
         };
         if self.options.chains && branch.is_none() {
             sample.frames(frames, intern_frame, |&frame| words.push(frame));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use probeline_format::kind::misc;
 
 use crate::text::module_label;
-use crate::{Frame, Resolver, Site, escaped, file_name};
+use crate::{CodeAddress, Frame, Resolver, escaped, file_name};
 
 /// The number of some samples, and the sum of their weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -168,7 +168,8 @@ impl StackFrame {
         }
         // The last frame at an address is that of the function that has the symbol.
         let own_line_at = |address| {
-            let site = Site { address, cpumode: frame.cpumode, inline: true, follows_call: false };
+            let site =
+                CodeAddress { address, cpumode: frame.cpumode, inline: true, follows_call: false };
             let mut last = None;
             resolver.frames_at(site, true, |frame| last = frame.line);
             last

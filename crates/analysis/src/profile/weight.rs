@@ -15,7 +15,7 @@ const OFF_CPU_EVENT: &str = "offcpu-time";
 /// What the samples of one event weigh.
 #[derive(Clone)]
 pub struct Weight {
-    source: Source,
+    source: WeightSource,
     /// What the weight counts.
     pub unit: Unit,
     /// Whether `--weight` chose it.
@@ -23,7 +23,7 @@ pub struct Weight {
 }
 
 #[derive(Clone)]
-enum Source {
+enum WeightSource {
     Samples,
     Period,
     /// The cost that the hardware gave the sample. As a struct, it is the first 32 bits.
@@ -94,22 +94,22 @@ impl Weight {
         let has = |flags| attr.sample_type.intersects(flags);
         let field = |name: &str| {
             let field = Arc::new(find_integer(name)?);
-            Some((Source::Field { name: name.into(), field }, Unit::of_field(name)))
+            Some((WeightSource::Field { name: name.into(), field }, Unit::of_field(name)))
         };
         let is_time = attr.is_software(software::CPU_CLOCK)
             || attr.is_software(software::TASK_CLOCK)
             || event_name == OFF_CPU_EVENT && !has(SampleType::RAW);
-        let period = (Source::Period, if is_time { Unit::Nanoseconds } else { Unit::Count });
+        let period = (WeightSource::Period, if is_time { Unit::Nanoseconds } else { Unit::Count });
         // An attr's frequency says nothing of what one sample stands for.
         let has_period =
             has(SampleType::PERIOD | SampleType::READ) || !attr.flags.contains(Flags::FREQ);
         let (source, unit) = match asked {
             None if let Some(duration) = DURATIONS.into_iter().find_map(field) => duration,
             None | Some("period") if has_period => period,
-            None | Some("samples") => (Source::Samples, Unit::Count),
+            None | Some("samples") => (WeightSource::Samples, Unit::Count),
             Some("period") => return None,
             Some("weight") if has(SampleType::WEIGHT | SampleType::WEIGHT_STRUCT) => {
-                (Source::Hardware { is_struct: has(SampleType::WEIGHT_STRUCT) }, Unit::Count)
+                (WeightSource::Hardware { is_struct: has(SampleType::WEIGHT_STRUCT) }, Unit::Count)
             }
             Some(name) => field(name.strip_prefix('.').unwrap_or(name))?,
         };
@@ -120,37 +120,37 @@ impl Weight {
     #[inline]
     pub(super) fn of(&self, sample: &ResolvedSample<'_>) -> Option<u64> {
         match &self.source {
-            Source::Samples => Some(1),
-            Source::Period => Some(sample.weight()),
-            Source::Hardware { is_struct: true } => Some((sample.weight as u32).into()),
-            Source::Hardware { is_struct: false } => Some(sample.weight),
-            Source::Field { field, .. } => field.integer(sample.raw)?.try_into().ok(),
+            WeightSource::Samples => Some(1),
+            WeightSource::Period => Some(sample.weight()),
+            WeightSource::Hardware { is_struct: true } => Some((sample.weight as u32).into()),
+            WeightSource::Hardware { is_struct: false } => Some(sample.weight),
+            WeightSource::Field { field, .. } => field.integer(sample.raw)?.try_into().ok(),
         }
     }
 
     /// The weight's name for `--weight`, escaped.
     pub fn name(&self) -> String {
         match &self.source {
-            Source::Samples => "samples".into(),
-            Source::Period => "period".into(),
-            Source::Hardware { .. } => "weight".into(),
-            Source::Field { name, .. } => escaped(name),
+            WeightSource::Samples => "samples".into(),
+            WeightSource::Period => "period".into(),
+            WeightSource::Hardware { .. } => "weight".into(),
+            WeightSource::Field { name, .. } => escaped(name),
         }
     }
 
     /// Whether each sample weighs its period.
     pub fn is_period(&self) -> bool {
-        matches!(self.source, Source::Period)
+        matches!(self.source, WeightSource::Period)
     }
 
     /// Whether each sample weighs one of its fields.
     pub fn is_field(&self) -> bool {
-        matches!(self.source, Source::Field { .. })
+        matches!(self.source, WeightSource::Field { .. })
     }
 
     /// Whether the weight is the length of something that ended with the sample.
     pub fn is_duration(&self) -> bool {
-        let Source::Field { name, .. } = &self.source else { return false };
+        let WeightSource::Field { name, .. } = &self.source else { return false };
         name.rsplit('.').next().is_some_and(|last| DURATIONS.contains(&last))
     }
 }

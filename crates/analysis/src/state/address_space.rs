@@ -11,7 +11,8 @@ pub(crate) struct AddressSpace<T> {
 #[derive(Clone)]
 struct Mapping<T> {
     end: u64,
-    /// Added to an address, gives its offset in `target`. Cutting a mapping leaves it valid.
+    /// Adding this to an address gives its offset in `target`. It stays valid when the mapping is
+    /// split.
     bias: u64,
     target: T,
 }

@@ -6,7 +6,7 @@ use probeline_format::Metadata;
 use probeline_symbols::jit::{JitDump, Listed};
 use rustc_hash::FxHashMap;
 
-use super::Sources;
+use super::SymbolSources;
 use super::jit_dump::DumpFile;
 use super::object::Code;
 use super::perf_map::MapFile;
@@ -17,20 +17,20 @@ const MAX_FILES: usize = 16;
 
 /// The files that describe the generated code of one process, its own first.
 #[derive(Clone, Default)]
-pub(crate) struct Descriptions {
-    maps: Vec<Description>,
-    dumps: Vec<Description>,
+pub(crate) struct JitSources {
+    maps: Vec<JitSource>,
+    dumps: Vec<JitSource>,
 }
 
 #[derive(Clone, Copy)]
-struct Description {
-    /// Its place in [`JitFiles`].
+struct JitSource {
+    /// The file's index in [`JitFiles`].
     file: usize,
     /// A child has its parent's code as that was at the fork, whatever the parent does later.
     until: u64,
 }
 
-impl Descriptions {
+impl JitSources {
     pub fn is_empty(&self) -> bool {
         self.maps.is_empty() && self.dumps.is_empty()
     }
@@ -40,9 +40,9 @@ impl Descriptions {
     }
 }
 
-fn add_own(descriptions: &mut Vec<Description>, file: usize) {
-    descriptions.insert(0, Description { file, until: u64::MAX });
-    descriptions.truncate(MAX_FILES);
+fn add_own(jit_sources: &mut Vec<JitSource>, file: usize) {
+    jit_sources.insert(0, JitSource { file, until: u64::MAX });
+    jit_sources.truncate(MAX_FILES);
 }
 
 /// The perf maps and jitdump files of all processes. Each is read when it is first needed.
@@ -50,13 +50,13 @@ fn add_own(descriptions: &mut Vec<Description>, file: usize) {
 pub(crate) struct JitFiles {
     maps: Vec<MapFile>,
     dumps: Vec<DumpFile>,
-    /// By pid, the map of the latest process to have it.
+    /// For each pid, the map of the latest process that had that pid.
     latest_maps: FxHashMap<i32, usize>,
 }
 
 impl JitFiles {
     /// Notes that a process, which started at this time, has memory that it can generate code in.
-    pub fn add_map(&mut self, own: &mut Descriptions, process: Process, started: u64) {
+    pub fn add_map(&mut self, own: &mut JitSources, process: Process, started: u64) {
         if let Some(earlier) = self.latest_maps.insert(process.pid, self.maps.len()) {
             self.maps[earlier].supersede(started);
         }
@@ -65,8 +65,8 @@ impl JitFiles {
     }
 
     /// Notes that a process has announced a jitdump file.
-    pub fn add_dump(&mut self, own: &mut Descriptions, process: Process, path: &[u8]) {
-        let is_known = |it: &Description| it.until == u64::MAX && self.dumps[it.file].path == path;
+    pub fn add_dump(&mut self, own: &mut JitSources, process: Process, path: &[u8]) {
+        let is_known = |it: &JitSource| it.until == u64::MAX && self.dumps[it.file].path == path;
         if !own.dumps.iter().any(is_known) {
             add_own(&mut own.dumps, self.dumps.len());
             self.dumps.push(DumpFile::new(process, path));
@@ -74,7 +74,7 @@ impl JitFiles {
     }
 
     /// Turns a copy of a parent's descriptions into those of the child that it forked at this time.
-    pub fn inherit(&mut self, copy: &mut Descriptions, child: i32, time: u64) {
+    pub fn inherit(&mut self, copy: &mut JitSources, child: i32, time: u64) {
         for description in copy.maps.iter_mut().chain(&mut copy.dumps) {
             description.until = description.until.min(time);
         }
@@ -85,9 +85,9 @@ impl JitFiles {
     }
 
     /// A number that grows whenever an address of the process may come to mean something else.
-    /// No record tells of those changes.
+    /// No record announces those changes.
     #[inline]
-    pub fn generation(&self, of: &Descriptions, time: u64, sources: Sources<'_>) -> u64 {
+    pub fn generation(&self, of: &JitSources, time: u64, sources: SymbolSources<'_>) -> u64 {
         let of_maps = of.maps.iter().map(|it| self.maps[it.file].generation(time, sources));
         let of_dumps = of.dumps.iter().map(|it| self.dumps[it.file].generation(time, sources));
         of_maps.chain(of_dumps).sum::<usize>() as u64
@@ -96,11 +96,11 @@ impl JitFiles {
     /// What lay at `address` at this time. `object` is the name of the memory that holds it.
     pub fn code<'a>(
         &'a self,
-        of: &Descriptions,
+        of: &JitSources,
         object: &'a str,
         address: u64,
         time: u64,
-        sources: Sources<'_>,
+        sources: SymbolSources<'_>,
     ) -> Code<'a> {
         let in_dumps = of.dumps.iter().filter_map(|it| {
             let file = &self.dumps[it.file];
@@ -126,24 +126,28 @@ impl JitFiles {
             && of.maps.iter().all(|it| self.maps[it.file].is_missing())
             && let Some(own) = of.maps.first()
         {
-            raise(&self.maps[own.file].was_missed);
+            set_flag(&self.maps[own.file].was_missed);
         }
         Code::Generated { object, symbol: None }
     }
 
     /// Reads what was added to the files of these processes, while their recording goes on.
-    pub fn refresh<'a>(&mut self, of: impl Iterator<Item = &'a Descriptions>, metadata: &Metadata) {
+    pub fn refresh<'a>(&mut self, of: impl Iterator<Item = &'a JitSources>, metadata: &Metadata) {
         let (mut maps, mut dumps) = (Vec::new(), Vec::new());
-        for descriptions in of {
-            maps.extend(descriptions.maps.iter().map(|it| it.file));
-            dumps.extend(descriptions.dumps.iter().map(|it| it.file));
+        for jit_sources in of {
+            maps.extend(jit_sources.maps.iter().map(|it| it.file));
+            dumps.extend(jit_sources.dumps.iter().map(|it| it.file));
         }
         for files in [&mut maps, &mut dumps] {
             files.sort_unstable();
             files.dedup();
         }
-        maps.into_iter().for_each(|file| self.maps[file].refresh(metadata));
-        dumps.into_iter().for_each(|file| self.dumps[file].refresh());
+        for file in maps {
+            self.maps[file].refresh(metadata);
+        }
+        for file in dumps {
+            self.dumps[file].refresh();
+        }
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
@@ -157,7 +161,7 @@ impl JitFiles {
 }
 
 /// Sets a flag that all cores share, without taking its cache line from them each time.
-pub(super) fn raise(flag: &AtomicBool) {
+pub(super) fn set_flag(flag: &AtomicBool) {
     if !flag.load(Ordering::Relaxed) {
         flag.store(true, Ordering::Relaxed);
     }

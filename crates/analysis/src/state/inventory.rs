@@ -30,29 +30,30 @@ pub fn listed(metadata: &Metadata) -> Inventory {
 
 /// The files that samples fall in, and any fault that ended the reading.
 pub fn sampled(reader: &mut Reader<'_>) -> (Inventory, Option<Error>) {
-    let (mut survey, mut damage) = (Survey::default(), None);
+    let (mut files, mut damage) = (SampledFiles::default(), None);
     let fault = loop {
         let batch = match reader.next_batch() {
             Ok(Some(batch)) => batch,
             end => break end.err(),
         };
         for entry in batch.entries() {
-            let taken = survey.take(entry, batch.metadata);
+            let taken = files.take(entry, batch.metadata);
             damage = damage.or(taken.err().map(|damage| damage.at(entry.offset)));
         }
     };
-    (survey.found, fault.or(damage))
+    (files.found, fault.or(damage))
 }
 
 #[derive(Default)]
-struct Survey {
+struct SampledFiles {
     state: State,
-    /// Where the state has the paths that were found. It keeps them all, so none is used twice.
+    /// The addresses of the paths that were found. The state never frees a path, so an address
+    /// identifies one.
     seen: FxHashSet<usize>,
     found: Inventory,
 }
 
-impl Survey {
+impl SampledFiles {
     fn take(&mut self, entry: Entry<'_>, metadata: &Metadata) -> Result<(), Damage> {
         if entry.record.kind != kind::SAMPLE {
             let time = entry.record.time(&metadata.events[entry.event].attr).unwrap_or(0);

@@ -5,10 +5,10 @@ use std::ops::Range;
 use probeline_format::{KERNEL_PATH, Metadata, Mmap, ModuleChange};
 use probeline_symbols::{Detail, KernelSymbol, SourceFrame};
 
-use super::Sources;
+use super::SymbolSources;
 use super::address_space::AddressSpace;
-use super::generated::raise;
-use super::kernel_symbols::{Anchor, KernelSymbols, List};
+use super::generated::set_flag;
+use super::kernel_symbols::{Anchor, KernelSymbols, SymbolList};
 use super::modules::{Module, Modules};
 use crate::text::escaped;
 use crate::{KernelIdentity, Location, Warning};
@@ -22,13 +22,13 @@ pub(crate) struct Kernel {
     /// BPF programs and trampolines: one symbol each, escaped.
     generated: AddressSpace<String>,
     modules: Modules,
-    /// How many of the observed changes to them have been made.
+    /// How many of the observed changes to the modules have been applied.
     module_changes: usize,
-    image: Option<Image>,
+    image: Option<KernelMapping>,
     symbols: KernelSymbols,
 }
 
-struct Image {
+struct KernelMapping {
     range: Range<u64>,
     anchor: Anchor,
     build_id: Option<Vec<u8>>,
@@ -41,9 +41,10 @@ impl Kernel {
             let end = if mmap.len == 0 { u64::MAX } else { mmap.start.saturating_add(mmap.len) };
             let anchor = Anchor { symbol: escaped(symbol), address: mmap.pgoff, end };
             let build_id = mmap.build_id.map(<[u8]>::to_vec);
-            self.image = Some(Image { range: mmap.start..end, anchor, build_id });
+            self.image = Some(KernelMapping { range: mmap.start..end, anchor, build_id });
         } else if matches!(mmap.path, [b'/' | b'[', ..]) {
-            // What the recorder observed has times, while a mapping can be older than its file.
+            // The recorder's observations have times, so they are preferred to a mapping, which can
+            // be older than its file.
             if metadata.attachments.names.observations.is_none() {
                 self.modules.map(mmap);
             }
@@ -56,7 +57,7 @@ impl Kernel {
         self.next_module_change(u64::MAX, metadata).is_some()
     }
 
-    /// The first such change, if it had happened by this time.
+    /// The first change that has not been applied, if it had happened by this time.
     #[inline]
     pub fn next_module_change<'a>(
         &self,
@@ -102,7 +103,7 @@ impl Kernel {
         KernelIdentity { build_id, release: metadata.os_release.clone() }
     }
 
-    pub fn locate(&self, address: u64, sources: Sources<'_>) -> Location<'_> {
+    pub fn locate(&self, address: u64, sources: SymbolSources<'_>) -> Location<'_> {
         if let Some((name, offset)) = self.generated.find(address) {
             return Location { object: Some(name), symbol: Some((name, offset)) };
         }
@@ -121,7 +122,7 @@ impl Kernel {
             Some(listed) => listed,
             None => {
                 if self.list(sources).is_some_and(|list| !list.has(module, sources.metadata)) {
-                    raise(&module.was_unlisted);
+                    set_flag(&module.was_unlisted);
                 }
                 Location { object, symbol: None }
             }
@@ -150,7 +151,7 @@ impl Kernel {
         &self,
         address: u64,
         detail: Detail,
-        sources: Sources<'_>,
+        sources: SymbolSources<'_>,
     ) -> Vec<SourceFrame<'_>> {
         let mapped = self.image.as_ref().filter(|_| self.offset_in_extension(address).is_none());
         let image = mapped.and_then(|mapped| self.symbols.image(&mapped.anchor, sources));
@@ -159,13 +160,14 @@ impl Kernel {
         })
     }
 
-    fn list(&self, sources: Sources<'_>) -> Option<&List> {
+    fn list(&self, sources: SymbolSources<'_>) -> Option<&SymbolList> {
         self.symbols.list(&self.image.as_ref()?.anchor, sources)
     }
 
-    /// What the kernel's image or its list of symbols, which has those of modules too, says.
-    fn locate_in_image(&self, address: u64, sources: Sources<'_>) -> Option<Location<'_>> {
-        let Image { range, anchor, .. } = self.image.as_ref()?;
+    /// Looks an address up in the kernel's image or in its symbol list, which includes the modules'
+    /// symbols.
+    fn locate_in_image(&self, address: u64, sources: SymbolSources<'_>) -> Option<Location<'_>> {
+        let KernelMapping { range, anchor, .. } = self.image.as_ref()?;
         let image = self.symbols.naming_image(anchor, sources);
         let symbol = match image.filter(|_| self.modules.at(address).is_none()) {
             Some(image) => {
@@ -182,7 +184,7 @@ impl Kernel {
         symbol.or(range.contains(&address).then_some(unnamed))
     }
 
-    fn locate_in_list(&self, address: u64, sources: Sources<'_>) -> Option<Location<'_>> {
+    fn locate_in_list(&self, address: u64, sources: SymbolSources<'_>) -> Option<Location<'_>> {
         let list = self.list(sources)?;
         let listed = address.wrapping_add(list.shift);
         let symbol = list.table.lookup(listed)?;

@@ -6,7 +6,7 @@ use probeline_format::Metadata;
 use probeline_symbols::{KernelTable, Stored, Vmlinux, build_id, kallsyms};
 use rustc_hash::FxHashMap;
 
-use super::Sources;
+use super::SymbolSources;
 use super::modules::Module;
 use crate::text::escaped;
 use crate::{LoadedModule, Warning};
@@ -24,25 +24,27 @@ pub(super) struct Anchor {
 /// Each source is loaded when it is first needed.
 #[derive(Default)]
 pub(super) struct KernelSymbols {
-    list: OnceLock<Result<List, Warning>>,
-    chosen_image: OnceLock<Option<Result<Image, Warning>>>,
-    found_image: OnceLock<Option<Image>>,
+    list: OnceLock<Result<SymbolList, Warning>>,
+    chosen_image: OnceLock<Option<Result<PlacedVmlinux, Warning>>>,
+    found_image: OnceLock<Option<PlacedVmlinux>>,
 }
 
 /// All or part of a `/proc/kallsyms`.
-pub(super) struct List {
+pub(super) struct SymbolList {
     pub table: KernelTable,
-    /// Added to a recorded address, gives the table's. Each boot moves the kernel.
+    /// Adding this to a recorded address gives the address in the table. Each boot moves the
+    /// kernel.
     pub shift: u64,
     modules: ListedModules,
 }
 
 /// Which modules a list has the symbols of. A module can be replaced by another of its name.
 enum ListedModules {
-    /// Whichever were recorded, on the word of the user.
+    /// The user gave the list, so it is trusted for every recorded module.
     Recorded,
-    /// The same on the word of a recorder that did not observe modules. With `[name]` for each,
-    /// since no record tells of one that was loaded during its recording.
+    /// A recorder that did not observe modules stored the list. This holds `[name]` for each
+    /// module,
+    /// since no record announces one that was loaded during the recording.
     RecordedOrLater(FxHashMap<String, String>),
     /// By name, the address of each and its build id in hexadecimal.
     Exactly(FxHashMap<String, (u64, String)>),
@@ -59,7 +61,7 @@ impl ListedModules {
     }
 }
 
-impl List {
+impl SymbolList {
     /// Whether it has the symbols of this very module.
     pub fn has(&self, module: &Module, metadata: &Metadata) -> bool {
         // Modules move independently, so a list from another boot cannot place them.
@@ -75,38 +77,42 @@ impl List {
         })
     }
 
-    /// The label of a module that the list vouches for though no record tells of it.
+    /// The label of a module that the list is trusted for, although no record mentions it.
     pub fn unrecorded_module(&self, name: &str) -> Option<&str> {
         let ListedModules::RecordedOrLater(labels) = &self.modules else { return None };
         labels.get(name).map(String::as_str)
     }
 }
 
-pub(super) struct Image {
+pub(super) struct PlacedVmlinux {
     pub vmlinux: Vmlinux,
-    /// As for a [`List`].
+    /// Adding this to a recorded address gives the address in the image.
     pub shift: u64,
 }
 
 impl KernelSymbols {
-    pub fn list(&self, anchor: &Anchor, sources: Sources<'_>) -> Option<&List> {
+    pub fn list(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&SymbolList> {
         self.list.get_or_init(|| load_list(anchor, sources)).as_ref().ok()
     }
 
     /// The image that names the kernel's own addresses in place of the list, if one does.
-    pub fn naming_image(&self, anchor: &Anchor, sources: Sources<'_>) -> Option<&Image> {
+    pub fn naming_image(
+        &self,
+        anchor: &Anchor,
+        sources: SymbolSources<'_>,
+    ) -> Option<&PlacedVmlinux> {
         self.chosen_image(anchor, sources).or_else(|| match self.list(anchor, sources) {
             Some(_) => None,
             None => self.found_image(anchor, sources),
         })
     }
 
-    /// Any image, for its DWARF.
-    pub fn image(&self, anchor: &Anchor, sources: Sources<'_>) -> Option<&Image> {
+    /// The chosen or found image, which has the kernel's DWARF.
+    pub fn image(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&PlacedVmlinux> {
         self.chosen_image(anchor, sources).or_else(|| self.found_image(anchor, sources))
     }
 
-    fn chosen_image(&self, anchor: &Anchor, sources: Sources<'_>) -> Option<&Image> {
+    fn chosen_image(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&PlacedVmlinux> {
         let load = || {
             let (name, file) = sources.host.chosen_vmlinux()?;
             let id = sources.kernel.identity(sources.metadata).build_id;
@@ -117,7 +123,7 @@ impl KernelSymbols {
         self.chosen_image.get_or_init(load).as_ref()?.as_ref().ok()
     }
 
-    fn found_image(&self, anchor: &Anchor, sources: Sources<'_>) -> Option<&Image> {
+    fn found_image(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&PlacedVmlinux> {
         let load = || {
             let identity = sources.kernel.identity(sources.metadata);
             let (id, release) = (identity.build_id?, escaped(identity.release.unwrap_or_default()));
@@ -141,16 +147,19 @@ impl KernelSymbols {
     }
 }
 
-fn place(vmlinux: Vmlinux, Anchor { symbol, address, .. }: &Anchor) -> Result<Image, String> {
+fn place(
+    vmlinux: Vmlinux,
+    Anchor { symbol, address, .. }: &Anchor,
+) -> Result<PlacedVmlinux, String> {
     if *address == 0 {
         return Err("the recording does not say where the kernel was loaded".into());
     }
     let linked =
         vmlinux.address_of(symbol).ok_or_else(|| format!("it has no symbol '{symbol}'"))?;
-    Ok(Image { vmlinux, shift: linked.wrapping_sub(*address) })
+    Ok(PlacedVmlinux { vmlinux, shift: linked.wrapping_sub(*address) })
 }
 
-fn load_list(anchor: &Anchor, sources: Sources<'_>) -> Result<List, Warning> {
+fn load_list(anchor: &Anchor, sources: SymbolSources<'_>) -> Result<SymbolList, Warning> {
     let names = &sources.metadata.attachments.names;
     if let Some(text) = sources.host.chosen_kallsyms() {
         return place_list(parse(text)?, anchor, ListedModules::Recorded);
@@ -168,13 +177,13 @@ fn load_list(anchor: &Anchor, sources: Sources<'_>) -> Result<List, Warning> {
         let labels = modules.map(|it| (it.to_owned(), format!("[{}]", escaped(it))));
         ListedModules::RecordedOrLater(labels.collect())
     };
-    Ok(List { table, shift: 0, modules })
+    Ok(SymbolList { table, shift: 0, modules })
 }
 
 fn running_list(
     anchor: &Anchor,
-    Sources { kernel, metadata, host }: Sources,
-) -> Result<List, Warning> {
+    SymbolSources { kernel, metadata, host }: SymbolSources,
+) -> Result<SymbolList, Warning> {
     let identity = kernel.identity(metadata);
     if !identity.is(&host.kernel()) {
         return Err(Warning::OtherKernel);
@@ -186,7 +195,7 @@ fn running_list(
         ListedModules::marked(marks.iter().zip(&modules).map(|(mark, it)| (&**mark, it.start)))
     });
     let list = place_list(table, anchor, modules)?;
-    // A kernel that was built again keeps its release, but hardly its address or its size.
+    // A rebuilt kernel keeps its release, but is unlikely to keep its address or its size.
     let has_same_size = list.table.mark("_etext") == Some(anchor.end.wrapping_add(list.shift));
     if identity.build_id.is_none() && list.shift != 0 && !has_same_size {
         return Err(Warning::OtherKernel);
@@ -194,8 +203,12 @@ fn running_list(
     Ok(list)
 }
 
-/// perf keeps one list for each kernel, with the modules of whichever day it first ran on that.
-fn cached_list(anchor: &Anchor, Sources { kernel, metadata, host }: Sources) -> Option<List> {
+/// perf caches one list for each kernel. Its modules are those of perf's first run, so they are not
+/// trusted.
+fn cached_list(
+    anchor: &Anchor,
+    SymbolSources { kernel, metadata, host }: SymbolSources,
+) -> Option<SymbolList> {
     let file = host.stored(&kernel.identity(metadata).build_id?, Stored::Kallsyms).next()?;
     let table = kallsyms::parse(str::from_utf8((*file).as_ref()).ok()?)?;
     place_list(table, anchor, ListedModules::Exactly(FxHashMap::default())).ok()
@@ -209,11 +222,11 @@ fn place_list(
     table: KernelTable,
     anchor: &Anchor,
     modules: ListedModules,
-) -> Result<List, Warning> {
+) -> Result<SymbolList, Warning> {
     if anchor.address == 0 {
         return Err(Warning::KernelNotPlaced);
     }
     let missing = || Warning::BadKallsyms(format!("the symbol list has no '{}'", anchor.symbol));
     let shift = table.mark(&anchor.symbol).ok_or_else(missing)?.wrapping_sub(anchor.address);
-    Ok(List { table, shift, modules })
+    Ok(SymbolList { table, shift, modules })
 }

@@ -26,12 +26,12 @@ pub(crate) use self::kernel::Kernel;
 use self::object::Objects;
 pub(crate) use self::object::{Code, Object};
 pub use self::object::{VDSO_PATH, is_code_in_file, is_generated_code};
-pub(crate) use self::tasks::{Space, TaskView, Tasks};
+pub(crate) use self::tasks::{ProcessMemory, TaskView, Tasks};
 use crate::{Host, Process, Warning};
 
 /// All that the symbols of an object can come from.
 #[derive(Clone, Copy)]
-pub(crate) struct Sources<'a> {
+pub(crate) struct SymbolSources<'a> {
     pub kernel: &'a Kernel,
     pub metadata: &'a Metadata,
     pub host: &'a dyn Host,
@@ -47,7 +47,7 @@ pub struct State {
 }
 
 impl State {
-    /// Moves past one record, which has this time or else 0. Records must come in time order.
+    /// Applies one record. `time` is 0 if the record has none. Records must come in time order.
     pub fn apply(&mut self, record: &SideBand<'_>, time: u64, metadata: &Metadata) {
         match *record {
             SideBand::Mmap(mmap) if mmap.kernel => self.kernel.map(&mmap, metadata),
@@ -73,9 +73,9 @@ impl State {
         let space = self.tasks.space_mut(mmap.pid);
         let process = Process { pid: mmap.pid, address: mmap.start };
         if jit::is_dump_path(mmap.path) {
-            self.jit_files.add_dump(&mut space.descriptions, process, mmap.path);
-        } else if object.is_generated() && !space.descriptions.has_map() {
-            self.jit_files.add_map(&mut space.descriptions, process, started);
+            self.jit_files.add_dump(&mut space.jit_sources, process, mmap.path);
+        } else if object.is_generated() && !space.jit_sources.has_map() {
+            self.jit_files.add_map(&mut space.jit_sources, process, started);
         } else if is_code_in_file(mmap) && space.program.is_none() {
             let bias = offset.wrapping_sub(mmap.start);
             space.program = Some(tasks::Program { object: Arc::clone(&object), bias });
@@ -86,11 +86,7 @@ impl State {
     fn fork(&mut self, task: Task, time: u64) {
         let is_new_process = self.tasks.fork(task, time);
         if is_new_process && self.tasks.has_generated_code(task.pid) {
-            self.jit_files.inherit(
-                &mut self.tasks.space_mut(task.pid).descriptions,
-                task.pid,
-                time,
-            );
+            self.jit_files.inherit(&mut self.tasks.space_mut(task.pid).jit_sources, task.pid, time);
         }
     }
 
@@ -98,9 +94,9 @@ impl State {
     #[inline]
     pub(crate) fn mapped_at<'a>(
         &self,
-        space: &'a Space,
+        space: &'a ProcessMemory,
         address: u64,
-        sources: Sources<'_>,
+        sources: SymbolSources<'_>,
     ) -> Option<(&'a Object, u64)> {
         let (object, offset) = space.mappings.find(address)?;
         // To put its code on huge pages, a program moves it to anonymous memory at the same address.
@@ -120,15 +116,15 @@ impl State {
     #[inline]
     pub(crate) fn code<'a>(
         &'a self,
-        space: &'a Space,
+        space: &'a ProcessMemory,
         address: u64,
         time: u64,
-        sources: Sources<'_>,
+        sources: SymbolSources<'_>,
     ) -> Option<Code<'a>> {
         let (mapped, offset) = self.mapped_at(space, address, sources)?;
         let object = &*mapped.name;
         if mapped.is_generated() {
-            return Some(self.jit_files.code(&space.descriptions, object, address, time, sources));
+            return Some(self.jit_files.code(&space.jit_sources, object, address, time, sources));
         }
         Some(match self.objects.binary(mapped, sources) {
             Some(binary) => Code::InFile { object, binary, offset },
@@ -138,23 +134,28 @@ impl State {
 
     /// A number that grows whenever the process's generated code may have changed.
     #[inline]
-    pub(crate) fn generation(&self, space: &Space, time: u64, sources: Sources<'_>) -> u64 {
-        if space.descriptions.is_empty() {
+    pub(crate) fn generation(
+        &self,
+        space: &ProcessMemory,
+        time: u64,
+        sources: SymbolSources<'_>,
+    ) -> u64 {
+        if space.jit_sources.is_empty() {
             return 0;
         }
-        self.jit_files.generation(&space.descriptions, time, sources)
+        self.jit_files.generation(&space.jit_sources, time, sources)
     }
 
     /// While the recording goes on, reads what these processes have added to their JIT files.
     pub(crate) fn refresh<'a>(
         &mut self,
-        spaces: impl Iterator<Item = &'a Space>,
+        spaces: impl Iterator<Item = &'a ProcessMemory>,
         metadata: &Metadata,
     ) {
-        self.jit_files.refresh(spaces.map(|space| &space.descriptions), metadata);
+        self.jit_files.refresh(spaces.map(|space| &space.jit_sources), metadata);
     }
 
-    /// While the recording goes on, has a file that is mapped again checked for a change.
+    /// While the recording goes on, checks whether a file that is mapped again has changed.
     pub(crate) fn check_again(&mut self, mmap: &Mmap<'_>) {
         self.objects.forget_if_changed(mmap);
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use probeline_format::{Metadata, Mmap, ModuleChange};
 use probeline_symbols::{KernelTable, LoadError, Stored};
 
-use super::{Sources, path_of};
+use super::{SymbolSources, path_of};
 use crate::Warning;
 use crate::text::{escaped, module_label};
 
@@ -16,7 +16,7 @@ use crate::text::{escaped, module_label};
 pub(super) struct Modules {
     /// Every module that was ever loaded.
     all: Vec<Module>,
-    /// Those that are loaded now, by their addresses.
+    /// The indices of the modules that are loaded now, by their addresses.
     loaded: BTreeMap<u64, usize>,
 }
 
@@ -102,7 +102,10 @@ impl Module {
     }
 
     /// The functions in its file, by their offsets. A file with the recorded id is right on any boot.
-    pub fn file(&self, Sources { host, metadata, .. }: Sources<'_>) -> Option<&KernelTable> {
+    pub fn file(
+        &self,
+        SymbolSources { host, metadata, .. }: SymbolSources<'_>,
+    ) -> Option<&KernelTable> {
         let id = self.file_id(metadata)?;
         let load = || {
             let installed = host.read(path_of(&self.path)).map_err(LoadError::from);

@@ -10,7 +10,7 @@ use probeline_symbols::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Sources, path_of};
+use super::{SymbolSources, path_of};
 use crate::text::escaped;
 use crate::{Process, Warning};
 
@@ -21,10 +21,10 @@ pub const VDSO_PATH: &[u8] = b"[vdso]";
 
 /// A program, a library or a piece of memory.
 pub(crate) struct Object {
-    /// Escaped.
+    /// The path, escaped.
     pub name: String,
-    key: Key,
-    /// The first that mapped it.
+    key: ObjectKey,
+    /// The first process that mapped it.
     process: Process,
     /// When that was, in nanoseconds since 1970, if the recording says.
     first_mapped: Option<u64>,
@@ -35,17 +35,17 @@ pub(crate) struct Object {
 
 /// What tells objects apart. Files in two containers, or before and after a build, share a path.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
+struct ObjectKey {
     path: Vec<u8>,
     /// The id that the file had when it was mapped, which outranks the recording's list of ids.
     build_id: Option<Vec<u8>>,
     inode: Option<Inode>,
-    source: Source,
+    source: ObjectSource,
 }
 
 /// Where an object's symbols are.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Source {
+enum ObjectSource {
     File,
     Vdso,
     Generated,
@@ -107,16 +107,16 @@ fn is_anonymous(path: &[u8]) -> bool {
 
 #[derive(Default)]
 pub(super) struct Objects {
-    all: BTreeMap<Key, Entry>,
-    /// What there was to say of the objects that have left `all`.
+    all: BTreeMap<ObjectKey, ObjectEntry>,
+    /// The warnings about objects that were removed from `all`.
     earlier_warnings: Vec<Warning>,
-    /// Every container has a copy of the same libraries.
+    /// Containers have copies of the same libraries, which share one loaded binary.
     by_build_id: Mutex<FxHashMap<Vec<u8>, Arc<Binary>>>,
 }
 
-struct Entry {
+struct ObjectEntry {
     object: Arc<Object>,
-    /// Whether any mapping of it is executable. A data file that is missing lacks no names.
+    /// Whether any mapping of it is executable. A missing data file has no symbols to warn about.
     has_code: bool,
 }
 
@@ -131,24 +131,26 @@ impl Objects {
     ) -> (Arc<Object>, u64) {
         let source = match mmap.path {
             // The reader has only the vDSO of 64-bit tasks, which lies above 4 GiB.
-            VDSO_PATH if mmap.start > u32::MAX.into() => Source::Vdso,
-            _ if is_generated_code(mmap) => Source::Generated,
-            path if is_file(path) => Source::File,
-            _ => Source::Nowhere,
+            VDSO_PATH if mmap.start > u32::MAX.into() => ObjectSource::Vdso,
+            _ if is_generated_code(mmap) => ObjectSource::Generated,
+            path if is_file(path) => ObjectSource::File,
+            _ => ObjectSource::Nowhere,
         };
         let (path, offset) = match source {
             // perf names generated code after the file in which a JIT compiler would describe it.
-            Source::Generated => (format!("/tmp/perf-{}.map", mmap.pid).into_bytes(), mmap.start),
+            ObjectSource::Generated => {
+                (format!("/tmp/perf-{}.map", mmap.pid).into_bytes(), mmap.start)
+            }
             _ => (mmap.path.to_vec(), mmap.pgoff),
         };
         let clock = metadata.header.clock;
         let time = if time == 0 { clock.map_or(0, |clock| clock.time) } else { time };
-        let inode = mmap.inode.filter(|inode| source == Source::File && inode.number != 0);
+        let inode = mmap.inode.filter(|inode| source == ObjectSource::File && inode.number != 0);
         let observed =
             || metadata.attachments.names.observations.as_ref()?.build_id(&path, inode?, time);
         let build_id = mmap.build_id.or_else(observed).map(<[u8]>::to_vec);
         let entry =
-            self.all.entry(Key { path, build_id, inode, source }).or_insert_with_key(|key| {
+            self.all.entry(ObjectKey { path, build_id, inode, source }).or_insert_with_key(|key| {
                 let object = Object {
                     name: escaped(&key.path),
                     key: key.clone(),
@@ -157,7 +159,7 @@ impl Objects {
                     loaded: OnceLock::new(),
                     sought_id: OnceLock::new(),
                 };
-                Entry { object: Arc::new(object), has_code: false }
+                ObjectEntry { object: Arc::new(object), has_code: false }
             });
         entry.has_code |= mmap.executable;
         (Arc::clone(&entry.object), offset)
@@ -166,11 +168,11 @@ impl Objects {
     /// While a recording goes on, a file can be overwritten and run again. This has the next
     /// mapping of it checked anew.
     pub fn forget_if_changed(&mut self, mmap: &Mmap<'_>) {
-        let key = Key {
+        let key = ObjectKey {
             path: mmap.path.to_vec(),
             build_id: None,
             inode: mmap.inode,
-            source: Source::File,
+            source: ObjectSource::File,
         };
         let Some(entry) = self.all.get(&key) else { return };
         let has_changed = match entry.object.loaded.get() {
@@ -179,19 +181,22 @@ impl Objects {
             None => false,
         };
         if has_changed {
-            let warning = entry.warning().filter(|it| !self.earlier_warnings.contains(it));
-            self.earlier_warnings.extend(warning);
+            if let Some(warning) = entry.warning()
+                && !self.earlier_warnings.contains(&warning)
+            {
+                self.earlier_warnings.push(warning);
+            }
             self.all.remove(&key);
         }
     }
 
     /// The file of an object, if it is at hand.
     #[inline]
-    pub fn binary<'a>(&self, object: &'a Object, sources: Sources<'_>) -> Option<&'a Binary> {
+    pub fn binary<'a>(&self, object: &'a Object, sources: SymbolSources<'_>) -> Option<&'a Binary> {
         object.loaded.get_or_init(|| self.load(object, sources)).as_deref().ok()
     }
 
-    fn load(&self, object: &Object, sources: Sources<'_>) -> Result<Arc<Binary>, LoadError> {
+    fn load(&self, object: &Object, sources: SymbolSources<'_>) -> Result<Arc<Binary>, LoadError> {
         let is_gone = object.identity(sources.metadata) == Some(&Identity::Gone);
         if is_gone && !sources.host.has_chosen_files() {
             return Err(LoadError::Replaced);
@@ -205,9 +210,9 @@ impl Objects {
             return Ok(binary);
         }
         let binary = match (object.key.source, build_id) {
-            (Source::File, Some(id)) => object.load_identified(id, sources)?,
-            (Source::File, None) => object.load_unidentified(sources)?,
-            (Source::Vdso, _) => load_vdso(build_id, sources)?,
+            (ObjectSource::File, Some(id)) => object.load_identified(id, sources)?,
+            (ObjectSource::File, None) => object.load_unidentified(sources)?,
+            (ObjectSource::Vdso, _) => load_vdso(build_id, sources)?,
             _ => return Err(LoadError::NotElf),
         };
         let binary = Arc::new(binary.spelled(sources.host.spelling()));
@@ -218,12 +223,12 @@ impl Objects {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let present = self.all.values().filter_map(Entry::warning);
+        let present = self.all.values().filter_map(ObjectEntry::warning);
         self.earlier_warnings.iter().cloned().chain(present)
     }
 }
 
-impl Entry {
+impl ObjectEntry {
     fn warning(&self) -> Option<Warning> {
         let object = &self.object;
         let path = object.name.clone();
@@ -250,17 +255,17 @@ impl Entry {
 impl Object {
     /// Whether offsets in it mean anything, as they do not in a heap or a stack.
     pub fn has_offsets(&self) -> bool {
-        self.key.source != Source::Nowhere
+        self.key.source != ObjectSource::Nowhere
     }
 
     #[inline]
     pub fn is_generated(&self) -> bool {
-        self.key.source == Source::Generated
+        self.key.source == ObjectSource::Generated
     }
 
     /// The recorded path and build id.
     pub fn file<'a>(&'a self, metadata: &'a Metadata) -> (&'a [u8], Option<&'a [u8]>) {
-        let Key { path, build_id, .. } = &self.key;
+        let ObjectKey { path, build_id, .. } = &self.key;
         let id = match self.identity(metadata) {
             Some(Identity::BuildId(id)) => Some(id),
             Some(Identity::Plain | Identity::Gone) => None,
@@ -280,15 +285,19 @@ impl Object {
     }
 
     fn identity<'a>(&self, metadata: &'a Metadata) -> Option<&'a Identity> {
-        let files = Some(&metadata.attachments.names.files).filter(|files| !files.is_empty())?;
+        let files = &metadata.attachments.names.files;
+        if files.is_empty() {
+            return None;
+        }
         files.get(&(self.key.path.clone(), self.key.inode?))
     }
 
-    /// Any file with the build id will do. A failure is that of the file at the recorded path.
+    /// Loads any file that has the build id. If there is none, the error describes the file at the
+    /// recorded path.
     fn load_identified(
         &self,
         id: &[u8],
-        Sources { host, .. }: Sources,
+        SymbolSources { host, .. }: SymbolSources,
     ) -> Result<Binary, LoadError> {
         let path = path_of(&self.key.path);
         let loaded = Binary::load(host, path, Some(id)).or_else(|error| {
@@ -303,9 +312,9 @@ impl Object {
         })
     }
 
-    /// Without a build id, only the very file that was mapped will do, and only if it is unchanged.
-    fn load_unidentified(&self, sources: Sources<'_>) -> Result<Binary, LoadError> {
-        let Sources { host, metadata, .. } = sources;
+    /// Without a build id, only the file that was mapped is used, and only if it is unchanged.
+    fn load_unidentified(&self, sources: SymbolSources<'_>) -> Result<Binary, LoadError> {
+        let SymbolSources { host, metadata, .. } = sources;
         let path = path_of(&self.key.path);
         if host.has_chosen_files() {
             return Binary::load(host, path, None);
@@ -314,7 +323,7 @@ impl Object {
         // `perf inject` writes these files after the recording, and dates their mappings back.
         let is_injected = crate::file_name(&self.name).starts_with("jitted-");
         let mapped = MappedAs { inode, time: self.first_mapped.filter(|_| !is_injected) };
-        // Machines that were set up alike number their files alike.
+        // Machines that were set up alike can have the same inode numbers.
         let is_this_machine =
             metadata.header.hostname.as_ref().is_none_or(|name| host.is_named(name));
         let load = |files: &dyn Files| {
@@ -329,8 +338,8 @@ impl Object {
     }
 }
 
-fn load_vdso(build_id: Option<&[u8]>, sources: Sources<'_>) -> Result<Binary, LoadError> {
-    let Sources { kernel, metadata, host } = sources;
+fn load_vdso(build_id: Option<&[u8]>, sources: SymbolSources<'_>) -> Result<Binary, LoadError> {
+    let SymbolSources { kernel, metadata, host } = sources;
     if let Some(image) = &metadata.attachments.names.vdso {
         return Binary::from_bytes(image.clone(), build_id);
     }

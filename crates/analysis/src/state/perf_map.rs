@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use probeline_format::{MapSize, Metadata};
 use probeline_symbols::jit::{Listed, PerfMap, Written};
 
-use super::Sources;
-use super::generated::raise;
+use super::SymbolSources;
+use super::generated::set_flag;
 use crate::{Appended, JitFile, Process, Warning};
 
 /// A file's time comes from a coarse clock, which can lag by this many nanoseconds on a busy machine.
@@ -20,21 +20,21 @@ pub(super) struct MapFile {
     started: u64,
     /// When another process with its pid started, which writes to the same path.
     superseded: u64,
-    carried: OnceLock<Loaded>,
-    file: OnceLock<io::Result<Loaded>>,
+    carried: OnceLock<LoadedMap>,
+    file: OnceLock<io::Result<LoadedMap>>,
     /// How often more of the file was read.
     refreshes: usize,
     /// Whether an address went unnamed because there is no map at all.
     pub was_missed: AtomicBool,
-    /// The same, because several functions had it.
+    /// Whether an address went unnamed because several functions had it.
     was_ambiguous: AtomicBool,
-    /// The same, because the file is not the one that the process wrote.
+    /// Whether an address went unnamed because the file is not the one that the process wrote.
     was_foreign: AtomicBool,
 }
 
-struct Loaded {
+struct LoadedMap {
     map: PerfMap,
-    /// In nanoseconds since 1970.
+    /// When the map was last written, in nanoseconds since 1970.
     modified: u64,
     is_process_running: bool,
     appended: Appended,
@@ -69,17 +69,17 @@ impl MapFile {
         observed.and_then(|it| it.perf_maps.get(&self.process.pid)).map_or(&[], Vec::as_slice)
     }
 
-    /// Grows each time that the recorder saw the map, up to this time.
-    pub fn generation(&self, time: u64, sources: Sources<'_>) -> usize {
+    /// A number that grows each time that the recorder saw the map, up to this time.
+    pub fn generation(&self, time: u64, sources: SymbolSources<'_>) -> usize {
         self.refreshes + self.sizes(sources.metadata).partition_point(|size| size.time <= time)
     }
 
-    pub fn lookup(&self, address: u64, time: u64, sources: Sources<'_>) -> Listed<'_> {
+    pub fn lookup(&self, address: u64, time: u64, sources: SymbolSources<'_>) -> Listed<'_> {
         let metadata = sources.metadata;
         if let Some(excerpt) = metadata.attachments.names.perf_maps.get(&self.process.pid) {
             let carried = self.carried.get_or_init(|| {
                 let (map, appended) = (PerfMap::parse(&excerpt.text), Appended::default());
-                Loaded { map, modified: excerpt.modified, is_process_running: false, appended }
+                LoadedMap { map, modified: excerpt.modified, is_process_running: false, appended }
             });
             let listed = self.find(carried, &excerpt.sizes, address, time, metadata);
             if listed != Listed::Nothing {
@@ -89,7 +89,7 @@ impl MapFile {
         // A compiler can write its map after the recording has ended.
         let file = self.file.get_or_init(|| {
             let contents = sources.host.jit_file(self.process, JitFile::Map)?;
-            Ok(Loaded {
+            Ok(LoadedMap {
                 map: PerfMap::parse(&contents.bytes),
                 modified: contents.modified,
                 is_process_running: contents.is_process_running,
@@ -104,19 +104,19 @@ impl MapFile {
 
     fn find<'a>(
         &self,
-        loaded: &'a Loaded,
+        loaded: &'a LoadedMap,
         sizes: &[MapSize],
         address: u64,
         time: u64,
         metadata: &Metadata,
     ) -> Listed<'a> {
         let Some(written) = self.written_at(loaded, sizes, time, metadata) else {
-            raise(&self.was_foreign);
+            set_flag(&self.was_foreign);
             return Listed::Nothing;
         };
         let listed = loaded.map.lookup(address, written);
         if listed == Listed::Several {
-            raise(&self.was_ambiguous);
+            set_flag(&self.was_ambiguous);
         }
         listed
     }
@@ -124,7 +124,7 @@ impl MapFile {
     /// How much of the map had been written at this time, or `None` if it is not that time's map.
     fn written_at(
         &self,
-        loaded: &Loaded,
+        loaded: &LoadedMap,
         sizes: &[MapSize],
         time: u64,
         metadata: &Metadata,
@@ -134,7 +134,7 @@ impl MapFile {
         {
             return None;
         }
-        // A sample that has no time can be from any.
+        // A sample that has no time could have been taken at any time.
         let sizes = if time == 0 { &[] } else { sizes };
         let sizes = &sizes[..sizes.partition_point(|size| size.time < self.superseded)];
         let (earlier, later) = sizes.split_at(sizes.partition_point(|size| size.time <= time));
@@ -200,7 +200,7 @@ impl MapFile {
     }
 }
 
-impl Loaded {
+impl LoadedMap {
     /// Whether it is the map that the recorder saw, with or without later lines.
     fn had(&self, size: &MapSize) -> bool {
         self.map.checksum_at(size.size) == Some(size.checksum)

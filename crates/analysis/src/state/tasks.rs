@@ -8,48 +8,48 @@ use rustc_hash::FxHashMap;
 
 use super::Object;
 use super::address_space::AddressSpace;
-use super::generated::Descriptions;
+use super::generated::JitSources;
 use crate::text::escaped;
 
 /// What a process has in its memory.
 #[derive(Clone, Default)]
-pub(crate) struct Space {
+pub(crate) struct ProcessMemory {
     pub mappings: AddressSpace<Arc<Object>>,
     pub(super) program: Option<Program>,
-    /// Those of its generated code.
-    pub(super) descriptions: Descriptions,
+    /// The files that describe its generated code.
+    pub(super) jit_sources: JitSources,
 }
 
 /// The first file whose code a process maps, whatever has become of that mapping.
 #[derive(Clone)]
 pub(super) struct Program {
     pub object: Arc<Object>,
-    /// Added to an address, gives its offset in the file.
+    /// Adding this to an address gives its offset in the file.
     pub bias: u64,
 }
 
 pub(crate) struct Tasks {
-    threads: FxHashMap<i32, Thread>,
-    processes: FxHashMap<i32, Process>,
+    threads: FxHashMap<i32, ThreadState>,
+    processes: FxHashMap<i32, ProcessState>,
 }
 
 /// A thread as it was at one moment. Its samples are resolved after later records have been applied.
 pub(crate) struct TaskView {
-    /// Escaped.
+    /// The thread's name, escaped.
     pub name: Option<Arc<str>>,
-    pub space: Option<Arc<Space>>,
+    pub space: Option<Arc<ProcessMemory>>,
 }
 
-struct Thread {
+struct ThreadState {
     pid: i32,
-    /// Escaped.
+    /// The thread's name, escaped.
     name: Option<Arc<str>>,
 }
 
 #[derive(Default)]
-struct Process {
-    /// A child shares its parent's until either maps something.
-    space: Arc<Space>,
+struct ProcessState {
+    /// A child shares its parent's memory until either of them maps something.
+    space: Arc<ProcessMemory>,
     /// How many of [`Tasks::threads`] belong to it.
     threads: usize,
     /// Whether it has called exec, and not yet mapped the new program.
@@ -79,7 +79,7 @@ impl Tasks {
     }
 
     pub(super) fn rename(&mut self, pid: i32, tid: i32, name: &[u8]) {
-        self.set_thread(tid, Thread { pid, name: Some(escaped(name).into()) });
+        self.set_thread(tid, ThreadState { pid, name: Some(escaped(name).into()) });
     }
 
     pub(super) fn start_time(&self, pid: i32) -> u64 {
@@ -87,11 +87,12 @@ impl Tasks {
     }
 
     pub(super) fn has_generated_code(&self, pid: i32) -> bool {
-        self.processes.get(&pid).is_some_and(|process| !process.space.descriptions.is_empty())
+        self.processes.get(&pid).is_some_and(|process| !process.space.jit_sources.is_empty())
     }
 
-    /// For a change to it, which shows that the process has a program.
-    pub(super) fn space_mut(&mut self, pid: i32) -> &mut Space {
+    /// The process's memory, for a new mapping. A mapping shows that any exec has loaded its
+    /// program.
+    pub(super) fn space_mut(&mut self, pid: i32) -> &mut ProcessMemory {
         let process = self.processes.entry(pid).or_default();
         process.is_loading = false;
         Arc::make_mut(&mut process.space)
@@ -102,13 +103,13 @@ impl Tasks {
         let process = self.processes.entry(pid).or_default();
         (process.started, process.is_loading) = (time, true);
         let space = Arc::make_mut(&mut process.space);
-        (space.program, space.descriptions) = Default::default();
+        (space.program, space.jit_sources) = Default::default();
     }
 
     /// Returns whether the task is a new process, and not a thread.
     pub(super) fn fork(&mut self, task: Task, time: u64) -> bool {
         let name = self.threads.get(&task.ptid).and_then(|parent| parent.name.clone());
-        self.set_thread(task.tid, Thread { pid: task.pid, name });
+        self.set_thread(task.tid, ThreadState { pid: task.pid, name });
         if task.tid != task.pid || task.pid == task.ppid {
             return false;
         }
@@ -130,14 +131,14 @@ impl Tasks {
         }
     }
 
-    fn set_thread(&mut self, tid: i32, thread: Thread) {
+    fn set_thread(&mut self, tid: i32, thread: ThreadState) {
         self.processes.entry(thread.pid).or_default().threads += 1;
         if let Some(replaced) = self.threads.insert(tid, thread) {
             self.leave_process(replaced.pid);
         }
     }
 
-    /// A process outlives its first thread, and goes with its last.
+    /// A process can outlive its first thread, and is removed with its last one.
     fn leave_process(&mut self, pid: i32) {
         if let Entry::Occupied(mut process) = self.processes.entry(pid) {
             process.get_mut().threads -= 1;

@@ -8,7 +8,7 @@ use probeline_format::{Metadata, context};
 use probeline_symbols::unwind;
 
 use super::{Inline, ResolvedSample};
-use crate::{Site, Truncation, Warning};
+use crate::{CodeAddress, Truncation, Warning};
 
 /// How many frames the kernel gives an event that names no limit, unless
 /// `kernel.perf_event_max_stack` was changed.
@@ -20,11 +20,11 @@ pub(super) struct Unwinding {
     cache: RefCell<unwind::Cache>,
     could_not_unwind: Cell<bool>,
     walked: Cell<u64>,
-    /// By [`Truncation`].
+    /// The number of truncated stacks, for each [`Truncation`].
     cut: [Cell<u64>; Truncation::ALL.len()],
 }
 
-/// What all cores together have met.
+/// How many stacks all cores together have walked, and how many of them were truncated.
 #[derive(Default)]
 pub(super) struct StackCounts {
     could_not_unwind: bool,
@@ -56,7 +56,7 @@ impl ResolvedSample<'_> {
     ///
     /// A chain that reaches `--max-stack` has all that was asked for, and does not count as cut.
     #[inline]
-    pub fn chain(&self, each: impl FnMut(Site)) -> Option<Truncation> {
+    pub fn chain(&self, each: impl FnMut(CodeAddress)) -> Option<Truncation> {
         let attr = &self.context.metadata.events[self.event].attr;
         if !attr.sample_type.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER) {
             return None;
@@ -70,19 +70,19 @@ impl ResolvedSample<'_> {
     }
 
     #[inline]
-    fn walk_chain(&self, mut each: impl FnMut(Site)) -> Result<(), Truncation> {
+    fn walk_chain(&self, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
         let attr = &self.context.metadata.events[self.event].attr;
         let max_stack = self.context.selection.max_stack.unwrap_or(usize::MAX);
         let inline = self.context.selection.inline == Inline::Always;
         let has_calls = attr.has_call_branches() && !self.branches.is_empty();
-        let mut site = Site { address: 0, cpumode: misc::USER, inline, follows_call: false };
+        let mut site = CodeAddress { address: 0, cpumode: misc::USER, inline, follows_call: false };
         let mut depth = 0;
         for word in self.callchain {
             match word.get() {
                 context::USER if has_calls => break,
                 ..context::MAX if depth == max_stack => return Ok(()),
                 address @ ..context::MAX => {
-                    each(Site { address, ..site });
+                    each(CodeAddress { address, ..site });
                     site.follows_call = true;
                     depth += 1;
                 }
@@ -106,26 +106,36 @@ impl ResolvedSample<'_> {
     }
 
     /// The calls that the processor recorded, for `--call-graph lbr`.
-    fn walk_branches(&self, room: usize, mut each: impl FnMut(Site)) -> Result<(), Truncation> {
+    fn walk_branches(
+        &self,
+        room: usize,
+        mut each: impl FnMut(CodeAddress),
+    ) -> Result<(), Truncation> {
         let inline = self.context.selection.inline == Inline::Always;
         let calls = self.branches;
         let callee = calls.first().map(|[_, to, _]| to);
         for address in callee.into_iter().chain(calls.iter().map(|[from, ..]| from)).take(room) {
-            each(Site { address: address.get(), cpumode: misc::USER, inline, follows_call: false });
+            each(CodeAddress {
+                address: address.get(),
+                cpumode: misc::USER,
+                inline,
+                follows_call: false,
+            });
         }
         let is_full = calls.len() == branch_capacity(self.context.metadata);
         if is_full && calls.len() + 1 < room { Err(Truncation::FrameLimit) } else { Ok(()) }
     }
 
-    fn unwind(&self, room: usize, mut each: impl FnMut(Site)) -> Result<(), Truncation> {
+    fn unwind(&self, room: usize, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
         let Some(registers) = self.resolver.user_registers(self.decoded) else {
             self.stacks.could_not_unwind.set(true);
             return Err(Truncation::Unwinder);
         };
         let inline = self.context.selection.inline != Inline::Never;
         // The unwinder steps back into each call itself.
-        let visit =
-            |address| each(Site { address, cpumode: misc::USER, inline, follows_call: false });
+        let visit = |address| {
+            each(CodeAddress { address, cpumode: misc::USER, inline, follows_call: false })
+        };
         // The kernel takes a little off the largest copies, to fit them in a record.
         let asked = self.context.metadata.events[self.event].attr.sample_stack_user as usize;
         let is_short_copy = self.user_stack.len() < asked.min(60 << 10);

@@ -6,7 +6,7 @@ use probeline_format::kind::misc;
 use rustc_hash::FxHashMap;
 
 use super::{Inline, ResolvedSample};
-use crate::{Frame, Site};
+use crate::{CodeAddress, Frame};
 
 /// A cache starts again at this many frames.
 const MAX_CACHED: usize = 32 << 10;
@@ -53,7 +53,7 @@ impl<'a> ResolvedSample<'a> {
         let mut visit = |site| self.frames_at(site, cache, &mut make).iter().for_each(&mut each);
         if !self.has_chain() {
             let inline = self.context.selection.inline == Inline::Always;
-            visit(Site { inline, ..self.sampled_site() });
+            visit(CodeAddress { inline, ..self.sampled_address() });
         }
         if self.chain(visit).is_some() {
             each(cache.truncated(make));
@@ -62,16 +62,16 @@ impl<'a> ResolvedSample<'a> {
 
     /// The sampled address, as that of the function that holds it.
     #[inline]
-    pub fn sampled_site(&self) -> Site {
+    pub fn sampled_address(&self) -> CodeAddress {
         let (address, cpumode) = (self.ip, self.cpumode);
-        Site { address, cpumode, inline: false, follows_call: false }
+        CodeAddress { address, cpumode, inline: false, follows_call: false }
     }
 
     /// What `make` gives for the frames at one site: any inlined functions, then their host.
     #[inline]
     pub fn frames_at<'c, T>(
         &self,
-        site: Site,
+        site: CodeAddress,
         cache: &'c mut FrameCache<T>,
         make: impl FnMut(&Frame<'a>) -> T,
     ) -> &'c [T] {
@@ -91,7 +91,7 @@ impl<'a> ResolvedSample<'a> {
     #[cold]
     fn fill<T>(
         &self,
-        site: Site,
+        site: CodeAddress,
         key: (u64, u64),
         cache: &mut FrameCache<T>,
         mut make: impl FnMut(&Frame<'a>) -> T,

@@ -1,4 +1,4 @@
-//! The one way from records to samples, which every reading command takes.
+//! Turns records into resolved samples, for every command that reads a recording.
 //!
 //! One thread goes through the records in time order and keeps the machine's [`State`]. It queues
 //! each sample with a snapshot of its thread. All cores then hand runs of queued samples to a
@@ -54,7 +54,7 @@ pub trait Consumer: Sync {
         selected: &[bool],
     ) -> Result<(), Error>;
 
-    /// Takes one selected sample.
+    /// Receives one selected sample.
     fn sample(
         &self,
         worker: &mut Self::Worker,
@@ -62,7 +62,8 @@ pub trait Consumer: Sync {
         sample: &ResolvedSample<'_>,
     );
 
-    /// Takes a sample that only its thread keeps from being selected, for percentages of all threads.
+    /// Receives a sample that is left out only because its thread is not selected. Percentages of
+    /// all threads require these.
     fn sample_of_other_thread(&self, _worker: &mut Self::Worker, _hit: &ResolvedSample<'_>) {}
 
     /// Whether frames are to have their source lines, which takes time.
@@ -90,7 +91,7 @@ pub trait Consumer: Sync {
         false
     }
 
-    /// Takes a record that is not a sample, in its place among them.
+    /// Receives a record that is not a sample, in time order with the samples.
     fn side_band(&self, _chunk: &mut Self::Chunk, _notice: &SideBandRecord<'_>) {}
 
     /// Runs, with the first worker, for each round of a stream that brings nothing.
@@ -120,7 +121,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// A consumer's refusal: a message, or an error of its own.
+    /// The error of a consumer whose options do not suit the recording.
     pub fn unsuitable(reason: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Unsuitable(reason.into())
     }
@@ -140,7 +141,7 @@ pub struct Walk<'a, C: Consumer> {
     ended: VecDeque<Task>,
     counters: Counters,
     losses: Losses,
-    /// Escaped paths, by id.
+    /// The escaped path of each cgroup, by its id.
     cgroups: FxHashMap<u64, String>,
     window: Window,
     cores: Vec<Mutex<CoreState<C::Worker>>>,
@@ -185,7 +186,9 @@ impl<'a, C: Consumer> Walk<'a, C> {
         let fault = loop {
             while reader.is_idle() {
                 let chunk = self.consumer.idle(&mut parallel::lock(&self.cores[0]).worker);
-                chunk.map_or(Ok(()), |mut chunk| merge(&mut chunk))?;
+                if let Some(mut chunk) = chunk {
+                    merge(&mut chunk)?;
+                }
             }
             match reader.next_batch() {
                 Ok(Some(batch)) => self.feed(batch.metadata, batch.entries(), merge)?,
@@ -194,11 +197,14 @@ impl<'a, C: Consumer> Walk<'a, C> {
             progress(reader.offset());
         };
         self.prepare(reader.metadata())?;
-        fault.or(self.take_damage()).map_or(Ok(()), |fault| Err(fault.into()))
+        match fault.or(self.take_damage()) {
+            Some(error) => Err(error.into()),
+            None => Ok(()),
+        }
     }
 
     /// Walks more records, in time order. All of them are merged when it returns.
-    /// A damaged one is passed over, for [`Self::take_damage`] to tell.
+    /// A damaged record is skipped, and [`Self::take_damage`] returns the error.
     pub fn feed<'r>(
         &mut self,
         metadata: &Metadata,
@@ -370,8 +376,9 @@ impl<'a, C: Consumer> Walk<'a, C> {
             _ if entry.record.kind == kind::THROTTLE => self.losses.add_throttle(entry.event),
             SideBand::Exit(task) if self.consumer.remembers_ended_threads() => {
                 self.ended.push_back(task);
-                let is_due = self.ended.len() > REMEMBERED_THREADS;
-                if let Some(oldest) = self.ended.pop_front_if(|_| is_due) {
+                if self.ended.len() > REMEMBERED_THREADS
+                    && let Some(oldest) = self.ended.pop_front()
+                {
                     self.change_state(&SideBand::Exit(oldest), time, metadata);
                 }
             }

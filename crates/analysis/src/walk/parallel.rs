@@ -19,7 +19,7 @@ use crate::{EventList, Host, Resolver};
 /// How many finished chunks each core may leave waiting for an earlier one.
 const WAITING_PER_CORE: usize = 8;
 
-/// What one core keeps.
+/// The state that belongs to one core.
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct CoreState<W> {
@@ -174,16 +174,18 @@ impl Context<'_> {
                 space_version: thread.space_version + (resolver.generation << 34),
                 stacks: &core.stacks,
             };
-            match self.filter.keeps_thread(self.selection, &sample.origin, thread_name) {
-                true => consumer.sample(&mut core.worker, chunk, &resolved),
-                false => consumer.sample_of_other_thread(&mut core.worker, &resolved),
+            if self.filter.keeps_thread(self.selection, &sample.origin, thread_name) {
+                consumer.sample(&mut core.worker, chunk, &resolved)
+            } else {
+                consumer.sample_of_other_thread(&mut core.worker, &resolved)
             }
         }
         Ok(())
     }
 }
 
-/// Puts chunks back in order. The core that brings the next one merges all that can follow it.
+/// Puts chunks back in order. The core that submits the next chunk also merges those that were
+/// waiting for it.
 struct ReorderBuffer<'a, 'm, P> {
     queue: Mutex<Queue<'a, P>>,
     merge: Mutex<&'a mut Merge<'m, P>>,
@@ -204,7 +206,7 @@ impl<'a, 'm, P: Default> ReorderBuffer<'a, 'm, P> {
         Self { queue: queue.into(), merge: merge.into(), moved: Condvar::new(), most_waiting }
     }
 
-    /// An empty chunk, once there is room for it. `None` after a failure.
+    /// Waits until there is room, and returns an empty chunk. Returns `None` after a failure.
     fn take_chunk(&self) -> Option<P> {
         let is_crowded = |queue: &mut Queue<'a, P>| {
             queue.waiting.len() >= self.most_waiting && queue.failure.is_none()

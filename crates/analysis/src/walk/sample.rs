@@ -1,4 +1,4 @@
-//! What a consumer is handed.
+//! The samples and side-band records that a consumer receives.
 
 use std::borrow::Cow;
 use std::ops::Deref;
@@ -17,17 +17,18 @@ use crate::Resolver;
 pub struct ResolvedSample<'a> {
     /// The index of its event.
     pub event: usize,
-    /// How much of that event it accounts for. Use this in place of the sample's own period.
+    /// How much of that event it accounts for. This differs from the recorded period if the sample
+    /// read a group's counters.
     pub period: u64,
-    /// All that was recorded.
+    /// The recorded fields, which can also be reached through `Deref`.
     pub decoded: &'a Sample<'a>,
-    /// The same, undecoded.
+    /// The record that they were decoded from.
     pub record: Record<'a>,
-    /// Where that is stored, or the compressed record that holds it.
+    /// The offset of the record in the recording, or of the compressed record that holds it.
     pub offset: u64,
     /// A number that rises from record to record, in the order of the walk.
     pub sequence: u64,
-    /// Escaped.
+    /// The name of its thread, escaped.
     pub thread_name: Option<&'a str>,
     /// Names any address of its process or the kernel.
     pub resolver: Resolver<'a>,
@@ -46,7 +47,8 @@ impl<'a> Deref for ResolvedSample<'a> {
 }
 
 impl<'a> ResolvedSample<'a> {
-    /// What it adds to a total: its period, or one for what a program sent, whose period is zero.
+    /// The sample's period. A sample that a BPF program sent has a period of zero, and counts as
+    /// one.
     #[inline]
     pub fn weight(&self) -> u64 {
         let is_sent =
@@ -102,13 +104,14 @@ pub struct SideBandRecord<'a> {
     pub event: usize,
     /// The record.
     pub record: Record<'a>,
-    /// Where that is stored, or the compressed record that holds it.
+    /// The offset of the record in the recording, or of the compressed record that holds it.
     pub offset: u64,
     /// A number that rises from record to record, in the order of the walk.
     pub sequence: u64,
     /// Its fields.
     pub decoded: SideBand<'a>,
-    /// Who wrote it, where and when. All is zero in those that a recorder makes up.
+    /// The task, CPU and time at which it was written. They are zero in a record that a recorder
+    /// synthesized.
     pub origin: Origin,
     /// The escaped name of the thread that it is about.
     pub thread_name: &'a str,

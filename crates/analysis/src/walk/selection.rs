@@ -13,15 +13,15 @@ use crate::EventList;
 pub struct SampleFilter {
     /// Names or patterns of events, or lists of them with commas.
     pub events: Vec<String>,
-    /// When.
+    /// The ranges of time to keep.
     pub times: Option<TimeRanges>,
-    /// Names of threads.
+    /// The names of the threads to keep.
     pub comms: Vec<String>,
-    /// Processes.
+    /// The processes to keep.
     pub pids: Vec<i32>,
-    /// Threads.
+    /// The threads to keep.
     pub tids: Vec<i32>,
-    /// CPUs.
+    /// The CPUs to keep.
     pub cpus: Vec<RangeInclusive<u32>>,
     /// The most addresses of a chain. Inlined functions do not count.
     pub max_stack: Option<usize>,
@@ -32,12 +32,12 @@ pub struct SampleFilter {
 /// Where inlined functions get frames of their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Inline {
-    /// Nowhere.
+    /// Inlined functions never have frames.
     Never,
-    /// In stacks that are unwound from a copy, as in perf.
+    /// They have frames in stacks that are unwound from a copy, as in perf.
     #[default]
     Unwound,
-    /// In the chains that the kernel walked too.
+    /// They also have frames in the chains that the kernel walked.
     Always,
 }
 
@@ -53,7 +53,7 @@ pub enum SampleFilterError {
     NoTimeSpan,
 }
 
-/// A selection, fitted to a recording.
+/// A [`SampleFilter`], resolved against the events and times of one recording.
 #[derive(Default)]
 pub(super) struct ResolvedFilter {
     /// For each event, whether it is selected.
@@ -85,7 +85,9 @@ impl SampleFilter {
                     let known = names.join(", ");
                     return Err(SampleFilterError::NoEvent { pattern: pattern.into(), known });
                 }
-                found.into_iter().for_each(|event| picked[event] = true);
+                for event in found {
+                    picked[event] = true;
+                }
             }
         }
         Ok(picked)
@@ -106,7 +108,8 @@ fn matching(pattern: &str, names: &[String]) -> Vec<usize> {
     };
     let all =
         |test: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| test(&names[at])).collect();
-    Some(all(&fits)).filter(|found: &Vec<_>| !found.is_empty()).unwrap_or_else(|| all(&fits_part))
+    let in_full: Vec<usize> = all(&fits);
+    if in_full.is_empty() { all(&fits_part) } else { in_full }
 }
 
 impl ResolvedFilter {

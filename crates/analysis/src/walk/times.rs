@@ -10,7 +10,7 @@ pub struct TimeRanges(Ranges);
 #[derive(Clone, Debug, PartialEq)]
 enum Ranges {
     Nanoseconds(Vec<RangeInclusive<u64>>),
-    /// From 0 to 1.
+    /// The start and end of each range, as fractions of the recording from 0 to 1.
     Shares(Vec<(f64, f64)>),
 }
 
@@ -18,12 +18,12 @@ impl FromStr for TimeRanges {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let ranges = match text.contains('%') {
-            true => text.split(',').map(share).collect::<Option<_>>().map(Ranges::Shares),
-            false if text.trim().is_empty() => None,
-            false => {
-                text.split_whitespace().map(span).collect::<Option<_>>().map(Ranges::Nanoseconds)
-            }
+        let ranges = if text.contains('%') {
+            text.split(',').map(share).collect::<Option<_>>().map(Ranges::Shares)
+        } else if text.trim().is_empty() {
+            None
+        } else {
+            text.split_whitespace().map(span).collect::<Option<_>>().map(Ranges::Nanoseconds)
         };
         ranges.map(Self).ok_or(
             "expected START,STOP in seconds, with START first and either left out, \

@@ -13,38 +13,39 @@ const MAX_JOBS: usize = 64 << 10;
 /// Copying larger address spaces for each new mapping would take quadratic time.
 const MAX_COPIED_MAPPINGS: usize = 256;
 
-/// A record that waits.
+/// A record that is queued for the cores.
 pub(super) struct Job<'a> {
     pub entry: Entry<'a>,
     /// The event and period that it stands for, if it read a group's counters.
     pub share: Option<(usize, u64)>,
-    /// Its place in [`Window::threads`].
+    /// The index of its thread in [`Window::threads`].
     pub thread: usize,
     /// The number of jobs that the walk queued before this one.
     pub sequence: u64,
 }
 
 /// A thread at one moment.
-pub(super) struct Thread {
+pub(super) struct ThreadSnapshot {
     pub view: TaskView,
-    /// Differs whenever an address of the process could mean something else.
+    /// This number changes whenever an address of the process could mean something else.
     pub space_version: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Window {
-    pub threads: Vec<Thread>,
+    pub threads: Vec<ThreadSnapshot>,
     /// Where each run of jobs ends, except the last.
     pub run_ends: Vec<usize>,
-    /// Differs whenever an address of the kernel could mean something else.
+    /// This number changes whenever an address of the kernel could mean something else.
     pub kernel_version: u64,
     queued: u64,
     run_weight: usize,
-    /// By tid, the process and place of a thread's latest snapshot.
+    /// By tid, the pid and the index of a thread's latest snapshot.
     latest: FxHashMap<i32, (i32, usize)>,
     /// The pid, tid and snapshot of the last job, while nothing has changed.
     last: Option<([i32; 2], usize)>,
-    /// By pid. One that is missing gets a version that was never used.
+    /// The version of each process's address space. A process that is missing gets a version that
+    /// was never used.
     space_versions: FxHashMap<i32, u64>,
     newest_version: u64,
 }
@@ -81,7 +82,8 @@ impl Window {
             Some(&(of, at)) if of == pid && self.threads[at].space_version == space_version => at,
             _ => {
                 self.latest.insert(tid, (pid, self.threads.len()));
-                self.threads.push(Thread { view: state.tasks.view(pid, tid), space_version });
+                self.threads
+                    .push(ThreadSnapshot { view: state.tasks.view(pid, tid), space_version });
                 self.threads.len() - 1
             }
         };
@@ -96,8 +98,8 @@ impl Window {
 
     /// Whether the record changes something that waiting samples have no snapshot of.
     pub fn must_end_before(&self, record: &SideBand<'_>, state: &State) -> bool {
-        match (Change::of(record), record) {
-            (Change::Anything, _) => true,
+        match (StateChange::of(record), record) {
+            (StateChange::Anything, _) => true,
             (_, SideBand::Mmap(mmap)) => {
                 self.space_versions.contains_key(&mmap.pid)
                     && state.tasks.mapping_count(mmap.pid) > MAX_COPIED_MAPPINGS
@@ -106,15 +108,15 @@ impl Window {
         }
     }
 
-    /// Stops using the snapshots and versions that the record makes untrue.
+    /// Forgets the snapshots and versions that the record makes stale.
     pub fn outdate(&mut self, record: &SideBand<'_>) {
-        match Change::of(record) {
-            Change::Nothing => return,
-            Change::Task { pid, tid } => {
+        match StateChange::of(record) {
+            StateChange::Nothing => return,
+            StateChange::Task { pid, tid } => {
                 self.space_versions.remove(&pid);
                 self.latest.remove(&tid);
             }
-            Change::Anything => {
+            StateChange::Anything => {
                 self.space_versions.clear();
                 self.kernel_version += 1;
             }
@@ -132,13 +134,13 @@ impl Window {
 }
 
 /// How far a record's effect on the state reaches.
-enum Change {
+enum StateChange {
     Nothing,
     Task { pid: i32, tid: i32 },
     Anything,
 }
 
-impl Change {
+impl StateChange {
     fn of(record: &SideBand<'_>) -> Self {
         match *record {
             SideBand::Mmap(mmap) if !mmap.kernel => Self::Task { pid: mmap.pid, tid: mmap.tid },

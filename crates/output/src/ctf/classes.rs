@@ -1,14 +1,14 @@
 //! What each kind of event holds: its declaration, and its bytes.
 
 use probeline_analysis::walk::{ResolvedSample, SideBandRecord};
-use probeline_analysis::{EventFields, Frame, Site};
+use probeline_analysis::{CodeAddress, EventFields, Frame};
 use probeline_format::attr::{Attr, SampleType, pmu, software};
 use probeline_format::kind::{self, misc};
 use probeline_format::{SideBand, context};
 use probeline_payload::{Payload, Place, Shape, Type};
 use probeline_tracepoint::{Field, FieldKind, Machine};
 
-use super::What;
+use super::MarkKind;
 use super::members::{self, HEX32, HEX64, Members, S32, STRING, U32, U64};
 use crate::{IndexSet, MAX_FIELDS_SIZE};
 
@@ -65,7 +65,7 @@ pub(super) struct SampleClasses {
 enum Typed {
     Nothing,
     Tracepoint(u32, Vec<(Field, Type)>, Machine),
-    /// With a class for each variant.
+    /// A typed payload, with a class for each variant.
     Payload(Vec<u32>, Payload),
 }
 
@@ -118,7 +118,7 @@ impl SampleClasses {
         }
     }
 
-    pub fn encode(&self, out: &mut Vec<u8>, sample: &ResolvedSample<'_>) -> What {
+    pub fn encode(&self, out: &mut Vec<u8>, sample: &ResolvedSample<'_>) -> MarkKind {
         let (start, raw) = (out.len(), sample.raw);
         header(out, self.untyped, sample.origin.time);
         for (value, size) in &self.generic {
@@ -130,13 +130,13 @@ impl SampleClasses {
         let untyped_end = out.len();
         if let Some(id) = self.encode_typed(out, raw) {
             out[start..start + 4].copy_from_slice(&id.to_le_bytes());
-            return What::Sample;
+            return MarkKind::Sample;
         }
         out.truncate(untyped_end);
         if self.has_raw {
             words(out, raw);
         }
-        if matches!(self.typed, Typed::Nothing) { What::Sample } else { What::UnfitSample }
+        if matches!(self.typed, Typed::Nothing) { MarkKind::Sample } else { MarkKind::UnfitSample }
     }
 
     /// The class whose fields it has appended, if the data has them all.
@@ -168,7 +168,7 @@ impl SampleClasses {
     }
 }
 
-/// Gives an array in place the length that it always has.
+/// Gives a fixed-size array its length, which the field's type leaves open.
 fn with_length((field, of): &(Field, Type)) -> (Field, Type) {
     let fixed = match (of.shape(), field.kind) {
         (Shape::Array { element, .. }, FieldKind::Array | FieldKind::Scalar) => {
@@ -189,7 +189,8 @@ fn words(out: &mut Vec<u8>, raw: &[u8]) {
     out.resize(end, 0);
 }
 
-/// With its markers. A copied stack is unwound, and follows as the kernel would have put it.
+/// Writes the call chain with its context markers. A copied stack is unwound and written as the
+/// kernel would write it.
 /// The root of a stack that was cut short is an address that no code has.
 fn chain(out: &mut Vec<u8>, sample: &ResolvedSample<'_>, has_call_branches: bool) {
     let start = out.len();
@@ -200,7 +201,7 @@ fn chain(out: &mut Vec<u8>, sample: &ResolvedSample<'_>, has_call_branches: bool
         sample.chain(|_| {})
     } else {
         let mut previous = None;
-        sample.chain(|Site { cpumode, address, .. }| {
+        sample.chain(|CodeAddress { cpumode, address, .. }| {
             if previous.replace(cpumode) != Some(cpumode) {
                 put(if cpumode == misc::USER { context::USER } else { context::KERNEL });
             }
@@ -251,7 +252,9 @@ impl SideBandClasses {
         let end = out.len() + size;
         out.extend(side_band.record.body.iter().take(size));
         out.resize(end, 0);
-        text.inspect(|text| members::string(out, text));
+        if let Some(text) = text {
+            members::string(out, text);
+        }
         Some(())
     }
 }

@@ -22,9 +22,9 @@ const KEYWORDS: &str = "align callsite char clock const double enum env event fl
 #[derive(Clone, Default)]
 pub(super) struct Members {
     text: String,
-    /// As readers show them.
+    /// The names that are in use, as readers show them.
     names: FxHashSet<String>,
-    /// Those of the event's own fields, which a name that we make up or change must avoid.
+    /// The names of the event's own fields, which a generated or changed name must avoid.
     reserved: FxHashSet<String>,
     duplicates: usize,
 }

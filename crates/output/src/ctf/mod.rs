@@ -21,16 +21,16 @@ pub const METADATA_FILE: &str = "metadata";
 /// What goes into a trace.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// The records of tasks and mappings too.
+    /// Whether the records of tasks and mappings are included.
     pub all: bool,
-    /// Times of day, in place of the recording's own clock.
+    /// Whether times are times of day, in place of the recording's own clock.
     pub time_of_day: bool,
 }
 
-/// The [`Consumer`] whose pieces go into [`Streams`].
+/// The [`Consumer`] whose chunks go into [`Streams`].
 pub struct Trace {
     options: Options,
-    /// By id. None is removed when a pipe describes its events further.
+    /// The classes by id. Earlier ones are kept when a pipe describes its events further.
     classes: IndexSet<Class>,
     samples: Vec<SampleClasses>,
     side_band: Option<SideBandClasses>,
@@ -48,23 +48,23 @@ struct Mark {
     cpu: u32,
     time: u64,
     end: usize,
-    what: What,
+    what: MarkKind,
 }
 
 #[derive(Clone, Copy)]
-enum What {
+enum MarkKind {
     Sample,
     /// A sample that lacks some of its event's fields, and so has only its raw data.
     UnfitSample,
     SideBand,
-    /// Records that a ring dropped, here and now.
+    /// The number of records that a ring dropped on this CPU at this time.
     Lost(u64),
     /// An event's losses in all, at any time and on any CPU. They include those above.
     LostInAll(u64),
 }
 
 impl Events {
-    fn mark(&mut self, origin: Origin, what: What) {
+    fn mark(&mut self, origin: Origin, what: MarkKind) {
         let (cpu, end) = (origin.cpu.try_into().unwrap_or(0), self.bytes.len());
         self.marks.push(Mark { cpu, time: origin.time, end, what });
     }
@@ -116,13 +116,13 @@ impl Consumer for Trace {
 
     fn side_band(&self, events: &mut Events, side_band: &SideBandRecord<'_>) {
         if let SideBand::Lost { count, .. } = side_band.decoded {
-            events.mark(side_band.origin, What::Lost(count));
+            events.mark(side_band.origin, MarkKind::Lost(count));
         } else if let SideBand::LostSamples { count, filtered: false } = side_band.decoded {
-            events.mark(side_band.origin, What::LostInAll(count));
+            events.mark(side_band.origin, MarkKind::LostInAll(count));
         } else if let Some(classes) = &self.side_band
             && classes.encode(&mut events.bytes, side_band).is_some()
         {
-            events.mark(side_band.origin, What::SideBand);
+            events.mark(side_band.origin, MarkKind::SideBand);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::{Events, METADATA_FILE, Mark, What};
+use super::{Events, METADATA_FILE, Mark, MarkKind};
 
 const MAGIC: u32 = 0xc1fc_1fc1;
 const FILE_PREFIX: &str = "perf_stream_";
@@ -26,7 +26,7 @@ pub struct Streams {
     /// Time cannot go back in a stream, so a CPU gets another for events that come late.
     by_cpu: BTreeMap<u32, Vec<Stream>>,
     count: usize,
-    /// The sum of [`What::LostInAll`].
+    /// The sum of [`MarkKind::LostInAll`].
     lost_in_all: u64,
     first_sample_time: Option<u64>,
     /// How many samples were added.
@@ -51,22 +51,22 @@ impl Streams {
     pub fn add(&mut self, events: &mut Events, sink: &mut Sink<'_>) -> io::Result<()> {
         let mut start = 0;
         for mark in events.marks.drain(..) {
-            if let What::LostInAll(count) = mark.what {
+            if let MarkKind::LostInAll(count) = mark.what {
                 self.lost_in_all = self.lost_in_all.saturating_add(count);
                 continue;
             }
-            if matches!(mark.what, What::Sample | What::UnfitSample) {
+            if matches!(mark.what, MarkKind::Sample | MarkKind::UnfitSample) {
                 self.samples += 1;
                 self.first_sample_time.get_or_insert(mark.time);
             }
-            self.unfit_samples += u64::from(matches!(mark.what, What::UnfitSample));
-            self.others += u64::from(matches!(mark.what, What::SideBand));
+            self.unfit_samples += u64::from(matches!(mark.what, MarkKind::UnfitSample));
+            self.others += u64::from(matches!(mark.what, MarkKind::SideBand));
             let stream = self.stream_for(&mark)?;
             // Readers place a loss between the ends of two packets.
-            if matches!(mark.what, What::Lost(_)) || stream.events.len() >= PACKET_SIZE {
+            if matches!(mark.what, MarkKind::Lost(_)) || stream.events.len() >= PACKET_SIZE {
                 stream.end_packet(sink)?;
             }
-            if let What::Lost(count) = mark.what {
+            if let MarkKind::Lost(count) = mark.what {
                 stream.discarded = stream.discarded.saturating_add(count);
                 stream.end = mark.time;
                 stream.end_packet(sink)?;
@@ -107,7 +107,7 @@ impl Streams {
             self.count += 1;
             if self.count > MAX_STREAMS {
                 return Err(io::Error::other(format!(
-                    "the recording's CPUs and disorder need over {MAX_STREAMS} streams; \
+                    "the recording's CPUs and late events require over {MAX_STREAMS} streams; \
                      convert a part with --cpu or --time"
                 )));
             }

@@ -32,7 +32,7 @@ pub fn describe(attr: &Attr, pmu_name: Option<&str>, tracepoint: Option<&str>) -
     let constant = config_constant(attr);
     let config = if attr.config == 0 { "0".into() } else { format!("{:#x}", attr.config) };
 
-    let mut line = Line::default();
+    let mut line = AttrText::default();
     line.text("type", explained(attr.pmu.to_string(), pmu_name));
     line.decimal("size", attr.size);
     line.text("config", explained(config, constant.as_deref().or(tracepoint)));
@@ -91,9 +91,9 @@ fn sample_type_names(fields: SampleType) -> impl Iterator<Item = &'static str> {
 }
 
 #[derive(Default)]
-struct Line(Vec<String>);
+struct AttrText(Vec<String>);
 
-impl Line {
+impl AttrText {
     fn text(&mut self, name: &str, value: String) {
         if !value.is_empty() {
             self.0.push(format!("{name}: {value}"));

@@ -14,13 +14,13 @@ pub use self::attr_text::describe;
 /// What to say about each event beside its name.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Its whole attr.
+    /// Whether its whole attr is shown.
     pub verbose: bool,
-    /// Its frequency or period, which `verbose` includes.
+    /// Whether its frequency or period is shown. `verbose` includes this.
     pub frequency: bool,
-    /// The fields of a tracepoint or a typed payload.
+    /// Whether the fields of a tracepoint or a typed payload are shown.
     pub trace_fields: bool,
-    /// Instead of all that, one line for each group.
+    /// Whether there is one line for each group, in place of all other details.
     pub groups: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::graph::{Flames, Kind, MixError, Node};
+use super::graph::{Flames, MixError, Node, NodeKind};
 use crate::rank;
 
 impl Flames<'_> {
@@ -44,7 +44,7 @@ fn name(node: &Node) -> String {
     let is_number = |word: &str| word.chars().all(|it| it.is_ascii_digit() || it == '.');
     match name.rsplit_once(' ') {
         _ if name.is_empty() => "[unnamed]".into(),
-        _ if node.kind == Kind::Label => name.replace(' ', "_"),
+        _ if node.kind == NodeKind::Label => name.replace(' ', "_"),
         // Two numbers at the end of a line are a before and an after.
         Some((start, last)) if is_number(last) => format!("{start}_{last}"),
         _ => name,
@@ -58,10 +58,10 @@ mod tests {
     #[test]
     fn no_name_reads_as_syntax() {
         let cases = [
-            (Kind::User, "<[u8; 4] as Debug>::fmt", "<[u8: 4] as Debug>::fmt"),
-            (Kind::User, "JS:run app.js 12", "JS:run app.js_12"),
-            (Kind::Label, "# GC thread", "#_GC_thread"),
-            (Kind::Label, "", "[unnamed]"),
+            (NodeKind::User, "<[u8; 4] as Debug>::fmt", "<[u8: 4] as Debug>::fmt"),
+            (NodeKind::User, "JS:run app.js 12", "JS:run app.js_12"),
+            (NodeKind::Label, "# GC thread", "#_GC_thread"),
+            (NodeKind::Label, "", "[unnamed]"),
         ];
         for (kind, text, expected) in cases {
             let node = Node { name: text.into(), object: None, kind, inlined: false };

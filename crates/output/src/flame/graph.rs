@@ -67,12 +67,12 @@ pub struct Flames<'a> {
 pub(super) struct Node {
     pub name: String,
     pub object: Option<String>,
-    pub kind: Kind,
+    pub kind: NodeKind,
     pub inlined: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum NodeKind {
     User,
     Kernel,
     /// An event's name, or a value that samples are grouped by.
@@ -98,12 +98,12 @@ pub(super) struct Graph {
 
 impl Node {
     fn of_frame(frame: &StackFrame) -> Self {
-        let kind = if frame.cpumode == misc::USER { Kind::User } else { Kind::Kernel };
+        let kind = if frame.cpumode == misc::USER { NodeKind::User } else { NodeKind::Kernel };
         Self { name: frame.label(), object: frame.object.clone(), kind, inlined: frame.inlined }
     }
 
     fn label(name: String) -> Self {
-        Self { name, object: None, kind: Kind::Label, inlined: false }
+        Self { name, object: None, kind: NodeKind::Label, inlined: false }
     }
 
     /// `KEY=VALUE`, or a thread's name alone. A sample that has no value gets no node.

@@ -9,7 +9,7 @@ use probeline_analysis::profile::Total;
 use probeline_format::Metadata;
 use serde_json::{Value, json};
 
-use super::graph::{Flames, Kind};
+use super::graph::{Flames, NodeKind};
 use crate::json::{open_object, write_array};
 use crate::{command_line, rank};
 
@@ -29,10 +29,10 @@ impl Flames<'_> {
         let (nodes, ranks) = rank(&self.nodes);
         let frames = nodes.iter().map(|node| {
             let kind = match node.kind {
-                Kind::Label => "label",
+                NodeKind::Label => "label",
                 _ if node.inlined => "inlined",
-                Kind::Kernel => "kernel",
-                Kind::User => "user",
+                NodeKind::Kernel => "kernel",
+                NodeKind::User => "user",
             };
             json!([node.name, node.object, kind])
         });

@@ -20,7 +20,7 @@ const MEMBERS: [&str; 9] =
     ["timestamp", "pid", "tid", "cpu", "comm", "callchain", "event", "period", "raw"];
 
 /// The [`Consumer`] for the samples between [`Self::start`] and [`Self::END`].
-/// Each begins with a comma, which the very first must lose.
+/// Each sample begins with a comma, which the caller must drop from the first one.
 #[derive(Default)]
 pub struct Document {
     events: Vec<(SampleType, Arc<EventFields>, Option<Printer>)>,
@@ -36,7 +36,9 @@ impl Document {
         let mut out = b"{\n\t\"linux-perf-json-version\": 1,\n\t\"headers\": {".to_vec();
         out.put("\n\t\t\"header-version\": 1");
         let text = |out: &mut Vec<u8>, name, text: &Option<Vec<u8>>| {
-            text.iter().for_each(|text| key(out, 2, name).string(escaped(text)));
+            if let Some(text) = text {
+                key(out, 2, name).string(escaped(text));
+            }
         };
         let number =
             |out: &mut Vec<u8>, name, number: u64| key(out, 2, name).decimal(number, 0, b' ');
@@ -181,7 +183,7 @@ fn byte_array(out: &mut Vec<u8>, bytes: &[u8]) {
     out.put("]\"");
 }
 
-/// With a comma after it.
+/// An element of a call chain, with a comma after it.
 fn frame(frame: &Frame<'_>) -> Box<[u8]> {
     let mut out = b"\n\t\t\t\t{\n\t\t\t\t\t\"ip\": ".to_vec();
     out.address(frame.address);

@@ -42,7 +42,8 @@ impl Lines {
                 Err(error) => damage = Some(error),
             }
         }
-        out.flush().map(|()| damage)
+        out.flush()?;
+        Ok(damage)
     }
 }
 
@@ -159,7 +160,7 @@ fn subject(side_band: &SideBandRecord<'_>) -> Origin {
         SideBand::Mmap(mmap) => (mmap.pid, mmap.tid),
         _ => (side_band.origin.pid, side_band.origin.tid),
     };
-    // What describes the tasks that were already running has no time, and was on no CPU.
+    // A record that was synthesized for a task that was already running has no time and no CPU.
     let cpu = if side_band.origin.time == 0 { -1 } else { side_band.origin.cpu };
     Origin { pid, tid, cpu, ..side_band.origin }
 }
@@ -247,7 +248,8 @@ fn write_map(map: &SavedMap, out: &mut impl Write) -> io::Result<()> {
         for (cpu, value) in values.chunks(map.value_size as usize).enumerate() {
             text.put(if cpu == 0 { "" } else { "," });
             typed(&mut text, &value_type, value);
-            out.write_all(&text).map(|()| text.clear())?;
+            out.write_all(&text)?;
+            text.clear();
         }
         text.put(if map.copies == 1 { "}" } else { "]}" });
     }

@@ -9,7 +9,7 @@ pub trait Json: Text {
     /// Valid UTF-8 keeps its meaning. Each other byte becomes the text `\xNN`.
     fn string(&mut self, text: impl AsRef<[u8]>);
 
-    /// A string, since most readers of JSON would round so large a number.
+    /// Writes an address as a string, since most readers of JSON would round so large a number.
     fn address(&mut self, address: u64) {
         self.put("\"0x");
         self.hex(address, 0, b'0');
@@ -24,7 +24,8 @@ pub trait Json: Text {
         }
     }
 
-    /// `None`, with the text unfinished, if that has become longer than `limit`.
+    /// Writes a value. Returns `None`, and leaves the text unfinished, if the buffer grows beyond
+    /// `limit`.
     fn value(&mut self, value: Value<'_>, limit: usize) -> Option<()>;
 
     /// The same for an object. A member with no value is null.

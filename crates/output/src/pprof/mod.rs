@@ -59,8 +59,11 @@ pub fn write(
         rest.period_type = Some(ValueType { name, unit });
         rest.period = (first.total.weight / u128::from(first.total.samples)) as i64;
     }
-    let command = Some(command_line(metadata)).filter(|command| !command.is_empty());
-    rest.comments = command.iter().chain(warnings).map(|text| tables.string(text)).collect();
+    let command = command_line(metadata);
+    if !command.is_empty() {
+        rest.comments.push(tables.string(&command));
+    }
+    rest.comments.extend(warnings.iter().map(|text| tables.string(text)));
     if let Some(times) = &profile.times {
         rest.duration_nanos = (times.end() - times.start()).try_into().unwrap_or(0);
         let start = metadata.header.clock.map(|clock| clock.wall_time_of(*times.start()));

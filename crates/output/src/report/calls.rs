@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use probeline_analysis::profile::{KeyValue, Total};
 
-/// What is left of one stack. It is never empty.
+/// The remaining nodes of one stack. There is at least one.
 #[derive(Clone, Copy)]
 pub(super) struct Path<'a> {
     pub nodes: &'a [u32],
@@ -13,32 +13,32 @@ pub(super) struct Path<'a> {
 
 /// The stacks that pass through one place in a call graph, from there on.
 #[derive(Clone)]
-pub struct Calls<'a> {
+pub struct CallTree<'a> {
     pub(super) labels: &'a [KeyValue],
     pub(super) paths: Vec<Path<'a>>,
 }
 
 /// A stretch of a call graph in which no stack ends or takes another way.
 #[derive(Clone)]
-pub struct Call<'a> {
+pub struct CallSegment<'a> {
     /// Its functions, escaped. There is at least one.
     pub names: Vec<&'a str>,
     /// The stacks that enter it.
     pub total: Total,
     /// Those of them that end with it.
     pub ending: Total,
-    /// The rest.
-    pub further: Calls<'a>,
+    /// The stacks that continue beyond it.
+    pub further: CallTree<'a>,
 }
 
-impl<'a> Calls<'a> {
-    /// Whether no stack goes on.
+impl<'a> CallTree<'a> {
+    /// Whether no stack continues from here.
     pub fn is_empty(&self) -> bool {
         self.paths.is_empty()
     }
 
-    /// The ways on that have at least this weight, heaviest first.
-    pub fn split(mut self, least: u128) -> Vec<Call<'a>> {
+    /// Splits the stacks into the branches that have at least this weight, heaviest first.
+    pub fn split(mut self, least: u128) -> Vec<CallSegment<'a>> {
         self.paths.sort_unstable_by_key(|path| path.nodes[0]);
         let mut ways: Vec<_> = (self.paths.chunk_by(|a, b| a.nodes[0] == b.nodes[0]))
             .map(|paths| (sum(paths.iter()), paths))
@@ -53,11 +53,11 @@ impl<'a> Calls<'a> {
             let rest =
                 paths.iter().map(|path| Path { nodes: &path.nodes[shared.len()..], ..*path });
             let further = rest.filter(|path| !path.nodes.is_empty()).collect();
-            Call {
+            CallSegment {
                 names: shared.iter().map(|&node| &*label(node).text).collect(),
                 total,
                 ending: sum(paths.iter().filter(|path| path.nodes.len() == shared.len())),
-                further: Calls { labels: self.labels, paths: further },
+                further: CallTree { labels: self.labels, paths: further },
             }
         };
         ways.into_iter().map(call).collect()

@@ -17,7 +17,7 @@ pub struct GraphStyle {
     pub order: Option<Order>,
     /// What tells the nodes of a graph apart.
     pub(super) label: FrameDetail,
-    pub(super) value: Value,
+    pub(super) value: BranchValue,
 }
 
 /// The layout of a call graph.
@@ -47,7 +47,7 @@ pub enum Order {
 
 /// What a branch of a graph is labelled with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Value {
+pub(super) enum BranchValue {
     #[default]
     Percent,
     Period,
@@ -71,12 +71,13 @@ impl FromStr for GraphStyle {
                 "function" => style.label = FrameDetail::Function,
                 "address" => style.label = FrameDetail::Address,
                 "srcline" => style.label = FrameDetail::Line,
-                "percent" => style.value = Value::Percent,
-                "period" => style.value = Value::Period,
-                "count" => style.value = Value::Count,
+                "percent" => style.value = BranchValue::Percent,
+                "period" => style.value = BranchValue::Period,
+                "count" => style.value = BranchValue::Count,
                 _ => match (style.threshold, word.parse::<f64>(), word.parse::<usize>()) {
                     (None, Ok(percent @ 0.0..=100.0), _) => style.threshold = Some(percent),
-                    (Some(_), _, Ok(limit)) => style.limit = Some(limit).filter(|&it| it > 0),
+                    (Some(_), _, Ok(0)) => style.limit = None,
+                    (Some(_), _, Ok(limit)) => style.limit = Some(limit),
                     _ => {
                         return Err(format!(
                             "{word:?} is none of: graph, fractal, flat, folded, none; a percentage, \

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use probeline_analysis::profile::{FrameKey, Key, Total};
 
-use super::graph_style::{GraphStyle, Shape, Value};
+use super::graph_style::{BranchValue, GraphStyle, Shape};
 use super::table::percent;
-use super::{Call, Row, Table};
+use super::{CallSegment, Row, Table};
 
 const DEFAULT_THRESHOLD: f64 = 0.5;
 const MARGIN: &str = "            ";
@@ -15,10 +15,11 @@ const GAP: &str = "           ";
 
 pub(super) fn write(out: &mut dyn Write, table: &Table, row: &Row) -> io::Result<()> {
     let options = &table.shared.options;
-    let limit = Some(options.percent_limit).filter(|&limit| limit > 0.0);
-    let threshold = options.graph.threshold.or(limit).unwrap_or(DEFAULT_THRESHOLD);
+    let default =
+        if options.percent_limit > 0.0 { options.percent_limit } else { DEFAULT_THRESHOLD };
+    let threshold = options.graph.threshold.unwrap_or(default);
     let table_weight = table.totals[0].weight;
-    let mut graph = Graph { out, style: options.graph, threshold, table_weight, lines: 0 };
+    let mut graph = GraphWriter { out, style: options.graph, threshold, table_weight, lines: 0 };
     let weight = row.with_children[0].weight;
     if graph.style.shape != Shape::Fractal && weight < graph.least(table_weight) {
         return Ok(());
@@ -30,7 +31,7 @@ pub(super) fn write(out: &mut dyn Write, table: &Table, row: &Row) -> io::Result
     }
 }
 
-struct Graph<'a> {
+struct GraphWriter<'a> {
     out: &'a mut dyn Write,
     style: GraphStyle,
     threshold: f64,
@@ -40,7 +41,7 @@ struct Graph<'a> {
 
 /// The branches at one place of a tree that are still to be written.
 struct Level<'a> {
-    calls: std::vec::IntoIter<Call<'a>>,
+    calls: std::vec::IntoIter<CallSegment<'a>>,
     /// What their percentages are of.
     whole: u128,
     /// In a fractal, what the threshold has cut here.
@@ -49,7 +50,7 @@ struct Level<'a> {
     indent: usize,
 }
 
-impl Graph<'_> {
+impl GraphWriter<'_> {
     fn least(&self, whole: u128) -> u128 {
         (whole as f64 * self.threshold / 100.0) as u128
     }
@@ -61,9 +62,9 @@ impl Graph<'_> {
 
     fn value(&self, total: Total, whole: u128) -> String {
         match self.style.value {
-            Value::Percent => format!("{:.2}%", percent(total.weight, whole)),
-            Value::Period => total.weight.to_string(),
-            Value::Count => total.samples.to_string(),
+            BranchValue::Percent => format!("{:.2}%", percent(total.weight, whole)),
+            BranchValue::Period => total.weight.to_string(),
+            BranchValue::Count => total.samples.to_string(),
         }
     }
 
@@ -110,7 +111,7 @@ impl Graph<'_> {
         if self.lines > 0 { self.line(&[]) } else { Ok(()) }
     }
 
-    fn level<'a>(&self, mut calls: Vec<Call<'a>>, parent: u128, indent: usize) -> Level<'a> {
+    fn level<'a>(&self, mut calls: Vec<CallSegment<'a>>, parent: u128, indent: usize) -> Level<'a> {
         calls.truncate(self.style.limit.unwrap_or(usize::MAX));
         let hidden = calls.iter().fold(parent, |rest, call| rest.saturating_sub(call.total.weight));
         let shows_rest = self.style.shape == Shape::Fractal && hidden > 0 && !calls.is_empty();
@@ -121,7 +122,7 @@ impl Graph<'_> {
     /// A stack can be too deep for recursion.
     fn write_branches(
         &mut self,
-        calls: Vec<Call<'_>>,
+        calls: Vec<CallSegment<'_>>,
         parent: u128,
         mut indent: String,
     ) -> io::Result<()> {

@@ -75,7 +75,7 @@ impl<'a> Grid<'a> {
         rules.collect::<Vec<_>>().join("  ")
     }
 
-    /// One row, from two spaces on.
+    /// The text of one row, which starts with two spaces.
     pub fn row(&self, row: &Row) -> String {
         let mut line = String::new();
         for &(_, amount) in &self.amounts {

@@ -1,6 +1,6 @@
 //! `report`: a profile as tables of rows, each with its call graph.
 //!
-//! [`tables`] adds the profile's stacks to rows. A row's [`Calls`] are worked out only as far as
+//! [`tables`] adds the profile's stacks to rows. A row's [`CallTree`] are worked out only as far as
 //! they are shown.
 
 mod builder;
@@ -15,7 +15,7 @@ mod table;
 mod text;
 
 pub use self::builder::tables;
-pub use self::calls::{Call, Calls};
+pub use self::calls::{CallSegment, CallTree};
 pub use self::graph_style::{GraphStyle, Order, Shape};
 pub use self::grid::Grid;
 pub use self::histogram::write_histograms;

@@ -33,11 +33,11 @@ pub struct Options {
     pub relative: bool,
     /// Rows below this percentage are left out.
     pub percent_limit: f64,
-    /// A column with the number of samples.
+    /// Whether there is a column with the number of samples.
     pub show_samples: bool,
-    /// A column with the sum of periods.
+    /// Whether there is a column with the sum of the weights.
     pub show_period: bool,
-    /// No comment lines.
+    /// Whether the comment lines are left out.
     pub quiet: bool,
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use probeline_analysis::loss::EventLosses;
 use probeline_analysis::walk::{Consumer, Error, ResolvedSample, Walk};
 use probeline_analysis::{Account, EventList, escaped, loss};
 use probeline_format::attachment::{EventAccount, Gap, ProgramSummary};
@@ -14,7 +15,7 @@ use super::table::percent;
 pub struct Stats;
 
 impl Consumer for Stats {
-    /// By event.
+    /// The number of samples of each event.
     type Worker = Vec<u64>;
     type Chunk = ();
 
@@ -46,8 +47,14 @@ impl Stats {
             |event| workers.iter().filter_map(|counts: &Vec<u64>| counts.get::<usize>(event)).sum();
         for (event, name) in walk.events().names.iter().enumerate() {
             let samples = samples_of(event);
-            let counts = [("SAMPLE", samples)].into_iter().chain(walk.losses().of_event(event));
-            let counts: Vec<_> = counts.filter(|&(_, count)| count > 0).collect();
+            let EventLosses { lost, filtered, throttles } = walk.losses().of_event(event);
+            let counts = [
+                ("SAMPLE", samples),
+                ("LOST_SAMPLES", lost),
+                ("LOST_SAMPLES (BPF)", filtered),
+                ("THROTTLE", throttles),
+            ];
+            let counts: Vec<_> = counts.into_iter().filter(|&(_, count)| count > 0).collect();
             if !counts.is_empty() {
                 writeln!(out, "{name} stats:")?;
             }
@@ -80,7 +87,8 @@ fn write_accounts(
     if !is_ours && losses.total() == 0 {
         return Ok(());
     }
-    // A finished file of ours has each event's own count. A ring's may be of another file's events.
+    // A finished probeline file has each event's own count of losses. A ring's count can include
+    // losses from an earlier file.
     let is_counted =
         !metadata.is_checkpoint && (is_ours || losses.in_rings() <= losses.attributed());
     writeln!(out, "Accounts:")?;
@@ -88,12 +96,14 @@ fn write_accounts(
         let attr = &metadata.events[event].attr;
         let EventAccount { produced, gap } =
             metadata.attachments.accounts.get(&event).copied().unwrap_or_default();
-        let gap = match is_counted && attr.read_format.contains(ReadFormat::LOST) {
-            true if !is_ours && attr.flags.contains(Flags::WRITE_BACKWARD) => Gap::Overwritten,
-            true => gap,
-            false => Gap::Uncounted,
+        let gap = if !is_counted || !attr.read_format.contains(ReadFormat::LOST) {
+            Gap::Uncounted
+        } else if !is_ours && attr.flags.contains(Flags::WRITE_BACKWARD) {
+            Gap::Overwritten
+        } else {
+            gap
         };
-        let [(_, lost), (_, filtered), _] = losses.of_event(event);
+        let EventLosses { lost, filtered, .. } = losses.of_event(event);
         if !attr.is_software(software::DUMMY) {
             let recorded = Some(samples_of(event));
             writeln!(out, "  {name}: {}", Account { produced, recorded, lost, filtered, gap })?;

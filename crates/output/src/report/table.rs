@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use probeline_analysis::profile::{Key, KeyValue, Total};
 
-use super::calls::{Calls, Path};
+use super::calls::{CallTree, Path};
 use super::options::Options;
 
 /// The rows of one event, or of a group. Each list of totals has one for each of its events.
@@ -88,12 +88,12 @@ impl Table {
     }
 
     /// The stacks of one of the table's rows.
-    pub fn calls(&self, row: &Row) -> Calls<'_> {
+    pub fn calls(&self, row: &Row) -> CallTree<'_> {
         let path = |start: &PathStart| {
             let (nodes, total) = &self.stacks[start.stack as usize];
             Path { nodes: &self.nodes[nodes.start + start.depth as usize..nodes.end], total }
         };
-        Calls { labels: &self.shared.nodes, paths: row.paths.iter().map(path).collect() }
+        CallTree { labels: &self.shared.nodes, paths: row.paths.iter().map(path).collect() }
     }
 }
 

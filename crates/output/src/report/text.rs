@@ -10,6 +10,8 @@ use super::{Grid, Row, Table, graph_text};
 
 /// How many rows' text is made at once, on all cores.
 const ROWS_AT_ONCE: usize = 256;
+/// Drawing a row's graph requires memory for each of its stacks, so this limits those too.
+const STACKS_AT_ONCE: usize = 1 << 20;
 
 /// Writes each table with its call graphs. `lost` is the number of samples that were lost.
 pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: u64) -> io::Result<()> {
@@ -25,9 +27,13 @@ pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: u64) -> io::Res
         let text = |row: &Row| {
             let mut text = grid.row(row).into_bytes();
             text.push(b'\n');
-            graph_text::write(&mut text, table, row).map(|()| text)
+            graph_text::write(&mut text, table, row)?;
+            io::Result::Ok(text)
         };
-        for rows in table.shown_rows().chunks(ROWS_AT_ONCE) {
+        let mut rest = table.shown_rows();
+        while !rest.is_empty() {
+            let rows;
+            (rows, rest) = rest.split_at(batch_size(rest));
             for text in rows.par_iter().map(text).collect::<Vec<_>>() {
                 out.write_all(&text?)?;
             }
@@ -35,6 +41,15 @@ pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: u64) -> io::Res
         out.write_all(b"\n\n")?;
     }
     Ok(())
+}
+
+fn batch_size(rows: &[Row]) -> usize {
+    let (mut size, mut stacks) = (0, 0);
+    while size < rows.len().min(ROWS_AT_ONCE) && stacks < STACKS_AT_ONCE {
+        stacks += rows[size].paths.len();
+        size += 1;
+    }
+    size
 }
 
 /// Names what has no column because every row would have the same.

@@ -4,7 +4,7 @@ use probeline_analysis::walk::ResolvedSample;
 use probeline_format::Branch;
 
 use super::fields::Fields;
-use super::place::{write_object, write_symbol};
+use super::location::{write_object, write_symbol};
 use crate::text::Text;
 
 const KINDS: [&str; 15] = [

@@ -76,7 +76,7 @@ pub enum FieldError {
 impl Fields {
     const LOCATION: Self = Self::IP.union(Self::SYM).union(Self::SYMOFF).union(Self::DSO);
     /// The fields that describe an address.
-    pub const PLACE: Self = Self::LOCATION.union(Self::DSOFF).union(Self::SRCLINE);
+    pub const ADDRESS_DETAILS: Self = Self::LOCATION.union(Self::DSOFF).union(Self::SRCLINE);
     pub const BRANCHES: Self = Self::BRSTACK.union(Self::BRSTACKSYM).union(Self::BRSTACKOFF);
 
     fn names(self) -> String {
@@ -86,9 +86,10 @@ impl Fields {
 
     fn named(name: &str) -> Result<Self, FieldError> {
         Self::all().iter().find(|field| field.names() == name).ok_or_else(|| {
-            match UNSUPPORTED.split(' ').any(|known| known == name) {
-                true => FieldError::Unsupported(name.into()),
-                false => FieldError::Unknown(name.into()),
+            if UNSUPPORTED.split(' ').any(|known| known == name) {
+                FieldError::Unsupported(name.into())
+            } else {
+                FieldError::Unknown(name.into())
             }
         })
     }
@@ -153,8 +154,16 @@ impl EventType {
         match self {
             Self::Tracepoint if tracepoint_chains => common | Fields::TRACE | Fields::LOCATION,
             Self::Tracepoint => common | Fields::TRACE,
-            // Those declared before `misc`.
-            Self::Raw => Fields::from_bits_retain(Fields::MISC.bits() - 1) - Fields::PID,
+            Self::Raw => {
+                let access = Fields::ADDR | Fields::DATA_SRC | Fields::WEIGHT | Fields::PHYS_ADDR;
+                let latencies = Fields::INS_LAT | Fields::RETIRE_LAT;
+                let page_sizes = Fields::DATA_PAGE_SIZE | Fields::CODE_PAGE_SIZE;
+                Self::Other.defaults(tracepoint_chains)
+                    | Fields::TRACE
+                    | access
+                    | latencies
+                    | page_sizes
+            }
             _ => common | Fields::PERIOD | Fields::LOCATION | Fields::BPF_OUTPUT,
         }
     }
@@ -240,7 +249,7 @@ pub(super) fn choose(
         }
         chosen.push(fields);
     }
-    // A payload is there for the events that have one, so asking for it is never wrong.
+    // Payloads are printed for whichever events have one, so asking for them is never an error.
     let refused = asked - granted - Fields::TRACE - Fields::BPF_OUTPUT;
     for (needing, bits) in NEEDS {
         let Some(field) = (refused & needing).iter().next() else { continue };
@@ -267,7 +276,7 @@ fn printable(mut fields: Fields) -> Fields {
     }
     if !fields.intersects(Fields::IP | Fields::ADDR) {
         let of_branches = fields.intersects(Fields::BRANCHES);
-        fields -= if of_branches { Fields::SYM } else { Fields::PLACE };
+        fields -= if of_branches { Fields::SYM } else { Fields::ADDRESS_DETAILS };
     }
     if !fields.contains(Fields::SYM) {
         fields -= Fields::SYMOFF;

@@ -10,7 +10,7 @@ use probeline_payload::PayloadPrinter;
 use probeline_tracepoint::Printer;
 
 use super::fields::Fields;
-use super::{bpf_output, branches, memory, place, registers};
+use super::{bpf_output, branches, location, memory, registers};
 use crate::text::{Text, date_and_time};
 
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -31,27 +31,27 @@ const EXTRAS: Fields = Fields::IREGS
     .union(Fields::CODE_PAGE_SIZE);
 
 /// How the samples of one event are printed.
-pub(super) struct Layout {
-    /// Unlike that of any other layout, past or present.
+pub(super) struct EventLayout {
+    /// A number that no other layout has had, which caches are keyed by.
     pub id: u64,
     pub fields: Fields,
     /// The event's name, aligned, with its colon. Empty if it is not printed.
     pub label: String,
     pub printer: Option<Printer>,
     pub payload: Option<PayloadPrinter>,
-    /// What takes this layout's place for the samples that its `payload` knows.
-    pub typed: Option<Box<Layout>>,
+    /// The layout to use instead for samples whose payload has a known type.
+    pub typed: Option<Box<EventLayout>>,
     /// Whether a call chain takes the place of the sampled address.
     pub chain: bool,
     /// Whether `addr` is one that has a symbol: that of a page fault.
     pub names_addr: bool,
     /// Whether the weight is a struct of latencies.
     pub split_weight: bool,
-    pub common: Arc<Common>,
+    pub common: Arc<SharedLayout>,
 }
 
 /// What is the same for all events.
-pub(super) struct Common {
+pub(super) struct SharedLayout {
     pub nanoseconds: bool,
     pub clock: Option<ClockReference>,
     pub zone: TimeZone,
@@ -60,21 +60,21 @@ pub(super) struct Common {
 
 /// What one core keeps from sample to sample.
 #[derive(Default)]
-pub struct Scratch {
+pub struct ScriptWorker {
     /// By CPU, the last line's text up to the fraction of its time.
     starts: Vec<(Option<StartKey>, Vec<u8>)>,
     /// The text of addresses, for each way of printing them.
-    places: Vec<((Fields, bool), PlaceTexts)>,
+    locations: Vec<((Fields, bool), LocationTexts)>,
     widest_data_source: usize,
 }
 
-type PlaceTexts = FrameCache<Box<[u8]>>;
+type LocationTexts = FrameCache<Box<[u8]>>;
 
 /// The layout, the thread's version, its tid, the CPU and the second.
 type StartKey = (u64, u64, i32, i32, u64);
 const CACHED_STARTS: usize = 512;
 
-impl Layout {
+impl EventLayout {
     #[inline]
     fn has(&self, fields: Fields) -> bool {
         self.fields.intersects(fields)
@@ -117,7 +117,7 @@ impl Layout {
             write_misc(out, record);
         }
         if let Some(clock) = self.common.clock.filter(|_| self.has(Fields::TOD)) {
-            let Common { zone, nanoseconds, .. } = &*self.common;
+            let SharedLayout { zone, nanoseconds, .. } = &*self.common;
             out.put(date_and_time(clock.wall_time_of(origin.time), zone, *nanoseconds));
             out.push(b' ');
         }
@@ -147,7 +147,7 @@ impl Layout {
         &self,
         out: &mut Vec<u8>,
         sample: &ResolvedSample<'_>,
-        scratch: &mut Scratch,
+        scratch: &mut ScriptWorker,
     ) {
         let origin = &sample.origin;
         if self.has(Fields::MISC | Fields::TOD) {
@@ -173,7 +173,7 @@ impl Layout {
         &self,
         out: &mut Vec<u8>,
         sample: &ResolvedSample<'_>,
-        scratch: &mut Scratch,
+        scratch: &mut ScriptWorker,
     ) {
         let raw = sample.raw;
         self.write_cached_origin(out, sample, scratch);
@@ -192,7 +192,7 @@ impl Layout {
             self.write_access(out, sample, scratch);
         }
         if self.has(Fields::IP) {
-            self.write_places(out, sample, scratch);
+            self.write_locations(out, sample, scratch);
         }
         if self.has(EXTRAS) {
             self.write_extras(out, sample);
@@ -200,13 +200,18 @@ impl Layout {
         out.push(b'\n');
     }
 
-    fn write_access(&self, out: &mut Vec<u8>, sample: &ResolvedSample<'_>, scratch: &mut Scratch) {
+    fn write_access(
+        &self,
+        out: &mut Vec<u8>,
+        sample: &ResolvedSample<'_>,
+        scratch: &mut ScriptWorker,
+    ) {
         let resolver = sample.resolver;
         if self.has(Fields::ADDR) {
             out.hex(sample.addr, 16, b' ');
             if self.names_addr {
                 let frame = resolver.frame(resolver.cpumode_of(sample.addr), sample.addr);
-                place::write_names(out, &frame, self.fields);
+                location::write_names(out, &frame, self.fields);
             }
         }
         if self.has(Fields::DATA_SRC) {
@@ -229,23 +234,30 @@ impl Layout {
     }
 
     #[inline]
-    fn write_places(&self, out: &mut Vec<u8>, sample: &ResolvedSample<'_>, scratch: &mut Scratch) {
-        let style = (self.fields & Fields::PLACE, self.chain);
-        let known = scratch.places.iter().position(|(of, _)| *of == style).unwrap_or_else(|| {
-            scratch.places.push((style, FrameCache::default()));
-            scratch.places.len() - 1
-        });
-        let cache = &mut scratch.places[known].1;
+    fn write_locations(
+        &self,
+        out: &mut Vec<u8>,
+        sample: &ResolvedSample<'_>,
+        scratch: &mut ScriptWorker,
+    ) {
+        let style = (self.fields & Fields::ADDRESS_DETAILS, self.chain);
+        let known =
+            scratch.locations.iter().position(|(of, _)| *of == style).unwrap_or_else(|| {
+                scratch.locations.push((style, FrameCache::default()));
+                scratch.locations.len() - 1
+            });
+        let cache = &mut scratch.locations[known].1;
         out.put(if self.chain { "\n" } else { "" });
         let mut write = |site| {
-            let texts = sample.frames_at(site, cache, |frame| place::text(frame, style.0, style.1));
+            let texts =
+                sample.frames_at(site, cache, |frame| location::text(frame, style.0, style.1));
             texts.iter().for_each(|text| out.put(text));
         };
         if self.chain {
             // perf's text has no frame for a cut, which only the closing warning tells of.
             sample.chain(write);
         } else {
-            write(sample.sampled_site());
+            write(sample.sampled_address());
         }
     }
 

@@ -5,8 +5,8 @@ mod branches;
 mod dump;
 mod fields;
 mod line;
+mod location;
 mod memory;
-mod place;
 mod registers;
 mod side_band;
 
@@ -24,37 +24,37 @@ use probeline_payload::{PayloadPrinter, SavedMap};
 pub use self::dump::Dump;
 use self::fields::Fields;
 pub use self::fields::{FieldChoice, FieldError};
-use self::line::{Common, Layout, Scratch};
-pub use self::side_band::Shown;
+use self::line::{EventLayout, ScriptWorker, SharedLayout};
+pub use self::side_band::ShownRecords;
 
 /// What to print.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The `-F` options, in order.
     pub fields: Vec<FieldChoice>,
-    /// Nine decimals of time, not six.
+    /// Whether times have nine decimals in place of six.
     pub nanoseconds: bool,
-    /// The sampled address alone, even if there is a chain.
+    /// Whether only the sampled address is printed, even if there is a chain.
     pub hide_call_graph: bool,
     /// The records to print beside samples.
-    pub shown: Shown,
-    /// For `tod`, in place of UTC.
+    pub shown: ShownRecords,
+    /// The time zone of `tod`, which is UTC by default.
     pub zone: Option<TimeZone>,
-    /// Only what perf prints: payloads as bytes, and no saved maps.
+    /// Whether to print only what perf does: payloads as bytes, and no saved maps.
     pub untyped: bool,
 }
 
 /// Turns samples into text.
 pub struct Script {
     options: Options,
-    layouts: Vec<Layout>,
+    layouts: Vec<EventLayout>,
     /// The fields of any layout.
     all_fields: Fields,
     warnings: Vec<Warning>,
 }
 
 impl Consumer for Script {
-    type Worker = Scratch;
+    type Worker = ScriptWorker;
     type Chunk = Vec<u8>;
 
     fn prepare(
@@ -67,7 +67,7 @@ impl Consumer for Script {
     }
 
     #[inline]
-    fn sample(&self, scratch: &mut Scratch, out: &mut Vec<u8>, sample: &ResolvedSample<'_>) {
+    fn sample(&self, scratch: &mut ScriptWorker, out: &mut Vec<u8>, sample: &ResolvedSample<'_>) {
         let layout = self.layouts[sample.event].suiting(sample.raw);
         if !layout.fields.is_empty() {
             layout.write_sample(out, sample, scratch);
@@ -148,7 +148,7 @@ impl Script {
             return Err(FieldError::NoClock);
         }
         let arch = metadata.arch.as_deref().unwrap_or(Architecture::NATIVE.name.as_bytes());
-        let common = Arc::new(Common {
+        let common = Arc::new(SharedLayout {
             nanoseconds: options.nanoseconds,
             clock: metadata.header.clock,
             zone: options.zone.clone().unwrap_or(TimeZone::UTC),
@@ -157,12 +157,13 @@ impl Script {
         let width = events.names.iter().map(String::len).max().unwrap_or(0);
         let layout = |index: usize, fields: Fields| {
             let (attr, name) = (attrs[index], &events.names[index]);
-            Layout {
+            EventLayout {
                 id: metadata.revision << 32 | (index as u64) << 1,
                 fields,
-                label: match fields.contains(Fields::EVENT) {
-                    true => " ".repeat(width - name.len()) + name + ": ",
-                    false => String::new(),
+                label: if fields.contains(Fields::EVENT) {
+                    " ".repeat(width - name.len()) + name + ": "
+                } else {
+                    String::new()
                 },
                 printer: events.printer(attr).filter(|_| fields.contains(Fields::TRACE)),
                 payload: None,
@@ -179,9 +180,9 @@ impl Script {
             let typed = payload(index).cloned().map(|payload| {
                 let layout = layout(index, typed[index]);
                 let payload = Some(PayloadPrinter::new(payload));
-                Box::new(Layout { id: layout.id | 1, payload, ..layout })
+                Box::new(EventLayout { id: layout.id | 1, payload, ..layout })
             });
-            Layout { typed, ..layout(index, plain[index]) }
+            EventLayout { typed, ..layout(index, plain[index]) }
         };
         self.layouts = (0..attrs.len()).map(both).collect();
         self.warnings = (self.layouts.iter().enumerate())

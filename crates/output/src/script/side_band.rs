@@ -12,7 +12,7 @@ use probeline_symbols::build_id;
 bitflags! {
     /// The kinds of record that are printed among the samples.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Shown: u16 {
+    pub struct ShownRecords: u16 {
         /// Threads' starts, names and ends.
         const TASK = 1 << 0;
         /// Mappings.
@@ -34,7 +34,7 @@ bitflags! {
     }
 }
 
-impl Shown {
+impl ShownRecords {
     pub(super) fn includes(self, kind: u32) -> bool {
         self.intersects(match kind {
             kind::COMM | kind::FORK | kind::EXIT => Self::TASK,
@@ -67,7 +67,10 @@ pub(super) fn write(out: &mut Vec<u8>, side_band: &SideBandRecord<'_>) -> io::Re
         SideBand::Switch { leaving, preempted, other } => {
             let (way, whose) = if leaving { ("OUT", "next") } else { ("IN", "prev") };
             write!(out, " {way:3} {:7}", if leaving && preempted { "preempt" } else { "" })?;
-            other.map_or(Ok(()), |[pid, tid]| write!(out, "  {whose} pid/tid: {pid:5}/{tid:<5}"))
+            if let Some([pid, tid]) = other {
+                write!(out, "  {whose} pid/tid: {pid:5}/{tid:<5}")?;
+            }
+            Ok(())
         }
         SideBand::Namespaces { pid, tid, links } => {
             write!(out, " {pid}/{tid} - nr_namespaces: {}", links.len())?;

@@ -11,9 +11,9 @@ use super::{Row, Table};
 /// The kind of output.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Style {
-    /// For people.
+    /// Aligned text for people to read.
     Text,
-    /// With this between the values.
+    /// Values with this separator between them.
     Separated(String),
     /// An object on each line.
     Json,
@@ -27,8 +27,8 @@ pub struct Layout {
     pub groups_digits: bool,
 }
 
-/// What is said of one row, in any style.
-struct Line<'a> {
+/// The values of one row, in any style.
+struct CounterLine<'a> {
     row: &'a Row,
     /// The count in its unit, or why there is none.
     value: Result<f64, &'static str>,
@@ -88,7 +88,7 @@ impl Layout {
     fn lines(&self, table: &Table, time: Option<Duration>) -> String {
         let unit_width = table.rows.iter().map(|row| row.counter.unit.len()).fold(4, usize::max);
         let line = |row: &Row| {
-            let line = Line {
+            let line = CounterLine {
                 row,
                 value: match row.counts.count {
                     _ if !row.counter.is_supported => Err("<not supported>"),
@@ -114,7 +114,7 @@ impl Layout {
     }
 }
 
-impl Line<'_> {
+impl CounterLine<'_> {
     fn number(&self) -> String {
         let decimals = if self.row.counter.scale.fract() == 0.0 { 0 } else { 2 };
         self.value.map_or_else(Into::into, |value| format!("{value:.decimals$}"))
@@ -124,10 +124,14 @@ impl Line<'_> {
         let (counter, mut number) = (&self.row.counter, self.number());
         if groups_digits && self.value.is_ok() {
             let whole = number.find('.').unwrap_or(number.len());
-            (1..whole).rev().skip(2).step_by(3).for_each(|at| number.insert(at, ','));
+            for at in (1..whole).rev().skip(2).step_by(3) {
+                number.insert(at, ',');
+            }
         }
         let mut text = self.time.as_ref().map(|time| format!("{time:>16} ")).unwrap_or_default();
-        text.extend(counter.cpu.map(|cpu| format!("CPU{cpu:<4}")));
+        if let Some(cpu) = counter.cpu {
+            text += &format!("CPU{cpu:<4}");
+        }
         let metric = self.metric.as_ref().map(|Metric { value, decimals, is_percentage, unit }| {
             let value = format!(
                 "{value:.decimals$}{}",
@@ -140,9 +144,11 @@ impl Line<'_> {
         let cgroup =
             counter.cgroup.as_ref().map(|it| format!(" {}", escaped(it))).unwrap_or_default();
         text += &format!("{number:>18} {unit:unit_width$} {name:32}{cgroup}{metric:38}");
-        text.extend(
-            self.error.filter(|&error| error > 0.0).map(|error| format!("  ( +-{error:6.2}% )")),
-        );
+        if let Some(error) = self.error
+            && error > 0.0
+        {
+            text += &format!("  ( +-{error:6.2}% )");
+        }
         if self.row.sum.running != self.row.sum.enabled {
             text += &format!("  ({:.2}%)", self.percent_running);
         }

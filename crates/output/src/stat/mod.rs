@@ -7,7 +7,7 @@ mod spread;
 use std::time::Duration;
 
 pub use layout::{Layout, Style};
-use spread::Spread;
+use spread::RunningMean;
 
 /// What is counted on one line.
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ pub struct Counter {
     pub is_supported: bool,
     /// What the count is multiplied by, to be in its unit.
     pub scale: f64,
-    /// Empty for a plain count.
+    /// The unit, which is empty for a plain count.
     pub unit: String,
 }
 
@@ -37,7 +37,7 @@ pub struct Reading {
     pub count: u64,
     /// The nanoseconds for which it was on.
     pub enabled: u64,
-    /// Those of them for which it had a hardware counter.
+    /// The nanoseconds for which it had a hardware counter.
     pub running: u64,
 }
 
@@ -51,7 +51,7 @@ impl Reading {
         }
     }
 
-    /// With an estimate of the count for all of the time that it was on.
+    /// Scales a multiplexed count to an estimate for all of the time that it was enabled.
     pub fn scaled(self) -> Self {
         let whole =
             (u128::from(self.count) * u128::from(self.enabled)).checked_div(self.running.into());
@@ -71,15 +71,15 @@ impl std::ops::AddAssign for Reading {
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     rows: Vec<Row>,
-    elapsed: Spread,
+    elapsed: RunningMean,
 }
 
 #[derive(Clone, Debug)]
 struct Row {
     counter: Counter,
-    /// Of the runs in which it counted.
-    counts: Spread,
-    /// Of all runs.
+    /// The counts of the runs in which it counted.
+    counts: RunningMean,
+    /// The sum of all runs.
     sum: Reading,
 }
 
@@ -89,7 +89,11 @@ impl Table {
         self.elapsed.add(elapsed.as_secs_f64());
         for (index, (counter, reading)) in run.into_iter().enumerate() {
             if index == self.rows.len() {
-                self.rows.push(Row { counter, counts: Spread::default(), sum: Reading::default() });
+                self.rows.push(Row {
+                    counter,
+                    counts: RunningMean::default(),
+                    sum: Reading::default(),
+                });
             }
             self.rows[index].sum += reading;
             // A coarse clock can give a brief run no time at all.

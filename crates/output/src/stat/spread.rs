@@ -2,13 +2,13 @@
 
 /// Updated by Welford's method, so that endless repeats take no memory.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spread {
+pub struct RunningMean {
     pub(super) count: u64,
     pub(super) mean: f64,
     squares: f64,
 }
 
-impl Spread {
+impl RunningMean {
     pub(super) fn add(&mut self, value: f64) {
         self.count += 1;
         let distance = value - self.mean;

@@ -3,8 +3,8 @@
 use probeline_payload::KernelTypes;
 use zerocopy::FromBytes;
 
-use crate::trace::calls::signature::{Direction, Kind, Parameter};
-use crate::trace::capture::{Half, LONGEST, Piece};
+use crate::trace::calls::signature::{ArgumentKind, Direction, Parameter};
+use crate::trace::capture::{CopiedBytes, EntryOrReturn, LONGEST};
 use crate::trace::{Call, Calls};
 
 /// The map, and so the event, whose samples are entries of calls.
@@ -12,12 +12,12 @@ pub const OUTPUT: &str = "__augmented_syscalls__";
 const FALLBACK: &str = "!raw_syscalls:unaugmented";
 
 /// The arguments that such a program is expected to copy, by position.
-fn copied(call: &Call) -> impl Iterator<Item = (usize, Kind)> + use<> {
+fn copied(call: &Call) -> impl Iterator<Item = (usize, ArgumentKind)> + use<> {
     let parameters = call.signature.parameters.iter().enumerate();
     parameters.filter_map(|(slot, &Parameter { kind, direction, .. })| match kind {
         _ if direction != Direction::In => None,
-        Kind::String | Kind::Program => Some((slot, Kind::String)),
-        Kind::Address | Kind::Struct(_) => Some((slot, kind)),
+        ArgumentKind::String | ArgumentKind::Program => Some((slot, ArgumentKind::String)),
+        ArgumentKind::Address | ArgumentKind::Struct(_) => Some((slot, kind)),
         _ => None,
     })
 }
@@ -37,7 +37,7 @@ pub fn entry_program(call: &Call, calls: &Calls, sections: &[&str]) -> Option<us
         .or_else(|| sections.iter().position(|&section| section == FALLBACK))
 }
 
-/// Which of them serves its return.
+/// Which of an object's `sections` serves the return of `call`.
 pub fn return_program(call: &Call, sections: &[&str]) -> Option<usize> {
     let own = format!("!syscalls:sys_exit_{}", call.name);
     [&*own, FALLBACK].iter().find_map(|wanted| sections.iter().position(|it| it == wanted))
@@ -46,34 +46,44 @@ pub fn return_program(call: &Call, sections: &[&str]) -> Option<usize> {
 /// A wanted call's value in the map `syscalls`: a flag, and the length of each string argument.
 pub fn settings(call: &Call) -> Vec<u8> {
     let mut words = [1, 0, 0, 0, 0, 0, 0];
-    copied(call).filter(|it| it.1 == Kind::String).for_each(|(slot, _)| words[1 + slot] = LONGEST);
+    for (slot, kind) in copied(call) {
+        if kind == ArgumentKind::String {
+            words[1 + slot] = LONGEST;
+        }
+    }
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-/// Turns what follows an entry's arguments into pieces.
-pub(crate) fn pieces(call: &Call, entry: &Half, mut rest: &[u8], types: &KernelTypes) -> Vec<u8> {
-    /// The kernel's padding is shorter.
+/// Converts the data that follows an entry's arguments to the built-in program's form.
+pub(crate) fn copies(
+    call: &Call,
+    entry: &EntryOrReturn,
+    mut rest: &[u8],
+    types: &KernelTypes,
+) -> Vec<u8> {
+    /// Anything shorter than this is only the kernel's padding.
     const SHORTEST: usize = 8;
-    let mut pieces = Vec::new();
+    let mut copies = Vec::new();
     for (slot, kind) in copied(call) {
         let size = match kind {
             _ if rest.len() < SHORTEST => None,
-            Kind::String => {
+            ArgumentKind::String => {
                 <[u32; 2]>::read_from_prefix(rest).ok().map(|([size, _errno], text)| {
                     rest = text;
                     size as usize
                 })
             }
-            Kind::Struct(name) => types.get(name).map(|of| of.size() as usize),
+            ArgumentKind::Struct(name) => types.get(name).map(|of| of.size() as usize),
             _ => call.signature.parameters[slot].count.map(|at| entry.values[at] as u32 as usize),
         };
-        let size = size.map(|size| if kind == Kind::String { size } else { size.min(rest.len()) });
+        let size =
+            size.map(|size| if kind == ArgumentKind::String { size } else { size.min(rest.len()) });
         let Some(bytes) = size.and_then(|size| rest.split_off(..size)) else { break };
         match (kind, bytes) {
             (_, []) => {}
-            (Kind::String, [text @ .., 0]) => Piece::append(&mut pieces, slot, text),
-            _ => Piece::append(&mut pieces, slot, bytes),
+            (ArgumentKind::String, [text @ .., 0]) => CopiedBytes::append(&mut copies, slot, text),
+            _ => CopiedBytes::append(&mut copies, slot, bytes),
         }
     }
-    pieces
+    copies
 }

@@ -5,7 +5,7 @@ use probeline_payload::KernelTypes;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::trace::calls::CALLS_OF_32_BITS;
-use crate::trace::calls::signature::{Direction, Kind, Parameter, RESULT};
+use crate::trace::calls::signature::{ArgumentKind, Direction, Parameter, RESULT};
 use crate::trace::{Call, Calls, Choice};
 
 /// The built-in program, and its event.
@@ -15,10 +15,10 @@ pub const LONGEST: u16 = 4096;
 pub(crate) const LONGEST_ADDRESS: u16 = 128;
 const MOST_ELEMENTS: u16 = 16;
 const SLOTS: usize = RESULT + 1;
-/// The plan of this number is for all unknown ones too. Those of 32-bit calls follow it.
+/// The plan for this number also serves all unknown numbers. The plans for 32-bit calls follow it.
 const LAST_NUMBER: i32 = 1024;
 
-enum How {
+enum CaptureKind {
     String = 1,
     Bytes,
     CountedBytes,
@@ -44,7 +44,7 @@ struct Capture {
 
 #[repr(C)]
 #[derive(IntoBytes, Immutable)]
-struct Plan {
+struct CapturePlan {
     is_wanted: u32,
     whens: u32,
     captures: [Capture; SLOTS],
@@ -62,12 +62,12 @@ pub fn plans(
         for (capture, parameter) in captures.iter_mut().zip(&signature.parameters) {
             *capture = Capture::of(parameter, types, buffer_bytes).unwrap_or_default();
         }
-        if matches!(signature.result, Kind::Descriptor | Kind::DescriptorOrZero) {
-            captures[RESULT].how = How::Descriptor as u8;
+        if matches!(signature.result, ArgumentKind::Descriptor | ArgumentKind::DescriptorOrZero) {
+            captures[RESULT].how = CaptureKind::Descriptor as u8;
             captures[RESULT].when = ON_RETURN;
         }
         let whens = captures.iter().fold(0, |all, capture| all | u32::from(capture.when));
-        (key, Plan { is_wanted: 1, whens, captures }.as_bytes().to_vec())
+        (key, CapturePlan { is_wanted: 1, whens, captures }.as_bytes().to_vec())
     };
     let all = (0..=LAST_NUMBER).chain(CALLS_OF_32_BITS).map(|number| calls.get(number)).zip(0..);
     all.filter(|(call, _)| choice.includes(&call.name)).map(plan).collect()
@@ -77,24 +77,26 @@ impl Capture {
     fn of(parameter: &Parameter, types: &KernelTypes, buffer_bytes: u16) -> Option<Self> {
         let Parameter { kind, direction, count, .. } = *parameter;
         let (how, unit, most) = match kind {
-            Kind::Descriptor => (How::Descriptor, 0, 0),
-            Kind::String => (How::String, 0, 0),
-            Kind::Program => (How::Program, 0, 0),
-            Kind::Words => (How::Words, 0, 0),
-            Kind::Bytes => (How::Bytes, 1, buffer_bytes),
-            Kind::Path => (How::Bytes, 1, LONGEST),
-            Kind::Vectors => (How::Vectors, 0, buffer_bytes),
-            Kind::Message => (How::Message, 0, buffer_bytes),
-            Kind::Address if direction == Direction::Out => (How::CountedBytes, 1, LONGEST_ADDRESS),
-            Kind::Address => (How::Bytes, 1, LONGEST_ADDRESS),
-            Kind::Number => (How::Bytes, 4, 4),
-            Kind::Pair | Kind::Signals => (How::Bytes, 8, 8),
-            Kind::Struct(name) => {
+            ArgumentKind::Descriptor => (CaptureKind::Descriptor, 0, 0),
+            ArgumentKind::String => (CaptureKind::String, 0, 0),
+            ArgumentKind::Program => (CaptureKind::Program, 0, 0),
+            ArgumentKind::Words => (CaptureKind::Words, 0, 0),
+            ArgumentKind::Bytes => (CaptureKind::Bytes, 1, buffer_bytes),
+            ArgumentKind::Path => (CaptureKind::Bytes, 1, LONGEST),
+            ArgumentKind::Vectors => (CaptureKind::Vectors, 0, buffer_bytes),
+            ArgumentKind::Message => (CaptureKind::Message, 0, buffer_bytes),
+            ArgumentKind::Address if direction == Direction::Out => {
+                (CaptureKind::CountedBytes, 1, LONGEST_ADDRESS)
+            }
+            ArgumentKind::Address => (CaptureKind::Bytes, 1, LONGEST_ADDRESS),
+            ArgumentKind::Number => (CaptureKind::Bytes, 4, 4),
+            ArgumentKind::Pair | ArgumentKind::Signals => (CaptureKind::Bytes, 8, 8),
+            ArgumentKind::Struct(name) => {
                 let size = u16::try_from(types.get(name)?.size()).ok()?;
                 match name {
-                    // Its caller says how many bytes of it there are.
-                    "bpf_attr" => (How::Bytes, 1, size),
-                    _ => (How::Bytes, size, size.saturating_mul(MOST_ELEMENTS)),
+                    // The caller passes the size of this struct in another argument.
+                    "bpf_attr" => (CaptureKind::Bytes, 1, size),
+                    _ => (CaptureKind::Bytes, size, size.saturating_mul(MOST_ELEMENTS)),
                 }
             }
             _ => return None,
@@ -111,7 +113,7 @@ impl Capture {
 
 #[repr(C)]
 #[derive(FromBytes)]
-struct Head {
+struct SampleHeader {
     size: u16,
     is_return: u8,
     is_late: u8,
@@ -122,34 +124,34 @@ struct Head {
 
 /// The entry or the return of a call.
 #[derive(Clone, Copy)]
-pub(crate) struct Half<'a> {
+pub(crate) struct EntryOrReturn<'a> {
     pub is_return: bool,
     /// Whether an entry was sent only with its return, so that its time says nothing.
     pub is_late: bool,
     pub number: i32,
-    /// The same in both halves. Tracepoints give none.
+    /// A number that an entry shares with its return. It is 0 for tracepoints.
     pub serial: u64,
     /// The arguments, or the result.
     pub values: [u64; RESULT],
-    pub pieces: &'a [u8],
+    pub copies: &'a [u8],
 }
 
-impl<'a> Half<'a> {
+impl<'a> EntryOrReturn<'a> {
     pub fn of_program(raw: &'a [u8]) -> Option<Self> {
-        let (Head { size, is_return, is_late, number, serial, values }, _) =
-            Head::read_from_prefix(raw).ok()?;
-        let pieces = raw.get(size_of::<Head>()..size.into())?;
+        let (SampleHeader { size, is_return, is_late, number, serial, values }, _) =
+            SampleHeader::read_from_prefix(raw).ok()?;
+        let copies = raw.get(size_of::<SampleHeader>()..size.into())?;
         Some(Self {
             is_return: is_return != 0,
             is_late: is_late != 0,
             number,
             serial,
             values,
-            pieces,
+            copies,
         })
     }
 
-    /// From `raw_syscalls:sys_enter` or `sys_exit`, with the bytes that follow.
+    /// Parses `raw_syscalls:sys_enter` or `sys_exit`, and also returns the bytes that follow it.
     pub fn of_tracepoint(raw: &'a [u8], is_return: bool) -> Option<(Self, &'a [u8])> {
         let ([_common, number], rest) = <[u64; 2]>::read_from_prefix(raw).ok()?;
         let mut values = [0; RESULT];
@@ -162,31 +164,31 @@ impl<'a> Half<'a> {
                 number: number as i32,
                 serial: 0,
                 values,
-                pieces: &[],
+                copies: &[],
             },
             rest,
         ))
     }
 }
 
-/// Bytes that were copied for one slot.
+/// Bytes that were copied for one slot. The BPF program writes them as a `struct piece`.
 #[derive(Clone, Copy)]
-pub(crate) struct Piece<'a> {
+pub(crate) struct CopiedBytes<'a> {
     pub bytes: &'a [u8],
     mark: u8,
 }
 
-impl<'a> Piece<'a> {
+impl<'a> CopiedBytes<'a> {
     pub fn is_cut(self) -> bool {
         self.mark == 1
     }
 
-    /// Whether it only says that a list goes on.
+    /// Whether it has no contents, and only marks that a list is truncated.
     pub fn is_more(self) -> bool {
         self.mark == 2
     }
 
-    /// Those of `slot` among `all`.
+    /// The copies in `all` that belong to `slot`.
     pub fn of_slot(mut all: &'a [u8], slot: usize) -> impl Iterator<Item = Self> {
         let next = move || {
             let (&[slot, mark, low, high], rest) = all.split_first_chunk()?;
@@ -194,7 +196,7 @@ impl<'a> Piece<'a> {
             all = rest;
             Some((usize::from(slot), Self { bytes, mark }))
         };
-        std::iter::from_fn(next).filter(move |piece| piece.0 == slot).map(|piece| piece.1)
+        std::iter::from_fn(next).filter(move |copy| copy.0 == slot).map(|copy| copy.1)
     }
 
     /// `bytes` are part of a sample, so their length fits.

@@ -12,11 +12,11 @@ use rustc_hash::FxHashMap;
 
 use crate::json::{self as export, Lines, Text};
 use crate::text::Text as _;
-use crate::trace::calls::signature::{Kind, RESULT};
-use crate::trace::capture::{Half, PROGRAM};
-use crate::trace::decode::{Copied, Decoder, errno};
+use crate::trace::calls::signature::{ArgumentKind, RESULT};
+use crate::trace::capture::{EntryOrReturn, PROGRAM};
+use crate::trace::decode::{Decoder, RawCall, errno};
 use crate::trace::show::summary::Summary;
-use crate::trace::show::text::Payload;
+use crate::trace::show::text::PayloadStyle;
 use crate::trace::show::{CallLine, Outcome, json, text};
 use crate::trace::{Call, Calls, Choice, augmented};
 
@@ -26,42 +26,44 @@ const PRINTED: &str = "__bpf_stdout__";
 /// The number that the tracepoint gives a return whose registers were replaced.
 const NO_CALL: i32 = -1;
 /// How many idle rounds, of 20 ms in a live trace, an entry waits for its result.
-const PATIENCE: u32 = 25;
-/// The events whose samples can be halves of calls.
+const MAX_IDLE_ROUNDS: u32 = 25;
+/// The events whose samples can be the entries or returns of calls.
 pub const CALL_EVENTS: [&str; 4] = [PROGRAM, augmented::OUTPUT, ENTRIES, RETURNS];
 
 /// What to show.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Of the calls in the recording.
+    /// Which of the calls in the recording are shown.
     pub calls: Choice,
-    /// Only the calls that took this many nanoseconds or more.
+    /// If set, only the calls that took at least this many nanoseconds are shown.
     pub least_duration: Option<u64>,
-    /// Only the calls that failed.
+    /// Whether only the calls that failed are shown.
     pub only_failures: bool,
     /// The processes whose samples are left out.
     pub ignored: Vec<u32>,
     /// How many calls and events to show.
     pub most_events: Option<u64>,
-    /// Times from the clock's start, not from the first sample.
+    /// Whether times count from the clock's start, and not from the first sample.
     pub absolute_times: bool,
-    /// JSON Lines in place of text.
+    /// Whether the output is JSON Lines in place of text.
     pub json: bool,
-    /// No line for each call and event.
+    /// Whether the line for each call and event is left out.
     pub no_lines: bool,
-    /// A summary at the end.
+    /// Whether a summary follows at the end.
     pub summary: bool,
-    /// Set once `most_events` have been shown.
+    /// This is set once `most_events` have been shown.
     pub has_enough: Arc<AtomicBool>,
 }
 
 /// What an event's samples are.
-enum Source {
+enum EventRole {
     Program,
-    /// With whether a program has appended to them.
-    Entries(bool),
+    Entries {
+        /// Whether a program has appended arguments to them.
+        is_augmented: bool,
+    },
     Returns,
-    Other(Payload),
+    Other(PayloadStyle),
 }
 
 /// The [`Consumer`] behind `trace`.
@@ -69,41 +71,41 @@ pub struct Trace {
     options: Options,
     calls: Calls,
     decoder: Decoder,
-    sources: Vec<Source>,
+    sources: Vec<EventRole>,
     lines: Lines,
     /// How often records have been lost so far.
     gaps: AtomicU64,
 }
 
-/// What has happened so far.
+/// The state of the trace so far.
 #[derive(Default)]
 pub struct Timeline {
     epoch: Option<u64>,
     /// By tid, the calls that have not returned.
-    entries: FxHashMap<i32, Entry>,
+    entries: FxHashMap<i32, PendingCall>,
     /// The thread whose entry is the newest line, which waits for its result.
     held: Option<i32>,
-    /// Since that entry.
+    /// How many idle rounds have passed since that entry.
     idle_rounds: u32,
-    /// By number, each call that was met, if it is wanted.
+    /// Each call number that has occurred, with the call if it is wanted.
     met: FxHashMap<i32, Option<Call>>,
     shown: u64,
     summary: Summary,
     frames: FrameCache<Box<[u8]>>,
-    /// Those of calls, which lack the kernel's.
+    /// The frames of calls, which leave out the kernel's frames.
     user_frames: FrameCache<Box<[u8]>>,
 }
 
-struct Entry {
+struct PendingCall {
     origin: Origin,
     thread_name: String,
     call: Call,
     serial: u64,
-    /// Those before it.
+    /// How many gaps there had been before the entry.
     gaps: u64,
-    /// Unknown if the entry was not seen.
+    /// The arguments, which are unknown if the entry was not seen.
     values: Option<[u64; RESULT]>,
-    pieces: Vec<u8>,
+    copies: Vec<u8>,
     stack: Vec<u8>,
     is_shown: bool,
     /// Whether its time is that of the return.
@@ -127,22 +129,23 @@ impl Consumer for Trace {
         })?;
         self.calls = Calls::of(&architecture);
         self.decoder = Decoder { types, is_native: architecture == native };
-        // Beside the built-in program, or without their other halves, these are plain tracepoints.
+        // The raw entries and returns are plain tracepoints if the built-in program ran, or if only
+        // one of them was recorded.
         let has = |name| events.names.iter().any(|own| own == name);
         let has_raw_calls =
             !has(PROGRAM) && (has(augmented::OUTPUT) || has(ENTRIES) && has(RETURNS));
         let source =
             |(name, fields): (&String, &Arc<probeline_analysis::EventFields>)| match &**name {
-                PROGRAM => Source::Program,
-                augmented::OUTPUT => Source::Entries(true),
-                ENTRIES if has_raw_calls => Source::Entries(false),
-                RETURNS if has_raw_calls => Source::Returns,
-                PRINTED => Source::Other(Payload::Text),
-                _ => {
-                    Source::Other((fields.payload().cloned()).map_or(Payload::Fields, |types| {
-                        Payload::Typed(PayloadPrinter::new(types))
-                    }))
-                }
+                PROGRAM => EventRole::Program,
+                augmented::OUTPUT => EventRole::Entries { is_augmented: true },
+                ENTRIES if has_raw_calls => EventRole::Entries { is_augmented: false },
+                RETURNS if has_raw_calls => EventRole::Returns,
+                PRINTED => EventRole::Other(PayloadStyle::Text),
+                _ => EventRole::Other(
+                    (fields.payload().cloned()).map_or(PayloadStyle::Fields, |types| {
+                        PayloadStyle::Typed(PayloadPrinter::new(types))
+                    }),
+                ),
             };
         self.sources = events.names.iter().zip(&events.fields).map(source).collect();
         self.lines.prepare(metadata, events, all)
@@ -153,17 +156,21 @@ impl Consumer for Trace {
         if options.has_enough.load(Relaxed) || options.ignored.contains(&(origin.pid as u32)) {
             return;
         }
-        let half = match &self.sources[sample.event] {
-            Source::Program => Half::of_program(raw).map(|half| (half, &[][..])),
-            &Source::Entries(is_augmented) => Half::of_tracepoint(raw, false)
-                .map(|(half, rest)| (half, if is_augmented { rest } else { &[] })),
-            Source::Returns => Half::of_tracepoint(raw, true),
-            Source::Other(payload) => return self.event(timeline, out, sample, payload),
+        let syscall = match &self.sources[sample.event] {
+            EventRole::Program => EntryOrReturn::of_program(raw).map(|syscall| (syscall, &[][..])),
+            &EventRole::Entries { is_augmented } => EntryOrReturn::of_tracepoint(raw, false)
+                .map(|(syscall, rest)| (syscall, if is_augmented { rest } else { &[] })),
+            EventRole::Returns => EntryOrReturn::of_tracepoint(raw, true),
+            EventRole::Other(payload) => return self.event(timeline, out, sample, payload),
         };
-        match half {
-            Some((half, _)) if half.is_return => self.leave(timeline, &mut out.bytes, sample, half),
-            Some((half, appended)) => self.enter(timeline, &mut out.bytes, sample, half, appended),
-            None => self.event(timeline, out, sample, &Payload::Fields),
+        match syscall {
+            Some((syscall, _)) if syscall.is_return => {
+                self.leave(timeline, &mut out.bytes, sample, syscall)
+            }
+            Some((syscall, appended)) => {
+                self.enter(timeline, &mut out.bytes, sample, syscall, appended)
+            }
+            None => self.event(timeline, out, sample, &PayloadStyle::Fields),
         }
     }
 
@@ -180,7 +187,9 @@ impl Consumer for Trace {
     }
 
     fn side_band(&self, out: &mut Text, side_band: &SideBandRecord<'_>) {
-        self.gaps.fetch_add(matches!(side_band.decoded, SideBand::Lost { .. }).into(), Relaxed);
+        if matches!(side_band.decoded, SideBand::Lost { .. }) {
+            self.gaps.fetch_add(1, Relaxed);
+        }
         match side_band.decoded {
             _ if self.options.has_enough.load(Relaxed) => {}
             _ if self.options.json => self.lines.side_band(out, side_band),
@@ -191,11 +200,12 @@ impl Consumer for Trace {
 
     fn idle(&self, timeline: &mut Timeline) -> Option<Text> {
         timeline.idle_rounds = timeline.idle_rounds.saturating_add(1);
-        (timeline.idle_rounds == PATIENCE && !self.options.has_enough.load(Relaxed)).then(|| {
-            let mut out = Text::default();
-            self.release(timeline, &mut out.bytes);
-            out
-        })
+        if timeline.idle_rounds != MAX_IDLE_ROUNDS || self.options.has_enough.load(Relaxed) {
+            return None;
+        }
+        let mut out = Text::default();
+        self.release(timeline, &mut out.bytes);
+        Some(out)
     }
 }
 
@@ -254,14 +264,16 @@ impl Trace {
         timeline: &mut Timeline,
         out: &mut Text,
         sample: &ResolvedSample<'_>,
-        payload: &Payload,
+        payload: &PayloadStyle,
     ) {
         self.begin(timeline, sample);
         self.count(timeline);
         if self.options.no_lines {
-        } else if self.options.json {
+            return;
+        }
+        if self.options.json {
             self.lines.sample(&mut timeline.frames, out, sample);
-            if let Payload::Text = payload {
+            if let PayloadStyle::Text = payload {
                 json::add_text(&mut out.bytes, text::printed(sample.raw));
             }
         } else {
@@ -273,19 +285,20 @@ impl Trace {
         }
     }
 
-    /// `None` for a call that is not wanted. Its arguments are still to be filled in.
+    /// Starts an entry without its arguments. Returns `None` for a call that is not wanted.
     fn new_entry(
         &self,
         timeline: &mut Timeline,
         sample: &ResolvedSample<'_>,
-        half: Half<'_>,
-    ) -> Option<Entry> {
-        let look_up =
-            || Some(self.calls.get(half.number)).filter(|it| self.options.calls.includes(&it.name));
-        let call = timeline.met.entry(half.number).or_insert_with(look_up).clone()?;
+        syscall: EntryOrReturn<'_>,
+    ) -> Option<PendingCall> {
+        let look_up = || {
+            Some(self.calls.get(syscall.number)).filter(|it| self.options.calls.includes(&it.name))
+        };
+        let call = timeline.met.entry(syscall.number).or_insert_with(look_up).clone()?;
         let mut stack = Vec::new();
         if sample.has_chain() && !self.options.no_lines {
-            // The kernel's frames are only those of the tracing.
+            // The kernel's frames would show only the tracing itself.
             let lay_out = |frame: &probeline_analysis::Frame<'_>| match frame.cpumode {
                 misc::KERNEL => Box::default(),
                 _ if self.options.json => export::frame(frame),
@@ -293,17 +306,17 @@ impl Trace {
             };
             sample.frames(&mut timeline.user_frames, lay_out, |frame| stack.put(frame));
         }
-        Some(Entry {
+        Some(PendingCall {
             origin: sample.origin,
             thread_name: sample.shown_thread_name().into(),
             call,
-            serial: half.serial,
+            serial: syscall.serial,
             gaps: self.gaps.load(Relaxed),
             values: None,
-            pieces: Vec::new(),
+            copies: Vec::new(),
             stack,
             is_shown: false,
-            is_late: half.is_late,
+            is_late: syscall.is_late,
         })
     }
 
@@ -312,15 +325,15 @@ impl Trace {
         timeline: &mut Timeline,
         out: &mut Vec<u8>,
         sample: &ResolvedSample<'_>,
-        half: Half<'_>,
+        syscall: EntryOrReturn<'_>,
         appended: &[u8],
     ) {
-        let Some(mut entry) = self.new_entry(timeline, sample, half) else { return };
+        let Some(mut entry) = self.new_entry(timeline, sample, syscall) else { return };
         let tid = entry.origin.tid;
-        entry.values = Some(half.values);
-        entry.pieces = match appended {
-            [] => half.pieces.to_vec(),
-            _ => augmented::pieces(&entry.call, &half, appended, &self.decoder.types),
+        entry.values = Some(syscall.values);
+        entry.copies = match appended {
+            [] => syscall.copies.to_vec(),
+            _ => augmented::copies(&entry.call, &syscall, appended, &self.decoder.types),
         };
         self.begin(timeline, sample);
         self.release(timeline, out);
@@ -330,7 +343,7 @@ impl Trace {
         if self.options.summary {
             timeline.summary.thread(tid).totals(&entry.call).calls += 1;
         }
-        if entry.call.signature.result != Kind::Never {
+        if entry.call.signature.result != ArgumentKind::Never {
             timeline.held = (self.shows_every_call() && !self.options.json).then_some(tid);
             timeline.idle_rounds = 0;
             timeline.entries.insert(tid, entry);
@@ -341,23 +354,31 @@ impl Trace {
     }
 
     /// Takes the entry that a return belongs to, if that was seen.
-    fn take_entry(&self, timeline: &mut Timeline, origin: Origin, half: Half<'_>) -> Option<Entry> {
-        let has_replaced_program = |entry: &Entry| half.values[0] == 0 && entry.call.is_exec();
-        let is_its = |entry: &&Entry| {
-            entry.serial == half.serial
+    fn take_entry(
+        &self,
+        timeline: &mut Timeline,
+        origin: Origin,
+        syscall: EntryOrReturn<'_>,
+    ) -> Option<PendingCall> {
+        let has_replaced_program =
+            |entry: &PendingCall| syscall.values[0] == 0 && entry.call.is_exec();
+        let is_its = |entry: &&PendingCall| {
+            entry.serial == syscall.serial
                 // Without serials, a return that follows a loss may be another call's.
-                && (half.serial != 0 || entry.gaps == self.gaps.load(Relaxed))
+                && (syscall.serial != 0 || entry.gaps == self.gaps.load(Relaxed))
                 // An exec of a 32-bit program changes the tracepoint's number, as sigreturn does.
-                && ([entry.call.number, NO_CALL].contains(&half.number) || has_replaced_program(entry))
+                && ([entry.call.number, NO_CALL].contains(&syscall.number) || has_replaced_program(entry))
         };
         let mut found = timeline.entries.get(&origin.tid).filter(is_its);
         // A thread that calls exec returns with the id of its process.
-        if found.is_none() && half.values[0] == 0 && self.calls.get(half.number).is_exec() {
+        if found.is_none() && syscall.values[0] == 0 && self.calls.get(syscall.number).is_exec() {
             let mut of_process = timeline.entries.values().filter(|it| it.origin.pid == origin.pid);
             found = of_process.find(is_its);
         }
         let tid = found?.origin.tid;
-        timeline.held.take_if(|held| *held == tid);
+        if timeline.held == Some(tid) {
+            timeline.held = None;
+        }
         timeline.entries.remove(&tid)
     }
 
@@ -366,21 +387,21 @@ impl Trace {
         timeline: &mut Timeline,
         out: &mut Vec<u8>,
         sample: &ResolvedSample<'_>,
-        half: Half<'_>,
+        syscall: EntryOrReturn<'_>,
     ) {
         let origin = sample.origin;
-        let own = self.take_entry(timeline, origin, half);
-        if own.is_none() && half.number == NO_CALL {
+        let own = self.take_entry(timeline, origin, syscall);
+        if own.is_none() && syscall.number == NO_CALL {
             return;
         }
         let timed = own.as_ref().filter(|entry| !entry.is_late);
         let nanoseconds = timed.map(|entry| origin.time.saturating_sub(entry.origin.time));
-        let Some(mut entry) = own.or_else(|| self.new_entry(timeline, sample, half)) else {
+        let Some(mut entry) = own.or_else(|| self.new_entry(timeline, sample, syscall)) else {
             return;
         };
         self.begin(timeline, sample);
 
-        let mut result = half.values[0] as i64;
+        let mut result = syscall.values[0] as i64;
         if entry.call.is_32_bit() {
             let signed = i64::from(result as i32);
             result = if errno(signed).is_some() { signed } else { i64::from(result as u32) };
@@ -392,8 +413,8 @@ impl Trace {
             // A return with no entry is a call that seccomp refused, or that was under way. But
             // after a loss and without serials, it may be that of an entry that was counted.
             let waiting = timeline.entries.get(&origin.tid).filter(|it| it.serial == 0);
-            let is_counted =
-                entry.values.is_some() || waiting.is_some_and(|it| it.call.number == half.number);
+            let is_counted = entry.values.is_some()
+                || waiting.is_some_and(|it| it.call.number == syscall.number);
             let totals = timeline.summary.thread(entry.origin.tid).totals(&entry.call);
             totals.calls += u64::from(!is_counted);
             totals.errors += u64::from(has_failed);
@@ -414,7 +435,7 @@ impl Trace {
                 out,
                 &entry,
                 Outcome::Returned { result, nanoseconds },
-                half.pieces,
+                syscall.copies,
             );
         }
         self.count(timeline);
@@ -430,7 +451,7 @@ impl Trace {
     }
 
     /// Shows a call whose return will not be seen.
-    fn abandon(&self, timeline: &Timeline, out: &mut Vec<u8>, entry: &Entry) {
+    fn abandon(&self, timeline: &Timeline, out: &mut Vec<u8>, entry: &PendingCall) {
         if self.shows_every_call() && !entry.is_shown {
             self.write(timeline, out, entry, Outcome::Unfinished, &[]);
         }
@@ -440,7 +461,7 @@ impl Trace {
         &self,
         timeline: &Timeline,
         out: &mut Vec<u8>,
-        entry: &Entry,
+        entry: &PendingCall,
         outcome: Outcome,
         late: &[u8],
     ) {
@@ -449,11 +470,11 @@ impl Trace {
             origin: entry.origin,
             thread_name: &entry.thread_name,
             call: &entry.call,
-            copied: Copied {
+            copied: RawCall {
                 signature: entry.call.signature,
                 is_32_bit: entry.call.is_32_bit(),
                 values,
-                early: &entry.pieces,
+                early: &entry.copies,
                 late,
             },
             decoder: &self.decoder,
@@ -462,9 +483,10 @@ impl Trace {
             outcome,
             stack: &entry.stack,
         };
-        match self.options.json {
-            true => json::call(out, &line),
-            false => text::call(out, timeline.epoch.unwrap_or(0), &line),
+        if self.options.json {
+            json::call(out, &line)
+        } else {
+            text::call(out, timeline.epoch.unwrap_or(0), &line)
         }
     }
 }

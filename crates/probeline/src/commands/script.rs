@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
-use probeline_output::script::{Dump, FieldChoice, Options, Script, Shown};
+use probeline_output::script::{Dump, FieldChoice, Options, Script, ShownRecords};
 
 use crate::input::{self, ReadingArgs};
 
@@ -103,17 +103,17 @@ struct ShowArgs {
 }
 
 impl ShowArgs {
-    fn shown(&self) -> Shown {
+    fn shown(&self) -> ShownRecords {
         let choices = [
-            (self.show_task_events, Shown::TASK),
-            (self.show_mmap_events, Shown::MMAP),
-            (self.show_switch_events, Shown::SWITCH),
-            (self.show_namespace_events, Shown::NAMESPACE),
-            (self.show_cgroup_events, Shown::CGROUP),
-            (self.show_lost_events, Shown::LOST),
-            (self.show_round_events, Shown::ROUND),
-            (self.show_bpf_events, Shown::BPF),
-            (self.show_text_poke_events, Shown::TEXT_POKE),
+            (self.show_task_events, ShownRecords::TASK),
+            (self.show_mmap_events, ShownRecords::MMAP),
+            (self.show_switch_events, ShownRecords::SWITCH),
+            (self.show_namespace_events, ShownRecords::NAMESPACE),
+            (self.show_cgroup_events, ShownRecords::CGROUP),
+            (self.show_lost_events, ShownRecords::LOST),
+            (self.show_round_events, ShownRecords::ROUND),
+            (self.show_bpf_events, ShownRecords::BPF),
+            (self.show_text_poke_events, ShownRecords::TEXT_POKE),
         ];
         choices.into_iter().filter_map(|(chosen, kind)| chosen.then_some(kind)).collect()
     }

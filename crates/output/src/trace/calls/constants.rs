@@ -2,15 +2,15 @@
 
 use std::fmt::Write;
 
-/// The constants that one argument takes: a choice in some bits, and flags in the others.
+/// The constants that one argument accepts: a choice in some bits, and flags in the others.
 #[derive(Debug, PartialEq)]
-pub struct Set {
+pub struct ConstantSet {
     name: &'static str,
     /// What perf leaves off each name.
     prefix: &'static str,
     choice_bits: u32,
     choices: &'static [(&'static str, u32)],
-    /// One of several bits comes before its parts.
+    /// A flag that has several bits is listed before the flags that it is made of.
     flags: &'static [(&'static str, u32)],
 }
 
@@ -23,15 +23,23 @@ macro_rules! named {
     };
 }
 
-const fn choice(name: &'static str, prefix: &'static str, choices: &'static [(&str, u32)]) -> Set {
-    Set { name, prefix, choice_bits: u32::MAX, choices, flags: &[] }
+const fn choice(
+    name: &'static str,
+    prefix: &'static str,
+    choices: &'static [(&str, u32)],
+) -> ConstantSet {
+    ConstantSet { name, prefix, choice_bits: u32::MAX, choices, flags: &[] }
 }
 
-const fn flags(name: &'static str, prefix: &'static str, flags: &'static [(&str, u32)]) -> Set {
-    Set { name, prefix, choice_bits: 0, choices: &[], flags }
+const fn flags(
+    name: &'static str,
+    prefix: &'static str,
+    flags: &'static [(&str, u32)],
+) -> ConstantSet {
+    ConstantSet { name, prefix, choice_bits: 0, choices: &[], flags }
 }
 
-impl Set {
+impl ConstantSet {
     const fn with(self, choice_bits: u32, choices: &'static [(&str, u32)]) -> Self {
         Self { choice_bits, choices, ..self }
     }
@@ -41,7 +49,7 @@ impl Set {
         self.name == "open"
     }
 
-    /// Such as `RDONLY|CLOEXEC`. What has no name stays a number.
+    /// The value as text, such as `RDONLY|CLOEXEC`. Bits that have no name stay a number.
     pub fn describe(&self, value: u64) -> String {
         let chosen = value & u64::from(self.choice_bits);
         let choice = self.choices.iter().find(|choice| u64::from(choice.1) == chosen);
@@ -80,7 +88,7 @@ pub fn join<'a>(
     text
 }
 
-pub fn set(name: &str) -> Option<&'static Set> {
+pub fn set(name: &str) -> Option<&'static ConstantSet> {
     SETS.iter().chain([&SIGNALS, &FAMILIES]).find(|set| set.name == name)
 }
 
@@ -93,20 +101,20 @@ const SIGNAL_NAMES: &[(&str, u32)] = named![
     SIGPIPE SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGXCPU
     SIGXFSZ SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS
 ];
-pub static SIGNALS: Set = choice("signal", "SIG", SIGNAL_NAMES);
+pub static SIGNALS: ConstantSet = choice("signal", "SIG", SIGNAL_NAMES);
 
 #[rustfmt::skip]
-pub static FAMILIES: Set = choice("family", "AF_", named![
+pub static FAMILIES: ConstantSet = choice("family", "AF_", named![
     AF_UNSPEC AF_LOCAL AF_INET AF_INET6 AF_KEY AF_NETLINK AF_PACKET AF_RDS AF_CAN AF_TIPC
     AF_BLUETOOTH AF_ALG AF_VSOCK AF_XDP=44
 ]);
 
-/// 32-bit programs pass this flag. To 64-bit ones, libc gives it as zero.
+/// 32-bit programs pass this flag. For 64-bit programs, libc defines it as zero.
 const LARGE_FILE: u32 = if cfg!(target_arch = "aarch64") { 0o400_000 } else { 0o100_000 };
 
 #[rustfmt::skip]
 #[allow(clippy::unnecessary_cast, reason = "libc's constants have many types")]
-static SETS: &[Set] = &[
+static SETS: &[ConstantSet] = &[
     flags("open", "O_", named![
         O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_SYNC O_DSYNC O_ASYNC O_DIRECT
         O_TMPFILE O_DIRECTORY O_NOFOLLOW O_NOATIME O_CLOEXEC O_PATH O_LARGEFILE=LARGE_FILE

@@ -11,7 +11,7 @@ use probeline_arch::{Architecture, Family, syscalls};
 
 use self::signature::{Signature, members_of};
 
-/// The built-in program adds the start of this to the numbers of 32-bit programs' calls.
+/// The built-in program moves the numbers of 32-bit programs' calls into this range.
 pub(crate) const CALLS_OF_32_BITS: std::ops::Range<i32> = 32000..33000;
 /// The kernel makes a task issue these to serve a user probe. They are not the program's own.
 const CALLS_OF_PROBES: [&str; 2] = ["uprobe", "uretprobe"];
@@ -77,12 +77,12 @@ impl Calls {
         }
     }
 
-    /// Those of this machine.
+    /// The calls of this machine.
     pub fn native() -> Self {
         Self::of(Architecture::NATIVE.name)
     }
 
-    /// The call with any number.
+    /// The call that has this number. An unknown number gets a made-up name.
     pub fn get(&self, number: i32) -> Call {
         if let Some(&(name, signature)) = self.known.get(&number) {
             return Call { number, name: name.into(), signature };
@@ -105,7 +105,7 @@ impl Calls {
         self.with_32_bits().take_while(|call| !call.is_32_bit())
     }
 
-    /// Those, and then the calls of 32-bit programs.
+    /// Each native call that has a name, and then the calls of 32-bit programs.
     pub fn with_32_bits(&self) -> impl Iterator<Item = Call> {
         self.known.keys().map(|&number| self.get(number))
     }
@@ -120,7 +120,7 @@ impl Calls {
     }
 }
 
-/// Which calls are wanted. By default, all.
+/// A filter of system calls by name. By default it includes all of them.
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
     included: Vec<Pattern>,
@@ -128,12 +128,15 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// Adds or excludes a name or glob. False, with no change, if it matches none of `calls`.
+    /// Includes or excludes a name or glob. Returns false, and changes nothing, if it matches none
+    /// of `calls`.
     pub fn add(&mut self, glob: &str, excludes: bool, calls: &Calls) -> bool {
         let names = || calls.known.values().map(|(name, _)| name);
         let pattern = Pattern::new(glob).ok().filter(|it| names().any(|name| it.matches(name)));
         let list = if excludes { &mut self.excluded } else { &mut self.included };
-        pattern.map(|pattern| list.push(pattern)).is_some()
+        let Some(pattern) = pattern else { return false };
+        list.push(pattern);
+        true
     }
 
     /// Whether nothing was added.

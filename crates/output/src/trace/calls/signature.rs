@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::constants::{self, Set};
+use super::constants::{self, ConstantSet};
 
 /// The slot of a call's result. Its arguments have those before it.
 pub const RESULT: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum ArgumentKind {
     Int,
     Long,
     /// The low half of a 64-bit number, whose high half is in the next slot.
@@ -23,7 +23,7 @@ pub enum Kind {
     Descriptor,
     /// The result of a call that only sometimes gives a descriptor, and otherwise 0.
     DescriptorOrZero,
-    Named(&'static Set),
+    Named(&'static ConstantSet),
     /// One value, or any bits, of an enum of the kernel's.
     Enum(&'static str),
     Bits(&'static str),
@@ -57,7 +57,7 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug)]
 pub struct Parameter {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ArgumentKind,
     pub direction: Direction,
     /// The slot that counts what it points to.
     pub count: Option<usize>,
@@ -66,11 +66,11 @@ pub struct Parameter {
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub parameters: Vec<Parameter>,
-    pub result: Kind,
+    pub result: ArgumentKind,
 }
 
 #[derive(Default)]
-struct Table {
+struct SignatureTable {
     /// By the prefix of the line, such as `i386` or none, and the call's name.
     calls: FxHashMap<(&'static str, &'static str), Signature>,
     members: FxHashMap<&'static str, Vec<Parameter>>,
@@ -95,8 +95,8 @@ const STRUCTS_OF_32_BITS: &[(&str, &str)] = &[
     ("tms", "compat_tms"),
 ];
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let mut table = Table::default();
+static TABLE: LazyLock<SignatureTable> = LazyLock::new(|| {
+    let mut table = SignatureTable::default();
     include_str!("signatures.txt").lines().for_each(|line| table.add_line(line));
     for ((prefix, name), native) in table.calls.clone() {
         if prefix.is_empty() {
@@ -109,10 +109,10 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 
 static UNKNOWN: LazyLock<Signature> = LazyLock::new(|| Signature {
     parameters: ["arg0", "arg1", "arg2", "arg3", "arg4", "arg5"].map(Parameter::plain).into(),
-    result: Kind::Long,
+    result: ArgumentKind::Long,
 });
 
-impl Table {
+impl SignatureTable {
     fn add_line(&mut self, line: &'static str) {
         let words: Vec<_> = line.split_whitespace().collect();
         let (name, signature) = match words[..] {
@@ -122,7 +122,13 @@ impl Table {
                 let result = rest.iter().find_map(|word| word.strip_prefix('='));
                 let parameters = rest.iter().filter(|word| !word.starts_with('='));
                 let parameters = parameters.map(|word| self.parameter(word)).collect();
-                (name, Signature { parameters, result: result.map_or(Kind::Long, Kind::parse) })
+                (
+                    name,
+                    Signature {
+                        parameters,
+                        result: result.map_or(ArgumentKind::Long, ArgumentKind::parse),
+                    },
+                )
             }
         };
         if name == "default" {
@@ -148,17 +154,17 @@ impl Table {
             ("+", kind) => (Direction::Both, kind),
             _ => (Direction::In, kind),
         };
-        Parameter { name, kind: Kind::parse(kind), direction, count }
+        Parameter { name, kind: ArgumentKind::parse(kind), direction, count }
     }
 }
 
 impl Parameter {
     fn plain(name: &'static str) -> Self {
-        Self { name, kind: Kind::Hex, direction: Direction::In, count: None }
+        Self { name, kind: ArgumentKind::Hex, direction: Direction::In, count: None }
     }
 }
 
-impl Kind {
+impl ArgumentKind {
     /// The text is our own, and the tests parse all of it.
     fn parse(text: &'static str) -> Self {
         match (text, text.split_at(1)) {
@@ -201,29 +207,31 @@ impl Kind {
 }
 
 impl Signature {
-    /// That of the first of `prefixes` that has the call. One that none has takes six numbers.
+    /// The signature under the first of `prefixes` that lists the call. An unlisted call is shown
+    /// as six numbers.
     pub fn of(prefixes: &[&'static str], call: &'static str) -> &'static Self {
         let listed = prefixes.iter().find_map(|&prefix| TABLE.calls.get(&(prefix, call)));
         listed.unwrap_or(&UNKNOWN)
     }
 
-    /// For a call that has no name.
+    /// The signature of a call that has no name.
     pub fn unknown() -> &'static Self {
         &UNKNOWN
     }
 
     fn with_32_bit_structs(mut self) -> Self {
         for parameter in &mut self.parameters {
-            let twin = STRUCTS_OF_32_BITS.iter().find(|it| parameter.kind == Kind::Struct(it.0));
+            let twin =
+                STRUCTS_OF_32_BITS.iter().find(|it| parameter.kind == ArgumentKind::Struct(it.0));
             if let Some((_, narrow)) = twin {
-                parameter.kind = Kind::Struct(narrow);
+                parameter.kind = ArgumentKind::Struct(narrow);
             }
         }
         self
     }
 }
 
-/// The members of a struct that are more than their C types say.
+/// The members of a struct that are decoded further than their C types, such as flags.
 pub fn members_of(structure: &str) -> &'static [Parameter] {
     TABLE.members.get(structure).map_or(&[], Vec::as_slice)
 }

@@ -2,9 +2,9 @@
 
 use probeline_payload::{Field, Shape, Type, Value};
 
-use super::{Decoder, Member, Shown};
-use crate::trace::calls::signature::{Kind, Parameter, members_of};
-use crate::trace::capture::Piece;
+use super::{Decoded, Decoder, Member};
+use crate::trace::calls::signature::{ArgumentKind, Parameter, members_of};
+use crate::trace::capture::CopiedBytes;
 
 /// For the `bpf` commands whose names end in one of these, the first member of the part of
 /// `bpf_attr` that they use. The first line that fits counts.
@@ -40,15 +40,15 @@ impl Decoder {
     pub(super) fn structure<'a>(
         &'a self,
         name: &str,
-        piece: Piece<'a>,
+        copy: CopiedBytes<'a>,
         is_array: bool,
         first: u64,
-    ) -> Option<Shown<'a>> {
-        let (of, kinds, bytes) = (self.types.get(name)?, members_of(name), piece.bytes);
+    ) -> Option<Decoded<'a>> {
+        let (of, kinds, bytes) = (self.types.get(name)?, members_of(name), copy.bytes);
         Some(match name {
-            "bpf_attr" => Shown::Struct(self.members(self.bpf_part(of, first)?, kinds, bytes)),
+            "bpf_attr" => Decoded::Struct(self.members(self.bpf_part(of, first)?, kinds, bytes)),
             "perf_event_attr" => {
-                // What lies past the size that its caller knows is no part of it.
+                // Bytes beyond the size that the caller declared are not part of the struct.
                 let size = u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?).max(64) as usize;
                 let mut members = self.members(of.fields(), kinds, &bytes[..size.min(bytes.len())]);
                 for (flag, name, meant) in [
@@ -56,20 +56,22 @@ impl Decoder {
                     ("watermark", "wakeup_events", "wakeup_watermark"),
                 ] {
                     if members.iter().any(|member| member.0 == flag) {
-                        members.iter_mut().filter(|it| it.0 == name).for_each(|it| it.0 = meant);
+                        for member in members.iter_mut().filter(|member| member.0 == name) {
+                            member.0 = meant;
+                        }
                     }
                 }
-                Shown::Struct(members)
+                Decoded::Struct(members)
             }
-            _ if is_array => Shown::List(self.elements(of, kinds, bytes), piece.is_cut()),
+            _ if is_array => Decoded::List(self.elements(of, kinds, bytes), copy.is_cut()),
             _ => self.value(of, kinds, bytes)?,
         })
     }
 
     /// The union's unnamed structs lie one after the other among its fields, each from offset 0.
     fn bpf_part<'a>(&self, of: &'a Type, command: u64) -> Option<&'a [Field]> {
-        let command = self.number(Kind::Enum("bpf_cmd"), (command as u32).into());
-        let Shown::Plain(Value::Enum(_, Some(command))) = command else { return None };
+        let command = self.number(ArgumentKind::Enum("bpf_cmd"), (command as u32).into());
+        let Decoded::Plain(Value::Enum(_, Some(command))) = command else { return None };
         let is_its = |endings: &[&str]| endings.iter().any(|ending| command.ends_with(ending));
         let (_, first) = BPF_PARTS.iter().find(|(endings, _)| is_its(endings))?;
         let start = of.fields().iter().position(|it| it.name == *first && it.bit_offset == 0)?;
@@ -94,12 +96,15 @@ impl Decoder {
             let start = u64::from(field.bit_offset);
             let bits =
                 if field.bits > 0 { field.bits.into() } else { u64::from(field.of.size()) * 8 };
-            end = (start >= end).then_some(start + bits)?;
+            if start < end {
+                return None;
+            }
+            end = start + bits;
             let own = bytes.get(start as usize / 8..bytes.len().min(end.div_ceil(8) as usize))?;
             let kind = kinds.iter().find(|it| it.name == field.name).map(|it| it.kind);
             let shown = match (field.read(bytes)?, kind) {
-                // A type of 0 has a name.
-                (value, Some(kind @ Kind::Enum(_))) if start == 0 => {
+                // A leading enum is the struct's type, which is shown even if it is 0.
+                (value, Some(kind @ ArgumentKind::Enum(_))) if start == 0 => {
                     self.number(kind, value.as_integer()? as u64)
                 }
                 (value, _) if value.as_integer() == Some(0) => return None,
@@ -108,7 +113,7 @@ impl Decoder {
                 (value, Some(kind)) if let Some(number) = value.as_integer() => {
                     self.number(kind, number as u64)
                 }
-                (value, _) => Shown::Plain(value),
+                (value, _) => Decoded::Plain(value),
             };
             Some((&*field.name, shown))
         };
@@ -120,13 +125,13 @@ impl Decoder {
         of: &'a Type,
         kinds: &[Parameter],
         bytes: &'a [u8],
-    ) -> Option<Shown<'a>> {
+    ) -> Option<Decoded<'a>> {
         Some(match (of.shape(), of.read(bytes)?) {
-            (Shape::Struct(fields), _) => Shown::Struct(self.members(fields, kinds, bytes)),
+            (Shape::Struct(fields), _) => Decoded::Struct(self.members(fields, kinds, bytes)),
             (Shape::Array { element, .. }, Value::Array(_)) => {
-                Shown::List(self.elements(element, kinds, bytes), false)
+                Decoded::List(self.elements(element, kinds, bytes), false)
             }
-            (_, value) => Shown::Plain(value),
+            (_, value) => Decoded::Plain(value),
         })
     }
 
@@ -135,7 +140,7 @@ impl Decoder {
         of: &'a Type,
         kinds: &[Parameter],
         bytes: &'a [u8],
-    ) -> Vec<Shown<'a>> {
+    ) -> Vec<Decoded<'a>> {
         let each = bytes.chunks_exact(of.size().max(1) as usize);
         each.filter_map(|bytes| self.value(of, kinds, bytes)).collect()
     }

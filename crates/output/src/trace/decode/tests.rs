@@ -5,20 +5,20 @@ use crate::trace::show::{CallLine, Outcome, json, text};
 use crate::trace::{Call, Calls};
 
 /// The text and the JSON of a call that has returned.
-fn show(name: &str, values: [u64; RESULT], pieces: &[u8], result: i64) -> [String; 2] {
-    show_call(Calls::of("x86_64").named(name).unwrap(), values, pieces, result)
+fn show(name: &str, values: [u64; RESULT], copies: &[u8], result: i64) -> [String; 2] {
+    show_call(Calls::of("x86_64").named(name).unwrap(), values, copies, result)
 }
 
-fn show_call(call: Call, values: [u64; RESULT], pieces: &[u8], result: i64) -> [String; 2] {
+fn show_call(call: Call, values: [u64; RESULT], copies: &[u8], result: i64) -> [String; 2] {
     let line = CallLine {
         origin: Origin { time: 1_234_567, tid: 7, ..Origin::default() },
         thread_name: "cat",
         call: &call,
-        copied: Copied {
+        copied: RawCall {
             signature: call.signature,
             is_32_bit: call.is_32_bit(),
             values: &values,
-            early: pieces,
+            early: copies,
             late: &[],
         },
         decoder: &Decoder { is_native: true, ..Decoder::default() },
@@ -35,9 +35,11 @@ fn show_call(call: Call, values: [u64; RESULT], pieces: &[u8], result: i64) -> [
 
 #[test]
 fn a_line_has_perfs_layout() {
-    let mut pieces = Vec::new();
-    ["", "passwd", "etc"].iter().for_each(|name| Piece::append(&mut pieces, 0, name.as_bytes()));
-    let [text, json] = show("close", [3, 0, 0, 0, 0, 0], &pieces, -5);
+    let mut copies = Vec::new();
+    ["", "passwd", "etc"]
+        .iter()
+        .for_each(|name| CopiedBytes::append(&mut copies, 0, name.as_bytes()));
+    let [text, json] = show("close", [3, 0, 0, 0, 0, 0], &copies, -5);
     let call = "close(fd: 3</etc/passwd>)";
     assert_eq!(
         text,
@@ -72,9 +74,9 @@ fn addresses_are_read_by_family() {
         (b"\x02\0ab", "{ family: INET, data: \"ab\" }"),
     ];
     for (bytes, expected) in cases {
-        let mut pieces = Vec::new();
-        Piece::append(&mut pieces, 1, bytes);
-        let [text, _] = show("connect", [3, 1, 0, 0, 0, 0], &pieces, 0);
+        let mut copies = Vec::new();
+        CopiedBytes::append(&mut copies, 1, bytes);
+        let [text, _] = show("connect", [3, 1, 0, 0, 0, 0], &copies, 0);
         assert!(text.contains(expected), "{text}");
     }
 }
@@ -84,18 +86,18 @@ fn any_bytes_give_one_harmless_line_and_valid_json() {
     let mut rng = fastrand::Rng::with_seed(7);
     for call in ["x86_64", "aarch64"].map(Calls::of).iter().flat_map(Calls::with_32_bits) {
         for _ in 0..10 {
-            let mut pieces = Vec::new();
+            let mut copies = Vec::new();
             for _ in 0..rng.usize(..12) {
                 let bytes: Vec<_> =
                     (0..rng.usize(..30)).map(|_| rng.u8(..) >> rng.u8(..8)).collect();
-                let mark = pieces.len() + 1;
-                Piece::append(&mut pieces, rng.usize(..7), &bytes);
-                pieces[mark] = rng.u8(..4);
+                let mark = copies.len() + 1;
+                CopiedBytes::append(&mut copies, rng.usize(..7), &bytes);
+                copies[mark] = rng.u8(..4);
             }
-            pieces.truncate(pieces.len().saturating_sub(rng.usize(..3)));
+            copies.truncate(copies.len().saturating_sub(rng.usize(..3)));
             let values = std::array::from_fn(|_| rng.u64(..) >> rng.u32(..64));
             let [text, json] =
-                show_call(call.clone(), values, &pieces, rng.i64(..) >> rng.u32(..64));
+                show_call(call.clone(), values, &copies, rng.i64(..) >> rng.u32(..64));
             assert!(!text.trim_end_matches('\n').contains(char::is_control), "{text:?}");
             serde_json::from_str::<serde_json::Value>(&json).expect(&json);
         }

@@ -1,4 +1,4 @@
-//! A system call as a line of JSON, beside the lines that the export crate gives samples.
+//! A system call as a line of JSON, in the same style as the lines of samples.
 
 use probeline_payload::Value;
 
@@ -6,7 +6,7 @@ use super::{CallLine, Outcome};
 use crate::json::{Json, key, origin};
 use crate::text::Text;
 use crate::trace::calls::constants;
-use crate::trace::decode::{Member, Shown, errno};
+use crate::trace::decode::{Decoded, Member, errno};
 
 pub fn call(out: &mut Vec<u8>, line: &CallLine<'_>) {
     out.put("{\"type\":\"syscall\"");
@@ -28,13 +28,17 @@ pub fn call(out: &mut Vec<u8>, line: &CallLine<'_>) {
                 let name = constants::errno(errno).map_or(format!("E{errno}"), Into::into);
                 key(out, "errno").string(name);
             }
-            (_, Shown::Descriptor(number, path)) => {
+            (_, Decoded::Descriptor(number, path)) => {
                 key(out, "result").decimal(number, 0, b' ');
-                path.inspect(|path| key(out, "path").string(path));
+                if let Some(path) = path {
+                    key(out, "path").string(path);
+                }
             }
             (_, shown) => value(key(out, "result"), shown, &mut false),
         }
-        nanoseconds.inspect(|&duration| key(out, "duration").decimal(duration, 0, b' '));
+        if let Some(duration) = nanoseconds {
+            key(out, "duration").decimal(duration, 0, b' ');
+        }
     }
     if let Some(frames) = line.stack.strip_suffix(b",") {
         key(out, "stack").put([b"[", frames, b"]"].concat());
@@ -53,23 +57,23 @@ fn members<'a>(out: &mut Vec<u8>, all: impl IntoIterator<Item = Member<'a>>, is_
     out.push(b'}');
 }
 
-fn value(out: &mut Vec<u8>, shown: Shown<'_>, is_cut: &mut bool) {
+fn value(out: &mut Vec<u8>, shown: Decoded<'_>, is_cut: &mut bool) {
     match shown {
-        Shown::Plain(plain) => drop(out.value(plain, usize::MAX)),
-        Shown::Null => out.put("null"),
-        Shown::Truncation(text) => {
+        Decoded::Plain(plain) => drop(out.value(plain, usize::MAX)),
+        Decoded::Null => out.put("null"),
+        Decoded::Truncated(text) => {
             *is_cut = true;
             out.string(text);
         }
-        Shown::Octal(number) => out.decimal(number, 0, b' '),
-        Shown::Words(words) => out.string(words),
-        Shown::Descriptor(number, path) => {
-            let path = path.as_deref().map(|path| ("path", Shown::Plain(Value::Text(path))));
-            let number = ("fd", Shown::Plain(Value::Signed(number.into())));
+        Decoded::Octal(number) => out.decimal(number, 0, b' '),
+        Decoded::Words(words) => out.string(words),
+        Decoded::Descriptor(number, path) => {
+            let path = path.as_deref().map(|path| ("path", Decoded::Plain(Value::Text(path))));
+            let number = ("fd", Decoded::Plain(Value::Signed(number.into())));
             members(out, [number].into_iter().chain(path), is_cut);
         }
-        Shown::List(elements, goes_on) => {
-            *is_cut |= goes_on;
+        Decoded::List(elements, is_truncated) => {
+            *is_cut |= is_truncated;
             out.push(b'[');
             for (index, element) in elements.into_iter().enumerate() {
                 out.put(if index == 0 { "" } else { "," });
@@ -77,7 +81,7 @@ fn value(out: &mut Vec<u8>, shown: Shown<'_>, is_cut: &mut bool) {
             }
             out.push(b']');
         }
-        Shown::Struct(own) => members(out, own, is_cut),
+        Decoded::Struct(own) => members(out, own, is_cut),
     }
 }
 

@@ -7,22 +7,22 @@ pub mod text;
 use probeline_format::Origin;
 
 use crate::trace::Call;
-use crate::trace::decode::{Copied, Decoder};
+use crate::trace::decode::{Decoder, RawCall};
 
 /// A call that is ready to be shown.
 pub struct CallLine<'a> {
     pub origin: Origin,
-    /// Escaped.
+    /// The thread's name, escaped.
     pub thread_name: &'a str,
     pub call: &'a Call,
-    pub copied: Copied<'a>,
+    pub copied: RawCall<'a>,
     pub decoder: &'a Decoder,
     /// Whether its arguments are known.
     pub has_entry: bool,
-    /// Whether they have been shown.
+    /// Whether its arguments were already shown on an earlier line.
     pub is_continued: bool,
     pub outcome: Outcome,
-    /// Its frames, in the layout at hand.
+    /// Its frames, already laid out as text or JSON.
     pub stack: &'a [u8],
 }
 

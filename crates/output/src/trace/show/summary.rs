@@ -17,21 +17,21 @@ const HEADING: &str = "
 #[derive(Default)]
 pub struct Summary {
     /// By tid.
-    threads: BTreeMap<i32, Thread>,
+    threads: BTreeMap<i32, ThreadSummary>,
 }
 
 #[derive(Default)]
-pub struct Thread {
+pub struct ThreadSummary {
     name: String,
-    /// Its samples of any kind.
+    /// The number of its samples of any kind.
     events: u64,
-    /// By name, which a 32-bit call shares with the native one.
-    calls: BTreeMap<Cow<'static, str>, Totals>,
+    /// The totals by name, so a 32-bit call is counted with the native one.
+    calls: BTreeMap<Cow<'static, str>, CallTotals>,
 }
 
 /// Times are in nanoseconds.
 #[derive(Default)]
-pub struct Totals {
+pub struct CallTotals {
     pub calls: u64,
     pub errors: u64,
     timed: u64,
@@ -41,7 +41,7 @@ pub struct Totals {
     most: u64,
 }
 
-impl Totals {
+impl CallTotals {
     pub fn add_time(&mut self, time: u64) {
         self.timed += 1;
         self.total = self.total.saturating_add(time);
@@ -65,12 +65,12 @@ impl Totals {
     }
 }
 
-impl Thread {
-    pub fn totals(&mut self, call: &Call) -> &mut Totals {
+impl ThreadSummary {
+    pub fn totals(&mut self, call: &Call) -> &mut CallTotals {
         self.calls.entry(call.name.clone()).or_default()
     }
 
-    fn slowest_first(&self) -> Vec<(&str, &Totals)> {
+    fn slowest_first(&self) -> Vec<(&str, &CallTotals)> {
         let mut calls: Vec<_> = self.calls.iter().map(|(name, totals)| (&**name, totals)).collect();
         calls.sort_by_key(|(_, totals)| Reverse(totals.total));
         calls
@@ -85,7 +85,7 @@ impl Summary {
         thread_name.clone_into(&mut thread.name);
     }
 
-    pub fn thread(&mut self, tid: i32) -> &mut Thread {
+    pub fn thread(&mut self, tid: i32) -> &mut ThreadSummary {
         self.threads.entry(tid).or_default()
     }
 
@@ -95,7 +95,7 @@ impl Summary {
         threads.sort_by_key(|(_, thread)| thread.events);
         let all: u64 = threads.iter().map(|(_, thread)| thread.events).sum();
         out.put("\n Summary of events:\n");
-        for (tid, thread @ Thread { name, events, .. }) in threads {
+        for (tid, thread @ ThreadSummary { name, events, .. }) in threads {
             let share = 100.0 * *events as f64 / all as f64;
             out.put(format!("\n {name} ({tid}), {events} events, {share:.1}%\n"));
             out.put(if thread.calls.is_empty() { "" } else { HEADING });
@@ -128,7 +128,9 @@ impl Summary {
                     ("min", totals.least.unwrap_or(0)),
                     ("max", totals.most),
                 ];
-                numbers.into_iter().for_each(|(name, it)| key(out, name).decimal(it, 0, b' '));
+                for (name, number) in numbers {
+                    key(out, name).decimal(number, 0, b' ');
+                }
                 out.put("}\n");
             }
         }

@@ -11,7 +11,7 @@ use probeline_tracepoint::escape_into;
 use super::{CallLine, Outcome};
 use crate::text::Text;
 use crate::trace::calls::constants;
-use crate::trace::decode::{Member, Shown, errno};
+use crate::trace::decode::{Decoded, Member, errno};
 
 /// The room for a call and its arguments.
 const CALL_WIDTH: usize = 70;
@@ -79,9 +79,10 @@ pub fn call(out: &mut Vec<u8>, epoch: u64, line: &CallLine<'_>) {
 
 fn failure(out: &mut Vec<u8>, errno: u32) {
     let message = io::Error::from_raw_os_error(errno as i32).to_string();
-    let message = match INTERRUPTIONS.contains(&errno) {
-        true => "Interrupted by a signal",
-        false => message.split(" (os error").next().unwrap_or_default(),
+    let message = if INTERRUPTIONS.contains(&errno) {
+        "Interrupted by a signal"
+    } else {
+        message.split(" (os error").next().unwrap_or_default()
     };
     // Writing to memory cannot fail.
     let _ = match constants::errno(errno) {
@@ -103,18 +104,18 @@ fn members<'a>(out: &mut Vec<u8>, members: impl IntoIterator<Item = Member<'a>>)
     }
 }
 
-fn value(out: &mut Vec<u8>, shown: Shown<'_>) {
+fn value(out: &mut Vec<u8>, shown: Decoded<'_>) {
     match shown {
-        Shown::Plain(Value::Pointer(0)) | Shown::Octal(0) => out.push(b'0'),
-        Shown::Plain(plain) => plain.write(out),
-        Shown::Null => out.put("NULL"),
-        Shown::Truncation(text) => {
+        Decoded::Plain(Value::Pointer(0)) | Decoded::Octal(0) => out.push(b'0'),
+        Decoded::Plain(plain) => plain.write(out),
+        Decoded::Null => out.put("NULL"),
+        Decoded::Truncated(text) => {
             Value::Text(text).write(out);
             out.put("...");
         }
-        Shown::Octal(number) => out.put(format!("0{number:o}")),
-        Shown::Words(words) => escape_into(out, words.as_bytes()),
-        Shown::Descriptor(number, path) => {
+        Decoded::Octal(number) => out.put(format!("0{number:o}")),
+        Decoded::Words(words) => escape_into(out, words.as_bytes()),
+        Decoded::Descriptor(number, path) => {
             out.decimal(number, 0, b' ');
             if let Some(path) = path {
                 out.push(b'<');
@@ -122,17 +123,17 @@ fn value(out: &mut Vec<u8>, shown: Shown<'_>) {
                 out.push(b'>');
             }
         }
-        Shown::List(elements, goes_on) => {
+        Decoded::List(elements, is_truncated) => {
             out.push(b'[');
-            let more = goes_on.then(|| Shown::Words("...".into()));
+            let more = is_truncated.then(|| Decoded::Words("...".into()));
             for (index, element) in elements.into_iter().chain(more).enumerate() {
                 out.put(if index == 0 { "" } else { ", " });
                 value(out, element);
             }
             out.push(b']');
         }
-        Shown::Struct(own) if own.is_empty() => out.put("{}"),
-        Shown::Struct(own) => {
+        Decoded::Struct(own) if own.is_empty() => out.put("{}"),
+        Decoded::Struct(own) => {
             out.put("{ ");
             members(out, own);
             out.put(" }");
@@ -147,7 +148,7 @@ pub fn printed(raw: &[u8]) -> &[u8] {
 }
 
 /// How an event's raw data is shown.
-pub enum Payload {
+pub enum PayloadStyle {
     /// By its tracepoint's fields or, if it has none, as bytes.
     Fields,
     Typed(PayloadPrinter),
@@ -155,14 +156,14 @@ pub enum Payload {
 }
 
 /// A sample that is no system call.
-pub fn event(out: &mut Vec<u8>, epoch: u64, sample: &ResolvedSample<'_>, payload: &Payload) {
+pub fn event(out: &mut Vec<u8>, epoch: u64, sample: &ResolvedSample<'_>, payload: &PayloadStyle) {
     start(out, epoch, sample.origin, None, &sample.shown_thread_name());
     out.put(sample.event_name());
     out.push(b'(');
     let (raw, mut all) = (sample.raw, sample.checked_fields().peekable());
     match payload {
-        Payload::Text => escape_into(out, printed(raw)),
-        Payload::Typed(printer) if printer.knows(raw) => {
+        PayloadStyle::Text => escape_into(out, printed(raw)),
+        PayloadStyle::Typed(printer) if printer.knows(raw) => {
             let first = out.len();
             printer.print(out, raw);
             if out.get(first) == Some(&b' ') {
@@ -171,13 +172,13 @@ pub fn event(out: &mut Vec<u8>, epoch: u64, sample: &ResolvedSample<'_>, payload
         }
         _ if all.peek().is_some() => {
             let own = all.filter(|(name, _)| !EventFields::describes_probe(name));
-            let fault = || Shown::Words(FAULT_TEXT.into());
-            members(out, own.map(|(name, value)| (name, value.map_or_else(fault, Shown::Plain))));
+            let fault = || Decoded::Words(FAULT_TEXT.into());
+            members(out, own.map(|(name, value)| (name, value.map_or_else(fault, Decoded::Plain))));
         }
         _ if raw.is_empty() => {
             let place = sample.resolver.locate(sample.cpumode, sample.ip).symbol;
-            let place = place.map(|(name, offset)| Shown::Words(format!("{name}+{offset:#x}")));
-            members(out, [("ip", place.unwrap_or(Shown::Plain(Value::Pointer(sample.ip))))]);
+            let place = place.map(|(name, offset)| Decoded::Words(format!("{name}+{offset:#x}")));
+            members(out, [("ip", place.unwrap_or(Decoded::Plain(Value::Pointer(sample.ip))))]);
         }
         _ => Value::Text(raw).write(out),
     }

@@ -143,7 +143,9 @@ fn to_jsonl(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted>
     let mut out = ExportFile::create(path, args.reading.is_forced(), false, &mut reading)?;
     let mut samples = 0;
     let mut walked = reading.walk(json::Lines::new(args.all), &mut |text| {
-        out.write_all(&text.bytes).map(|()| samples += text.take_samples())
+        out.write_all(&text.bytes)?;
+        samples += text.take_samples();
+        Ok(())
     })?;
     if let Some(damage) = json::Lines::write_maps(walked.reader.metadata(), &mut out)? {
         walked.add_fault(anyhow::anyhow!("cannot read a saved map: {damage}"));

@@ -169,7 +169,9 @@ impl Args {
     fn options(&self, comms: &[String]) -> Options {
         let choice = |yes: bool, no: bool| (yes || no).then_some(yes);
         let mut graph = self.call_graph.unwrap_or_default();
-        graph.order = self.inverted.then_some(Order::Caller).or(graph.order);
+        if self.inverted {
+            graph.order = Some(Order::Caller);
+        }
         Options {
             sort: self.sort.clone().unwrap_or_default(),
             children: choice(self.children, self.no_children),
@@ -180,7 +182,7 @@ impl Args {
             histogram: self.histogram.clone(),
             objects: self.dsos.clone(),
             symbols: self.symbols.clone(),
-            only_thread: comms.first().filter(|_| comms.len() == 1).cloned(),
+            only_thread: if let [only] = comms { Some(only.clone()) } else { None },
             relative: self.percentage == Base::Relative,
             percent_limit: self.percent_limit,
             show_samples: self.show_nr_samples,
@@ -194,7 +196,7 @@ impl Args {
             io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
         anyhow::ensure!(
             is_usable || !self.tui,
-            UsageError("--tui needs a terminal; use --stdio".into())
+            UsageError("--tui requires a terminal; use --stdio".into())
         );
         Ok(is_usable && !self.stdio && !self.header && self.histogram.is_none())
     }
@@ -228,10 +230,12 @@ fn show(args: &Args) -> Result<()> {
     }
     let options = args.options(&reading.selection.comms);
     let mut walked = reading.walk_on(reader, Profiler::new(options.profile()), &mut |()| Ok(()))?;
-    let profile = Profiler::snapshot(&walked.walk);
+    let mut profile = Profiler::snapshot(&walked.walk);
     // This frees the cores' own tables for the report's.
     walked.walk.take_workers();
     let tables = report::tables(&profile, walked.reader.metadata(), &options);
+    let warnings = std::mem::take(&mut profile.warnings);
+    drop(profile);
     if tables.is_empty() {
         messages::warn("there are no samples to report");
     } else if browses {
@@ -243,6 +247,6 @@ fn show(args: &Args) -> Result<()> {
         };
         written.and_then(|()| out.flush()).context(UNWRITTEN)?;
     }
-    profile.warnings.into_iter().for_each(input::warn);
+    warnings.into_iter().for_each(input::warn);
     walked.finish()
 }

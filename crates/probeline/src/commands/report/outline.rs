@@ -1,6 +1,6 @@
 //! The lines of one table in the browser: rows, and the parts of call graphs that are open.
 
-use probeline_output::report::{Call, Calls, Grid, Table};
+use probeline_output::report::{CallSegment, CallTree, Grid, Table};
 
 /// Opening a whole graph leaves out the branches below this percentage of the line it starts from.
 const LEAST_OPENED: u128 = 1;
@@ -23,7 +23,7 @@ struct Line<'a> {
 enum Item<'a> {
     Row(usize),
     /// The first function of a stretch of a graph.
-    Call(Call<'a>),
+    CallSegment(CallSegment<'a>),
     /// A later one.
     Name(&'a str),
 }
@@ -68,7 +68,7 @@ impl<'a> Outline<'a> {
         let indent = "   ".repeat(line.depth);
         match &line.item {
             Item::Row(row) => format!("{mark}{}", &self.grid.row(&self.table.rows[*row])[1..]),
-            Item::Call(call) => {
+            Item::CallSegment(call) => {
                 format!(
                     "{indent}{mark} {:.2}% {}",
                     self.table.percent(call.total.weight),
@@ -87,7 +87,7 @@ impl<'a> Outline<'a> {
     fn weight(&self, line: &Line<'_>) -> Option<u128> {
         match &line.item {
             Item::Row(row) => Some(self.table.rows[*row].with_children[0].weight),
-            Item::Call(call) => Some(call.total.weight),
+            Item::CallSegment(call) => Some(call.total.weight),
             Item::Name(_) => None,
         }
     }
@@ -95,7 +95,7 @@ impl<'a> Outline<'a> {
     fn can_open(&self, line: &Line<'_>) -> bool {
         match &line.item {
             Item::Row(row) => self.table.rows[*row].has_calls(),
-            Item::Call(call) => call.names.len() > 1 || !call.further.is_empty(),
+            Item::CallSegment(call) => call.names.len() > 1 || !call.further.is_empty(),
             Item::Name(_) => false,
         }
     }
@@ -130,13 +130,16 @@ impl<'a> Outline<'a> {
     }
 
     fn inside(&self, line: &Line<'a>) -> Vec<Line<'a>> {
-        let (names, calls): (&[&str], Calls<'a>) = match &line.item {
+        let (names, calls): (&[&str], CallTree<'a>) = match &line.item {
             Item::Row(row) => (&[], self.table.calls(&self.table.rows[*row])),
-            Item::Call(call) => (&call.names[1..], call.further.clone()),
+            Item::CallSegment(call) => (&call.names[1..], call.further.clone()),
             Item::Name(_) => return Vec::new(),
         };
-        let items =
-            names.iter().copied().map(Item::Name).chain(calls.split(0).into_iter().map(Item::Call));
+        let items = names
+            .iter()
+            .copied()
+            .map(Item::Name)
+            .chain(calls.split(0).into_iter().map(Item::CallSegment));
         items.map(|item| Line { depth: line.depth + 1, is_open: false, item }).collect()
     }
 
@@ -176,8 +179,9 @@ impl<'a> Outline<'a> {
 
 /// Capitals count only if `wanted` has some.
 fn contains(text: &str, wanted: &str) -> bool {
-    match wanted.contains(char::is_uppercase) {
-        true => text.contains(wanted),
-        false => text.to_lowercase().contains(wanted),
+    if wanted.contains(char::is_uppercase) {
+        text.contains(wanted)
+    } else {
+        text.to_lowercase().contains(wanted)
     }
 }
