@@ -12,7 +12,7 @@ use std::{env, fs};
 // The instrumented crates call into it.
 use libfuzzer_sys as _;
 use probeline_fuzz::{COMMANDS, FORMAT, PAYLOAD};
-use probeline_tracepoint::tracing_data;
+use probeline_perf_data::tracepoint::tracing_data;
 
 fn main() {
     let folder = env::args_os().nth(1).expect("usage: seeds FOLDER");

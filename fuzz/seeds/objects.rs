@@ -4,7 +4,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 use probeline_bpf::catalog::{Catalog, Inference, MapTypes};
 use probeline_bpf::survey::Survey;
-use probeline_payload::{MapKind, SavedMap, Style, Type};
+use probeline_ctypes::payload::{MapKind, SavedMap, Style, Type};
 
 #[derive(Default)]
 pub struct Types {

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use probeline_btf::Btf;
-use probeline_format::attachment::ProgramSummary;
-use probeline_format::attr::{SampleType as S, pmu, software};
-use probeline_format::write::{BuildId, Compressor, SyntheticRecords};
-use probeline_format::{context, feature, kind};
+use probeline_ctypes::btf::Btf;
+use probeline_ctypes::payload::KernelTypes;
 use probeline_fuzz::recordings::builder::{At, Recording, at, attr, padded, round, string};
 use probeline_fuzz::recordings::{MODULE, TEXT, clock, kernel_at, mixed};
 use probeline_fuzz::{FORMAT, PAYLOAD};
 use probeline_output::trace::{CALL_EVENTS, Calls, Choice};
-use probeline_payload::KernelTypes;
-use probeline_tracepoint::tracing_data;
+use probeline_perf_data::attachment::ProgramSummary;
+use probeline_perf_data::attr::{SampleType as S, pmu, software};
+use probeline_perf_data::tracepoint::tracing_data;
+use probeline_perf_data::write::{BuildId, Compressor, SyntheticRecords};
+use probeline_perf_data::{context, feature, kind};
 use zerocopy::IntoBytes;
 
 use crate::objects::Types;

@@ -1,18 +1,18 @@
 //! A BPF object: rewritten, surveyed, searched for its types, and wrapped.
 #![no_main]
 
-use object::read::elf::{ElfFile64};
+use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object as _, ObjectSection, SectionKind};
 use probeline_bpf::catalog::{Catalog, Inference};
 use probeline_bpf::code::wrapper::{Gate, Variant, Verdict, Wrapper};
 use probeline_bpf::code::{Context, ProgramStats, Sink};
 use probeline_bpf::control::{Control, Layout, PidNamespace};
 use probeline_bpf::object::{Object, link_legacy_maps};
-use probeline_bpf::survey::{Survey};
-use probeline_payload::{Payload};
-use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
-use probeline_sys::bpf::instruction::{Instruction};
-use zerocopy::{FromBytes};
+use probeline_bpf::survey::Survey;
+use probeline_ctypes::payload::Payload;
+use probeline_symbols::probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
+use probeline_sys::bpf::instruction::Instruction;
+use zerocopy::FromBytes;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(object) = Object::parse(input) else { return };

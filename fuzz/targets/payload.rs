@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 
 use probeline_bpf::assign::assign;
-use probeline_btf::Btf;
+use probeline_ctypes::btf::Btf;
+use probeline_ctypes::payload::{KernelTypes, Payload, PayloadPrinter, Printer, SavedMap, Type};
 use probeline_fuzz::assert_harmless;
-use probeline_payload::{KernelTypes, Payload, PayloadPrinter, Printer, SavedMap, Type};
 
 const TEXTS: [&str; 5] = ["1", "-129", "true", "1.5", "text"];
 

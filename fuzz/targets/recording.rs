@@ -3,10 +3,10 @@
 
 use std::io;
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use probeline_analysis::profile::Profiler;
 use probeline_analysis::walk::{Consumer, Merge, SampleFilter, Walk};
-use probeline_format::{RawRecording, Reader};
 use probeline_fuzz::recordings::Machine;
 use probeline_fuzz::{COMMANDS, assert_harmless};
 use probeline_output::flame::Flames;
@@ -14,6 +14,7 @@ use probeline_output::report::{self, Stats};
 use probeline_output::script::{self, Script, ShownRecords};
 use probeline_output::trace::Trace;
 use probeline_output::{ctf, evlist, firefox, header, json, pprof};
+use probeline_perf_data::{RawRecording, Reader};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&choice, file)) = input.split_first() else { return };
@@ -175,7 +176,7 @@ fn copy(file: &[u8]) {
     recording.frame();
     let mut copy = Vec::new();
     _ = recording.for_each(|_, record, _| {
-        probeline_format::write::put_stored(&mut copy, record);
-        Ok::<_, probeline_format::Error>(())
+        probeline_perf_data::write::put_stored(&mut copy, record);
+        Ok::<_, probeline_perf_data::Error>(())
     });
 }

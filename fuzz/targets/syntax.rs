@@ -1,21 +1,21 @@
 //! What users type: events with their terms, filters, choices of samples, and config files.
 #![no_main]
 
-use std::sync::{LazyLock};
+use std::sync::LazyLock;
 
-use probeline_analysis::walk::{TimeRanges};
+use probeline_analysis::walk::TimeRanges;
 use probeline_bpf::code::filter::{KernelFacts, compiled, pinned};
-use probeline_filter::{Rule, UserSpaceFilter, fields, sample, steps};
-use probeline_format::attr::{SampleType, pmu};
 use probeline_fuzz::recordings::builder::{at, attr};
 use probeline_fuzz::{FORMAT, PAYLOAD};
 use probeline_output::report::{GraphStyle, SortKeys};
-use probeline_output::script::{FieldChoice};
-use probeline_syntax::event::object_terms::{ObjectTerm};
-use probeline_syntax::event::terms::{Settings};
+use probeline_output::script::FieldChoice;
+use probeline_perf_data::attr::{SampleType, pmu};
+use probeline_perf_data::tracepoint::Format;
+use probeline_syntax::event::object_terms::ObjectTerm;
+use probeline_syntax::event::terms::Settings;
 use probeline_syntax::event::{self, Item};
+use probeline_syntax::filter::{Rule, UserSpaceFilter, fields, sample, steps};
 use probeline_syntax::{SyntaxError, config, number};
-use probeline_tracepoint::{Format};
 
 static TRACEPOINT: LazyLock<Format> = LazyLock::new(|| Format::parse(FORMAT).unwrap());
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use probeline_fuzz::{assert_harmless, text_and_bytes};
-use probeline_tracepoint::{ConstantStrings, Format, Machine, Printer, TracingData};
+use probeline_perf_data::tracepoint::{ConstantStrings, Format, Machine, Printer, TracingData};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(data) = TracingData::parse(input) {

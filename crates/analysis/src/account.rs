@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use probeline_format::attachment::Gap;
+use probeline_perf_data::attachment::Gap;
 
 /// The loss accounting of one event. It prints as a sum: `1000 produced = 36 recorded + 964 lost`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use probeline_payload::{Payload, Place, Shape, Type, Value};
-use probeline_tracepoint::{FAULTS, Field, FieldKind, Format, Machine};
+use probeline_ctypes::payload::{FieldRef, Payload, Shape, Type, Value};
+use probeline_perf_data::tracepoint::{FAULTS, Field, FieldKind, Format, Machine};
 
 /// The text that stands for a probe's argument that could not be read.
 pub const FAULT_TEXT: &str = "(fault)";
@@ -36,7 +36,7 @@ enum FieldLocation {
 }
 
 /// Where the field is in each of a payload's types.
-type Members<'a> = Vec<Option<Place<'a>>>;
+type Members<'a> = Vec<Option<FieldRef<'a>>>;
 
 self_cell::self_cell!(
     struct PayloadMembers {

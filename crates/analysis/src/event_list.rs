@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use probeline_format::attr::{Attr, pmu, software};
-use probeline_format::{Event, Metadata};
-use probeline_payload::Payload;
-use probeline_tracepoint::{Printer, Tracepoint, TracingData};
+use probeline_ctypes::payload::Payload;
+use probeline_perf_data::attr::{Attr, pmu, software};
+use probeline_perf_data::tracepoint::{Printer, Tracepoint, TracingData};
+use probeline_perf_data::{Event, Metadata};
 
 use crate::text::escaped;
 use crate::{EventFields, Warning, event_name};

@@ -1,6 +1,6 @@
 //! Names for events that were recorded without one.
 
-use probeline_format::attr::{Attr, Flags, pmu};
+use probeline_perf_data::attr::{Attr, Flags, pmu};
 use probeline_syntax::event::names;
 
 /// The bits of a cache event's config that hold the cache, the operation and the result.

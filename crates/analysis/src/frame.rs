@@ -1,6 +1,6 @@
 //! Addresses in a call chain, and the frames that they resolve to.
 
-use probeline_format::kind::misc;
+use probeline_perf_data::kind::misc;
 use probeline_symbols::SourceLine;
 
 /// What lies at an address.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use probeline_format::Metadata;
-use probeline_format::attr::Flags;
+use probeline_perf_data::Metadata;
+use probeline_perf_data::attr::Flags;
 
 use crate::Warning;
 

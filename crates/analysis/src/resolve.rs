@@ -1,8 +1,8 @@
 //! Names the addresses in a sample.
 
-use probeline_arch::Architecture;
-use probeline_format::kind::misc;
-use probeline_format::{Metadata, Origin, Sample};
+use probeline_ctypes::arch::Architecture;
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::{Metadata, Origin, Sample};
 use probeline_symbols::unwind::{self, Registers};
 use probeline_symbols::{Detail, SourceFrame};
 

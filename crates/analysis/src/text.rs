@@ -1,6 +1,6 @@
 //! Names and addresses as text that is safe to show.
 
-use probeline_tracepoint::escape_into;
+use probeline_ctypes::payload::text::escape_into;
 
 /// A recorded name as text that is safe to show.
 pub fn escaped(name: impl AsRef<[u8]>) -> String {

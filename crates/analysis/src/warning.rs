@@ -1,8 +1,8 @@
 //! What the user should know about an answer that is otherwise complete.
 
-use probeline_format::Metadata;
-use probeline_format::attachment::Gap;
-use probeline_format::attr::software;
+use probeline_perf_data::Metadata;
+use probeline_perf_data::attachment::Gap;
+use probeline_perf_data::attr::software;
 
 use crate::escaped;
 
@@ -11,7 +11,7 @@ use crate::escaped;
 #[expect(missing_docs, reason = "each message documents its variant")]
 pub enum Warning {
     #[error(transparent)]
-    Format(#[from] probeline_format::Warning),
+    Format(#[from] probeline_perf_data::Warning),
     #[error("lost {0} records in all to full ring buffers")]
     LostRecords(u64),
     #[error("lost {count} records of event '{event}'")]

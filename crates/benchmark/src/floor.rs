@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use probeline_format::attr::{Attr, Flags, pmu};
+use probeline_perf_data::attr::{Attr, Flags, pmu};
 use probeline_sys::deferred_close::DeferredClose;
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use probeline_format::{Reader, kind};
+use probeline_perf_data::{Reader, kind};
 use probeline_sys::mapped_file::MappedFile;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use probeline_bpf::catalog::Catalog;
 use probeline_bpf::survey::Survey;
-use probeline_payload::PayloadPrinter;
+use probeline_ctypes::payload::PayloadPrinter;
 
 const SOURCE: &[u8] =
     b"struct event { long bytes, latency; int descriptor, result; char comm[16]; } event;";

@@ -1,7 +1,7 @@
 //! Sets a value, or a part of one, from a user's text.
 
-use probeline_payload::text::{escaped, listed};
-use probeline_payload::{PathError, Shape, Type};
+use probeline_ctypes::payload::text::{escaped, listed};
+use probeline_ctypes::payload::{PathError, Shape, Type};
 use probeline_syntax::number::{Dimension, quantity};
 
 /// Why a value cannot be set. Names and text are already escaped.

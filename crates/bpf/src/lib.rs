@@ -15,6 +15,7 @@
 //! output, and [`assign`] sets its variables.
 
 pub mod assign;
+pub mod builtins;
 pub mod catalog;
 pub mod code;
 pub mod control;

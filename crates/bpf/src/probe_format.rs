@@ -5,9 +5,8 @@
 
 use std::fmt::Write;
 
-use probeline_probes::fetch::{Argument, Shape};
-
-pub(crate) use probeline_tracepoint::FAULTS;
+pub(crate) use probeline_perf_data::tracepoint::FAULTS;
+use probeline_symbols::probes::fetch::{Argument, Shape};
 
 /// The most fields that a probe may have: one for each bit of [`FAULTS`].
 pub const MOST_FIELDS: usize = 64;

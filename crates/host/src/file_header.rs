@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use probeline_format::FILE_HEADER_SIZE;
+use probeline_perf_data::FILE_HEADER_SIZE;
 
 /// A lock is held for one system call. Whoever holds it for longer has been stopped, or is some
 /// other program, and so is not copying the header. The recorder has rings to empty, and waits less.

@@ -53,7 +53,7 @@ pub fn find(name: &str) -> Result<PathBuf> {
 }
 
 fn library(name: &str) -> Option<PathBuf> {
-    let multiarch = format!("{}-linux-gnu", probeline_arch::Architecture::NATIVE.name);
+    let multiarch = format!("{}-linux-gnu", probeline_ctypes::arch::Architecture::NATIVE.name);
     let chosen = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let folders = env::split_paths(&chosen).filter(|folder| !folder.as_os_str().is_empty());
     let usual = [Path::new("/usr/lib").join(multiarch), "/usr/lib64".into()];

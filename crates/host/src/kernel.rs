@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use probeline_analysis::state::VDSO_PATH;
-use probeline_btf::{Btf, Kind};
+use probeline_ctypes::btf::{Btf, Kind};
 use probeline_symbols::build_id;
 use probeline_syntax::number;
 use rustix::thread::CapabilitySet;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use probeline_format::Mmap;
+use probeline_perf_data::Mmap;
 use probeline_symbols::build_id;
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use probeline_probes::definition::Definition;
+use probeline_symbols::probes::definition::Definition;
 
 use super::tracefs::{PRIVATE_GROUP, Tracefs};
 

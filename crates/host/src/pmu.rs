@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_format::attr::Attr;
+use probeline_perf_data::attr::Attr;
 use probeline_syntax::event::names;
 use probeline_syntax::number;
 

@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 use std::fs;
 
-use probeline_probes::Kernel;
+use probeline_perf_data::tracepoint::FieldKind;
+use probeline_symbols::probes::Kernel;
 use probeline_symbols::{Bytes, Files, build_id};
 use probeline_syntax::event::TracepointPattern;
-use probeline_tracepoint::FieldKind;
 
 use super::files::LocalFiles;
 use super::kernel;

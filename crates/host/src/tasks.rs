@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use probeline_format::write::Mapping;
+use probeline_perf_data::write::Mapping;
 
 /// A thread, by its ids in our pid namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

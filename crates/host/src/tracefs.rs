@@ -6,8 +6,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use probeline_perf_data::tracepoint::Format;
 use probeline_syntax::event::TracepointPattern;
-use probeline_tracepoint::Format;
 
 use super::names_in;
 

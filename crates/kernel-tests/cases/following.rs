@@ -176,7 +176,8 @@ fn set_uid_programs_are_followed_in_flat_resources() {
     stop_recorder(recorder);
     // Each program takes at least two events on two CPUs, and an anchor.
     assert!(descriptors[4] < descriptors[1] + 5, "{descriptors:?}");
-    assert_eq!(both_counts(&script()), [5; 2]);
+    // In each round, head, the program and the shell write once.
+    assert_eq!(both_counts(&script()), [15; 2]);
 }
 
 /// The command that takes CPU 1 offline, or brings it back.

@@ -16,11 +16,10 @@ mod verdict;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::Parser;
-
 pub use case::background::{Background, spawn};
 pub use case::command::{Output, Run, sh, sh_as_nobody};
 pub use case::{copy_extra_programs, has_extra_programs, kernel, load_module, skip, sysctl, write};
+use clap::Parser;
 pub use registry::Case;
 pub use rustix::process::Signal;
 

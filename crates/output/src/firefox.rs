@@ -9,8 +9,8 @@ use std::iter;
 
 use probeline_analysis::profile::{self, Profile, SampledEvent, StackFrame, TimedSample, Unit};
 use probeline_analysis::{EventFields, FAULT_TEXT, escaped, file_name};
-use probeline_format::Metadata;
-use probeline_format::kind::misc;
+use probeline_perf_data::Metadata;
+use probeline_perf_data::kind::misc;
 use serde_json::{Value, json};
 
 use crate::json::{open_object, write_array};
@@ -360,7 +360,7 @@ impl<'a> Track<'a> {
 fn shown_fields<'a>(
     sample: &'a TimedSample,
     fields: &'a EventFields,
-) -> impl Iterator<Item = (&'a str, Option<probeline_payload::Value<'a>>)> {
+) -> impl Iterator<Item = (&'a str, Option<probeline_ctypes::payload::Value<'a>>)> {
     let all = fields.checked_values(sample.raw.as_deref().unwrap_or_default());
     all.filter(|(name, _)| !EventFields::describes_probe(name))
 }

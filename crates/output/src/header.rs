@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use probeline_analysis::{EventList, escaped};
-use probeline_format::{Capabilities, Metadata, feature};
+use probeline_perf_data::{Capabilities, Metadata, feature};
 
 use crate::evlist;
 use crate::text::date_and_time;

@@ -19,7 +19,7 @@ mod thread;
 pub mod trace;
 
 use probeline_analysis::escaped;
-use probeline_format::Metadata;
+use probeline_perf_data::Metadata;
 use rustc_hash::FxBuildHasher;
 
 type IndexSet<T> = indexmap::IndexSet<T, FxBuildHasher>;

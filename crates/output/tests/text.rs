@@ -4,10 +4,10 @@ mod support;
 
 use probeline_analysis::Warning;
 use probeline_analysis::walk::{Error, SampleFilter};
-use probeline_format::attr::{Attr, ReadFormat, SampleType, pmu};
-use probeline_format::{Reader, feature, kind};
 use probeline_output::evlist;
 use probeline_output::script::{FieldChoice, FieldError, Options, ShownRecords};
+use probeline_perf_data::attr::{Attr, ReadFormat, SampleType, pmu};
+use probeline_perf_data::{Reader, feature, kind};
 use support::builder::{At, Recording, at, attr, mutate, padded, record, string};
 use support::{MODULE, TEXT, clock, kernel_at, mixed, selected_script};
 use zerocopy::IntoBytes;

@@ -7,8 +7,8 @@ use std::fmt::Write;
 use std::io::ErrorKind;
 
 use probeline_analysis::walk::{Error, SampleFilter, Walk};
-use probeline_format::{Reader, feature, kind};
 use probeline_output::script::{Options, Script, ShownRecords};
+use probeline_perf_data::{Reader, feature, kind};
 use support::builder::{At, Recording, at, padded, round};
 use support::{MODULE, Machine, TEXT, clock, kernel_at, mixed, selected_script};
 use zerocopy::IntoBytes;

@@ -2,10 +2,10 @@
 
 mod cli;
 mod commands;
+mod export;
 mod input;
 mod messages;
 mod options;
-mod output;
 mod signals;
 
 use std::io::{self, ErrorKind};

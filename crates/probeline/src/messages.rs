@@ -52,7 +52,10 @@ pub fn print(text: impl Display) -> std::io::Result<()> {
 fn harmless(text: impl Display) -> Vec<u8> {
     let mut bytes = Vec::new();
     for line in text.to_string().lines() {
-        probeline_tracepoint::escape_into(&mut bytes, line.replace('\t', "    ").as_bytes());
+        probeline_ctypes::payload::text::escape_into(
+            &mut bytes,
+            line.replace('\t', "    ").as_bytes(),
+        );
         bytes.push(b'\n');
     }
     bytes

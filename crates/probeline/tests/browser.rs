@@ -1,6 +1,6 @@
 //! `report` on a terminal.
 
-#[path = "../../format/tests/builder/mod.rs"]
+#[path = "../../perf-data/tests/builder/mod.rs"]
 mod builder;
 
 use std::fs::{self, File};
@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 
 use builder::{At, Recording, at, attr};
-use probeline_format::attr::{SampleType, pmu};
+use probeline_perf_data::attr::{SampleType, pmu};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};

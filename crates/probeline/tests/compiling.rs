@@ -291,7 +291,7 @@ fn the_built_in_programs_compile_from_source() {
     let home = Home::new();
     // Their hooks depend on the kernel, so the proof is the object.
     home.configure("dump-obj");
-    for builtin in probeline_builtins::ALL {
+    for builtin in probeline_bpf::builtins::ALL {
         home.write("builtin.c", builtin.source);
         let output = home.record(&["-e", "builtin.c"]).output().unwrap();
         let messages = String::from_utf8_lossy(&output.stderr);

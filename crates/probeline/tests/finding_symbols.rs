@@ -1,6 +1,6 @@
 //! The options and stores that symbols come from, on made-up recordings of programs built here.
 
-#[path = "../../format/tests/builder/mod.rs"]
+#[path = "../../perf-data/tests/builder/mod.rs"]
 mod builder;
 
 use std::io::{BufRead, BufReader, Write};
@@ -10,8 +10,8 @@ use std::sync::mpsc::{Receiver, channel};
 use std::{fs, thread};
 
 use builder::{Recording, at, attr, padded, record, string};
-use probeline_format::attr::{SampleType, pmu, software};
-use probeline_format::{feature, kind};
+use probeline_perf_data::attr::{SampleType, pmu, software};
+use probeline_perf_data::{feature, kind};
 use tempfile::TempDir;
 use zerocopy::IntoBytes;
 

@@ -1,6 +1,6 @@
 //! Input past each limit in docs/limits.md, under a cap of 1 GB on memory. Nothing is traced.
 
-#[path = "../../format/tests/builder/mod.rs"]
+#[path = "../../perf-data/tests/builder/mod.rs"]
 mod builder;
 
 use std::fs;
@@ -8,9 +8,9 @@ use std::io::Write;
 use std::process::Command;
 
 use builder::{Recording, at, attr, padded, record, string};
-use probeline_format::attr::{Attr, SampleType, pmu, software};
-use probeline_format::{feature, kind};
-use probeline_tracepoint::tracing_data;
+use probeline_perf_data::attr::{Attr, SampleType, pmu, software};
+use probeline_perf_data::tracepoint::tracing_data;
+use probeline_perf_data::{feature, kind};
 use tempfile::TempDir;
 use zerocopy::IntoBytes;
 
@@ -198,7 +198,7 @@ fn a_recording_describes_only_so_much() {
 #[test]
 fn saved_maps_take_only_so_much() {
     let map = |size: usize| {
-        let mut records = probeline_format::write::SyntheticRecords::new(&clock());
+        let mut records = probeline_perf_data::write::SyntheticRecords::new(&clock());
         records.saved_map(1, &vec![0; size]).unwrap();
         records.as_bytes().to_vec()
     };

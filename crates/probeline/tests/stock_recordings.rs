@@ -1,6 +1,6 @@
 //! `script`, `report` and `evlist` on recordings that stock perf made.
 
-#[path = "../../format/tests/builder/mod.rs"]
+#[path = "../../perf-data/tests/builder/mod.rs"]
 mod builder;
 mod support;
 
@@ -11,8 +11,8 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
 
-use probeline_format::attr::{Attr, SampleType, pmu};
-use probeline_format::feature;
+use probeline_perf_data::attr::{Attr, SampleType, pmu};
+use probeline_perf_data::feature;
 use support::{StockRecording, perf_6_12, stock_recordings};
 use zerocopy::IntoBytes;
 

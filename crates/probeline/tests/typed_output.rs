@@ -4,9 +4,11 @@ mod support;
 
 use std::process::Command;
 
-use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
-use probeline_format::write::{EventEntry, Features, OutputSample, SyntheticRecords, pipe_start};
-use probeline_payload::{MapKind, SavedMap, Style};
+use probeline_ctypes::payload::{MapKind, SavedMap, Style};
+use probeline_perf_data::attr::{Attr, Flags, SampleType, pmu, software};
+use probeline_perf_data::write::{
+    EventEntry, Features, OutputSample, SyntheticRecords, pipe_start,
+};
 
 fn types() -> Vec<u8> {
     support::payload_types(

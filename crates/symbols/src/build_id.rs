@@ -3,10 +3,9 @@
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind};
+pub use probeline_ctypes::payload::text::to_hex;
 
 use crate::LoadError;
-
-pub use probeline_payload::text::to_hex;
 
 /// The most bytes of a build id that perf.data holds.
 const RECORDED_LEN: usize = 20;

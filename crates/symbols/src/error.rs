@@ -2,7 +2,7 @@
 
 use std::io;
 
-use probeline_payload::text::to_hex;
+use probeline_ctypes::payload::text::to_hex;
 
 /// Why a binary cannot be used. The messages read well after the file's path.
 #[derive(Debug, thiserror::Error)]

@@ -62,7 +62,7 @@ impl AsRef<[u8]> for Slice {
 pub(crate) fn string_at(strings: &[u8], offset: u32) -> &[u8] {
     let tail = strings.get(offset as usize..).unwrap_or_default();
     let tail = tail.get(..MAX_NAME_LEN).unwrap_or(tail);
-    probeline_payload::text::until_nul(tail)
+    probeline_ctypes::payload::text::until_nul(tail)
 }
 
 pub(crate) struct Segment {

@@ -27,6 +27,7 @@ pub mod jit;
 pub mod kallsyms;
 mod kernel;
 mod packed;
+pub mod probes;
 mod range_map;
 mod source;
 pub mod split_dwarf;

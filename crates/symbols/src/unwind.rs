@@ -10,9 +10,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::Binary;
-use crate::cfi::{Reached, Rule, Stack};
-
 pub use crate::cfi::{Cut, Registers};
+use crate::cfi::{Reached, Rule, Stack};
 
 /// The largest copy of a stack has room for this many return addresses.
 pub const MAX_FRAMES: usize = 8192;

@@ -5,7 +5,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, Once, PoisonError};
 
 /// Where one file is mapped. Slots are used again and never freed, so the handler needs no lock.

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{self, PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
-use probeline_format::attr::{Attr, Flags, ReadFormat, pmu};
+use probeline_perf_data::attr::{Attr, Flags, ReadFormat, pmu};
 use zerocopy::IntoBytes;
 
 /// Used in place of a CPU's number, it means whichever CPU the thread runs on.

@@ -3,10 +3,11 @@
 //! For each sample, only the bytes that decide its values are written. The values themselves are
 //! made once for each distinct run of those bytes.
 
-use probeline_format::Branch;
-use probeline_format::kind::misc;
-use probeline_payload::{PayloadPrinter, Value};
-use probeline_tracepoint::{Printer, escape_into};
+use probeline_ctypes::payload::text::escape_into;
+use probeline_ctypes::payload::{PayloadPrinter, Value};
+use probeline_perf_data::Branch;
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::tracepoint::Printer;
 
 use super::key_value::{Form, KeyValue};
 use super::keys::{BranchKey, Key, SampleKey};

@@ -1,6 +1,6 @@
 //! The value of a key, and the values that a frame has.
 
-use probeline_format::kind::misc;
+use probeline_perf_data::kind::misc;
 
 use super::keys::FrameKey;
 use super::stack::{FrameDetail, StackFrame};

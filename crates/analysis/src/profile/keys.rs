@@ -57,7 +57,9 @@ pub enum BranchKey {
 
 /// Each key's name and heading. As in perf, `pid` is the thread and `tgid` is the process.
 const KEYS: [(&str, &str, Key); 24] = {
-    use {BranchKey as B, FrameKey as F, SampleKey as S};
+    use BranchKey as B;
+    use FrameKey as F;
+    use SampleKey as S;
     [
         ("comm", "Command", Key::Sample(S::Comm)),
         ("tid", "    Pid:Command", Key::Sample(S::Thread)),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probeline_format::{Identity, Inode, Metadata, SideBand};
+use probeline_perf_data::{Identity, Inode, Metadata, SideBand};
 use probeline_symbols::build_id;
 use rustc_hash::FxHashMap;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use probeline_format::attr::{Attr, SampleType, pmu, software};
-use probeline_format::{Metadata, feature};
-use probeline_payload::{PayloadPrinter, Type};
+use probeline_ctypes::payload::{PayloadPrinter, Type};
+use probeline_perf_data::attr::{Attr, SampleType, pmu, software};
+use probeline_perf_data::{Metadata, feature};
 
 use super::IndexSet;
 use super::key_reader::KeyReader;

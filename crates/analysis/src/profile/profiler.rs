@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use probeline_format::{Branch, Metadata, kind};
+use probeline_perf_data::{Branch, Metadata, kind};
 use rayon::slice::ParallelSliceMut;
 use rustc_hash::FxHashMap;
 

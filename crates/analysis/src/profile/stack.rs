@@ -5,7 +5,7 @@ use std::iter::Sum;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use probeline_format::kind::misc;
+use probeline_perf_data::kind::misc;
 
 use crate::text::module_label;
 use crate::{CodeAddress, Frame, Resolver, escaped, file_name};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use probeline_format::attr::{Attr, Flags, SampleType, software};
+use probeline_perf_data::attr::{Attr, Flags, SampleType, software};
 
 use crate::walk::ResolvedSample;
 use crate::{ResolvedField, escaped};

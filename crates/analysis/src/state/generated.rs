@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use probeline_format::Metadata;
-use probeline_symbols::jit::{JitDump, Listed};
+use probeline_perf_data::Metadata;
+use probeline_symbols::jit::{JitDump, MapLookup};
 use rustc_hash::FxHashMap;
 
 use super::SymbolSources;
@@ -115,11 +115,11 @@ impl JitFiles {
         for description in &of.maps {
             match self.maps[description.file].lookup(address, time.min(description.until), sources)
             {
-                Listed::Function(symbol) => {
+                MapLookup::Function(symbol) => {
                     return Code::Generated { object, symbol: Some(symbol) };
                 }
-                Listed::Several => break,
-                Listed::Nothing => {}
+                MapLookup::Several => break,
+                MapLookup::Nothing => {}
             }
         }
         if of.dumps.is_empty()

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use probeline_format::kind::{self, misc};
-use probeline_format::{Damage, Entry, Error, Identity, Metadata, Reader, Sample, SideBand};
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::{
+    Corruption, Entry, Error, Identity, Metadata, Reader, Sample, SideBand, kind,
+};
 use rustc_hash::FxHashSet;
 
 use super::State;
@@ -54,7 +56,7 @@ struct SampledFiles {
 }
 
 impl SampledFiles {
-    fn take(&mut self, entry: Entry<'_>, metadata: &Metadata) -> Result<(), Damage> {
+    fn take(&mut self, entry: Entry<'_>, metadata: &Metadata) -> Result<(), Corruption> {
         if entry.record.kind != kind::SAMPLE {
             let time = entry.record.time(&metadata.events[entry.event].attr).unwrap_or(0);
             self.state.apply(&SideBand::parse(entry.record)?, time, metadata);

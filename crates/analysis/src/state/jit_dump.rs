@@ -4,8 +4,8 @@ use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use probeline_format::Metadata;
-use probeline_format::attr::Flags;
+use probeline_perf_data::Metadata;
+use probeline_perf_data::attr::Flags;
 use probeline_symbols::jit::{JitCode, JitDump};
 
 use super::generated::set_flag;

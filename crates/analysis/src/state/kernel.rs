@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use probeline_format::{KERNEL_PATH, Metadata, Mmap, ModuleChange};
+use probeline_perf_data::{KERNEL_PATH, Metadata, Mmap, ModuleChange};
 use probeline_symbols::{Detail, KernelSymbol, SourceFrame};
 
 use super::SymbolSources;

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use probeline_format::Metadata;
+use probeline_perf_data::Metadata;
 use probeline_symbols::{KernelTable, Stored, Vmlinux, build_id, kallsyms};
 use rustc_hash::FxHashMap;
 

@@ -17,7 +17,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use probeline_format::{Metadata, Mmap, SideBand, Task};
+use probeline_perf_data::{Metadata, Mmap, SideBand, Task};
 use probeline_symbols::jit;
 
 use self::generated::JitFiles;

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use probeline_format::{Metadata, Mmap, ModuleChange};
+use probeline_perf_data::{Metadata, Mmap, ModuleChange};
 use probeline_symbols::{KernelTable, LoadError, Stored};
 
 use super::{SymbolSources, path_of};

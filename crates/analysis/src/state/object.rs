@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use probeline_format::{Identity, Inode, Metadata, Mmap};
+use probeline_perf_data::{Identity, Inode, Metadata, Mmap};
 use probeline_symbols::{
     Binary, Detail, Files, LoadError, MappedAs, SourceFrame, Symbol, build_id, jit,
 };

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use probeline_format::{MapSize, Metadata};
-use probeline_symbols::jit::{Listed, PerfMap, Written};
+use probeline_perf_data::{MapSize, Metadata};
+use probeline_symbols::jit::{MapLookup, PerfMap, Written};
 
 use super::SymbolSources;
 use super::generated::set_flag;
@@ -74,7 +74,7 @@ impl MapFile {
         self.refreshes + self.sizes(sources.metadata).partition_point(|size| size.time <= time)
     }
 
-    pub fn lookup(&self, address: u64, time: u64, sources: SymbolSources<'_>) -> Listed<'_> {
+    pub fn lookup(&self, address: u64, time: u64, sources: SymbolSources<'_>) -> MapLookup<'_> {
         let metadata = sources.metadata;
         if let Some(excerpt) = metadata.attachments.names.perf_maps.get(&self.process.pid) {
             let carried = self.carried.get_or_init(|| {
@@ -82,7 +82,7 @@ impl MapFile {
                 LoadedMap { map, modified: excerpt.modified, is_process_running: false, appended }
             });
             let listed = self.find(carried, &excerpt.sizes, address, time, metadata);
-            if listed != Listed::Nothing {
+            if listed != MapLookup::Nothing {
                 return listed;
             }
         }
@@ -98,7 +98,7 @@ impl MapFile {
         });
         match file {
             Ok(file) => self.find(file, self.sizes(metadata), address, time, metadata),
-            Err(_) => Listed::Nothing,
+            Err(_) => MapLookup::Nothing,
         }
     }
 
@@ -109,13 +109,13 @@ impl MapFile {
         address: u64,
         time: u64,
         metadata: &Metadata,
-    ) -> Listed<'a> {
+    ) -> MapLookup<'a> {
         let Some(written) = self.written_at(loaded, sizes, time, metadata) else {
             set_flag(&self.was_foreign);
-            return Listed::Nothing;
+            return MapLookup::Nothing;
         };
         let listed = loaded.map.lookup(address, written);
-        if listed == Listed::Several {
+        if listed == MapLookup::Several {
             set_flag(&self.was_ambiguous);
         }
         listed

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use probeline_format::Task;
+use probeline_perf_data::Task;
 use rustc_hash::FxHashMap;
 
 use super::Object;

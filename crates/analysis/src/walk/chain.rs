@@ -2,9 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 
-use probeline_format::attr::SampleType;
-use probeline_format::kind::misc;
-use probeline_format::{Metadata, context};
+use probeline_perf_data::attr::SampleType;
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::{Metadata, context};
 use probeline_symbols::unwind;
 
 use super::{Inline, ResolvedSample};

@@ -1,7 +1,7 @@
 //! `PERF_SAMPLE_READ`: one sample stands for every counter that it read.
 
-use probeline_format::attr::{Flags, ReadFormat, SampleType};
-use probeline_format::{Damage, Events, Sample};
+use probeline_perf_data::attr::{Flags, ReadFormat, SampleType};
+use probeline_perf_data::{Corruption, Events, Sample};
 use rustc_hash::FxHashMap;
 
 /// The last value seen of each counter.
@@ -20,7 +20,7 @@ impl Counters {
         event: usize,
         sample: &Sample<'_>,
         mut each: impl FnMut(usize, u64),
-    ) -> Result<(), Damage> {
+    ) -> Result<(), Corruption> {
         let attr = &events[event].attr;
         if !attr.sample_type.contains(SampleType::READ)
             || !attr.read_format.contains(ReadFormat::ID)

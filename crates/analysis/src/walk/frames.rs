@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use probeline_format::kind::misc;
+use probeline_perf_data::kind::misc;
 use rustc_hash::FxHashMap;
 
 use super::{Inline, ResolvedSample};

@@ -17,8 +17,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Mutex;
 
-use probeline_format::attr::SampleType;
-use probeline_format::{Damage, Entry, Metadata, Origin, Reader, Sample, SideBand, Task, kind};
+use probeline_perf_data::attr::SampleType;
+use probeline_perf_data::{
+    Corruption, Entry, Metadata, Origin, Reader, Sample, SideBand, Task, kind,
+};
 use rustc_hash::FxHashMap;
 
 pub use self::chain::DEFAULT_MAX_STACK;
@@ -108,7 +110,7 @@ pub type Merge<'a, Chunk> = dyn FnMut(&mut Chunk) -> io::Result<()> + Send + 'a;
 pub enum Error {
     /// Part of the recording is unreadable. The rest was walked.
     #[error(transparent)]
-    Recording(#[from] probeline_format::Error),
+    Recording(#[from] probeline_perf_data::Error),
     /// The selection does not suit the recording.
     #[error(transparent)]
     Selection(#[from] SampleFilterError),
@@ -147,7 +149,7 @@ pub struct Walk<'a, C: Consumer> {
     cores: Vec<Mutex<CoreState<C::Worker>>>,
     spare_chunks: Vec<C::Chunk>,
     stack_counts: StackCounts,
-    damage: Option<probeline_format::Error>,
+    damage: Option<probeline_perf_data::Error>,
 }
 
 impl<'a, C: Consumer> Walk<'a, C> {
@@ -253,7 +255,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
     }
 
     /// The first damaged record that [`Self::feed`] met.
-    pub fn take_damage(&mut self) -> Option<probeline_format::Error> {
+    pub fn take_damage(&mut self) -> Option<probeline_perf_data::Error> {
         self.damage.take()
     }
 
@@ -322,7 +324,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         entry: Entry<'r>,
         metadata: &Metadata,
         jobs: &mut Vec<window::Job<'r>>,
-    ) -> Result<(), Damage> {
+    ) -> Result<(), Corruption> {
         let attr = &metadata.events[entry.event].attr;
         let task = Sample::task_of(entry.record, attr)?;
         let mut queue = |event: usize, share| {
@@ -346,7 +348,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         record: &SideBand<'_>,
         metadata: &Metadata,
         jobs: &mut Vec<window::Job<'r>>,
-    ) -> Result<(), Damage> {
+    ) -> Result<(), Corruption> {
         // A thread is shown by the name that a record gives it, and by its last one when it ends.
         let ends_thread = matches!(record, SideBand::Exit(_));
         if !ends_thread {

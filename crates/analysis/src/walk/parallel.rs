@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
 
-use probeline_format::attr::Flags;
-use probeline_format::{Damage, Metadata, Origin, Sample, SideBand, kind};
+use probeline_perf_data::attr::Flags;
+use probeline_perf_data::{Corruption, Metadata, Origin, Sample, SideBand, kind};
 use rustc_hash::FxHashMap;
 
 use super::chain::Unwinding;
@@ -26,7 +26,7 @@ pub(super) struct CoreState<W> {
     pub worker: W,
     stacks: Unwinding,
     /// The first damaged record, by offset.
-    damage: Option<(u64, Damage)>,
+    damage: Option<(u64, Corruption)>,
 }
 
 /// What all cores read during one window.
@@ -122,7 +122,7 @@ impl Context<'_> {
         job: &Job<'_>,
         core: &mut CoreState<C::Worker>,
         chunk: &mut C::Chunk,
-    ) -> Result<(), Damage> {
+    ) -> Result<(), Corruption> {
         let (record, thread) = (job.entry.record, &self.window.threads[job.thread]);
         let attr = &self.metadata.events[job.entry.event].attr;
         let (thread_name, offset) = (thread.view.name.as_deref(), job.entry.offset);

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
-use probeline_format::attr::software;
-use probeline_format::kind::misc;
-use probeline_format::{Origin, Record, Sample, SideBand};
-use probeline_payload::Value;
-use probeline_tracepoint::{Printer, escape_into};
+use probeline_ctypes::payload::Value;
+use probeline_ctypes::payload::text::escape_into;
+use probeline_perf_data::attr::software;
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::tracepoint::Printer;
+use probeline_perf_data::{Origin, Record, Sample, SideBand};
 
 use super::chain::Unwinding;
 use super::parallel::Context;

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use probeline_format::attr::{SampleType, software};
-use probeline_format::{Metadata, Origin};
+use probeline_perf_data::attr::{SampleType, software};
+use probeline_perf_data::{Metadata, Origin};
 
 use super::TimeRanges;
 use crate::EventList;

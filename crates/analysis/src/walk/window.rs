@@ -1,6 +1,6 @@
 //! The samples that wait to be handed out together, each with its thread as it then was.
 
-use probeline_format::{Entry, SideBand};
+use probeline_perf_data::{Entry, SideBand};
 use rustc_hash::FxHashMap;
 
 use crate::state::{State, TaskView};

@@ -1,6 +1,6 @@
 //! The variables and maps that BTF declares.
 
-use probeline_btf::{Btf, Kind, TypeId};
+use probeline_ctypes::btf::{Btf, Kind, TypeId};
 
 /// The section, name and type of each variable.
 pub(super) fn declarations<'a>(btf: &Btf<'a>) -> impl Iterator<Item = (&'a str, &'a str, TypeId)> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use gimli::{AttributeValue, Operation, UnitOffset};
-use probeline_probes::dwarf_type::{Kind, TypeEntry};
+use probeline_symbols::probes::dwarf_type::{Kind, TypeEntry};
 
 use crate::survey::Address;
 

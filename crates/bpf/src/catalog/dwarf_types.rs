@@ -1,8 +1,8 @@
 //! Builds a [`Type`] from an object's DWARF.
 
 use gimli::AttributeValue;
-use probeline_payload::{Budget, Field, Shape, Type};
-use probeline_probes::dwarf_type::{Encoding, Kind, TypeEntry};
+use probeline_ctypes::payload::{Budget, Field, Shape, Type};
+use probeline_symbols::probes::dwarf_type::{Encoding, Kind, TypeEntry};
 
 use super::dwarf::{Die, Dwarf, TypeId, is_struct, name, reference};
 
@@ -10,7 +10,7 @@ impl<'a> Dwarf<'a> {
     /// A type without its typedefs and qualifiers, and the last of those typedefs.
     fn resolve(&self, (index, mut offset): TypeId) -> Option<(Die<'a>, &'a str)> {
         let (unit, mut typedef) = (self.unit(index), "");
-        for _ in 0..probeline_btf::MAX_DEPTH {
+        for _ in 0..probeline_ctypes::btf::MAX_DEPTH {
             let entry = unit.entry(offset).ok()?;
             match entry.kind() {
                 Kind::Typedef => typedef = name(unit, &entry),
@@ -28,9 +28,9 @@ impl<'a> Dwarf<'a> {
         let chain = std::iter::successors(unit.entry(offset).ok(), |outer| {
             unit.entry(reference(outer, gimli::DW_AT_type)?).ok()
         });
-        chain.take(probeline_btf::MAX_DEPTH).any(|entry| {
+        chain.take(probeline_ctypes::btf::MAX_DEPTH).any(|entry| {
             entry.kind() == Kind::Typedef
-                && probeline_btf::is_big_endian_typedef(name(unit, &entry))
+                && probeline_ctypes::btf::is_big_endian_typedef(name(unit, &entry))
         })
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use probeline_payload::{Budget, MAX_PARTS, Shape, Type};
+use probeline_ctypes::payload::{Budget, MAX_PARTS, Shape, Type};
 
 use super::dwarf::Dwarf;
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use probeline_payload::{Shape, Type};
+use probeline_ctypes::payload::{Shape, Type};
 
 use super::Catalog;
 use super::dwarf::{Dwarf, Local, VariableLocation};
@@ -54,7 +54,7 @@ pub(super) struct Inferrer<'a, 'b> {
     locals: HashMap<Address, Vec<Local<'b>>>,
     roles: Roles<'a>,
     /// The structs in BTF, by size.
-    structs: HashMap<u32, Vec<probeline_btf::TypeId>>,
+    structs: HashMap<u32, Vec<probeline_ctypes::btf::TypeId>>,
 }
 
 impl<'a, 'b> Inferrer<'a, 'b> {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use probeline_payload::text::escaped;
-use probeline_payload::{MAX_VARIANTS, Payload, Type, Variant, can_be_stored, padded};
+use probeline_ctypes::payload::text::escaped;
+use probeline_ctypes::payload::{MAX_VARIANTS, Payload, Type, Variant, can_be_stored, padded};
 
 use super::evidence::{Finding, Inferrer};
 use super::{Catalog, TypeError};

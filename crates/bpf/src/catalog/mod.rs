@@ -12,9 +12,10 @@ mod roles;
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::object::ObjectError;
 use object::{Object, ObjectSection, ObjectSymbol};
-use probeline_btf::{Btf, Kind, TypeId};
+use probeline_ctypes::btf::{Btf, Kind, TypeId};
+use probeline_ctypes::payload::text::{escaped, listed};
+use probeline_ctypes::payload::{Budget, Field, MAX_PARTS, Shape, Type, can_be_stored, from_btf};
 use probeline_syntax::number::Dimension;
 
 use self::declarations::{declarations, map_declarations};
@@ -22,9 +23,7 @@ use self::dwarf::Dwarf;
 use self::enums::DwarfEnums;
 pub use self::infer::Inference;
 use crate::assign::{AssignError, assign_typed, assign_untyped};
-use probeline_payload::text::{escaped, listed};
-use probeline_payload::{Budget, MAX_PARTS, can_be_stored, from_btf};
-use probeline_payload::{Field, Shape, Type};
+use crate::object::ObjectError;
 
 type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
 

@@ -29,7 +29,8 @@ pub(super) fn debug_sections(elf: &Elf) -> Result<gimli::DwarfSections<Vec<u8>>,
             };
             let place = bytes.get_mut(offset as usize..).and_then(|rest| rest.get_mut(..size));
             if let Some(place) = place {
-                let sum = value.wrapping_add(probeline_payload::little_endian(place) as u64);
+                let sum =
+                    value.wrapping_add(probeline_ctypes::payload::little_endian(place) as u64);
                 place.copy_from_slice(&sum.to_le_bytes()[..size]);
             }
         }

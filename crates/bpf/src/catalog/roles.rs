@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use probeline_btf::{Btf, Kind, TypeId};
+use probeline_ctypes::btf::{Btf, Kind, TypeId};
 
 use super::Catalog;
 use super::declarations::{declarations, map_declarations};

@@ -1,11 +1,14 @@
 //! What a hook gives its programs, and the code that fetches a value from there.
 
-use probeline_probes::Architecture;
-use probeline_probes::fetch::{Fetch, Memory, Start, Step};
+use probeline_symbols::probes::Architecture;
+use probeline_symbols::probes::fetch::{Fetch, Memory, Start, Step};
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 use super::Error;
-use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width::U64};
+use super::assembler::Condition::*;
+use super::assembler::Operation::*;
+use super::assembler::Width::U64;
+use super::assembler::{Assembler, Label};
 use crate::helper::Helper;
 
 const NATIVE: &Architecture = Architecture::NATIVE;

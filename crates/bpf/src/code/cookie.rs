@@ -1,9 +1,10 @@
 //! What a program's attachment tells the code around it about the place that was hit.
 
-use probeline_probes::Guard;
+use probeline_symbols::probes::Guard;
 use probeline_sys::bpf::instruction::R0;
 
-use super::assembler::{Assembler, Operation::*};
+use super::assembler::Assembler;
+use super::assembler::Operation::*;
 use crate::helper::Helper;
 
 const SLOT_BITS: i32 = 24;

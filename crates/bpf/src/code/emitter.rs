@@ -5,12 +5,16 @@
 
 use std::os::fd::RawFd;
 
-use probeline_probes::fetch::{Argument, Memory, Shape};
-use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5};
-use probeline_sys::bpf::instruction::{R6 as CONTEXT, R7 as PAYLOAD, R8 as LENGTH};
-use probeline_tracepoint::{Field, FieldKind, Format};
+use probeline_perf_data::tracepoint::{Field, FieldKind, Format};
+use probeline_symbols::probes::fetch::{Argument, Memory, Shape};
+use probeline_sys::bpf::instruction::{
+    FRAME, Instruction, R0, R1, R2, R3, R4, R5, R6 as CONTEXT, R7 as PAYLOAD, R8 as LENGTH,
+};
 
-use super::assembler::{Assembler, Condition::*, Label, Operation::*, Width, Width::*};
+use super::assembler::Condition::*;
+use super::assembler::Operation::*;
+use super::assembler::Width::*;
+use super::assembler::{Assembler, Label, Width};
 use super::frame::STACK_SIZE;
 use super::stats::{self, OutputMaps, ProgramStats, Sink};
 use super::{Context, Error};

@@ -66,9 +66,11 @@ impl Frame {
 
 #[cfg(test)]
 mod tests {
-    use super::super::assembler::{Assembler, Width::*};
-    use super::*;
     use probeline_sys::bpf::instruction::R1;
+
+    use super::super::assembler::Assembler;
+    use super::super::assembler::Width::*;
+    use super::*;
 
     #[test]
     fn room_is_found_below_the_functions_own_stack() {

@@ -54,10 +54,12 @@ pub fn after(program: &[Instruction], call: usize) -> Option<NonNullPath> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::assembler::{Assembler, Condition::*};
+    use probeline_sys::bpf::instruction::{R6, R7, Register};
+
+    use super::super::assembler::Assembler;
+    use super::super::assembler::Condition::*;
     use super::*;
     use crate::helper::Helper;
-    use probeline_sys::bpf::instruction::{R6, R7, Register};
 
     fn path(condition: Condition, tested: Register) -> Option<(usize, usize)> {
         let mut code = Assembler::default();

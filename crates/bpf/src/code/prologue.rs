@@ -1,10 +1,13 @@
 //! Code that prepares what a probe's program is called with: its arguments, and its registers.
 
-use probeline_arch::Architecture;
-use probeline_probes::fetch::{Argument, Memory, Shape, Step};
+use probeline_ctypes::arch::Architecture;
+use probeline_symbols::probes::fetch::{Argument, Memory, Shape, Step};
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R5, R6};
 
-use super::assembler::{Assembler, Condition::*, Operation::Add, Width::*};
+use super::assembler::Assembler;
+use super::assembler::Condition::*;
+use super::assembler::Operation::Add;
+use super::assembler::Width::*;
 use super::frame::Frame;
 use super::variant::Variant;
 use super::{Context, Error};

@@ -8,7 +8,10 @@ use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, R5
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use super::Error;
-use super::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
+use super::assembler::Condition::*;
+use super::assembler::Operation::Add;
+use super::assembler::Width::*;
+use super::assembler::{Assembler, Label};
 use super::frame::Frame;
 use super::stats::{OutputMaps, ProgramStats, Sink};
 use crate::control::{PidNamespace, Statistic};

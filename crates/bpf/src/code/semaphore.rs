@@ -2,11 +2,14 @@
 
 use std::os::fd::RawFd;
 
-use probeline_probes::Architecture;
-use probeline_probes::usdt::Miscounted;
+use probeline_symbols::probes::Architecture;
+use probeline_symbols::probes::usdt::Miscounted;
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, Register};
 
-use super::assembler::{Assembler, Condition::*, Operation::*, Width::*};
+use super::assembler::Assembler;
+use super::assembler::Condition::*;
+use super::assembler::Operation::*;
+use super::assembler::Width::*;
 use crate::helper::Helper;
 
 const SPARE: i16 = -8;

@@ -6,7 +6,10 @@ use std::os::fd::RawFd;
 
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2};
 
-use super::assembler::{Assembler, Condition::*, Operation::*, Width::U64};
+use super::assembler::Assembler;
+use super::assembler::Condition::*;
+use super::assembler::Operation::*;
+use super::assembler::Width::U64;
 use crate::control::{CACHE_LINE, Control, SHARDS, Statistic};
 
 const ENOENT: i32 = 2;

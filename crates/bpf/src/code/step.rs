@@ -1,9 +1,11 @@
 //! The code for each step on the way to a probe's argument.
 
-use probeline_probes::fetch::{Memory, Step};
+use probeline_symbols::probes::fetch::{Memory, Step};
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R6, Register};
 
-use super::assembler::{Assembler, Condition::NotEqual, Label, Operation::*, Width};
+use super::assembler::Condition::NotEqual;
+use super::assembler::Operation::*;
+use super::assembler::{Assembler, Label, Width};
 use crate::helper::Helper;
 
 impl Assembler {

@@ -2,7 +2,10 @@
 
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R7};
 
-use super::assembler::{Assembler, Condition::*, Operation::*, Width::U32};
+use super::assembler::Assembler;
+use super::assembler::Condition::*;
+use super::assembler::Operation::*;
+use super::assembler::Width::U32;
 use crate::control::{CPU_LIMIT, Control, PidNamespace, TID_LIMIT};
 use crate::helper::Helper;
 

@@ -5,7 +5,10 @@
 
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
-use super::assembler::{Assembler, Condition::*, Operation::*, Width::*};
+use super::assembler::Assembler;
+use super::assembler::Condition::*;
+use super::assembler::Operation::*;
+use super::assembler::Width::*;
 use crate::control::{AWAITED_PID, Control, PidNamespace};
 use crate::helper::Helper;
 

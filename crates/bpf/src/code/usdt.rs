@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
 
-use super::assembler::{Assembler, Condition::NotEqual, Width::U64};
+use super::assembler::Assembler;
+use super::assembler::Condition::NotEqual;
+use super::assembler::Width::U64;
+pub use super::variant::UsdtArguments;
 use super::variant::Variant;
 use super::{Context, Error};
 use crate::helper::Helper;
-
-pub use super::variant::UsdtArguments;
 
 /// The header's function that reads an argument.
 pub const READER: &str = "bpf_usdt_arg";

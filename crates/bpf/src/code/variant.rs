@@ -1,7 +1,7 @@
 //! What differs between the places that one program is attached to.
 
-use probeline_probes::fetch::{Argument, Fetch};
-use probeline_probes::usdt::Operand;
+use probeline_symbols::probes::fetch::{Argument, Fetch};
+use probeline_symbols::probes::usdt::Operand;
 use probeline_sys::bpf::instruction::Instruction;
 
 /// How a program is called at some of its places.

@@ -2,7 +2,7 @@
 
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
-use probeline_btf::{Btf, CoreTarget, Kind, Type};
+use probeline_ctypes::btf::{Btf, CoreTarget, Kind, Type};
 use probeline_sys::bpf::instruction::Instruction;
 
 /// One use of a kernel type that the loader fits to the running kernel.
@@ -101,10 +101,10 @@ fn without_flavor(name: &str) -> &str {
 }
 
 /// The type itself, or that of its elements if it is an array.
-fn element_type<'a>(btf: &Btf<'a>, id: probeline_btf::TypeId) -> Option<Type<'a>> {
+fn element_type<'a>(btf: &Btf<'a>, id: probeline_ctypes::btf::TypeId) -> Option<Type<'a>> {
     let nested = std::iter::successors(btf.resolve(id), |outer| match outer.kind {
         Kind::Array { element, .. } => btf.resolve(element),
         _ => None,
     });
-    nested.take(probeline_btf::MAX_DEPTH).last()
+    nested.take(probeline_ctypes::btf::MAX_DEPTH).last()
 }

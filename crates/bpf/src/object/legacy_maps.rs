@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use object::elf::{self, Rel64};
 use object::read::elf::SectionHeader;
 use object::{LittleEndian, SectionIndex, SymbolIndex};
-use probeline_btf::{Btf, Kind};
+use probeline_ctypes::btf::{Btf, Kind};
 use probeline_sys::bpf::MapDefinition;
 use probeline_sys::bpf::instruction::{BPF_PSEUDO_MAP_FD, Instruction, Register, opcode};
 use zerocopy::{FromBytes, transmute};

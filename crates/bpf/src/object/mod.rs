@@ -9,12 +9,11 @@ mod untyped_symbols;
 
 use std::collections::HashSet;
 
+pub use legacy_maps::link_legacy_maps;
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, SymbolTable};
 use object::{LittleEndian, Pod};
 use probeline_sys::bpf::MapDefinition;
-
-pub use legacy_maps::link_legacy_maps;
 
 /// The largest object that is read.
 pub const SIZE_LIMIT: u64 = 256 << 20;

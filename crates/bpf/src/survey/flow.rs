@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probeline_arch::Architecture;
+use probeline_ctypes::arch::Architecture;
 use probeline_sys::bpf::instruction::opcode::*;
 use probeline_sys::bpf::instruction::{FRAME, Instruction};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, SymbolIndex, elf};
-use probeline_btf::Btf;
+use probeline_ctypes::btf::Btf;
 use probeline_sys::bpf::instruction::Instruction;
 use zerocopy::transmute;
 

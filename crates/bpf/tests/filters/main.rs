@@ -6,12 +6,12 @@ use fastrand::Rng;
 use probeline_bpf::code::filter::pinned::{self, Table};
 use probeline_bpf::code::filter::registration::{self, Answer, Request, SLOTS_PER_USER};
 use probeline_bpf::code::filter::{KernelFacts, compiled};
-use probeline_filter::Expression;
-use probeline_filter::sample::{self, TERMS, Test, Word};
-use probeline_filter::steps::{self, Next, Step};
-use probeline_format::attr::SampleType;
-use probeline_format::{Origin, Sample};
-use probeline_probes::Architecture;
+use probeline_perf_data::attr::SampleType;
+use probeline_perf_data::{Origin, Sample};
+use probeline_symbols::probes::Architecture;
+use probeline_syntax::filter::sample::{TERMS, Test, Word};
+use probeline_syntax::filter::steps::{Next, Step};
+use probeline_syntax::filter::{Expression, sample, steps};
 use probeline_sys::bpf::instruction::Instruction;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 

@@ -3,7 +3,7 @@
 use probeline_bpf::assign::{assign, assign_key};
 use probeline_bpf::catalog::Catalog;
 use probeline_bpf::survey::Survey;
-use probeline_payload::{MapKind, Payload, PayloadPrinter, SavedMap, Style};
+use probeline_ctypes::payload::{MapKind, Payload, PayloadPrinter, SavedMap, Style};
 
 use crate::{compile, text, type_in};
 

@@ -145,7 +145,7 @@ fn whatever_a_damaged_object_yields_can_be_stored() {
         let Ok(catalog) = Catalog::read(&bytes) else { continue };
         let map = random.choice(survey.maps.keys()).unwrap();
         if let Inference::Typed(payload) = catalog.infer(&survey, map) {
-            assert_eq!(probeline_payload::Payload::decode(&payload.encode()), Ok(payload));
+            assert_eq!(probeline_ctypes::payload::Payload::decode(&payload.encode()), Ok(payload));
             typed += 1;
         }
     }

@@ -10,7 +10,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use probeline_bpf::catalog::Catalog;
-use probeline_payload::Type;
+use probeline_ctypes::payload::Type;
 
 const PRELUDE: &str = r#"
 #define SEC(name) __attribute__((section(name), used))

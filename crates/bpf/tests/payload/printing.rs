@@ -1,7 +1,7 @@
 use object::{Object, ObjectSection};
 use probeline_bpf::catalog::Catalog;
 use probeline_bpf::survey::Survey;
-use probeline_payload::{Malformed, Payload, PayloadPrinter, Printer};
+use probeline_ctypes::payload::{Malformed, Payload, PayloadPrinter, Printer};
 
 use crate::{EVERYTHING, EVERYTHING_TEXT, compile, damage, text, type_in};
 

@@ -1,5 +1,5 @@
 use probeline_bpf::catalog::Catalog;
-use probeline_payload::{MapKind, NotAHistogram, SavedMap, Style};
+use probeline_ctypes::payload::{MapKind, NotAHistogram, SavedMap, Style};
 
 use crate::{compile, damage, text, type_in};
 

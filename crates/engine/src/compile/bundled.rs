@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub const TARGET_ARCH: &str = probeline_arch::Architecture::NATIVE.kernel_name;
+pub const TARGET_ARCH: &str = probeline_ctypes::arch::Architecture::NATIVE.kernel_name;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {
@@ -71,7 +71,7 @@ const STAND_INS: &[(&str, &str)] = &[
 
 /// The text of each header, by the name that a program includes.
 pub fn headers() -> BTreeMap<String, String> {
-    let files = FILES.iter().chain(probeline_builtins::HEADERS);
+    let files = FILES.iter().chain(probeline_bpf::builtins::HEADERS);
     let mut headers: BTreeMap<_, _> =
         files.map(|(name, text)| (name.to_string(), text.to_string())).collect();
     for (names, included) in STAND_INS {

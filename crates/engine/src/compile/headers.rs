@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use probeline_btf::{Btf, Kind, Type};
+use probeline_ctypes::btf::{Btf, Kind, Type};
 use probeline_host::{cpus, kernel};
 use probeline_sys::bpf::{LIBBPF_HEADERS, c_declarations};
 

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use probeline_analysis::walk::DEFAULT_MAX_STACK;
-use probeline_arch::Architecture;
-use probeline_format::attr::{Attr, Flags, ReadFormat, SampleType, pmu, software};
+use probeline_ctypes::arch::Architecture;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::warn;
+use probeline_perf_data::attr::{Attr, Flags, ReadFormat, SampleType, pmu, software};
 use probeline_syntax::event::Modifiers;
 use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
 

@@ -3,12 +3,12 @@
 use std::sync::Once;
 
 use anyhow::{Result, bail};
-use probeline_btf::{Btf, Kind};
-use probeline_format::attr::{Attr, pmu, software};
+use probeline_ctypes::btf::{Btf, Kind};
 use probeline_host::diagnostics::warn;
 use probeline_host::kernel;
 use probeline_host::pmu::{Pmu, set_config};
 use probeline_host::tracefs::{Tracefs, Tracepoint};
+use probeline_perf_data::attr::{Attr, pmu, software};
 use probeline_syntax::event::{Event, EventSource, Term, TracepointPattern, names, terms};
 use probeline_syntax::suggestion;
 
@@ -99,7 +99,7 @@ fn warn_of_other_cores(number: u32) {
 /// Whether the kernel has a function of this name, and nothing else has it.
 pub fn is_only_a_function(name: &str) -> bool {
     let is_function = |btf: Btf| btf.named(name).any(|it| matches!(it.kind, Kind::Function(_)));
-    probeline_builtins::find(name).is_none()
+    probeline_bpf::builtins::find(name).is_none()
         && times::config(name).is_none()
         && !Pmu::all()
             .iter()
@@ -131,7 +131,7 @@ fn of_pmus(place: &Span, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)>
                 let known = others
                     .iter()
                     .flat_map(|pmu| pmu.events().into_iter().chain([pmu.name.clone()]));
-                let programs = probeline_builtins::ALL.iter().map(|builtin| builtin.name);
+                let programs = probeline_bpf::builtins::ALL.iter().map(|builtin| builtin.name);
                 let advice =
                     suggestion(name, known.chain(names::all().chain(programs).map(str::to_owned)));
                 let advice =

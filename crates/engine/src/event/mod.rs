@@ -9,11 +9,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use index_vec::{IndexSlice, IndexVec};
-use probeline_format::attr::{Attr, Flags};
 use probeline_host::cgroups::Cgroup;
 use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::tracefs::Tracepoint;
-use probeline_probes::definition::Definition;
+use probeline_perf_data::attr::{Attr, Flags};
+use probeline_symbols::probes::definition::Definition;
 use probeline_syntax::event::Modifiers;
 
 pub use self::error::{EventError, Span, details, libbpf_reason, with_advice};

@@ -8,9 +8,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
-use probeline_format::attr::{Attr, Flags, SampleType, pmu};
 use probeline_host::tasks;
 use probeline_host::tasks::Thread;
+use probeline_perf_data::attr::{Attr, Flags, SampleType, pmu};
 use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
 use rustix::io::Errno;
 

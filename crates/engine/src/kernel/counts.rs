@@ -2,7 +2,7 @@
 
 use std::io;
 
-use probeline_format::attr::{Flags, pmu, software};
+use probeline_perf_data::attr::{Flags, pmu, software};
 
 use super::Session;
 use crate::event::{Event, EventId, RingKind, Writer};

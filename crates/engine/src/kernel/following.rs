@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::{Context, Result};
-use probeline_format::attachment::Gap;
-use probeline_format::attr::Flags;
-use probeline_format::write::SyntheticRecords;
 use probeline_host::diagnostics::{note, warn_of_loss};
 use probeline_host::tasks::Thread;
 use probeline_host::{cgroups, cpus};
+use probeline_perf_data::attachment::Gap;
+use probeline_perf_data::attr::Flags;
+use probeline_perf_data::write::SyntheticRecords;
 
 use super::Session;
 use super::task_watch::{Change, Scope, TaskWatch};

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use probeline_format::{Origin, Records, Sample, kind};
 use probeline_host::diagnostics::warn_of_loss;
+use probeline_perf_data::{Origin, Records, Sample, kind};
 use probeline_sys::clock;
 
 use super::Session;

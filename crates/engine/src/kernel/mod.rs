@@ -19,14 +19,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use probeline_format::attachment::Gap;
-use probeline_format::attr::Flags;
-use probeline_format::write::SyntheticRecords;
+use probeline_ctypes::payload::SavedMap;
 use probeline_host::diagnostics::{note, verbose};
 use probeline_host::tracefs::Tracefs;
 use probeline_host::{cpus, kernel};
 use probeline_output::evlist;
-use probeline_payload::SavedMap;
+use probeline_perf_data::attachment::Gap;
+use probeline_perf_data::attr::Flags;
+use probeline_perf_data::write::SyntheticRecords;
 use probeline_sys::deferred_close::DeferredClose;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

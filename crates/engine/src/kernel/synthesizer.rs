@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use probeline_format::KERNEL_PATH;
-use probeline_format::attr::{Attr, Flags, SampleType};
-use probeline_format::write::SyntheticRecords;
 use probeline_host::cgroups::Cgroup;
 use probeline_host::diagnostics::warn;
 use probeline_host::kernel_image::KernelImage;
 use probeline_host::{cgroups, kernel, tasks};
+use probeline_perf_data::KERNEL_PATH;
+use probeline_perf_data::attr::{Attr, Flags, SampleType};
+use probeline_perf_data::write::SyntheticRecords;
 use probeline_sys::bpf::{CompiledFunction, compiled_functions};
 
 use crate::event::{Event, Evlist};

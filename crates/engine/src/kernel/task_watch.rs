@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use probeline_format::attr::Attr;
-use probeline_format::{Record, Records, Sample, SideBand, kind};
+use probeline_perf_data::attr::Attr;
+use probeline_perf_data::{Record, Records, Sample, SideBand, kind};
 
 /// Whose records there are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -237,8 +237,8 @@ fn change(record: Record, attr: &Attr) -> Option<Change> {
 
 #[cfg(test)]
 mod tests {
-    use probeline_format::attr::{Flags, SampleType};
-    use probeline_format::kind::misc;
+    use probeline_perf_data::attr::{Flags, SampleType};
+    use probeline_perf_data::kind::misc;
     use zerocopy::IntoBytes;
 
     use super::*;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use probeline_format::attr::Flags;
 use probeline_host::cgroups::{Cgroup, Hierarchy};
 use probeline_host::diagnostics::UsageError;
+use probeline_perf_data::attr::Flags;
 
 use super::programs::ObjectPlan;
 use crate::event::attr::ALL_SIDE_BAND;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use probeline_format::attr::{Flags, SampleType};
+use probeline_perf_data::attr::{Flags, SampleType};
 use probeline_syntax::event::terms::Settings;
 
 use super::programs::CallRequest;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use probeline_format::attr::{Flags, SampleType, pmu, software};
 use probeline_host::diagnostics::warn;
+use probeline_perf_data::attr::{Flags, SampleType, pmu, software};
 use probeline_syntax::event::terms::{Rate, Settings};
 use probeline_syntax::event::{self as syntax, Item, Modifiers, TracepointPattern};
 use probeline_syntax::probe::Probe;

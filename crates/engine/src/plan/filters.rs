@@ -1,12 +1,12 @@
 //! From the options to each event's rule. Nothing is put into the kernel.
 
 use anyhow::{Result, bail, ensure};
-use probeline_filter::{Expression, Rule, fields, sample};
-use probeline_format::attr::SampleType;
 use probeline_host::cgroups::Hierarchy;
 use probeline_host::diagnostics::{note, verbose, warn};
 use probeline_host::tasks;
+use probeline_perf_data::attr::SampleType;
 use probeline_syntax::SyntaxError;
+use probeline_syntax::filter::{Expression, Rule, fields, sample};
 
 use super::{Filter, FilterCondition, FilterSubject};
 use crate::event::{Event, Events, Evlist, PerEvent, RingKind, Span, Writer};

@@ -9,9 +9,9 @@ pub mod programs;
 mod side_band;
 
 use anyhow::Result;
-use probeline_format::attr::SampleType;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::note;
+use probeline_perf_data::attr::SampleType;
 use probeline_sys::clock;
 
 pub use self::config::{

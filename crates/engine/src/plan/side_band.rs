@@ -1,6 +1,6 @@
 //! The dummy events that report tasks, mappings and context switches.
 
-use probeline_format::attr::{Attr, Flags, software};
+use probeline_perf_data::attr::{Attr, Flags, software};
 use probeline_syntax::event::Modifiers;
 
 use crate::event::attr::{ALL_SIDE_BAND, Sampling};

@@ -9,9 +9,9 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use probeline_format::attr::Flags;
 use probeline_host::diagnostics::{reply, say, warn};
 use probeline_output::evlist::describe;
+use probeline_perf_data::attr::Flags;
 use probeline_sys::workload::{HeldWorkload, Workload};
 
 use self::control::{Command, Control};

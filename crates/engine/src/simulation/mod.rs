@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use probeline_format::attachment::Gap;
-use probeline_format::attr::{Attr, Flags, SampleType};
-use probeline_format::write::SyntheticRecords;
-use probeline_format::{Origin, Sample, kind};
-use probeline_payload::SavedMap;
+use probeline_ctypes::payload::SavedMap;
+use probeline_perf_data::attachment::Gap;
+use probeline_perf_data::attr::{Attr, Flags, SampleType};
+use probeline_perf_data::write::SyntheticRecords;
+use probeline_perf_data::{Origin, Sample, kind};
 
 use crate::event::{Event, EventId, Evlist, PerEvent, RingKind, Role};
 use crate::plan::Plan;

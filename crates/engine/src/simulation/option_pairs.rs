@@ -7,11 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use probeline_format::attachment::Gap;
-use probeline_format::attr::{Flags, SampleType};
-use probeline_format::{Reader, Sample, SideBand, kind};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::destination::Destination;
+use probeline_perf_data::attachment::Gap;
+use probeline_perf_data::attr::{Flags, SampleType};
+use probeline_perf_data::{Reader, Sample, SideBand, kind};
 use probeline_syntax::event::terms::CallGraph;
 
 use super::Simulation;

@@ -8,12 +8,12 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use probeline_format::attachment::ProgramSummary;
-use probeline_format::attr::{Attr, Flags, pmu, software};
-use probeline_format::{Records, kind};
 use probeline_host::diagnostics::UsageError;
 use probeline_host::pmu::Pmu;
 use probeline_output::stat::{Counter, Reading, Table};
+use probeline_perf_data::attachment::ProgramSummary;
+use probeline_perf_data::attr::{Attr, Flags, pmu, software};
+use probeline_perf_data::{Records, kind};
 use probeline_sys::perf_event::CounterValues;
 use probeline_sys::workload::children_times;
 

@@ -1,7 +1,7 @@
 //! What a filter did, in numbers and in words.
 
-use probeline_filter::Verdicts;
-use probeline_format::attr::{Attr, Flags, software};
+use probeline_perf_data::attr::{Attr, Flags, software};
+use probeline_syntax::filter::Verdicts;
 
 use crate::event::{Event, EventId};
 

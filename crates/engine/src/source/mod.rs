@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use probeline_format::attachment::{Gap, ProgramSummary};
-use probeline_payload::SavedMap;
+use probeline_ctypes::payload::SavedMap;
+use probeline_perf_data::attachment::{Gap, ProgramSummary};
 
 pub use self::filter_outcome::FilterOutcome;
 use crate::event::{EventId, Evlist, PerEvent, RingKind, Role};

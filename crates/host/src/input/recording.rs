@@ -10,8 +10,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use probeline_format::{Error, Reader};
 use probeline_output::header;
+use probeline_perf_data::{Error, Reader};
 use probeline_sys::mapped_file::MappedFile;
 
 use super::salvage;
@@ -190,9 +190,9 @@ impl Recording {
 mod tests {
     use std::io::Write;
 
-    use probeline_format::attr::{Attr, SampleType};
-    use probeline_format::write::{EventEntry, FINISHED_ROUND, Features, FileLayout};
-    use probeline_format::{RawRecording, kind};
+    use probeline_perf_data::attr::{Attr, SampleType};
+    use probeline_perf_data::write::{EventEntry, FINISHED_ROUND, Features, FileLayout};
+    use probeline_perf_data::{RawRecording, kind};
 
     use super::*;
 

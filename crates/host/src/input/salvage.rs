@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use probeline_format::attr::pmu;
-use probeline_format::{KERNEL_PATH, Reader, SideBand};
-use probeline_tracepoint::tracing_data;
+use probeline_perf_data::attr::pmu;
+use probeline_perf_data::tracepoint::tracing_data;
+use probeline_perf_data::{KERNEL_PATH, Reader, SideBand};
 
 use crate::kernel_image::KernelImage;
 use crate::tracefs::Tracefs;

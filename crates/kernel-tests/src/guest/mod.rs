@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
+use kernel_log::KernelLog;
+use leftovers::KernelObjects;
 
 use crate::Case;
 use crate::layout::{self, state};
 use crate::verdict::Verdict;
-use kernel_log::KernelLog;
-use leftovers::KernelObjects;
 
 /// The topics in which addresses matter. The others run without address randomization, which makes
 /// programs start faster, since QEMU translates code anew at each address.

@@ -1,10 +1,9 @@
 //! Builds and gathers the files that the guest holds.
 
-use std::env;
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;

@@ -10,11 +10,11 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
+use image::Image;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::verdict::Verdict;
 use crate::{Case, layout};
-use image::Image;
 
 const KERNELS: [&str; 2] = ["6.1", "6.12"];
 /// How long past a case's own limit a guest may be silent: enough to boot, or to clean up.

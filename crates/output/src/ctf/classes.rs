@@ -2,11 +2,11 @@
 
 use probeline_analysis::walk::{ResolvedSample, SideBandRecord};
 use probeline_analysis::{CodeAddress, EventFields, Frame};
-use probeline_format::attr::{Attr, SampleType, pmu, software};
-use probeline_format::kind::{self, misc};
-use probeline_format::{SideBand, context};
-use probeline_payload::{Payload, Place, Shape, Type};
-use probeline_tracepoint::{Field, FieldKind, Machine};
+use probeline_ctypes::payload::{FieldRef, Payload, Shape, Type};
+use probeline_perf_data::attr::{Attr, SampleType, pmu, software};
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::tracepoint::{Field, FieldKind, Machine};
+use probeline_perf_data::{SideBand, context, kind};
 
 use super::MarkKind;
 use super::members::{self, HEX32, HEX64, Members, S32, STRING, U32, U64};
@@ -148,7 +148,7 @@ impl SampleClasses {
                 for (field, of) in fields {
                     members::encode(
                         out,
-                        Place::whole(of),
+                        FieldRef::whole(of),
                         field.bytes(raw, *machine)?,
                         false,
                         limit,
@@ -161,7 +161,7 @@ impl SampleClasses {
                 let variant = &payload.variants()[index];
                 words(out, raw);
                 let is_open = variant.size != Some(variant.of.size());
-                members::encode(out, Place::whole(&variant.of), bytes, is_open, limit)?;
+                members::encode(out, FieldRef::whole(&variant.of), bytes, is_open, limit)?;
                 Some(ids[index])
             }
         }

@@ -1,8 +1,8 @@
 //! C types as the members of a CTF struct, and values in the layout that is declared for them.
 
 use probeline_analysis::escaped;
-use probeline_payload::{Place, Shape, Type, Value};
-use probeline_tracepoint::escape_into;
+use probeline_ctypes::payload::text::escape_into;
+use probeline_ctypes::payload::{FieldRef, Shape, Type, Value};
 use rustc_hash::FxHashSet;
 
 // The metadata defines these.
@@ -174,7 +174,7 @@ pub(super) fn string(out: &mut Vec<u8>, bytes: &[u8]) {
 /// Appends the value at `place`. `None` if `bytes` lack a part of it, or `out` passes `limit`.
 pub(super) fn encode(
     out: &mut Vec<u8>,
-    place: Place<'_>,
+    place: FieldRef<'_>,
     bytes: &[u8],
     is_open: bool,
     limit: usize,
@@ -201,7 +201,7 @@ pub(super) fn encode(
                 }
                 for index in 0..count {
                     let bytes = &held[index * stride..][..stride];
-                    encode(out, Place::whole(element), bytes, false, limit)?;
+                    encode(out, FieldRef::whole(element), bytes, false, limit)?;
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! The text that describes a trace's streams and events.
 
 use probeline_analysis::escaped;
-use probeline_format::Metadata;
+use probeline_perf_data::Metadata;
 
 use super::classes::Class;
 use super::members::{HEX32, HEX64, S32, U32, U64, integer, quoted};

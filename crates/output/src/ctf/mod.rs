@@ -9,7 +9,7 @@ mod streams;
 
 use probeline_analysis::EventList;
 use probeline_analysis::walk::{Consumer, Error, ResolvedSample, SideBandRecord};
-use probeline_format::{Metadata, Origin, SideBand, kind};
+use probeline_perf_data::{Metadata, Origin, SideBand, kind};
 
 use self::classes::{Class, SampleClasses, SideBandClasses};
 pub use self::streams::{Sink, Streams, is_trace_file};

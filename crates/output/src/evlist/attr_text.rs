@@ -1,6 +1,6 @@
 //! An attr as `evlist -v` shows it.
 
-use probeline_format::attr::{Attr, Flags, SampleType, pmu};
+use probeline_perf_data::attr::{Attr, Flags, SampleType, pmu};
 
 /// The bits of `branch_sample_type`, lowest first.
 const BRANCH_TYPES: &str = "USER KERNEL HV ANY ANY_CALL ANY_RETURN IND_CALL ABORT_TX IN_TX NO_TX \

@@ -5,9 +5,9 @@ mod attr_text;
 use std::io::{self, Write};
 
 use probeline_analysis::{EventList, escaped};
-use probeline_format::Metadata;
-use probeline_format::attr::{Flags, pmu};
-use probeline_payload::{Payload, Variant};
+use probeline_ctypes::payload::{Payload, Variant};
+use probeline_perf_data::Metadata;
+use probeline_perf_data::attr::{Flags, pmu};
 
 pub use self::attr_text::describe;
 

@@ -7,7 +7,7 @@ use probeline_analysis::escaped;
 use probeline_analysis::profile::{
     self, Form, Key, KeyValue, Profile, SampleKey, SampledEvent, Stack, StackFrame, Total, Unit,
 };
-use probeline_format::kind::misc;
+use probeline_perf_data::kind::misc;
 use rustc_hash::FxHashMap;
 
 use crate::IndexSet;

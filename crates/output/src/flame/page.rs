@@ -6,7 +6,7 @@ use std::iter;
 
 use probeline_analysis::escaped;
 use probeline_analysis::profile::Total;
-use probeline_format::Metadata;
+use probeline_perf_data::Metadata;
 use serde_json::{Value, json};
 
 use super::graph::{Flames, NodeKind};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use probeline_analysis::walk::{Consumer, Error, FrameCache, ResolvedSample};
 use probeline_analysis::{EventFields, EventList, Frame, escaped, file_name};
-use probeline_format::Metadata;
-use probeline_format::attr::SampleType;
-use probeline_payload::Value;
-use probeline_tracepoint::Printer;
+use probeline_ctypes::payload::Value;
+use probeline_perf_data::Metadata;
+use probeline_perf_data::attr::SampleType;
+use probeline_perf_data::tracepoint::Printer;
 
 use super::Text;
 use super::value::Json;

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use probeline_analysis::walk::{Consumer, Error, FrameCache, ResolvedSample, SideBandRecord};
 use probeline_analysis::{EventFields, EventList, Frame, escaped};
-use probeline_format::attr::SampleType;
-use probeline_format::{Metadata, Origin, SideBand, kind};
-use probeline_payload::{Malformed, MapKind, SavedMap, Type};
+use probeline_ctypes::payload::{Malformed, MapKind, SavedMap, Type};
+use probeline_perf_data::attr::SampleType;
+use probeline_perf_data::{Metadata, Origin, SideBand, kind};
 
 use super::Text;
 use super::value::Json;

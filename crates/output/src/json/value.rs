@@ -1,6 +1,6 @@
 //! Strings, numbers and typed values.
 
-use probeline_payload::Value;
+use probeline_ctypes::payload::Value;
 
 use crate::text::Text;
 

@@ -5,7 +5,7 @@ mod messages;
 use std::io::{self, Write};
 
 use probeline_analysis::profile::{self, Profile, StackFrame};
-use probeline_format::Metadata;
+use probeline_perf_data::Metadata;
 use prost::Message;
 
 use self::messages::{Function, Label, Line, Location, Mapping, Sample, ValueType};

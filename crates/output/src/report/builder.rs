@@ -7,8 +7,8 @@ use probeline_analysis::escaped;
 use probeline_analysis::profile::{
     FrameKey, Key, KeyValue, Profile, ProfileEvent, SampleKey, Stack, StackFrame, Total,
 };
-use probeline_format::Metadata;
-use probeline_format::attr::SampleType;
+use probeline_perf_data::Metadata;
+use probeline_perf_data::attr::SampleType;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 

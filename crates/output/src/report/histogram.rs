@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use probeline_analysis::escaped;
 use probeline_analysis::profile::{KeyValue, Unit};
-use probeline_payload::write_bars;
+use probeline_ctypes::payload::write_bars;
 
 use super::Table;
 

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use probeline_analysis::loss::EventLosses;
 use probeline_analysis::walk::{Consumer, Error, ResolvedSample, Walk};
 use probeline_analysis::{Account, EventList, escaped, loss};
-use probeline_format::attachment::{EventAccount, Gap, ProgramSummary};
-use probeline_format::attr::{Flags, ReadFormat, software};
-use probeline_format::{Metadata, Reader, kind};
+use probeline_perf_data::attachment::{EventAccount, Gap, ProgramSummary};
+use probeline_perf_data::attr::{Flags, ReadFormat, software};
+use probeline_perf_data::{Metadata, Reader, kind};
 
 use super::table::percent;
 

@@ -1,7 +1,7 @@
 //! `brstack`, `brstacksym` and `brstackoff`.
 
 use probeline_analysis::walk::ResolvedSample;
-use probeline_format::Branch;
+use probeline_perf_data::Branch;
 
 use super::fields::Fields;
 use super::location::{write_object, write_symbol};

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use probeline_analysis::EventList;
 use probeline_analysis::walk::{Consumer, Error, ResolvedSample, SideBandRecord};
-use probeline_format::write::put_stored;
-use probeline_format::{Branch, Metadata, Origin, Record};
+use probeline_perf_data::write::put_stored;
+use probeline_perf_data::{Branch, Metadata, Origin, Record};
 
 use super::side_band;
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use bitflags::bitflags;
-use probeline_format::attr::{Attr, SampleType, pmu, software};
+use probeline_perf_data::attr::{Attr, SampleType, pmu, software};
 
 bitflags! {
     /// Pieces of a sample's text.
@@ -106,7 +106,8 @@ impl Fields {
 
 /// Fields, and the bits of which an event must sample one to fill them.
 const NEEDS: [(Fields, SampleType); 15] = {
-    use {Fields as F, SampleType as S};
+    use Fields as F;
+    use SampleType as S;
     [
         (F::PID.union(F::TID), S::TID),
         (F::CPU, S::CPU),

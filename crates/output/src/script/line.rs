@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use probeline_analysis::walk::{FrameCache, ResolvedSample};
-use probeline_format::kind::{self, misc};
-use probeline_format::{ClockReference, Origin, Record};
-use probeline_payload::PayloadPrinter;
-use probeline_tracepoint::Printer;
+use probeline_ctypes::payload::PayloadPrinter;
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::tracepoint::Printer;
+use probeline_perf_data::{ClockReference, Origin, Record, kind};
 
 use super::fields::Fields;
 use super::{bpf_output, branches, location, memory, registers};

@@ -1,8 +1,8 @@
 //! The text of an address: `ip`, `sym`, `symoff`, `dso`, `dsoff` and `srcline`.
 
 use probeline_analysis::{Frame, Location, file_name};
-use probeline_format::kind::misc;
-use probeline_tracepoint::escape_into;
+use probeline_ctypes::payload::text::escape_into;
+use probeline_perf_data::kind::misc;
 
 use super::fields::Fields;
 use crate::text::Text;

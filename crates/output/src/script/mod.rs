@@ -16,10 +16,10 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use probeline_analysis::walk::{Consumer, Error, ResolvedSample, SideBandRecord};
 use probeline_analysis::{EventList, Warning};
-use probeline_arch::Architecture;
-use probeline_format::Metadata;
-use probeline_format::attr::{Attr, SampleType, software};
-use probeline_payload::{PayloadPrinter, SavedMap};
+use probeline_ctypes::arch::Architecture;
+use probeline_ctypes::payload::{PayloadPrinter, SavedMap};
+use probeline_perf_data::Metadata;
+use probeline_perf_data::attr::{Attr, SampleType, software};
 
 pub use self::dump::Dump;
 use self::fields::Fields;

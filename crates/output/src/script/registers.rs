@@ -1,7 +1,7 @@
 //! `iregs` and `uregs`.
 
-use probeline_arch::sampled_register_name;
-use probeline_format::Registers;
+use probeline_ctypes::arch::sampled_register_name;
+use probeline_perf_data::Registers;
 
 use crate::text::Text;
 

@@ -6,7 +6,7 @@ use bitflags::bitflags;
 use probeline_analysis::escaped;
 use probeline_analysis::text::alternate_hex;
 use probeline_analysis::walk::SideBandRecord;
-use probeline_format::{Mmap, SideBand, Word, kind};
+use probeline_perf_data::{Mmap, SideBand, Word, kind};
 use probeline_symbols::build_id;
 
 bitflags! {

@@ -1,8 +1,8 @@
 //! The figure beside a count: a rate, or its ratio to another count.
 
 use probeline_analysis::event_name;
-use probeline_format::attr::pmu::{HW_CACHE, SOFTWARE};
-use probeline_format::attr::software::{CPU_CLOCK, TASK_CLOCK};
+use probeline_perf_data::attr::pmu::{HW_CACHE, SOFTWARE};
+use probeline_perf_data::attr::software::{CPU_CLOCK, TASK_CLOCK};
 use probeline_syntax::event::names::lookup;
 
 use super::{Row, Table};

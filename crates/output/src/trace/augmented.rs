@@ -1,6 +1,6 @@
 //! Programs in the manner of perf's `augmented_raw_syscalls.c`, which copy arguments themselves.
 
-use probeline_payload::KernelTypes;
+use probeline_ctypes::payload::KernelTypes;
 use zerocopy::FromBytes;
 
 use crate::trace::calls::signature::{ArgumentKind, Direction, Parameter};

@@ -1,7 +1,7 @@
 //! What the built-in program is told to copy, and the samples in which it sends that.
 //! `system-calls.bpf.c` has the other side of these layouts.
 
-use probeline_payload::KernelTypes;
+use probeline_ctypes::payload::KernelTypes;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::trace::calls::CALLS_OF_32_BITS;

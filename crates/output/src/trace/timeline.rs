@@ -1,13 +1,14 @@
 //! Pairs the entries of calls with their returns, and puts them in order with other samples.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use probeline_analysis::EventList;
 use probeline_analysis::walk::{Consumer, Error, FrameCache, ResolvedSample, SideBandRecord};
-use probeline_format::kind::{self, misc};
-use probeline_format::{Metadata, Origin, SideBand};
-use probeline_payload::{KernelTypes, PayloadPrinter};
+use probeline_ctypes::payload::{KernelTypes, PayloadPrinter};
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::{Metadata, Origin, SideBand, kind};
 use rustc_hash::FxHashMap;
 
 use crate::json::{self as export, Lines, Text};
@@ -122,7 +123,7 @@ impl Consumer for Trace {
         events: &EventList,
         all: &[bool],
     ) -> Result<(), Error> {
-        let native = probeline_arch::Architecture::NATIVE.name;
+        let native = probeline_ctypes::arch::Architecture::NATIVE.name;
         let architecture = metadata.arch.as_deref().map_or(native.into(), String::from_utf8_lossy);
         let types = KernelTypes::decode(&metadata.attachments.kernel_types).map_err(|error| {
             Error::unsuitable(format!("cannot read the kernel's types: {error}"))

@@ -1,7 +1,7 @@
 //! A made-up machine, and recordings of it.
 #![allow(dead_code, reason = "each test program uses a part")]
 
-#[path = "../../../format/tests/builder/mod.rs"]
+#[path = "../../../perf-data/tests/builder/mod.rs"]
 pub mod builder;
 
 use std::io::{self, ErrorKind};
@@ -10,11 +10,11 @@ use std::path::Path;
 use builder::{At, Recording, at, attr, string};
 use probeline_analysis::walk::{Error, SampleFilter, Walk};
 use probeline_analysis::{Host, KernelIdentity, Warning};
-use probeline_format::attr::{SampleType, pmu, software};
-use probeline_format::{Reader, context, feature};
 use probeline_output::script::{Options, Script};
+use probeline_perf_data::attr::{SampleType, pmu, software};
+use probeline_perf_data::tracepoint::tracing_data;
+use probeline_perf_data::{Reader, context, feature};
 use probeline_symbols::{Bytes, Files};
-use probeline_tracepoint::tracing_data;
 use zerocopy::IntoBytes;
 
 pub const TEXT: u64 = 0xffff_ffff_8100_0000;

@@ -5,8 +5,8 @@ use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use probeline_format::attr::SampleType;
-use probeline_format::{Reader, Records, kind};
+use probeline_perf_data::attr::SampleType;
+use probeline_perf_data::{Reader, Records, kind};
 
 /// Where a file's header has the size of its records.
 const DATA_SIZE_AT: u64 = 48;

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use probeline_analysis::escaped;
 use probeline_analysis::state::inventory;
-use probeline_format::KERNEL_PATH;
 use probeline_host::kernel;
 use probeline_host::kernel_image::KernelImage;
+use probeline_perf_data::KERNEL_PATH;
 use probeline_symbols::build_id::{self, to_hex};
 
 use crate::input::{RecordingArgs, unless_pipe_closed};

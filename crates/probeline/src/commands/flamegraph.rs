@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use probeline_output::flame::{self, Flames};
 
+use crate::export::{self, ExportFile, STDOUT_NAME};
 use crate::input::{self, Gathered, ReadingArgs};
 use crate::messages;
 use crate::messages::UsageError;
-use crate::output::export::{self, ExportFile, STDOUT_NAME};
 
 const DEFAULT_PAGE: &str = "flamegraph.html";
 const NO_GROUP: &str = "none";

@@ -10,9 +10,9 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use probeline_analysis::state::{is_generated_code, load_dump, path_of, shares_clock};
 use probeline_analysis::{Process, Warning, escaped};
-use probeline_format::write::{BuildId, TimedMapping, put_stored};
-use probeline_format::{Error, Metadata, RawRecording, Record, SideBand, kind};
 use probeline_host::destination::Destination;
+use probeline_perf_data::write::{BuildId, TimedMapping, put_stored};
+use probeline_perf_data::{Error, Metadata, RawRecording, Record, SideBand, kind};
 use probeline_symbols::jit::{self, JitDump};
 use rustix::fs::Access;
 
@@ -183,7 +183,10 @@ impl Generated {
     }
 }
 
-fn time_of(record: Record<'_>, metadata: &Metadata) -> Result<u64, probeline_format::Damage> {
+fn time_of(
+    record: Record<'_>,
+    metadata: &Metadata,
+) -> Result<u64, probeline_perf_data::Corruption> {
     if !record.is_from_kernel() {
         return Ok(0);
     }

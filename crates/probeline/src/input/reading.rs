@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use probeline_analysis::walk::{Consumer, Error, Merge, SampleFilter, Walk};
 use probeline_analysis::{Truncation, Warning};
-use probeline_format::Reader;
+use probeline_perf_data::Reader;
 
 use super::selection::SelectionArgs;
 use super::{Recording, RecordingArgs, SymbolArgs, ThisMachine};
@@ -65,7 +65,7 @@ impl Reading {
         Self { machine: machine.reading(&recording), recording, selection, progress: true }
     }
 
-    /// Hands the selected samples to `consumer`. Damage is not an error until [`FinishedWalk::finish`].
+    /// Hands the selected samples to `consumer`. Corruption is not an error until [`FinishedWalk::finish`].
     pub fn walk<C: Consumer>(
         &self,
         consumer: C,

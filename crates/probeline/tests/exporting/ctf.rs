@@ -1,8 +1,8 @@
 //! Traces, as babeltrace2 prints them.
 
-use probeline_format::attr::{SampleType, pmu};
-use probeline_format::kind;
-use probeline_tracepoint::tracing_data;
+use probeline_perf_data::attr::{SampleType, pmu};
+use probeline_perf_data::kind;
+use probeline_perf_data::tracepoint::tracing_data;
 use zerocopy::IntoBytes;
 
 use crate::builder::{Recording, at, attr, round};

@@ -139,7 +139,7 @@ fn frames_have_their_lines_and_the_symbol_that_holds_them() {
 #[test]
 fn a_count_of_samples_is_not_multiplied_by_their_period() {
     let mut recording = described();
-    recording.events[0].0.config = probeline_format::attr::software::TASK_CLOCK + 1;
+    recording.events[0].0.config = probeline_perf_data::attr::software::TASK_CLOCK + 1;
     for (ms, period, leaf) in [(0, 10, PARSE), (1, 10, PARSE), (2, 5, INDEX), (3, 15, INDEX)] {
         recording.records.push(sample(server(0, ms), period, &[MAIN + ms, leaf], &[]));
     }

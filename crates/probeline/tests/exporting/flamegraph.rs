@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use probeline_format::attr::SampleType;
+use probeline_perf_data::attr::SampleType;
 
 use crate::builder::{at, attr};
 use crate::recordings::*;

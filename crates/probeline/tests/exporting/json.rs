@@ -1,6 +1,6 @@
 //! JSON Lines, and perf's document.
 
-use probeline_format::kind;
+use probeline_perf_data::kind;
 use serde_json::{Value, json};
 use zerocopy::IntoBytes;
 

@@ -1,6 +1,6 @@
 //! `flamegraph` and `data convert`, each output checked by the program that is meant to read it.
 
-#[path = "../../../format/tests/builder/mod.rs"]
+#[path = "../../../perf-data/tests/builder/mod.rs"]
 mod builder;
 mod ctf;
 mod every_format;

@@ -1,6 +1,6 @@
 //! Profiles, as Go's pprof shows them.
 
-use probeline_format::kind;
+use probeline_perf_data::kind;
 
 use crate::builder::at;
 use crate::recordings::*;

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use probeline_format::attr::{SampleType as S, pmu, software};
-use probeline_format::write::{BuildId, SyntheticRecords};
-use probeline_format::{context, feature, kind};
-use probeline_payload::{MapKind, SavedMap, Style};
-use probeline_tracepoint::tracing_data;
+use probeline_ctypes::payload::{MapKind, SavedMap, Style};
+use probeline_perf_data::attr::{SampleType as S, pmu, software};
+use probeline_perf_data::tracepoint::tracing_data;
+use probeline_perf_data::write::{BuildId, SyntheticRecords};
+use probeline_perf_data::{context, feature, kind};
 use zerocopy::IntoBytes;
 
 use crate::builder::{At, Recording, at, attr, padded, string};

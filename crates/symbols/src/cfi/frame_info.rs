@@ -7,7 +7,7 @@ use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, LittleEndian, UnwindContext, UnwindSection,
     Vendor,
 };
-use probeline_arch::{Architecture, Family};
+use probeline_ctypes::arch::{Architecture, Family};
 
 use super::rule::{Reader, Rule};
 use crate::Bytes;

@@ -1,6 +1,6 @@
 //! The registers of one frame.
 
-use probeline_arch::Architecture;
+use probeline_ctypes::arch::Architecture;
 
 use super::{Cut, Stack};
 

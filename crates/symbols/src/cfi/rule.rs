@@ -4,7 +4,7 @@ use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Expression, LittleEndian, Location,
     RegisterRule, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
-use probeline_arch::{Architecture, Family};
+use probeline_ctypes::arch::{Architecture, Family};
 
 use super::{Cut, Reached, Registers, Stack};
 

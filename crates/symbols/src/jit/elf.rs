@@ -20,7 +20,7 @@ pub(super) struct Function<'a> {
 }
 
 pub(super) fn write(function: &Function) -> Option<Vec<u8>> {
-    let native = probeline_arch::Architecture::NATIVE.elf_machine;
+    let native = probeline_ctypes::arch::Architecture::NATIVE.elf_machine;
     let mut bytes = Vec::new();
     let writer = Writer::new_single_phase(Endianness::Little, true, &mut bytes);
     let mut file = File { writer, sections: Vec::new() };

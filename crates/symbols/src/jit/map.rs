@@ -30,7 +30,7 @@ struct MapLine {
 
 /// What a map says of an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listed<'a> {
+pub enum MapLookup<'a> {
     /// No line has it.
     Nothing,
     /// This function lay there.
@@ -119,7 +119,7 @@ impl PerfMap {
     }
 
     /// The function at `address`, at a time when so much of the map had been written.
-    pub fn lookup(&self, address: u64, written: Written) -> Listed<'_> {
+    pub fn lookup(&self, address: u64, written: Written) -> MapLookup<'_> {
         let holding = || self.by_address.find(address).map(|(&number, _)| &self.lines[number]);
         let end = |line: &&MapLine| line.place.end as u64;
         // The last line that was surely written replaces all before it.
@@ -128,14 +128,14 @@ impl PerfMap {
         let mut candidates = holding().filter(|line| possible.contains(&end(line)));
         // A compiler that buffers its map writes a line after the function has run.
         let Some(line) = candidates.next().or_else(|| holding().min_by_key(end)) else {
-            return Listed::Nothing;
+            return MapLookup::Nothing;
         };
         let name = |line: &MapLine| &self.text[line.name.clone()];
         if candidates.any(|other| name(other) != name(line)) {
-            return Listed::Several;
+            return MapLookup::Several;
         }
         let name = line.shown_name.get_or_init(|| String::from_utf8_lossy(name(line)).into());
-        Listed::Function(Symbol { name, offset: address - line.addresses.start })
+        MapLookup::Function(Symbol { name, offset: address - line.addresses.start })
     }
 
     /// The lines whose addresses `is_wanted` accepts.

@@ -6,7 +6,7 @@ mod elf;
 mod map;
 
 pub use dump::{DumpError, JitCode, JitDump};
-pub use map::{Excerpt, Listed, PerfMap, Written};
+pub use map::{Excerpt, MapLookup, PerfMap, Written};
 
 /// Whether a mapping of this path is how a process announces its jitdump file.
 pub fn is_dump_path(path: &[u8]) -> bool {

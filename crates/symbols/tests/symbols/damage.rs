@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use probeline_arch::Architecture;
+use probeline_ctypes::arch::Architecture;
 use probeline_symbols::unwind::{Cache, Code, MAX_FRAMES, Registers, walk};
 use probeline_symbols::{Binary, Detail, build_id};
 

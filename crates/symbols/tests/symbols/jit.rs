@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use probeline_symbols::jit::{DumpError, JitDump, Listed, PerfMap, Written, is_dump_path};
+use probeline_symbols::jit::{DumpError, JitDump, MapLookup, PerfMap, Written, is_dump_path};
 use probeline_symbols::{Detail, Spelling};
 
 use crate::support::*;
@@ -10,8 +10,8 @@ const MAP: &str = "1000 20 LazyCompile:*f café.js:1\n2000 10 Lfoo;::bar (I)V\n1
 /// The function at an address once all of the map has been written, and the offset into it.
 fn function_at(map: &PerfMap, address: u64) -> Option<(&str, u64)> {
     match map.lookup(address, Written { at_least: u64::MAX, at_most: u64::MAX }) {
-        Listed::Function(symbol) => Some((symbol.name, symbol.offset)),
-        Listed::Nothing | Listed::Several => None,
+        MapLookup::Function(symbol) => Some((symbol.name, symbol.offset)),
+        MapLookup::Nothing | MapLookup::Several => None,
     }
 }
 
@@ -21,7 +21,7 @@ fn a_reused_address_is_named_only_if_the_size_of_the_map_tells_by_whom() {
     let map = PerfMap::parse(b"10 4 aaaa\n20 4 else\n10 4 bbbb\n10 8 bbbb\n");
     let name =
         |map: &PerfMap, at_least, at_most| match map.lookup(0x11, Written { at_least, at_most }) {
-            Listed::Function(symbol) => symbol.name.to_owned(),
+            MapLookup::Function(symbol) => symbol.name.to_owned(),
             other => format!("{other:?}"),
         };
     let sizes = [(0, 0), (0, 20), (10, 29), (20, 30), (0, u64::MAX), (30, 40), (40, 40)];

@@ -1,4 +1,4 @@
-use probeline_arch::Architecture;
+use probeline_ctypes::arch::Architecture;
 use probeline_symbols::unwind::{self, Cache, Code, Cut, Registers};
 
 use crate::support::*;

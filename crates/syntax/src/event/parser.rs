@@ -235,7 +235,7 @@ impl<'a> Parser<'a> {
         } else {
             access = BREAK_ON_READ | BREAK_ON_WRITE;
         }
-        let on_code = probeline_arch::Architecture::NATIVE.code_breakpoint_length;
+        let on_code = probeline_ctypes::arch::Architecture::NATIVE.code_breakpoint_length;
         let length = length.unwrap_or(if access == BREAK_ON_EXECUTE { on_code } else { 4 });
         Ok(EventSource::Breakpoint { address, length, access })
     }

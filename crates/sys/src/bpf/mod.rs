@@ -13,9 +13,8 @@ use std::ffi::{CStr, c_char, c_int};
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
-use libbpf_rs::libbpf_sys as ffi;
-
 pub use c_header::{LIBBPF_HEADERS, c_declarations};
+use libbpf_rs::libbpf_sys as ffi;
 pub use map::{Map, MapDefinition, map_type};
 pub use object::{
     Function, LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine,

@@ -2,11 +2,13 @@
 
 use std::os::fd::RawFd;
 
-use probeline_filter::steps::{Check, Next, Step};
+use probeline_syntax::filter::steps::{Check, Next, Step};
 use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R7 as WORD};
 
 use super::words::{CONTEXT, KernelFacts, MissingMember, WordSource};
-use crate::code::assembler::{Assembler, Condition::*, Label, Operand, Operation::*};
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Operation::*;
+use crate::code::assembler::{Assembler, Label, Operand};
 use crate::helper::Helper;
 
 /// CPUs count their verdicts in separate cache lines, as far as there are enough.

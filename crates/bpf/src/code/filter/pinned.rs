@@ -11,15 +11,18 @@
 use std::mem::offset_of;
 use std::os::fd::RawFd;
 
-use probeline_filter::sample::Word;
-use probeline_filter::steps::{Check, Next, Step};
+use probeline_syntax::filter::sample::Word;
+use probeline_syntax::filter::steps::{Check, Next, Step};
 use probeline_sys::bpf::instruction::{
     FRAME, Instruction, R0, R1, R2, R3, R4, R7 as ENTRY, R8, R9, Register,
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::words::{CONTEXT, KernelFacts, MissingMember, SPARE, WordSource};
-use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Operation::*;
+use crate::code::assembler::Width::*;
+use crate::code::assembler::{Assembler, Label};
 
 /// The most steps in a table.
 pub const MOST_STEPS: usize = 64;

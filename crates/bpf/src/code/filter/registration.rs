@@ -9,13 +9,17 @@ use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 
-use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R4, Register};
-use probeline_sys::bpf::instruction::{R7 as ENTRY, R8 as CALLER, R9 as CALLER_START};
+use probeline_sys::bpf::instruction::{
+    FRAME, Instruction, R0, R1, R2, R3, R4, R7 as ENTRY, R8 as CALLER, R9 as CALLER_START, Register,
+};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::pinned::{FilterSlot, Table};
 use super::words::{CONTEXT as REQUEST, KernelFacts, MissingMember, SPARE};
-use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Operation::*;
+use crate::code::assembler::Width::*;
+use crate::code::assembler::{Assembler, Label};
 use crate::helper::Helper;
 
 /// How many filters one user can have at a time.

@@ -1,13 +1,15 @@
 //! Where a filter finds each word, in the moment before the kernel writes a sample.
 
-use probeline_filter::sample::Word;
-use probeline_probes::Architecture;
+use probeline_symbols::probes::Architecture;
+use probeline_syntax::filter::sample::Word;
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, Register};
-
-use crate::code::assembler::{Assembler, Condition::*, Operation::*, Width, Width::*};
-use crate::helper::Helper;
-
 pub(super) use probeline_sys::bpf::instruction::{R6 as CONTEXT, R8 as SAMPLE, R9 as SAMPLE_FLAGS};
+
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Operation::*;
+use crate::code::assembler::Width::*;
+use crate::code::assembler::{Assembler, Width};
+use crate::helper::Helper;
 
 /// The 16 bytes of stack through which helpers return values.
 pub(super) const SPARE: i16 = -16;

@@ -1,10 +1,12 @@
 //! The code that replaces a program's calls of helpers.
 
-use probeline_probes::fetch::{Fetch, Start};
+use probeline_symbols::probes::fetch::{Fetch, Start};
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R5, R6};
 
 use super::Wrapper;
-use crate::code::assembler::{Assembler, Condition::*, Width::U64};
+use crate::code::assembler::Assembler;
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Width::U64;
 use crate::code::frame::Frame;
 use crate::code::prologue::{Prologue, REAL_CONTEXT};
 use crate::code::ring_buffer::Stamper;

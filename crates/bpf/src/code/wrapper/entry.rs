@@ -4,7 +4,10 @@ use probeline_sys::bpf::instruction::{FRAME, R0, R1, R6};
 
 use super::Wrapper;
 use super::verdict::SavedContext;
-use crate::code::assembler::{Assembler, Condition::*, Label, Operation::Add, Width::*};
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Operation::Add;
+use crate::code::assembler::Width::*;
+use crate::code::assembler::{Assembler, Label};
 use crate::code::frame::Frame;
 use crate::code::prologue::Prologue;
 use crate::code::{Context, Error};

@@ -2,11 +2,14 @@
 
 use std::os::fd::RawFd;
 
-use probeline_probes::fetch::{Fetch, Start};
-use probeline_probes::{Architecture, Guard};
+use probeline_symbols::probes::fetch::{Fetch, Start};
+use probeline_symbols::probes::{Architecture, Guard};
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R6, R7};
 
-use crate::code::assembler::{Assembler, Condition::*, Label, Operation::*, Width::*};
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Operation::*;
+use crate::code::assembler::Width::*;
+use crate::code::assembler::{Assembler, Label};
 use crate::code::{Context, Error, ProgramStats};
 use crate::control::Statistic;
 use crate::helper::Helper;

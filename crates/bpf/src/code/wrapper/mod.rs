@@ -10,6 +10,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::os::fd::RawFd;
 
+use probeline_sys::bpf::instruction::{Instruction, opcode};
+
 pub use self::calls::chooses_its_cpus;
 pub use self::entry::Gate;
 pub use self::marks::{MARK_SIZE, MARK_VALUE_SIZE};
@@ -22,7 +24,6 @@ pub use super::variant::Variant;
 use super::{Context, Error, null_check};
 use crate::control::PidNamespace;
 use crate::helper::Helper;
-use probeline_sys::bpf::instruction::{Instruction, opcode};
 
 /// The settings of the code that is put around one program.
 pub struct Wrapper<'a> {
@@ -154,9 +155,10 @@ fn called_functions(program: &[Instruction]) -> Result<BTreeSet<usize>, Error> {
 
 #[cfg(test)]
 mod tests {
+    use probeline_sys::bpf::instruction::{R0, R1};
+
     use super::*;
     use crate::control::{Control, Layout};
-    use probeline_sys::bpf::instruction::{R0, R1};
 
     fn wrap(program: &[Instruction]) -> Result<Wrapped, Error> {
         let layout =

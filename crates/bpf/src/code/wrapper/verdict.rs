@@ -8,7 +8,9 @@ use probeline_sys::bpf::instruction::{
 
 use super::Wrapper;
 use crate::code::Error;
-use crate::code::assembler::{Assembler, Condition::*, Width::U64};
+use crate::code::assembler::Assembler;
+use crate::code::assembler::Condition::*;
+use crate::code::assembler::Width::U64;
 use crate::code::frame::Frame;
 use crate::control::Statistic;
 use crate::helper::Helper;

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use probeline_bpf::code::filter::{KernelFacts, compiled};
-use probeline_filter::Verdicts;
-use probeline_filter::steps::Step;
+use probeline_syntax::filter::Verdicts;
+use probeline_syntax::filter::steps::Step;
 use probeline_sys::bpf::{Map, Program, ProgramType};
 use probeline_sys::shared_memory::SharedMemory;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use probeline_bpf::code::filter::KernelFacts;
-use probeline_btf::Btf;
+use probeline_ctypes::btf::Btf;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::cgroups::Hierarchy;
 use probeline_host::{kernel, tasks};

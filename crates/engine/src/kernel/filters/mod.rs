@@ -9,9 +9,9 @@ pub mod setup;
 use std::io;
 
 use anyhow::{Context, Result};
-use probeline_filter::UserSpaceFilter;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::note;
+use probeline_syntax::filter::UserSpaceFilter;
 
 pub use self::pinned::Pinned;
 use self::placement::{FilterPlacer, InKernel};

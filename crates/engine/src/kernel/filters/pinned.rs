@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use probeline_bpf::code::filter::pinned::{MOST_STEPS, Table};
 use probeline_bpf::code::filter::registration::{Answer, Request, SLOTS_PER_USER};
-use probeline_filter::Verdicts;
-use probeline_filter::steps::Step;
+use probeline_syntax::filter::Verdicts;
+use probeline_syntax::filter::steps::Step;
 use probeline_sys::bpf::Program;
 use zerocopy::{FromZeros, IntoBytes};
 

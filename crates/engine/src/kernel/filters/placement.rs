@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use probeline_bpf::code::filter::{self, KernelFacts};
-use probeline_filter::sample::{Test, Word};
-use probeline_filter::steps::{self, Step};
-use probeline_filter::{Expression, Rule, Verdicts, fields};
+use probeline_syntax::filter::sample::{Test, Word};
+use probeline_syntax::filter::steps::Step;
+use probeline_syntax::filter::{Expression, Rule, Verdicts, fields, steps};
 use probeline_sys::bpf::{Link, Program};
 use rustix::io::Errno;
 

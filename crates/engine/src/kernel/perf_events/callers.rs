@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use probeline_arch::Architecture;
-use probeline_format::attr::Attr;
-use probeline_format::kind::{self, misc};
-use probeline_format::{Record, Records, Registers, Sample, Word, context};
+use probeline_ctypes::arch::Architecture;
+use probeline_perf_data::attr::Attr;
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::{Record, Records, Registers, Sample, Word, context, kind};
 use zerocopy::FromBytes;
 
 use crate::event::Caller;
@@ -93,8 +93,8 @@ fn step_out(values: &mut [Word], mask: u64, caller: u64) {
 
 #[cfg(test)]
 mod tests {
-    use probeline_format::Origin;
-    use probeline_format::attr::SampleType as S;
+    use probeline_perf_data::Origin;
+    use probeline_perf_data::attr::SampleType as S;
     use zerocopy::IntoBytes;
 
     use super::*;

@@ -3,11 +3,11 @@
 use std::io;
 
 use anyhow::anyhow;
-use probeline_format::attr::{Flags, ReadFormat, SampleType, pmu, software};
 use probeline_host::cgroups::Hierarchy;
 use probeline_host::diagnostics::{note, verbose, warn};
 use probeline_host::kernel;
 use probeline_host::kernel::NEEDS_ADMIN;
+use probeline_perf_data::attr::{Flags, ReadFormat, SampleType, pmu, software};
 use probeline_sys::clock;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};

@@ -10,10 +10,10 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use probeline_format::attr::{Attr, Flags, SampleType, pmu, software};
-use probeline_format::{Origin, Records, kind};
 use probeline_host::cpus;
 use probeline_host::tasks::Thread;
+use probeline_perf_data::attr::{Attr, Flags, SampleType, pmu, software};
+use probeline_perf_data::{Origin, Records, kind};
 use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
 use probeline_sys::ring::Ring;
 use rustix::io::Errno;

@@ -13,8 +13,8 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use probeline_format::attr::{Attr, Flags};
 use probeline_host::cpus;
+use probeline_perf_data::attr::{Attr, Flags};
 use probeline_sys::bpf::Link;
 use probeline_sys::perf_event::{CounterValues, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

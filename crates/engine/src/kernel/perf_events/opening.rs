@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::AsFd;
 
 use anyhow::{Result, ensure};
-use probeline_format::attr::{Attr, Flags, software};
 use probeline_host::cpus;
+use probeline_perf_data::attr::{Attr, Flags, software};
 use probeline_sys::perf_event::{ANY_CPU, CounterValues, PerfEvent};
 use rustix::io::Errno;
 

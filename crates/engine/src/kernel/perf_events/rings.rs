@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use anyhow::{Context, Result};
-use probeline_format::attr::Flags;
-use probeline_format::rings;
 use probeline_host::cpus;
+use probeline_perf_data::attr::Flags;
+use probeline_perf_data::rings;
 use probeline_sys::overwritten_ring::OverwrittenRing;
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;

@@ -9,7 +9,7 @@ use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::code::{Context, Cookie, address_request};
 use probeline_host::diagnostics::{verbose, warn};
 use probeline_host::kernel;
-use probeline_probes::ProbeAddress;
+use probeline_symbols::probes::ProbeAddress;
 use probeline_sys::bpf::{Program, ProgramType};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;

@@ -1,7 +1,7 @@
 //! The calls that the built-in programs' `calls.h` has seen begin and not end.
 
 use anyhow::Result;
-use probeline_arch::Architecture;
+use probeline_ctypes::arch::Architecture;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::maps::Maps;

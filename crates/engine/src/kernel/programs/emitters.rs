@@ -5,9 +5,9 @@ use std::os::fd::{AsRawFd, RawFd};
 use anyhow::{Context as _, Result};
 use probeline_bpf::code::emitter::{Emitter, SCRATCH_BUFFERS, SCRATCH_SIZE};
 use probeline_bpf::code::{Context, ProgramStats, Sink};
-use probeline_format::attr::Flags;
 use probeline_host::cpus;
-use probeline_probes::fetch::Argument;
+use probeline_perf_data::attr::Flags;
+use probeline_symbols::probes::fetch::Argument;
 use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{Map, map_type};
 

@@ -9,7 +9,7 @@ use probeline_bpf::code::{Context, ProgramStats, usdt};
 use probeline_bpf::object::link_legacy_maps;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::{cpus, kernel, tasks};
-use probeline_probes::Guard;
+use probeline_symbols::probes::Guard;
 use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{
     Link, Map, MapDefinition, OpenObject, PreparedObject, Program, ProgramType, map_type,

@@ -4,11 +4,11 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use anyhow::{Context, Result, anyhow, bail};
 use probeline_bpf::code::Sink;
-use probeline_format::attr::{Attr, Flags};
-use probeline_format::write::longest_payload;
+use probeline_ctypes::payload::SavedMap;
 use probeline_host::diagnostics::note;
 use probeline_host::kernel;
-use probeline_payload::SavedMap;
+use probeline_perf_data::attr::{Attr, Flags};
+use probeline_perf_data::write::longest_payload;
 use probeline_sys::bpf::{Map, OpenObject, PreparedObject, map_type};
 use probeline_sys::perf_event::PerfEvent;
 

@@ -18,9 +18,9 @@ use std::collections::BTreeSet;
 
 use probeline_bpf::code::Context;
 use probeline_bpf::control::PidNamespace;
-use probeline_format::attachment::Gap;
+use probeline_ctypes::payload::Payload;
 use probeline_host::tasks;
-use probeline_payload::Payload;
+use probeline_perf_data::attachment::Gap;
 use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;

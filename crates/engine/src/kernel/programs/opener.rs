@@ -5,11 +5,11 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::Result;
-use probeline_format::attr::{Attr, Flags, pmu};
 use probeline_host::diagnostics::warn;
 use probeline_host::named_probes::ProbeKind;
 use probeline_host::private_probes::PrivateProbes;
-use probeline_probes::definition;
+use probeline_perf_data::attr::{Attr, Flags, pmu};
+use probeline_symbols::probes::definition;
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use probeline_bpf::code::usdt;
 use probeline_bpf::code::wrapper::{Variant, Wrapped};
 use probeline_bpf::object::core_access::{CoreAccess, Position};
-use probeline_btf::Btf;
+use probeline_ctypes::btf::Btf;
 use probeline_host::kernel;
 use probeline_sys::bpf::verifier::{FAILED_CORE_ACCESS, Rejection};
 use probeline_sys::bpf::{Function, LibbpfError, SourceLine};

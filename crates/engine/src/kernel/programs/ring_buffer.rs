@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use probeline_bpf::code::Stamp;
-use probeline_format::attr::Attr;
-use probeline_format::write::{OutputSample, SyntheticRecords};
+use probeline_perf_data::attr::Attr;
+use probeline_perf_data::write::{OutputSample, SyntheticRecords};
 use probeline_sys::bpf::{RingBuffer, map_type};
 use probeline_sys::clock;
 use zerocopy::FromBytes;

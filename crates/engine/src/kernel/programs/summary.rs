@@ -5,9 +5,9 @@ use std::io;
 use anyhow::Result;
 use probeline_bpf::code::Context;
 use probeline_bpf::control::Statistic;
-use probeline_format::attachment::ProgramSummary;
+use probeline_ctypes::payload::SavedMap;
 use probeline_host::private_probes;
-use probeline_payload::SavedMap;
+use probeline_perf_data::attachment::ProgramSummary;
 use probeline_sys::bpf::{Link, Program};
 use rustix::io::Errno;
 

@@ -3,12 +3,12 @@
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
-use probeline_arch::Architecture;
 use probeline_bpf::control::TID_LIMIT;
-use probeline_format::attr::{Attr, Flags, SampleType};
-use probeline_format::kind::misc;
-use probeline_format::{Origin, Registers, Sample, Word, context};
+use probeline_ctypes::arch::Architecture;
 use probeline_host::tasks;
+use probeline_perf_data::attr::{Attr, Flags, SampleType};
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::{Origin, Registers, Sample, Word, context};
 use probeline_sys::bpf::Link;
 use zerocopy::FromBytes;
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use probeline_builtins::Timing;
+use probeline_bpf::builtins::Timing;
+use probeline_ctypes::payload::Value;
 use probeline_host::cpus;
-use probeline_payload::Value;
 use probeline_sys::bpf::{Link, Program};
 use probeline_sys::clock;
 

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use probeline_bpf::probe_format::{self, Heading, MOST_FIELDS};
-use probeline_format::attr::{Attr, pmu, software};
 use probeline_host::tracefs::Tracepoint;
-use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start};
+use probeline_perf_data::attr::{Attr, pmu, software};
+use probeline_symbols::probes::fetch::{Argument, Fetch, Memory, Shape, Start};
 use probeline_syntax::section::PROBE_GROUP;
 
 use crate::event::{EventId, ResolvedEvent, Writer};

@@ -1,16 +1,16 @@
 //! From a program's section and terms to the places where it runs, and the events that it selects.
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use probeline_bpf::builtins::Timing;
 use probeline_bpf::code::Context;
 use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::probe_format::{self, Heading};
 use probeline_bpf::survey;
-use probeline_builtins::Timing;
 use probeline_host::diagnostics::warn;
 use probeline_host::{files, kernel};
-use probeline_probes::Architecture;
-use probeline_probes::fetch::{Argument, Fetch};
+use probeline_symbols::probes::Architecture;
+use probeline_symbols::probes::fetch::{Argument, Fetch};
 use probeline_syntax::event::TracepointPattern;
 use probeline_syntax::probe::Probe;
 use probeline_syntax::section::{self, Kind, Section};

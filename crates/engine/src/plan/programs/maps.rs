@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail, ensure};
+use probeline_bpf::builtins::Builtin;
 use probeline_bpf::catalog::{Catalog, Inference, MapTypes};
 use probeline_bpf::survey::Survey;
-use probeline_builtins::Builtin;
-use probeline_format::attr::{Flags, SampleType, software};
+use probeline_ctypes::payload::{MapKind, Payload, SavedMap, Style, Type};
 use probeline_host::cpus;
 use probeline_host::diagnostics::{note, warn};
-use probeline_payload::{MapKind, Payload, SavedMap, Style, Type};
+use probeline_perf_data::attr::{Flags, SampleType, software};
 use probeline_syntax::event::object_terms::{Assignment, Keys, MapSetting, ObjectTerm};
 use probeline_sys::bpf::{MapDefinition, OpenObject, map_type};
 

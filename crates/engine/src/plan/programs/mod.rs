@@ -17,16 +17,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use probeline_bpf::builtins::Timing;
 use probeline_bpf::catalog::Catalog;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::object::{Object, ObjectError};
 use probeline_bpf::survey::Survey;
-use probeline_builtins::Timing;
-use probeline_format::attr::{pmu, software};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::cgroups::Cgroup;
 use probeline_host::diagnostics::{note, warn};
 use probeline_output::trace::capture;
+use probeline_perf_data::attr::{pmu, software};
 use probeline_syntax::event::Term;
 use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_syntax::section;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use probeline_host::cpus;
 use probeline_host::pmu::Pmu;
-use probeline_probes::{Guard, ProbeAddress, Site};
+use probeline_symbols::probes::{Guard, ProbeAddress, Site};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 

@@ -11,8 +11,8 @@ use probeline_host::diagnostics::note;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
 use probeline_host::{files, kernel};
-use probeline_probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
-use probeline_probes::{
+use probeline_symbols::probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
+use probeline_symbols::probes::{
     Architecture, Breakpoint, Guard, Lookup, ProbeAddress, Resolved, Site, resolve_kernel,
     resolve_user,
 };

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
+use probeline_bpf::builtins::{Builtin, Timing};
 use probeline_bpf::object::SIZE_LIMIT;
-use probeline_builtins::{Builtin, Timing};
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
 use probeline_syntax::event::{self as syntax, EventSource, Item, Term, TracepointPattern};
 use probeline_syntax::probe::Probe;
@@ -35,7 +35,7 @@ impl<'a> Program<'a> {
         match source {
             EventSource::BpfSource(path) => Some(Self::Source(path)),
             EventSource::BpfObject(path) => Some(Self::Object(path)),
-            EventSource::Named(name) => probeline_builtins::find(name).map(Self::Builtin),
+            EventSource::Named(name) => probeline_bpf::builtins::find(name).map(Self::Builtin),
             EventSource::Probe(probe) => Some(Self::Probe(probe)),
             _ => None,
         }
@@ -55,7 +55,7 @@ impl<'a> Program<'a> {
         match self {
             Self::Source(path) | Self::Object(path) => path,
             Self::Builtin(builtin) => builtin.name,
-            Self::Probe(_) | Self::Tracepoint(_) => probeline_builtins::PROBE.name,
+            Self::Probe(_) | Self::Tracepoint(_) => probeline_bpf::builtins::PROBE.name,
         }
     }
 
@@ -130,7 +130,9 @@ impl<'a> Program<'a> {
                 compiler()?.compile(path, &text)
             }
             Self::Object(path) => read("object", path),
-            Self::Probe(_) | Self::Tracepoint(_) => Ok(probeline_builtins::PROBE.object.to_vec()),
+            Self::Probe(_) | Self::Tracepoint(_) => {
+                Ok(probeline_bpf::builtins::PROBE.object.to_vec())
+            }
             Self::Builtin(builtin) => Ok(builtin.object.to_vec()),
         }
     }

@@ -2,11 +2,11 @@
 //! the manner of perf's `augmented_raw_syscalls.c`.
 
 use anyhow::Result;
-use probeline_btf::Btf;
+use probeline_ctypes::btf::Btf;
+use probeline_ctypes::payload::KernelTypes;
 use probeline_host::diagnostics::note;
 use probeline_host::{kernel, tasks};
 use probeline_output::trace::{Calls, Choice, augmented, capture};
-use probeline_payload::KernelTypes;
 use probeline_sys::bpf::{ProgramInfo, map_type};
 
 use super::{MapPlan, ProgramPlan};

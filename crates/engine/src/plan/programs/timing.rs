@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use probeline_bpf::builtins::Timing;
 use probeline_bpf::code::Context;
-use probeline_builtins::Timing;
-use probeline_probes::fetch::{Fetch, Start};
-use probeline_probes::{Architecture, ResultType, Site};
+use probeline_symbols::probes::fetch::{Fetch, Start};
+use probeline_symbols::probes::{Architecture, ResultType, Site};
 
 use super::hooks::Hooks;
 use super::probes::{user_context, user_points};

@@ -7,8 +7,8 @@ use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
-use probeline_probes::usdt::{self, Miscounted, Operand};
-use probeline_probes::{Architecture, ProbeAddress, Site};
+use probeline_symbols::probes::usdt::{Miscounted, Operand};
+use probeline_symbols::probes::{Architecture, ProbeAddress, Site, usdt};
 use probeline_sys::bpf::ProgramType;
 
 use super::hooks::{Hooks, Route};
@@ -90,7 +90,7 @@ pub fn describe_arguments(
     Ok(())
 }
 
-fn describe(spec_type: &probeline_payload::Type, operands: &[Operand]) -> Result<Vec<u8>> {
+fn describe(spec_type: &probeline_ctypes::payload::Type, operands: &[Operand]) -> Result<Vec<u8>> {
     const LARGEST_SPEC: u32 = 4096;
     let mut spec = vec![0; spec_type.size().min(LARGEST_SPEC) as usize];
     let mut set = |path: &str, number: usize| {

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use probeline_format::Reader;
+use probeline_perf_data::Reader;
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 
 use super::stamps::{self, Stamps};

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use probeline_format::attr::{Attr, Flags};
-use probeline_format::feature;
-use probeline_format::write::{EventEntry, Features};
 use probeline_host::pmu::Pmu;
 use probeline_host::tracefs::Tracefs;
 use probeline_host::{clocks, cpus, kernel};
+use probeline_perf_data::attr::{Attr, Flags};
+use probeline_perf_data::feature;
+use probeline_perf_data::tracepoint::tracing_data;
+use probeline_perf_data::write::{EventEntry, Features};
 use probeline_syntax::section::PROBE_GROUP;
 use probeline_sys::clock;
-use probeline_tracepoint::tracing_data;
 
 use crate::event::Evlist;
 

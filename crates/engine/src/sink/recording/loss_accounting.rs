@@ -1,9 +1,9 @@
 //! What became of each event's samples, counted file by file.
 
 use anyhow::Result;
-use probeline_format::attachment::{EventAccount, Gap};
-use probeline_format::write::SyntheticRecords;
 use probeline_host::diagnostics::warn_of_loss;
+use probeline_perf_data::attachment::{EventAccount, Gap};
+use probeline_perf_data::write::SyntheticRecords;
 
 use crate::event::{Evlist, PerEvent, RingKind};
 use crate::source::{EventCounts, Source};

@@ -21,9 +21,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use probeline_format::write::FINISHED_ROUND;
 use probeline_host::destination::Destination;
 use probeline_host::diagnostics::{reply, say, warn};
+use probeline_perf_data::write::FINISHED_ROUND;
 
 use self::loss_accounting::LossAccounting;
 use self::perf_data::PerfData;

@@ -4,13 +4,13 @@ use std::fmt::{self, Display};
 use std::io;
 
 use anyhow::{Result, anyhow};
-use probeline_format::KERNEL_PATH;
-use probeline_format::write::{
+use probeline_host::destination::Destination;
+use probeline_host::kernel;
+use probeline_perf_data::KERNEL_PATH;
+use probeline_perf_data::write::{
     BuildId, Compressor, EventEntry, FINISHED_INIT, Features, FileLayout, SyntheticRecords,
     pipe_start,
 };
-use probeline_host::destination::Destination;
-use probeline_host::kernel;
 use probeline_sys::mapped_file::MappedFile;
 
 use super::disk::Disk;

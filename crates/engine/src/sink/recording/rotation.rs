@@ -6,10 +6,10 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use probeline_format::attr::Attr;
-use probeline_format::write::{EventEntry, Features, SyntheticRecords};
 use probeline_host::destination::Destination;
 use probeline_host::diagnostics::{note, say, warn};
+use probeline_perf_data::attr::Attr;
+use probeline_perf_data::write::{EventEntry, Features, SyntheticRecords};
 
 use super::disk::Disk;
 use super::perf_data::{PerfData, Written};

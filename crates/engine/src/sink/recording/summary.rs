@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use probeline_analysis::Account;
-use probeline_format::attachment::{Gap, ProgramSummary};
-use probeline_format::attr::{Flags, software};
+use probeline_perf_data::attachment::{Gap, ProgramSummary};
+use probeline_perf_data::attr::{Flags, software};
 
 use super::loss_accounting::LossAccounting;
 use super::perf_data::Written;

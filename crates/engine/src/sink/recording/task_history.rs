@@ -9,7 +9,7 @@ use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use probeline_format::rings;
+use probeline_perf_data::rings;
 
 use crate::source::Synthesized;
 

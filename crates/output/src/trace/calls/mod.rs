@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use glob::Pattern;
-use probeline_arch::{Architecture, Family, syscalls};
+use probeline_ctypes::arch::{Architecture, Family, syscalls};
 
 use self::signature::{Signature, members_of};
 

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use probeline_payload::Value;
+use probeline_ctypes::payload::Value;
 
 use super::{Decoded, Member};
 use crate::trace::calls::constants::FAMILIES;

@@ -5,7 +5,7 @@ mod structure;
 #[cfg(test)]
 mod tests;
 
-use probeline_payload::{KernelTypes, Shape, Value};
+use probeline_ctypes::payload::{KernelTypes, Shape, Value};
 
 use crate::trace::calls::constants::{self, SIGNALS};
 use crate::trace::calls::signature::{ArgumentKind, RESULT, Signature};

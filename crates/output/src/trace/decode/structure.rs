@@ -1,6 +1,6 @@
 //! Structures, through the kernel's own types. Members that are zero are left out.
 
-use probeline_payload::{Field, Shape, Type, Value};
+use probeline_ctypes::payload::{Field, Shape, Type, Value};
 
 use super::{Decoded, Decoder, Member};
 use crate::trace::calls::signature::{ArgumentKind, Parameter, members_of};

@@ -1,4 +1,4 @@
-use probeline_format::Origin;
+use probeline_perf_data::Origin;
 
 use super::*;
 use crate::trace::show::{CallLine, Outcome, json, text};

@@ -1,6 +1,6 @@
 //! A system call as a line of JSON, in the same style as the lines of samples.
 
-use probeline_payload::Value;
+use probeline_ctypes::payload::Value;
 
 use super::{CallLine, Outcome};
 use crate::json::{Json, key, origin};

@@ -4,7 +4,7 @@ pub mod json;
 pub mod summary;
 pub mod text;
 
-use probeline_format::Origin;
+use probeline_perf_data::Origin;
 
 use crate::trace::Call;
 use crate::trace::decode::{Decoder, RawCall};

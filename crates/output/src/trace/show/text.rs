@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use probeline_analysis::walk::ResolvedSample;
 use probeline_analysis::{EventFields, FAULT_TEXT, Frame, escaped};
-use probeline_format::Origin;
-use probeline_payload::{PayloadPrinter, Value};
-use probeline_tracepoint::escape_into;
+use probeline_ctypes::payload::text::escape_into;
+use probeline_ctypes::payload::{PayloadPrinter, Value};
+use probeline_perf_data::Origin;
 
 use super::{CallLine, Outcome};
 use crate::text::Text;

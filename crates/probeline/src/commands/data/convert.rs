@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use probeline_analysis::profile::{self, Profile};
-use probeline_format::Metadata;
 use probeline_output::{ctf, firefox, json, pprof};
+use probeline_perf_data::Metadata;
 
+use crate::export::{self, ExportFile, ExportFolder, Published};
 use crate::input::{Gathered, Reading, ReadingArgs};
 use crate::messages;
-use crate::output::export::{self, ExportFile, ExportFolder, Published};
 
 /// Write a recording in another tool's format
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 //! One thing that is listed, and its text and JSON.
 
-use probeline_payload::{Shape, Type};
+use probeline_ctypes::payload::{Shape, Type};
 use serde_json::{Value, json};
 
 use super::declare;

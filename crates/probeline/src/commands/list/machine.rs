@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use probeline_engine::times;
-use probeline_format::attr::{Attr, Flags, pmu};
 use probeline_host::pmu::Pmu;
 use probeline_host::tracefs::Tracefs;
+use probeline_perf_data::attr::{Attr, Flags, pmu};
+use probeline_perf_data::tracepoint::{Field, FieldKind};
 use probeline_syntax::event::names;
 use probeline_syntax::section;
 use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
-use probeline_tracepoint::{Field, FieldKind};
 
 use super::entry::Entry;
 
@@ -64,13 +64,13 @@ pub fn of_pmus() -> Vec<Entry> {
 }
 
 pub fn builtins() -> Vec<Entry> {
-    let entry = |builtin: &probeline_builtins::Builtin| {
+    let entry = |builtin: &probeline_bpf::builtins::Builtin| {
         let terms =
             builtin.settings.iter().map(|it| format!("; {}= takes {}", it.term, it.meaning));
         Entry::new(builtin.name, "Built-in program")
             .described(builtin.summary.to_owned() + &String::from_iter(terms))
     };
-    probeline_builtins::ALL.iter().map(entry).collect()
+    probeline_bpf::builtins::ALL.iter().map(entry).collect()
 }
 
 pub fn tracepoints(is_wanted: impl Fn(&Entry) -> bool, with_fields: bool) -> Result<Vec<Entry>> {

@@ -14,7 +14,7 @@ use probeline_host::capabilities::Capabilities;
 use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
-use probeline_probes::{Architecture, Function, kernel_functions, usdt, user_functions};
+use probeline_symbols::probes::{Architecture, Function, kernel_functions, usdt, user_functions};
 use serde_json::Value;
 
 use self::entry::Entry;

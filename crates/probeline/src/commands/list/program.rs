@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use probeline_bpf::catalog::Inference;
+use probeline_ctypes::payload::{Field, Printer, Type};
 use probeline_engine::{Outline, Program, ProgramPlanner};
-use probeline_payload::{Field, Printer, Type};
 use probeline_sys::bpf::map_type;
 
 use super::entry::{Entry, spell};

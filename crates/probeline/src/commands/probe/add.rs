@@ -9,10 +9,12 @@ use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::probing::RunningKernel;
-use probeline_probes::definition::{self, Definition};
-use probeline_probes::fetch::{Argument, Fetch};
-use probeline_probes::usdt::{self, Usdt};
-use probeline_probes::{Architecture, ProbeAddress, Site, resolve_named};
+use probeline_symbols::probes::definition::Definition;
+use probeline_symbols::probes::fetch::{Argument, Fetch};
+use probeline_symbols::probes::usdt::Usdt;
+use probeline_symbols::probes::{
+    Architecture, ProbeAddress, Site, definition, resolve_named, usdt,
+};
 use probeline_syntax::probe::{ArgumentSource, Probe, as_identifier};
 use probeline_sys::mapped_file::open_regular;
 

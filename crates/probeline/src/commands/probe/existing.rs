@@ -8,9 +8,9 @@ use glob::Pattern;
 use probeline_host::files::LocalFiles;
 use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::probing::RunningKernel;
-use probeline_probes::definition::Definition;
-use probeline_probes::{Architecture, Kernel, ProbeAddress, user_function_at};
 use probeline_symbols::kallsyms;
+use probeline_symbols::probes::definition::Definition;
+use probeline_symbols::probes::{Architecture, Kernel, ProbeAddress, user_function_at};
 use probeline_syntax::{number, probe};
 
 use crate::messages::{print, say};

@@ -11,7 +11,7 @@ use probeline_engine::Span;
 use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
-use probeline_probes::{Architecture, Lookup, Resolved, resolve_kernel, resolve_user};
+use probeline_symbols::probes::{Architecture, Lookup, Resolved, resolve_kernel, resolve_user};
 use probeline_syntax::probe::{self, Probe};
 
 use super::list;

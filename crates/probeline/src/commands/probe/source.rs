@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
-use probeline_probes::{Architecture, Declaration, Listing, kernel_lines, user_lines};
+use probeline_symbols::probes::{Architecture, Declaration, Listing, kernel_lines, user_lines};
 use probeline_syntax::probe::{Point, Position};
 use probeline_sys::mapped_file::open_regular;
 

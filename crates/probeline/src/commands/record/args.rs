@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use probeline_engine::{Config, Mode, OutputOptions};
-use probeline_format::write::Compressor;
+use probeline_perf_data::write::Compressor;
 use probeline_syntax::number;
 
 use super::flight_args::FlightArgs;

@@ -1,8 +1,8 @@
 //! The options that say how often samples are taken, and what they hold.
 
 use probeline_engine::SampleOptions;
-use probeline_format::attr::{Flags, SampleType};
 use probeline_host::capabilities::Capabilities;
+use probeline_perf_data::attr::{Flags, SampleType};
 use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
 use probeline_sys::clock::CLOCKS;
 

@@ -2,8 +2,8 @@
 
 use probeline_analysis::Account;
 use probeline_engine::Summary;
-use probeline_format::attachment::ProgramSummary;
 use probeline_host::diagnostics::warn_of_loss;
+use probeline_perf_data::attachment::ProgramSummary;
 
 use crate::messages::{note, say};
 

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_btf::Btf;
+use probeline_ctypes::btf::Btf;
 use probeline_engine::compile::{CompileOptions, Compiler};
 use probeline_engine::{Pinned, Program, ProgramPlanner};
 use probeline_host::capabilities::Capabilities;

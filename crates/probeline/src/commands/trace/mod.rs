@@ -16,7 +16,6 @@ use anyhow::{Context, Result, ensure};
 use probeline_analysis::walk::SampleFilter;
 use probeline_analysis::{EventList, Warning};
 use probeline_engine::{Config, Interrupts, OutputOptions, Plan, RecordingSink, Run};
-use probeline_format::Reader;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::destination::Destination;
 use probeline_host::tasks::Thread;
@@ -24,6 +23,7 @@ use probeline_host::{cpus, tasks, text_file};
 use probeline_output::json::{Lines, Text};
 use probeline_output::script::Script;
 use probeline_output::trace::{CALL_EVENTS, Calls, Options, Trace};
+use probeline_perf_data::Reader;
 use probeline_syntax::number;
 
 pub use self::args::Args;

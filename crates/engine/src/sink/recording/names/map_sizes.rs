@@ -6,10 +6,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
 use probeline_analysis::{JitFile, Process};
-use probeline_format::MapSize;
 use probeline_host::files::nanoseconds;
 use probeline_host::jit_files::Search;
 use probeline_host::tasks;
+use probeline_perf_data::MapSize;
 use probeline_symbols::jit::PerfMap;
 
 const INTERVAL: Duration = Duration::from_millis(50);

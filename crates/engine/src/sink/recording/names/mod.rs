@@ -17,12 +17,12 @@ use std::time::SystemTime;
 use anyhow::Result;
 use probeline_analysis::state::path_of;
 use probeline_analysis::{JitFile, Process};
-use probeline_format::write::{BuildId, Features, SyntheticRecords};
-use probeline_format::{MapExcerpt, MapSize, Names, Observations, RawRecording};
 use probeline_host::build_id_cache::BuildIdCache;
 use probeline_host::diagnostics::{verbose, warn};
 use probeline_host::jit_files::Search;
 use probeline_host::{kernel, mapped};
+use probeline_perf_data::write::{BuildId, Features, SyntheticRecords};
+use probeline_perf_data::{MapExcerpt, MapSize, Names, Observations, RawRecording};
 use probeline_symbols::jit::PerfMap;
 use probeline_sys::mapped_file::MappedFile;
 

@@ -1,9 +1,9 @@
 //! Follows the kernel's modules, so that one is never named after another that had its addresses.
 
 use probeline_analysis::LoadedModule;
-use probeline_format::ModuleChange;
 use probeline_host::modules;
 use probeline_host::modules::{Announcement, ModuleNews};
+use probeline_perf_data::ModuleChange;
 
 /// A module is announced once it has started, and its code runs for up to this many nanoseconds before.
 const STARTING_TIME: u64 = 1_000_000_000;

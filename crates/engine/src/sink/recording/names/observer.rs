@@ -13,13 +13,15 @@ use std::{io, mem};
 
 use probeline_analysis::Process;
 use probeline_analysis::state::{is_code_in_file, is_generated_code, path_of};
-use probeline_format::attr::{Attr, Flags, SampleType};
-use probeline_format::write::SyntheticRecords;
-use probeline_format::{FileVersion, Inode, Names, Observations, Record, Records, SideBand, kind};
 use probeline_host::clocks::event_time;
 use probeline_host::files::build_id_of;
 use probeline_host::mapped;
 use probeline_host::mapped::Users;
+use probeline_perf_data::attr::{Attr, Flags, SampleType};
+use probeline_perf_data::write::SyntheticRecords;
+use probeline_perf_data::{
+    FileVersion, Inode, Names, Observations, Record, Records, SideBand, kind,
+};
 use probeline_sys::clock;
 
 use super::map_sizes::MapSizes;
@@ -226,8 +228,8 @@ impl Observer {
 
 #[cfg(test)]
 mod tests {
-    use probeline_format::attr::{pmu, software};
-    use probeline_format::write::Mapping;
+    use probeline_perf_data::attr::{pmu, software};
+    use probeline_perf_data::write::Mapping;
 
     use super::*;
 

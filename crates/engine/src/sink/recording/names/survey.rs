@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use probeline_analysis::Process;
 use probeline_analysis::state::{VDSO_PATH, is_code_in_file, is_generated_code};
-use probeline_format::kind::{self, misc};
-use probeline_format::{
-    Damage, Inode, Metadata, Mmap, RawRecording, Record, Sample, SideBand, Task, context,
-};
 use probeline_host::diagnostics::warn;
 use probeline_host::mapped::Users;
+use probeline_perf_data::kind::misc;
+use probeline_perf_data::{
+    Corruption, Inode, Metadata, Mmap, RawRecording, Record, Sample, SideBand, Task, context, kind,
+};
 use probeline_sys::mapped_file::MappedFile;
 use rustc_hash::FxHashSet;
 
@@ -143,7 +143,7 @@ impl Survey {
     }
 
     #[inline]
-    fn take(&mut self, metadata: &Metadata, record: Record<'_>) -> Result<(), Damage> {
+    fn take(&mut self, metadata: &Metadata, record: Record<'_>) -> Result<(), Corruption> {
         if record.kind == kind::SAMPLE {
             let event = metadata.events.index_of(record)?;
             self.samples.resize(self.samples.len().max(event + 1), 0);
@@ -184,7 +184,11 @@ impl Survey {
     }
 
     /// Copied stacks are not unwound here, so any word in one may be a return address.
-    fn take_copied_stack(&mut self, metadata: &Metadata, record: Record<'_>) -> Result<(), Damage> {
+    fn take_copied_stack(
+        &mut self,
+        metadata: &Metadata,
+        record: Record<'_>,
+    ) -> Result<(), Corruption> {
         if record.kind != kind::SAMPLE {
             return Ok(());
         }
@@ -220,8 +224,8 @@ impl Survey {
 fn walk(
     recording: &mut RawRecording,
     file: &MappedFile,
-    mut take: impl FnMut(&Metadata, Record<'_>) -> Result<(), Damage>,
-) -> Option<probeline_format::Error> {
+    mut take: impl FnMut(&Metadata, Record<'_>) -> Result<(), Corruption>,
+) -> Option<probeline_perf_data::Error> {
     let (mut fault, mut released) = (None, 0);
     let walked = recording.for_each(|metadata, record, offset| {
         if offset as usize >= released + WINDOW {

@@ -1,0 +1,202 @@
+//! The BPF programs that ship inside probeline, and are chosen by name.
+//!
+//! Each has a global `__u64 dropped` if it can fail to keep track of an event.
+
+/// One program.
+#[derive(Debug)]
+pub struct Builtin {
+    /// What follows `-e`.
+    pub name: &'static str,
+    /// What it records, in a line.
+    pub summary: &'static str,
+    /// Its C source, which needs [`HEADERS`] and libbpf's.
+    pub source: &'static str,
+    /// Its compiled object.
+    pub object: &'static [u8],
+    /// Its default terms, in event syntax. The user's own override them.
+    pub terms: &'static str,
+    /// The short terms that it accepts.
+    pub settings: &'static [Setting],
+    /// What it times, if anything. It then has the iterator of `threads.h`.
+    pub timing: Option<Timing>,
+    /// The types that it sends to its map `events`, unless its terms name the only one.
+    pub payloads: &'static [&'static str],
+    /// The saved maps that a recording gets only if they have counted something.
+    pub rare_maps: &'static [&'static str],
+}
+
+/// How a program keeps track of what is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// It times function calls, with `calls.h`.
+    Calls,
+    /// It times the waits of threads, with `waits.h`.
+    Waits,
+}
+
+/// A short term, such as `min=`.
+#[derive(Debug)]
+pub struct Setting {
+    /// Its name.
+    pub term: &'static str,
+    /// What it sets.
+    pub meaning: &'static str,
+    /// The general term that gets its value.
+    pub stands_for: &'static str,
+    /// Whether the program cannot run without it.
+    pub required: bool,
+}
+
+/// The headers that the sources share, by the name that they include.
+pub const HEADERS: &[(&str, &str)] = &[
+    ("probeline/builtin.h", include_str!("../../programs/probeline/builtin.h")),
+    ("probeline/calls.h", include_str!("../../programs/probeline/calls.h")),
+    ("probeline/threads.h", include_str!("../../programs/probeline/threads.h")),
+    ("probeline/unfinished.h", include_str!("../../programs/probeline/unfinished.h")),
+    ("probeline/waits.h", include_str!("../../programs/probeline/waits.h")),
+    ("probeline/syscalls.h", include_str!("../../programs/probeline/syscalls.h")),
+    probeline_ctypes::arch::syscalls::HEADERS[0],
+    probeline_ctypes::arch::syscalls::HEADERS[1],
+    probeline_ctypes::arch::syscalls::HEADERS[2],
+    probeline_ctypes::arch::syscalls::HEADERS[3],
+];
+
+const FUNCTION: Setting = Setting {
+    term: "func",
+    meaning: "a kernel function, or FILE:FUNCTION in a program or library",
+    stands_for: "attach",
+    required: true,
+};
+
+const MINIMUM: Setting = Setting {
+    term: "min",
+    meaning: "the shortest time to record (default 1ms)",
+    stands_for: "var:min_ns",
+    required: false,
+};
+
+const FAILED: Setting = Setting {
+    term: "failed",
+    meaning: "1 to record only the failures",
+    stands_for: "var:only_failed",
+    required: false,
+};
+
+macro_rules! builtin {
+    ($name:literal, $summary:literal, $terms:literal, $settings:expr) => {
+        Builtin {
+            name: $name,
+            summary: $summary,
+            source: include_str!(concat!("../../programs/", $name, ".bpf.c")),
+            object: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o")),
+            terms: $terms,
+            settings: $settings,
+            timing: None,
+            payloads: &[],
+            rare_maps: &[],
+        }
+    };
+}
+
+/// Every program.
+pub const ALL: &[Builtin] = &[
+    Builtin {
+        timing: Some(Timing::Calls),
+        payloads: &["event", "unsigned_result", "pointer_result", "no_result", "unfinished_call"],
+        rare_maps: &["unfinished_calls"],
+        ..builtin!(
+            "slow-calls",
+            "The slow calls of a function, with their stacks",
+            "name=slow-calls,call-graph=fp,var:is_built_in=1,map:unfinished_calls.save",
+            &[FUNCTION, MINIMUM]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Calls),
+        rare_maps: &["latency_unfinished", "unfinished_calls"],
+        ..builtin!(
+            "latency",
+            "A histogram of the time that a function takes",
+            "map:latency.save=log2:ns,map:latency_unfinished.save=log2:ns,map:unfinished_calls.save",
+            &[FUNCTION]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Waits),
+        payloads: &["event", "partial_wait"],
+        ..builtin!(
+            "off-cpu",
+            "Where threads wait, and for how long",
+            "name=offcpu-time,call-graph=fp",
+            &[MINIMUM]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Waits),
+        rare_maps: &["runqueue_latency_partial"],
+        ..builtin!(
+            "runqueue-latency",
+            "A histogram of the time that runnable threads wait for a CPU",
+            "all-tasks:on_wakeup,all-tasks:on_first_wakeup,map:runqueue_latency.save=log2:ns,\
+             map:runqueue_latency_partial.save=log2:ns",
+            &[]
+        )
+    },
+    Builtin {
+        timing: Some(Timing::Waits),
+        payloads: &["event", "earlier_call", "unfinished_call"],
+        ..builtin!(
+            "slow-syscalls",
+            "The slow system calls, with their stacks",
+            "name=slow-syscalls,call-graph=fp",
+            &[MINIMUM]
+        )
+    },
+    builtin!(
+        "syscall-counts",
+        "How often each system call is made",
+        "map:syscall_counts.save",
+        &[]
+    ),
+    builtin!(
+        "opens",
+        "The files that are opened, with the flags and the result",
+        "name=opens,map:events.type=event",
+        &[FAILED]
+    ),
+    builtin!(
+        "execs",
+        "The programs that are started, with their arguments",
+        "name=execs,map:events.type=event",
+        &[]
+    ),
+    builtin!(
+        "system-calls",
+        "Every system call with its arguments' contents, for probeline trace -i",
+        "name=system-calls,map:events.type=call",
+        &[]
+    ),
+];
+
+/// The program behind a probe that is given as an event. It has no name that chooses it.
+pub const PROBE: Builtin = builtin!("probe", "Every hit of a probe", "", &[]);
+
+/// The program of this name.
+pub fn find(name: &str) -> Option<&'static Builtin> {
+    ALL.iter().find(|builtin| builtin.name == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn objects_hold_no_path_of_the_build() {
+        for Builtin { name, object, .. } in ALL {
+            let text = String::from_utf8_lossy(object);
+            assert!(text.contains(".BTF.ext"), "{name}");
+            assert!(!text.contains(env!("CARGO_MANIFEST_DIR")), "{name}");
+            assert!(!text.contains("libbpf-sys"), "{name}");
+        }
+    }
+}

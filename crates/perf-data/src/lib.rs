@@ -1,0 +1,39 @@
+//! The perf.data format: attributes, records, reading and writing.
+
+pub mod attachment;
+pub mod attr;
+mod branch;
+mod cursor;
+mod error;
+mod events;
+pub mod feature;
+pub mod kind;
+mod limit;
+mod names;
+mod observations;
+mod order;
+mod read;
+mod record;
+pub mod rings;
+mod sample;
+mod side_band;
+pub mod tracepoint;
+pub mod write;
+
+pub use branch::Branch;
+pub use cursor::Word;
+pub use error::{Corruption, Error};
+pub use events::{Event, Events};
+pub use limit::Limit;
+pub use names::{Identity, MapExcerpt, Names};
+pub use observations::{FileVersion, MapSize, ModuleChange, Observations};
+pub use read::{
+    Attachments, Batch, Capabilities, ClockReference, Entry, Group, Header, KERNEL_PATH, Metadata,
+    RawRecording, Reader, Warning,
+};
+pub use record::{Record, Records};
+pub use sample::{Count, Origin, ReadValues, Registers, Sample, context};
+pub use side_band::{Inode, Mmap, SideBand, Task};
+
+/// The size of a file's header, which is the only part that a recorder ever rewrites.
+pub const FILE_HEADER_SIZE: u64 = 104;

@@ -1,0 +1,270 @@
+//! Reads a recording, in file or pipe form, as batches of records in time order.
+
+mod attachments;
+mod header;
+mod layout;
+mod metadata;
+mod queue;
+mod raw;
+mod source;
+mod stream;
+mod unpack;
+
+use std::io::{BufReader, Read};
+use std::mem;
+
+pub use self::attachments::Attachments;
+pub use self::header::{Capabilities, ClockReference, Header};
+use self::layout::PIPE_HEADER_SIZE;
+pub use self::metadata::{Group, KERNEL_PATH, Metadata};
+use self::queue::Queue;
+pub use self::queue::{Batch, Entry};
+pub use self::raw::RawRecording;
+use self::source::Input;
+use self::stream::{RecordStream, Step};
+use crate::attr::Flags;
+use crate::error::Error;
+use crate::kind;
+use crate::record::HEADER_SIZE;
+
+const STREAM_BUFFER: usize = 256 << 10;
+
+/// Something that the user should know about a recording that is otherwise sound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum Warning {
+    #[error("ignored the text that follows the last record, at offset {0:#x}")]
+    StrayText(u64),
+    #[error("{0} records were stored too late to be put in time order")]
+    OutOfOrder(u64),
+    #[error("skipped {0} records of unknown types")]
+    UnknownRecords(u64),
+    #[error("the recording holds a hardware trace (AUX data), which is not decoded")]
+    AuxTrace,
+    #[error("skipped {0} records of types, maps or summaries that need a newer probeline")]
+    NewerAttachments(u64),
+    #[error(
+        "the recorder was killed or is still running: this is all up to its last flush, without its last losses, saved maps and kernel symbols"
+    )]
+    Checkpoint,
+}
+
+/// A recording being read.
+///
+/// ```
+/// # fn count(file: &[u8]) -> Result<usize, crate::Error> {
+/// use probeline_format::{Reader, kind};
+///
+/// let mut reader = Reader::from_slice(file)?;
+/// let mut samples = 0;
+/// while let Some(batch) = reader.next_batch()? {
+///     samples += batch.entries().filter(|entry| entry.record.kind == kind::SAMPLE).count();
+/// }
+/// # Ok(samples) }
+/// ```
+pub struct Reader<'a> {
+    records: RecordStream<'a>,
+    queue: Queue,
+    stray_text_at: Option<u64>,
+    batch_lent: bool,
+    ended: bool,
+}
+
+impl<'a> Reader<'a> {
+    /// Opens a whole recording in either form. Records are borrowed from it unless compressed.
+    pub fn from_slice(file: &'a [u8]) -> Result<Self, Error> {
+        let mut queue = Queue::default();
+        let is_pipe = layout::is_pipe(file)?;
+        let mut rest = PIPE_HEADER_SIZE..file.len();
+        if !is_pipe {
+            let data = layout::read_sections(file, &mut queue.metadata)?;
+            (rest, queue.fault) = (data.range, data.fault);
+        }
+        let metadata = &mut queue.metadata;
+        metadata.attachments.read_names_ahead(&file[rest.clone()], metadata.is_checkpoint);
+        Ok(Self::start(Input::Slice { file, rest, is_pipe }, queue))
+    }
+
+    /// Opens a recording in pipe form, and waits for the description of its events.
+    pub fn from_stream(input: impl Read + 'a) -> Result<Self, Error> {
+        let mut input = BufReader::with_capacity(STREAM_BUFFER, Box::new(input) as Box<dyn Read>);
+        let (offset, mut buffer) = (PIPE_HEADER_SIZE as u64, Vec::new());
+        source::append(&mut input, offset, &mut buffer)
+            .map_err(|source| Error::Io { source, offset: 0 })?;
+        if !layout::is_pipe(&buffer)? {
+            return Err(Error::NotAStream);
+        }
+        Ok(Self::start(Input::Stream { input, offset, buffer }, Queue::default()))
+    }
+
+    /// Reads the records that come before the first sample, since they describe the events.
+    fn start(source: Input<'a>, queue: Queue) -> Self {
+        use kind::{COMPRESSED, FINISHED_INIT, FINISHED_ROUND, SAMPLE};
+        let mut reader = Self {
+            records: RecordStream::new(source),
+            queue,
+            stray_text_at: None,
+            batch_lent: false,
+            ended: false,
+        };
+        while let Some(kind) = reader.advance() {
+            if matches!(kind, SAMPLE | FINISHED_ROUND | FINISHED_INIT | COMPRESSED)
+                || reader.queue.is_crowded()
+            {
+                break;
+            }
+        }
+        reader
+    }
+
+    /// Stops sorting, which is quicker and takes less memory when order does not matter.
+    pub fn unordered(mut self) -> Self {
+        self.queue.flush();
+        self.queue.keep_stored_order = true;
+        self
+    }
+
+    /// Stops sorting, and hands out `FINISHED_ROUND` records too, as entries of the first event.
+    pub fn with_rounds(self) -> Self {
+        let mut reader = self.unordered();
+        reader.queue.show_rounds();
+        reader
+    }
+
+    /// How many records of each type have been read, the recorder's own included.
+    pub fn counts(&self) -> impl Iterator<Item = (u32, u64)> {
+        (0..).zip(self.queue.counts.0).filter(|&(_, count)| count > 0)
+    }
+
+    /// The recording's description, as far as it has been read.
+    pub fn metadata(&self) -> &Metadata {
+        &self.queue.metadata
+    }
+
+    /// Whether the recording is in pipe form.
+    pub fn is_pipe(&self) -> bool {
+        !matches!(self.records.source, Input::Slice { is_pipe: false, .. })
+    }
+
+    /// How far into the recording it has read.
+    pub fn offset(&self) -> u64 {
+        self.records.source.offset()
+    }
+
+    /// Whether the file's recorder never completed its header, so that it has no features.
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self.queue.fault, Some(Error::Unfinished { .. }))
+    }
+
+    /// Supplies the tracepoint formats that an unfinished file lacks.
+    pub fn supply_tracing_data(&mut self, data: Vec<u8>) {
+        self.queue.metadata.tracing_data = Some(data);
+        self.queue.metadata.revision += 1;
+    }
+
+    /// Returns the first error so far, for callers that will not read to the end.
+    pub fn take_fault(&mut self) -> Option<Error> {
+        self.queue.fault.take()
+    }
+
+    /// The next of the kernel's records, or `None` at the end.
+    ///
+    /// An error comes last, after every record that could be read in spite of it.
+    pub fn next_batch(&mut self) -> Result<Option<Batch<'_>>, Error> {
+        if mem::take(&mut self.batch_lent) {
+            self.queue.discard_batch();
+        }
+        while !(self.ended
+            || self.queue.has_full_batch()
+            || self.queue.has_ready()
+                && !self.records.is_unpacking()
+                && self.records.source.may_block())
+        {
+            self.advance();
+        }
+        if !self.queue.has_ready() {
+            return self.take_fault().map_or(Ok(None), Err);
+        }
+        self.batch_lent = true;
+        Ok(Some(self.queue.batch(self.records.source.file().unwrap_or_default())))
+    }
+
+    /// Waits for a stream's next batch. True if a round ends first, with nothing to release.
+    pub fn is_idle(&mut self) -> bool {
+        if mem::take(&mut self.batch_lent) {
+            self.queue.discard_batch();
+        }
+        while !self.ended && !self.queue.has_ready() && self.records.source.file().is_none() {
+            if self.advance() == Some(kind::FINISHED_ROUND) && !self.queue.has_ready() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// What was odd about the records read so far.
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> + use<> {
+        // Overwrite rings are dumped long after they were written.
+        let events = &self.queue.metadata.events;
+        let backward = events.iter().any(|event| event.attr.flags.contains(Flags::WRITE_BACKWARD));
+        let (late, unknown) = (self.queue.late(), self.queue.unknown);
+        let newer = self.queue.metadata.attachments.unknown;
+        let warnings = [
+            self.stray_text_at.map(Warning::StrayText),
+            (late > 0 && !backward).then_some(Warning::OutOfOrder(late)),
+            (unknown > 0).then_some(Warning::UnknownRecords(unknown)),
+            self.queue.has_aux_trace.then_some(Warning::AuxTrace),
+            self.queue.metadata.is_checkpoint.then_some(Warning::Checkpoint),
+            (newer > 0).then_some(Warning::NewerAttachments(newer)),
+        ];
+        warnings.into_iter().flatten()
+    }
+
+    /// Queues one stored record and returns its type, or ends the reading. Of a compressed record, it
+    /// queues as much as there is room for.
+    #[inline]
+    fn advance(&mut self) -> Option<u32> {
+        loop {
+            let (offset, is_unpacking) = (self.records.offset(), self.records.is_unpacking());
+            let is_in_file = !is_unpacking && self.records.source.file().is_some();
+            match self.records.next() {
+                Ok(Step::Record(record)) => {
+                    let kind = record.kind;
+                    self.queue.push(
+                        record,
+                        offset,
+                        is_in_file.then_some(offset as usize + HEADER_SIZE),
+                    );
+                    if self.queue.gave_up {
+                        return self.end(None, offset);
+                    } else if !is_unpacking {
+                        return Some(kind);
+                    } else if self.queue.is_crowded() {
+                        return Some(kind::COMPRESSED);
+                    }
+                }
+                Ok(Step::Compressed(kind)) => self.queue.counts.add(kind),
+                Ok(Step::EndOfCompressed) => return Some(kind::COMPRESSED),
+                Ok(Step::End { has_stray_text }) => {
+                    self.stray_text_at = has_stray_text.then_some(offset);
+                    let is_cut = self.queue.metadata.attachments.is_inside_one();
+                    let error = Error::Truncated { part: "a saved map or type", offset };
+                    return self.end(is_cut.then_some(error), offset);
+                }
+                Err(error) => return self.end(Some(error), offset),
+            }
+        }
+    }
+
+    fn end(&mut self, fault: Option<Error>, offset: u64) -> Option<u32> {
+        if let Some(Error::Unfinished { offset: end }) = &mut self.queue.fault {
+            *end = offset;
+        }
+        if let Some(fault) = fault {
+            self.queue.note(fault);
+        }
+        self.queue.flush();
+        self.ended = true;
+        None
+    }
+}

@@ -1,3 +1,0 @@
-//! Writes what is exported from recordings.
-
-pub mod export;

@@ -1,0 +1,47 @@
+//! Comparisons of strings.
+
+use probeline_ctypes::payload::text::until_nul;
+
+use crate::SyntaxError;
+use crate::filter::parser::{Comparison, Operator};
+
+/// The kernel keeps this many bytes of a thread's name.
+pub const LONGEST_NAME: usize = 15;
+
+/// A test of a text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TextTest {
+    Is(String),
+    IsNot(String),
+    Matches(glob::Pattern),
+}
+
+impl TextTest {
+    pub fn new(typed: &Comparison) -> Result<Self, SyntaxError> {
+        let mut text = typed.value.text.to_owned();
+        match typed.operator {
+            Operator::Equal => Ok(Self::Is(text)),
+            Operator::NotEqual => Ok(Self::IsNot(text)),
+            Operator::Matches => {
+                // The glob crate gives `**` a special meaning for paths, which a filter does not
+                // have.
+                while text.contains("**") {
+                    text = text.replace("**", "*");
+                }
+                let pattern = glob::Pattern::new(&text);
+                pattern.map(Self::Matches).map_err(|error| typed.value.fault(error.msg))
+            }
+            _ => Err(typed.wrong_operator("==, != and ~")),
+        }
+    }
+
+    /// The text ends at its first NUL.
+    pub fn passes(&self, text: &[u8]) -> bool {
+        let text = until_nul(text);
+        match self {
+            Self::Is(own) => text == own.as_bytes(),
+            Self::IsNot(own) => text != own.as_bytes(),
+            Self::Matches(pattern) => pattern.matches(&String::from_utf8_lossy(text)),
+        }
+    }
+}
