@@ -33,6 +33,6 @@ pub use self::run::{Caught, Interrupts, Run, Stopped};
 pub use self::schedule::{Action, Schedule};
 pub use self::sink::Sink;
 pub use self::sink::counting::{CountOptions, CountingSink, Totals};
-pub use self::sink::recording::{RecordingSink, Summary, Written, bytes_written};
+pub use self::sink::recording::{PIPE_CHUNK, RecordingSink, Summary, Written, bytes_written};
 pub use self::source::Source;
 pub use self::target::TargetOptions;

@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::reading::*;
 
 cases![
+    a_group_starts_at_the_commands_exec,
     stat_counts_exactly,
     stat_counts_what_programs_send,
     stat_follows_running_tasks_and_cpus,
@@ -186,4 +187,12 @@ fn stat_refuses_what_it_cannot_do() {
         assert_has(&sh(format!("probeline stat {arguments}")).fails().stderr, expected);
     }
     assert_has(&sh("probeline record -e user_time true").fails().stderr, "only stat");
+}
+
+/// The command is found on `PATH` by failed calls of execve, which are not its own.
+fn a_group_starts_at_the_commands_exec() {
+    let events = "syscalls:sys_enter_execve,syscalls:sys_enter_write";
+    for list in [events.to_owned(), format!("{{{events}}}")] {
+        assert_eq!(counts(&format!("-e '{list}' writes 5")), ["0", "5"], "{list}");
+    }
 }

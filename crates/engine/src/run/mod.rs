@@ -134,6 +134,11 @@ impl<'a, S: Source> Run<'a, S> {
         Ok(Stopped { signal, elapsed, has_target_exited, has_held_back_trigger })
     }
 
+    /// The command, if it was started, for a caller that ends it before closing the run.
+    pub fn take_command(&mut self) -> Option<Workload> {
+        self.workload.take()
+    }
+
     /// Takes everything out of the kernel. Returns the command, if it was started.
     pub fn close(self) -> Option<Workload> {
         self.workload
@@ -151,7 +156,8 @@ impl<'a, S: Source> Run<'a, S> {
             self.announce("Events disabled");
         } else {
             self.first_enabled = Some(self.source.now());
-            self.source.set_enabled(true, &self.scope(|event| !starts_at_exec(event), true))?;
+            let starts_now = |event: &Event| event.leader.is_none() && !starts_at_exec(event);
+            self.source.set_enabled(true, &self.scope(starts_now, true))?;
         }
         if let Some(held) = self.held.take() {
             self.workload =
@@ -218,15 +224,13 @@ impl<'a, S: Source> Run<'a, S> {
         if has_switch_signal {
             sink.handle_switch_signal(&mut self.source)?;
         }
-        while let Some(action) = self.timers.take(woken - self.origin) {
+        let mut must_stop = false;
+        while !must_stop && let Some(action) = self.timers.take(woken - self.origin) {
             if action == Action::Enable {
                 self.first_enabled.get_or_insert(woken);
             }
-            if self.perform(sink, action)?.is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
+            must_stop = self.perform(sink, action)?.is_break();
         }
-        let mut must_stop = false;
         let control = self.control.as_mut().filter(|_| has_commands);
         for command in control.map(Control::receive).unwrap_or_default() {
             must_stop |= self.handle_command(sink, command)?.is_break();

@@ -12,6 +12,8 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
+pub use self::watchdog::write_patiently;
+
 pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 
 impl Signals {

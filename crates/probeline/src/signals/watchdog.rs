@@ -4,12 +4,14 @@
 //! SIGHUP, our own work is still finished. But a reader that has stopped reading, or a command that
 //! will not exit, gets only a moment. A slow reader is waited for only until a second signal.
 
+use std::io::Write;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
-use probeline_engine::bytes_written;
+use probeline_engine::PIPE_CHUNK;
 use probeline_host::tasks;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -26,6 +28,21 @@ const TICK: Duration = Duration::from_millis(20);
 
 /// The recorded command. Unlike its id, this cannot come to mean another process.
 static COMMAND: Mutex<Option<OwnedFd>> = Mutex::new(None);
+
+static TEXT_WRITTEN: AtomicU64 = AtomicU64::new(0);
+
+/// Writes text in such a way that a slow reader is not taken for a stalled one.
+pub fn write_patiently(out: &mut impl Write, text: &[u8]) -> io::Result<()> {
+    for chunk in text.chunks(PIPE_CHUNK) {
+        out.write_all(chunk)?;
+        TEXT_WRITTEN.fetch_add(chunk.len() as u64, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+fn bytes_written() -> u64 {
+    probeline_engine::bytes_written() + TEXT_WRITTEN.load(Ordering::Relaxed)
+}
 
 /// Starts watching for these signals, until the process ends.
 pub fn start(stops: &[i32]) -> io::Result<()> {

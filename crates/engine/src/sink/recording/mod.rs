@@ -31,7 +31,7 @@ pub use self::perf_data::Written;
 use self::rotation::Rotation;
 pub use self::summary::Summary;
 use self::task_history::{Part, TaskHistory};
-pub use self::writer::bytes_written;
+pub use self::writer::{PIPE_CHUNK, bytes_written};
 use super::Sink;
 use crate::event::RingKind;
 use crate::plan::OutputOptions;

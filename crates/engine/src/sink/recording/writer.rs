@@ -10,7 +10,7 @@ use probeline_host::destination::Destination;
 use probeline_host::file_header;
 
 /// A pipe gets this much at a time, so that a slow reader's progress shows.
-const PIPE_CHUNK: usize = 64 << 10;
+pub const PIPE_CHUNK: usize = 16 << 10;
 
 static WRITTEN: AtomicU64 = AtomicU64::new(0);
 

@@ -72,7 +72,7 @@ pub fn run(args: &Args) -> Result<Ending> {
             Ok(stopped.signal)
         });
         let is_last = runs == args.repeat || !matches!(stopped, Ok(None));
-        let ending = Ending::after(stopped, run.close(), &mut signals)?;
+        let ending = Ending::after(stopped, run.take_command(), &mut signals)?;
         if is_last {
             return Ok(ending);
         }

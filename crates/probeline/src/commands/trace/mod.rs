@@ -31,7 +31,7 @@ use self::args::{Action, RecordArgs, Wanted};
 use super::{Ending, record};
 use crate::input::{self, Reading, Recording};
 use crate::messages::{self, UsageError, Verbosity, note, warn};
-use crate::signals::Signals;
+use crate::signals::{Signals, write_patiently};
 
 /// Calls come in bursts, so rings are larger than `record`'s: each up to one size, all up to another.
 const LARGEST_RING: u64 = 8 << 20;
@@ -234,7 +234,8 @@ fn show<'a>(
     let is_json = options.json;
     output.publish()?;
     let out = &mut output.file;
-    let mut write = |text: &mut Text| out.write_all(&text.bytes).map(|()| text.bytes.clear());
+    let mut write =
+        |text: &mut Text| write_patiently(out, &text.bytes).map(|()| text.bytes.clear());
     let mut walked = reading.walk_on(reader, Trace::new(options), &mut write)?;
     let timeline = walked.walk.take_workers().into_iter().next().unwrap_or_default();
     out.write_all(&walked.walk.consumer().finish(timeline)).context("cannot write the output")?;
