@@ -13,9 +13,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use clap::CommandFactory;
 use probeline_engine::EventError;
 
-use crate::cli::Command;
+use crate::cli::{Cli, Command};
 use crate::commands::Ending;
 use crate::messages::UsageError;
 
@@ -64,7 +65,7 @@ fn run(command: Command) -> anyhow::Result<Ending> {
         Command::BuildidList(args) => commands::buildid_list::run(args),
         Command::Inject(args) => commands::inject::run(args),
         Command::Version(args) => commands::version::run(&args),
-        Command::Generate(args) => commands::generate::run(&args),
+        Command::Generate(args) => commands::generate::run(&args, Cli::command()),
     }?;
     Ok(Ending::Status(0))
 }

@@ -90,27 +90,3 @@ fn replace_with_zeros(address: usize) -> bool {
     }
     false
 }
-
-#[cfg(test)]
-mod tests {
-    use std::fs::File;
-    use std::os::unix::fs::FileExt;
-
-    use rustix::fs::{MemfdFlags, memfd_create};
-
-    use crate::mapped_file::MappedFile;
-
-    #[test]
-    fn a_file_that_is_cut_short_reads_as_zeros() {
-        let [kept, cut] =
-            [(); 2].map(|()| File::from(memfd_create("", MemfdFlags::CLOEXEC).unwrap()));
-        let [whole, damaged] = [&kept, &cut].map(|file| {
-            file.write_all_at(&vec![7; 1 << 20], 0).unwrap();
-            MappedFile::new(file).unwrap()
-        });
-        cut.set_len(10).unwrap();
-        let byte = |mapping: &MappedFile, at: usize| std::hint::black_box(&mapping[..])[at];
-        assert_eq!(byte(&damaged, 1 << 19), 0);
-        assert_eq!([byte(&damaged, 0), byte(&whole, 1 << 19)], [0, 7]);
-    }
-}

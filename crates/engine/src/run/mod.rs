@@ -20,7 +20,7 @@ use crate::kernel::Session;
 use crate::plan::programs::Program;
 use crate::plan::{Config, Mode, Plan};
 use crate::schedule::{Action, Timers};
-use crate::sink::Sink;
+use crate::sink::{Sink, Stopped};
 use crate::source::{Scope, Source};
 use crate::target::Target;
 
@@ -41,18 +41,6 @@ pub struct Caught {
     pub stop: Option<i32>,
     /// Whether SIGUSR2 has asked for a new file.
     pub switch: bool,
-}
-
-/// How a run ended.
-pub struct Stopped {
-    /// The signal that stopped it.
-    pub signal: Option<i32>,
-    /// The time from first enabling the events to the end. `None` if they never were.
-    pub elapsed: Option<Duration>,
-    /// Whether the command was the target, and has exited.
-    pub has_target_exited: bool,
-    /// Whether a trigger was pulled too soon after another to fire.
-    pub has_held_back_trigger: bool,
 }
 
 /// One run of a plan.

@@ -17,10 +17,9 @@ use probeline_perf_data::{Records, kind};
 use probeline_sys::perf_event::CounterValues;
 use probeline_sys::workload::children_times;
 
-use super::Sink;
+use super::{Sink, Stopped};
 use crate::event::{Event, EventId, RingKind, Role, times};
 use crate::kernel::Session;
-use crate::run::Stopped;
 use crate::source::{LONGEST_WAIT, Source, gap_warnings};
 use crate::target::Target;
 

@@ -10,6 +10,18 @@ use anyhow::Result;
 
 use crate::source::Source;
 
+/// How a run ended.
+pub struct Stopped {
+    /// The signal that stopped it.
+    pub signal: Option<i32>,
+    /// The time from first enabling the events to the end. `None` if they never were.
+    pub elapsed: Option<Duration>,
+    /// Whether the command was the target, and has exited.
+    pub has_target_exited: bool,
+    /// Whether a trigger was pulled too soon after another to fire.
+    pub has_held_back_trigger: bool,
+}
+
 /// Takes records from a source when the run loop says so. Each sink has a `finish` of its own, which
 /// gives its result after the run.
 ///

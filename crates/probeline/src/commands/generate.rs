@@ -5,13 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use clap::{Command, CommandFactory, ValueEnum};
+use clap::{Command, ValueEnum};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 use probeline_host::text_file;
 
-use crate::cli::Cli;
 use crate::messages::UsageError;
 
 /// Make the man pages, or a shell's completions
@@ -36,8 +35,9 @@ enum What {
     Fish,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let mut command = Cli::command().disable_help_subcommand(true);
+/// `command` describes the whole command line.
+pub fn run(args: &Args, command: Command) -> Result<()> {
+    let mut command = command.disable_help_subcommand(true);
     let shell = match (args.what, &args.folder) {
         (What::Man, Some(folder)) => {
             let failure = || format!("cannot make '{}'", folder.display());
