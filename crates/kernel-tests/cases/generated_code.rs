@@ -86,7 +86,9 @@ fn a_live_trace_reads_what_is_generated_later() {
             trace.await_stdout(name);
         }
         trace.ctrl_c();
-        assert!(!trace.wait().stdout.contains("warning"));
+        // A sample can land in code without frame pointers, whose stack may then be cut.
+        let is_unexpected = |line: &str| line.contains("warning") && !line.contains("truncated");
+        assert!(!trace.wait().stdout.lines().any(is_unexpected));
     }
 }
 

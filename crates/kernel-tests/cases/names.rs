@@ -75,7 +75,8 @@ fn a_file_carries_its_kernel_module_and_vdso() {
     assert_has(&here, "call_site=bm_register_write+0x");
     assert_has(&here, "([binfmt_misc])");
     let there = elsewhere("probeline script");
-    assert_eq!((&there.stdout, &*there.stderr), (&here, ""));
+    assert_eq!(there.stdout, here);
+    assert_only_cut_stacks(&there.stderr);
     let theirs = sh("perf-6.12 script --no-inline").ok().stdout;
     assert_eq!(chains(&here), chains(&theirs));
     assert_eq!(samples_of("kmem:kmalloc", &sh("perf script").ok().stdout), chains(&here).len());
@@ -235,7 +236,7 @@ fn a_container_has_its_own_files() {
         "{}",
         run.stdout
     );
-    assert_eq!(run.stderr, "");
+    assert_only_cut_stacks(&run.stderr);
     assert_eq!(sh("probeline buildid-list | grep -c /app$").ok().stdout, "2\n");
     assert_has(&sh("probeline script -i piped.data").ok().stdout, " spin_inner+0x");
 }
@@ -313,7 +314,7 @@ fn injected_code_is_named_by_all_readers() {
     // The copy still carries its kernel symbols, and is still in order.
     let run = elsewhere("probeline script -i jit.data");
     assert_unwinds_generated_code(&run.stdout);
-    assert!(run.stderr.lines().all(|line| line.contains("stacks are truncated")), "{}", run.stderr);
+    assert_only_cut_stacks(&run.stderr);
 
     sh("rm -r jitted-* ~/.debug; perf inject --jit -i perf.data -o jit.data").ok();
     assert_eq!(injected("probeline"), both_functions());
@@ -361,4 +362,10 @@ fn build_ids_are_listed_as_perf_lists_them() {
     }
     // perf 6.12 ends the kernel after its data.
     assert_has(&agreed("-m | cut -d ' ' -f 1,2,4"), "[binfmt_misc]");
+}
+
+/// A sample can land in code without frame pointers, whose stack may then be cut.
+#[track_caller]
+fn assert_only_cut_stacks(warnings: &str) {
+    assert!(warnings.lines().all(|line| line.contains("stacks are truncated")), "{warnings}");
 }
