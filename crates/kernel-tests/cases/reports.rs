@@ -31,9 +31,10 @@ fn agreed_report(arguments: &str, keep: fn(&str) -> bool) -> String {
 }
 
 fn call_graphs_are_perfs() {
-    sh("probeline record -e cpu-clock -F 500 -g maze 600").ok();
-    // perf 6.12 gives an unnamed caller another row than a sample at the same address.
-    let is_named = |line: &str| !line.contains("] 0x");
+    // perf 6.12 gives an unnamed caller another row than a sample at the same address, and marks it
+    // as the kernel's if the sample was.
+    sh("probeline record -e cpu-clock:u -F 500 -g maze 600").ok();
+    let is_named = |line: &str| !line.contains("] 0");
     assert_has(&agreed_report("-s dso,sym -g graph,3", is_named), "room_0");
     agreed_report("-s dso,sym --no-children -n -g folded,0,count", |_| true);
     let [ours, theirs] = both("script --max-stack 2 --comms maze -F tid,time,ip,sym,dso");
