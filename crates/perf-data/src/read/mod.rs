@@ -52,8 +52,8 @@ pub enum Warning {
 /// A recording being read.
 ///
 /// ```
-/// # fn count(file: &[u8]) -> Result<usize, crate::Error> {
-/// use probeline_format::{Reader, kind};
+/// # fn count(file: &[u8]) -> Result<usize, probeline_perf_data::Error> {
+/// use probeline_perf_data::{Reader, kind};
 ///
 /// let mut reader = Reader::from_slice(file)?;
 /// let mut samples = 0;

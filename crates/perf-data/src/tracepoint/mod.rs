@@ -4,7 +4,7 @@
 //! `tree`. Those are evaluated for each payload and write their text through `render`.
 //!
 //! ```
-//! use probeline_tracepoint::{TracingData, tracing_data};
+//! use probeline_perf_data::tracepoint::{TracingData, tracing_data};
 //!
 //! let format = "name: tick\nID: 7\nformat:\n\
 //!     \tfield:u8 count;\toffset:0;\tsize:1;\tsigned:0;\n\n\
@@ -16,7 +16,7 @@
 //! let mut text = Vec::new();
 //! printer.print(&mut text, &[42], &mut |_address, _out| None);
 //! assert_eq!(text, b"count=42");
-//! # Ok::<(), crate::tracepoint::TracingDataError>(())
+//! # Ok::<(), probeline_perf_data::tracepoint::TracingDataError>(())
 //! ```
 
 mod compile;
