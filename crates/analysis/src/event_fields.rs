@@ -112,11 +112,11 @@ impl EventFields {
         Some((&self.tracepoint, self.machine?))
     }
 
-    /// The names, not yet escaped, and types of its own fields. Those of each payload type follow
-    /// one another. A tracepoint's arrays all have length 0, which stands for any.
+    /// The unescaped names and the types of the event's fields, without the `common_` ones. A payload
+    /// lists the fields of each of its types in turn. A tracepoint's arrays have length 0, meaning any.
     pub fn types(&self) -> impl Iterator<Item = (&str, &Type)> {
         let of_payload = self.variants().flat_map(Type::fields).map(|it| (&*it.name, &it.of));
-        self.own().map(|(field, of)| (&*field.name, of)).chain(of_payload)
+        self.own_fields().map(|(field, of)| (&*field.name, of)).chain(of_payload)
     }
 
     /// Looks up a field or a part of one, such as `bytes`, `peer.port` or `args[1]`.
@@ -139,19 +139,21 @@ impl EventFields {
             (Some(_), Shape::Array { element, .. }) => Type::clone(element),
             (Some(_), _) => return None,
         };
-        let fault_bit = self.own().position(|(field, _)| field.name == name).map_or(0, fault_bit);
+        let fault_bit =
+            self.own_fields().position(|(field, _)| field.name == name).map_or(0, fault_bit);
         let fields = Arc::clone(self);
         let location = FieldLocation::Tracepoint { fields, index, element, fault_bit };
         Some(ResolvedField { of, location })
     }
 
-    /// The names and values of those of its own fields that a sample's raw data holds.
+    /// The names and values of the fields in a sample's raw data, without the `common_` ones.
     pub fn values<'a>(&'a self, raw: &'a [u8]) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         let of_payload = self.variant(raw).and_then(|(of, bytes)| match of.read(bytes)? {
             Value::Struct(fields) => Some(fields),
             _ => None,
         });
-        let own = self.own().filter_map(|(it, of)| Some((&*it.name, self.read(it, of, raw)?)));
+        let own =
+            self.own_fields().filter_map(|(it, of)| Some((&*it.name, self.read(it, of, raw)?)));
         own.chain(of_payload.into_iter().flatten())
     }
 
@@ -162,11 +164,11 @@ impl EventFields {
     ) -> impl Iterator<Item = (&'a str, Option<Value<'a>>)> {
         let mask = self.fault_mask(raw);
         self.values(raw).enumerate().map(move |(index, (name, value))| {
-            (name, if mask & fault_bit(index) == 0 { Some(value) } else { None })
+            (name, (mask & fault_bit(index) == 0).then_some(value))
         })
     }
 
-    /// Whether a field describes a probe itself, and is none of its arguments.
+    /// Whether a field describes the probe itself, as opposed to one of its arguments.
     pub fn describes_probe(name: &str) -> bool {
         matches!(name, "__probe_ip" | "__probe_func" | "__probe_ret_ip" | FAULTS)
     }
@@ -181,7 +183,7 @@ impl EventFields {
         }
     }
 
-    fn own(&self) -> impl Iterator<Item = &(Field, Type)> {
+    fn own_fields(&self) -> impl Iterator<Item = &(Field, Type)> {
         self.tracepoint.iter().filter(|(field, _)| !field.is_common())
     }
 

@@ -15,7 +15,7 @@ const MAX_PAYLOAD_PARTS: usize = 1 << 20;
 /// Types that cannot be read count as this many parts, since failing can be as slow as reading the
 /// largest valid types.
 const FAILURE_PARTS: usize = MAX_PAYLOAD_PARTS / 16;
-/// Any number of events can share one format, which is compiled for each.
+/// Any number of events can share a format, and it is compiled for each, so the sum is limited.
 const MAX_FORMATS_SIZE: usize = 16 << 20;
 
 /// What is known of each event, in the order of [`Metadata::events`].
@@ -60,11 +60,13 @@ impl EventList {
     fn read_fields(&mut self, metadata: &Metadata) {
         let mut parts = 0;
         for (index, event) in metadata.events.iter().enumerate() {
-            let stored = metadata.attachments.payload_types.get(&index);
-            let stored = stored.filter(|_| event.attr.is_software(software::BPF_OUTPUT));
-            let payload = stored.filter(|_| parts < MAX_PAYLOAD_PARTS);
-            let payload = payload.and_then(|bytes| Payload::decode(bytes).ok());
-            if stored.is_some() {
+            let mut payload = None;
+            if event.attr.is_software(software::BPF_OUTPUT)
+                && let Some(bytes) = metadata.attachments.payload_types.get(&index)
+            {
+                if parts < MAX_PAYLOAD_PARTS {
+                    payload = Payload::decode(bytes).ok();
+                }
                 parts += payload.as_ref().map_or(FAILURE_PARTS, Payload::parts);
                 if payload.is_none() {
                     self.bad_payloads.push(self.names[index].clone());
@@ -87,12 +89,12 @@ impl EventList {
         self.formats.as_ref().filter(|_| attr.pmu == pmu::TRACEPOINT)?.get(attr.config)
     }
 
-    /// What prints that tracepoint's raw data.
+    /// The printer for the raw data of the tracepoint that `attr` opens.
     pub fn printer(&self, attr: &Attr) -> Option<Printer> {
         self.formats.as_ref().filter(|_| attr.pmu == pmu::TRACEPOINT)?.printer(attr.config)
     }
 
-    /// The escaped `SYSTEM:NAME` of that tracepoint.
+    /// The escaped `SYSTEM:NAME` of the tracepoint that `attr` opens.
     pub fn tracepoint_name(&self, attr: &Attr) -> Option<String> {
         let Tracepoint { system, format } = self.tracepoint(attr)?;
         let name = format!("{system}:{}", format.name);

@@ -65,7 +65,7 @@ pub trait Host: Files {
 }
 
 /// A recorded process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Process {
     /// Its id, which another process may have by now.
     pub pid: i32,
@@ -90,7 +90,7 @@ pub struct JitContents {
     pub modified: u64,
     /// Whether the recorded process still runs.
     pub is_process_running: bool,
-    /// What is added to it from now on.
+    /// Reads what is appended to the file later.
     pub appended: Appended,
 }
 
@@ -107,7 +107,7 @@ impl Appended {
     /// What has been added since the last call, if anything.
     pub(crate) fn read(&mut self) -> Option<Vec<u8>> {
         let mut more = Vec::new();
-        // What came before a failure is still the file's next bytes.
+        // The bytes that were read before an error are still valid.
         let _ = self.0.as_mut()?.read_to_end(&mut more);
         (!more.is_empty()).then_some(more)
     }

@@ -11,6 +11,7 @@ mod event_list;
 pub mod event_name;
 mod frame;
 mod host;
+pub mod inventory;
 pub mod loss;
 pub mod profile;
 mod resolve;
@@ -18,6 +19,8 @@ pub mod state;
 pub mod text;
 pub mod walk;
 mod warning;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use account::Account;
 pub use event_fields::{EventFields, FAULT_TEXT, ResolvedField};
@@ -27,3 +30,8 @@ pub use host::{Appended, Host, JitContents, JitFile, KernelIdentity, LoadedModul
 pub use resolve::Resolver;
 pub use text::{escaped, file_name};
 pub use warning::{Truncation, Warning};
+
+/// A panic reaches the caller through the thread pool, so a poisoned lock adds nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -12,14 +12,11 @@ use crate::Warning;
 pub struct Losses {
     /// The sum of the `LOST` records, which do not say which event's records a ring dropped.
     in_rings: u64,
-    /// The sums of the `LOST_SAMPLES` records. A recorder writes these for the same drops as
-    /// `in_rings`, so the two are never added together.
-    by_event: BTreeMap<usize, u64>,
-    /// What filters dropped on purpose, which is no loss.
-    filtered: BTreeMap<usize, u64>,
-    throttles: BTreeMap<usize, u64>,
-    /// Whether each event's count is whole, as in a finished file of ours. A ring tells of a loss
-    /// only with its next record, so its own count can be of the file before.
+    /// A recorder writes `LOST_SAMPLES` records for the same drops as `in_rings`, so the two are
+    /// never added together.
+    by_event: BTreeMap<usize, EventLosses>,
+    /// Whether each event's count is complete, as in a finished probeline file. `in_rings` is then
+    /// ignored: a ring reports a loss only with its next record, which can be in the next file.
     are_all_attributed: bool,
     /// For each event, whether its ring is overwritten. Such a ring loses records only while it is
     /// paused.
@@ -27,10 +24,11 @@ pub struct Losses {
 }
 
 /// What is missing from one event.
+#[derive(Clone, Copy, Default)]
 pub struct EventLosses {
     /// The number of samples that were lost.
     pub lost: u64,
-    /// The number of samples that a filter dropped.
+    /// The number of samples that a filter dropped on purpose, which is no loss.
     pub filtered: u64,
     /// How often the kernel throttled the event.
     pub throttles: u64,
@@ -55,13 +53,13 @@ impl Losses {
 
     /// Counts a `LOST_SAMPLES` record.
     pub(crate) fn add_missing_samples(&mut self, event: usize, count: u64, filtered: bool) {
-        let totals = if filtered { &mut self.filtered } else { &mut self.by_event };
-        let total = totals.entry(event).or_default();
+        let losses = self.by_event.entry(event).or_default();
+        let total = if filtered { &mut losses.filtered } else { &mut losses.lost };
         *total = total.saturating_add(count);
     }
 
     pub(crate) fn add_throttle(&mut self, event: usize) {
-        *self.throttles.entry(event).or_default() += 1;
+        self.by_event.entry(event).or_default().throttles += 1;
     }
 
     /// The records that full rings dropped, whichever event's they were.
@@ -71,46 +69,50 @@ impl Losses {
 
     /// The samples that are known to be lost from some event.
     pub fn attributed(&self) -> u64 {
-        self.by_event.values().fold(0, |sum, &count| count.saturating_add(sum))
+        self.by_event.values().fold(0, |sum, losses| losses.lost.saturating_add(sum))
     }
 
-    /// What is missing from this recording. A record of no known event counts as a sample.
+    /// The number of lost samples. A lost record whose event is unknown counts as a sample.
     pub fn total(&self) -> u64 {
         self.attributed().max(if self.are_all_attributed { 0 } else { self.in_rings })
     }
 
     /// Whether larger rings would have lost less.
     pub fn has_full_rings(&self) -> bool {
-        let overflowed =
-            |(&event, &count): (&usize, &u64)| count > 0 && !self.is_overwritten[event];
-        self.total() > self.attributed() || self.by_event.iter().any(overflowed)
+        let mut lost = self.nonzero(|losses| losses.lost);
+        self.total() > self.attributed() || lost.any(|(event, _)| !self.is_overwritten[event])
     }
 
     /// What is missing from one event.
     pub fn of_event(&self, event: usize) -> EventLosses {
-        let count = |counts: &BTreeMap<usize, u64>| counts.get(&event).copied().unwrap_or(0);
-        EventLosses {
-            lost: count(&self.by_event),
-            filtered: count(&self.filtered),
-            throttles: count(&self.throttles),
-        }
+        self.by_event.get(&event).copied().unwrap_or_default()
+    }
+
+    /// The events for which `count` is not zero, each with that count.
+    fn nonzero(&self, count: fn(&EventLosses) -> u64) -> impl Iterator<Item = (usize, u64)> {
+        let counts = self.by_event.iter().map(move |(&event, losses)| (event, count(losses)));
+        counts.filter(|&(_, count)| count > 0)
     }
 
     pub(crate) fn warnings(&self, names: &[String]) -> Vec<Warning> {
-        let in_all =
-            (self.total() > self.attributed()).then_some(Warning::LostRecords(self.in_rings));
-        let lost = self.by_event.iter().filter(|&(_, &count)| count > 0);
-        let lost = lost.map(|(&event, &count)| {
-            if self.is_overwritten[event] {
-                Warning::LostWhilePaused { event: names[event].clone(), count }
+        let mut warnings = Vec::new();
+        if self.total() > self.attributed() {
+            warnings.push(Warning::LostRecords(self.in_rings));
+        }
+        for (index, count) in self.nonzero(|losses| losses.lost) {
+            let event = names[index].clone();
+            warnings.push(if self.is_overwritten[index] {
+                Warning::LostWhilePaused { event, count }
             } else {
-                Warning::LostOfEvent { event: names[event].clone(), count }
-            }
-        });
-        let throttled = (self.throttles.iter())
-            .map(|(&event, &count)| Warning::Throttled { event: names[event].clone(), count });
-        let filtered = (self.filtered.iter())
-            .map(|(&event, &count)| Warning::Filtered { event: names[event].clone(), count });
-        in_all.into_iter().chain(lost).chain(throttled).chain(filtered).collect()
+                Warning::LostOfEvent { event, count }
+            });
+        }
+        for (index, count) in self.nonzero(|losses| losses.throttles) {
+            warnings.push(Warning::Throttled { event: names[index].clone(), count });
+        }
+        for (index, count) in self.nonzero(|losses| losses.filtered) {
+            warnings.push(Warning::Filtered { event: names[index].clone(), count });
+        }
+        warnings
     }
 }

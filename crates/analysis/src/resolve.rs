@@ -6,7 +6,7 @@ use probeline_perf_data::{Metadata, Origin, Sample};
 use probeline_symbols::unwind::{self, Registers};
 use probeline_symbols::{Detail, SourceFrame};
 
-use crate::state::{Code, Object, ProcessMemory, State, SymbolSources, TaskView};
+use crate::state::{Code, Object, ProcessMemory, RecordedFile, State, SymbolSources, TaskView};
 use crate::{CodeAddress, Frame, Host, Location};
 
 /// One process's view of the machine at the moment of a sample.
@@ -66,6 +66,16 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// The recorded path and build id of the file that is mapped at an address.
+    pub(crate) fn file_at(&self, cpumode: u16, address: u64) -> Option<RecordedFile<'a>> {
+        let metadata = self.sources.metadata;
+        match cpumode {
+            misc::KERNEL => self.state.kernel.file_at(address, metadata),
+            misc::USER => Some(self.space?.mappings.find(address)?.0.file(metadata)),
+            _ => None,
+        }
+    }
+
     /// The frame of the function that holds an address, without a source line.
     pub fn frame(&self, cpumode: u16, address: u64) -> Frame<'a> {
         let offset = match cpumode {
@@ -80,8 +90,8 @@ impl<'a> Resolver<'a> {
         Frame { address, cpumode, location, object_address, inlined: false, line: None }
     }
 
-    /// Calls `each` with the frames at a site: those of any functions that it wants and that were
-    /// inlined there, innermost first; then that of the function that holds it.
+    /// Calls `each` with the frames at an address. If `site.inline` is set, the functions that were
+    /// inlined there come first, innermost first. The function that holds the address comes last.
     pub fn frames_at(&self, site: CodeAddress, with_lines: bool, mut each: impl FnMut(&Frame<'a>)) {
         let mut frame = self.frame(site.cpumode, site.address);
         let sources = match (with_lines, site.inline) {
@@ -90,14 +100,16 @@ impl<'a> Resolver<'a> {
             (true, _) => self.source_frames(site, Detail::Lines),
         };
         frame.line = sources.first().and_then(|source| source.line);
-        if let Some((host, inlined)) = sources.split_last().filter(|_| site.inline) {
+        if site.inline
+            && let Some((outermost, inlined)) = sources.split_last()
+        {
             let offset = frame.location.symbol.map_or(0, |(_, offset)| offset);
             for source in inlined {
                 let symbol = source.function.map(|name| (name, offset));
                 let location = Location { symbol, ..frame.location };
                 each(&Frame { location, inlined: true, line: source.line, ..frame });
             }
-            frame.line = host.line;
+            frame.line = outermost.line;
         }
         each(&frame);
     }
@@ -116,8 +128,10 @@ impl<'a> Resolver<'a> {
     pub(crate) fn user_registers(&self, sample: &Sample<'_>) -> Option<Registers> {
         const ABI_64: u64 = 2;
         let name = self.sources.metadata.arch.as_deref();
-        let arch = name.map_or(Some(Architecture::NATIVE), Architecture::named);
-        let arch = arch.filter(|_| sample.user_regs.abi == ABI_64)?;
+        let arch = name.map_or(Some(Architecture::NATIVE), Architecture::named)?;
+        if sample.user_regs.abi != ABI_64 {
+            return None;
+        }
         let values = sample.user_regs.values.iter().map(|word| word.get());
         Registers::from_sample(arch, sample.user_regs.mask, values)
     }

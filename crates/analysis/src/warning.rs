@@ -83,7 +83,7 @@ pub enum Warning {
 }
 
 impl Warning {
-    /// The gaps that only the recorder's closing records tell of. `names` are those of the events.
+    /// The gaps that the recorder noted when it finished the file. `names` are the events' names.
     pub fn of_attachments(metadata: &Metadata, names: &[String]) -> Vec<Self> {
         let attachments = &metadata.attachments;
         let missed = attachments.programs.iter().filter_map(|program| {

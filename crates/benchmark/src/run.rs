@@ -2,9 +2,11 @@
 
 use std::fs::{self, File};
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use probeline_host::tasks::{self, Thread};
 use probeline_perf_data::{Reader, kind};
 use probeline_sys::mapped_file::MappedFile;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -17,7 +19,7 @@ pub const DATA: &str = "perf.data";
 const TEXT: &str = "stdout";
 
 pub fn cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, Into::into)
+    thread::available_parallelism().map_or(1, Into::into)
 }
 
 pub struct Running {
@@ -89,7 +91,23 @@ impl Running {
             fs::read_to_string("stderr")?
         );
         while wait(WaitOptions::empty()).is_ok() {}
+        wait_for_kernel_workers();
         Ok(Cost { seconds, cpu_seconds: ticks / rustix::param::clock_ticks_per_second() as f64 })
+    }
+}
+
+/// A kernel worker closes a tool's tracepoints after its exit, and holds a lock that the next tool's
+/// opening requires. Nothing signals its end, so this waits until no task has been blocked for a while.
+fn wait_for_kernel_workers() {
+    const QUIET: Duration = Duration::from_millis(200);
+    const LONGEST: Duration = Duration::from_secs(30);
+    let is_blocked = |pid| Thread { pid, tid: pid }.state() == Some('D');
+    let (start, mut last_seen) = (Instant::now(), Instant::now());
+    while last_seen.elapsed() < QUIET && start.elapsed() < LONGEST {
+        thread::sleep(QUIET / 10);
+        if tasks::processes().into_iter().any(is_blocked) {
+            last_seen = Instant::now();
+        }
     }
 }
 

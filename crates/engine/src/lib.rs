@@ -29,10 +29,10 @@ pub use self::plan::{
     BuildIds, Config, Filter, FilterCondition, FilterSubject, Mode, OutputOptions, Plan,
     SampleOptions,
 };
-pub use self::run::{Caught, Interrupts, Run};
+pub use self::run::{CaughtSignals, Interrupts, Run};
 pub use self::schedule::{Action, Schedule};
 pub use self::sink::counting::{CountOptions, CountingSink, Totals};
-pub use self::sink::recording::{PIPE_CHUNK, RecordingSink, Summary, Written, bytes_written};
+pub use self::sink::recording::{OutputTotals, PIPE_CHUNK, RecordingSink, Summary, bytes_written};
 pub use self::sink::{Sink, Stopped};
 pub use self::source::Source;
 pub use self::target::TargetOptions;

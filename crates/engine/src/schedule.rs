@@ -36,11 +36,12 @@ pub struct Schedule {
 }
 
 /// A run's progress through its schedule.
+#[derive(Default)]
 pub struct Timers {
     schedule: Schedule,
     fixed: VecDeque<(Duration, Action)>,
     has_started: bool,
-    next_beat: Option<Duration>,
+    next_flush: Option<Duration>,
     deadline: Option<Duration>,
     last_trigger: Option<Duration>,
     triggered_flush: Option<Duration>,
@@ -50,16 +51,8 @@ pub struct Timers {
 
 impl Timers {
     pub fn new(schedule: &Schedule) -> Self {
-        let mut timers = Self {
-            schedule: schedule.clone(),
-            fixed: schedule.fixed.iter().copied().collect(),
-            has_started: false,
-            next_beat: None,
-            deadline: None,
-            last_trigger: None,
-            triggered_flush: None,
-            has_held_back_trigger: false,
-        };
+        let fixed = schedule.fixed.iter().copied().collect();
+        let mut timers = Self { schedule: schedule.clone(), fixed, ..Self::default() };
         if !(schedule.starts_disabled && schedule.counts_from_enabling) {
             timers.start(Duration::ZERO);
         }
@@ -68,7 +61,7 @@ impl Timers {
 
     fn start(&mut self, now: Duration) {
         self.has_started = true;
-        self.next_beat = self.schedule.period.map(|period| now + period);
+        self.next_flush = self.schedule.period.map(|period| now + period);
         self.deadline = self.schedule.timeout.map(|timeout| now + timeout);
     }
 
@@ -88,7 +81,7 @@ impl Timers {
     /// When the next action is due.
     pub fn next(&self) -> Option<Duration> {
         let fixed = self.fixed.front().map(|&(time, _)| time);
-        [fixed, self.next_beat, self.deadline, self.triggered_flush].into_iter().flatten().min()
+        [fixed, self.next_flush, self.deadline, self.triggered_flush].into_iter().flatten().min()
     }
 
     /// Takes an action that is due.
@@ -99,11 +92,11 @@ impl Timers {
         }
         let mut must_flush = self.triggered_flush.take_if(is_due).is_some();
         if let Some(period) = self.schedule.period
-            && let Some(beat) = self.next_beat.take_if(is_due)
+            && let Some(due) = self.next_flush.take_if(is_due)
         {
-            // Flushes keep their beat, and those that were missed are not made up for.
-            let late = (now - beat).as_nanos() % period.as_nanos();
-            self.next_beat = Some(now + period - Duration::from_nanos(late as u64));
+            // Flushes do not drift, and those that were missed are not made up for.
+            let late = (now - due).as_nanos() % period.as_nanos();
+            self.next_flush = Some(now + period - Duration::from_nanos(late as u64));
             must_flush = true;
         }
         if must_flush {

@@ -47,7 +47,7 @@ impl TargetOptions {
             return Ok(self.is_system_wide(has_command).then_some(Target::Cpus(None)));
         };
         let Some(ranges) = number::ranges(list) else {
-            bail!(UsageError(format!("-C takes CPUs such as 0,2-3, not '{list}'")))
+            bail!(UsageError(format!("-C requires CPUs such as 0,2-3, not '{list}'")))
         };
         let mut chosen = cpus::online()?;
         if let Some(absent) = ranges.iter().cloned().flatten().find(|cpu| !chosen.contains(cpu)) {

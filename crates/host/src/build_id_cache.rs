@@ -31,9 +31,9 @@ pub struct BuildIdCache {
 }
 
 /// One of our copies.
-struct Copy {
+struct CachedFile {
     last_needed: SystemTime,
-    /// In hexadecimal.
+    /// Its build id, in hexadecimal.
     id: String,
     size: u64,
 }
@@ -143,14 +143,18 @@ impl BuildIdCache {
         Ok(())
     }
 
-    fn copies(&self) -> io::Result<Vec<Copy>> {
+    fn copies(&self) -> io::Result<Vec<CachedFile>> {
         let mut copies = Vec::new();
         for folder in fs::read_dir(self.folder.join(OWN_FOLDER))?.flatten() {
             let Ok(id) = folder.file_name().into_string() else { continue };
             let files = own_files(&folder.path()).filter_map(|file| file.metadata().ok());
             let files: Vec<_> = files.collect();
             if let Some(last_needed) = files.iter().filter_map(|it| it.modified().ok()).max() {
-                copies.push(Copy { last_needed, id, size: files.iter().map(|it| it.len()).sum() });
+                copies.push(CachedFile {
+                    last_needed,
+                    id,
+                    size: files.iter().map(|it| it.len()).sum(),
+                });
             }
         }
         Ok(copies)

@@ -33,7 +33,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// Those of this process on the running kernel.
+    /// Finds out what this process can do on the running kernel.
     pub fn detect() -> Self {
         let setting = |name| u64::try_from(kernel::setting(name)?).ok();
         let cpus = cpus::online().map_or(1, |online| online.len().max(1));

@@ -22,7 +22,7 @@ pub struct Hierarchy {
 
 /// An open cgroup.
 pub struct Cgroup {
-    /// As it was typed.
+    /// Its name, as the user typed it.
     pub name: String,
     /// The id that samples are marked with.
     pub id: u64,

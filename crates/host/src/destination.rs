@@ -19,7 +19,7 @@ pub const TEMPORARY_PREFIX: &str = ".probeline-";
 
 /// An open file, pipe or device for output.
 pub struct Destination {
-    /// As the user knows it.
+    /// The name that the user knows it by.
     pub name: String,
     /// What is written to.
     pub file: File,

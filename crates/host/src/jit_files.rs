@@ -17,19 +17,19 @@ const MAX_SIZE: u64 = 2 << 30;
 /// A short line takes many times its size in memory.
 const MAX_MAP_LINES: usize = 16 << 20;
 
-/// The places to look, and whose files to believe.
-pub struct Search<'a> {
+/// Where to look for a process's files, and whose files to trust.
+pub struct JitFileSearch<'a> {
     /// The process whose files are wanted.
     pub pid: u32,
     /// The root of the process, if it is still running.
     pub root: Option<ProcessRoot>,
     /// A copy of the recorded machine's root, to look in instead.
     pub symfs: Option<&'a Path>,
-    /// Believe anyone's.
+    /// Whether to trust a file whoever owns it.
     pub force: bool,
 }
 
-impl Search<'_> {
+impl JitFileSearch<'_> {
     /// Looks on this machine, and believes only what is safe to.
     pub fn of(process: Process) -> Self {
         let (pid, root) = (process.pid.cast_unsigned(), ProcessRoot::if_running(process));
@@ -96,7 +96,7 @@ impl Search<'_> {
     fn check(&self, status: &Metadata) -> io::Result<()> {
         let mut trusted = vec![0, rustix::process::geteuid().as_raw()];
         trusted.extend(self.root.iter().flat_map(|_| tasks::users_of(self.pid)));
-        let fault = match status.uid() {
+        let reason = match status.uid() {
             _ if self.force => return Ok(()),
             uid if !trusted.contains(&uid) => {
                 format!("it belongs to user {uid}, who is not known to have run the process")
@@ -108,6 +108,6 @@ impl Search<'_> {
             }
             _ => return Ok(()),
         };
-        Err(io::Error::new(ErrorKind::PermissionDenied, format!("{fault} (use -f to override)")))
+        Err(io::Error::new(ErrorKind::PermissionDenied, format!("{reason} (use -f to override)")))
     }
 }

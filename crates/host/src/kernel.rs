@@ -1,6 +1,5 @@
 //! The running kernel.
 
-use std::ops::Range;
 use std::sync::OnceLock;
 use std::{fs, io};
 
@@ -8,7 +7,6 @@ use anyhow::{Context, Result};
 use probeline_analysis::state::VDSO_PATH;
 use probeline_ctypes::btf::{Btf, Kind};
 use probeline_symbols::build_id;
-use probeline_syntax::number;
 use rustix::thread::CapabilitySet;
 
 use super::private_folder;
@@ -27,12 +25,15 @@ pub fn most_descriptors() -> Option<u64> {
     super::read_line("/proc/sys/fs/nr_open").ok()?.parse().ok()
 }
 
+/// Whether this process has all of these capabilities.
+pub fn has_capabilities(wanted: CapabilitySet) -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))
+}
+
 /// Whether we have the capabilities that tracing with BPF requires.
 pub fn may_load_bpf() -> bool {
-    rustix::thread::capabilities(None).is_ok_and(|sets| {
-        sets.effective.contains(CapabilitySet::SYS_ADMIN)
-            || sets.effective.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
-    })
+    has_capabilities(CapabilitySet::SYS_ADMIN)
+        || has_capabilities(CapabilitySet::BPF | CapabilitySet::PERFMON)
 }
 
 /// The error for the case that [`wants_admin_for_events`] tells of.
@@ -41,16 +42,13 @@ pub const NEEDS_ADMIN: &str = "no permission, since kernel.perf_event_paranoid r
 
 /// Debian's kernels know a level of paranoia at which `CAP_PERFMON` is not enough.
 pub fn wants_admin_for_events() -> bool {
-    let is_admin = rustix::thread::capabilities(None)
-        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN));
-    setting("perf_event_paranoid") >= Some(3) && !is_admin
+    setting("perf_event_paranoid") >= Some(3) && !has_capabilities(CapabilitySet::SYS_ADMIN)
 }
 
 /// Whether rings are exempt from the limits on locked memory. In a user namespace they never are.
 pub(crate) fn may_lock_memory() -> bool {
     const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
-    rustix::thread::capabilities(None)
-        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+    has_capabilities(CapabilitySet::IPC_LOCK)
         && rustix::fs::stat("/proc/self/ns/user").is_ok_and(|it| it.st_ino == FIRST_USER_NAMESPACE)
 }
 
@@ -78,7 +76,7 @@ pub(crate) fn has_btf() -> bool {
     fs::metadata(BTF).is_ok()
 }
 
-/// The kernel's types.
+/// The bytes of the kernel's BTF.
 pub fn btf() -> Result<&'static [u8]> {
     static BYTES: OnceLock<Vec<u8>> = OnceLock::new();
     if let Some(bytes) = BYTES.get() {
@@ -90,6 +88,16 @@ pub fn btf() -> Result<&'static [u8]> {
     Ok(BYTES.get_or_init(|| bytes))
 }
 
+/// The kernel's types, indexed once.
+pub fn types() -> Result<&'static Btf<'static>> {
+    static TYPES: OnceLock<Btf> = OnceLock::new();
+    if let Some(types) = TYPES.get() {
+        return Ok(types);
+    }
+    let types = Btf::parse(btf()?)?;
+    Ok(TYPES.get_or_init(|| types))
+}
+
 /// The types that a module adds.
 pub fn module_btf(module: &str) -> Option<Vec<u8>> {
     fs::read(std::path::Path::new(BTF).with_file_name(module)).ok()
@@ -97,8 +105,7 @@ pub fn module_btf(module: &str) -> Option<Vec<u8>> {
 
 /// The id of a function in the kernel's types, or in those that a module adds.
 pub fn function_id(name: &str, module: Option<&str>) -> Option<u32> {
-    static TYPES: OnceLock<Option<Btf>> = OnceLock::new();
-    let kernel = TYPES.get_or_init(|| Btf::parse(btf().ok()?).ok()).as_ref()?;
+    let kernel = types().ok()?;
     // A module's own function comes after any namesake in the kernel.
     let find = |btf: &Btf| {
         btf.named(name).filter(|it| matches!(it.kind, Kind::Function(_))).last().map(|it| it.id)
@@ -113,27 +120,20 @@ pub fn function_id(name: &str, module: Option<&str>) -> Option<u32> {
 pub fn offset_of(structure: &str, member: &str) -> Result<u32> {
     let name = build_id().map(|id| format!("{}-{structure}.{member}", build_id::to_hex(&id)));
     let folder = private_folder::cache("kernel-offsets");
-    let cached = folder.zip(name).map(|(folder, name)| (folder.join(&name), name));
-    if let Some((path, name)) = &cached
+    let path = folder.zip(name).map(|(folder, name)| folder.join(name));
+    if let Some(path) = &path
         && let Some(entry) = private_folder::read(path)
-        && let Some(offset) = entry.first_chunk().copied().map(u32::from_ne_bytes)
-        && entry == offset_entry(name, offset)
+        && let Ok(offset) = entry.try_into()
     {
-        return Ok(offset);
+        return Ok(u32::from_ne_bytes(offset));
     }
-    let offset = Btf::parse(btf()?)?.offset_of(structure, member);
+    let offset = types()?.offset_of(structure, member);
     let offset = offset.with_context(|| format!("the kernel's BTF has no {structure}.{member}"))?;
-    if let Some((path, name)) = &cached {
+    if let Some(path) = &path {
         // Without the entry, the next run is only slower.
-        let _ = private_folder::save(path, &offset_entry(name, offset));
+        let _ = private_folder::save(path, &offset.to_ne_bytes());
     }
     Ok(offset)
-}
-
-/// An offset, and a checksum that also covers the entry's name, so that no other entry can pass for it.
-fn offset_entry(name: &str, offset: u32) -> Vec<u8> {
-    let checksum = crc32fast::hash(&[name.as_bytes(), &offset.to_ne_bytes()].concat());
-    [offset.to_ne_bytes(), checksum.to_ne_bytes()].concat()
 }
 
 /// The kernel's symbol list, for [`probeline_symbols::kallsyms`].
@@ -147,27 +147,6 @@ pub fn vdso() -> io::Result<Vec<u8>> {
     let mapping = super::tasks::mappings(&maps).find(|mapping| mapping.path == VDSO_PATH);
     let mapping = mapping.ok_or(io::ErrorKind::NotFound)?;
     probeline_sys::own_memory::read(mapping.start as usize, mapping.len as usize)
-}
-
-/// Whether a module of this name is loaded.
-pub fn has_module(name: &str) -> bool {
-    fs::metadata(format!("/sys/module/{}/initstate", name.replace('-', "_"))).is_ok()
-}
-
-/// A loaded module's build id.
-pub fn module_build_id(name: &str) -> Option<Vec<u8>> {
-    let note = fs::read(format!("/sys/module/{name}/notes/.note.gnu.build-id")).ok()?;
-    build_id::of_notes(&note).map(<[u8]>::to_vec)
-}
-
-/// The loaded modules whose addresses we may see.
-pub fn modules() -> Vec<(String, Range<u64>)> {
-    let module = |line: &str| {
-        let fields: Vec<_> = line.split(' ').collect();
-        let (size, start) = (number::unsigned(fields.get(1)?)?, number::unsigned(fields.get(5)?)?);
-        (start != 0).then(|| (fields[0].to_owned(), start..start.saturating_add(size)))
-    };
-    fs::read_to_string("/proc/modules").unwrap_or_default().lines().filter_map(module).collect()
 }
 
 /// Whether the kernel's release is this one or a later one.

@@ -26,7 +26,7 @@ pub struct KernelImage {
     /// Its addresses.
     pub code: Range<u64>,
     cached: Option<Cached>,
-    /// By distance from `code.start`.
+    /// Its symbols, by their distance from `code.start`.
     table: OnceLock<Option<KernelTable>>,
 }
 

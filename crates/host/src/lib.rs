@@ -26,6 +26,7 @@ pub mod tasks;
 pub mod text_file;
 pub mod tracefs;
 pub mod trust;
+pub mod uevents;
 
 use std::path::Path;
 

@@ -14,7 +14,7 @@ use super::process_root::ProcessRoot;
 use super::tasks;
 
 /// How many of the processes that mapped a file are asked for it: the first, and the latest.
-const MAX_USERS: usize = 4;
+const MAX_MAPPERS: usize = 4;
 
 /// A file that a process has mapped, opened again.
 pub struct MappedFileHandle {
@@ -26,26 +26,26 @@ pub struct MappedFileHandle {
 
 /// Some of the processes that mapped a file.
 #[derive(Default)]
-pub struct Users(Vec<User>);
+pub struct Mappers(Vec<Mapper>);
 
-struct User {
+struct Mapper {
     pid: u32,
     addresses: Range<u64>,
 }
 
-impl Users {
+impl Mappers {
     /// Notes the process that made this mapping.
     pub fn add(&mut self, mmap: &Mmap<'_>) {
-        if self.0.len() == MAX_USERS {
+        if self.0.len() == MAX_MAPPERS {
             self.0.remove(1);
         }
         let addresses = mmap.start..mmap.start.saturating_add(mmap.len);
-        self.0.push(User { pid: mmap.pid.cast_unsigned(), addresses });
+        self.0.push(Mapper { pid: mmap.pid.cast_unsigned(), addresses });
     }
 
     /// What each of them that is still running has mapped, or else has at that path.
     fn files(&self, path: &Path) -> impl Iterator<Item = MappedFileHandle> {
-        self.0.iter().filter_map(move |User { pid, addresses: Range { start, end } }| {
+        self.0.iter().filter_map(move |Mapper { pid, addresses: Range { start, end } }| {
             let mapping = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
             let file =
                 open_regular(Path::new(&mapping)).or_else(|_| ProcessRoot::of(*pid)?.open(path));
@@ -54,20 +54,20 @@ impl Users {
     }
 }
 
-/// The file with this inode, which `users` mapped as `path`.
-pub fn find(path: &Path, inode: u64, users: &Users) -> Option<MappedFileHandle> {
+/// The file with this inode, which `mappers` mapped as `path`.
+pub fn find(path: &Path, inode: u64, mappers: &Mappers) -> Option<MappedFileHandle> {
     let is_it = |found: &MappedFileHandle| has_inode(&found.file, inode);
     // Two file systems can each have a file of this path and number, so a running user decides.
     let device = |found: &MappedFileHandle| found.file.metadata().ok().map(|status| status.dev());
-    match (at_path(path).filter(is_it), users.files(path).find(is_it)) {
+    match (at_path(path).filter(is_it), mappers.files(path).find(is_it)) {
         (Some(at_path), Some(in_use)) if device(&at_path) != device(&in_use) => Some(in_use),
         (at_path, in_use) => at_path.or(in_use),
     }
 }
 
-/// A file with this build id, which `users` mapped as `path`.
-pub fn find_by_build_id(path: &Path, id: &[u8], users: &Users) -> Option<MappedFileHandle> {
-    let mut candidates = at_path(path).into_iter().chain(users.files(path));
+/// A file with this build id, which `mappers` mapped as `path`.
+pub fn find_by_build_id(path: &Path, id: &[u8], mappers: &Mappers) -> Option<MappedFileHandle> {
+    let mut candidates = at_path(path).into_iter().chain(mappers.files(path));
     candidates.find(|found| build_id_of(&found.file).is_some_and(|it| build_id::matches(id, &it)))
 }
 

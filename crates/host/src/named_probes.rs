@@ -27,11 +27,15 @@ impl NamedProbes {
         Tracefs::find().map(Self)
     }
 
-    fn path(&self, space: ProbeKind) -> PathBuf {
-        self.0.0.join(if space == ProbeKind::Kernel { "kprobe_events" } else { "uprobe_events" })
+    fn path(&self, probe_kind: ProbeKind) -> PathBuf {
+        self.0.0.join(if probe_kind == ProbeKind::Kernel {
+            "kprobe_events"
+        } else {
+            "uprobe_events"
+        })
     }
 
-    /// Those that are not private to a run.
+    /// Lists the probes that are not private to a run.
     pub fn list(&self) -> Result<Vec<(ProbeKind, Definition)>> {
         let mut all = self.list_all()?;
         all.retain(|(_, definition)| definition.group != PRIVATE_GROUP);
@@ -40,15 +44,14 @@ impl NamedProbes {
 
     pub(super) fn list_all(&self) -> Result<Vec<(ProbeKind, Definition)>> {
         let mut all = Vec::new();
-        for space in [ProbeKind::Kernel, ProbeKind::User] {
-            let bytes = match fs::read(self.path(space)) {
+        for probe_kind in [ProbeKind::Kernel, ProbeKind::User] {
+            let bytes = match fs::read(self.path(probe_kind)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                read => {
-                    read.with_context(|| format!("cannot read {}", self.path(space).display()))?
-                }
+                read => read
+                    .with_context(|| format!("cannot read {}", self.path(probe_kind).display()))?,
             };
             let text = String::from_utf8_lossy(&bytes);
-            all.extend(text.lines().filter_map(Definition::parse).map(|found| (space, found)));
+            all.extend(text.lines().filter_map(Definition::parse).map(|found| (probe_kind, found)));
         }
         Ok(all)
     }
@@ -63,13 +66,13 @@ impl NamedProbes {
     }
 
     /// Makes an event, or adds a place to the one of that name.
-    pub fn add(&self, space: ProbeKind, definition: &Definition) -> Result<()> {
+    pub fn add(&self, probe_kind: ProbeKind, definition: &Definition) -> Result<()> {
         let log = || fs::read_to_string(self.0.0.join("error_log")).unwrap_or_default();
         let earlier = log();
-        self.command(space, &definition.to_string()).map_err(|error| match error.kind() {
-            ErrorKind::NotFound if !self.path(space).exists() => anyhow!(
+        self.command(probe_kind, &definition.to_string()).map_err(|error| match error.kind() {
+            ErrorKind::NotFound if !self.path(probe_kind).exists() => anyhow!(
                 "this kernel has no {}\nGive the probe to -e directly, or use a kernel with CONFIG_KPROBE_EVENTS and CONFIG_UPROBE_EVENTS.",
-                self.path(space).display()
+                self.path(probe_kind).display()
             ),
             ErrorKind::PermissionDenied => anyhow!("no permission\nIt requires root, and a kernel that is not locked down."),
             _ => {
@@ -83,18 +86,18 @@ impl NamedProbes {
     /// Removes the event, with all of its places.
     pub fn remove(
         &self,
-        space: ProbeKind,
+        probe_kind: ProbeKind,
         Definition { group, name, .. }: &Definition,
     ) -> io::Result<()> {
-        self.command(space, &format!("-:{group}/{name}"))
+        self.command(probe_kind, &format!("-:{group}/{name}"))
     }
 
-    pub(super) fn command(&self, space: ProbeKind, line: &str) -> io::Result<()> {
-        self.writer(space)?.write_all(format!("{line}\n").as_bytes())
+    pub(super) fn command(&self, probe_kind: ProbeKind, line: &str) -> io::Result<()> {
+        self.writer(probe_kind)?.write_all(format!("{line}\n").as_bytes())
     }
 
     /// Opening these files to truncate them would remove everyone's probes.
-    pub(super) fn writer(&self, space: ProbeKind) -> io::Result<File> {
-        File::options().append(true).open(self.path(space))
+    pub(super) fn writer(&self, probe_kind: ProbeKind) -> io::Result<File> {
+        File::options().append(true).open(self.path(probe_kind))
     }
 }

@@ -93,7 +93,7 @@ impl Pmu {
         let definition =
             self.definition(key).or_else(|| synonyms.flat_map(|it| self.definition(it)).next());
         let Some(definition) = definition else { return Ok(false) };
-        ensure!(value.is_none(), "'{key}' is an event, and takes no value");
+        ensure!(value.is_none(), "'{key}' is an event, and accepts no value");
         for term in definition.split(',') {
             let (field, value) = term.split_once('=').map_or((term, None), |(k, v)| (k, Some(v)));
             // A `?` is left for a term of the user's to fill in.
@@ -131,7 +131,7 @@ fn config_word<'a>(attr: &'a mut Attr, name: &str) -> Option<&'a mut u64> {
 }
 
 fn parse_value(key: &str, value: Option<&str>) -> Result<u64> {
-    value.map_or(Some(1), number::unsigned).with_context(|| format!("'{key}' takes a number"))
+    value.map_or(Some(1), number::unsigned).with_context(|| format!("'{key}' requires a number"))
 }
 
 /// Spreads `value`, lowest bit first, over the bits that a format such as `config:0-7,32-35` names.

@@ -38,9 +38,9 @@ pub struct PrivateProbes {
 
 impl PrivateProbes {
     /// Fails unless probes can be defined in this space.
-    pub fn start(space: ProbeKind) -> Result<Self> {
+    pub fn start(probe_kind: ProbeKind) -> Result<Self> {
         let probes = NamedProbes::find()?;
-        probes.writer(space).context("cannot define probes in tracefs")?;
+        probes.writer(probe_kind).context("cannot define probes in tracefs")?;
         let tracefs = File::open(Tracefs::find()?.0)?;
         if flock(&tracefs, FlockOperation::NonBlockingLockExclusive).is_ok() {
             remove(&probes, "");
@@ -58,13 +58,13 @@ impl PrivateProbes {
     /// Defines a probe, such as one of `kind` `p` at `place` `vfs_read+0`. Gives its name and its id.
     pub fn define(
         &mut self,
-        space: ProbeKind,
+        probe_kind: ProbeKind,
         kind: &str,
         place: &str,
     ) -> io::Result<(String, u64)> {
         self.count += 1;
         let name = format!("{}{}", self.prefix, self.count);
-        self.probes.command(space, &format!("{kind}:{PRIVATE_GROUP}/{name} {place}"))?;
+        self.probes.command(probe_kind, &format!("{kind}:{PRIVATE_GROUP}/{name} {place}"))?;
         let id = self.probes.id(PRIVATE_GROUP, &name).map_err(io::Error::other)?;
         Ok((name, id))
     }
@@ -121,5 +121,8 @@ pub fn serve_as_janitor() -> Option<bool> {
 fn remove(probes: &NamedProbes, prefix: &str) -> bool {
     let Ok(mut all) = probes.list_all() else { return false };
     all.retain(|(_, it)| it.group == PRIVATE_GROUP && it.name.starts_with(prefix));
-    all.iter().filter(|(space, definition)| probes.remove(*space, definition).is_err()).count() == 0
+    all.iter()
+        .filter(|(probe_kind, definition)| probes.remove(*probe_kind, definition).is_err())
+        .count()
+        == 0
 }

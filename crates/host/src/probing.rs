@@ -1,7 +1,6 @@
-//! What placing a probe needs to know of the running kernel. Each part is read on first use.
+//! The facts about the running kernel that probes are resolved with. Each is read on first use.
 
 use std::cell::OnceCell;
-use std::fs;
 
 use probeline_perf_data::tracepoint::FieldKind;
 use probeline_symbols::probes::Kernel;
@@ -9,8 +8,8 @@ use probeline_symbols::{Bytes, Files, build_id};
 use probeline_syntax::event::TracepointPattern;
 
 use super::files::LocalFiles;
-use super::kernel;
 use super::tracefs::Tracefs;
+use super::{kernel, modules};
 
 /// The running kernel, as far as placing probes depends on it.
 #[derive(Default)]
@@ -48,15 +47,8 @@ impl Kernel for RunningKernel {
     }
 
     fn debug_file(&self, module: Option<&str>) -> Option<Bytes> {
-        let id = match module {
-            None => kernel::build_id()?,
-            Some(module) => {
-                let note =
-                    fs::read(format!("/sys/module/{module}/notes/.note.gnu.build-id")).ok()?;
-                build_id::of_notes(&note)?.to_vec()
-            }
-        };
-        let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let id = module.map_or_else(kernel::build_id, modules::build_id)?;
+        let hex = build_id::to_hex(&id);
         let uname = rustix::system::uname();
         let release = uname.release().to_string_lossy();
         let paths = [

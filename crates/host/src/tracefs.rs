@@ -23,7 +23,7 @@ pub struct Tracepoint {
     pub system: String,
     /// Its format file.
     pub text: String,
-    /// The same, parsed.
+    /// Its format file, parsed.
     pub format: Format,
 }
 

@@ -175,7 +175,7 @@ fn stat_serves_other_tools_and_users() {
 
 fn stat_refuses_what_it_cannot_do() {
     for (arguments, expected) in [
-        ("-A true", "-A needs -a or -C"),
+        ("-A true", "-A requires -a or -C"),
         ("-e cs --filter 'cpu == 0' true", "a counter takes none"),
         ("-e cs/call-graph=fp/ true", "for sampling"),
         ("-e return_two.o --filter 'comm == a' true", "by comm while counting"),

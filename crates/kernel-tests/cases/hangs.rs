@@ -13,6 +13,7 @@ cases![
     open_calls_have_samples_with_stacks,
     a_killed_thread_reports_its_calls,
     a_hang_pulls_the_trigger_once,
+    a_hang_that_a_filter_drops_lets_its_return_pull_the_trigger,
     a_hang_that_never_returns_hides_no_later_call,
     a_pause_is_part_of_no_wait,
     a_cgroups_waits_are_its_own,
@@ -136,6 +137,25 @@ fn a_hang_pulls_the_trigger_once() {
         // The other is the last file.
         assert_eq!(stop_recorder(recorder).matches("Dump ").count(), 2);
     }
+}
+
+fn a_hang_that_a_filter_drops_lets_its_return_pull_the_trigger() {
+    let stuck = start_stuck();
+    // A blocked thread is in the kernel, and the return is in user space.
+    let filtered = format!("--trigger slow-calls/{TAKE_LOCK},min=10ms,name=returns/");
+    let filter = "--filter 'ip < 0x800000000000'";
+    // The file of this one shows that the other's hang has been found too.
+    let witness = format!("--trigger slow-calls/{TAKE_LOCK},min=50ms,name=hangs/");
+    let recorder = start_recorder(&format!(
+        "--overwrite -e cs {filtered} {filter} {witness} -p {}",
+        stuck.pid()
+    ));
+    order(&stuck, "block");
+    next_dump(&recorder);
+    order(&stuck, "release");
+    let text = sh(format!("probeline script -i {}", next_dump(&recorder))).ok().stdout;
+    assert_eq!(text.matches(" returns:").count(), 1, "{text}");
+    assert_has(&stop_recorder(recorder), "kept 1, dropped 1");
 }
 
 fn a_hang_that_never_returns_hides_no_later_call() {

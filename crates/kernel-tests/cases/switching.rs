@@ -283,7 +283,7 @@ fn options_that_cannot_work_are_refused() {
     for (options, expected) in [
         ("--switch-output -o-", "can be neither switched"),
         ("--switch-output=10", "expected signal, a size"),
-        ("--switch-max-files 3", "needs --switch-output"),
+        ("--switch-max-files 3", "requires --switch-output"),
         ("--trigger-after 1s", "--switch-output-event"),
         ("--trigger syscall-counts", "can never pull the trigger"),
         ("--max-total-size 1M", "must be at least "),

@@ -2,6 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+/// perf's `PERF_EVENT_UPDATE__NAME`.
+pub(crate) const UPDATE_NAME: u64 = 2;
 /// The kind of update that marks the records as ours.
 pub(crate) const UPDATE_KIND: u64 = u64::from_le_bytes(*b"probelin");
 pub(crate) const VERSION: u16 = 1;
@@ -10,7 +12,7 @@ pub(crate) const PAYLOAD_TYPES: u16 = 1;
 pub(crate) const SAVED_MAP: u16 = 2;
 pub(crate) const PROGRAM_SUMMARY: u16 = 3;
 pub(crate) const NAMES: u16 = 4;
-/// Ends a file's records, and says how far before it the names begin.
+/// The last record of a finished file. It holds the distance back to the start of the names.
 pub(crate) const SIGNPOST: u16 = 5;
 pub(crate) const EVENT_ACCOUNT: u16 = 6;
 pub(crate) const KERNEL_TYPES: u16 = 7;

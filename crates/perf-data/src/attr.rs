@@ -69,7 +69,7 @@ impl Attr {
             && self.branch_sample_type & Self::CALL_BRANCHES != 0
     }
 
-    /// How little skid is asked for, from 0 to 3.
+    /// The `precise_ip` level, from 0 to 3. A higher one asks for less skid.
     pub fn precise_ip(&self) -> u8 {
         ((self.flags & Flags::PRECISE_IP).bits() >> PRECISE_IP_SHIFT) as u8
     }
@@ -105,30 +105,14 @@ pub mod software {
     pub const BPF_OUTPUT: u64 = 10;
 }
 
-/// The fields of a sample.
-#[repr(transparent)]
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
-pub struct SampleType(u64);
-
-/// What reading an event returns beside its count.
-#[repr(transparent)]
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
-pub struct ReadFormat(u64);
-
-/// The attr's bit-fields.
-#[repr(transparent)]
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
-pub struct Flags(u64);
-
-/// `bitflags!`, with each flag documented by its name.
+/// Defines a set of flags that can be a field of [`Attr`], with each flag documented by its name.
 macro_rules! bits {
-    ($set:ident: $($name:ident = $mask:expr),+ $(,)?) => {
+    ($(#[$doc:meta])* $set:ident: $($name:ident = $mask:expr),+ $(,)?) => {
+        $(#[$doc])*
+        #[repr(transparent)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+        pub struct $set(u64);
+
         bitflags! {
             impl $set: u64 {
                 $(#[doc = concat!("The kernel's `", stringify!($name), "`.")] const $name = $mask;)+
@@ -137,7 +121,9 @@ macro_rules! bits {
     };
 }
 
-bits! { SampleType:
+bits! {
+    /// The fields of a sample.
+    SampleType:
     IP = 1 << 0,
     TID = 1 << 1,
     TIME = 1 << 2,
@@ -165,7 +151,9 @@ bits! { SampleType:
     WEIGHT_STRUCT = 1 << 24,
 }
 
-bits! { ReadFormat:
+bits! {
+    /// What reading an event returns beside its count.
+    ReadFormat:
     TOTAL_TIME_ENABLED = 1 << 0,
     TOTAL_TIME_RUNNING = 1 << 1,
     ID = 1 << 2,
@@ -173,7 +161,9 @@ bits! { ReadFormat:
     LOST = 1 << 4,
 }
 
-bits! { Flags:
+bits! {
+    /// The attr's bit-fields.
+    Flags:
     DISABLED = 1 << 0,
     INHERIT = 1 << 1,
     PINNED = 1 << 2,

@@ -36,9 +36,19 @@ impl<'a> Cursor<'a> {
         <[Word]>::ref_from_bytes(self.bytes(count.checked_mul(8)?)?).ok()
     }
 
+    /// A 32-bit length, then that many bytes.
+    pub fn counted_bytes(&mut self) -> Option<&'a [u8]> {
+        let len: u32 = self.read()?;
+        self.bytes(len)
+    }
+
     /// A feature section's string: a length, then padded text.
     pub fn string(&mut self) -> Option<&'a [u8]> {
-        let len: u32 = self.read()?;
-        self.bytes(len).map(until_nul)
+        self.counted_bytes().map(until_nul)
+    }
+
+    /// A 32-bit count, then that many items.
+    pub fn list<T>(&mut self, item: fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.read::<u32>()?).map(|_| item(self)).collect()
     }
 }

@@ -33,18 +33,18 @@ pub struct Events {
     list: Vec<Event>,
     by_id: FxHashMap<u64, usize>,
     /// Where every event keeps its id, if they agree.
-    id_place: Option<IdPlace>,
+    id_position: Option<IdPosition>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct IdPlace {
+struct IdPosition {
     /// Bytes from the start of a sample's body.
     in_sample: usize,
     /// Bytes from the end of any other record, if it has a trailer.
     in_trailer: Option<usize>,
 }
 
-impl IdPlace {
+impl IdPosition {
     fn of(attr: &Attr) -> Option<Self> {
         use SampleType as S;
         let (before, after) = if attr.sample_type.contains(S::IDENTIFIER) {
@@ -65,8 +65,9 @@ impl IdPlace {
 impl Events {
     /// Adds an event.
     pub fn push(&mut self, event: Event) {
-        let place = IdPlace::of(&event.attr);
-        self.id_place = place.filter(|_| self.list.is_empty() || place == self.id_place);
+        let position = IdPosition::of(&event.attr);
+        let all_agree = self.list.is_empty() || position == self.id_position;
+        self.id_position = if all_agree { position } else { None };
         self.by_id.extend(event.ids.iter().map(|&id| (id, self.list.len())));
         self.list.push(event);
     }
@@ -88,22 +89,26 @@ impl Events {
         if self.list.len() < 2 {
             return self.index_of_id(0);
         }
-        let place = self.id_place.ok_or(Corruption::AmbiguousEvents)?;
-        let start = match (record.kind, place.in_trailer) {
-            (kind::SAMPLE, _) => Some(place.in_sample),
+        let position = self.id_position.ok_or(Corruption::AmbiguousEvents)?;
+        let start = match (record.kind, position.in_trailer) {
+            (kind::SAMPLE, _) => Some(position.in_sample),
             (_, Some(from_end)) => record.body.len().checked_sub(from_end),
             (_, None) => return Ok(0),
         };
         let id = start.and_then(|start| Cursor(record.body.get(start..)?).read());
-        let found = self.index_of_id(id.ok_or(Corruption::ShortRecord(record.kind))?);
-        found.or_else(|unknown| self.sharing_event(record).ok_or(unknown))
+        let index = self.index_of_id(id.ok_or(Corruption::ShortRecord(record.kind))?);
+        index.or_else(|unknown| self.sharing_event(record).ok_or(unknown))
     }
 
-    /// The only event whose samples can have another tracer's id.
+    /// The event of a sample that has another tracer's id, if only one event
+    /// [can have such samples](Attr::shares_samples).
     #[cold]
     fn sharing_event(&self, record: Record<'_>) -> Option<usize> {
         let mut sharing = (0..self.list.len()).filter(|&at| self.list[at].attr.shares_samples());
-        sharing.next().filter(|_| record.kind == kind::SAMPLE && sharing.next().is_none())
+        match (record.kind, sharing.next(), sharing.next()) {
+            (kind::SAMPLE, only, None) => only,
+            _ => None,
+        }
     }
 
     /// The ids of each event's descriptors.

@@ -1,4 +1,4 @@
-//! The type and `misc` fields of a record's header.
+//! The type and `misc` fields of a record's header. Only the types that are used have constants.
 #![expect(missing_docs, reason = "the PERF_RECORD_* names of the kernel and of perf")]
 
 pub const MMAP: u32 = 1;
@@ -6,13 +6,11 @@ pub const LOST: u32 = 2;
 pub const COMM: u32 = 3;
 pub const EXIT: u32 = 4;
 pub const THROTTLE: u32 = 5;
-pub const UNTHROTTLE: u32 = 6;
 pub const FORK: u32 = 7;
 pub const READ: u32 = 8;
 pub const SAMPLE: u32 = 9;
 pub const MMAP2: u32 = 10;
 pub const AUX: u32 = 11;
-pub const ITRACE_START: u32 = 12;
 pub const LOST_SAMPLES: u32 = 13;
 pub const SWITCH: u32 = 14;
 pub const SWITCH_CPU_WIDE: u32 = 15;
@@ -29,17 +27,8 @@ pub const HEADER_EVENT_TYPE: u32 = 65;
 pub const HEADER_TRACING_DATA: u32 = 66;
 pub const HEADER_BUILD_ID: u32 = 67;
 pub const FINISHED_ROUND: u32 = 68;
-pub const ID_INDEX: u32 = 69;
-pub const AUXTRACE_INFO: u32 = 70;
 pub const AUXTRACE: u32 = 71;
-pub const AUXTRACE_ERROR: u32 = 72;
-pub const THREAD_MAP: u32 = 73;
-pub const CPU_MAP: u32 = 74;
-pub const STAT_CONFIG: u32 = 75;
-pub const STAT: u32 = 76;
-pub const STAT_ROUND: u32 = 77;
 pub const EVENT_UPDATE: u32 = 78;
-pub const TIME_CONV: u32 = 79;
 pub const HEADER_FEATURE: u32 = 80;
 pub const COMPRESSED: u32 = 81;
 pub const FINISHED_INIT: u32 = 82;
@@ -68,7 +57,7 @@ pub mod misc {
 
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const COMM_EXEC: u16 = 1 << 13;
-    /// On a made-up FORK: the child does not share its parent's mappings.
+    /// On a synthesized FORK: the child does not share its parent's mappings.
     pub const FORK_EXEC: u16 = 1 << 13;
     pub const SWITCH_OUT: u16 = 1 << 13;
     pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;

@@ -12,6 +12,7 @@ mod limit;
 mod names;
 mod observations;
 mod order;
+mod put;
 mod read;
 mod record;
 pub mod rings;
@@ -37,3 +38,6 @@ pub use side_band::{Inode, Mmap, SideBand, Task};
 
 /// The size of a file's header, which is the only part that a recorder ever rewrites.
 pub const FILE_HEADER_SIZE: u64 = 104;
+/// A pipe's header has only the magic number and this size.
+const PIPE_HEADER_SIZE: usize = 16;
+const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");

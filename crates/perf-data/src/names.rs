@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::cursor::Cursor;
-use crate::observations::{put_bytes, take_bytes};
+use crate::put::Put;
 use crate::{Inode, MapSize, Observations, attachment};
 
 /// Symbols and build ids that only the recorded machine could supply.
@@ -19,7 +19,7 @@ pub struct Names {
     pub files: BTreeMap<(Vec<u8>, Inode), Identity>,
     /// What the recorder saw while it recorded, as far as that has been read.
     pub observations: Option<Observations>,
-    /// By process.
+    /// The excerpt of each process's `/tmp/perf-PID.map`, by pid.
     pub perf_maps: BTreeMap<i32, MapExcerpt>,
 }
 
@@ -30,7 +30,7 @@ pub struct MapExcerpt {
     pub text: Vec<u8>,
     /// When the map was last written, in nanoseconds since 1970.
     pub modified: u64,
-    /// How `text` grew.
+    /// The length of `text` at different times.
     pub sizes: Vec<MapSize>,
 }
 
@@ -79,7 +79,7 @@ impl Names {
     fn encode_symbols_and_files(&self) -> Vec<u8> {
         let mut out = Vec::new();
         for part in [&self.kernel_symbols, &self.vdso] {
-            put_bytes(&mut out, part.as_deref().map_or(&[], Vec::as_slice));
+            out.put_counted(part.as_deref().map_or(&[], Vec::as_slice));
         }
         for ((path, inode), identity) in &self.files {
             let (kind, id) = match identity {
@@ -87,20 +87,17 @@ impl Names {
                 Identity::Plain => (PLAIN, &[][..]),
                 Identity::Gone => (GONE, &[][..]),
             };
-            out.extend(zerocopy::IntoBytes::as_bytes(inode));
-            out.extend(kind.to_le_bytes());
-            put_bytes(&mut out, path);
-            put_bytes(&mut out, id);
+            out.put(inode).put(&kind).put_counted(path).put_counted(id);
         }
         out
     }
 
     fn decode_symbols_and_files(&mut self, mut body: Cursor<'_>) -> Option<()> {
-        [self.kernel_symbols, self.vdso] = [take_bytes(&mut body)?, take_bytes(&mut body)?]
-            .map(|part| (!part.is_empty()).then(|| Arc::new(part)));
+        [self.kernel_symbols, self.vdso] = [body.counted_bytes()?, body.counted_bytes()?]
+            .map(|part| (!part.is_empty()).then(|| Arc::new(part.to_vec())));
         while !body.0.is_empty() {
             let (inode, kind): (Inode, u32) = (body.read()?, body.read()?);
-            let (path, id) = (take_bytes(&mut body)?, take_bytes(&mut body)?);
+            let (path, id) = (body.counted_bytes()?.to_vec(), body.counted_bytes()?.to_vec());
             let identity = match kind {
                 BUILD_ID => Identity::BuildId(id),
                 PLAIN => Identity::Plain,
@@ -115,10 +112,8 @@ impl Names {
     fn encode_excerpts(&self) -> Vec<u8> {
         let mut out = Vec::new();
         for (pid, excerpt) in &self.perf_maps {
-            out.extend(pid.to_le_bytes());
-            out.extend(excerpt.modified.to_le_bytes());
-            put_bytes(&mut out, &excerpt.text);
-            out.extend((excerpt.sizes.len() as u32).to_le_bytes());
+            out.put(pid).put(&excerpt.modified).put_counted(&excerpt.text);
+            out.put(&(excerpt.sizes.len() as u32));
             for size in &excerpt.sizes {
                 size.encode(&mut out);
             }
@@ -128,10 +123,9 @@ impl Names {
 
     fn decode_excerpts(&mut self, mut body: Cursor<'_>) -> Option<()> {
         while !body.0.is_empty() {
-            let (pid, modified, text) = (body.read()?, body.read()?, take_bytes(&mut body)?);
-            let sizes = (0..body.read::<u32>()?).map(|_| MapSize::decode(&mut body));
-            self.perf_maps
-                .insert(pid, MapExcerpt { text, modified, sizes: sizes.collect::<Option<_>>()? });
+            let (pid, modified, text) = (body.read()?, body.read()?, body.counted_bytes()?.into());
+            let sizes = body.list(MapSize::decode)?;
+            self.perf_maps.insert(pid, MapExcerpt { text, modified, sizes });
         }
         Some(())
     }

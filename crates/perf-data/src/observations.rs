@@ -3,19 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use zerocopy::IntoBytes;
-
 use crate::cursor::Cursor;
+use crate::put::Put;
 use crate::{Inode, limit};
 
-/// All that was seen, or what is new since the last report.
+/// Everything that the recorder observed, or only what is new since it last stored some.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observations {
     /// By the path and the inode of a mapping. A file that is overwritten has several versions.
     pub files: BTreeMap<(Vec<u8>, Inode), Vec<FileVersion>>,
-    /// In order of time.
+    /// The modules that were loaded and unloaded, in order of time.
     pub modules: Vec<ModuleChange>,
-    /// By process, in order of time.
+    /// The sizes of each process's perf map, by pid and in order of time.
     pub perf_maps: BTreeMap<i32, Vec<MapSize>>,
 }
 
@@ -30,14 +29,14 @@ pub struct FileVersion {
     pub until: u64,
 }
 
-/// A kernel module that came or went.
+/// A kernel module that was loaded or unloaded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModuleChange {
-    /// When, or 0 for one that was there at the start.
+    /// When it happened, or 0 if the module was loaded before the recording.
     pub time: u64,
     /// Its name, without brackets.
     pub name: Vec<u8>,
-    /// Empty if it has none.
+    /// Its build id, which is empty if it has none.
     pub build_id: Vec<u8>,
     /// The address of its code.
     pub start: u64,
@@ -114,74 +113,57 @@ impl Observations {
         let mut out = Vec::new();
         for ((path, inode), versions) in &self.files {
             for version in versions {
-                out.extend(FILE.to_le_bytes());
-                out.extend(inode.as_bytes());
-                out.extend([version.since, version.until].as_bytes());
-                put_bytes(&mut out, path);
-                put_bytes(&mut out, &version.build_id);
+                out.put(&FILE).put(inode).put(&[version.since, version.until]);
+                out.put_counted(path).put_counted(&version.build_id);
             }
         }
         for change in &self.modules {
-            out.extend(MODULE.to_le_bytes());
-            out.extend([change.time, change.start, change.size].as_bytes());
-            put_bytes(&mut out, &change.name);
-            put_bytes(&mut out, &change.build_id);
+            out.put(&MODULE).put(&[change.time, change.start, change.size]);
+            out.put_counted(&change.name).put_counted(&change.build_id);
         }
         for (pid, sizes) in &self.perf_maps {
             for size in sizes {
-                out.extend(MAP_SIZE.to_le_bytes());
-                out.extend(pid.to_le_bytes());
-                size.encode(&mut out);
+                size.encode(out.put(&MAP_SIZE).put(pid));
             }
         }
         out
     }
 
     pub(crate) fn decode(mut body: Cursor<'_>) -> Option<Self> {
-        let mut found = Self::default();
+        let mut all = Self::default();
         while !body.0.is_empty() {
             match body.read()? {
                 FILE => {
                     let (inode, [since, until]) = (body.read()?, body.read()?);
-                    let (path, build_id) = (take_bytes(&mut body)?, take_bytes(&mut body)?);
-                    let version = FileVersion { build_id, since, until };
-                    found.files.entry((path, inode)).or_default().push(version);
+                    let (path, id) = (body.counted_bytes()?.to_vec(), body.counted_bytes()?);
+                    let version = FileVersion { build_id: id.to_vec(), since, until };
+                    all.files.entry((path, inode)).or_default().push(version);
                 }
                 MODULE => {
                     let [time, start, size] = body.read()?;
-                    let (name, build_id) = (take_bytes(&mut body)?, take_bytes(&mut body)?);
-                    found.modules.push(ModuleChange { time, name, build_id, start, size });
+                    let (name, build_id) =
+                        (body.counted_bytes()?.into(), body.counted_bytes()?.into());
+                    all.modules.push(ModuleChange { time, name, build_id, start, size });
                 }
                 MAP_SIZE => {
-                    let sizes = found.perf_maps.entry(body.read()?).or_default();
+                    let sizes = all.perf_maps.entry(body.read()?).or_default();
                     sizes.push(MapSize::decode(&mut body)?);
                 }
                 _ => return None,
             }
         }
-        Some(found)
+        Some(all)
     }
 }
 
 impl MapSize {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.extend([self.time, self.size].as_bytes());
-        out.extend(self.checksum.to_le_bytes());
+        out.put(&[self.time, self.size]).put(&self.checksum);
     }
 
     pub(crate) fn decode(body: &mut Cursor<'_>) -> Option<Self> {
         Some(Self { time: body.read()?, size: body.read()?, checksum: body.read()? })
     }
-}
-
-pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.extend((bytes.len() as u32).to_le_bytes());
-    out.extend(bytes);
-}
-
-pub(crate) fn take_bytes(body: &mut Cursor<'_>) -> Option<Vec<u8>> {
-    let size: u32 = body.read()?;
-    body.bytes(size).map(<[u8]>::to_vec)
 }
 
 #[cfg(test)]

@@ -7,19 +7,13 @@
 use std::mem;
 
 /// A queue of items, released oldest first. Items of equal time keep their order.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sorter<T> {
     waiting: Vec<(u64, T)>,
-    /// The time up to which the end of this round releases.
+    /// When this round ends, the items up to this time are released.
     limit: u64,
     released_until: u64,
     late: u64,
-}
-
-impl<T> Default for Sorter<T> {
-    fn default() -> Self {
-        Self { waiting: Vec::new(), limit: 0, released_until: 0, late: 0 }
-    }
 }
 
 impl<T> Sorter<T> {

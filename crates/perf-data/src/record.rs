@@ -79,11 +79,11 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let found = Record::first(self.rest).transpose()?;
-        self.rest = match found {
+        let next = Record::first(self.rest).transpose()?;
+        self.rest = match next {
             Ok(record) => &self.rest[record.size()..],
             Err(_) => &[],
         };
-        Some(found)
+        Some(next)
     }
 }

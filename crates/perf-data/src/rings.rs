@@ -1,4 +1,4 @@
-//! What is done to a ring's records before they are stored.
+//! Reorders and edits a ring's records before they are stored.
 
 use crate::kind;
 use crate::record::{HEADER_SIZE, Records};
@@ -22,7 +22,9 @@ pub fn put_in_order(newest_first: &[u8], ordered: &mut Vec<u8>) {
 /// Changes the ids in whole records of events that sample `IDENTIFIER`.
 pub fn replace_ids(mut records: &mut [u8], replacement: impl Fn(u64) -> u64) {
     let replace = |id: Option<&mut [u8; 8]>| {
-        id.map(|id| *id = replacement(u64::from_ne_bytes(*id)).to_ne_bytes())
+        if let Some(id) = id {
+            *id = replacement(u64::from_ne_bytes(*id)).to_ne_bytes();
+        }
     };
     while let Some(Ok(record)) = Records::new(records).next() {
         let (kind, size, record) = (record.kind, record.size(), records);
@@ -38,7 +40,7 @@ pub fn replace_ids(mut records: &mut [u8], replacement: impl Fn(u64) -> u64) {
     }
 }
 
-/// Appends whole `records` to `kept`, less the reports of loss.
+/// Appends whole `records` to `kept`, except for the `LOST` records.
 pub fn without_losses(mut records: &[u8], kept: &mut Vec<u8>) {
     for record in Records::new(records).map_while(Result::ok) {
         let bytes;

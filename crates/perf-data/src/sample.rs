@@ -43,9 +43,9 @@ pub struct Sample<'a> {
     pub counts: ReadValues<'a>,
     /// Leaf first, with [`context`] markers.
     pub callchain: &'a [Word],
-    /// With the kernel's padding.
+    /// The payload, with the kernel's padding.
     pub raw: &'a [u8],
-    /// From, to and flags.
+    /// The source, target and flags of each branch, which [`crate::Branch`] decodes.
     pub branches: &'a [[Word; 3]],
     pub user_regs: Registers<'a>,
     /// The part of the copy that the kernel filled, from the stack pointer up.
@@ -61,7 +61,7 @@ pub struct Sample<'a> {
     pub aux: &'a [u8],
 }
 
-/// Who wrote a record, where and when.
+/// The task, time, event and CPU of a record: the kernel's `sample_id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     /// −1 if not sampled.
@@ -235,29 +235,23 @@ pub(crate) fn size_of_fields(attr: &Attr, fields: SampleType) -> usize {
 }
 
 impl Record<'_> {
-    /// The time of a kernel record of the event with this attr: 0 if it has none, and `None` if
-    /// the record is too short.
+    /// The time of a kernel record of the event with this attr, read without decoding the rest. It
+    /// is 0 if the record has no time, and `None` if the record is too short.
     #[inline]
     pub fn time(self, attr: &Attr) -> Option<u64> {
-        time_of(self, attr)
+        use SampleType as S;
+        // Without trailers, the other records have no times to be sorted by, so samples must stay
+        // in stored order too.
+        if !attr.sample_type.contains(S::TIME) || !attr.flags.contains(Flags::SAMPLE_ID_ALL) {
+            return Some(0);
+        }
+        let start = if self.kind == kind::SAMPLE {
+            size_of_fields(attr, S::IDENTIFIER | S::IP | S::TID)
+        } else {
+            self.body.len().checked_sub(trailer_size(attr))? + size_of_fields(attr, S::TID)
+        };
+        Cursor(self.body.get(start..)?).read()
     }
-}
-
-/// A kernel record's time, or 0 if it has none, without decoding the rest.
-#[inline]
-pub(crate) fn time_of(record: Record<'_>, attr: &Attr) -> Option<u64> {
-    use SampleType as S;
-    // Without trailers, the other records have no times to be sorted by, so samples must stay in
-    // stored order too.
-    if !attr.sample_type.contains(S::TIME) || !attr.flags.contains(Flags::SAMPLE_ID_ALL) {
-        return Some(0);
-    }
-    let start = if record.kind == kind::SAMPLE {
-        size_of_fields(attr, S::IDENTIFIER | S::IP | S::TID)
-    } else {
-        record.body.len().checked_sub(trailer_size(attr))? + size_of_fields(attr, S::TID)
-    };
-    Cursor(record.body.get(start..)?).read()
 }
 
 impl<'a> Registers<'a> {

@@ -8,6 +8,8 @@ use crate::error::Corruption;
 use crate::kind::{self, misc};
 use crate::record::Record;
 
+pub(crate) const PROT_EXEC: u32 = 4;
+
 /// A decoded record that is not a sample. [`crate::Origin`] decodes its trailer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "perf_event_open(2) describes each record")]
@@ -40,7 +42,7 @@ pub enum SideBand<'a> {
         name: &'a [u8],
         removed: bool,
     },
-    /// `SWITCH`, or `SWITCH_CPU_WIDE` with the pid and tid of the task that comes or went.
+    /// `SWITCH`, or `SWITCH_CPU_WIDE` with the pid and tid of the next or previous task.
     Switch {
         leaving: bool,
         preempted: bool,
@@ -71,7 +73,7 @@ pub enum SideBand<'a> {
 }
 
 /// A new mapping.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "perf_event_open(2) describes each field")]
 pub struct Mmap<'a> {
     pub pid: i32,
@@ -153,11 +155,8 @@ impl<'a> SideBand<'a> {
             },
             kind::NAMESPACES => {
                 let ([pid, tid], count): (_, u64) = (body.read()?, body.read()?);
-                Self::Namespaces {
-                    pid,
-                    tid,
-                    links: body.words(count.checked_mul(2)?)?.as_chunks().0,
-                }
+                let links = body.words(count.checked_mul(2)?)?.as_chunks().0;
+                Self::Namespaces { pid, tid, links }
             }
             kind::CGROUP => Self::Cgroup { id: body.read()?, path: until_nul(body.0) },
             kind::BPF_EVENT => {
@@ -174,37 +173,30 @@ impl<'a> SideBand<'a> {
 
 impl<'a> Mmap<'a> {
     fn fields(record: Record<'a>) -> Option<Self> {
-        const PROT_EXEC: u32 = 4;
         let mut body = Cursor(record.body);
         let [pid, tid] = body.read()?;
         let [start, len, pgoff] = body.read()?;
-        let (mut build_id, mut inode, mut protection) = (None, None, None);
-        let mut executable = record.misc & misc::MMAP_DATA == 0;
-        if record.kind == kind::MMAP2 {
-            let identity = body.bytes(24)?;
-            if record.misc & misc::MMAP_BUILD_ID != 0 {
-                build_id = Some(identity[4..].get(..identity[0].into())?);
-            } else {
-                inode = Cursor(identity).read();
-            }
-            let [prot, flags] = body.read()?;
-            protection = Some([prot, flags]);
-            executable = prot & PROT_EXEC != 0;
-        }
-        let kernel = matches!(record.cpumode(), misc::KERNEL | misc::GUEST_KERNEL);
-        let path = until_nul(body.0);
-        Some(Self {
+        let mut mmap = Self {
             pid,
             tid,
             start,
             len,
             pgoff,
-            path,
-            build_id,
-            inode,
-            protection,
-            executable,
-            kernel,
-        })
+            executable: record.misc & misc::MMAP_DATA == 0,
+            kernel: matches!(record.cpumode(), misc::KERNEL | misc::GUEST_KERNEL),
+            ..Self::default()
+        };
+        if record.kind == kind::MMAP2 {
+            let identity = body.bytes(24)?;
+            if record.misc & misc::MMAP_BUILD_ID != 0 {
+                mmap.build_id = Some(identity[4..].get(..identity[0].into())?);
+            } else {
+                mmap.inode = Cursor(identity).read();
+            }
+            let [prot, flags] = body.read()?;
+            mmap.protection = Some([prot, flags]);
+            mmap.executable = prot & PROT_EXEC != 0;
+        }
+        Some(Self { path: until_nul(body.0), ..mmap })
     }
 }

@@ -35,7 +35,7 @@ fn both_forms(records: &[u8]) -> [Vec<u8>; 2] {
         events.zip(&attrs).map(|((name, ids), attr)| EventEntry { attr, name, ids }).collect();
     let mut features = Features::default();
     features.describe_events(&events);
-    let (layout, mut file) = FileLayout::start(&events);
+    let (layout, mut file) = FileLayout::start_with(&events, &Features::default());
     let header = layout.header(records.len() as u64, &features);
     file[..header.len()].copy_from_slice(&header);
     file.extend([records, &layout.end(records.len() as u64, &features)].concat());

@@ -132,7 +132,7 @@ fn an_option_without_effect_is_named() {
     let warned = run(PROBELINE, "record --dry-run -b -e cpu-clock/call-graph=fp/");
     assert!(text(warned.stderr).contains("-b or -j gives it no branches"));
     let bare = run(PROBELINE, "record --dry-run -e off-cpu/min=10/");
-    assert!(text(bare.stderr).contains("min= needs a unit"));
+    assert!(text(bare.stderr).contains("min= requires a unit"));
     for words in ["report -D -n", "report -D --children", "report --stats --percent-limit 1"] {
         assert!(text(run(PROBELINE, words).stderr).contains("cannot be used with"), "{words}");
     }

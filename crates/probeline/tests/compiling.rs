@@ -185,7 +185,7 @@ fn opts_send_bitcode_through_llc() {
     home.record(&["-e", "plain.c"])
         .succeeds_with("llc ran: -march=bpf -mattr=dwarfris -filetype=obj -o -");
     home.configure("opts = -mattr=dwarfris\nllc-path = ./absent");
-    home.record(&["-e", "plain.c"]).fails_with("llvm.opts needs it");
+    home.record(&["-e", "plain.c"]).fails_with("llvm.opts requires it");
 }
 
 #[test]

@@ -213,7 +213,7 @@ impl<'a> Image<'a> {
                 let part = self.unpack(index, section)?;
                 size += part.len();
                 // Forged headers could name one part any number of times.
-                if !parts.is_empty() && size as u64 > crate::packed::most_from(self.bytes()) {
+                if !parts.is_empty() && size as u64 > crate::packed::size_limit(self.bytes()) {
                     return None;
                 }
                 parts.push(part);
@@ -231,7 +231,7 @@ impl<'a> Image<'a> {
         }
         let file = object::File::parse(self.bytes()).ok()?;
         let packed = file.section_by_index(SectionIndex(index)).ok()?.compressed_data().ok()?;
-        Some(crate::unpack_section(packed)?.into_owned().into())
+        Some(crate::packed::unpack_section(packed)?.into_owned().into())
     }
 
     pub(crate) fn symtab(&self) -> object::Result<Symbols> {

@@ -6,10 +6,10 @@
 //! | Name an offset in a program or library | [`Binary`] |
 //! | Find its inlined calls and source line | [`Binary::source_frames`] |
 //! | Find its debug file, `dwz` supplement or MiniDebugInfo | [`debug_file`] |
-//! | Load the units in its `.dwo` and `.dwp` files | [`split_dwarf`] |
 //! | Name a kernel address | [`kallsyms`], [`KernelTable`], [`Vmlinux`] |
 //! | Name generated code | [`jit`] |
 //! | Walk a `--call-graph dwarf` sample | [`unwind`] |
+//! | Find where a probe goes, and how to read its arguments | [`probes`] |
 //!
 //! Names are spelled as perf spells them, except that Rust names are always demangled. They come
 //! from untrusted files and may hold control characters, so escape them on output. Nothing here
@@ -20,6 +20,7 @@ pub mod build_id;
 mod cfi;
 pub mod debug_file;
 mod demangle;
+mod dwarf;
 mod error;
 mod files;
 mod image;
@@ -30,7 +31,6 @@ mod packed;
 pub mod probes;
 mod range_map;
 mod source;
-pub mod split_dwarf;
 pub mod unwind;
 
 pub use binary::{Binary, Symbol};
@@ -38,5 +38,4 @@ pub use demangle::{Signature, Spelling, demangle};
 pub use error::LoadError;
 pub use files::{Bytes, Files, MappedAs, Stored};
 pub use kernel::{KernelSymbol, KernelTable, Vmlinux};
-pub use packed::unpack_section;
 pub use source::{Detail, SourceFrame, SourceLine};

@@ -16,13 +16,17 @@ const MAX_UNPACKED: u64 = 4 << 30;
 /// Four times what `xz -9` needs.
 const MAX_DICTIONARY_KIB: u32 = 256 << 10;
 
-pub(crate) fn most_from(packed: &[u8]) -> u64 {
+/// The most bytes that `packed` may unpack to.
+pub(crate) fn size_limit(packed: &[u8]) -> u64 {
     (packed.len() as u64).saturating_mul(MAX_RATIO).clamp(ALLOWANCE, MAX_UNPACKED)
 }
 
 /// What a section holds, or `None` if it is damaged or claims more than a real one has.
-pub fn unpack_section(section: CompressedData<'_>) -> Option<Cow<'_, [u8]>> {
-    (section.uncompressed_size <= most_from(section.data)).then(|| section.decompress().ok())?
+pub(crate) fn unpack_section(section: CompressedData<'_>) -> Option<Cow<'_, [u8]>> {
+    if section.uncompressed_size > size_limit(section.data) {
+        return None;
+    }
+    section.decompress().ok()
 }
 
 /// What xz, zstd or gzip data holds, or `None` if it is none of them, damaged or too large.
@@ -36,6 +40,6 @@ pub(crate) fn unpack(bytes: &[u8]) -> Option<Bytes> {
         _ => return None,
     };
     let mut unpacked = Vec::new();
-    let size = reader.take(most_from(bytes) + 1).read_to_end(&mut unpacked).ok()?;
-    (size as u64 <= most_from(bytes)).then(|| Arc::new(unpacked) as Bytes)
+    let size = reader.take(size_limit(bytes) + 1).read_to_end(&mut unpacked).ok()?;
+    (size as u64 <= size_limit(bytes)).then(|| Arc::new(unpacked) as Bytes)
 }

@@ -3,7 +3,6 @@
 pub mod bpf;
 pub mod clock;
 mod cut_files;
-pub mod debuginfod;
 pub mod deferred_close;
 pub mod inherited;
 pub mod mapped_file;

@@ -9,7 +9,7 @@ use probeline_perf_data::Branch;
 use probeline_perf_data::kind::misc;
 use probeline_perf_data::tracepoint::Printer;
 
-use super::key_value::{Form, KeyValue};
+use super::key_value::{KeyValue, ValueKind};
 use super::keys::{BranchKey, Key, SampleKey};
 use super::stack::{FrameDetail, StackFrame};
 use crate::walk::ResolvedSample;
@@ -141,7 +141,7 @@ fn field_value(field: &ResolvedField, raw: &[u8]) -> KeyValue {
         None => KeyValue::missing(0, NOT_AVAILABLE),
         Some(value @ Value::Text(string)) => {
             let mut key_value = KeyValue::new(0, text(|out| escape_into(out, string)));
-            key_value.form = Form::Quoted(text(|out| value.write(out)).into());
+            key_value.kind = ValueKind::Quoted(text(|out| value.write(out)).into());
             key_value
         }
         Some(value) => KeyValue::new(value.as_integer().unwrap_or(0), text(|out| value.write(out))),

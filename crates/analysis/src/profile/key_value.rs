@@ -20,12 +20,12 @@ pub struct KeyValue {
     /// The object and the start address, which tell apart functions that have the same name.
     function: (String, u64),
     /// What kind of value the text is.
-    pub form: Form,
+    pub kind: ValueKind,
 }
 
 /// What kind of value the text of a [`KeyValue`] is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Form {
+pub enum ValueKind {
     /// The sample has no value, and the text is a placeholder.
     #[default]
     Missing,
@@ -37,15 +37,19 @@ pub enum Form {
 
 impl KeyValue {
     /// The value of a key that an event lacks.
-    pub const BLANK: &Self =
-        &Self { number: 0, text: String::new(), function: (String::new(), 0), form: Form::Missing };
+    pub const BLANK: &Self = &Self {
+        number: 0,
+        text: String::new(),
+        function: (String::new(), 0),
+        kind: ValueKind::Missing,
+    };
 
     pub(super) fn new(number: impl Into<i128>, text: impl Into<String>) -> Self {
-        Self { number: number.into(), text: text.into(), form: Form::Plain, ..Self::default() }
+        Self { number: number.into(), text: text.into(), kind: ValueKind::Plain, ..Self::default() }
     }
 
     pub(super) fn missing(number: impl Into<i128>, placeholder: impl Into<String>) -> Self {
-        Self { form: Form::Missing, ..Self::new(number, placeholder) }
+        Self { kind: ValueKind::Missing, ..Self::new(number, placeholder) }
     }
 
     /// The value that a frame has for a key.

@@ -111,11 +111,19 @@ impl Key {
         self.name_and_heading().1
     }
 
-    fn name_and_heading(&self) -> (&str, &str) {
-        if let Self::Sample(SampleKey::Field(name) | SampleKey::Log2(name)) = self {
-            return (name, name);
+    /// The field that the key reads, if it reads one.
+    pub(super) fn field_path(&self) -> Option<&str> {
+        match self {
+            Self::Sample(SampleKey::Field(path) | SampleKey::Log2(path)) => Some(path),
+            _ => None,
         }
-        let entry = KEYS.into_iter().find(|(.., key)| key == self);
-        entry.map_or(("", ""), |(name, heading, _)| (name, heading))
+    }
+
+    fn name_and_heading(&self) -> (&str, &str) {
+        if let Some(path) = self.field_path() {
+            return (path, path);
+        }
+        let row = KEYS.into_iter().find(|(.., key)| key == self);
+        row.map_or(("", ""), |(name, heading, _)| (name, heading))
     }
 }

@@ -15,7 +15,7 @@ mod snapshot;
 mod stack;
 mod weight;
 
-pub use self::key_value::{Form, KeyValue};
+pub use self::key_value::{KeyValue, ValueKind};
 pub use self::keys::{BranchKey, FrameKey, Key, SampleKey};
 pub use self::mappings::{Mappings, Segment};
 pub use self::plan::{Options, ProfileEvent};

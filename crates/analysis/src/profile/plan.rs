@@ -75,12 +75,12 @@ impl ProfileEvent {
         paths.chain([name]).find_map(|path| self.fields.resolve(path))
     }
 
-    fn integer_field(&self, name: &str) -> Option<ResolvedField> {
+    pub(super) fn integer_field(&self, name: &str) -> Option<ResolvedField> {
         self.field(name).filter(|field| field.field_type().is_whole_number())
     }
 
-    fn samples(&self, what: SampleType) -> bool {
-        self.attr.sample_type.contains(what)
+    fn has_sample_type(&self, sample_type: SampleType) -> bool {
+        self.attr.sample_type.contains(sample_type)
     }
 }
 
@@ -98,15 +98,12 @@ impl Plan {
             let mut event =
                 ProfileEvent { name, attr, fields, weight: None, has_key, missing_field: None };
             if selected[index] && !attr.is_software(software::DUMMY) {
-                event.weight = Weight::new(&attr, &event.name, None, |it| event.integer_field(it));
+                event.weight = Weight::new(&event, None);
             }
             plan.events.push(event);
         }
         if let Some(name) = &options.weight {
-            let weight = |event: &ProfileEvent| {
-                Weight::new(&event.attr, &event.name, Some(name), |it| event.integer_field(it))
-            };
-            plan.require(name, weight)
+            plan.require(name, |event| Weight::new(event, Some(name)))
                 .map_err(|text| text + "; --weight can also be period or samples")?;
         }
         for key in &options.keys {
@@ -146,7 +143,8 @@ impl Plan {
     }
 
     fn choose_branches(&mut self, options: &Options, metadata: &Metadata) -> Result<(), String> {
-        let has_branches = self.counted().any(|event| event.samples(SampleType::BRANCH_STACK));
+        let has_branches =
+            self.counted().any(|event| event.has_sample_type(SampleType::BRANCH_STACK));
         let by_default = has_branches
             && metadata.header.features.contains(&feature::BRANCH_STACK)
             && options.weight.is_none();
@@ -158,7 +156,7 @@ impl Plan {
             return Err("the recording has no branch stacks; leave out -b".into());
         }
         for event in &mut self.events {
-            if event.weight.is_some() && !event.samples(SampleType::BRANCH_STACK) {
+            if event.weight.is_some() && !event.has_sample_type(SampleType::BRANCH_STACK) {
                 event.weight = None;
                 self.warnings.push(Warning::NoBranches(event.name.clone()));
             }
@@ -167,7 +165,7 @@ impl Plan {
     }
 
     fn default_keys(&self) -> &'static [&'static str] {
-        // The text of a sample that weighs a field holds that field, so it would group nothing.
+        // If a field is the weight, it varies and is part of the text, so the text would group nothing.
         let is_grouped_by_text = |event: &ProfileEvent| {
             (event.attr.pmu == pmu::TRACEPOINT || event.fields.payload().is_some())
                 && !event.weight.as_ref().is_some_and(Weight::is_field)
@@ -202,7 +200,7 @@ impl Plan {
 
     fn check_key(&self, key: &Key, options: &Options) -> Result<(), String> {
         let name = escaped(key.name());
-        let (what, advice) = match key {
+        let (sample_type, advice) = match key {
             Key::Branch(_) if !self.counts_branches => {
                 return Err(format!("the key '{name}' requires a report of branch stacks"));
             }
@@ -220,7 +218,8 @@ impl Plan {
             Key::Sample(SampleKey::Cgroup) => (SampleType::CGROUP, "; record with --all-cgroups"),
             _ => return Ok(()),
         };
-        if options.requires_keys && !self.counted().any(|event| event.samples(what)) {
+        if options.requires_keys && !self.counted().any(|event| event.has_sample_type(sample_type))
+        {
             return Err(format!("no selected event has '{name}'{advice}"));
         }
         Ok(())
@@ -230,15 +229,12 @@ impl Plan {
         let has_trace = self.keys.contains(&Key::Sample(SampleKey::Trace));
         for event in &mut self.events {
             let mut reader = KeyReader::default();
-            for key in self.keys.iter().filter(|_| event.weight.is_some()) {
-                let field = match key {
-                    Key::Sample(SampleKey::Field(name) | SampleKey::Log2(name)) => {
-                        Some(event.field(name))
-                    }
-                    _ => None,
-                };
-                event.has_key.push(!matches!(field, Some(None)));
-                reader.keys.push((key.clone(), field.flatten()));
+            if event.weight.is_some() {
+                for key in &self.keys {
+                    let field = key.field_path().and_then(|path| event.field(path));
+                    event.has_key.push(key.field_path().is_none() || field.is_some());
+                    reader.keys.push((key.clone(), field));
+                }
             }
             if has_trace {
                 reader.tracepoint = list.printer(&event.attr);

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use probeline_perf_data::{Branch, Metadata, kind};
 use rayon::slice::ParallelSliceMut;
@@ -17,7 +17,7 @@ use super::snapshot::{EventTotals, Profile, TimedSample};
 use super::stack::{FrameDetail, Stack, StackFrame, Total};
 use super::{IndexMap, IndexSet};
 use crate::walk::{Consumer, Error, FrameCache, ResolvedSample, SideBandRecord, Walk};
-use crate::{EventList, Frame, Warning};
+use crate::{EventList, Frame, Warning, lock};
 
 /// The consumer that adds up the samples of a walk.
 pub struct Profiler {
@@ -294,9 +294,4 @@ fn widen(times: &mut Option<RangeInclusive<u64>>, time: u64) {
 
 fn intern<T: Hash + Eq>(table: &Mutex<IndexSet<T>>, value: T) -> u32 {
     lock(table).insert_full(value).0 as u32
-}
-
-/// A panic reaches the caller through the thread pool, so a poisoned lock adds nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

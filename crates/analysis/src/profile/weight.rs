@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use probeline_perf_data::attr::{Attr, Flags, SampleType, software};
+use probeline_perf_data::attr::{Flags, SampleType, software};
 
+use super::ProfileEvent;
 use crate::walk::ResolvedSample;
 use crate::{ResolvedField, escaped};
 
@@ -26,14 +27,8 @@ pub struct Weight {
 enum WeightSource {
     Samples,
     Period,
-    /// The cost that the hardware gave the sample. As a struct, it is the first 32 bits.
-    Hardware {
-        is_struct: bool,
-    },
-    Field {
-        name: String,
-        field: Arc<ResolvedField>,
-    },
+    Hardware,
+    Field { name: String, field: Arc<ResolvedField> },
 }
 
 /// The unit of a weight.
@@ -84,21 +79,17 @@ impl Unit {
 
 impl Weight {
     /// The weight that `--weight` asked for, or else the event's default. Returns `None` if the event
-    /// lacks what was asked for. `find_integer` looks up one of the event's integer fields.
-    pub(super) fn new(
-        attr: &Attr,
-        event_name: &str,
-        asked: Option<&str>,
-        find_integer: impl Fn(&str) -> Option<ResolvedField>,
-    ) -> Option<Self> {
+    /// lacks what was asked for.
+    pub(super) fn new(event: &ProfileEvent, asked: Option<&str>) -> Option<Self> {
+        let attr = &event.attr;
         let has = |flags| attr.sample_type.intersects(flags);
         let field = |name: &str| {
-            let field = Arc::new(find_integer(name)?);
+            let field = Arc::new(event.integer_field(name)?);
             Some((WeightSource::Field { name: name.into(), field }, Unit::of_field(name)))
         };
         let is_time = attr.is_software(software::CPU_CLOCK)
             || attr.is_software(software::TASK_CLOCK)
-            || event_name == OFF_CPU_EVENT && !has(SampleType::RAW);
+            || event.name == OFF_CPU_EVENT && !has(SampleType::RAW);
         let period = (WeightSource::Period, if is_time { Unit::Nanoseconds } else { Unit::Count });
         // An attr's frequency says nothing of what one sample stands for.
         let has_period =
@@ -109,7 +100,7 @@ impl Weight {
             None | Some("samples") => (WeightSource::Samples, Unit::Count),
             Some("period") => return None,
             Some("weight") if has(SampleType::WEIGHT | SampleType::WEIGHT_STRUCT) => {
-                (WeightSource::Hardware { is_struct: has(SampleType::WEIGHT_STRUCT) }, Unit::Count)
+                (WeightSource::Hardware, Unit::Count)
             }
             Some(name) => field(name.strip_prefix('.').unwrap_or(name))?,
         };
@@ -121,9 +112,8 @@ impl Weight {
     pub(super) fn of(&self, sample: &ResolvedSample<'_>) -> Option<u64> {
         match &self.source {
             WeightSource::Samples => Some(1),
-            WeightSource::Period => Some(sample.weight()),
-            WeightSource::Hardware { is_struct: true } => Some((sample.weight as u32).into()),
-            WeightSource::Hardware { is_struct: false } => Some(sample.weight),
+            WeightSource::Period => Some(sample.effective_period()),
+            WeightSource::Hardware => Some(sample.hardware_weight()),
             WeightSource::Field { field, .. } => field.integer(sample.raw)?.try_into().ok(),
         }
     }
@@ -133,7 +123,7 @@ impl Weight {
         match &self.source {
             WeightSource::Samples => "samples".into(),
             WeightSource::Period => "period".into(),
-            WeightSource::Hardware { .. } => "weight".into(),
+            WeightSource::Hardware => "weight".into(),
             WeightSource::Field { name, .. } => escaped(name),
         }
     }

@@ -1,5 +1,6 @@
 //! Names for generated code: which perf maps and jitdump files describe each process.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use probeline_perf_data::Metadata;
@@ -12,7 +13,7 @@ use super::object::Code;
 use super::perf_map::MapFile;
 use crate::{Process, Warning};
 
-/// A process is named from no more files than this: its own, and its nearest ancestors'.
+/// The most files that are searched for a process's names: its own and its nearest ancestors'.
 const MAX_FILES: usize = 16;
 
 /// The files that describe the generated code of one process, its own first.
@@ -73,10 +74,10 @@ impl JitFiles {
         }
     }
 
-    /// Turns a copy of a parent's descriptions into those of the child that it forked at this time.
+    /// Adapts a copy of a parent's sources for the child that it forked at this time.
     pub fn inherit(&mut self, copy: &mut JitSources, child: i32, time: u64) {
-        for description in copy.maps.iter_mut().chain(&mut copy.dumps) {
-            description.until = description.until.min(time);
+        for source in copy.maps.iter_mut().chain(&mut copy.dumps) {
+            source.until = source.until.min(time);
         }
         if let Some(parents) = copy.maps.first() {
             let process = Process { pid: child, ..self.maps[parents.file].process };
@@ -112,9 +113,8 @@ impl JitFiles {
             let offset = JitDump::CODE_OFFSET + (address - function.addresses.start);
             return Code::InFile { object: &file.name, binary, offset };
         }
-        for description in &of.maps {
-            match self.maps[description.file].lookup(address, time.min(description.until), sources)
-            {
+        for source in &of.maps {
+            match self.maps[source.file].lookup(address, time.min(source.until), sources) {
                 MapLookup::Function(symbol) => {
                     return Code::Generated { object, symbol: Some(symbol) };
                 }
@@ -133,14 +133,10 @@ impl JitFiles {
 
     /// Reads what was added to the files of these processes, while their recording goes on.
     pub fn refresh<'a>(&mut self, of: impl Iterator<Item = &'a JitSources>, metadata: &Metadata) {
-        let (mut maps, mut dumps) = (Vec::new(), Vec::new());
+        let (mut maps, mut dumps) = (BTreeSet::new(), BTreeSet::new());
         for jit_sources in of {
             maps.extend(jit_sources.maps.iter().map(|it| it.file));
             dumps.extend(jit_sources.dumps.iter().map(|it| it.file));
-        }
-        for files in [&mut maps, &mut dumps] {
-            files.sort_unstable();
-            files.dedup();
         }
         for file in maps {
             self.maps[file].refresh(metadata);

@@ -5,21 +5,21 @@ use std::ops::Range;
 use probeline_perf_data::{KERNEL_PATH, Metadata, Mmap, ModuleChange};
 use probeline_symbols::{Detail, KernelSymbol, SourceFrame};
 
-use super::SymbolSources;
 use super::address_space::AddressSpace;
 use super::generated::set_flag;
-use super::kernel_symbols::{Anchor, KernelSymbols, SymbolList};
+use super::kernel_symbols::{Anchor, KernelSymbols};
 use super::modules::{Module, Modules};
+use super::{RecordedFile, SymbolSources};
 use crate::text::escaped;
 use crate::{KernelIdentity, Location, Warning};
 
 const IMAGE_NAME: &str = "[kernel.kallsyms]";
 
-/// Generated code comes before modules, and those before the image, which old recordings stretch
-/// over all of them.
+/// An address is looked up in generated code first, then in the modules, and then in the image,
+/// because old recordings stretch the image's mapping over all three.
 #[derive(Default)]
 pub(crate) struct Kernel {
-    /// BPF programs and trampolines: one symbol each, escaped.
+    /// The escaped name of each BPF program and trampoline.
     generated: AddressSpace<String>,
     modules: Modules,
     /// How many of the observed changes to the modules have been applied.
@@ -49,12 +49,6 @@ impl Kernel {
                 self.modules.map(mmap);
             }
         }
-    }
-
-    /// Whether the recorder observed a change to the modules that has not been made yet.
-    #[inline]
-    pub fn awaits_module_change(&self, metadata: &Metadata) -> bool {
-        self.next_module_change(u64::MAX, metadata).is_some()
     }
 
     /// The first change that has not been applied, if it had happened by this time.
@@ -97,10 +91,18 @@ impl Kernel {
         self.symbols.warnings().chain(self.modules.warnings())
     }
 
-    pub fn identity(&self, metadata: &Metadata) -> KernelIdentity {
+    fn build_id<'a>(&'a self, metadata: &'a Metadata) -> Option<&'a [u8]> {
         let mapped = self.image.as_ref().and_then(|image| image.build_id.as_ref());
-        let build_id = mapped.or(metadata.build_ids.get(KERNEL_PATH)).cloned();
+        mapped.or(metadata.build_ids.get(KERNEL_PATH)).map(Vec::as_slice)
+    }
+
+    pub fn identity(&self, metadata: &Metadata) -> KernelIdentity {
+        let build_id = self.build_id(metadata).map(<[u8]>::to_vec);
         KernelIdentity { build_id, release: metadata.os_release.clone() }
+    }
+
+    pub(super) fn anchor(&self) -> Option<&Anchor> {
+        Some(&self.image.as_ref()?.anchor)
     }
 
     pub fn locate(&self, address: u64, sources: SymbolSources<'_>) -> Location<'_> {
@@ -121,7 +123,8 @@ impl Kernel {
             Some(listed) if listed.object == Some(&module.label) => Location { object, ..listed },
             Some(listed) => listed,
             None => {
-                if self.list(sources).is_some_and(|list| !list.has(module, sources.metadata)) {
+                let list = self.symbols.list(sources);
+                if list.is_some_and(|list| !list.has(module, sources.metadata)) {
                     set_flag(&module.was_unlisted);
                 }
                 Location { object, symbol: None }
@@ -130,54 +133,42 @@ impl Kernel {
     }
 
     /// The recorded path and build id of the image or module that holds an address.
-    pub(super) fn file_at<'a>(
-        &'a self,
-        address: u64,
-        metadata: &'a Metadata,
-    ) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    pub fn file_at<'a>(&'a self, address: u64, metadata: &'a Metadata) -> Option<RecordedFile<'a>> {
         if self.generated.find(address).is_some() {
             return None;
         }
         if let Some(module) = self.modules.at(address) {
-            return Some((&module.path, module.file_id(metadata)));
+            return Some(RecordedFile { path: &module.path, build_id: module.file_id(metadata) });
         }
-        let image = self.image.as_ref().filter(|image| image.range.contains(&address))?;
-        let id = image.build_id.as_ref().or(metadata.build_ids.get(KERNEL_PATH));
-        Some((KERNEL_PATH, id.map(Vec::as_slice)))
+        self.offset_in_image(address)?;
+        Some(RecordedFile { path: KERNEL_PATH, build_id: self.build_id(metadata) })
     }
 
-    /// The inlined calls and lines at an address, if the kernel's DWARF is at hand.
+    /// The inlined calls and lines at an address, if the kernel's DWARF is available.
     pub fn source_frames(
         &self,
         address: u64,
         detail: Detail,
         sources: SymbolSources<'_>,
     ) -> Vec<SourceFrame<'_>> {
-        let mapped = self.image.as_ref().filter(|_| self.offset_in_extension(address).is_none());
-        let image = mapped.and_then(|mapped| self.symbols.image(&mapped.anchor, sources));
-        image.map_or_else(Vec::new, |image| {
-            image.vmlinux.source_frames(sources.host, address.wrapping_add(image.shift), detail)
-        })
-    }
-
-    fn list(&self, sources: SymbolSources<'_>) -> Option<&SymbolList> {
-        self.symbols.list(&self.image.as_ref()?.anchor, sources)
+        if self.offset_in_extension(address).is_some() {
+            return Vec::new();
+        }
+        let Some(image) = self.symbols.image(sources) else { return Vec::new() };
+        image.vmlinux.source_frames(sources.host, address.wrapping_add(image.shift), detail)
     }
 
     /// Looks an address up in the kernel's image or in its symbol list, which includes the modules'
     /// symbols.
     fn locate_in_image(&self, address: u64, sources: SymbolSources<'_>) -> Option<Location<'_>> {
-        let KernelMapping { range, anchor, .. } = self.image.as_ref()?;
-        let image = self.symbols.naming_image(anchor, sources);
-        let symbol = match image.filter(|_| self.modules.at(address).is_none()) {
-            Some(image) => {
+        let range = &self.image.as_ref()?.range;
+        let symbol = match self.symbols.naming_image(sources) {
+            Some(image) if self.modules.at(address).is_none() => {
                 let symbol = image.vmlinux.lookup(address.wrapping_add(image.shift));
-                symbol.map(|symbol| Location {
-                    object: Some(IMAGE_NAME),
-                    symbol: Some((symbol.name, symbol.offset)),
-                })
+                let symbol = symbol.map(|symbol| (symbol.name, symbol.offset));
+                symbol.map(|symbol| Location { object: Some(IMAGE_NAME), symbol: Some(symbol) })
             }
-            None => self.locate_in_list(address, sources),
+            _ => self.locate_in_list(address, sources),
         };
         // The recorded range covers code alone, while symbols also name data.
         let unnamed = Location { object: Some(IMAGE_NAME), symbol: None };
@@ -185,7 +176,7 @@ impl Kernel {
     }
 
     fn locate_in_list(&self, address: u64, sources: SymbolSources<'_>) -> Option<Location<'_>> {
-        let list = self.list(sources)?;
+        let list = self.symbols.list(sources)?;
         let listed = address.wrapping_add(list.shift);
         let symbol = list.table.lookup(listed)?;
         let object = match symbol.module {

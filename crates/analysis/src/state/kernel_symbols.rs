@@ -11,7 +11,7 @@ use super::modules::Module;
 use crate::text::escaped;
 use crate::{LoadedModule, Warning};
 
-/// Where the recorded kernel lay.
+/// A symbol with its recorded address, which shows where KASLR put the kernel.
 pub(super) struct Anchor {
     /// A symbol such as `_text`.
     pub symbol: String,
@@ -25,8 +25,8 @@ pub(super) struct Anchor {
 #[derive(Default)]
 pub(super) struct KernelSymbols {
     list: OnceLock<Result<SymbolList, Warning>>,
-    chosen_image: OnceLock<Option<Result<PlacedVmlinux, Warning>>>,
-    found_image: OnceLock<Option<PlacedVmlinux>>,
+    chosen_image: OnceLock<Option<Result<RelocatedVmlinux, Warning>>>,
+    found_image: OnceLock<Option<RelocatedVmlinux>>,
 }
 
 /// All or part of a `/proc/kallsyms`.
@@ -38,20 +38,19 @@ pub(super) struct SymbolList {
     modules: ListedModules,
 }
 
-/// Which modules a list has the symbols of. A module can be replaced by another of its name.
+/// The modules whose symbols a list has. A name is not enough, since modules can be replaced.
 enum ListedModules {
     /// The user gave the list, so it is trusted for every recorded module.
     Recorded,
     /// A recorder that did not observe modules stored the list. This holds `[name]` for each
-    /// module,
-    /// since no record announces one that was loaded during the recording.
+    /// module, since no record announces one that was loaded during the recording.
     RecordedOrLater(FxHashMap<String, String>),
-    /// By name, the address of each and its build id in hexadecimal.
+    /// The list has just these modules. Each name maps to an address and a hexadecimal build id.
     Exactly(FxHashMap<String, (u64, String)>),
 }
 
 impl ListedModules {
-    /// From the marks of [`LoadedModule::mark`].
+    /// Reads the markers that were made by [`LoadedModule::mark`].
     fn marked<'a>(marks: impl Iterator<Item = (&'a str, u64)>) -> Self {
         let module = |(mark, start): (&str, u64)| {
             let (name, id) = mark.split_once(' ')?;
@@ -84,56 +83,56 @@ impl SymbolList {
     }
 }
 
-pub(super) struct PlacedVmlinux {
+pub(super) struct RelocatedVmlinux {
     pub vmlinux: Vmlinux,
     /// Adding this to a recorded address gives the address in the image.
     pub shift: u64,
 }
 
 impl KernelSymbols {
-    pub fn list(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&SymbolList> {
+    pub fn list(&self, sources: SymbolSources<'_>) -> Option<&SymbolList> {
+        let anchor = sources.kernel.anchor()?;
         self.list.get_or_init(|| load_list(anchor, sources)).as_ref().ok()
     }
 
-    /// The image that names the kernel's own addresses in place of the list, if one does.
-    pub fn naming_image(
-        &self,
-        anchor: &Anchor,
-        sources: SymbolSources<'_>,
-    ) -> Option<&PlacedVmlinux> {
-        self.chosen_image(anchor, sources).or_else(|| match self.list(anchor, sources) {
-            Some(_) => None,
-            None => self.found_image(anchor, sources),
-        })
+    /// The vmlinux that is used for names: the one that the user chose, or any if there is no list.
+    pub fn naming_image(&self, sources: SymbolSources<'_>) -> Option<&RelocatedVmlinux> {
+        match self.chosen_image(sources) {
+            None if self.list(sources).is_none() => self.found_image(sources),
+            chosen => chosen,
+        }
     }
 
     /// The chosen or found image, which has the kernel's DWARF.
-    pub fn image(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&PlacedVmlinux> {
-        self.chosen_image(anchor, sources).or_else(|| self.found_image(anchor, sources))
+    pub fn image(&self, sources: SymbolSources<'_>) -> Option<&RelocatedVmlinux> {
+        self.chosen_image(sources).or_else(|| self.found_image(sources))
     }
 
-    fn chosen_image(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&PlacedVmlinux> {
+    fn chosen_image(&self, sources: SymbolSources<'_>) -> Option<&RelocatedVmlinux> {
+        let anchor = sources.kernel.anchor()?;
         let load = || {
             let (name, file) = sources.host.chosen_vmlinux()?;
             let id = sources.kernel.identity(sources.metadata).build_id;
             let vmlinux = Vmlinux::new(file.clone(), id.as_deref()).map_err(|it| it.to_string());
-            let image = vmlinux.and_then(|vmlinux| place(vmlinux, anchor));
+            let image = vmlinux.and_then(|vmlinux| relocate_image(vmlinux, anchor));
             Some(image.map_err(|reason| Warning::BadBinary { path: escaped(name), reason }))
         };
         self.chosen_image.get_or_init(load).as_ref()?.as_ref().ok()
     }
 
-    fn found_image(&self, anchor: &Anchor, sources: SymbolSources<'_>) -> Option<&PlacedVmlinux> {
+    fn found_image(&self, sources: SymbolSources<'_>) -> Option<&RelocatedVmlinux> {
+        let anchor = sources.kernel.anchor()?;
         let load = || {
             let identity = sources.kernel.identity(sources.metadata);
             let (id, release) = (identity.build_id?, escaped(identity.release.unwrap_or_default()));
             // A server's copy takes minutes to fetch, which is worth it only for names.
-            let stored = || match self.list(anchor, sources) {
+            let stored = || match self.list(sources) {
                 Some(_) => None,
                 None => (sources.host.stored(&id, Stored::DebugFile))
                     .find_map(|file| Vmlinux::new(file, Some(&id)).ok()),
             };
-            place(Vmlinux::installed(sources.host, &id, &release).or_else(stored)?, anchor).ok()
+            relocate_image(Vmlinux::installed(sources.host, &id, &release).or_else(stored)?, anchor)
+                .ok()
         };
         self.found_image.get_or_init(load).as_ref()
     }
@@ -147,22 +146,19 @@ impl KernelSymbols {
     }
 }
 
-fn place(
-    vmlinux: Vmlinux,
-    Anchor { symbol, address, .. }: &Anchor,
-) -> Result<PlacedVmlinux, String> {
-    if *address == 0 {
+fn relocate_image(vmlinux: Vmlinux, anchor: &Anchor) -> Result<RelocatedVmlinux, String> {
+    if anchor.address == 0 {
         return Err("the recording does not say where the kernel was loaded".into());
     }
-    let linked =
-        vmlinux.address_of(symbol).ok_or_else(|| format!("it has no symbol '{symbol}'"))?;
-    Ok(PlacedVmlinux { vmlinux, shift: linked.wrapping_sub(*address) })
+    let missing = || format!("it has no symbol '{}'", anchor.symbol);
+    let linked = vmlinux.address_of(&anchor.symbol).ok_or_else(missing)?;
+    Ok(RelocatedVmlinux { vmlinux, shift: linked.wrapping_sub(anchor.address) })
 }
 
 fn load_list(anchor: &Anchor, sources: SymbolSources<'_>) -> Result<SymbolList, Warning> {
     let names = &sources.metadata.attachments.names;
     if let Some(text) = sources.host.chosen_kallsyms() {
-        return place_list(parse(text)?, anchor, ListedModules::Recorded);
+        return relocate_list(parse(text)?, anchor, ListedModules::Recorded);
     }
     let Some(carried) = &names.kernel_symbols else {
         return running_list(anchor, sources)
@@ -180,10 +176,8 @@ fn load_list(anchor: &Anchor, sources: SymbolSources<'_>) -> Result<SymbolList, 
     Ok(SymbolList { table, shift: 0, modules })
 }
 
-fn running_list(
-    anchor: &Anchor,
-    SymbolSources { kernel, metadata, host }: SymbolSources,
-) -> Result<SymbolList, Warning> {
+fn running_list(anchor: &Anchor, sources: SymbolSources<'_>) -> Result<SymbolList, Warning> {
+    let SymbolSources { kernel, metadata, host } = sources;
     let identity = kernel.identity(metadata);
     if !identity.is(&host.kernel()) {
         return Err(Warning::OtherKernel);
@@ -194,7 +188,7 @@ fn running_list(
         let marks: Vec<_> = modules.iter().map(LoadedModule::mark).collect();
         ListedModules::marked(marks.iter().zip(&modules).map(|(mark, it)| (&**mark, it.start)))
     });
-    let list = place_list(table, anchor, modules)?;
+    let list = relocate_list(table, anchor, modules)?;
     // A rebuilt kernel keeps its release, but is unlikely to keep its address or its size.
     let has_same_size = list.table.mark("_etext") == Some(anchor.end.wrapping_add(list.shift));
     if identity.build_id.is_none() && list.shift != 0 && !has_same_size {
@@ -205,20 +199,18 @@ fn running_list(
 
 /// perf caches one list for each kernel. Its modules are those of perf's first run, so they are not
 /// trusted.
-fn cached_list(
-    anchor: &Anchor,
-    SymbolSources { kernel, metadata, host }: SymbolSources,
-) -> Option<SymbolList> {
+fn cached_list(anchor: &Anchor, sources: SymbolSources<'_>) -> Option<SymbolList> {
+    let SymbolSources { kernel, metadata, host } = sources;
     let file = host.stored(&kernel.identity(metadata).build_id?, Stored::Kallsyms).next()?;
     let table = kallsyms::parse(str::from_utf8((*file).as_ref()).ok()?)?;
-    place_list(table, anchor, ListedModules::Exactly(FxHashMap::default())).ok()
+    relocate_list(table, anchor, ListedModules::Exactly(FxHashMap::default())).ok()
 }
 
 fn parse(text: &str) -> Result<KernelTable, Warning> {
     kallsyms::parse(text).ok_or(Warning::HiddenKernelAddresses)
 }
 
-fn place_list(
+fn relocate_list(
     table: KernelTable,
     anchor: &Anchor,
     modules: ListedModules,

@@ -2,7 +2,6 @@
 
 mod address_space;
 mod generated;
-pub mod inventory;
 mod jit_dump;
 mod kernel;
 mod kernel_symbols;
@@ -24,12 +23,12 @@ use self::generated::JitFiles;
 pub use self::jit_dump::{load_dump, shares_clock};
 pub(crate) use self::kernel::Kernel;
 use self::object::Objects;
-pub(crate) use self::object::{Code, Object};
+pub(crate) use self::object::{Code, Object, RecordedFile};
 pub use self::object::{VDSO_PATH, is_code_in_file, is_generated_code};
 pub(crate) use self::tasks::{ProcessMemory, TaskView, Tasks};
 use crate::{Host, Process, Warning};
 
-/// All that the symbols of an object can come from.
+/// The sources that an object's symbols can be loaded from.
 #[derive(Clone, Copy)]
 pub(crate) struct SymbolSources<'a> {
     pub kernel: &'a Kernel,
@@ -37,11 +36,11 @@ pub(crate) struct SymbolSources<'a> {
     pub host: &'a dyn Host,
 }
 
-/// Everything that the records so far have said about the machine.
+/// Everything that the records so far have seen about the machine.
 #[derive(Default)]
-pub struct State {
-    pub(crate) tasks: Tasks,
-    pub(crate) kernel: Kernel,
+pub(crate) struct State {
+    pub tasks: Tasks,
+    pub kernel: Kernel,
     objects: Objects,
     jit_files: JitFiles,
 }
@@ -92,7 +91,7 @@ impl State {
 
     /// The object at an address of a process, and the offset in it.
     #[inline]
-    pub(crate) fn mapped_at<'a>(
+    pub fn mapped_at<'a>(
         &self,
         space: &'a ProcessMemory,
         address: u64,
@@ -114,7 +113,7 @@ impl State {
 
     /// What lay at an address of a process at this time.
     #[inline]
-    pub(crate) fn code<'a>(
+    pub fn code<'a>(
         &'a self,
         space: &'a ProcessMemory,
         address: u64,
@@ -134,12 +133,7 @@ impl State {
 
     /// A number that grows whenever the process's generated code may have changed.
     #[inline]
-    pub(crate) fn generation(
-        &self,
-        space: &ProcessMemory,
-        time: u64,
-        sources: SymbolSources<'_>,
-    ) -> u64 {
+    pub fn generation(&self, space: &ProcessMemory, time: u64, sources: SymbolSources<'_>) -> u64 {
         if space.jit_sources.is_empty() {
             return 0;
         }
@@ -147,7 +141,7 @@ impl State {
     }
 
     /// While the recording goes on, reads what these processes have added to their JIT files.
-    pub(crate) fn refresh<'a>(
+    pub fn refresh<'a>(
         &mut self,
         spaces: impl Iterator<Item = &'a ProcessMemory>,
         metadata: &Metadata,
@@ -156,19 +150,19 @@ impl State {
     }
 
     /// While the recording goes on, checks whether a file that is mapped again has changed.
-    pub(crate) fn check_again(&mut self, mmap: &Mmap<'_>) {
+    pub fn check_again(&mut self, mmap: &Mmap<'_>) {
         self.objects.forget_if_changed(mmap);
     }
 
-    /// Why symbols that were asked for could not be given.
+    /// Explains why some addresses could not be named. No warning is repeated.
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let mut said = BTreeSet::new();
+        let mut seen = BTreeSet::new();
         let all = self.kernel.warnings().chain(self.objects.warnings());
-        all.chain(self.jit_files.warnings()).filter(move |warning| said.insert(warning.to_string()))
+        all.chain(self.jit_files.warnings()).filter(move |warning| seen.insert(warning.to_string()))
     }
 }
 
-/// A recorded path.
+/// Converts a recorded path to a [`Path`].
 pub fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }

@@ -20,6 +20,7 @@ pub(super) struct Modules {
     loaded: BTreeMap<u64, usize>,
 }
 
+#[derive(Default)]
 pub(super) struct Module {
     pub path: Vec<u8>,
     pub escaped_path: String,
@@ -69,18 +70,7 @@ impl Modules {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.all.iter().filter_map(|module| {
-            let reason = match module.file.get() {
-                Some(Err(LoadError::Read(error))) if error.kind() == ErrorKind::NotFound => None,
-                Some(Err(LoadError::NotElf) | Ok(_)) | None => None,
-                Some(Err(error)) => Some(error.to_string()),
-            };
-            let unlisted =
-                || "the module has been unloaded or replaced, or was on another boot".into();
-            let reason =
-                reason.or_else(|| module.was_unlisted.load(Ordering::Relaxed).then(unlisted));
-            Some(Warning::BadBinary { path: module.escaped_path.clone(), reason: reason? })
-        })
+        self.all.iter().filter_map(Module::warning)
     }
 }
 
@@ -88,8 +78,22 @@ impl Module {
     fn new(path: Vec<u8>, start: u64, size: u64) -> Self {
         let escaped_path = escaped(&path);
         let label = module_label(&escaped_path);
-        let (mapped_id, observed_id, file, was_unlisted) = Default::default();
-        Self { path, escaped_path, label, start, size, mapped_id, observed_id, file, was_unlisted }
+        Self { path, escaped_path, label, start, size, ..Self::default() }
+    }
+
+    fn warning(&self) -> Option<Warning> {
+        let is_absent = |error: &LoadError| match error {
+            LoadError::Read(error) => error.kind() == ErrorKind::NotFound,
+            error => matches!(error, LoadError::NotElf),
+        };
+        let reason = match self.file.get() {
+            Some(Err(error)) if !is_absent(error) => error.to_string(),
+            _ if self.was_unlisted.load(Ordering::Relaxed) => {
+                "the module has been unloaded or replaced, or was on another boot".into()
+            }
+            _ => return None,
+        };
+        Some(Warning::BadBinary { path: self.escaped_path.clone(), reason })
     }
 
     pub fn name(&self) -> &str {
@@ -102,10 +106,8 @@ impl Module {
     }
 
     /// The functions in its file, by their offsets. A file with the recorded id is right on any boot.
-    pub fn file(
-        &self,
-        SymbolSources { host, metadata, .. }: SymbolSources<'_>,
-    ) -> Option<&KernelTable> {
+    pub fn file(&self, sources: SymbolSources<'_>) -> Option<&KernelTable> {
+        let SymbolSources { host, metadata, .. } = sources;
         let id = self.file_id(metadata)?;
         let load = || {
             let installed = host.read(path_of(&self.path)).map_err(LoadError::from);

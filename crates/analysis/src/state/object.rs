@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{SymbolSources, path_of};
 use crate::text::escaped;
-use crate::{Process, Warning};
+use crate::{Host, Process, Warning};
 
 /// How the paths of memory that no file backs begin.
 const ANONYMOUS: [&str; 6] = ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[stack", "[heap]"];
@@ -33,7 +33,8 @@ pub(crate) struct Object {
     sought_id: OnceLock<String>,
 }
 
-/// What tells objects apart. Files in two containers, or before and after a build, share a path.
+/// Identifies an object. A path is not enough: files in two containers, or before and after a
+/// build, share one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct ObjectKey {
     path: Vec<u8>,
@@ -41,6 +42,12 @@ struct ObjectKey {
     build_id: Option<Vec<u8>>,
     inode: Option<Inode>,
     source: ObjectSource,
+}
+
+/// A file as the recording describes it.
+pub(crate) struct RecordedFile<'a> {
+    pub path: &'a [u8],
+    pub build_id: Option<&'a [u8]>,
 }
 
 /// Where an object's symbols are.
@@ -55,9 +62,9 @@ enum ObjectSource {
 /// What is known of one address in a process. Each `object` is an escaped name.
 #[derive(Clone, Copy)]
 pub(crate) enum Code<'a> {
-    /// It is at this offset in a file that is at hand.
+    /// It is at this offset in a file that could be loaded.
     InFile { object: &'a str, binary: &'a Binary, offset: u64 },
-    /// It is generated code that at most a perf map names.
+    /// It is generated code. Its symbol, if it has one, comes from a perf map.
     Generated { object: &'a str, symbol: Option<Symbol<'a>> },
     /// Only its mapping is known.
     Unnamed { object: &'a str },
@@ -107,14 +114,14 @@ fn is_anonymous(path: &[u8]) -> bool {
 
 #[derive(Default)]
 pub(super) struct Objects {
-    all: BTreeMap<ObjectKey, ObjectEntry>,
+    all: BTreeMap<ObjectKey, KnownObject>,
     /// The warnings about objects that were removed from `all`.
     earlier_warnings: Vec<Warning>,
     /// Containers have copies of the same libraries, which share one loaded binary.
     by_build_id: Mutex<FxHashMap<Vec<u8>, Arc<Binary>>>,
 }
 
-struct ObjectEntry {
+struct KnownObject {
     object: Arc<Object>,
     /// Whether any mapping of it is executable. A missing data file has no symbols to warn about.
     has_code: bool,
@@ -149,7 +156,7 @@ impl Objects {
         let observed =
             || metadata.attachments.names.observations.as_ref()?.build_id(&path, inode?, time);
         let build_id = mmap.build_id.or_else(observed).map(<[u8]>::to_vec);
-        let entry =
+        let known =
             self.all.entry(ObjectKey { path, build_id, inode, source }).or_insert_with_key(|key| {
                 let object = Object {
                     name: escaped(&key.path),
@@ -159,14 +166,14 @@ impl Objects {
                     loaded: OnceLock::new(),
                     sought_id: OnceLock::new(),
                 };
-                ObjectEntry { object: Arc::new(object), has_code: false }
+                KnownObject { object: Arc::new(object), has_code: false }
             });
-        entry.has_code |= mmap.executable;
-        (Arc::clone(&entry.object), offset)
+        known.has_code |= mmap.executable;
+        (Arc::clone(&known.object), offset)
     }
 
-    /// While a recording goes on, a file can be overwritten and run again. This has the next
-    /// mapping of it checked anew.
+    /// While a recording goes on, a file can be overwritten and run again. If that has
+    /// happened, this forgets the object, so that the new mapping loads the file afresh.
     pub fn forget_if_changed(&mut self, mmap: &Mmap<'_>) {
         let key = ObjectKey {
             path: mmap.path.to_vec(),
@@ -174,14 +181,14 @@ impl Objects {
             inode: mmap.inode,
             source: ObjectSource::File,
         };
-        let Some(entry) = self.all.get(&key) else { return };
-        let has_changed = match entry.object.loaded.get() {
+        let Some(known) = self.all.get(&key) else { return };
+        let has_changed = match known.object.loaded.get() {
             Some(Ok(binary)) => !binary.is_intact(),
             Some(Err(error)) => matches!(error, LoadError::Changed),
             None => false,
         };
         if has_changed {
-            if let Some(warning) = entry.warning()
+            if let Some(warning) = known.warning()
                 && !self.earlier_warnings.contains(&warning)
             {
                 self.earlier_warnings.push(warning);
@@ -190,7 +197,7 @@ impl Objects {
         }
     }
 
-    /// The file of an object, if it is at hand.
+    /// The file of an object, if it can be loaded.
     #[inline]
     pub fn binary<'a>(&self, object: &'a Object, sources: SymbolSources<'_>) -> Option<&'a Binary> {
         object.loaded.get_or_init(|| self.load(object, sources)).as_deref().ok()
@@ -201,7 +208,7 @@ impl Objects {
         if is_gone && !sources.host.has_chosen_files() {
             return Err(LoadError::Replaced);
         }
-        let (_, build_id) = object.file(sources.metadata);
+        let build_id = object.file(sources.metadata).build_id;
         if let Some(id) = build_id {
             object.sought_id.get_or_init(|| build_id::to_hex(id));
         }
@@ -210,7 +217,7 @@ impl Objects {
             return Ok(binary);
         }
         let binary = match (object.key.source, build_id) {
-            (ObjectSource::File, Some(id)) => object.load_identified(id, sources)?,
+            (ObjectSource::File, Some(id)) => object.load_identified(id, sources.host)?,
             (ObjectSource::File, None) => object.load_unidentified(sources)?,
             (ObjectSource::Vdso, _) => load_vdso(build_id, sources)?,
             _ => return Err(LoadError::NotElf),
@@ -223,12 +230,12 @@ impl Objects {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let present = self.all.values().filter_map(ObjectEntry::warning);
+        let present = self.all.values().filter_map(KnownObject::warning);
         self.earlier_warnings.iter().cloned().chain(present)
     }
 }
 
-impl ObjectEntry {
+impl KnownObject {
     fn warning(&self) -> Option<Warning> {
         let object = &self.object;
         let path = object.name.clone();
@@ -264,24 +271,17 @@ impl Object {
     }
 
     /// The recorded path and build id.
-    pub fn file<'a>(&'a self, metadata: &'a Metadata) -> (&'a [u8], Option<&'a [u8]>) {
+    pub fn file<'a>(&'a self, metadata: &'a Metadata) -> RecordedFile<'a> {
         let ObjectKey { path, build_id, .. } = &self.key;
+        let observations = metadata.attachments.names.observations.as_ref();
         let id = match self.identity(metadata) {
             Some(Identity::BuildId(id)) => Some(id),
             Some(Identity::Plain | Identity::Gone) => None,
             // An id that was observed for this path, and not for this mapping, is another build's.
-            None if metadata
-                .attachments
-                .names
-                .observations
-                .as_ref()
-                .is_some_and(|it| it.has_path(path)) =>
-            {
-                build_id.as_ref()
-            }
+            None if observations.is_some_and(|it| it.has_path(path)) => build_id.as_ref(),
             None => build_id.as_ref().or(metadata.build_ids.get(path)),
         };
-        (path, id.map(Vec::as_slice))
+        RecordedFile { path, build_id: id.map(Vec::as_slice) }
     }
 
     fn identity<'a>(&self, metadata: &'a Metadata) -> Option<&'a Identity> {
@@ -294,11 +294,7 @@ impl Object {
 
     /// Loads any file that has the build id. If there is none, the error describes the file at the
     /// recorded path.
-    fn load_identified(
-        &self,
-        id: &[u8],
-        SymbolSources { host, .. }: SymbolSources,
-    ) -> Result<Binary, LoadError> {
+    fn load_identified(&self, id: &[u8], host: &dyn Host) -> Result<Binary, LoadError> {
         let path = path_of(&self.key.path);
         let loaded = Binary::load(host, path, Some(id)).or_else(|error| {
             let own = host.files_of(self.process);

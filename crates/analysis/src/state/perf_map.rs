@@ -14,19 +14,21 @@ use crate::{Appended, JitFile, Process, Warning};
 /// A file's time comes from a coarse clock, which can lag by this many nanoseconds on a busy machine.
 const FILE_TIME_LAG: u64 = 1_000_000_000;
 
+#[derive(Default)]
 pub(super) struct MapFile {
     pub process: Process,
     /// When the process was forked or called exec, or 0 if that was before the recording.
     started: u64,
     /// When another process with its pid started, which writes to the same path.
     superseded: u64,
+    /// The lines that are stored in the recording.
     carried: OnceLock<LoadedMap>,
     file: OnceLock<io::Result<LoadedMap>>,
     /// How often more of the file was read.
     refreshes: usize,
     /// Whether an address went unnamed because there is no map at all.
     pub was_missed: AtomicBool,
-    /// Whether an address went unnamed because several functions had it.
+    /// Whether an address went unnamed because several functions matches it.
     was_ambiguous: AtomicBool,
     /// Whether an address went unnamed because the file is not the one that the process wrote.
     was_foreign: AtomicBool,
@@ -42,23 +44,11 @@ struct LoadedMap {
 
 impl MapFile {
     pub fn new(process: Process, started: u64) -> Self {
-        let (carried, file, refreshes, was_missed, was_ambiguous, was_foreign) = Default::default();
-        let superseded = u64::MAX;
-        Self {
-            process,
-            started,
-            superseded,
-            carried,
-            file,
-            refreshes,
-            was_missed,
-            was_ambiguous,
-            was_foreign,
-        }
+        Self { process, started, superseded: u64::MAX, ..Self::default() }
     }
 
     pub fn supersede(&mut self, time: u64) {
-        // A process that is described twice has no time.
+        // A synthesized record has no time, and only describes the same process again.
         if time > self.started {
             self.superseded = time;
         }
@@ -69,7 +59,7 @@ impl MapFile {
         observed.and_then(|it| it.perf_maps.get(&self.process.pid)).map_or(&[], Vec::as_slice)
     }
 
-    /// A number that grows each time that the recorder saw the map, up to this time.
+    /// A number that grows with each look that the recorder matches taken at the map by this time.
     pub fn generation(&self, time: u64, sources: SymbolSources<'_>) -> usize {
         self.refreshes + self.sizes(sources.metadata).partition_point(|size| size.time <= time)
     }
@@ -121,7 +111,7 @@ impl MapFile {
         listed
     }
 
-    /// How much of the map had been written at this time, or `None` if it is not that time's map.
+    /// How much of the map matches been written at this time, or `None` if it is not that time's map.
     fn written_at(
         &self,
         loaded: &LoadedMap,
@@ -139,7 +129,7 @@ impl MapFile {
         let sizes = &sizes[..sizes.partition_point(|size| size.time < self.superseded)];
         let (earlier, later) = sizes.split_at(sizes.partition_point(|size| size.time <= time));
         let before = earlier.last().filter(|size| size.time >= self.started);
-        let (after, is_same) = (later.first(), |size: &&MapSize| loaded.had(size));
+        let (after, is_same) = (later.first(), |size: &&MapSize| loaded.matches(size));
         match after.or(before) {
             None if self.superseded != u64::MAX => None,
             // `jcmd` writes the whole map anew. Any other process that did so has taken over the pid.
@@ -169,7 +159,7 @@ impl MapFile {
                     file.map.extend(more);
                     file.modified = u64::MAX;
                 }
-                if file.is_process_running && latest.is_some_and(|size| !file.had(size)) {
+                if file.is_process_running && latest.is_some_and(|size| !file.matches(size)) {
                     self.file = OnceLock::new();
                 } else if more.is_none() {
                     return;
@@ -202,7 +192,7 @@ impl MapFile {
 
 impl LoadedMap {
     /// Whether it is the map that the recorder saw, with or without later lines.
-    fn had(&self, size: &MapSize) -> bool {
+    fn matches(&self, size: &MapSize) -> bool {
         self.map.checksum_at(size.size) == Some(size.checksum)
     }
 }

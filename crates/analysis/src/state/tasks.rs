@@ -90,8 +90,8 @@ impl Tasks {
         self.processes.get(&pid).is_some_and(|process| !process.space.jit_sources.is_empty())
     }
 
-    /// The process's memory, for a new mapping. A mapping shows that any exec has loaded its
-    /// program.
+    /// Returns the process's memory so that a mapping can be added. Such a mapping also shows that
+    /// a pending exec has loaded its program.
     pub(super) fn space_mut(&mut self, pid: i32) -> &mut ProcessMemory {
         let process = self.processes.entry(pid).or_default();
         process.is_loading = false;

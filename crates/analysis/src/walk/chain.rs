@@ -1,6 +1,6 @@
 //! The addresses in a sample's stack, and whether they reach its root.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use probeline_perf_data::attr::SampleType;
 use probeline_perf_data::kind::misc;
@@ -18,36 +18,32 @@ pub const DEFAULT_MAX_STACK: u16 = 127;
 #[derive(Default)]
 pub(super) struct Unwinding {
     cache: RefCell<unwind::Cache>,
-    could_not_unwind: Cell<bool>,
-    walked: Cell<u64>,
-    /// The number of truncated stacks, for each [`Truncation`].
-    cut: [Cell<u64>; Truncation::ALL.len()],
+    pub counts: RefCell<StackCounts>,
 }
 
-/// How many stacks all cores together have walked, and how many of them were truncated.
-#[derive(Default)]
+/// How many stacks a core has walked, and how many of them were truncated.
+#[derive(Clone, Copy, Default)]
 pub(super) struct StackCounts {
     could_not_unwind: bool,
     walked: u64,
-    cut: [u64; Truncation::ALL.len()],
+    /// There is a count for each [`Truncation`].
+    truncated: [u64; Truncation::ALL.len()],
 }
 
-impl StackCounts {
-    pub fn take_from(&mut self, stacks: &Unwinding) {
-        self.could_not_unwind |= stacks.could_not_unwind.get();
-        self.walked += stacks.walked.take();
-        for (total, count) in self.cut.iter_mut().zip(&stacks.cut) {
-            *total += count.take();
+/// The warnings about the stacks of all cores.
+pub(super) fn warnings(cores: impl Iterator<Item = StackCounts> + Clone) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if cores.clone().any(|core| core.could_not_unwind) {
+        warnings.push(Warning::CannotUnwind);
+    }
+    let total = cores.clone().map(|core| core.walked).sum();
+    for why in Truncation::ALL {
+        let count = cores.clone().map(|core| core.truncated[why as usize]).sum();
+        if count > 0 {
+            warnings.push(Warning::TruncatedStacks { count, total, why });
         }
     }
-
-    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let cut = Truncation::ALL.into_iter().filter_map(|why| {
-            let count = self.cut[why as usize];
-            (count > 0).then_some(Warning::TruncatedStacks { count, total: self.walked, why })
-        });
-        self.could_not_unwind.then_some(Warning::CannotUnwind).into_iter().chain(cut)
-    }
+    warnings
 }
 
 impl ResolvedSample<'_> {
@@ -57,25 +53,25 @@ impl ResolvedSample<'_> {
     /// A chain that reaches `--max-stack` has all that was asked for, and does not count as cut.
     #[inline]
     pub fn chain(&self, each: impl FnMut(CodeAddress)) -> Option<Truncation> {
-        let attr = &self.context.metadata.events[self.event].attr;
-        if !attr.sample_type.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER) {
+        if !self.attr().sample_type.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER) {
             return None;
         }
-        let cut = self.walk_chain(each).err();
-        self.stacks.walked.update(|count| count + 1);
-        if let Some(why) = cut {
-            self.stacks.cut[why as usize].update(|count| count + 1);
+        let truncation = self.walk_chain(each).err();
+        let mut counts = self.unwinding.counts.borrow_mut();
+        counts.walked += 1;
+        if let Some(why) = truncation {
+            counts.truncated[why as usize] += 1;
         }
-        cut
+        truncation
     }
 
     #[inline]
     fn walk_chain(&self, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
-        let attr = &self.context.metadata.events[self.event].attr;
-        let max_stack = self.context.selection.max_stack.unwrap_or(usize::MAX);
-        let inline = self.context.selection.inline == Inline::Always;
+        let attr = self.attr();
+        let max_stack = self.context.filter.options.max_stack.unwrap_or(usize::MAX);
+        let inline = self.context.filter.options.inline == Inline::Always;
         let has_calls = attr.has_call_branches() && !self.branches.is_empty();
-        let mut site = CodeAddress { address: 0, cpumode: misc::USER, inline, follows_call: false };
+        let mut site = user_address(0, inline);
         let mut depth = 0;
         for word in self.callchain {
             match word.get() {
@@ -108,47 +104,49 @@ impl ResolvedSample<'_> {
     /// The calls that the processor recorded, for `--call-graph lbr`.
     fn walk_branches(
         &self,
-        room: usize,
+        max_depth: usize,
         mut each: impl FnMut(CodeAddress),
     ) -> Result<(), Truncation> {
-        let inline = self.context.selection.inline == Inline::Always;
+        let inline = self.context.filter.options.inline == Inline::Always;
         let calls = self.branches;
         let callee = calls.first().map(|[_, to, _]| to);
-        for address in callee.into_iter().chain(calls.iter().map(|[from, ..]| from)).take(room) {
-            each(CodeAddress {
-                address: address.get(),
-                cpumode: misc::USER,
-                inline,
-                follows_call: false,
-            });
+        for address in callee.into_iter().chain(calls.iter().map(|[from, ..]| from)).take(max_depth)
+        {
+            each(user_address(address.get(), inline));
         }
         let is_full = calls.len() == branch_capacity(self.context.metadata);
-        if is_full && calls.len() + 1 < room { Err(Truncation::FrameLimit) } else { Ok(()) }
+        if is_full && calls.len() + 1 < max_depth { Err(Truncation::FrameLimit) } else { Ok(()) }
     }
 
-    fn unwind(&self, room: usize, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
+    fn unwind(
+        &self,
+        max_depth: usize,
+        mut each: impl FnMut(CodeAddress),
+    ) -> Result<(), Truncation> {
         let Some(registers) = self.resolver.user_registers(self.decoded) else {
-            self.stacks.could_not_unwind.set(true);
+            self.unwinding.counts.borrow_mut().could_not_unwind = true;
             return Err(Truncation::Unwinder);
         };
-        let inline = self.context.selection.inline != Inline::Never;
-        // The unwinder steps back into each call itself.
-        let visit = |address| {
-            each(CodeAddress { address, cpumode: misc::USER, inline, follows_call: false })
-        };
+        let inline = self.context.filter.options.inline != Inline::Never;
+        // The unwinder has already moved each return address back into its call.
+        let visit = |address| each(user_address(address, inline));
         // The kernel takes a little off the largest copies, to fit them in a record.
-        let asked = self.context.metadata.events[self.event].attr.sample_stack_user as usize;
+        let asked = self.attr().sample_stack_user as usize;
         let is_short_copy = self.user_stack.len() < asked.min(60 << 10);
         let locate = |address| self.resolver.code_to_unwind(address);
-        let cache = &mut self.stacks.cache.borrow_mut();
-        match unwind::walk(registers, self.user_stack, room, cache, locate, visit) {
+        let cache = &mut self.unwinding.cache.borrow_mut();
+        match unwind::walk(registers, self.user_stack, max_depth, cache, locate, visit) {
             Ok(()) => Ok(()),
-            Err(unwind::Cut::Limit) if room <= unwind::MAX_FRAMES => Ok(()),
+            Err(unwind::Cut::Limit) if max_depth <= unwind::MAX_FRAMES => Ok(()),
             Err(unwind::Cut::EndOfCopy) if is_short_copy => Err(Truncation::Unreadable),
             Err(unwind::Cut::EndOfCopy) => Err(Truncation::EndOfCopy),
             Err(unwind::Cut::Limit | unwind::Cut::NoWayOn) => Err(Truncation::Unwinder),
         }
     }
+}
+
+fn user_address(address: u64, inline: bool) -> CodeAddress {
+    CodeAddress { address, cpumode: misc::USER, inline, follows_call: false }
 }
 
 /// How many branches the recorded processor keeps. Intel's have kept 32 since Skylake.

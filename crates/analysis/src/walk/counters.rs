@@ -33,7 +33,7 @@ impl Counters {
             let id = count.id.unwrap_or_default();
             let event = events.index_of_id(id)?;
             let before = self.totals.insert((id, thread), count.value).unwrap_or(0);
-            // A total that falls belongs to a new thread with an old number.
+            // If the total has fallen, a new thread has reused the tid and counts from zero.
             let growth = count.value.checked_sub(before).unwrap_or(count.value);
             if growth != 0 {
                 each(event, growth);

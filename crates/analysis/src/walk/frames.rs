@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{Inline, ResolvedSample};
 use crate::{CodeAddress, Frame};
 
-/// A cache starts again at this many frames.
+/// A cache is emptied when it holds this many frames.
 const MAX_CACHED: usize = 32 << 10;
 
 /// What a consumer made of each address that it has met: its text, say, or a number for its name.
@@ -16,20 +16,13 @@ const MAX_CACHED: usize = 32 << 10;
 pub struct FrameCache<T> {
     /// By address, and by the version and mode of its address space.
     by_address: FxHashMap<(u64, u64), Range<u32>>,
-    made: Vec<T>,
+    values: Vec<T>,
     truncated: Option<T>,
 }
 
 impl<T> Default for FrameCache<T> {
     fn default() -> Self {
-        Self { by_address: FxHashMap::default(), made: Vec::new(), truncated: None }
-    }
-}
-
-impl<T> FrameCache<T> {
-    /// What `make` gives for [`Frame::TRUNCATED`].
-    pub fn truncated<'a>(&mut self, make: impl FnOnce(&Frame<'a>) -> T) -> &T {
-        self.truncated.get_or_insert_with(|| make(&Frame::TRUNCATED))
+        Self { by_address: FxHashMap::default(), values: Vec::new(), truncated: None }
     }
 }
 
@@ -52,22 +45,22 @@ impl<'a> ResolvedSample<'a> {
     ) {
         let mut visit = |site| self.frames_at(site, cache, &mut make).iter().for_each(&mut each);
         if !self.has_chain() {
-            let inline = self.context.selection.inline == Inline::Always;
+            let inline = self.context.filter.options.inline == Inline::Always;
             visit(CodeAddress { inline, ..self.sampled_address() });
         }
         if self.chain(visit).is_some() {
-            each(cache.truncated(make));
+            each(cache.truncated.get_or_insert_with(|| make(&Frame::TRUNCATED)));
         }
     }
 
-    /// The sampled address, as that of the function that holds it.
+    /// The sampled address, without frames for inlined functions.
     #[inline]
     pub fn sampled_address(&self) -> CodeAddress {
         let (address, cpumode) = (self.ip, self.cpumode);
         CodeAddress { address, cpumode, inline: false, follows_call: false }
     }
 
-    /// What `make` gives for the frames at one site: any inlined functions, then their host.
+    /// Returns what `make` gives for each frame at one address, innermost first.
     #[inline]
     pub fn frames_at<'c, T>(
         &self,
@@ -79,13 +72,13 @@ impl<'a> ResolvedSample<'a> {
             misc::USER => self.space_version,
             _ => self.context.window.kernel_version,
         };
-        let manner = u64::from(site.inline) << 1 | u64::from(site.follows_call);
-        let key = (site.address, version << 5 | manner << 3 | u64::from(site.cpumode));
+        let flags = u64::from(site.inline) << 1 | u64::from(site.follows_call);
+        let key = (site.address, version << 5 | flags << 3 | u64::from(site.cpumode));
         let range = match cache.by_address.get(&key) {
             Some(range) => range.clone(),
             None => self.fill(site, key, cache, make),
         };
-        &cache.made[range.start as usize..range.end as usize]
+        &cache.values[range.start as usize..range.end as usize]
     }
 
     #[cold]
@@ -96,14 +89,14 @@ impl<'a> ResolvedSample<'a> {
         cache: &mut FrameCache<T>,
         mut make: impl FnMut(&Frame<'a>) -> T,
     ) -> Range<u32> {
-        if cache.made.len() >= MAX_CACHED {
+        if cache.values.len() >= MAX_CACHED {
             cache.by_address.clear();
-            cache.made.clear();
+            cache.values.clear();
         }
-        let start = cache.made.len() as u32;
+        let start = cache.values.len() as u32;
         self.resolver
-            .frames_at(site, self.context.with_lines, |frame| cache.made.push(make(frame)));
-        let range = start..cache.made.len() as u32;
+            .frames_at(site, self.context.with_lines, |frame| cache.values.push(make(frame)));
+        let range = start..cache.values.len() as u32;
         cache.by_address.insert(key, range.clone());
         range
     }

@@ -24,7 +24,6 @@ use probeline_perf_data::{
 use rustc_hash::FxHashMap;
 
 pub use self::chain::DEFAULT_MAX_STACK;
-use self::chain::StackCounts;
 use self::counters::Counters;
 pub use self::frames::FrameCache;
 use self::parallel::CoreState;
@@ -32,13 +31,16 @@ pub use self::sample::{ResolvedSample, SideBandRecord};
 use self::selection::ResolvedFilter;
 pub use self::selection::{Inline, SampleFilter, SampleFilterError};
 pub use self::times::TimeRanges;
-use self::window::Window;
+use self::window::{CounterDelta, Job, Window};
 use crate::loss::Losses;
 use crate::state::State;
-use crate::{EventList, Host, Warning, escaped};
+use crate::{EventList, Host, Warning, escaped, lock};
 
-/// A thread is sampled for only a moment after its `EXIT`, in which few others can end.
+/// How many `EXIT` records are held back. A thread is sampled for only a moment after its own, and
+/// few other threads can end in that time.
 const REMEMBERED_THREADS: usize = 1024;
+/// The most records that are queued before the cores process them.
+const MAX_JOBS: usize = 64 << 10;
 
 /// What a command does with samples. Its methods run on all cores at once.
 pub trait Consumer: Sync {
@@ -48,13 +50,10 @@ pub trait Consumer: Sync {
     type Chunk: Default + Send;
 
     /// Runs before the first sample, and again whenever a pipe describes its events further.
-    /// `selected` says which events' samples will come.
-    fn prepare(
-        &mut self,
-        metadata: &Metadata,
-        events: &EventList,
-        selected: &[bool],
-    ) -> Result<(), Error>;
+    /// The flags say which events are selected, in the order of [`Metadata::events`].
+    fn prepare(&mut self, _: &Metadata, _: &EventList, _selected: &[bool]) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Receives one selected sample.
     fn sample(
@@ -66,7 +65,7 @@ pub trait Consumer: Sync {
 
     /// Receives a sample that is left out only because its thread is not selected. Percentages of
     /// all threads require these.
-    fn sample_of_other_thread(&self, _worker: &mut Self::Worker, _hit: &ResolvedSample<'_>) {}
+    fn sample_of_other_thread(&self, _worker: &mut Self::Worker, _sample: &ResolvedSample<'_>) {}
 
     /// Whether frames are to have their source lines, which takes time.
     fn wants_lines(&self) -> bool {
@@ -94,9 +93,9 @@ pub trait Consumer: Sync {
     }
 
     /// Receives a record that is not a sample, in time order with the samples.
-    fn side_band(&self, _chunk: &mut Self::Chunk, _notice: &SideBandRecord<'_>) {}
+    fn side_band(&self, _chunk: &mut Self::Chunk, _record: &SideBandRecord<'_>) {}
 
-    /// Runs, with the first worker, for each round of a stream that brings nothing.
+    /// Runs with the first worker whenever a round of a live stream brings no records.
     fn idle(&self, _worker: &mut Self::Worker) -> Option<Self::Chunk> {
         None
     }
@@ -132,7 +131,6 @@ impl Error {
 /// A pass over the records of one recording, stored or live.
 pub struct Walk<'a, C: Consumer> {
     consumer: C,
-    selection: SampleFilter,
     host: &'a dyn Host,
     /// The [`Metadata::revision`] that `events` and `filter` were made for.
     revision: Option<u64>,
@@ -148,8 +146,7 @@ pub struct Walk<'a, C: Consumer> {
     window: Window,
     cores: Vec<Mutex<CoreState<C::Worker>>>,
     spare_chunks: Vec<C::Chunk>,
-    stack_counts: StackCounts,
-    damage: Option<probeline_perf_data::Error>,
+    corruption: Option<probeline_perf_data::Error>,
 }
 
 impl<'a, C: Consumer> Walk<'a, C> {
@@ -157,11 +154,10 @@ impl<'a, C: Consumer> Walk<'a, C> {
     pub fn new(consumer: C, selection: SampleFilter, host: &'a dyn Host) -> Self {
         Self {
             consumer,
-            selection,
             host,
             revision: None,
             events: EventList::default(),
-            filter: ResolvedFilter::default(),
+            filter: ResolvedFilter::new(selection),
             state: State::default(),
             ended: VecDeque::new(),
             counters: Counters::default(),
@@ -170,8 +166,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
             window: Window::default(),
             cores: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
             spare_chunks: Vec::new(),
-            stack_counts: StackCounts::default(),
-            damage: None,
+            corruption: None,
         }
     }
 
@@ -187,7 +182,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         self.prepare(reader.metadata())?;
         let fault = loop {
             while reader.is_idle() {
-                let chunk = self.consumer.idle(&mut parallel::lock(&self.cores[0]).worker);
+                let chunk = self.consumer.idle(&mut lock(&self.cores[0]).worker);
                 if let Some(mut chunk) = chunk {
                     merge(&mut chunk)?;
                 }
@@ -199,14 +194,11 @@ impl<'a, C: Consumer> Walk<'a, C> {
             progress(reader.offset());
         };
         self.prepare(reader.metadata())?;
-        match fault.or(self.take_damage()) {
-            Some(error) => Err(error.into()),
-            None => Ok(()),
-        }
+        fault.or(self.corruption.take()).map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Walks more records, in time order. All of them are merged when it returns.
-    /// A damaged record is skipped, and [`Self::take_damage`] returns the error.
+    /// A corrupt record is skipped. [`Self::read`] reports the first one when it ends.
     pub fn feed<'r>(
         &mut self,
         metadata: &Metadata,
@@ -216,26 +208,22 @@ impl<'a, C: Consumer> Walk<'a, C> {
         self.prepare(metadata)?;
         let mut jobs = Vec::new();
         for entry in entries {
-            let taken = if entry.record.kind == kind::SAMPLE {
-                if self.state.kernel.awaits_module_change(metadata) {
+            let outcome = if entry.record.kind == kind::SAMPLE {
+                if self.state.kernel.next_module_change(u64::MAX, metadata).is_some() {
                     self.change_modules(time_of(entry, metadata), metadata, &mut jobs, merge)?;
                 }
                 self.queue_sample(entry, metadata, &mut jobs)
             } else {
-                match SideBand::parse(entry.record) {
-                    Ok(record) => {
-                        if self.window.must_end_before(&record, &self.state) {
-                            self.run(metadata, &mut jobs, merge)?;
-                        }
-                        self.take_side_band(entry, &record, metadata, &mut jobs)
-                    }
-                    Err(damage) => Err(damage),
+                let record = SideBand::parse(entry.record);
+                if record.as_ref().is_ok_and(|it| self.window.must_end_before(it, &self.state)) {
+                    self.run(metadata, &mut jobs, merge)?;
                 }
+                record.and_then(|record| self.take_side_band(entry, &record, metadata, &mut jobs))
             };
-            if let Err(damage) = taken {
-                self.damage.get_or_insert(damage.at(entry.offset));
+            if let Err(corruption) = outcome {
+                self.corruption.get_or_insert(corruption.at(entry.offset));
             }
-            if self.window.is_full(&jobs) {
+            if jobs.len() >= MAX_JOBS {
                 self.run(metadata, &mut jobs, merge)?;
             }
         }
@@ -247,16 +235,11 @@ impl<'a, C: Consumer> Walk<'a, C> {
         if self.revision != Some(metadata.revision) {
             self.events = EventList::new(metadata);
             self.losses.describe(metadata);
-            self.filter = ResolvedFilter::new(&self.selection, metadata, &self.events)?;
+            self.filter.resolve(metadata, &self.events)?;
             self.consumer.prepare(metadata, &self.events, &self.filter.events)?;
             self.revision = Some(metadata.revision);
         }
         Ok(())
-    }
-
-    /// The first damaged record that [`Self::feed`] met.
-    pub fn take_damage(&mut self) -> Option<probeline_perf_data::Error> {
-        self.damage.take()
     }
 
     /// The recording's events, as far as they have been described.
@@ -264,21 +247,21 @@ impl<'a, C: Consumer> Walk<'a, C> {
         &self.events
     }
 
-    /// The consumer.
+    /// The consumer that the walk was made with.
     pub fn consumer(&self) -> &C {
         &self.consumer
     }
 
     /// Calls `each` with what each core has kept so far.
-    pub fn for_each_worker(&self, mut each: impl FnMut(&C::Worker)) {
+    pub(crate) fn for_each_worker(&self, mut each: impl FnMut(&C::Worker)) {
         for core in &self.cores {
-            each(&parallel::lock(core).worker);
+            each(&lock(core).worker);
         }
     }
 
     /// Takes what each core has kept.
     pub fn take_workers(&mut self) -> Vec<C::Worker> {
-        self.cores.iter().map(|core| std::mem::take(&mut parallel::lock(core).worker)).collect()
+        self.cores.iter().map(|core| std::mem::take(&mut lock(core).worker)).collect()
     }
 
     /// How many samples the recording says were lost. Where it does not say whose records a ring
@@ -297,7 +280,9 @@ impl<'a, C: Consumer> Walk<'a, C> {
         (self.events.warning.clone().into_iter())
             .chain(self.events.bad_payloads.iter().cloned().map(Warning::BadPayloadTypes))
             .chain(self.state.warnings())
-            .chain(self.stack_counts.warnings())
+            .chain(chain::warnings(
+                self.cores.iter().map(|core| *lock(core).unwinding.counts.get_mut()),
+            ))
             .chain(self.losses.warnings(&self.events.names))
             .collect()
     }
@@ -307,7 +292,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         &mut self,
         time: u64,
         metadata: &Metadata,
-        jobs: &mut Vec<window::Job<'_>>,
+        jobs: &mut Vec<Job<'_>>,
         merge: &mut Merge<'_, C::Chunk>,
     ) -> Result<(), Error> {
         while let Some(change) = self.state.kernel.next_module_change(time, metadata) {
@@ -323,13 +308,13 @@ impl<'a, C: Consumer> Walk<'a, C> {
         &mut self,
         entry: Entry<'r>,
         metadata: &Metadata,
-        jobs: &mut Vec<window::Job<'r>>,
+        jobs: &mut Vec<Job<'r>>,
     ) -> Result<(), Corruption> {
         let attr = &metadata.events[entry.event].attr;
         let task = Sample::task_of(entry.record, attr)?;
-        let mut queue = |event: usize, share| {
+        let mut queue = |event: usize, delta| {
             if self.filter.events[event] {
-                self.window.queue(jobs, entry, share, task, &self.state);
+                self.window.queue(jobs, entry, delta, task, &self.state);
             }
         };
         if !attr.sample_type.contains(SampleType::READ) || !self.consumer.splits_groups() {
@@ -338,7 +323,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         }
         let sample = Sample::parse(entry.record, attr)?;
         self.counters.split(&metadata.events, entry.event, &sample, |event, period| {
-            queue(event, Some((event, period)));
+            queue(event, Some(CounterDelta { event, period }));
         })
     }
 
@@ -347,9 +332,10 @@ impl<'a, C: Consumer> Walk<'a, C> {
         entry: Entry<'r>,
         record: &SideBand<'_>,
         metadata: &Metadata,
-        jobs: &mut Vec<window::Job<'r>>,
+        jobs: &mut Vec<Job<'r>>,
     ) -> Result<(), Corruption> {
-        // A thread is shown by the name that a record gives it, and by its last one when it ends.
+        // A record is shown with the thread's name after it, so it is applied first. An `EXIT` is
+        // applied last, because it removes the name.
         let ends_thread = matches!(record, SideBand::Exit(_));
         if !ends_thread {
             self.apply(entry, record, metadata);
@@ -398,7 +384,7 @@ impl<'a, C: Consumer> Walk<'a, C> {
         {
             self.state.check_again(mmap);
         }
-        self.window.outdate(record);
+        self.window.invalidate(record);
         self.state.apply(record, time, metadata);
     }
 }

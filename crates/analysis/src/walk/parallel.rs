@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::{io, thread};
 
 use probeline_perf_data::attr::Flags;
-use probeline_perf_data::{Corruption, Metadata, Origin, Sample, SideBand, kind};
+use probeline_perf_data::{Corruption, Entry, Metadata, Origin, Sample, SideBand, kind};
 use rustc_hash::FxHashMap;
 
 use super::chain::Unwinding;
 use super::selection::ResolvedFilter;
-use super::window::{Job, Window};
-use super::{Consumer, Error, Merge, ResolvedSample, SampleFilter, SideBandRecord, Walk, sample};
+use super::window::{CounterDelta, Job, Window};
+use super::{Consumer, Error, Merge, ResolvedSample, SideBandRecord, Walk, sample};
 use crate::state::State;
-use crate::{EventList, Host, Resolver};
+use crate::{EventList, Host, Resolver, lock};
 
 /// How many finished chunks each core may leave waiting for an earlier one.
 const WAITING_PER_CORE: usize = 8;
@@ -24,31 +24,25 @@ const WAITING_PER_CORE: usize = 8;
 #[repr(align(128))]
 pub(super) struct CoreState<W> {
     pub worker: W,
-    stacks: Unwinding,
-    /// The first damaged record, by offset.
-    damage: Option<(u64, Corruption)>,
+    pub unwinding: Unwinding,
+    /// The first corrupt record that this core met, with its offset.
+    corruption: Option<(u64, Corruption)>,
 }
 
 /// What all cores read during one window.
 pub(super) struct Context<'a> {
     pub metadata: &'a Metadata,
     pub events: &'a EventList,
-    pub selection: &'a SampleFilter,
     pub window: &'a Window,
     pub cgroups: &'a FxHashMap<u64, String>,
     pub with_lines: bool,
-    filter: &'a ResolvedFilter,
+    pub filter: &'a ResolvedFilter,
     state: &'a State,
     host: &'a dyn Host,
 }
 
-/// A panic reaches the caller through the pool, so a poisoned lock adds nothing.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl<C: Consumer> Walk<'_, C> {
-    /// Does the waiting jobs, and merges their results.
+    /// Processes the queued jobs on all cores, and merges their results.
     pub(super) fn run(
         &mut self,
         metadata: &Metadata,
@@ -62,19 +56,10 @@ impl<C: Consumer> Walk<'_, C> {
             let spaces = self.window.threads.iter().filter_map(|it| it.view.space.as_deref());
             self.state.refresh(spaces, metadata);
         }
-        let Self { consumer, events, selection, window, filter, state, cores, cgroups, .. } = self;
+        let Self { consumer, events, window, filter, state, cores, cgroups, .. } = self;
         let (host, with_lines) = (self.host, consumer.wants_lines());
-        let context = Context {
-            metadata,
-            events,
-            selection,
-            window,
-            cgroups,
-            with_lines,
-            filter,
-            state,
-            host,
-        };
+        let context =
+            Context { metadata, events, window, cgroups, with_lines, filter, state, host };
         let reorder =
             ReorderBuffer::new(merge, &mut self.spare_chunks, WAITING_PER_CORE * cores.len());
         let (next_run, ends) = (AtomicUsize::new(0), &window.run_ends);
@@ -87,8 +72,8 @@ impl<C: Consumer> Walk<'_, C> {
                 }
                 let start = run.checked_sub(1).map_or(0, |before| ends[before]);
                 for job in &jobs[start..ends.get(run).copied().unwrap_or(jobs.len())] {
-                    if let Err(damage) = context.take(consumer, job, &mut core, &mut chunk) {
-                        core.damage.get_or_insert((job.entry.offset, damage));
+                    if let Err(corruption) = context.process(consumer, job, &mut core, &mut chunk) {
+                        core.corruption.get_or_insert((job.entry.offset, corruption));
                     }
                 }
                 reorder.submit(run, chunk);
@@ -100,13 +85,9 @@ impl<C: Consumer> Walk<'_, C> {
             rayon::broadcast(|thread| work(thread.index()));
         }
         let outcome = reorder.finish();
-        let damage = cores.iter().filter_map(|core| {
-            let mut core = lock(core);
-            self.stack_counts.take_from(&core.stacks);
-            core.damage.take()
-        });
-        if let Some((offset, damage)) = damage.min_by_key(|&(offset, _)| offset) {
-            self.damage.get_or_insert(damage.at(offset));
+        let corruption = cores.iter().filter_map(|core| lock(core).corruption.take());
+        if let Some((offset, corruption)) = corruption.min_by_key(|&(offset, _)| offset) {
+            self.corruption.get_or_insert(corruption.at(offset));
         }
         jobs.clear();
         self.window.clear();
@@ -116,49 +97,46 @@ impl<C: Consumer> Walk<'_, C> {
 
 impl Context<'_> {
     #[inline]
-    fn take<C: Consumer>(
+    fn process<C: Consumer>(
         &self,
         consumer: &C,
         job: &Job<'_>,
         core: &mut CoreState<C::Worker>,
         chunk: &mut C::Chunk,
     ) -> Result<(), Corruption> {
-        let (record, thread) = (job.entry.record, &self.window.threads[job.thread]);
-        let attr = &self.metadata.events[job.entry.event].attr;
-        let (thread_name, offset) = (thread.view.name.as_deref(), job.entry.offset);
+        let Job { entry: Entry { record, event, offset }, sequence, .. } = *job;
+        let (thread, attr) = (&self.window.threads[job.thread], &self.metadata.events[event].attr);
+        let thread_name = thread.view.name.as_deref();
         let resolver = |origin: &Origin| {
             Resolver::new(self.state, &thread.view, origin, self.metadata, self.host)
         };
         if record.kind != kind::SAMPLE {
-            let (decoded, mut origin) =
-                (SideBand::parse(record)?, Origin::from_trailer(record, attr)?);
-            let subject = sample::subject(&decoded, origin);
+            let decoded = SideBand::parse(record)?;
+            let mut origin = Origin::from_trailer(record, attr)?;
+            let [pid, tid] = sample::subject(&decoded, origin);
             if !attr.flags.contains(Flags::SAMPLE_ID_ALL) {
-                [origin.pid, origin.tid] = subject;
+                (origin.pid, origin.tid) = (pid, tid);
             }
-            if self.selection.keeps_cpu(origin.cpu) {
-                let (event, thread_name) =
-                    (job.entry.event, &sample::shown(thread_name, subject[1]));
-                let resolver = resolver(&origin);
-                consumer.side_band(
-                    chunk,
-                    &SideBandRecord {
-                        event,
-                        record,
-                        offset,
-                        sequence: job.sequence,
-                        decoded,
-                        origin,
-                        thread_name,
-                        resolver,
-                    },
-                );
+            if self.filter.options.keeps_cpu(origin.cpu) {
+                let (thread_name, resolver) = (&sample::shown(thread_name, tid), resolver(&origin));
+                let side_band = SideBandRecord {
+                    event,
+                    record,
+                    offset,
+                    sequence,
+                    decoded,
+                    origin,
+                    thread_name,
+                    resolver,
+                };
+                consumer.side_band(chunk, &side_band);
             }
             return Ok(());
         }
         let sample = Sample::parse(record, attr)?;
-        if self.filter.keeps_time_and_cpu(self.selection, &sample.origin) {
-            let (event, period) = job.share.unwrap_or((job.entry.event, sample.period));
+        if self.filter.keeps_time_and_cpu(&sample.origin) {
+            let own = CounterDelta { event, period: sample.period };
+            let CounterDelta { event, period } = job.delta.unwrap_or(own);
             let resolver = resolver(&sample.origin);
             let resolved = ResolvedSample {
                 event,
@@ -166,15 +144,16 @@ impl Context<'_> {
                 decoded: &sample,
                 record,
                 offset,
-                sequence: job.sequence,
+                sequence,
                 thread_name,
                 resolver,
                 context: self,
-                // No recording has 2^34 changes of mappings, or a dump 2^25 functions.
+                // The two cannot overlap: no recording has 2^34 changes of mappings, and no jitdump
+                // file has 2^25 functions.
                 space_version: thread.space_version + (resolver.generation << 34),
-                stacks: &core.stacks,
+                unwinding: &core.unwinding,
             };
-            if self.filter.keeps_thread(self.selection, &sample.origin, thread_name) {
+            if self.filter.keeps_thread(&sample.origin, thread_name) {
                 consumer.sample(&mut core.worker, chunk, &resolved)
             } else {
                 consumer.sample_of_other_thread(&mut core.worker, &resolved)
@@ -190,7 +169,7 @@ struct ReorderBuffer<'a, 'm, P> {
     queue: Mutex<Queue<'a, P>>,
     merge: Mutex<&'a mut Merge<'m, P>>,
     moved: Condvar,
-    most_waiting: usize,
+    max_waiting: usize,
 }
 
 struct Queue<'a, P> {
@@ -201,17 +180,17 @@ struct Queue<'a, P> {
 }
 
 impl<'a, 'm, P: Default> ReorderBuffer<'a, 'm, P> {
-    fn new(merge: &'a mut Merge<'m, P>, spare: &'a mut Vec<P>, most_waiting: usize) -> Self {
+    fn new(merge: &'a mut Merge<'m, P>, spare: &'a mut Vec<P>, max_waiting: usize) -> Self {
         let queue = Queue { next: 0, waiting: BTreeMap::new(), spare, failure: None };
-        Self { queue: queue.into(), merge: merge.into(), moved: Condvar::new(), most_waiting }
+        Self { queue: queue.into(), merge: merge.into(), moved: Condvar::new(), max_waiting }
     }
 
     /// Waits until there is room, and returns an empty chunk. Returns `None` after a failure.
     fn take_chunk(&self) -> Option<P> {
-        let is_crowded = |queue: &mut Queue<'a, P>| {
-            queue.waiting.len() >= self.most_waiting && queue.failure.is_none()
+        let is_full = |queue: &mut Queue<'a, P>| {
+            queue.waiting.len() >= self.max_waiting && queue.failure.is_none()
         };
-        let mut queue = self.moved.wait_while(lock(&self.queue), is_crowded).ok()?;
+        let mut queue = self.moved.wait_while(lock(&self.queue), is_full).ok()?;
         queue.failure.is_none().then(|| queue.spare.pop().unwrap_or_default())
     }
 
@@ -229,7 +208,7 @@ impl<'a, 'm, P: Default> ReorderBuffer<'a, 'm, P> {
                 Ok(()) => queue.spare.push(chunk),
                 Err(error) => queue.failure = Some(error),
             }
-            if queue.waiting.len() + 1 >= self.most_waiting || queue.failure.is_some() {
+            if queue.waiting.len() + 1 >= self.max_waiting || queue.failure.is_some() {
                 self.moved.notify_all();
             }
         }

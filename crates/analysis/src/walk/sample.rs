@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use probeline_ctypes::payload::Value;
 use probeline_ctypes::payload::text::escape_into;
-use probeline_perf_data::attr::software;
+use probeline_perf_data::attr::{Attr, SampleType, software};
 use probeline_perf_data::kind::misc;
 use probeline_perf_data::tracepoint::Printer;
 use probeline_perf_data::{Origin, Record, Sample, SideBand};
@@ -35,7 +35,7 @@ pub struct ResolvedSample<'a> {
     pub resolver: Resolver<'a>,
     pub(super) context: &'a Context<'a>,
     pub(super) space_version: u64,
-    pub(super) stacks: &'a Unwinding,
+    pub(super) unwinding: &'a Unwinding,
 }
 
 impl<'a> Deref for ResolvedSample<'a> {
@@ -48,13 +48,25 @@ impl<'a> Deref for ResolvedSample<'a> {
 }
 
 impl<'a> ResolvedSample<'a> {
+    #[inline]
+    pub(super) fn attr(&self) -> &'a Attr {
+        &self.context.metadata.events[self.event].attr
+    }
+
     /// The sample's period. A sample that a BPF program sent has a period of zero, and counts as
     /// one.
     #[inline]
-    pub fn weight(&self) -> u64 {
-        let is_sent =
-            || self.context.metadata.events[self.event].attr.is_software(software::BPF_OUTPUT);
-        if self.period == 0 && is_sent() { 1 } else { self.period }
+    pub(crate) fn effective_period(&self) -> u64 {
+        let is_from_bpf = || self.attr().is_software(software::BPF_OUTPUT);
+        if self.period == 0 && is_from_bpf() { 1 } else { self.period }
+    }
+
+    /// The cost that the hardware gave the sample. `PERF_SAMPLE_WEIGHT_STRUCT` has it in its low
+    /// 32 bits, and other latencies above.
+    #[inline]
+    pub fn hardware_weight(&self) -> u64 {
+        let is_struct = self.attr().sample_type.contains(SampleType::WEIGHT_STRUCT);
+        if is_struct { (self.weight as u32).into() } else { self.weight }
     }
 
     /// The escaped name of its event.
@@ -118,6 +130,13 @@ pub struct SideBandRecord<'a> {
     pub thread_name: &'a str,
     /// Names any address of that thread's process or the kernel.
     pub resolver: Resolver<'a>,
+}
+
+impl SideBandRecord<'_> {
+    /// The pid and tid that the record is about, which need not be those that wrote it.
+    pub fn subject(&self) -> [i32; 2] {
+        subject(&self.decoded, self.origin)
+    }
 }
 
 pub(super) fn shown(thread_name: Option<&str>, tid: i32) -> Cow<'_, str> {

@@ -56,6 +56,7 @@ pub enum SampleFilterError {
 /// A [`SampleFilter`], resolved against the events and times of one recording.
 #[derive(Default)]
 pub(super) struct ResolvedFilter {
+    pub options: SampleFilter,
     /// For each event, whether it is selected.
     pub events: Vec<bool>,
     times: Option<Vec<RangeInclusive<u64>>>,
@@ -80,12 +81,12 @@ impl SampleFilter {
             let patterns =
                 if is_one_name { vec![&**list] } else { list.split(ends_name).collect() };
             for pattern in patterns {
-                let found = matching(pattern, names);
-                if found.is_empty() {
+                let matches = matching(pattern, names);
+                if matches.is_empty() {
                     let known = names.join(", ");
                     return Err(SampleFilterError::NoEvent { pattern: pattern.into(), known });
                 }
-                for event in found {
+                for event in matches {
                     picked[event] = true;
                 }
             }
@@ -113,11 +114,17 @@ fn matching(pattern: &str, names: &[String]) -> Vec<usize> {
 }
 
 impl ResolvedFilter {
-    pub fn new(
-        selection: &SampleFilter,
+    /// It selects no event until [`Self::resolve`] has been called.
+    pub fn new(options: SampleFilter) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    pub fn resolve(
+        &mut self,
         metadata: &Metadata,
         list: &EventList,
-    ) -> Result<Self, SampleFilterError> {
+    ) -> Result<(), SampleFilterError> {
+        let selection = &self.options;
         let events = selection.pick_events(&list.names)?;
         let by_task = selection.comms.len() + selection.pids.len() + selection.tids.len() > 0;
         let needs = [
@@ -135,36 +142,34 @@ impl ResolvedFilter {
                 return Err(SampleFilterError::NotSampled { option, event, advice });
             }
         }
-        let span = metadata.sample_times.as_ref();
-        let times = (selection.times.as_ref())
-            .map(|times| times.within(span).ok_or(SampleFilterError::NoTimeSpan))
-            .transpose()?;
-        Ok(Self { events, times, keeps_all: needs.iter().all(|(asked, ..)| !asked) })
+        if let Some(times) = &selection.times {
+            let times = times.within(metadata.sample_times.as_ref());
+            self.times = Some(times.ok_or(SampleFilterError::NoTimeSpan)?);
+        }
+        self.events = events;
+        self.keeps_all = needs.iter().all(|(asked, ..)| !asked);
+        Ok(())
     }
 
     #[inline]
-    pub fn keeps_time_and_cpu(&self, selection: &SampleFilter, origin: &Origin) -> bool {
+    pub fn keeps_time_and_cpu(&self, origin: &Origin) -> bool {
         let is_within =
             |all: &Vec<RangeInclusive<u64>>| all.iter().any(|it| it.contains(&origin.time));
         self.keeps_all
-            || self.times.as_ref().is_none_or(is_within) && selection.keeps_cpu(origin.cpu)
+            || self.times.as_ref().is_none_or(is_within) && self.options.keeps_cpu(origin.cpu)
     }
 
     #[inline]
-    pub fn keeps_thread(
-        &self,
-        selection: &SampleFilter,
-        origin: &Origin,
-        name: Option<&str>,
-    ) -> bool {
+    pub fn keeps_thread(&self, origin: &Origin, name: Option<&str>) -> bool {
+        let SampleFilter { pids, tids, comms, .. } = &self.options;
         let allows = |ids: &[i32], id| ids.is_empty() || ids.contains(&id);
         let is_named = |comm: &String| match name {
             Some(name) => name == comm,
             None => comm.strip_prefix(':').is_some_and(|tid| tid.parse() == Ok(origin.tid)),
         };
         self.keeps_all
-            || allows(&selection.pids, origin.pid)
-                && allows(&selection.tids, origin.tid)
-                && (selection.comms.is_empty() || selection.comms.iter().any(is_named))
+            || allows(pids, origin.pid)
+                && allows(tids, origin.tid)
+                && (comms.is_empty() || comms.iter().any(is_named))
     }
 }

@@ -11,7 +11,7 @@ pub struct TimeRanges(Ranges);
 enum Ranges {
     Nanoseconds(Vec<RangeInclusive<u64>>),
     /// The start and end of each range, as fractions of the recording from 0 to 1.
-    Shares(Vec<(f64, f64)>),
+    Fractions(Vec<(f64, f64)>),
 }
 
 impl FromStr for TimeRanges {
@@ -19,7 +19,7 @@ impl FromStr for TimeRanges {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let ranges = if text.contains('%') {
-            text.split(',').map(share).collect::<Option<_>>().map(Ranges::Shares)
+            text.split(',').map(fraction_range).collect::<Option<_>>().map(Ranges::Fractions)
         } else if text.trim().is_empty() {
             None
         } else {
@@ -43,7 +43,7 @@ fn nanoseconds(seconds: &str) -> Option<u64> {
     format!("{whole}{fraction:0<9}").parse().ok().filter(|_| fraction.len() <= 9)
 }
 
-fn share(text: &str) -> Option<(f64, f64)> {
+fn fraction_range(text: &str) -> Option<(f64, f64)> {
     let part = |text: &str| Some(text.trim().strip_suffix('%')?.parse::<f64>().ok()? / 100.0);
     let (start, end) = match (text.split_once('/'), text.split_once('-')) {
         (Some((size, number)), _) => {
@@ -62,15 +62,16 @@ impl TimeRanges {
         &self,
         span: Option<&RangeInclusive<u64>>,
     ) -> Option<Vec<RangeInclusive<u64>>> {
-        let shares = match &self.0 {
+        let fractions = match &self.0 {
             Ranges::Nanoseconds(ranges) => return Some(ranges.clone()),
-            Ranges::Shares(shares) => shares,
+            Ranges::Fractions(fractions) => fractions,
         };
         let (first, last) = span?.clone().into_inner();
-        let at = |share: f64| first.saturating_add(((last - first) as f64 * share).round() as u64);
+        let at =
+            |fraction: f64| first.saturating_add(((last - first) as f64 * fraction).round() as u64);
         // Neighbouring parts share no sample.
         let end = |end| if at(end) >= last { last } else { at(end).saturating_sub(1) };
-        Some(shares.iter().map(|&(start, stop)| at(start)..=end(stop)).collect())
+        Some(fractions.iter().map(|&(start, stop)| at(start)..=end(stop)).collect())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The samples that wait to be handed out together, each with its thread as it then was.
+//! Queues records for the cores, each with a snapshot of its thread.
 
 use probeline_perf_data::{Entry, SideBand};
 use rustc_hash::FxHashMap;
@@ -6,22 +6,28 @@ use rustc_hash::FxHashMap;
 use crate::state::{State, TaskView};
 
 /// A run ends at this many bytes of records, so that its result stays in a core's cache.
-const RUN_WEIGHT: usize = 64 << 10;
-/// A copied stack is large, but yields no more frames than a chain of this size.
-const MAX_RECORD_WEIGHT: usize = 1 << 10;
-const MAX_JOBS: usize = 64 << 10;
+const RUN_SIZE: usize = 64 << 10;
+/// A record counts as at most this many bytes. A copied stack is larger, but yields no more frames.
+const MAX_COUNTED_SIZE: usize = 1 << 10;
 /// Copying larger address spaces for each new mapping would take quadratic time.
 const MAX_COPIED_MAPPINGS: usize = 256;
 
 /// A record that is queued for the cores.
 pub(super) struct Job<'a> {
     pub entry: Entry<'a>,
-    /// The event and period that it stands for, if it read a group's counters.
-    pub share: Option<(usize, u64)>,
+    /// This replaces the sample's own event and period, if it read a group's counters.
+    pub delta: Option<CounterDelta>,
     /// The index of its thread in [`Window::threads`].
     pub thread: usize,
     /// The number of jobs that the walk queued before this one.
     pub sequence: u64,
+}
+
+/// How far one counter of a group advanced since the previous sample.
+#[derive(Clone, Copy)]
+pub(super) struct CounterDelta {
+    pub event: usize,
+    pub period: u64,
 }
 
 /// A thread at one moment.
@@ -31,6 +37,7 @@ pub(super) struct ThreadSnapshot {
     pub space_version: u64,
 }
 
+/// The thread snapshots and the runs of the jobs that are queued. A run is what one core takes at once.
 #[derive(Default)]
 pub(super) struct Window {
     pub threads: Vec<ThreadSnapshot>,
@@ -39,7 +46,7 @@ pub(super) struct Window {
     /// This number changes whenever an address of the kernel could mean something else.
     pub kernel_version: u64,
     queued: u64,
-    run_weight: usize,
+    run_size: usize,
     /// By tid, the pid and the index of a thread's latest snapshot.
     latest: FxHashMap<i32, (i32, usize)>,
     /// The pid, tid and snapshot of the last job, while nothing has changed.
@@ -56,7 +63,7 @@ impl Window {
         &mut self,
         jobs: &mut Vec<Job<'a>>,
         entry: Entry<'a>,
-        share: Option<(usize, u64)>,
+        delta: Option<CounterDelta>,
         task: [i32; 2],
         state: &State,
     ) {
@@ -64,11 +71,11 @@ impl Window {
             Some((last, thread)) if last == task => thread,
             _ => self.snapshot(task, state),
         };
-        jobs.push(Job { entry, share, thread, sequence: self.queued });
+        jobs.push(Job { entry, delta, thread, sequence: self.queued });
         self.queued += 1;
-        self.run_weight += entry.record.size().min(MAX_RECORD_WEIGHT);
-        if self.run_weight >= RUN_WEIGHT {
-            self.run_weight = 0;
+        self.run_size += entry.record.size().min(MAX_COUNTED_SIZE);
+        if self.run_size >= RUN_SIZE {
+            self.run_size = 0;
             self.run_ends.push(jobs.len());
         }
     }
@@ -91,11 +98,6 @@ impl Window {
         thread
     }
 
-    #[inline]
-    pub fn is_full(&self, jobs: &[Job<'_>]) -> bool {
-        jobs.len() >= MAX_JOBS
-    }
-
     /// Whether the record changes something that waiting samples have no snapshot of.
     pub fn must_end_before(&self, record: &SideBand<'_>, state: &State) -> bool {
         match (StateChange::of(record), record) {
@@ -109,7 +111,7 @@ impl Window {
     }
 
     /// Forgets the snapshots and versions that the record makes stale.
-    pub fn outdate(&mut self, record: &SideBand<'_>) {
+    pub fn invalidate(&mut self, record: &SideBand<'_>) {
         match StateChange::of(record) {
             StateChange::Nothing => return,
             StateChange::Task { pid, tid } => {
@@ -129,7 +131,7 @@ impl Window {
         self.threads.clear();
         self.run_ends.clear();
         self.latest.clear();
-        (self.last, self.run_weight) = (None, 0);
+        (self.last, self.run_size) = (None, 0);
     }
 }
 

@@ -92,7 +92,7 @@ pub fn headers() -> BTreeMap<String, String> {
     headers
 }
 
-/// As a default, so that the program's own definition stands.
+/// Defines a macro, unless the program has defined it already.
 pub fn define(name: &str, value: impl std::fmt::Display) -> String {
     format!("#ifndef {name}\n#define {name} {value}\n#endif\n")
 }

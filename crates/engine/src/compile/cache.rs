@@ -2,9 +2,7 @@
 //!
 //! An entry is a list of parts, each after its length: the key, clang's messages, the object, and then
 //! the path and contents of each file that was, or could have been, included. All are compared whole.
-//! A checksum of the list ends the entry.
 
-use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hasher};
 use std::os::unix::ffi::OsStrExt;
@@ -19,19 +17,17 @@ use super::inputs;
 
 /// The environment's lists of folders to search for headers.
 const SEARCH_VARIABLES: [&str; 2] = ["CPATH", "C_INCLUDE_PATH"];
-/// The entries together take no more of the disk. The oldest make room.
-const SIZE_LIMIT: u64 = 64 << 20;
 
-pub struct Slot {
+pub struct CacheEntry {
     path: PathBuf,
     key: Vec<u8>,
     /// The folders in which a new header could take the place of one that was used.
     searched: Vec<PathBuf>,
-    /// By the clock that files are stamped with.
+    /// When the entry was opened, by the clock that files are stamped with.
     opened: Timespec,
 }
 
-impl Slot {
+impl CacheEntry {
     /// `None` if there is no cache, if nothing tells this kernel from another, or if the options
     /// hide what the object depends on.
     pub fn of(clang: &Path, options: &[String], source: &str) -> Option<Self> {
@@ -59,15 +55,8 @@ impl Slot {
 
     /// The object and clang's messages, if the entry is intact and nothing has changed since.
     pub fn get(&self) -> Option<(Vec<u8>, String)> {
-        if fs::metadata(&self.path).ok()?.len() > SIZE_LIMIT {
-            return None;
-        }
         let entry = private_folder::read(&self.path)?;
-        let (mut rest, checksum) = entry.split_last_chunk()?;
-        if crc32fast::hash(rest) != u32::from_ne_bytes(*checksum) {
-            return None;
-        }
-        let mut parts = Vec::new();
+        let (mut parts, mut rest) = (Vec::new(), &entry[..]);
         while let Some((length, after)) = rest.split_first_chunk() {
             let part;
             (part, rest) = after.split_at_checked(usize::from_ne_bytes(*length))?;
@@ -105,10 +94,6 @@ impl Slot {
             add(file.as_os_str().as_bytes());
             add(&contents);
         }
-        entry.extend(crc32fast::hash(&entry).to_ne_bytes());
-
-        let Some(room) = SIZE_LIMIT.checked_sub(entry.len() as u64) else { return Ok(()) };
-        shrink(self.path.parent().unwrap_or(&self.path), room)?;
         private_folder::save(&self.path, &entry)
     }
 
@@ -123,21 +108,4 @@ impl Slot {
 fn state(path: &Path) -> Vec<u8> {
     let contents = path.is_file().then(|| fs::read(path).ok()).flatten();
     contents.map(|contents| [b"+", &*contents].concat()).unwrap_or_default()
-}
-
-/// Removes the oldest entries, until the rest take no more than `room` bytes.
-fn shrink(folder: &Path, room: u64) -> io::Result<()> {
-    const BLOCK_SIZE: u64 = 4096;
-    let entries = fs::read_dir(folder)?.flatten();
-    let mut entries: Vec<_> =
-        entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect();
-    entries.sort_by_key(|(_, status)| Reverse(status.modified().ok()));
-    let mut total = 0;
-    for (path, status) in entries {
-        total += status.len().next_multiple_of(BLOCK_SIZE);
-        if total > room {
-            fs::remove_file(path)?;
-        }
-    }
-    Ok(())
 }

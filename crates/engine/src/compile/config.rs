@@ -8,7 +8,7 @@ const KEYS: &str = "clang-path, clang-opt, clang-bpf-cmd-template, kbuild-dir, k
 
 /// How sources are compiled. An empty value means the default.
 #[derive(Default)]
-pub struct Config {
+pub struct LlvmConfig {
     /// `llvm.clang-path`.
     pub clang_path: String,
     /// `llvm.clang-opt`.
@@ -27,7 +27,7 @@ pub struct Config {
     pub llc_options: String,
 }
 
-impl Config {
+impl LlvmConfig {
     /// Reads the system's settings and the user's.
     pub fn load() -> Result<Self> {
         let mut config = Self::default();

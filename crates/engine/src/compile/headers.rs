@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use probeline_ctypes::btf::{Btf, Kind, Type};
+use probeline_ctypes::btf::{Kind, Type};
 use probeline_host::{cpus, kernel};
 use probeline_sys::bpf::{LIBBPF_HEADERS, c_declarations};
 
@@ -68,7 +68,7 @@ impl Headers {
             Ok(bytes) => bytes,
             Err(error) => return Ok(writeln!(file, "#error \"{error}; or set llvm.kbuild-dir\"")?),
         };
-        let btf = Btf::parse(bytes)?;
+        let btf = kernel::types()?;
         let is_common = |found: &Type| match &found.kind {
             Kind::Enum { values, .. } => {
                 values.first().is_some_and(|(name, _)| name.starts_with("BPF_"))
@@ -90,7 +90,7 @@ impl Headers {
             "#ifndef BPF_NO_PRESERVE_ACCESS_INDEX\n#pragma clang attribute pop\n#endif\n#endif\n";
         let bytes = kernel::btf()?;
         let mut file = self.create("vmlinux.h", START)?;
-        c_declarations(bytes, Btf::parse(bytes)?.ids(), &file)?;
+        c_declarations(bytes, kernel::types()?.ids(), &file)?;
         file.write_all(END.as_bytes())?;
         self.create("probeline/kernel.h", "#include <vmlinux.h>\n").map(drop)
     }

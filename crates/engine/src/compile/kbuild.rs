@@ -30,9 +30,9 @@ pub fn include_options(
         .arg(&directory)
         .arg(format!("M={}", scratch.display()));
     make.args(tools::split_options(make_options)?).arg("options.o");
-    let outcome = tools::run(&mut make, Stdio::null())?;
-    let Some(printed) = outcome.product else {
-        bail!("make failed in llvm.kbuild-dir '{}':\n{}", directory.display(), outcome.diagnostics);
+    let output = tools::run(&mut make, Stdio::null())?;
+    let Some(printed) = output.product else {
+        bail!("make failed in llvm.kbuild-dir '{}':\n{}", directory.display(), output.diagnostics);
     };
 
     // The paths are relative to the build, while the user's own are relative to where we are.

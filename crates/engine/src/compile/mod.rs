@@ -18,10 +18,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use probeline_host::diagnostics::{say, verbose, warn};
 use probeline_host::{cpus, kernel};
 
-use self::cache::Slot;
-pub use self::config::Config;
+use self::cache::CacheEntry;
+pub use self::config::LlvmConfig;
 use self::headers::Headers;
-use self::tools::Outcome;
+use self::tools::ToolOutput;
 
 /// Three times a source that holds all of the kernel's types.
 const SOURCE_LIMIT: usize = 16 << 20;
@@ -46,7 +46,7 @@ const BASE_OPTIONS: &[&str] = &[
     "-g",
     "-nostdlibinc",
     "-fno-stack-protector",
-    // OverwriteBuffer kernels embed tagged structs without a name, and get the wrong layout without this.
+    // Recent kernels embed tagged structs without a name, and get the wrong layout without this.
     "-fms-extensions",
     "-Wno-microsoft-anon-tag",
     "-Wno-unused-value",
@@ -70,14 +70,14 @@ impl CompileOptions {
 
 /// Runs clang, with the user's settings and a cache of objects.
 pub struct Compiler {
-    config: Config,
+    config: LlvmConfig,
     clang: PathBuf,
 }
 
 impl Compiler {
     /// Reads the settings and finds clang.
     pub fn new(args: &CompileOptions) -> Result<Self> {
-        let mut config = Config::load()?;
+        let mut config = LlvmConfig::load()?;
         if !args.clang_opt.is_empty() {
             config.clang_options = args.clang_opt.join(" ");
         }
@@ -107,8 +107,8 @@ impl Compiler {
         let is_plain =
             config.command_template.is_empty() && config.kbuild_dir.is_empty() && !self.uses_llc();
         let options = tools::split_options(&config.clang_options).ok().filter(|_| is_plain);
-        let slot = options.and_then(|options| Slot::of(&self.clang, &options, source));
-        let object = match slot.as_ref().and_then(Slot::get) {
+        let cached = options.and_then(|options| CacheEntry::of(&self.clang, &options, source));
+        let object = match cached.as_ref().and_then(CacheEntry::get) {
             Some((object, diagnostics)) => {
                 verbose(format_args!(
                     "'{source}' is unchanged, so its object comes from the cache"
@@ -116,7 +116,7 @@ impl Compiler {
                 say(diagnostics);
                 object
             }
-            None => self.compile_anew(source, text, slot.as_ref())?,
+            None => self.compile_anew(source, text, cached.as_ref())?,
         };
         if config.dump_object {
             dump(&Path::new(source).with_extension("o"), &object)?;
@@ -124,7 +124,12 @@ impl Compiler {
         Ok(object)
     }
 
-    fn compile_anew(&self, source: &str, text: &[u8], slot: Option<&Slot>) -> Result<Vec<u8>> {
+    fn compile_anew(
+        &self,
+        source: &str,
+        text: &[u8],
+        cached: Option<&CacheEntry>,
+    ) -> Result<Vec<u8>> {
         let scratch = (tempfile::Builder::new().prefix("probeline-"))
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()
@@ -140,7 +145,7 @@ impl Compiler {
         let rule = scratch.path().join("rule");
         let clang_for = |target| {
             let mut clang = self.command(source, target, &headers, &kernel_options)?;
-            if slot.is_some() {
+            if cached.is_some() {
                 clang.args(["-MD", "-MT", "object", "-MF"]).arg(&rule);
             }
             tools::run(&mut clang, Stdio::null())
@@ -149,33 +154,33 @@ impl Compiler {
 
         // Only a program that wants all of the kernel's types waits for them. One that includes
         // them through another header shows that by failing.
-        let mut outcome = None;
+        let mut output = None;
         if !String::from_utf8_lossy(text).contains("vmlinux.h") {
             headers.add_common_types()?;
-            outcome = Some(clang()?)
+            output = Some(clang()?)
                 .filter(|first| !first.diagnostics.contains("'vmlinux.h' file not found"));
         }
-        let mut outcome =
-            outcome.map_or_else(|| headers.add_all_types().and_then(|()| clang()), Ok)?;
+        let mut output =
+            output.map_or_else(|| headers.add_all_types().and_then(|()| clang()), Ok)?;
         // Newer programs declare this struct themselves, so it cannot always be there.
-        if outcome.diagnostics.contains("incomplete type 'struct bpf_map_def'") {
+        if output.diagnostics.contains("incomplete type 'struct bpf_map_def'") {
             headers.add_map_definition()?;
-            outcome = clang()?;
+            output = clang()?;
         }
         let uses_tree = !kernel_options.is_empty() && self.config.command_template.is_empty();
-        if uses_tree && outcome.product.is_none() && outcome.diagnostics.contains("/asm/") {
+        if uses_tree && output.product.is_none() && output.diagnostics.contains("/asm/") {
             let bitcode = product(source, clang_for(FOR_THIS_MACHINE)?)?;
             let mut clang = Command::new(&self.clang);
             clang.args(FOR_BPF).args(self.uses_llc().then_some("-emit-llvm"));
             clang.args(["-O2", "-Wno-override-module", "-x", "ir", "-c", "-", "-o", "-"]);
-            outcome = tools::run(&mut clang, as_input(&bitcode, scratch.path())?)?;
+            output = tools::run(&mut clang, as_input(&bitcode, scratch.path())?)?;
         }
 
-        if let (Some(slot), Some(object), Ok(rule)) = (slot, &outcome.product, fs::read(&rule)) {
+        if let (Some(cached), Some(object), Ok(rule)) = (cached, &output.product, fs::read(&rule)) {
             // Without the entry, the next run is only slower.
-            let _ = slot.put(object, &outcome.diagnostics, &rule, &scratch.path().join("include"));
+            let _ = cached.put(object, &output.diagnostics, &rule, &scratch.path().join("include"));
         }
-        let mut object = product(source, outcome)?;
+        let mut object = product(source, output)?;
         if self.uses_llc() {
             object = product(source, self.llc(as_input(&object, scratch.path())?)?)?;
         }
@@ -224,9 +229,9 @@ impl Compiler {
         Ok(shell)
     }
 
-    fn llc(&self, bitcode: Stdio) -> Result<Outcome> {
+    fn llc(&self, bitcode: Stdio) -> Result<ToolOutput> {
         let path = tools::find("llc", &self.config.llc_path).map_err(|error| {
-            anyhow!("{error}\nllvm.opts needs it: install llvm, or set llvm.llc-path.")
+            anyhow!("{error}\nllvm.opts requires it: install llvm, or set llvm.llc-path.")
         })?;
         let mut llc = Command::new(path);
         llc.arg("-march=bpf").args(tools::split_options(&self.config.llc_options)?);
@@ -240,11 +245,11 @@ fn as_input(bitcode: &[u8], scratch: &Path) -> Result<Stdio> {
     Ok(File::open(path)?.into())
 }
 
-fn product(source: &str, outcome: Outcome) -> Result<Vec<u8>> {
-    let Some(product) = outcome.product else {
-        bail!("BPF source file '{source}' does not compile\n{}", outcome.diagnostics);
+fn product(source: &str, output: ToolOutput) -> Result<Vec<u8>> {
+    let Some(product) = output.product else {
+        bail!("BPF source file '{source}' does not compile\n{}", output.diagnostics);
     };
-    say(outcome.diagnostics);
+    say(output.diagnostics);
     Ok(product)
 }
 

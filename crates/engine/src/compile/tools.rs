@@ -36,14 +36,14 @@ pub fn split_options(options: &str) -> Result<Vec<String>> {
 }
 
 /// What a tool gave.
-pub struct Outcome {
+pub struct ToolOutput {
     /// Its stdout, if it succeeded.
     pub product: Option<Vec<u8>>,
     /// Its stderr.
     pub diagnostics: String,
 }
 
-pub fn run(command: &mut Command, input: Stdio) -> Result<Outcome> {
+pub fn run(command: &mut Command, input: Stdio) -> Result<ToolOutput> {
     verbose(format_args!("running {command:?}"));
     let name = command.get_program().display().to_string();
     let mut messages = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
@@ -67,5 +67,5 @@ pub fn run(command: &mut Command, input: Stdio) -> Result<Outcome> {
     if !status.success() && diagnostics.is_empty() {
         diagnostics = format!("{name} ended with {status}");
     }
-    Ok(Outcome { product: status.success().then_some(product), diagnostics })
+    Ok(ToolOutput { product: status.success().then_some(product), diagnostics })
 }

@@ -12,11 +12,11 @@ use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
 const DEFAULT_FREQUENCY: u64 = 4000;
 const DEFAULT_STACK_SIZE: u32 = 8192;
 
-/// What makes an event report tasks and mappings.
+/// The flags that make an event report tasks and mappings.
 pub const SIDE_BAND: Flags = (Flags::TASK.union(Flags::KSYMBOL).union(Flags::MMAP))
     .union(Flags::MMAP2.union(Flags::COMM).union(Flags::COMM_EXEC));
 
-/// The same, with the flags that only add to those reports.
+/// [`SIDE_BAND`], and the flags that only add to its records.
 pub const ALL_SIDE_BAND: Flags = SIDE_BAND.union(Flags::MMAP_DATA).union(Flags::BUILD_ID);
 
 /// What a run asks of every event.
@@ -140,7 +140,7 @@ impl Sampling {
         Ok(attr)
     }
 
-    /// The same for an event that is only counted. A rate serves a program that runs on its samples.
+    /// Completes the attr of a counter. It has a rate only if a program is to run on its samples.
     pub fn configure_counter(
         &self,
         attr: Attr,
@@ -163,7 +163,7 @@ impl Sampling {
             own.call_graph.or(self.defaults.call_graph).or(implied).unwrap_or(CallGraph::Off);
         ensure!(
             own.stack_size.is_none() || mode == CallGraph::Dwarf,
-            "stack-size needs call-graph=dwarf"
+            "stack-size requires call-graph=dwarf"
         );
         if mode != CallGraph::Off {
             attr.sample_type |= SampleType::CALLCHAIN;
@@ -190,6 +190,11 @@ impl Sampling {
         }
         Ok(())
     }
+}
+
+/// Whether an event's samples can hold kernel addresses.
+pub fn sees_kernel(attr: &Attr) -> bool {
+    !attr.flags.contains(Flags::EXCLUDE_KERNEL) || attr.sample_type.contains(SampleType::RAW)
 }
 
 /// Only a processor's own counters can record branches.

@@ -7,7 +7,7 @@ use probeline_syntax::SyntaxError;
 use probeline_sys::bpf::LibbpfError;
 
 /// A place in an `-e` argument.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Span {
     /// The whole argument.
     pub argument: String,
@@ -18,7 +18,7 @@ pub struct Span {
 impl Span {
     /// The first line of `message` goes under the place, and the others below as advice.
     pub fn error(&self, message: impl Display) -> EventError {
-        EventError { subject: "event", place: self.clone(), message: format!("{message:#}") }
+        EventError { subject: "event", span: self.clone(), message: format!("{message:#}") }
     }
 
     /// Another place in the same argument.
@@ -36,12 +36,12 @@ impl Span {
 #[derive(Debug)]
 pub struct EventError {
     subject: &'static str,
-    place: Span,
+    span: Span,
     message: String,
 }
 
 impl EventError {
-    /// The same fault, in a `--filter` argument.
+    /// Marks the error as one in a `--filter` argument.
     pub fn in_filter(self) -> Self {
         Self { subject: "filter", ..self }
     }
@@ -52,7 +52,7 @@ impl std::error::Error for EventError {}
 impl Display for EventError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lead = format!("{} syntax error: '", self.subject);
-        let Span { argument, offset } = &self.place;
+        let Span { argument, offset } = &self.span;
         let column = lead.len() + argument.char_indices().take_while(|(at, _)| at < offset).count();
         let (reason, advice) = self.message.split_once('\n').unwrap_or((&self.message, ""));
         write!(f, "{lead}{argument}'\n{:column$}\\___ {reason}", "")?;

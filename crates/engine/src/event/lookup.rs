@@ -3,7 +3,6 @@
 use std::sync::Once;
 
 use anyhow::{Result, bail};
-use probeline_ctypes::btf::{Btf, Kind};
 use probeline_host::diagnostics::warn;
 use probeline_host::kernel;
 use probeline_host::pmu::{Pmu, set_config};
@@ -15,24 +14,20 @@ use probeline_syntax::suggestion;
 use super::{EventError, ResolvedEvent, Span, Writer, times, with_advice};
 
 /// `terms` are those of the event's terms that are not common to all events.
-pub fn find(
-    place: &Span,
-    typed: &Event,
-    terms: &[&Term],
-) -> Result<Vec<ResolvedEvent>, EventError> {
-    let text = &place.argument[typed.span.clone()];
+pub fn find(span: &Span, typed: &Event, terms: &[&Term]) -> Result<Vec<ResolvedEvent>, EventError> {
+    let text = &span.argument[typed.span.clone()];
     let plain = |attr: Attr| {
         let is_output = attr.is_software(software::BPF_OUTPUT);
         let writer = if is_output { Writer::Program } else { Writer::Kernel };
         ResolvedEvent { writer, ..ResolvedEvent::new(text.to_owned(), attr) }
     };
     let configured = |mut attr: Attr| {
-        apply(place, terms, &[], |term| set_config(&mut attr, &term.key, term.value.as_deref()))?;
+        apply(span, terms, &[], |term| set_config(&mut attr, &term.key, term.value.as_deref()))?;
         Ok(vec![plain(attr)])
     };
     match &typed.source {
         EventSource::Known { pmu: pmu::TRACEPOINT, .. } => {
-            Err(place.error("name a tracepoint as category:name"))
+            Err(span.error("name a tracepoint as category:name"))
         }
         &EventSource::Known { pmu, config } => {
             warn_of_other_cores(pmu);
@@ -45,11 +40,11 @@ pub fn find(
             ..Attr::new(pmu::BREAKPOINT, 0)
         }),
         EventSource::Named(name) if let Some(config) = times::config(name) => {
-            apply(place, terms, &[], |_| Ok(false))?;
+            apply(span, terms, &[], |_| Ok(false))?;
             Ok(vec![plain(Attr::new(times::PMU, config))])
         }
         EventSource::Named(name) => {
-            let found = of_pmus(place, name, terms)?;
+            let found = of_pmus(span, name, terms)?;
             let is_alone = found.len() == 1;
             let event = |(pmu, attr): (Pmu, Attr)| ResolvedEvent {
                 name: if is_alone { text.to_owned() } else { format!("{}/{text}/", pmu.name) },
@@ -59,7 +54,7 @@ pub fn find(
             Ok(found.into_iter().map(event).collect())
         }
         EventSource::Tracepoint(pattern) => {
-            apply(place, terms, &[], |_| Ok(false))?;
+            apply(span, terms, &[], |_| Ok(false))?;
             let event = |tracepoint: Tracepoint| {
                 let attr = Attr::new(pmu::TRACEPOINT, tracepoint.format.id);
                 ResolvedEvent {
@@ -69,7 +64,7 @@ pub fn find(
                 }
             };
             Ok(tracepoints(pattern)
-                .map_err(|error| place.error(error))?
+                .map_err(|error| span.error(error))?
                 .into_iter()
                 .map(event)
                 .collect())
@@ -98,13 +93,12 @@ fn warn_of_other_cores(number: u32) {
 
 /// Whether the kernel has a function of this name, and nothing else has it.
 pub fn is_only_a_function(name: &str) -> bool {
-    let is_function = |btf: Btf| btf.named(name).any(|it| matches!(it.kind, Kind::Function(_)));
     probeline_bpf::builtins::find(name).is_none()
         && times::config(name).is_none()
         && !Pmu::all()
             .iter()
             .any(|pmu| pmu.name == name || pmu.events().iter().any(|it| it == name))
-        && kernel::btf().ok().and_then(|bytes| Btf::parse(bytes).ok()).is_some_and(is_function)
+        && kernel::function_id(name, None).is_some()
 }
 
 /// The tracepoints that match, of which there must be one at least.
@@ -120,7 +114,7 @@ pub fn tracepoints(pattern: &TracepointPattern) -> Result<Vec<Tracepoint>> {
 }
 
 /// The PMU with this name, or else each PMU that has an event with this name.
-fn of_pmus(place: &Span, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)>, EventError> {
+fn of_pmus(span: &Span, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)>, EventError> {
     let (pmus, event) = match Pmu::named(name) {
         Some(pmu) => (vec![pmu], None),
         None => {
@@ -137,7 +131,7 @@ fn of_pmus(place: &Span, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)>
                 let advice =
                     advice.or_else(|| Some("'probeline list' shows this machine's events.".into()));
                 return Err(
-                    place.error(with_advice(format_args!("unknown event or PMU '{name}'"), advice))
+                    span.error(with_advice(format_args!("unknown event or PMU '{name}'"), advice))
                 );
             }
             (having, Some(name))
@@ -145,13 +139,13 @@ fn of_pmus(place: &Span, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)>
     };
     let configure = |pmu: Pmu| {
         if pmu.number == pmu::TRACEPOINT {
-            return Err(place.error("name a tracepoint as category:name"));
+            return Err(span.error("name a tracepoint as category:name"));
         }
         let mut attr = Attr::new(pmu.number, 0);
         if let Some(event) = event {
-            pmu.apply(&mut attr, event, None).map_err(|error| place.error(error))?;
+            pmu.apply(&mut attr, event, None).map_err(|error| span.error(error))?;
         }
-        apply(place, terms, &pmu.terms(), |term| {
+        apply(span, terms, &pmu.terms(), |term| {
             pmu.apply(&mut attr, &term.key, term.value.as_deref())
         })?;
         Ok((pmu, attr))
@@ -161,20 +155,20 @@ fn of_pmus(place: &Span, name: &str, terms: &[&Term]) -> Result<Vec<(Pmu, Attr)>
 
 /// Gives each term to `take`, which returns whether it knows it. `own` are the names that it knows.
 pub fn apply(
-    place: &Span,
+    span: &Span,
     terms: &[&Term],
     own: &[String],
     mut take: impl FnMut(&Term) -> Result<bool>,
 ) -> Result<(), EventError> {
     for term in terms {
-        let place = place.at(term.offset);
-        if !take(term).map_err(|error| place.error(error))? {
+        let span = span.at(term.offset);
+        if !take(term).map_err(|error| span.error(error))? {
             let known: Vec<_> =
                 own.iter().map(String::as_str).chain(terms::COMMON.iter().copied()).collect();
             let advice = suggestion(&term.key, &known)
-                .unwrap_or_else(|| format!("It takes {}.", known.join(", ")));
+                .unwrap_or_else(|| format!("It accepts {}.", known.join(", ")));
             return Err(
-                place.error(format_args!("unknown term '{}' for this event\n{advice}", term.key))
+                span.error(format_args!("unknown term '{}' for this event\n{advice}", term.key))
             );
         }
     }

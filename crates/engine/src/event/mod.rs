@@ -24,6 +24,7 @@ pub const EXIT_TRACEPOINT: &str = "sched:sched_process_exit";
 index_vec::define_index_type! {
     /// Identifies one of a run's events.
     pub struct EventId = u32;
+    DEFAULT = EventId::from_raw(0);
 }
 
 /// A value for each of a run's events.
@@ -32,48 +33,51 @@ pub type PerEvent<T> = IndexVec<EventId, T>;
 pub type Events = IndexSlice<EventId, [Event]>;
 
 /// Why an event is in the run.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Role {
     /// The user asked for it.
+    #[default]
     Requested,
     /// It is a dummy of ours, which reports tasks, mappings or context switches. It is always on.
     SideBand,
 }
 
 /// Who writes an event's samples.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Writer {
+    #[default]
     Kernel,
     /// A BPF program, or the emitter behind one.
     Program,
-    /// We do, from the records of a BPF ring buffer.
+    /// The recorder does, from the records of a BPF ring buffer.
     Recorder,
 }
 
 /// Where a sample that is taken as a function returns says who had called it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
-    /// In `__probe_ret_ip`, behind `__probe_func`.
+    /// The caller is in the field `__probe_ret_ip`, which follows `__probe_func`.
     InFields,
-    /// In the same two words, which follow the payload and are no part of it.
+    /// The function and its caller are in two words that follow the payload.
     InTrailer,
 }
 
 /// Which of each CPU's rings an event writes to.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RingKind {
+    #[default]
     Ordinary,
-    /// Read only for a snapshot.
+    /// It is read only for a snapshot.
     Overwritten,
     /// For the records of tasks and mappings, where those must outlast a file or a ring's contents.
     Tasks,
-    /// Wakes us at once, however full the others are.
+    /// It wakes us at once, however full the other rings are.
     Trigger,
-    /// None: the event is only counted.
+    /// The event has no ring, since it is only counted.
     Counted,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Event {
     pub name: String,
     /// The attr that the recording shows.
@@ -102,8 +106,8 @@ impl Event {
     /// Whether it is a user probe that someone has defined by name.
     pub fn is_named_uprobe(&self) -> bool {
         let Some(Tracepoint { system, format, .. }) = &self.tracepoint else { return false };
-        let is_it = |(space, it): &(ProbeKind, Definition)| {
-            *space == ProbeKind::User && (&it.group, &it.name) == (system, &format.name)
+        let is_it = |(probe_kind, it): &(ProbeKind, Definition)| {
+            *probe_kind == ProbeKind::User && (&it.group, &it.name) == (system, &format.name)
         };
         self.writer == Writer::Kernel
             && format.fields.iter().any(|field| field.name.starts_with("__probe_"))
@@ -118,9 +122,10 @@ impl Event {
 }
 
 /// An event that is known but not yet configured.
+#[derive(Default)]
 pub struct ResolvedEvent {
     pub name: String,
-    /// Only its type and configs.
+    /// An attr in which only the type and the configs are set.
     pub attr: Attr,
     pub writer: Writer,
     pub tracepoint: Option<Tracepoint>,
@@ -137,22 +142,12 @@ pub struct ResolvedEvent {
 impl ResolvedEvent {
     /// An event that the kernel writes.
     pub fn new(name: String, attr: Attr) -> Self {
-        let (tracepoint, cpus, in_user_space) = (None, None, None);
-        Self {
-            name,
-            attr,
-            writer: Writer::Kernel,
-            tracepoint,
-            cpus,
-            in_user_space,
-            is_incidental: false,
-            caller: None,
-            program: None,
-        }
+        Self { name, attr, ..Self::default() }
     }
 }
 
 /// All of a run's events.
+#[derive(Default)]
 pub struct Evlist {
     pub events: PerEvent<Event>,
     /// The dummy that reports tasks and mappings.
@@ -170,19 +165,6 @@ pub struct Evlist {
 }
 
 impl Evlist {
-    /// One with no events, which is not whole until its dummies have been added.
-    pub fn empty() -> Self {
-        Self {
-            events: PerEvent::new(),
-            tracking: EventId::new(0),
-            lifeline: EventId::new(0),
-            keeps_tasks: false,
-            arguments: Vec::new(),
-            triggers: Vec::new(),
-            groups: Vec::new(),
-        }
-    }
-
     /// The attr whose layout the recorder's own records have.
     pub fn first_attr(&self) -> &Attr {
         &self.events[EventId::new(0)].attr

@@ -1,9 +1,9 @@
 //! The events that `stat` measures itself, in nanoseconds.
 
-/// Their attrs' type, which the kernel gives to no PMU.
+/// The type in their attrs. The kernel gives this number to no PMU.
 pub const PMU: u32 = u32::MAX - 1;
 
-/// Each one's position is its config.
+/// Their names. The position of each is its config.
 pub const NAMES: [&str; 3] = ["duration_time", "user_time", "system_time"];
 
 /// The config of the event with this name, if it is one of them.

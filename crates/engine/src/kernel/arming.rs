@@ -25,9 +25,9 @@ pub struct UprobeArming {
     ids: Vec<u64>,
     inherit: bool,
     can_prevent_swaps: bool,
-    /// Each with its thread.
+    /// Each armed thread, with its events.
     events: Vec<(u32, Vec<PerfEvent>)>,
-    /// For each process, the thread that has events of its own, and those.
+    /// For each process, the one thread that has events which are not inherited, and those events.
     pins: HashMap<u32, (u32, Vec<PerfEvent>)>,
     swaps: SwapTracker,
 }
@@ -126,7 +126,7 @@ struct SwapTracker {
     settled: HashSet<u32>,
     /// The processes that were born in the last round, and that are pinned at its end.
     newborn: Vec<u32>,
-    /// Those, and the ones of the round at hand.
+    /// The processes that were born in the last round or in this one.
     unpinned: HashSet<u32>,
     /// For each task that can swap, the ancestor whose relatives it can swap with.
     families: HashMap<u32, u32>,

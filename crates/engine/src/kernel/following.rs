@@ -12,7 +12,7 @@ use probeline_perf_data::attr::Flags;
 use probeline_perf_data::write::SyntheticRecords;
 
 use super::Session;
-use super::task_watch::{Change, Scope, TaskWatch};
+use super::task_watch::{Change, Coverage, TaskWatch};
 use crate::event::{Event, EventId, Evlist, Writer};
 use crate::kernel::perf_events::DescriptorId;
 use crate::kernel::synthesizer::Synthesizer;
@@ -23,20 +23,20 @@ pub fn task_watch(evlist: &Evlist, target: &Target) -> Option<TaskWatch> {
     let Event { attr, every_task, .. } = &evlist.events[evlist.tracking];
     let cgroups = evlist.tracked_cgroups();
     if !cgroups.is_empty() {
-        return Some(TaskWatch::new(*attr, Scope::Cgroup, cgroups::processes_in(&cgroups)));
+        return Some(TaskWatch::new(*attr, Coverage::Cgroup, cgroups::processes_in(&cgroups)));
     }
     let inherits = attr.flags.contains(Flags::INHERIT);
-    let scope = if *every_task { Scope::Machine { inherits } } else { Scope::Target };
+    let coverage = if *every_task { Coverage::Machine { inherits } } else { Coverage::Target };
     let threads = target.threads().filter(|_| attr.flags.contains(Flags::MMAP))?;
-    Some(TaskWatch::new(*attr, scope, threads.into_iter().map(|thread| thread.pid)))
+    Some(TaskWatch::new(*attr, coverage, threads.into_iter().map(|thread| thread.pid)))
 }
 
 impl Session {
     /// Takes note that these events have missed an unknown number of samples.
     pub(super) fn note_gap(&mut self, gap: Gap, applies: impl Fn(&Self, EventId, &Event) -> bool) {
         let events = self.evlist.events.iter_enumerated();
-        let missing = events.filter(|&(index, event)| applies(self, index, event));
-        let missing = missing.map(|(index, _)| (index, gap));
+        let missing = events.filter(|&(event_id, event)| applies(self, event_id, event));
+        let missing = missing.map(|(event_id, _)| (event_id, gap));
         let missing: Vec<_> = missing.filter(|known| !self.gaps.contains(known)).collect();
         self.gaps.extend(missing);
     }
@@ -57,17 +57,19 @@ impl Session {
             object.gaps.insert(gap);
             events.extend(object.events());
         }
-        self.note_gap(gap, |_, index, event| events.contains(&index) || event.is_named_uprobe());
+        self.note_gap(gap, |_, event_id, event| {
+            events.contains(&event_id) || event.is_named_uprobe()
+        });
     }
 
     /// Records the CPUs that have come online since the last call.
     pub(super) fn add_new_cpus(&mut self) {
         for cpu in self.hotplug.arrivals() {
             // Programs count what they cannot send meanwhile.
-            self.note_gap(Gap::LateCpu, |session, index, event| {
+            self.note_gap(Gap::LateCpu, |session, event_id, event| {
                 event.writer == Writer::Kernel
                     && session.target.has_cpu(cpu)
-                    && session.perf_events.lacks_cpu(index, event, &session.target, cpu)
+                    && session.perf_events.lacks_cpu(event_id, event, &session.target, cpu)
             });
             let added = self.perf_events.add_cpu(&mut self.evlist.events, &self.target, cpu);
             match added.and_then(|added| self.start_added(&added, Some(cpu))) {
@@ -101,20 +103,21 @@ impl Session {
 
     /// Acts on a round of the records of tasks. Returns records that describe what the kernel has not.
     pub(super) fn follow_tasks(&mut self) -> io::Result<Vec<u8>> {
-        let Some(news) = self.task_watch.as_mut().map(TaskWatch::end_round) else {
+        let Some(updates) = self.task_watch.as_mut().map(TaskWatch::end_round) else {
             return Ok(Vec::new());
         };
-        if !self.arming.follow(&news.changes) {
+        if !self.arming.follow(&updates.changes) {
             self.note_disarmed(Gap::NewProcess);
         }
         let mut descriptions = Vec::new();
-        if !news.newcomers.is_empty() {
+        if !updates.newcomers.is_empty() {
             let records = SyntheticRecords::new(self.evlist.first_attr());
-            descriptions = self.describe(records, news.newcomers);
+            descriptions = self.describe(records, updates.newcomers);
         }
         if !matches!(self.target, Target::Cpus(_)) {
             let is_alive = |&Change { pid, tid, .. }: &Change| Thread { pid, tid }.is_alive();
-            for exit in news.detached.into_iter().chain(news.doubtful.into_iter().filter(is_alive))
+            for exit in
+                updates.detached.into_iter().chain(updates.doubtful.into_iter().filter(is_alive))
             {
                 descriptions.extend(self.follow_past_exec(exit));
             }

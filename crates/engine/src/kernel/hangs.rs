@@ -1,6 +1,7 @@
 //! Gives samples to the waits and calls that have not ended: when the recording stops, and for a trigger.
 
 use std::collections::HashMap;
+use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ const REST_FACTOR: u32 = 100;
 
 #[derive(Default)]
 pub struct Hangs {
-    /// Samples that wait to be drained, with their lanes.
+    /// Samples that wait to be drained, each with the kind of ring that its event has.
     pub samples: Vec<(RingKind, Vec<u8>)>,
     next_search: Option<Instant>,
     /// By object and thread, the latest hang that has pulled the trigger.
@@ -28,7 +29,7 @@ pub struct Hangs {
 
 /// The calls that were under way at this time must not pull the trigger again as they return.
 struct Pull {
-    /// On the samples' clock.
+    /// When it pulled, on the samples' clock.
     time: u64,
     kernel_tid: u32,
 }
@@ -37,7 +38,13 @@ impl Session {
     /// Starts or stops the programs of the object with this index.
     pub(super) fn set_running(&mut self, object: usize, running: bool) {
         let ended = self.objects[object].set_running(running, &self.target);
-        self.keep(object, ended);
+        if let Some(event) = self.objects[object].timed_event() {
+            for (_, sample) in self.with_samples(event, ended) {
+                self.hangs.samples.push((self.evlist.events[event].ring_kind, sample));
+            }
+        } else if let Err(error) = ended {
+            warn_of_missing(&error);
+        }
         if !running {
             self.hangs.have_pulled.retain(|(own, _), _| *own != object);
         }
@@ -58,11 +65,15 @@ impl Session {
             .then(|| self.hangs.next_search.map_or(SHORTEST_REST, left))
     }
 
-    /// Makes a sample for each trigger's call that has passed its threshold and not returned.
-    pub(super) fn search_for_hangs(&mut self) {
-        let start = Instant::now();
+    /// Gives `write` a sample for each trigger's call that has passed its threshold and not returned.
+    /// Returns whether the filters have kept one, which then pulls the trigger.
+    pub(super) fn search_for_hangs(
+        &mut self,
+        mut write: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        let (start, mut is_pulled) = (Instant::now(), false);
         if self.hangs.next_search.is_some_and(|next| next > start) {
-            return;
+            return Ok(false);
         }
         // A hang that had ended by the last search has had its sample read since.
         (self.hangs.have_pulled)
@@ -70,13 +81,17 @@ impl Session {
         for (object, event) in self.timed_triggers() {
             let time = clock::now(self.evlist.events[event].attr.clockid).unwrap_or(0);
             let overdue = self.objects[object].overdue(&self.target);
-            for Unfinished { snapshot, .. } in overdue.iter().flatten() {
-                let pull = Pull { time, kernel_tid: snapshot.thread.kernel_tid() };
-                self.hangs.have_pulled.insert((object, snapshot.thread.tid), pull);
+            for (Unfinished { snapshot, .. }, sample) in self.with_samples(event, overdue) {
+                if !self.filters.apply(&sample)?.is_empty() {
+                    write(&sample)?;
+                    let pull = Pull { time, kernel_tid: snapshot.thread.kernel_tid() };
+                    self.hangs.have_pulled.insert((object, snapshot.thread.tid), pull);
+                    is_pulled = true;
+                }
             }
-            self.keep(object, overdue);
         }
         self.hangs.next_search = Some(start + SHORTEST_REST.max(start.elapsed() * REST_FACTOR));
+        Ok(is_pulled)
     }
 
     /// Whether whole records from the triggers' rings hold more than the ends of known hangs.
@@ -95,27 +110,27 @@ impl Session {
         })
     }
 
-    fn keep(&mut self, object: usize, unfinished: Result<Vec<Unfinished>>) {
-        let kept = unfinished.and_then(|unfinished| {
-            let Some(index) = self.objects[object].timed_event() else { return Ok(()) };
-            let (event, descriptors) =
-                (&self.evlist.events[index], self.perf_events.descriptors(index));
-            let (time, mut records) = (clock::now(event.attr.clockid)?, Vec::new());
-            for Unfinished { snapshot, payload, .. } in &unfinished {
-                let on_cpu = descriptors.iter().find(|it| it.cpu == snapshot.thread.cpu);
-                let id = on_cpu.unwrap_or(&descriptors[0]).id;
-                let origin = Origin { time, id, stream_id: id, ..Origin::default() };
-                snapshot.write(&event.attr, origin, payload, &mut records)?;
-            }
-            if !records.is_empty() {
-                self.hangs.samples.push((event.ring_kind, records));
-            }
-            Ok(())
-        });
-        if let Err(error) = kept {
-            warn_of_loss(format_args!(
-                "waits and calls that have not ended are missing: {error:#}"
-            ));
-        }
+    /// Makes a sample of `event` for each wait or call. A failure is reported as a loss.
+    fn with_samples(
+        &self,
+        event: EventId,
+        unfinished: Result<Vec<Unfinished>>,
+    ) -> Vec<(Unfinished, Vec<u8>)> {
+        let (attr, descriptors) =
+            (&self.evlist.events[event].attr, self.perf_events.descriptors(event));
+        let with_sample = |hang: Unfinished| {
+            let on_cpu = descriptors.iter().find(|it| it.cpu == hang.snapshot.thread.cpu);
+            let (id, time) = (on_cpu.unwrap_or(&descriptors[0]).id, clock::now(attr.clockid)?);
+            let origin = Origin { time, id, stream_id: id, ..Origin::default() };
+            let mut sample = Vec::new();
+            hang.snapshot.write(attr, origin, &hang.payload, &mut sample)?;
+            Ok((hang, sample))
+        };
+        let made = unfinished.and_then(|all| all.into_iter().map(with_sample).collect());
+        made.inspect_err(warn_of_missing).unwrap_or_default()
     }
+}
+
+fn warn_of_missing(error: &anyhow::Error) {
+    warn_of_loss(format_args!("waits and calls that have not ended are missing: {error:#}"));
 }

@@ -60,7 +60,7 @@ pub struct Session {
     pub(crate) perf_events: PerfEvents,
     /// The events that have missed an unknown number of samples, since [`Source::take_gaps`].
     pub(crate) gaps: Vec<(EventId, Gap)>,
-    /// Those that go on missing them.
+    /// The gaps that stay open, so that every later file has them too.
     lasting_gaps: Vec<(EventId, Gap)>,
     /// Room for the ring buffers' samples.
     samples: SyntheticRecords,
@@ -245,8 +245,7 @@ impl Source for Session {
         // What a pause has cut short pulls nothing.
         self.drain_made(RingKind::Trigger, &mut write)?;
         let is_pulled = self.pulls_trigger(&records);
-        self.search_for_hangs();
-        Ok(self.drain_made(RingKind::Trigger, &mut write)? || is_pulled)
+        Ok(self.search_for_hangs(write)? || is_pulled)
     }
 
     fn drain(
@@ -297,7 +296,7 @@ impl Source for Session {
         let mut snapshot = self.perf_events.rings.snapshot()?;
         // This also teaches the filters the names of the threads.
         self.drain(RingKind::Overwritten, |_| Ok(()))?;
-        self.filters.sift_in_place(&mut snapshot.records)?;
+        self.filters.apply_in_place(&mut snapshot.records)?;
         self.recent.take_into(&mut snapshot);
         if let Some(watch) = &mut self.task_watch {
             watch.read(&snapshot.records);

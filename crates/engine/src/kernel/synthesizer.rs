@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use probeline_analysis::LoadedModule;
 use probeline_host::cgroups::Cgroup;
 use probeline_host::diagnostics::warn;
 use probeline_host::kernel_image::KernelImage;
-use probeline_host::{cgroups, kernel, tasks};
+use probeline_host::{cgroups, kernel, modules, tasks};
 use probeline_perf_data::KERNEL_PATH;
-use probeline_perf_data::attr::{Attr, Flags, SampleType};
+use probeline_perf_data::attr::{Attr, Flags};
 use probeline_perf_data::write::SyntheticRecords;
 use probeline_sys::bpf::{CompiledFunction, compiled_functions};
 
-use crate::event::{Event, Evlist};
+use crate::event::{Evlist, attr};
 use crate::target::Target;
 
 /// Describes the machine, at the start of a run or on another thread later.
@@ -31,10 +32,6 @@ pub struct Synthesizer {
 
 impl Synthesizer {
     pub fn new(evlist: &Evlist, target: &Target) -> Self {
-        let sees_kernel = |event: &Event| {
-            !event.attr.flags.contains(Flags::EXCLUDE_KERNEL)
-                || event.attr.sample_type.contains(SampleType::RAW)
-        };
         let tracking = &evlist.events[evlist.tracking];
         let (command, processes) = match target {
             _ if tracking.every_task => (None, None),
@@ -46,7 +43,7 @@ impl Synthesizer {
         };
         Self {
             first_event: *evlist.first_attr(),
-            sees_kernel: evlist.events.iter().any(sees_kernel),
+            sees_kernel: evlist.events.iter().any(|event| attr::sees_kernel(&event.attr)),
             data: tracking.attr.flags.contains(Flags::MMAP_DATA),
             command,
             processes,
@@ -142,13 +139,8 @@ fn describe_kernel(records: &mut SyntheticRecords, image: &KernelImage) {
         text.end - text.start,
         text.start,
     );
-    for (name, range) in kernel::modules() {
-        records.kernel_mapping(
-            format!("[{name}]").as_bytes(),
-            range.start,
-            range.end - range.start,
-            0,
-        );
+    for LoadedModule { name, start, size, .. } in modules::without_build_ids() {
+        records.kernel_mapping(format!("[{name}]").as_bytes(), start, size, 0);
     }
     for CompiledFunction { address, length, name } in compiled_functions() {
         records.bpf_function(address, length, &name);

@@ -7,16 +7,19 @@
 use std::collections::{BTreeSet, HashMap};
 
 use probeline_perf_data::attr::Attr;
-use probeline_perf_data::{Record, Records, Sample, SideBand, kind};
+use probeline_perf_data::{Record, Sample, SideBand, kind};
 
-/// Whose records there are.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
-    /// Those of the target's tasks.
+use crate::source::Reassembler;
+
+/// Which tasks the kernel reports.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Coverage {
+    /// Only the target's tasks have records.
+    #[default]
     Target,
-    /// Those of every task, among which the target's are known by their ancestry.
+    /// Every task has records, and the target's tasks are known by their ancestry.
     Machine { inherits: bool },
-    /// Those of the tasks that are in a cgroup at the time.
+    /// A task has records while it is in the cgroup.
     Cgroup,
 }
 
@@ -66,15 +69,15 @@ impl Process {
     }
 }
 
+#[derive(Default)]
 pub struct TaskWatch {
-    /// That of the event which reports tasks.
+    /// The attr of the event that reports tasks.
     attr: Attr,
-    scope: Scope,
+    coverage: Coverage,
     processes: HashMap<u32, Process>,
-    /// The start of a record whose rest comes with the next piece.
-    partial: Vec<u8>,
+    reassembler: Reassembler,
     changes: Vec<Change>,
-    /// That of the last change, as it was recorded and as it was kept.
+    /// The time of the last change, as it was recorded and as it was kept.
     last_time: (u64, u64),
     sampled: BTreeSet<u32>,
     has_lost_records: bool,
@@ -84,18 +87,8 @@ pub struct TaskWatch {
 
 impl TaskWatch {
     /// `processes` are those that are described already.
-    pub fn new(attr: Attr, scope: Scope, processes: impl IntoIterator<Item = u32>) -> Self {
-        let mut watch = Self {
-            attr,
-            scope,
-            processes: HashMap::new(),
-            partial: Vec::new(),
-            changes: Vec::new(),
-            last_time: (0, 0),
-            sampled: BTreeSet::new(),
-            has_lost_records: false,
-            exits: Vec::new(),
-        };
+    pub fn new(attr: Attr, coverage: Coverage, processes: impl IntoIterator<Item = u32>) -> Self {
+        let mut watch = Self { attr, coverage, ..Self::default() };
         watch.add(processes);
         watch
     }
@@ -112,28 +105,27 @@ impl TaskWatch {
 
     /// Reads the next piece of a ring's contents, which may end inside a record.
     pub fn read(&mut self, piece: &[u8]) {
-        let mut joined = std::mem::take(&mut self.partial);
-        let bytes = if joined.is_empty() {
-            piece
-        } else {
-            joined.extend_from_slice(piece);
-            &joined
-        };
-        let mut records = Records::new(bytes);
-        while let Some(Ok(record)) = records.next() {
-            if record.kind != kind::SAMPLE {
-                self.has_lost_records |= record.kind == kind::LOST;
-                change(record, &self.attr).into_iter().for_each(|change| self.keep(change));
-            } else if self.scope == Scope::Cgroup
-                // All of our events start their samples alike.
-                && let Ok([pid, _]) = Sample::task_of(record, &self.attr)
- && pid > 0
-                && !self.processes.contains_key(&(pid as u32))
-            {
-                self.sampled.insert(pid as u32);
+        let mut reassembler = std::mem::take(&mut self.reassembler);
+        reassembler.read(piece, |record| self.read_record(record));
+        self.reassembler = reassembler;
+    }
+
+    #[inline]
+    fn read_record(&mut self, record: Record) {
+        if record.kind != kind::SAMPLE {
+            self.has_lost_records |= record.kind == kind::LOST;
+            if let Some(change) = change(record, &self.attr) {
+                self.keep(change);
             }
+            return;
         }
-        self.partial = records.rest().to_vec();
+        // All of our events start their samples alike, so one attr serves for all.
+        if self.coverage == Coverage::Cgroup
+            && let Ok([pid @ (1..), _]) = Sample::task_of(record, &self.attr)
+            && !self.processes.contains_key(&(pid as u32))
+        {
+            self.sampled.insert(pid as u32);
+        }
     }
 
     /// A clock can stand still, so of records that have one time, each later one gets a nanosecond more.
@@ -153,21 +145,23 @@ impl TaskWatch {
 
     /// Ends a round, in which every ring was read once.
     pub fn end_round(&mut self) -> TaskUpdates {
-        let mut news = TaskUpdates::default();
+        let mut updates = TaskUpdates::default();
         let earlier_exits = std::mem::take(&mut self.exits);
         let mut changes = std::mem::take(&mut self.changes);
         changes.sort_by_key(|change| change.time);
         for change in changes {
-            if self.apply(change, &mut news.newcomers) {
-                news.changes.push(change);
+            if self.apply(change, &mut updates.newcomers) {
+                updates.changes.push(change);
             }
         }
         if std::mem::take(&mut self.has_lost_records) {
             self.processes.values_mut().for_each(|process| process.may_lack_records = true);
         }
         let sampled = std::mem::take(&mut self.sampled);
-        news.newcomers.extend(sampled.into_iter().filter(|pid| !self.processes.contains_key(pid)));
-        self.add(news.newcomers.iter().copied());
+        updates
+            .newcomers
+            .extend(sampled.into_iter().filter(|pid| !self.processes.contains_key(pid)));
+        self.add(updates.newcomers.iter().copied());
         for exit in earlier_exits {
             // An exec in another thread ends the first one too, and the process goes on.
             let has_ended =
@@ -175,13 +169,13 @@ impl TaskWatch {
             if let Some(process) = self.processes.get(&exit.pid).copied().filter(has_ended) {
                 self.processes.remove(&exit.pid);
                 match (process.is_detached(), process.may_lack_records) {
-                    (true, false) => news.detached.push(exit),
-                    (true, true) => news.doubtful.push(exit),
+                    (true, false) => updates.detached.push(exit),
+                    (true, true) => updates.doubtful.push(exit),
                     (false, _) => {}
                 }
             }
         }
-        news
+        updates
     }
 
     /// False if the change is not the target's.
@@ -189,12 +183,14 @@ impl TaskWatch {
         let Change { time, pid, tid, kind } = change;
         let actor = if let ChangeKind::Fork { parent_pid, .. } = kind { parent_pid } else { pid };
         let is_known = self.processes.contains_key(&actor);
-        match self.scope {
-            Scope::Machine { inherits } if !is_known || (actor != pid && !inherits) => {
+        match self.coverage {
+            Coverage::Machine { inherits } if !is_known || (actor != pid && !inherits) => {
                 return false;
             }
             // An exec describes a process anew, and one that exits needs no description.
-            Scope::Cgroup if !is_known && !matches!(kind, ChangeKind::Exec | ChangeKind::Exit) => {
+            Coverage::Cgroup
+                if !is_known && !matches!(kind, ChangeKind::Exec | ChangeKind::Exit) =>
+            {
                 newcomers.insert(actor);
             }
             _ if !is_known && kind == ChangeKind::Exit => return true,
@@ -243,12 +239,12 @@ mod tests {
 
     use super::*;
 
-    fn watch(scope: Scope) -> TaskWatch {
+    fn watch(coverage: Coverage) -> TaskWatch {
         let mut attr = Attr::new(0, 0);
         attr.sample_type =
             SampleType::IDENTIFIER | SampleType::IP | SampleType::TID | SampleType::TIME;
         attr.flags = Flags::SAMPLE_ID_ALL;
-        TaskWatch::new(attr, scope, [10])
+        TaskWatch::new(attr, coverage, [10])
     }
 
     fn record(kind: u32, misc: u16, words: &[u32], time: u64) -> Vec<u8> {
@@ -296,7 +292,7 @@ mod tests {
                 exit(8, 12),
             ];
             random.shuffle(&mut records);
-            let (bytes, mut watch) = (records.concat(), watch(Scope::Target));
+            let (bytes, mut watch) = (records.concat(), watch(Coverage::Target));
             let (first, second) = bytes.split_at(random.usize(..bytes.len()));
             watch.read(first);
             watch.read(second);
@@ -310,28 +306,28 @@ mod tests {
     #[test]
     fn a_mapping_from_a_ring_that_was_read_too_early_clears_a_suspect() {
         let rounds: [&[_]; 2] = [&[exec(2, 10), exit(4, 10)], &[mapping(3, 10)]];
-        assert!(detached(&mut watch(Scope::Target), &rounds).is_empty());
+        assert!(detached(&mut watch(Coverage::Target), &rounds).is_empty());
     }
 
     #[test]
     fn records_of_one_time_keep_their_order() {
-        assert_eq!(detached(&mut watch(Scope::Target), &[&[exec(2, 10), exit(2, 10)]]), [10]);
+        assert_eq!(detached(&mut watch(Coverage::Target), &[&[exec(2, 10), exit(2, 10)]]), [10]);
         let ordinary = [exec(2, 10), mapping(2, 10), exit(2, 10)];
-        assert!(detached(&mut watch(Scope::Target), &[&ordinary]).is_empty());
+        assert!(detached(&mut watch(Coverage::Target), &[&ordinary]).is_empty());
     }
 
     #[test]
     fn a_full_ring_may_have_dropped_the_mappings() {
-        let mut watch = watch(Scope::Target);
+        let mut watch = watch(Coverage::Target);
         watch.read(&[exec(2, 10), record(kind::LOST, 0, &[0; 4], 4), exit(4, 10)].concat());
         watch.end_round();
-        let news = watch.end_round();
-        assert_eq!((news.detached.len(), news.doubtful.len()), (0, 1));
+        let updates = watch.end_round();
+        assert_eq!((updates.detached.len(), updates.doubtful.len()), (0, 1));
     }
 
     #[test]
     fn an_exec_in_another_thread_is_no_exit() {
-        let mut watch = watch(Scope::Target);
+        let mut watch = watch(Coverage::Target);
         assert!(detached(&mut watch, &[&[exit(1, 10), exec(2, 10), mapping(3, 10)]]).is_empty());
         assert_eq!(watch.processes(), [10].into());
     }
@@ -340,14 +336,14 @@ mod tests {
     fn among_all_tasks_only_the_targets_count() {
         let set_uid = |pid| [exec(2, pid), exit(3, pid), mapping(4, pid), exit(5, pid)].concat();
         let round = [fork(1, 10, 11), fork(1, 1, 12), set_uid(11), set_uid(12)];
-        assert_eq!(detached(&mut watch(Scope::Machine { inherits: true }), &[&round]), [11]);
-        assert!(detached(&mut watch(Scope::Machine { inherits: false }), &[&round]).is_empty());
+        assert_eq!(detached(&mut watch(Coverage::Machine { inherits: true }), &[&round]), [11]);
+        assert!(detached(&mut watch(Coverage::Machine { inherits: false }), &[&round]).is_empty());
     }
 
     #[test]
     fn a_process_that_joins_a_cgroup_is_new_once_unless_it_describes_itself() {
         let sample = |pid| record(kind::SAMPLE, 0, &[0, 0, 0, 0, pid, pid], 0);
-        let mut watch = watch(Scope::Cgroup);
+        let mut watch = watch(Coverage::Cgroup);
         let round = [sample(10), sample(20), sample(21), exec(1, 21), fork(2, 22, 23), sample(23)];
         watch.read(&round.concat());
         assert_eq!(watch.end_round().newcomers, [20, 22].into());

@@ -26,11 +26,12 @@ impl Evlist {
         let has_switches = |event: &Event| event.attr.flags.contains(Flags::CONTEXT_SWITCH);
         ensure!(
             cgroups.len() == 1 || !self.events.iter().any(has_switches),
-            UsageError("with --switch-events, -G takes only one cgroup".into())
+            UsageError("with --switch-events, -G accepts only one cgroup".into())
         );
         let requested = self.events.iter().filter(|it| it.role == Role::Requested).count();
         if let [only] = &cgroups[..] {
-            let only = only.as_ref().context(UsageError("-G needs the name of a cgroup".into()))?;
+            let only =
+                only.as_ref().context(UsageError("-G requires the name of a cgroup".into()))?;
             ensure!(
                 objects.is_empty() || hierarchy.is_unified,
                 "-G can confine BPF programs only under cgroup v2, and the perf_event controller is mounted as v1\n\
@@ -40,7 +41,7 @@ impl Evlist {
         } else {
             ensure!(
                 objects.is_empty(),
-                UsageError("with BPF programs, -G takes only one cgroup".into())
+                UsageError("with BPF programs, -G accepts only one cgroup".into())
             );
             ensure!(
                 cgroups.len() == requested,

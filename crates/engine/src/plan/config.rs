@@ -124,9 +124,9 @@ pub struct Filter {
 /// A list of events, by its position in the [`Config`].
 #[derive(Clone, Copy)]
 pub enum FilterSubject {
-    /// In `events`.
+    /// The list at this position in `events`.
     Event(usize),
-    /// In `triggers`.
+    /// The list at this position in `triggers`.
     Trigger(usize),
 }
 

@@ -11,8 +11,8 @@ use probeline_syntax::probe::Probe;
 use super::programs::ObjectPlan;
 use crate::event::attr::Sampling;
 use crate::event::{
-    EXIT_TRACEPOINT, Event, EventError, EventId, Evlist, ResolvedEvent, RingKind, Role, Span,
-    Writer, attr, lookup, times,
+    EXIT_TRACEPOINT, Event, EventError, EventId, Evlist, ResolvedEvent, RingKind, Span, Writer,
+    attr, lookup, times,
 };
 use crate::plan::programs;
 
@@ -26,7 +26,7 @@ pub fn resolve(
     planner: programs::ProgramPlanner,
 ) -> Result<(Evlist, Vec<ObjectPlan>), EventError> {
     let mut builder = Builder {
-        evlist: Evlist::empty(),
+        evlist: Evlist::default(),
         objects: Vec::new(),
         sampling,
         planner,
@@ -44,15 +44,15 @@ pub fn resolve(
         }
     }
     for argument in all {
-        let place = Span { argument: argument.clone(), offset: 0 };
+        let span = Span { argument: argument.clone(), offset: 0 };
         let first = builder.evlist.events.len();
         builder.is_trigger = triggers.contains(argument);
-        builder.add_argument(&place)?;
+        builder.add_argument(&span)?;
         let events = &builder.evlist.events;
         let added: Vec<_> = events.indices().skip(first).collect();
         if builder.is_trigger && !added.iter().any(|&id| events[id].ring_kind == RingKind::Trigger)
         {
-            return Err(place.error("it has no event, so it can never pull the trigger\nMake its program return 1, or send something."));
+            return Err(span.error("it has no event, so it can never pull the trigger\nMake its program return 1, or send something."));
         }
         builder.evlist.arguments.push(added);
     }
@@ -78,16 +78,16 @@ struct Builder<'a, 'b> {
 }
 
 impl Builder<'_, '_> {
-    fn add_argument(&mut self, place: &Span) -> Result<(), EventError> {
-        let items = syntax::parse(&place.argument, |path| Path::new(path).is_file());
-        items.map_err(|error| place.syntax(error))?.into_iter().try_for_each(|item| match item {
-            Item::Single(event) => self.add(place, &event),
-            Item::Group { name, members } => self.add_group(place, name, &members),
+    fn add_argument(&mut self, span: &Span) -> Result<(), EventError> {
+        let items = syntax::parse(&span.argument, |path| Path::new(path).is_file());
+        items.map_err(|error| span.syntax(error))?.into_iter().try_for_each(|item| match item {
+            Item::Single(event) => self.add(span, &event),
+            Item::Group { name, members } => self.add_group(span, name, &members),
         })
     }
 
     fn add(&mut self, argument: &Span, typed: &syntax::Event) -> Result<(), EventError> {
-        let place = argument.at(typed.span.start);
+        let span = argument.at(typed.span.start);
         if let syntax::EventSource::Named(name) = &typed.source
             && lookup::is_only_a_function(name)
         {
@@ -96,16 +96,16 @@ impl Builder<'_, '_> {
         }
         let program = programs::Program::named(&typed.source);
         let terms = match &program {
-            Some(program) => program.terms(&place, typed, self.sampling)?,
+            Some(program) => program.terms(&span, typed, self.sampling)?,
             None => typed.terms.clone(),
         };
-        let (settings, terms) = Settings::take(&terms).map_err(|error| place.syntax(error))?;
+        let (settings, terms) = Settings::take(&terms).map_err(|error| span.syntax(error))?;
         let first = self.evlist.events.next_idx();
         let found = match program {
-            Some(program) => self.plan(&place, program, &terms, first, &settings)?,
+            Some(program) => self.plan(&span, program, &terms, first, &settings)?,
             None => {
-                let found = lookup::find(&place, typed, &terms)?;
-                self.keep_exits(&place, found, &settings, &typed.modifiers)?
+                let found = lookup::find(&span, typed, &terms)?;
+                self.keep_exits(&span, found, &settings, &typed.modifiers)?
             }
         };
         let named = found.iter().filter(|found| !found.is_incidental).count();
@@ -114,7 +114,7 @@ impl Builder<'_, '_> {
             && named != 1
             && !(named == 0 && object.as_mut().is_some_and(|object| object.name_maps(name)))
         {
-            return Err(place.error(format_args!("one name cannot serve these {named} events")));
+            return Err(span.error(format_args!("one name cannot serve these {named} events")));
         }
         let is_named = typed.terms.iter().any(|term| term.key == "name");
         let label = object.filter(|_| !is_named).map(|object| object.label.clone());
@@ -122,7 +122,7 @@ impl Builder<'_, '_> {
             let labels = label.clone().map(|label| found.program.iter().cloned().chain([label]));
             self.labels.push(labels.into_iter().flatten().collect());
             let event = self.configure(found, &settings, &typed.modifiers);
-            self.evlist.events.push(event.map_err(|error| place.error(error))?);
+            self.evlist.events.push(event.map_err(|error| span.error(error))?);
         }
         Ok(())
     }
@@ -130,14 +130,14 @@ impl Builder<'_, '_> {
     /// Plans a program, whose events get the ids from `first`.
     fn plan(
         &mut self,
-        place: &Span,
+        span: &Span,
         program: programs::Program,
         terms: &[&syntax::Term],
         first: EventId,
         settings: &Settings,
     ) -> Result<Vec<ResolvedEvent>, EventError> {
         let inherit = self.sampling.inherits(settings);
-        let (plan, found) = self.planner.plan(place, program, terms, first, inherit)?;
+        let (plan, found) = self.planner.plan(span, program, terms, first, inherit)?;
         self.objects.push(plan);
         Ok(found)
     }
@@ -145,7 +145,7 @@ impl Builder<'_, '_> {
     /// Has a program record the target's exits, which its own events no longer see.
     fn keep_exits(
         &mut self,
-        place: &Span,
+        span: &Span,
         mut found: Vec<ResolvedEvent>,
         settings: &Settings,
         modifiers: &Modifiers,
@@ -163,7 +163,7 @@ impl Builder<'_, '_> {
             let pattern = TracepointPattern { system: system.into(), name: name.into() };
             let first = self.evlist.events.next_idx() + position;
             let selected =
-                self.plan(place, programs::Program::Tracepoint(&pattern), &[], first, settings)?;
+                self.plan(span, programs::Program::Tracepoint(&pattern), &[], first, settings)?;
             let name = found[position].name.clone();
             let renamed = selected.into_iter().map(|it| ResolvedEvent { name: name.clone(), ..it });
             found.splice(position..=position, renamed);
@@ -248,51 +248,47 @@ impl Builder<'_, '_> {
             // Since Linux 6.11 these show programs the kernel's frames, but perf's samples have none.
             attr.flags.set(Flags::EXCLUDE_CALLCHAIN_KERNEL, tracepoint.system == "syscalls");
         }
-        if let Some(in_user_space) = in_user_space
-            && attr.flags.contains(if in_user_space {
-                Flags::EXCLUDE_USER
+        if let Some(in_user_space) = in_user_space {
+            let (excluded, level) = if in_user_space {
+                (Flags::EXCLUDE_USER, "user space")
             } else {
-                Flags::EXCLUDE_KERNEL
-            })
-        {
-            let place = if in_user_space { "user space" } else { "the kernel" };
-            warn(format_args!("{name} happens in {place}, so its modifiers exclude all of it"));
-            attr.flags |= Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL;
+                (Flags::EXCLUDE_KERNEL, "the kernel")
+            };
+            if attr.flags.contains(excluded) {
+                warn(format_args!("{name} happens in {level}, so its modifiers exclude all of it"));
+                attr.flags |= Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL;
+            }
         }
-        let (modifiers, every_task) = (modifiers.clone(), writer != Writer::Kernel);
         Ok(Event {
             name,
             attr,
-            role: Role::Requested,
             writer,
             ring_kind,
-            wakes_at_once: false,
-            modifiers,
+            modifiers: modifiers.clone(),
             tracepoint,
             cpus,
-            leader: None,
-            every_task,
-            cgroup: None,
+            every_task: writer != Writer::Kernel,
             caller: found.caller,
+            ..Event::default()
         })
     }
 
     fn add_group(
         &mut self,
-        place: &Span,
+        span: &Span,
         name: Option<String>,
         members: &[syntax::Event],
     ) -> Result<(), EventError> {
         let first = self.evlist.events.len();
-        members.iter().try_for_each(|member| self.add(place, member))?;
+        members.iter().try_for_each(|member| self.add(span, member))?;
         let events = &mut self.evlist.events;
         // A program's events are always running, so they need no scheduling with the others.
         let mut scheduled =
             events.iter_mut_enumerated().skip(first).filter(|(_, e)| e.writer == Writer::Kernel);
-        if let Some((index, leader)) = scheduled.next() {
+        if let Some((event_id, leader)) = scheduled.next() {
             for (_, member) in scheduled {
                 attr::join_group(&mut leader.attr, &mut member.attr);
-                member.leader = Some(index);
+                member.leader = Some(event_id);
             }
         }
         if events.len() > first + 1 {
@@ -306,9 +302,9 @@ impl Builder<'_, '_> {
         for object in &mut objects {
             object.find_events(&mut evlist.events)?;
         }
-        for (index, event) in evlist.events.iter_enumerated() {
+        for (event_id, event) in evlist.events.iter_enumerated() {
             if event.attr.is_software(software::BPF_OUTPUT)
-                && !objects.iter().any(|o| o.uses(index))
+                && !objects.iter().any(|o| o.uses(event_id))
             {
                 let name = &event.name;
                 warn(format_args!(

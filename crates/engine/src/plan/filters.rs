@@ -27,8 +27,8 @@ impl Rules {
             if conditions.is_empty() {
                 continue;
             }
-            for &index in ids {
-                let event = &mut evlist.events[index];
+            for &event_id in ids {
+                let event = &mut evlist.events[event_id];
                 let is_printed_text = event.writer == Writer::Program
                     && event.tracepoint.as_ref().is_some_and(|own| own.system == "bpf_trace");
                 // A member whose leader samples its count has no samples of its own.
@@ -37,7 +37,7 @@ impl Rules {
                 {
                     let rule = parse(&conditions, event)?;
                     prepare(event, &rule)?;
-                    rules[index] = Some(rule);
+                    rules[event_id] = Some(rule);
                 }
             }
         }
@@ -126,8 +126,8 @@ fn parse_each<T>(
             FilterCondition::ExcludeRecorder => others()?,
         };
         // The error is drawn under one line.
-        let place = Span { argument: text.replace(['\n', '\r', '\t'], " "), offset: 0 };
-        Ok(parse(&text).map_err(|error| place.syntax(error).in_filter())?)
+        let span = Span { argument: text.replace(['\n', '\r', '\t'], " "), offset: 0 };
+        Ok(parse(&text).map_err(|error| span.syntax(error).in_filter())?)
     };
     conditions.iter().map(parse_one).collect::<Result<Vec<_>>>().map(Expression::all)
 }

@@ -1,10 +1,9 @@
 //! The dummy events that report tasks, mappings and context switches.
 
 use probeline_perf_data::attr::{Attr, Flags, software};
-use probeline_syntax::event::Modifiers;
 
 use crate::event::attr::{ALL_SIDE_BAND, Sampling};
-use crate::event::{Event, Evlist, RingKind, Role, Writer};
+use crate::event::{Event, Evlist, RingKind, Role};
 use crate::plan::programs;
 use crate::plan::programs::ObjectPlan;
 
@@ -71,19 +70,5 @@ impl Evlist {
 }
 
 fn dummy(attr: Attr, ring_kind: RingKind) -> Event {
-    Event {
-        name: NAME.into(),
-        attr,
-        role: Role::SideBand,
-        writer: Writer::Kernel,
-        ring_kind,
-        wakes_at_once: false,
-        modifiers: Modifiers::default(),
-        tracepoint: None,
-        cpus: None,
-        leader: None,
-        every_task: false,
-        cgroup: None,
-        caller: None,
-    }
+    Event { name: NAME.into(), attr, role: Role::SideBand, ring_kind, ..Event::default() }
 }

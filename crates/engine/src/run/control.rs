@@ -40,7 +40,7 @@ impl Control {
             Some(("fifo", names)) => (open_fifo, names),
             Some(("fd", names)) => (open_inherited, names),
             _ => bail!(UsageError(format!(
-                "--control takes fifo:CONTROL[,ACK] or fd:CONTROL[,ACK], not '{argument}'"
+                "--control requires fifo:CONTROL[,ACK] or fd:CONTROL[,ACK], not '{argument}'"
             ))),
         };
         let open = |name| open(name).with_context(|| format!("--control cannot use '{name}'"));

@@ -28,7 +28,7 @@ use crate::target::Target;
 /// ready when the command exits.
 pub trait Interrupts: AsFd {
     /// What has come since the last call.
-    fn take(&mut self) -> Caught;
+    fn take(&mut self) -> CaughtSignals;
 
     /// Names the command, which must not outlive a run that has to be given up.
     fn set_command(&self, pid: u32);
@@ -36,7 +36,7 @@ pub trait Interrupts: AsFd {
 
 /// The signals that have come.
 #[derive(Default)]
-pub struct Caught {
+pub struct CaughtSignals {
     /// One that ends the run.
     pub stop: Option<i32>,
     /// Whether SIGUSR2 has asked for a new file.

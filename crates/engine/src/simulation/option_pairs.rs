@@ -17,7 +17,7 @@ use probeline_syntax::event::terms::CallGraph;
 use super::Simulation;
 use crate::event::{EventId, PerEvent, RingKind, Role};
 use crate::plan::{Config, Filter, FilterCondition, FilterSubject, Mode, OutputOptions, Plan};
-use crate::run::{Caught, Interrupts, Run};
+use crate::run::{CaughtSignals, Interrupts, Run};
 use crate::schedule::Action;
 use crate::sink::recording::{RecordingSink, Summary};
 use crate::source::Source;
@@ -97,9 +97,9 @@ impl AsFd for Signals {
 }
 
 impl Interrupts for Signals {
-    fn take(&mut self) -> Caught {
+    fn take(&mut self) -> CaughtSignals {
         self.wakeups = self.wakeups.map(|count| count + 1);
-        Caught { stop: None, switch: self.wakeups.is_some_and(|count| count % 11 == 0) }
+        CaughtSignals { stop: None, switch: self.wakeups.is_some_and(|count| count % 11 == 0) }
     }
 
     fn set_command(&self, _pid: u32) {}

@@ -17,7 +17,7 @@ impl FilterOutcome {
         [self.in_kernel, self.in_user_space].iter().flatten().map(|part| part.dropped).sum()
     }
 
-    /// Unknown for the kernel's own filter on a tracepoint.
+    /// This is unknown for the kernel's own filter on a tracepoint.
     fn kept(&self) -> Option<u64> {
         self.in_user_space.or(self.in_kernel).map(|last| last.kept)
     }

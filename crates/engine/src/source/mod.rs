@@ -1,6 +1,7 @@
 //! The seam between a run and the kernel.
 
 mod filter_outcome;
+mod reassembly;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,6 +14,7 @@ use probeline_ctypes::payload::SavedMap;
 use probeline_perf_data::attachment::{Gap, ProgramSummary};
 
 pub use self::filter_outcome::FilterOutcome;
+pub use self::reassembly::Reassembler;
 use crate::event::{EventId, Evlist, PerEvent, RingKind, Role};
 
 /// Rings wake us as they fill. This bounds how long a sparse record waits to be read.
@@ -119,13 +121,13 @@ pub struct Synthesized {
 pub struct EventCounts {
     /// How many there were, if something other than the rings has counted them.
     pub produced: Option<u64>,
-    /// Those that found a ring full or paused.
+    /// The samples that found their ring full or paused.
     pub lost_in_rings: u64,
-    /// Those that a program could not send.
+    /// The samples that a program could not send.
     pub unsent: u64,
-    /// Those that were too long for a sample.
+    /// The payloads that were too long for a sample.
     pub oversized: u64,
-    /// Those that a filter dropped.
+    /// The samples that a filter dropped.
     pub filtered: u64,
     /// Whether the event is pinned, and the kernel has stopped it for want of a counter.
     pub is_evicted: bool,

@@ -164,7 +164,7 @@ impl Recording {
         .map_err(|error| self.explain(error))
     }
 
-    /// Adds the recording's name and a next step to a fault in it.
+    /// Adds the recording's name and a next step to an error in it.
     pub fn explain(&self, error: Error) -> anyhow::Error {
         let advice = match error {
             Error::Empty => "; to read a file, name it with -i FILE",

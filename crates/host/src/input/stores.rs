@@ -1,12 +1,11 @@
 //! Where files are found by build id: perf's cache, and then debuginfod servers.
 
-use std::io::{self, ErrorKind};
-use std::sync::{Arc, Mutex};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
 use std::{env, iter};
 
+use anyhow::{Context, Result, bail};
 use probeline_symbols::{Bytes, Files, Stored, build_id};
-use probeline_sys::debuginfod::{Artifact, Client};
-use probeline_sys::mapped_file::MappedFile;
 
 use crate::build_id_cache::BuildIdCache;
 use crate::diagnostics::warn;
@@ -15,22 +14,14 @@ use crate::trust;
 
 pub(super) struct Stores {
     caches: Vec<BuildIdCache>,
-    servers: Mutex<Servers>,
-}
-
-enum Servers {
-    Configured,
-    Connected(Client),
-    /// None is configured, or they have failed once and could take as long to fail again.
-    Unused,
+    /// False if no server is configured, or if they have failed once and could take as long again.
+    uses_servers: Mutex<bool>,
 }
 
 impl Stores {
     pub fn new(caches: Vec<BuildIdCache>) -> Self {
         let urls = env::var_os("DEBUGINFOD_URLS").unwrap_or_default();
-        let is_configured = !urls.as_encoded_bytes().trim_ascii().is_empty();
-        let servers = Mutex::new(if is_configured { Servers::Configured } else { Servers::Unused });
-        Self { caches, servers }
+        Self { caches, uses_servers: Mutex::new(!urls.as_encoded_bytes().trim_ascii().is_empty()) }
     }
 
     pub fn find(&self, id: &[u8], wanted: Stored) -> impl Iterator<Item = Bytes> + use<'_> {
@@ -48,35 +39,38 @@ impl Stores {
 
     fn fetch(&self, id: &[u8], wanted: Stored) -> Option<Bytes> {
         let artifact = match wanted {
-            Stored::Program => Artifact::Executable,
-            Stored::DebugFile => Artifact::DebugInfo,
+            Stored::Program => "executable",
+            Stored::DebugFile => "debuginfo",
             Stored::Kallsyms => return None,
         };
-        let mut servers = self.servers.lock().ok()?;
-        match servers.fetch(artifact, id) {
-            Ok(file) => return Some(Arc::new(file)),
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) if error.kind() == ErrorKind::FileTooLarge => {
-                let id = build_id::to_hex(id);
-                warn(format_args!("the file with build id {id} is larger than DEBUGINFOD_MAXSIZE"));
-            }
-            Err(error) => {
-                warn(format_args!("going on without the servers in DEBUGINFOD_URLS: {error}"));
-                *servers = Servers::Unused;
-            }
+        let mut uses_servers = self.uses_servers.lock().ok()?;
+        // The client accepts ids of up to 64 bytes.
+        if !*uses_servers || !(1..=64).contains(&id.len()) {
+            return None;
         }
-        None
+        debuginfod_find(artifact, &build_id::to_hex(id)).unwrap_or_else(|error| {
+            warn(format_args!("going on without the servers in DEBUGINFOD_URLS: {error:#}"));
+            *uses_servers = false;
+            None
+        })
     }
 }
 
-impl Servers {
-    fn fetch(&mut self, artifact: Artifact, id: &[u8]) -> io::Result<MappedFile> {
-        if matches!(self, Self::Configured) {
-            *self = Self::Connected(Client::new()?);
-        }
-        match self {
-            Self::Connected(client) => MappedFile::new(&client.find(artifact, id)?),
-            _ => Err(ErrorKind::NotFound.into()),
-        }
+/// Runs elfutils' client, which keeps the cache that gdb and perf use. `None` if it has no such file.
+fn debuginfod_find(artifact: &str, id: &str) -> Result<Option<Bytes>> {
+    let mut client = Command::new("debuginfod-find");
+    client.args([artifact, id]).env("LC_ALL", "C").stdin(Stdio::null());
+    let output = client.output().context("cannot run debuginfod-find; install debuginfod")?;
+    if output.status.success() {
+        return Ok(Some(LocalFiles.read(str::from_utf8(&output.stdout)?.trim_end().as_ref())?));
     }
+    // Its exit status is always 1, so only its last line tells one failure from another.
+    let messages = String::from_utf8_lossy(&output.stderr);
+    let cause = messages.lines().last().unwrap_or("debuginfod-find failed");
+    if cause.ends_with("File too large") {
+        warn(format_args!("the file with build id {id} is larger than DEBUGINFOD_MAXSIZE"));
+    } else if !cause.ends_with("No such file or directory") {
+        bail!("{cause}");
+    }
+    Ok(None)
 }

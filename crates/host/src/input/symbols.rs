@@ -26,8 +26,8 @@ pub struct SymbolOptions {
     pub no_demangle: bool,
 }
 
-/// The same, checked and read.
-pub(super) struct Choices {
+/// The files that [`SymbolOptions`] names, checked and read.
+pub(super) struct SymbolSources {
     pub symfs: Option<PathBuf>,
     pub kallsyms: Option<String>,
     pub vmlinux: Option<(String, Bytes)>,
@@ -35,8 +35,8 @@ pub(super) struct Choices {
 }
 
 impl SymbolOptions {
-    pub(super) fn read(&self) -> Result<Choices> {
-        Ok(Choices {
+    pub(super) fn read(&self) -> Result<SymbolSources> {
+        Ok(SymbolSources {
             symfs: read_option("--symfs", &self.symfs, check_folder)?,
             kallsyms: read_option("--kallsyms", &self.kallsyms, read_kallsyms)?,
             vmlinux: read_option("--vmlinux", &self.vmlinux, read_vmlinux)?,

@@ -13,16 +13,16 @@ use probeline_sys::mapped_file::{MappedFile, open_regular};
 
 use super::recording::Recording;
 use super::stores::Stores;
-use super::symbols::{Choices, SymbolOptions};
+use super::symbols::{SymbolOptions, SymbolSources};
 use crate::build_id_cache::BuildIdCache;
 use crate::files::{LocalFiles, under};
-use crate::jit_files::Search;
+use crate::jit_files::JitFileSearch;
 use crate::process_root::ProcessRoot;
 use crate::{kernel, mapped, modules};
 
 /// The machine that probeline runs on.
 pub struct ThisMachine {
-    choices: Choices,
+    sources: SymbolSources,
     stores: Stores,
     /// A time by which the recording had ended, in nanoseconds since 1970. A stream has none.
     recorded_by: Option<u64>,
@@ -33,13 +33,13 @@ pub struct ThisMachine {
 impl ThisMachine {
     /// The machine as the source of symbols that `options` ask for.
     pub fn new(options: &SymbolOptions) -> Result<Self> {
-        let choices = options.read()?;
-        let copied = choices.symfs.as_ref().map(|root| BuildIdCache::at(root.join(".debug")));
+        let sources = options.read()?;
+        let copied = sources.symfs.as_ref().map(|root| BuildIdCache::at(root.join(".debug")));
         let stores = Stores::new(copied.into_iter().chain(BuildIdCache::configured()).collect());
-        Ok(Self { choices, stores, recorded_by: None, force: false })
+        Ok(Self { sources, stores, recorded_by: None, force: false })
     }
 
-    /// The same, for a stored recording and not for live samples.
+    /// Makes it serve a stored recording, and not live samples.
     pub fn reading(self, recording: &Recording) -> Self {
         let modified = recording.bytes().and(recording.modified);
         let recorded_by = modified.map(|it| it.duration_since(UNIX_EPOCH).unwrap_or_default());
@@ -59,7 +59,7 @@ impl ThisMachine {
 
 impl Files for ThisMachine {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        let copy: Option<PathBuf> = self.choices.symfs.as_ref().map(|it| under(it, path));
+        let copy: Option<PathBuf> = self.sources.symfs.as_ref().map(|it| under(it, path));
         LocalFiles.read(copy.as_deref().unwrap_or(path))
     }
 
@@ -91,19 +91,19 @@ impl Host for ThisMachine {
     }
 
     fn chosen_kallsyms(&self) -> Option<&str> {
-        self.choices.kallsyms.as_deref()
+        self.sources.kallsyms.as_deref()
     }
 
     fn chosen_vmlinux(&self) -> Option<(&str, &Bytes)> {
-        self.choices.vmlinux.as_ref().map(|(name, file)| (name.as_str(), file))
+        self.sources.vmlinux.as_ref().map(|(name, file)| (name.as_str(), file))
     }
 
     fn has_chosen_files(&self) -> bool {
-        self.choices.symfs.is_some()
+        self.sources.symfs.is_some()
     }
 
     fn spelling(&self) -> Spelling {
-        self.choices.spelling
+        self.sources.spelling
     }
 
     fn running_kallsyms(&self) -> io::Result<String> {
@@ -119,8 +119,9 @@ impl Host for ThisMachine {
     }
 
     fn jit_file(&self, process: Process, file: JitFile<'_>) -> io::Result<JitContents> {
-        let symfs = self.choices.symfs.as_deref();
-        Search { symfs, force: self.force, ..Search::of(process) }.read(file, self.is_live())
+        let symfs = self.sources.symfs.as_deref();
+        JitFileSearch { symfs, force: self.force, ..JitFileSearch::of(process) }
+            .read(file, self.is_live())
     }
 }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use probeline_analysis::escaped;
 use probeline_analysis::profile::{
-    self, Form, Key, KeyValue, Profile, SampleKey, SampledEvent, Stack, StackFrame, Total, Unit,
+    self, Key, KeyValue, Profile, SampleKey, SampledEvent, Stack, StackFrame, Total, Unit,
+    ValueKind,
 };
 use probeline_perf_data::kind::misc;
 use rustc_hash::FxHashMap;
@@ -108,8 +109,8 @@ impl Node {
 
     /// `KEY=VALUE`, or a thread's name alone. A sample that has no value gets no node.
     fn of_value(key: &Key, value: &KeyValue) -> Option<Self> {
-        let text = match (key, &value.form) {
-            (_, Form::Missing) => return None,
+        let text = match (key, &value.kind) {
+            (_, ValueKind::Missing) => return None,
             (Key::Sample(SampleKey::Comm), _) => return Some(Self::label(value.text.clone())),
             (Key::Sample(SampleKey::Thread | SampleKey::Process | SampleKey::Cpu), _) => {
                 if value.number == -1 {
@@ -117,8 +118,8 @@ impl Node {
                 }
                 &value.number.to_string()
             }
-            (_, Form::Quoted(text)) => &**text,
-            (_, Form::Plain) => &*value.text,
+            (_, ValueKind::Quoted(text)) => &**text,
+            (_, ValueKind::Plain) => &*value.text,
         };
         Some(Self::label(format!("{}={text}", escaped(key.name()))))
     }

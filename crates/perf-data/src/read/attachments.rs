@@ -10,7 +10,7 @@ use crate::error::Corruption;
 use crate::limit::{self, Limit};
 use crate::{Names, Record, Records, kind};
 
-/// What probeline added to a recording. The payload crate decodes types and maps.
+/// What probeline added to a recording. The ctypes crate decodes types and maps.
 #[derive(Debug, Default)]
 pub struct Attachments {
     /// The types of `bpf-output` payloads, by the index of their event.
@@ -21,12 +21,12 @@ pub struct Attachments {
     pub saved_maps: Vec<Vec<u8>>,
     /// What each BPF program did. These follow the samples.
     pub programs: Vec<ProgramSummary>,
-    /// By the index of their event. These follow the samples.
+    /// What is known of each event's losses, by its index. These follow the samples.
     pub accounts: FxHashMap<usize, EventAccount>,
     /// Symbols and build ids from the recorded machine. For a stored file they are available before
     /// any record is read.
     pub names: Names,
-    /// If a run with a cap on its total size wrote the file, the name that its files share.
+    /// The name that the files of this series share, if it was recorded with `--max-total-size`.
     pub capped_series: Option<Vec<u8>>,
     /// Whether the reading has come to the signpost, which is the recorder's last record.
     pub has_ended: bool,
@@ -37,19 +37,24 @@ pub struct Attachments {
     /// The event, topic and size of the attachment whose first parts are in `partial`.
     expected: Option<(usize, u16, u32)>,
     partial: Vec<u8>,
-    kept: usize,
+    /// The memory that all attachments take, which is limited.
+    memory_used: usize,
 }
 
 impl Attachments {
-    pub(super) fn is_inside_one(&self) -> bool {
+    pub(super) fn has_partial(&self) -> bool {
         self.expected.is_some()
     }
 
     /// Reads the names in a stored file's `records` in advance, since the samples before them
     /// require them.
     pub(super) fn read_names_ahead(&mut self, records: &[u8], is_checkpoint: bool) {
-        let scattered = || if is_checkpoint { names_among(records) } else { None };
-        if let Some(names) = names_ahead(records).or_else(scattered) {
+        let is_any = |names: &Names| *names != Names::default();
+        let mut names = names_at_end(records).filter(is_any);
+        if names.is_none() && is_checkpoint {
+            names = scattered_observations(records).filter(is_any);
+        }
+        if let Some(names) = names {
             (self.names, self.has_all_names) = (names, true);
         }
     }
@@ -71,8 +76,8 @@ impl Attachments {
             return Err(Corruption::Attachment);
         }
         if expected.is_none() {
-            self.kept += part.total as usize + limit::OVERHEAD;
-            if part.total as usize > SIZE_LIMIT || self.kept > limit::ATTACHMENTS {
+            self.memory_used += part.total as usize + limit::OVERHEAD;
+            if part.total as usize > SIZE_LIMIT || self.memory_used > limit::ATTACHMENTS {
                 return Err(Limit::Attachments.into());
             }
             whole.reserve_exact(part.total as usize);
@@ -91,9 +96,9 @@ impl Attachments {
             }
             attachment::NAMES | attachment::OBSERVATIONS | attachment::MAP_EXCERPTS => {
                 // A pipe reports the same files again and again, which takes no more memory.
-                self.kept -= whole.len() + limit::OVERHEAD;
+                self.memory_used -= whole.len() + limit::OVERHEAD;
                 if !self.has_all_names {
-                    self.kept +=
+                    self.memory_used +=
                         self.names.add(part.topic, &whole).ok_or(Corruption::Attachment)?;
                 }
             }
@@ -108,28 +113,29 @@ impl Attachments {
     }
 }
 
-/// The names at the end of a finished file's `records`. Any damage is left for the reading to find.
-fn names_ahead(records: &[u8]) -> Option<Names> {
+/// The names at the end of a finished file's `records`. Damage is reported later, when the
+/// records are read in order.
+fn names_at_end(records: &[u8]) -> Option<Names> {
     let (before, last) = records.split_at(records.len().checked_sub(attachment::SIGNPOST_SIZE)?);
     let mut signpost = part_in(Record::first(last).ok()??)?;
     signpost.read::<Part>().filter(|part| part.topic == attachment::SIGNPOST)?;
     let start = before.len().checked_sub(signpost.read::<u64>()?.try_into().ok()?)?;
-    let mut found = Attachments::default();
+    let mut attachments = Attachments::default();
     for record in Records::new(&before[start..]) {
-        found.add(0, part_in(record.ok()?)?).ok()?;
+        attachments.add(0, part_in(record.ok()?)?).ok()?;
     }
-    Some(found.names).filter(|names| *names != Names::default())
+    Some(attachments.names)
 }
 
 /// The observations that are scattered among the records of a file that was never finished.
-fn names_among(records: &[u8]) -> Option<Names> {
-    let mut found = Attachments::default();
+fn scattered_observations(records: &[u8]) -> Option<Names> {
+    let mut attachments = Attachments::default();
     for part in Records::new(records).map_while(Result::ok).filter_map(part_in) {
         if { part }.read::<Part>()?.topic == attachment::OBSERVATIONS {
-            found.add(0, part).ok()?;
+            attachments.add(0, part).ok()?;
         }
     }
-    Some(found.names).filter(|names| *names != Names::default())
+    Some(attachments.names)
 }
 
 pub(super) fn is_part(record: Record<'_>) -> bool {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::cursor::Cursor;
 use crate::feature;
 
-/// The feature sections that only describe. Text is not yet escaped.
+/// The feature sections that no sample depends on. Text is not yet escaped.
 #[derive(Clone, Debug, Default)]
 pub struct Header {
     /// The numbers of all the features that are present, those of [`super::Metadata`] included.
@@ -23,7 +23,7 @@ pub struct Header {
     pub cpu_description: Option<Vec<u8>>,
     /// Its vendor, family, model and stepping.
     pub cpu_id: Option<Vec<u8>>,
-    /// In kB.
+    /// The machine's memory, in kB.
     pub total_memory: Option<u64>,
     /// The recorder's arguments, from its own path on.
     pub command_line: Vec<Vec<u8>>,
@@ -39,10 +39,10 @@ pub struct Header {
     pub pmu_capabilities: Vec<(Vec<u8>, Capabilities)>,
 }
 
-/// Names and values.
+/// The name and value of each file in a PMU's `caps` folder in sysfs.
 pub type Capabilities = Vec<[Vec<u8>; 2]>;
 
-/// What ties the times of samples to the time of day.
+/// One instant on two clocks, for converting the times of samples to the time of day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClockReference {
     /// A `clockid_t`.
@@ -70,7 +70,7 @@ impl Header {
             feature::CPUID => self.cpu_id = Some(body.string()?.to_vec()),
             feature::TOTAL_MEM => self.total_memory = Some(body.read()?),
             feature::CMDLINE => {
-                self.command_line = list(&mut body, |body| Some(body.string()?.to_vec()))?;
+                self.command_line = body.list(|body| Some(body.string()?.to_vec()))?;
             }
             feature::CLOCKID => self.clock_resolution = Some(body.read()?),
             feature::CLOCK_DATA => {
@@ -83,7 +83,7 @@ impl Header {
             }
             feature::CPU_PMU_CAPS => self.cpu_capabilities = capabilities(&mut body)?,
             feature::PMU_CAPS => {
-                self.pmu_capabilities = list(&mut body, |body| {
+                self.pmu_capabilities = body.list(|body| {
                     let capabilities = capabilities(body)?;
                     Some((body.string()?.to_vec(), capabilities))
                 })?;
@@ -94,10 +94,6 @@ impl Header {
     }
 }
 
-fn list<T>(body: &mut Cursor<'_>, item: fn(&mut Cursor<'_>) -> Option<T>) -> Option<Vec<T>> {
-    (0..body.read::<u32>()?).map(|_| item(body)).collect()
-}
-
 fn capabilities(body: &mut Cursor<'_>) -> Option<Capabilities> {
-    list(body, |body| Some([body.string()?.to_vec(), body.string()?.to_vec()]))
+    body.list(|body| Some([body.string()?.to_vec(), body.string()?.to_vec()]))
 }

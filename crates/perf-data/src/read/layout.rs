@@ -5,12 +5,9 @@ use std::ops::Range;
 use super::metadata::Metadata;
 use crate::cursor::Cursor;
 use crate::error::{Corruption, Error};
-use crate::{FILE_HEADER_SIZE, feature};
+use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, feature};
 
-/// The magic and the header's size: all the header that a pipe has.
-pub(super) const PIPE_HEADER_SIZE: usize = 16;
 const FEATURELESS_HEADER_SIZE: u64 = 72;
-const MAGIC: u64 = 0x3245_4c49_4652_4550;
 
 /// Whether the recording that starts with `start` is in pipe form.
 pub(super) fn is_pipe(start: &[u8]) -> Result<bool, Error> {
@@ -28,18 +25,23 @@ pub(super) fn is_pipe(start: &[u8]) -> Result<bool, Error> {
     }
 }
 
-/// Where a file's records are.
-pub(super) struct DataSection {
-    /// Within the file.
-    pub range: Range<usize>,
-    /// Where each feature section is.
+/// Where the parts of a stored recording are.
+#[derive(Default)]
+pub(super) struct Sections {
+    pub is_pipe: bool,
+    pub records: Range<usize>,
+    /// Each feature's number and section. A pipe has its features among its records instead.
     pub features: Vec<(u8, Range<usize>)>,
-    /// An error that leaves the records readable.
-    pub fault: Option<Error>,
+    /// The first error that leaves the records readable.
+    pub error: Option<Error>,
 }
 
-/// Reads the events and features of a recording in file form.
-pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<DataSection, Error> {
+/// Finds the records of a recording. For the file form, it also reads the events and features.
+pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Sections, Error> {
+    let mut sections = Sections { is_pipe: is_pipe(file)?, ..Sections::default() };
+    if sections.is_pipe {
+        return Ok(Sections { records: PIPE_HEADER_SIZE..file.len(), ..sections });
+    }
     let cut_header = || Error::Truncated { part: "the header", offset: file.len() as u64 };
     let mut header = Cursor(file);
     let [_magic, size, entry_size, attrs_at, attrs_len, data_at, data_len, _, _]: [u64; 9] =
@@ -55,17 +57,19 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Data
     let data_end = data_at.saturating_add(data_len);
     metadata.header.data = Some(data_at..data_end);
     let cut_records = Error::Truncated { part: "the records", offset: end_of_file };
-    let mut places = Vec::new();
-    let (end, fault) = if data_at > end_of_file {
+    if data_at > end_of_file {
         return Err(cut_records);
-    } else if data_len == 0 {
-        (end_of_file, Some(Error::Unfinished { offset: end_of_file }))
+    }
+    sections.records = data_at as usize..file.len();
+    if data_len == 0 {
+        sections.error = Some(Error::Unfinished { offset: end_of_file });
     } else if data_end > end_of_file {
-        (end_of_file, Some(cut_records))
+        sections.error = Some(cut_records);
     } else {
-        (data_end, read_features(file, data_end, features, metadata, &mut places))
-    };
-    Ok(DataSection { range: data_at as usize..end as usize, features: places, fault })
+        sections.records.end = data_end as usize;
+        read_features(file, features, metadata, &mut sections);
+    }
+    Ok(sections)
 }
 
 fn section(file: &[u8], [offset, len]: [u64; 2]) -> Option<&[u8]> {
@@ -76,13 +80,13 @@ fn section(file: &[u8], [offset, len]: [u64; 2]) -> Option<&[u8]> {
 
 fn read_events(
     file: &[u8],
-    place: [u64; 2],
+    [start, len]: [u64; 2],
     entry_size: u64,
     metadata: &mut Metadata,
 ) -> Result<(), Error> {
-    let entries = section(file, place)
+    let entries = section(file, [start, len])
         .ok_or(Error::Truncated { part: "the list of events", offset: file.len() as u64 })?;
-    if entry_size == 0 || entry_size > place[1] {
+    if entry_size == 0 || entry_size > len {
         return Err(Corruption::Header("size of event").at(16));
     }
     // Lists of ids that overlap could otherwise take quadratic time.
@@ -94,34 +98,34 @@ fn read_events(
             Cursor(ids).words(ids.len() as u64 / 8)
         });
         let added = added.unwrap_or(Err(Corruption::Header("event")));
-        added.map_err(|damage| damage.at(place[0] + index * entry_size))?;
+        added.map_err(|damage| damage.at(start + index * entry_size))?;
     }
     Ok(())
 }
 
-/// Reads every feature that is complete, and returns the first error.
+/// Reads every feature that is complete. Their table follows the records.
 fn read_features(
     file: &[u8],
-    table_at: u64,
     numbers: impl Iterator<Item = u8>,
     metadata: &mut Metadata,
-    places: &mut Vec<(u8, Range<usize>)>,
-) -> Option<Error> {
+    sections: &mut Sections,
+) {
     let cut = || Error::Truncated { part: "the feature sections", offset: file.len() as u64 };
-    let mut table = Cursor(&file[table_at as usize..]);
-    let mut fault = None;
+    let mut table = Cursor(&file[sections.records.end..]);
     for number in numbers {
-        let Some(place) = table.read::<[u64; 2]>() else { return fault.or(Some(cut())) };
+        let entry = table.read::<[u64; 2]>();
         // perf reserves this one, and its entry describes no section.
-        if number == feature::CHECKPOINT {
+        if entry.is_some() && number == feature::CHECKPOINT {
             metadata.is_checkpoint = true;
             continue;
         }
-        let read = section(file, place).ok_or_else(cut).and_then(|body| {
-            places.push((number, place[0] as usize..place[0] as usize + body.len()));
-            metadata.add_feature(number, body).map_err(|damage| damage.at(place[0]))
-        });
-        fault = fault.or(read.err());
+        let Some(([start, _], body)) = entry.zip(entry.and_then(|it| section(file, it))) else {
+            sections.error.get_or_insert_with(cut);
+            continue;
+        };
+        sections.features.push((number, start as usize..start as usize + body.len()));
+        if let Err(damage) = metadata.add_feature(number, body) {
+            sections.error.get_or_insert(damage.at(start));
+        }
     }
-    fault
 }

@@ -66,7 +66,7 @@ pub struct Group {
 
 impl Metadata {
     /// Adds the event whose attr starts `bytes`. `ids` is given the bytes that follow the attr.
-    /// `None` if either is malformed.
+    /// Returns `None` if the attr or the ids are malformed.
     pub(super) fn add_event<'a>(
         &mut self,
         bytes: &'a [u8],
@@ -75,7 +75,10 @@ impl Metadata {
         let mut bytes = Cursor(bytes);
         let [_pmu, size]: [u32; 2] = { bytes }.read()?;
         let size = if size == 0 { FIRST_ATTR_SIZE } else { size };
-        let stored = bytes.bytes(size).filter(|_| size >= FIRST_ATTR_SIZE)?;
+        if size < FIRST_ATTR_SIZE {
+            return None;
+        }
+        let stored = bytes.bytes(size)?;
         let mut attr = Attr::default();
         let known = stored.len().min(size_of::<Attr>());
         attr.as_mut_bytes()[..known].copy_from_slice(&stored[..known]);
@@ -185,7 +188,6 @@ impl Metadata {
 
     /// Adds one of the recorder's own records, if it describes the recording.
     pub(super) fn add_record(&mut self, record: Record<'_>) -> Result<(), Corruption> {
-        const UPDATE_NAME: u64 = 2;
         let short = Corruption::ShortRecord(record.kind);
         let mut body = Cursor(record.body);
         match record.kind {
@@ -204,7 +206,7 @@ impl Metadata {
             }
             kind::EVENT_UPDATE => {
                 let [what, id]: [u64; 2] = body.read().ok_or(short)?;
-                if what == UPDATE_NAME {
+                if what == attachment::UPDATE_NAME {
                     self.events.rename(self.events.index_of_id(id)?, event_name(until_nul(body.0)));
                     self.revision += 1;
                 } else if what == attachment::UPDATE_KIND

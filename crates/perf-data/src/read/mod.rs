@@ -15,17 +15,16 @@ use std::mem;
 
 pub use self::attachments::Attachments;
 pub use self::header::{Capabilities, ClockReference, Header};
-use self::layout::PIPE_HEADER_SIZE;
 pub use self::metadata::{Group, KERNEL_PATH, Metadata};
 use self::queue::Queue;
 pub use self::queue::{Batch, Entry};
 pub use self::raw::RawRecording;
-use self::source::Input;
-use self::stream::{RecordStream, Step};
+use self::source::{Input, Step};
+use self::stream::RecordStream;
 use crate::attr::Flags;
 use crate::error::Error;
-use crate::kind;
 use crate::record::HEADER_SIZE;
+use crate::{PIPE_HEADER_SIZE, kind};
 
 const STREAM_BUFFER: usize = 256 << 10;
 
@@ -74,12 +73,9 @@ impl<'a> Reader<'a> {
     /// Opens a whole recording in either form. Records are borrowed from it unless compressed.
     pub fn from_slice(file: &'a [u8]) -> Result<Self, Error> {
         let mut queue = Queue::default();
-        let is_pipe = layout::is_pipe(file)?;
-        let mut rest = PIPE_HEADER_SIZE..file.len();
-        if !is_pipe {
-            let data = layout::read_sections(file, &mut queue.metadata)?;
-            (rest, queue.fault) = (data.range, data.fault);
-        }
+        let layout::Sections { is_pipe, records: rest, error, .. } =
+            layout::read_sections(file, &mut queue.metadata)?;
+        queue.error = error;
         let metadata = &mut queue.metadata;
         metadata.attachments.read_names_ahead(&file[rest.clone()], metadata.is_checkpoint);
         Ok(Self::start(Input::Slice { file, rest, is_pipe }, queue))
@@ -109,7 +105,7 @@ impl<'a> Reader<'a> {
         };
         while let Some(kind) = reader.advance() {
             if matches!(kind, SAMPLE | FINISHED_ROUND | FINISHED_INIT | COMPRESSED)
-                || reader.queue.is_crowded()
+                || reader.queue.is_full()
             {
                 break;
             }
@@ -153,7 +149,7 @@ impl<'a> Reader<'a> {
 
     /// Whether the file's recorder never completed its header, so that it has no features.
     pub fn is_unfinished(&self) -> bool {
-        matches!(self.queue.fault, Some(Error::Unfinished { .. }))
+        matches!(self.queue.error, Some(Error::Unfinished { .. }))
     }
 
     /// Supplies the tracepoint formats that an unfinished file lacks.
@@ -164,7 +160,7 @@ impl<'a> Reader<'a> {
 
     /// Returns the first error so far, for callers that will not read to the end.
     pub fn take_fault(&mut self) -> Option<Error> {
-        self.queue.fault.take()
+        self.queue.error.take()
     }
 
     /// The next of the kernel's records, or `None` at the end.
@@ -174,12 +170,11 @@ impl<'a> Reader<'a> {
         if mem::take(&mut self.batch_lent) {
             self.queue.discard_batch();
         }
-        while !(self.ended
-            || self.queue.has_full_batch()
-            || self.queue.has_ready()
-                && !self.records.is_unpacking()
-                && self.records.source.may_block())
-        {
+        while !self.ended && !self.queue.has_full_batch() {
+            // Records that are ready are not held back to wait for a recorder.
+            if self.queue.has_ready() && self.records.may_block() {
+                break;
+            }
             self.advance();
         }
         if !self.queue.has_ready() {
@@ -189,7 +184,7 @@ impl<'a> Reader<'a> {
         Ok(Some(self.queue.batch(self.records.source.file().unwrap_or_default())))
     }
 
-    /// Waits for a stream's next batch. True if a round ends first, with nothing to release.
+    /// Waits for a stream's next batch. Returns true if a round ends first and releases nothing.
     pub fn is_idle(&mut self) -> bool {
         if mem::take(&mut self.batch_lent) {
             self.queue.discard_batch();
@@ -230,16 +225,13 @@ impl<'a> Reader<'a> {
             match self.records.next() {
                 Ok(Step::Record(record)) => {
                     let kind = record.kind;
-                    self.queue.push(
-                        record,
-                        offset,
-                        is_in_file.then_some(offset as usize + HEADER_SIZE),
-                    );
-                    if self.queue.gave_up {
+                    let body_at = is_in_file.then_some(offset as usize + HEADER_SIZE);
+                    self.queue.push(record, offset, body_at);
+                    if self.queue.must_stop {
                         return self.end(None, offset);
                     } else if !is_unpacking {
                         return Some(kind);
-                    } else if self.queue.is_crowded() {
+                    } else if self.queue.is_full() {
                         return Some(kind::COMPRESSED);
                     }
                 }
@@ -247,7 +239,7 @@ impl<'a> Reader<'a> {
                 Ok(Step::EndOfCompressed) => return Some(kind::COMPRESSED),
                 Ok(Step::End { has_stray_text }) => {
                     self.stray_text_at = has_stray_text.then_some(offset);
-                    let is_cut = self.queue.metadata.attachments.is_inside_one();
+                    let is_cut = self.queue.metadata.attachments.has_partial();
                     let error = Error::Truncated { part: "a saved map or type", offset };
                     return self.end(is_cut.then_some(error), offset);
                 }
@@ -256,12 +248,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn end(&mut self, fault: Option<Error>, offset: u64) -> Option<u32> {
-        if let Some(Error::Unfinished { offset: end }) = &mut self.queue.fault {
+    fn end(&mut self, error: Option<Error>, offset: u64) -> Option<u32> {
+        if let Some(Error::Unfinished { offset: end }) = &mut self.queue.error {
             *end = offset;
         }
-        if let Some(fault) = fault {
-            self.queue.note(fault);
+        if let Some(error) = error {
+            self.queue.note_error(error);
         }
         self.queue.flush();
         self.ended = true;

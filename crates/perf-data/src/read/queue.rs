@@ -7,17 +7,17 @@ use crate::error::{Corruption, Error};
 use crate::limit::Limit;
 use crate::order::Sorter;
 use crate::record::Record;
-use crate::{kind, limit, sample};
+use crate::{kind, limit};
 
 /// The memory that a waiting record uses in addition to its bytes.
-const SLOT_SIZE: usize = size_of::<(u64, Slot)>();
+const QUEUED_SIZE: usize = size_of::<(u64, QueuedRecord)>();
 /// How many records that need no sorting make a batch.
 const FULL_BATCH: usize = 16 << 10;
 /// The most records that may be ready at once. A real recording has fewer before its first sample,
 /// so its description is read in one go.
 const MOST_READY: usize = 2 << 20;
 
-/// A kernel record with its place in the recording.
+/// A kernel record with its event and its offset in the recording.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
     /// The record itself.
@@ -33,7 +33,7 @@ pub struct Entry<'a> {
 pub struct Batch<'a> {
     /// The recording's description, as far as it has been read.
     pub metadata: &'a Metadata,
-    slots: &'a [Slot],
+    records: &'a [QueuedRecord],
     file: &'a [u8],
     copies: &'a [u8],
 }
@@ -41,29 +41,29 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// The records, oldest first.
     pub fn entries(self) -> impl ExactSizeIterator<Item = Entry<'a>> {
-        self.slots.iter().map(move |slot| {
-            let bytes = if slot.copied { self.copies } else { self.file };
-            let body = &bytes[slot.body_at..][..slot.body_len.into()];
-            let record = Record { kind: slot.kind.into(), misc: slot.misc, body };
-            Entry { record, event: slot.event as usize, offset: slot.offset }
+        self.records.iter().map(move |queued| {
+            let bytes = if queued.copied { self.copies } else { self.file };
+            let body = &bytes[queued.body_at..][..queued.body_len.into()];
+            let record = Record { kind: queued.kind.into(), misc: queued.misc, body };
+            Entry { record, event: queued.event as usize, offset: queued.offset }
         })
     }
 }
 
 /// An [`Entry`] that borrows nothing.
 #[derive(Clone, Copy, Debug, Default)]
-struct Slot {
+struct QueuedRecord {
     offset: u64,
     body_at: usize,
     event: u32,
     body_len: u16,
     misc: u16,
     kind: u8,
-    /// Whether the body is among the copies and not in the file.
+    /// Whether `body_at` is an offset in the queue's `copies`, and not in the file.
     copied: bool,
 }
 
-/// By type of record.
+/// How many records of each type have been read.
 pub(super) struct RecordCounts(pub [u64; 256]);
 
 impl Default for RecordCounts {
@@ -84,19 +84,22 @@ pub(super) struct Queue {
     pub counts: RecordCounts,
     pub metadata: Metadata,
     /// The first error that was found.
-    pub fault: Option<Error>,
-    /// Whether a limit is passed, or so much is damaged that reading on has no use.
-    pub gave_up: bool,
+    pub error: Option<Error>,
+    /// Whether the recording is past a [`Limit`], which ends the reading.
+    pub must_stop: bool,
     damaged: u64,
     /// Records of types newer than this reader.
     pub unknown: u64,
     pub has_aux_trace: bool,
     pub keep_stored_order: bool,
     shows_rounds: bool,
-    sorter: Sorter<Slot>,
-    ready: Vec<Slot>,
+    sorter: Sorter<QueuedRecord>,
+    ready: Vec<QueuedRecord>,
+    /// Whether the sorter has released records since the last batch.
     released: bool,
+    /// The bodies of the records that cannot be borrowed from a file.
     copies: Vec<u8>,
+    /// The buffer that the copies which still wait are moved to after a batch.
     spare: Vec<u8>,
     is_out_of_room: bool,
 }
@@ -107,11 +110,11 @@ impl Queue {
     #[inline]
     pub fn push(&mut self, record: Record<'_>, offset: u64, body_at: Option<usize>) {
         self.counts.add(record.kind);
-        let taken = match record.kind {
+        let result = match record.kind {
             kind::MMAP..=kind::AUX_OUTPUT_HW_ID => self.enqueue(record, offset, body_at),
             kind::FINISHED_ROUND => {
                 self.sorter.end_round(&mut self.ready);
-                self.pass_round(offset);
+                self.hand_out_round(offset);
                 self.released = !self.ready.is_empty();
                 Ok(())
             }
@@ -129,11 +132,11 @@ impl Queue {
                 Ok(())
             }
         };
-        if let Err(damage) = taken {
+        if let Err(damage) = result {
             self.damaged += 1;
-            let is_hopeless = self.damaged > limit::DAMAGED_RECORDS;
-            let damage = if is_hopeless { Limit::DamagedRecords.into() } else { damage };
-            self.note(damage.at(offset));
+            let is_past_limit = self.damaged > limit::DAMAGED_RECORDS;
+            let damage = if is_past_limit { Limit::DamagedRecords.into() } else { damage };
+            self.note_error(damage.at(offset));
         }
     }
 
@@ -145,9 +148,9 @@ impl Queue {
         body_at: Option<usize>,
     ) -> Result<(), Corruption> {
         let event = self.metadata.events.index_of(record)?;
-        let time = sample::time_of(record, &self.metadata.events[event].attr)
-            .ok_or(Corruption::ShortRecord(record.kind))?;
-        let slot = Slot {
+        let attr = &self.metadata.events[event].attr;
+        let time = record.time(attr).ok_or(Corruption::ShortRecord(record.kind))?;
+        let queued = QueuedRecord {
             offset,
             body_at: body_at.unwrap_or(self.copies.len()),
             event: event as u32,
@@ -156,26 +159,27 @@ impl Queue {
             kind: record.kind as u8,
             copied: body_at.is_none(),
         };
-        if slot.copied {
+        if queued.copied {
             self.copies.extend_from_slice(record.body);
         }
         if time == 0 || time == u64::MAX || self.keep_stored_order {
-            self.ready.push(slot);
+            self.ready.push(queued);
         } else {
-            self.sorter.push(time, slot);
+            self.sorter.push(time, queued);
         }
-        // Without room, records are released though their round has not ended.
-        if slot.copied && !self.reserve_for_next_copy(offset) {
+        // When memory runs short, records are released before their round has ended.
+        if queued.copied && !self.reserve_for_next_copy(offset) {
             self.is_out_of_room = true;
             self.flush();
         }
         Ok(())
     }
 
-    /// Returns false at the limit for a recording that has been read to `offset`, or without memory.
+    /// Returns false if memory is exhausted, or the waiting records use more than is allowed after
+    /// reading `offset` bytes.
     #[inline]
     fn reserve_for_next_copy(&mut self, offset: u64) -> bool {
-        let waiting = self.copies.len() + self.sorter.len() * SLOT_SIZE;
+        let waiting = self.copies.len() + self.sorter.len() * QUEUED_SIZE;
         waiting <= limit::waiting_bytes(offset) && self.copies.try_reserve(u16::MAX.into()).is_ok()
     }
 
@@ -183,14 +187,14 @@ impl Queue {
     pub fn show_rounds(&mut self) {
         self.shows_rounds = true;
         if self.counts.0[kind::FINISHED_ROUND as usize] > 0 {
-            self.pass_round(0);
+            self.hand_out_round(0);
         }
     }
 
-    fn pass_round(&mut self, offset: u64) {
+    fn hand_out_round(&mut self, offset: u64) {
         if self.shows_rounds && !self.metadata.events.is_empty() {
             let kind = kind::FINISHED_ROUND as u8;
-            self.ready.push(Slot { offset, kind, ..Slot::default() });
+            self.ready.push(QueuedRecord { offset, kind, ..QueuedRecord::default() });
         }
     }
 
@@ -214,37 +218,37 @@ impl Queue {
 
     /// Keeps the first error. A passed limit replaces it, since that explains why the rest is not
     /// read.
-    pub fn note(&mut self, fault: Error) {
-        if matches!(fault, Error::Damaged { damage: Corruption::PastLimit(_), .. }) {
-            (self.fault, self.gave_up) = (Some(fault), true);
+    pub fn note_error(&mut self, error: Error) {
+        if matches!(error, Error::Damaged { damage: Corruption::PastLimit(_), .. }) {
+            (self.error, self.must_stop) = (Some(error), true);
         } else {
-            self.fault.get_or_insert(fault);
+            self.error.get_or_insert(error);
         }
     }
 
     /// Whether the ready records must be handed out before any more are taken.
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.is_out_of_room || self.ready.len() >= MOST_READY
     }
 
     pub fn batch<'a>(&'a self, file: &'a [u8]) -> Batch<'a> {
-        Batch { metadata: &self.metadata, slots: &self.ready, file, copies: &self.copies }
+        Batch { metadata: &self.metadata, records: &self.ready, file, copies: &self.copies }
     }
 
     /// Forgets the last batch.
     pub fn discard_batch(&mut self) {
         self.ready.clear();
         self.is_out_of_room = false;
-        // A record outlasts one release at most, so it is moved once at most.
+        // A record waits through at most one release, so it is moved at most once.
         if mem::take(&mut self.released) && !self.copies.is_empty() {
             self.spare.clear();
-            for slot in self.sorter.waiting_mut().filter(|slot| slot.copied) {
-                let body = &self.copies[slot.body_at..][..slot.body_len.into()];
-                slot.body_at = self.spare.len();
+            for queued in self.sorter.waiting_mut().filter(|queued| queued.copied) {
+                let body = &self.copies[queued.body_at..][..queued.body_len.into()];
+                queued.body_at = self.spare.len();
                 self.spare.extend_from_slice(body);
             }
             mem::swap(&mut self.copies, &mut self.spare);
-        } else if self.sorter.waiting_mut().next().is_none() {
+        } else if self.sorter.len() == 0 {
             self.copies.clear();
         }
     }

@@ -13,13 +13,15 @@ use crate::record::{HEADER_SIZE, Record, parse_header};
 const MAX_STRAY_TEXT: usize = 64 << 10;
 
 /// What comes next in a recording.
-pub(super) enum Frame<'a> {
-    /// A record. If it is tracing data, the data stands in for its body.
+pub(super) enum Step<'a> {
+    /// A record. A tracing data record has the data as its body.
     Record(Record<'a>),
-    /// Text in place of further records, as when perf's messages went to the same pipe as its
-    /// recording.
-    StrayText,
-    End,
+    /// A compressed record of this type. The records that it completes follow.
+    Compressed(u32),
+    /// The end of those records.
+    EndOfCompressed,
+    /// The end of the recording. Text follows it if perf's messages went to the same pipe.
+    End { has_stray_text: bool },
 }
 
 pub(super) enum Input<'a> {
@@ -44,16 +46,9 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Whether [`Self::next`] might wait for a recorder.
-    pub fn may_block(&self) -> bool {
-        match self {
-            Self::Slice { .. } => false,
-            Self::Stream { input, .. } => matches!(Record::first(input.buffer()), Ok(None)),
-        }
-    }
-
+    /// The next stored record, which may be a compressed one, or the end.
     #[inline]
-    pub fn next(&mut self) -> Result<Frame<'_>, Error> {
+    pub fn next(&mut self) -> Result<Step<'_>, Error> {
         match self {
             Self::Slice { file, rest, is_pipe } => next_in_slice(file, rest, *is_pipe),
             Self::Stream { input, offset, buffer } => next_in_stream(input, offset, buffer),
@@ -66,15 +61,15 @@ fn next_in_slice<'a>(
     file: &'a [u8],
     rest: &mut Range<usize>,
     is_pipe: bool,
-) -> Result<Frame<'a>, Error> {
+) -> Result<Step<'a>, Error> {
     let offset = rest.start as u64;
     let bytes = &file[rest.clone()];
     let cut = || Error::Truncated { part: "a record", offset };
     let mut record = match Record::first(bytes) {
         Ok(Some(record)) => record,
-        Ok(None) if bytes.is_empty() => return Ok(Frame::End),
+        Ok(None) if bytes.is_empty() => return Ok(Step::End { has_stray_text: false }),
         Ok(None) => return Err(cut()),
-        Err(_) if is_pipe && is_text(bytes) => return Ok(Frame::StrayText),
+        Err(_) if is_pipe && is_text(bytes) => return Ok(Step::End { has_stray_text: true }),
         Err(damage) => return Err(damage.at(offset)),
     };
     let payload_len = payload_len(record).map_err(|damage| damage.at(offset))?;
@@ -83,14 +78,14 @@ fn next_in_slice<'a>(
     if record.kind == kind::HEADER_TRACING_DATA {
         record.body = payload;
     }
-    Ok(Frame::Record(record))
+    Ok(Step::Record(record))
 }
 
 fn next_in_stream<'a>(
     input: &mut impl Read,
     next_offset: &mut u64,
     buffer: &'a mut Vec<u8>,
-) -> Result<Frame<'a>, Error> {
+) -> Result<Step<'a>, Error> {
     let offset = *next_offset;
     let failed = |source| Error::Io { source, offset };
     let cut = || Error::Truncated { part: "a record", offset };
@@ -99,7 +94,11 @@ fn next_in_stream<'a>(
     buffer.clear();
     append(input, HEADER_SIZE as u64, buffer).map_err(failed)?;
     let Some(&header) = buffer.first_chunk() else {
-        return if buffer.is_empty() { Ok(Frame::End) } else { Err(cut()) };
+        return if buffer.is_empty() {
+            Ok(Step::End { has_stray_text: false })
+        } else {
+            Err(cut())
+        };
     };
     let (kind, misc, len) = match parse_header(header) {
         Ok(fields) => fields,
@@ -107,7 +106,8 @@ fn next_in_stream<'a>(
             if is_text(buffer) {
                 append(input, MAX_STRAY_TEXT as u64, buffer).map_err(failed)?;
             }
-            return if is_text(buffer) { Ok(Frame::StrayText) } else { Err(damage.at(offset)) };
+            let end = Step::End { has_stray_text: true };
+            return if is_text(buffer) { Ok(end) } else { Err(damage.at(offset)) };
         }
     };
     buffer.clear();
@@ -123,7 +123,7 @@ fn next_in_stream<'a>(
         whole(skipped.map(|len| len == payload_len))?;
     }
     *next_offset += (HEADER_SIZE + len) as u64 + payload_len;
-    Ok(Frame::Record(Record { kind, misc, body: buffer }))
+    Ok(Step::Record(Record { kind, misc, body: buffer }))
 }
 
 /// Appends up to `len` bytes, and says whether there were that many.
@@ -134,17 +134,14 @@ pub(super) fn append(input: &mut impl Read, len: u64, buffer: &mut Vec<u8>) -> i
 /// How many bytes follow `record` without being counted in its size.
 #[inline]
 fn payload_len(record: Record<'_>) -> Result<u64, Corruption> {
-    let mut body = Cursor(record.body);
-    let len = match record.kind {
-        kind::HEADER_TRACING_DATA => body.read::<u32>().map(u64::from),
-        kind::AUXTRACE => body.read(),
-        _ => return Ok(0),
-    };
-    match len.ok_or(Corruption::ShortRecord(record.kind))? {
-        len if record.kind == kind::HEADER_TRACING_DATA && len > limit::TRACING_DATA as u64 => {
-            Err(Limit::TracingData.into())
-        }
-        len => Ok(len),
+    let (mut body, short) = (Cursor(record.body), Corruption::ShortRecord(record.kind));
+    match record.kind {
+        kind::HEADER_TRACING_DATA => match body.read::<u32>().ok_or(short)? {
+            len if len as usize > limit::TRACING_DATA => Err(Limit::TracingData.into()),
+            len => Ok(len.into()),
+        },
+        kind::AUXTRACE => body.read().ok_or(short),
+        _ => Ok(0),
     }
 }
 

@@ -1,20 +1,8 @@
 //! The one loop over a recording's records: in stored order, with compressed ones unpacked.
 
-use super::source::{Frame, Input};
+use super::source::{Input, Step};
 use super::unpack::Unpacker;
 use crate::{Error, Record, kind};
-
-/// What one step through a recording finds.
-pub(super) enum Step<'a> {
-    /// A record, as it is stored or from inside a compressed one.
-    Record(Record<'a>),
-    /// A compressed record of this type. The records that it completes follow.
-    Compressed(u32),
-    /// The end of those records.
-    EndOfCompressed,
-    /// The end of the recording, which the recorder's messages may follow.
-    End { has_stray_text: bool },
-}
 
 pub(super) struct RecordStream<'a> {
     pub source: Input<'a>,
@@ -30,6 +18,12 @@ impl<'a> RecordStream<'a> {
 
     pub fn is_unpacking(&self) -> bool {
         self.unpacking.is_some()
+    }
+
+    /// Whether [`Self::next`] might wait for a recorder.
+    pub fn may_block(&self) -> bool {
+        let Input::Stream { input, .. } = &self.source else { return false };
+        !self.is_unpacking() && matches!(Record::first(input.buffer()), Ok(None))
     }
 
     /// The offset of the next record, or of the compressed record that holds it.
@@ -49,16 +43,15 @@ impl<'a> RecordStream<'a> {
             return Ok(Step::Record(record));
         }
         match self.source.next()? {
-            Frame::Record(record @ Record { kind: kind::COMPRESSED | kind::COMPRESSED2, .. }) => {
+            Step::Record(record @ Record { kind: kind::COMPRESSED | kind::COMPRESSED2, .. }) => {
                 self.unpacker.feed(record);
                 self.unpacking = Some(offset);
                 Ok(Step::Compressed(record.kind))
             }
-            Frame::Record(record) => Ok(Step::Record(record)),
-            _ if self.unpacker.is_inside_record() => {
+            Step::End { .. } if self.unpacker.is_inside_record() => {
                 Err(Error::Truncated { part: "a compressed record", offset })
             }
-            end => Ok(Step::End { has_stray_text: matches!(end, Frame::StrayText) }),
+            other => Ok(other),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::kind;
 use crate::limit::{self, Limit};
 use crate::record::Record;
 
-const STEP: usize = 128 << 10;
+const MIN_GROWTH: usize = 128 << 10;
 
 #[derive(Default)]
 pub(super) struct Unpacker {
@@ -28,15 +28,15 @@ impl Unpacker {
     pub fn feed(&mut self, record: Record<'_>) {
         self.unpacked.drain(..std::mem::take(&mut self.taken));
         let mut body = Cursor(record.body);
-        let piece = match record.kind {
+        let compressed = match record.kind {
             kind::COMPRESSED2 => body.read::<u64>().and_then(|len| body.bytes(len)),
             _ => Some(body.0),
         };
-        let piece = piece.ok_or(Corruption::ShortRecord(record.kind));
-        self.damage = piece.and_then(|piece| self.decode(piece)).err();
+        let compressed = compressed.ok_or(Corruption::ShortRecord(record.kind));
+        self.damage = compressed.and_then(|compressed| self.decode(compressed)).err();
     }
 
-    /// The next record that the pieces so far complete.
+    /// The next whole record among the unpacked bytes.
     #[inline]
     pub fn next(&mut self) -> Result<Option<Record<'_>>, Corruption> {
         let Some(record) = Record::first(&self.unpacked[self.taken..])? else {
@@ -53,31 +53,31 @@ impl Unpacker {
         Ok(Some(record))
     }
 
-    /// Whether the pieces so far end inside a record.
+    /// Whether the unpacked bytes end inside a record.
     pub fn is_inside_record(&self) -> bool {
         self.taken < self.unpacked.len()
     }
 
-    fn decode(&mut self, piece: &[u8]) -> Result<(), Corruption> {
+    fn decode(&mut self, compressed: &[u8]) -> Result<(), Corruption> {
         let decoder = match &mut self.decoder {
             Some(decoder) => decoder,
             none => none.insert(Decoder::new().map_err(|_| Corruption::Compression)?),
         };
-        self.packed += piece.len() as u64;
-        let mut input = InBuffer::around(piece);
+        self.packed += compressed.len() as u64;
+        let mut input = InBuffer::around(compressed);
         loop {
             let len = self.unpacked.len();
             if len > limit::UNPACKED_RECORD {
                 self.unpacked = Vec::new();
                 return Err(Limit::UnpackedRecord.into());
             }
-            if self.unpacked.capacity() - len < STEP {
+            if self.unpacked.capacity() - len < MIN_GROWTH {
                 // It doubles, but not past the limit, since zstd fills whatever room there is.
-                self.unpacked.reserve_exact(len.min(limit::UNPACKED_RECORD - len) + STEP);
+                self.unpacked.reserve_exact(len.min(limit::UNPACKED_RECORD - len) + MIN_GROWTH);
             }
             let mut output = OutBuffer::around_pos(&mut self.unpacked, len);
             decoder.run(&mut input, &mut output).map_err(|_| Corruption::Compression)?;
-            if input.pos() == piece.len() && output.pos() < output.capacity() {
+            if input.pos() == compressed.len() && output.pos() < output.capacity() {
                 return Ok(());
             }
         }

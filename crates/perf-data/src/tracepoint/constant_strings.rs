@@ -1,28 +1,24 @@
 //! The kernel's constant strings, which payloads refer to by address.
 
+use std::collections::HashMap;
+
 /// The table in tracefs's `printk_formats`.
 #[derive(Debug, Default)]
-pub struct ConstantStrings {
-    /// Sorted by address.
-    entries: Vec<(u64, Box<[u8]>)>,
-}
+pub struct ConstantStrings(HashMap<u64, Box<[u8]>>);
 
 impl ConstantStrings {
     /// Reads lines of `0xADDRESS : "text"`. An address on any other line prints as a number.
     pub fn parse(text: &[u8]) -> Self {
-        let mut entries: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(entry).collect();
-        entries.sort_by_key(|&(address, _)| address);
-        Self { entries }
+        Self(text.split(|&byte| byte == b'\n').filter_map(parse_line).collect())
     }
 
     /// The string at this address, with newlines, tabs and quotes as tracefs spells them.
     pub fn get(&self, address: u64) -> Option<&[u8]> {
-        let index = self.entries.binary_search_by_key(&address, |&(address, _)| address).ok()?;
-        Some(&self.entries[index].1)
+        self.0.get(&address).map(|text| &**text)
     }
 }
 
-fn entry(line: &[u8]) -> Option<(u64, Box<[u8]>)> {
+fn parse_line(line: &[u8]) -> Option<(u64, Box<[u8]>)> {
     let (address, text) = line.split_at(line.iter().position(|&byte| byte == b':')?);
     let address = str::from_utf8(address).ok()?.trim().strip_prefix("0x")?;
     let text = text.strip_prefix(b":")?.trim_ascii().strip_prefix(b"\"")?.strip_suffix(b"\"")?;

@@ -66,7 +66,7 @@ impl Field {
 
     /// The field's data, or `None` if the payload does not hold all of it.
     pub fn bytes<'a>(&self, payload: &'a [u8], machine: Machine) -> Option<&'a [u8]> {
-        self.place().bytes(payload, machine)
+        self.location().bytes(payload, machine)
     }
 
     /// The value of a scalar of 1, 2, 4 or 8 bytes, with its sign extended to 64 bits.
@@ -93,7 +93,7 @@ impl Field {
         }
     }
 
-    pub(crate) fn place(&self) -> FieldLocation {
+    pub(crate) fn location(&self) -> FieldLocation {
         FieldLocation { offset: self.offset, size: self.size, kind: self.kind }
     }
 }

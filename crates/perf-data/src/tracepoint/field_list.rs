@@ -15,7 +15,7 @@ pub struct FieldList(Vec<LabeledField>);
 struct LabeledField {
     /// The separator, the name and `=`.
     label: String,
-    place: FieldLocation,
+    location: FieldLocation,
     shape: Shape,
 }
 
@@ -40,21 +40,21 @@ struct Number {
 
 impl FieldList {
     pub fn new(format: &Format, machine: Machine) -> Self {
-        let entries = format.own_fields().enumerate().map(|(index, field)| LabeledField {
+        let fields = format.own_fields().enumerate().map(|(index, field)| LabeledField {
             label: [if index == 0 { "" } else { " " }, &field.name, "="].concat(),
-            place: field.place(),
+            location: field.location(),
             shape: Shape::of(field, machine).unwrap_or(Shape::Opaque),
         });
-        Self(entries.collect())
+        Self(fields.collect())
     }
 
     pub fn print(&self, out: &mut Vec<u8>, sample: &Sample<'_>) {
         let start = out.len();
-        for entry in &self.0 {
-            out.extend_from_slice(entry.label.as_bytes());
-            match entry.place.bytes(sample.payload, sample.machine) {
+        for field in &self.0 {
+            out.extend_from_slice(field.label.as_bytes());
+            match field.location.bytes(sample.payload, sample.machine) {
                 Some(data) if out.len() - start <= MAX_OUTPUT => {
-                    entry.shape.print(out, data, sample)
+                    field.shape.print(out, data, sample)
                 }
                 _ => out.extend_from_slice(b"<truncated>"),
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::put::Put;
 use crate::tracepoint::{ConstantStrings, Format, FormatError, Machine, Printer};
 
 const MAGIC: &[u8] = b"\x17\x08\x44tracing";
@@ -161,14 +162,10 @@ impl<'a> Reader<'a> {
 pub fn encode(page_size: u32, formats: &[(&str, &str)], printk_formats: &[u8]) -> Vec<u8> {
     let Machine { big_endian, long_size } = Machine::NATIVE;
     let mut out = MAGIC.to_vec();
-    out.extend_from_slice(b"0.6\0");
-    out.extend_from_slice(&[big_endian.into(), long_size as u8]);
-    out.extend_from_slice(&page_size.to_ne_bytes());
-    out.extend_from_slice(b"header_page\0");
-    push_text(&mut out, &page_header(page_size, long_size));
+    out.put(b"0.6\0").put(&[big_endian.into(), long_size as u8]).put(&page_size);
+    push_text(out.put(b"header_page\0"), &page_header(page_size, long_size));
     // The event header describes ftrace's ring buffer, which perf events do not pass through.
-    out.extend_from_slice(b"header_event\0");
-    push_text(&mut out, "");
+    push_text(out.put(b"header_event\0"), "");
 
     let mut formats = formats.to_vec();
     formats.sort_unstable();
@@ -177,16 +174,13 @@ pub fn encode(page_size: u32, formats: &[(&str, &str)], printk_formats: &[u8]) -
         formats.into_iter().partition(|&(system, _)| system == "ftrace");
     push_formats(&mut out, &ftrace);
     let systems = others.chunk_by(|a, b| a.0 == b.0);
-    push_count(&mut out, systems.clone().count());
+    out.put(&(systems.clone().count() as u32));
     for formats in systems {
-        out.extend_from_slice(formats[0].0.as_bytes());
-        out.push(0);
-        push_formats(&mut out, formats);
+        push_formats(out.put(formats[0].0).put(&0_u8), formats);
     }
 
-    push_count(&mut out, 0); // Kernel symbols.
-    push_count(&mut out, printk_formats.len());
-    out.extend_from_slice(printk_formats);
+    out.put_counted(b""); // Kernel symbols.
+    out.put_counted(printk_formats);
     push_text(&mut out, ""); // Command names.
     out
 }
@@ -207,17 +201,12 @@ fn page_header(page_size: u32, long_size: usize) -> String {
 }
 
 fn push_formats(out: &mut Vec<u8>, formats: &[(&str, &str)]) {
-    push_count(out, formats.len());
+    out.put(&(formats.len() as u32));
     for (_, text) in formats {
         push_text(out, text);
     }
 }
 
-fn push_count(out: &mut Vec<u8>, count: usize) {
-    out.extend_from_slice(&(count as u32).to_ne_bytes());
-}
-
 fn push_text(out: &mut Vec<u8>, text: &str) {
-    out.extend_from_slice(&(text.len() as u64).to_ne_bytes());
-    out.extend_from_slice(text.as_bytes());
+    out.put(&(text.len() as u64)).put(text);
 }

@@ -8,8 +8,8 @@ use super::{Features, Put};
 use crate::record::HEADER_SIZE;
 use crate::{feature, kind};
 
-/// So much fits in one record even if it does not compress at all.
-const PIECE: usize = 60 << 10;
+/// This many bytes fit in one record even if they do not compress at all.
+const CHUNK_SIZE: usize = 60 << 10;
 /// perf unpacks each record into a buffer of this size, after any incomplete record from the
 /// previous one.
 const READERS_BUFFER: u32 = 128 << 10;
@@ -45,18 +45,19 @@ impl Compressor {
         features.replace(feature::COMPRESSED, &body);
     }
 
-    /// Records that hold all of `bytes`, which may start or end inside a record of their own.
+    /// Returns compressed records that hold `bytes`, which may start or end inside a record.
     pub fn pack(&mut self, bytes: &[u8]) -> io::Result<&[u8]> {
         self.packed.clear();
-        for piece in bytes.chunks(PIECE) {
+        for chunk in bytes.chunks(CHUNK_SIZE) {
             let start = self.packed.len();
             self.packed.put(&kind::COMPRESSED).put(&[0_u16; 2]).reserve(u16::MAX.into());
-            let mut input = InBuffer::around(piece);
+            let mut input = InBuffer::around(chunk);
             let mut output = OutBuffer::around_pos(&mut self.packed, start + HEADER_SIZE);
             self.encoder.run(&mut input, &mut output)?;
-            let is_whole = input.pos() == piece.len() && self.encoder.flush(&mut output)? == 0;
-            let size = u16::try_from(self.packed.len() - start).ok().filter(|_| is_whole);
-            let size = size.ok_or_else(|| io::Error::other("zstd has overrun its own bound"))?;
+            let is_whole = input.pos() == chunk.len() && self.encoder.flush(&mut output)? == 0;
+            let (Ok(size), true) = (u16::try_from(self.packed.len() - start), is_whole) else {
+                return Err(io::Error::other("zstd has overrun its own bound"));
+            };
             self.packed[start + 6..][..2].copy_from_slice(&size.to_ne_bytes());
         }
         self.totals.0 += bytes.len() as u64;

@@ -5,7 +5,7 @@ use crate::Record;
 use crate::attr::{Attr, Flags, SampleType};
 use crate::kind::{self, misc};
 
-/// Appends a record that [`crate::RawRecording`] gave, as it was stored.
+/// Appends a record from a [`crate::RawRecording`], in the form in which it was stored.
 pub fn put_stored(bytes: &mut Vec<u8>, record: Record<'_>) {
     if record.kind == kind::HEADER_TRACING_DATA {
         bytes.put_record(record.kind, record.misc, &(record.body.len() as u32).to_ne_bytes());
@@ -34,20 +34,15 @@ impl TimedMapping {
         const READ_AND_EXECUTE: u32 = 5;
         const PRIVATE: u32 = 2;
 
-        let mut id = [0_u8; 20];
-        let length = self.file.id.len().min(id.len());
-        id[..length].copy_from_slice(&self.file.id[..length]);
+        let (id, length) = self.file.padded_id();
         let task = [self.pid, self.pid];
         let mut body = Vec::new();
-        body.put(&task).put(&[self.start, self.len, self.pgoff]).put(&(length as u32)).put(&id);
+        body.put(&task).put(&[self.start, self.len, self.pgoff]).put(&u32::from(length)).put(&id);
         body.put(&[READ_AND_EXECUTE, PRIVATE]).put_text(&self.file.path);
-        let trailer = [(S::TID, zerocopy::transmute!(task)), (S::TIME, self.time)].into_iter();
-        let trailer = trailer.chain([S::ID, S::STREAM_ID, S::CPU, S::IDENTIFIER].map(|it| (it, 0)));
-        let has_trailer = first_event.flags.contains(Flags::SAMPLE_ID_ALL);
-        for (_, value) in
-            trailer.filter(|&(it, _)| has_trailer && first_event.sample_type.contains(it))
-        {
-            body.put(&value);
+        if first_event.flags.contains(Flags::SAMPLE_ID_ALL) {
+            let known = [(S::TID, zerocopy::transmute!(task)), (S::TIME, self.time)];
+            let zeros = [S::ID, S::STREAM_ID, S::CPU, S::IDENTIFIER].map(|field| (field, 0));
+            body.put_sampled(first_event, &known).put_sampled(first_event, &zeros);
         }
         bytes.put_record(kind::MMAP2, misc::USER | misc::MMAP_BUILD_ID, &body);
     }

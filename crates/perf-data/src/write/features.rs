@@ -35,7 +35,7 @@ impl Features {
 
     /// Lists a file's build id.
     pub fn add_build_id(&mut self, build_id: &BuildId) {
-        self.body(feature::BUILD_ID).put_build_id(0, build_id);
+        build_id.put(self.body(feature::BUILD_ID), 0);
     }
 
     /// Stores the events' names.

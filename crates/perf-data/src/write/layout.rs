@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{EventEntry, Features, Put};
 use crate::attr::Attr;
-use crate::{FILE_HEADER_SIZE, feature, kind};
+use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, attachment, feature, kind};
 
-const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
-const PIPE_HEADER_SIZE: u64 = 16;
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;
 const ATTR_ENTRY_SIZE: u64 = Attr::PORTABLE_SIZE as u64 + SECTION_SIZE;
@@ -24,20 +22,15 @@ pub struct FileLayout {
 }
 
 impl FileLayout {
-    /// The layout, and all that comes before the records.
-    pub fn start(events: &[EventEntry]) -> (Self, Vec<u8>) {
-        Self::start_with(events, &Features::default())
-    }
-
-    /// Like [`Self::start`], but also stores the features that are already known, which
-    /// [`Self::checkpoint`] will list.
+    /// Returns the layout, and the bytes that precede the records. Those include the `features`
+    /// that are already known, which [`Self::checkpoint`] will list.
     pub fn start_with(events: &[EventEntry], features: &Features) -> (Self, Vec<u8>) {
         let (mut bytes, mut attrs) = (vec![0; FILE_HEADER_SIZE as usize], Vec::new());
         for event in events {
             attrs.put_attr(event.attr).put(&[bytes.len() as u64, size_of_val(event.ids) as u64]);
             bytes.put(event.ids);
         }
-        let place = [bytes.len() as u64, attrs.len() as u64];
+        let attrs_section = [bytes.len() as u64, attrs.len() as u64];
         bytes.extend(attrs);
         let mut early = BTreeMap::new();
         for (&number, body) in &features.0 {
@@ -45,7 +38,7 @@ impl FileLayout {
             bytes.put(&**body);
         }
         bytes.resize(bytes.len().next_multiple_of(8), 0);
-        let layout = Self { attrs: place, early, data_offset: bytes.len() as u64 };
+        let layout = Self { attrs: attrs_section, early, data_offset: bytes.len() as u64 };
         let header = layout.header(0, &Features::default());
         bytes[..header.len()].copy_from_slice(&header);
         (layout, bytes)
@@ -73,8 +66,8 @@ impl FileLayout {
 
     /// A table of features to follow `data_size` bytes of records, and the header for it.
     ///
-    /// More records can follow, since the table is also a record that readers pass over: the entry
-    /// of a feature that nobody reads holds its header.
+    /// The table is also a valid record that readers skip, so more records can follow it. The
+    /// record's header is stored in the entry of a feature that nobody reads.
     pub fn checkpoint(&self, data_size: u64) -> (Vec<u8>, Vec<u8>) {
         let (mut entries, mut table) = (vec![0; 8], Vec::new());
         for (offset, body) in self.early.values() {
@@ -89,14 +82,12 @@ impl FileLayout {
         let (mut table, mut bodies) = (Vec::new(), Vec::new());
         let start = self.data_offset + data_size + features.0.len() as u64 * SECTION_SIZE;
         for (number, body) in &features.0 {
-            let early = self.early.get(number).filter(|(_, early)| early == body);
-            table.put(&[
-                early.map_or(start + bodies.len() as u64, |early| early.0),
-                body.len() as u64,
-            ]);
-            if early.is_none() {
-                bodies.extend(body);
+            let mut offset = start + bodies.len() as u64;
+            match self.early.get(number) {
+                Some((early_offset, early)) if early == body => offset = *early_offset,
+                _ => bodies.extend(body),
             }
+            table.put(&[offset, body.len() as u64]);
         }
         [table, bodies].concat()
     }
@@ -112,9 +103,8 @@ pub fn pipe_start(
     events: &[EventEntry],
     features: &Features,
 ) -> Result<Vec<u8>, TooManyDescriptors> {
-    const UPDATE_NAME: u64 = 2;
     let mut bytes = Vec::new();
-    bytes.put(&[MAGIC, PIPE_HEADER_SIZE]);
+    bytes.put(&[MAGIC, PIPE_HEADER_SIZE as u64]);
     for event in events {
         (bytes.put_record(kind::HEADER_ATTR, 0, Vec::new().put_attr(event.attr).put(event.ids)))
             .ok_or(TooManyDescriptors(event.ids.len()))?;
@@ -122,17 +112,16 @@ pub fn pipe_start(
 
     // A feature that is too long for a record is left out. Only the events' names matter among
     // those, and they are sent separately below.
-    let in_records =
-        |(number, _): &(&u8, _)| ![feature::TRACING_DATA, feature::BUILD_ID].contains(number);
-    for (&number, body) in
-        features.0.iter().filter(in_records).chain([(&feature::LAST, &Vec::new())])
-    {
-        bytes.put_record(kind::HEADER_FEATURE, 0, Vec::new().put(&u64::from(number)).put(&**body));
+    for (&number, body) in features.0.iter().chain([(&feature::LAST, &Vec::new())]) {
+        if !matches!(number, feature::TRACING_DATA | feature::BUILD_ID) {
+            let body = [&u64::from(number).to_ne_bytes()[..], body].concat();
+            bytes.put_record(kind::HEADER_FEATURE, 0, &body);
+        }
     }
     for event in events {
         let id = event.ids.first().copied().unwrap_or_default();
         let mut body = Vec::new();
-        body.put(&[UPDATE_NAME, id]).put_text(event.name.as_bytes());
+        body.put(&[attachment::UPDATE_NAME, id]).put_text(event.name.as_bytes());
         bytes.put_record(kind::EVENT_UPDATE, 0, &body);
     }
 

@@ -32,8 +32,7 @@ pub struct Mapping<'a> {
 impl Mapping<'_> {
     /// Whether it holds code.
     pub fn is_executable(&self) -> bool {
-        const PROT_EXEC: u32 = 4;
-        self.prot & PROT_EXEC != 0
+        self.prot & crate::side_band::PROT_EXEC != 0
     }
 }
 
@@ -49,7 +48,7 @@ pub struct OutputSample<'a> {
     pub payload: &'a [u8],
 }
 
-/// Something that a recording has no room for. Nothing of it was written.
+/// The data is too long for a recording, so none of it was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("it has {size} bytes, and a recording can hold {limit}")]
 #[expect(missing_docs, reason = "the message says it")]
@@ -61,7 +60,7 @@ pub struct TooLong {
 /// The id that stands for a recording's first event.
 const FIRST_EVENT: u64 = 0;
 
-/// A run of records. A reader applies one that has no time as soon as it meets it.
+/// A buffer of synthesized records. A reader applies a record that has no time at once, unsorted.
 pub struct SyntheticRecords {
     bytes: Vec<u8>,
     /// The trailer of each record. Its id is 0, which means the first event, so it has the size of
@@ -78,12 +77,12 @@ fn trailer(attr: &Attr, id: u64) -> Vec<u8> {
 }
 
 impl SyntheticRecords {
-    /// Starts a run for a recording whose first event has this attr.
+    /// Starts a buffer for a recording whose first event has this attr.
     pub fn new(first_event: &Attr) -> Self {
         Self { bytes: Vec::new(), trailer: trailer(first_event, 0) }
     }
 
-    /// Starts a run whose records a reader applies at this time, as those of the event with this
+    /// Starts a buffer whose records a reader applies at this time, as those of the event with this
     /// attr and id.
     pub fn at_time(attr: &Attr, id: u64, time: u64) -> Self {
         let mut trailer = trailer(attr, id);
@@ -123,13 +122,11 @@ impl SyntheticRecords {
         self.push(kind::KSYMBOL, 0, &mut body);
     }
 
-    /// A thread that is already running. `parent` is a process for a main thread.
+    /// A thread that is already running. For a main thread, `parent` is the parent process.
     pub fn thread(&mut self, pid: u32, tid: u32, parent: u32) {
-        self.push(
-            kind::FORK,
-            misc::FORK_EXEC,
-            Vec::new().put(&[pid, parent, tid, parent]).put(&0_u64),
-        );
+        let mut body = Vec::new();
+        body.put(&[pid, parent, tid, parent]).put(&0_u64);
+        self.push(kind::FORK, misc::FORK_EXEC, &mut body);
     }
 
     /// A thread's name.
@@ -149,7 +146,7 @@ impl SyntheticRecords {
 
     /// A file's build id, for a pipe, which has no feature to hold it.
     pub fn build_id(&mut self, build_id: &BuildId) {
-        self.bytes.put_build_id(kind::HEADER_BUILD_ID, build_id);
+        build_id.put(&mut self.bytes, kind::HEADER_BUILD_ID);
     }
 
     /// Ends the description of what was already there.
@@ -168,11 +165,9 @@ impl SyntheticRecords {
     }
 
     fn missing_samples(&mut self, misc: u16, attr: &Attr, id: u64, count: u64) {
-        self.bytes.put_record(
-            kind::LOST_SAMPLES,
-            misc,
-            Vec::new().put(&count).put(&*trailer(attr, id)),
-        );
+        let mut body = Vec::new();
+        body.put(&count).put(&*trailer(attr, id));
+        self.bytes.put_record(kind::LOST_SAMPLES, misc, &body);
     }
 
     /// A sample of the `bpf-output` event with this attr, in user mode, at address 0, of period 1.
@@ -223,7 +218,6 @@ impl SyntheticRecords {
 
     /// Stores what the recorder has observed since the last call.
     pub fn observations(&mut self, new: &crate::Observations) -> Result<(), TooLong> {
-        const FIRST_EVENT: u64 = 0;
         self.attach(FIRST_EVENT, attachment::OBSERVATIONS, &new.encode())
     }
 
@@ -243,11 +237,11 @@ impl SyntheticRecords {
             return Err(TooLong { size: bytes.len(), limit: attachment::SIZE_LIMIT });
         }
         for offset in (0..bytes.len().max(1)).step_by(PART_SIZE) {
-            let piece = &bytes[offset..bytes.len().min(offset + PART_SIZE)];
-            let [total, offset, length] = [bytes.len(), offset, piece.len()].map(|n| n as u32);
+            let chunk = &bytes[offset..bytes.len().min(offset + PART_SIZE)];
+            let [total, offset, length] = [bytes.len(), offset, chunk.len()].map(|n| n as u32);
             let part = Part { version: attachment::VERSION, topic, total, offset, length };
             let mut body = Vec::new();
-            body.put(&[attachment::UPDATE_KIND, id]).put(&part).put(piece);
+            body.put(&[attachment::UPDATE_KIND, id]).put(&part).put(chunk);
             self.bytes.put_record(kind::EVENT_UPDATE, 0, &body);
         }
         Ok(())

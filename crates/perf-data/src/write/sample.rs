@@ -25,9 +25,6 @@ impl Sample<'_> {
     pub fn write(&self, attr: &Attr, out: &mut Vec<u8>) -> Result<(), TooLong> {
         debug_assert!(!attr.sample_type.intersects(S::READ | S::BRANCH_STACK | S::AUX));
         let has = |field| attr.sample_type.intersects(field);
-        let put_words = |out: &mut Vec<u8>, words: &[(S, u64)]| {
-            words.iter().filter(|(field, _)| has(*field)).for_each(|(_, word)| _ = out.put(word));
-        };
         let put_registers = |out: &mut Vec<u8>, field, registers: Registers| {
             if has(field) {
                 out.put(&registers.abi).put(registers.values);
@@ -35,21 +32,19 @@ impl Sample<'_> {
         };
         let (start, origin) = (out.len(), self.origin);
         out.put(&kind::SAMPLE).put(&[self.cpumode, 0]);
-        put_words(
-            out,
-            &[
-                (S::IDENTIFIER, origin.id),
-                (S::IP, self.ip),
-                (S::TID, zerocopy::transmute!([origin.pid, origin.tid])),
-                (S::TIME, origin.time),
-                (S::ADDR, self.addr),
-                (S::ID, origin.id),
-                (S::STREAM_ID, origin.stream_id),
-                (S::CPU, zerocopy::transmute!([origin.cpu, 0])),
-                (S::PERIOD, self.period),
-                (S::CALLCHAIN, self.callchain.len() as u64),
-            ],
-        );
+        let fields = [
+            (S::IDENTIFIER, origin.id),
+            (S::IP, self.ip),
+            (S::TID, zerocopy::transmute!([origin.pid, origin.tid])),
+            (S::TIME, origin.time),
+            (S::ADDR, self.addr),
+            (S::ID, origin.id),
+            (S::STREAM_ID, origin.stream_id),
+            (S::CPU, zerocopy::transmute!([origin.cpu, 0])),
+            (S::PERIOD, self.period),
+            (S::CALLCHAIN, self.callchain.len() as u64),
+        ];
+        out.put_sampled(attr, &fields);
         if has(S::CALLCHAIN) {
             out.put(self.callchain);
         }
@@ -57,28 +52,16 @@ impl Sample<'_> {
         out.put(&(padded as u32)).put(self.raw).put(&[0_u8; 8][..padded - self.raw.len()]);
         put_registers(out, S::REGS_USER, self.user_regs);
         let stack = &self.user_stack[..self.user_stack.len() & !7];
-        put_words(out, &[(S::STACK_USER, stack.len() as u64)]);
+        out.put_sampled(attr, &[(S::STACK_USER, stack.len() as u64)]);
         if has(S::STACK_USER) && !stack.is_empty() {
             out.put(stack).put(&(stack.len() as u64));
         }
-        put_words(
-            out,
-            &[
-                (S::WEIGHT | S::WEIGHT_STRUCT, self.weight),
-                (S::DATA_SRC, self.data_src),
-                (S::TRANSACTION, self.transaction),
-            ],
-        );
+        out.put_sampled(attr, &[(S::WEIGHT | S::WEIGHT_STRUCT, self.weight)]);
+        out.put_sampled(attr, &[(S::DATA_SRC, self.data_src), (S::TRANSACTION, self.transaction)]);
         put_registers(out, S::REGS_INTR, self.intr_regs);
-        put_words(
-            out,
-            &[
-                (S::PHYS_ADDR, self.phys_addr),
-                (S::CGROUP, self.cgroup),
-                (S::DATA_PAGE_SIZE, self.data_page_size),
-                (S::CODE_PAGE_SIZE, self.code_page_size),
-            ],
-        );
+        out.put_sampled(attr, &[(S::PHYS_ADDR, self.phys_addr), (S::CGROUP, self.cgroup)]);
+        out.put_sampled(attr, &[(S::DATA_PAGE_SIZE, self.data_page_size)]);
+        out.put_sampled(attr, &[(S::CODE_PAGE_SIZE, self.code_page_size)]);
 
         let size = out.len() - start;
         if size > MAX_RECORD {

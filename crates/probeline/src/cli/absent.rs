@@ -15,7 +15,7 @@ fn is_absent(command: &str, word: &str) -> bool {
     last_cell.is_some_and(|cell| cell.split('`').skip(1).step_by(2).any(|name| name == word))
 }
 
-fn refusal(command: &str, word: &str) -> Option<Error> {
+fn error_if_absent(command: &str, word: &str) -> Option<Error> {
     let name = if command == COMMANDS { word.into() } else { format!("{command} {word}") };
     let text = format!(
         "perf's '{name}' is absent from probeline\n\
@@ -37,11 +37,11 @@ pub fn explain(error: &Error, words: &[OsString]) -> Option<Error> {
         [first, second, ..] if first == "trace" && second == "record" => "record",
         _ => words.first()?.to_str()?,
     };
-    refusal(command, word.split('=').next()?)
+    error_if_absent(command, word.split('=').next()?)
 }
 
 /// perf takes a `workload` such as `record` for a command of its own, unless it follows `--`.
 pub fn check_workload(command: &str, workload: &[OsString], words: &[OsString]) -> Option<Error> {
     let is_set_apart = words.iter().rev().nth(workload.len()).is_some_and(|word| word == "--");
-    refusal(command, workload.first()?.to_str()?).filter(|_| !is_set_apart)
+    error_if_absent(command, workload.first()?.to_str()?).filter(|_| !is_set_apart)
 }

@@ -50,8 +50,9 @@ pub fn parse() -> Result<Command, Error> {
     let mut words: Vec<_> = std::env::args_os().collect();
     spell_out_gecko(&mut words);
     let parsed = Cli::try_parse_from(&words).or_else(|error| {
-        let is_mended = error.kind() == ErrorKind::UnknownArgument && spell_out_level(&mut words);
-        if is_mended { Cli::try_parse_from(&words) } else { Err(error) }
+        let is_rewritten =
+            error.kind() == ErrorKind::UnknownArgument && spell_out_level(&mut words);
+        if is_rewritten { Cli::try_parse_from(&words) } else { Err(error) }
     });
     let words = words.get(1..).unwrap_or_default();
     let command = parsed.map_err(|error| absent::explain(&error, words).unwrap_or(error))?.command;

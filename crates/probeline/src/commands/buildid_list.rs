@@ -4,13 +4,14 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use probeline_analysis::escaped;
-use probeline_analysis::state::inventory;
-use probeline_host::kernel;
+use probeline_analysis::inventory::{self, Inventory, SampledFiles};
+use probeline_analysis::walk::SampleFilter;
 use probeline_host::kernel_image::KernelImage;
+use probeline_host::{kernel, modules};
 use probeline_perf_data::KERNEL_PATH;
 use probeline_symbols::build_id::{self, to_hex};
 
-use crate::input::{RecordingArgs, unless_pipe_closed};
+use crate::input::{Reading, RecordingArgs, SymbolArgs, unless_pipe_closed};
 
 /// List the build ids of a recording's programs, or that of an ELF file or the running kernel
 #[derive(clap::Args)]
@@ -50,18 +51,26 @@ fn list(args: &Args, out: &mut impl Write) -> Result<()> {
         let id = build_id::of_elf(elf).context("the file has no build id")?;
         return Ok(writeln!(out, "{}", to_hex(id))?);
     }
-    let mut reader = recording.reader()?;
+    let machine = SymbolArgs::default().open()?;
+    let mut reading = Reading::new(recording, SampleFilter::default(), machine);
+    reading.progress = false;
+    let mut reader = reading.recording.reader()?;
     // A pipe has no list, and gives its build ids along the way if at all.
-    let (files, fault) =
-        if args.with_hits || reader.is_pipe() || reader.metadata().build_ids.is_empty() {
-            inventory::sampled(&mut reader)
-        } else {
-            (inventory::listed(reader.metadata()), reader.take_fault())
-        };
+    if args.with_hits || reader.is_pipe() || reader.metadata().build_ids.is_empty() {
+        let mut walked = reading.walk_on(reader, SampledFiles, &mut |()| Ok(()))?;
+        list_files(inventory::sampled(&mut walked.walk), out)?;
+        // Warnings about losses and symbols say nothing about this list.
+        return walked.finish_with(|_| false);
+    }
+    list_files(inventory::listed(reader.metadata()), out)?;
+    reading.recording.check(&mut reader)
+}
+
+fn list_files(files: Inventory, out: &mut impl Write) -> io::Result<()> {
     for (path, id) in files {
         writeln!(out, "{:40} {}", to_hex(&id.unwrap_or_default()), escaped(path))?;
     }
-    fault.map_or(Ok(()), |fault| Err(recording.explain(fault)))
+    Ok(())
 }
 
 fn list_kernel_maps(id: &str, out: &mut impl Write) -> Result<()> {
@@ -69,11 +78,11 @@ fn list_kernel_maps(id: &str, out: &mut impl Write) -> Result<()> {
         .context("kernel addresses are hidden; run as root, or see kernel.kptr_restrict")?
         .code;
     writeln!(out, "{id} {:16x} {:16x} {}", code.start, code.end, escaped(KERNEL_PATH))?;
-    let mut modules = kernel::modules();
-    modules.sort_by_key(|(_, range)| range.start);
-    for (name, range) in modules {
-        let id = to_hex(&kernel::module_build_id(&name).unwrap_or_default());
-        writeln!(out, "{id} {:16x} {:16x} [{}]", range.start, range.end, escaped(name))?;
+    let mut modules = modules::loaded();
+    modules.sort_by_key(|module| module.start);
+    for module in modules {
+        let (id, end) = (to_hex(&module.build_id), module.start.saturating_add(module.size));
+        writeln!(out, "{id} {:16x} {end:16x} [{}]", module.start, escaped(module.name))?;
     }
     Ok(())
 }

@@ -111,7 +111,7 @@ fn parse_key(text: &str) -> Result<ConfigEntry, String> {
     };
     // A bad one of these would stop all compiling.
     if entry.section == "llvm" && entry.value.is_some() {
-        compile::Config::default().set(&entry).map_err(|error| error.message)?;
+        compile::LlvmConfig::default().set(&entry).map_err(|error| error.message)?;
     }
     Ok(entry)
 }

@@ -46,7 +46,7 @@ pub fn run(args: &Args, command: Command) -> Result<()> {
             return write_pages(&command, folder);
         }
         (What::Man, None) => bail!(UsageError("name the folder for the man pages".into())),
-        (_, Some(_)) => bail!(UsageError("completions go to stdout, and take no folder".into())),
+        (_, Some(_)) => bail!(UsageError("completions go to stdout, and accept no folder".into())),
         (What::Bash, _) => Shell::Bash,
         (What::Zsh, _) => Shell::Zsh,
         (What::Fish, _) => Shell::Fish,

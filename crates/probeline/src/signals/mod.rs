@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use probeline_engine::{Caught, Interrupts};
+use probeline_engine::{CaughtSignals, Interrupts};
 use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -45,8 +45,8 @@ impl Interrupts for Signals {
         watchdog::set_command(pid);
     }
 
-    fn take(&mut self) -> Caught {
-        let mut caught = Caught::default();
+    fn take(&mut self) -> CaughtSignals {
+        let mut caught = CaughtSignals::default();
         for signal in self.0.pending() {
             match signal {
                 SIGCHLD => {}

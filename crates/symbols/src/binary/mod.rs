@@ -188,7 +188,7 @@ impl Binary {
 
     /// A file with a part of its DWARF that [`Self::source_frames`] has needed and not found.
     pub fn missing_debug_file(&self) -> Option<&Path> {
-        let of_unit = || self.debug_info.get()?.as_ref()?.missing_split_unit();
+        let of_unit = || self.debug_info.get()?.as_ref()?.missing_dwo();
         self.missing_supplement.get().map(PathBuf::as_path).or_else(of_unit)
     }
 

@@ -7,7 +7,7 @@ use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, LittleEndian, UnwindContext, UnwindSection,
     Vendor,
 };
-use probeline_ctypes::arch::{Architecture, Family};
+use probeline_ctypes::arch::Architecture;
 
 use super::rule::{Reader, Rule};
 use crate::Bytes;
@@ -17,6 +17,10 @@ use crate::range_map::RangeMap;
 /// The assumed size of the code at a program's entry point. The dynamic loader has no unwind table
 /// for it.
 const ENTRY_CODE_SIZE: u64 = 80;
+
+/// arm64 has an instruction of its own, which marks a signed return address. x86-64 does not use its
+/// opcode.
+const VENDOR: Vendor = Vendor::AArch64;
 
 static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);
 
@@ -28,7 +32,7 @@ pub(crate) struct FrameInfo {
     eh_frame: Table,
     /// The program and its debug file, either of which can have a `.debug_frame`.
     files: Vec<Bytes>,
-    /// It is often compressed, and seldom needed.
+    /// This is loaded on first use, because it is often compressed and seldom needed.
     debug_frame: OnceLock<Table>,
 }
 
@@ -36,8 +40,8 @@ pub(crate) struct FrameInfo {
 struct Table {
     bytes: Slice,
     bases: BaseAddresses,
-    /// The offset of each function's entry.
-    entries: RangeMap<usize>,
+    /// The offset of each function's frame description entry (FDE).
+    fdes: RangeMap<usize>,
 }
 
 impl FrameInfo {
@@ -54,8 +58,8 @@ impl FrameInfo {
         (info.machine, info.entry_point) = (image.machine.0, image.entry_point);
         if let Some(section) = image.section(".eh_frame") {
             let bases = BaseAddresses::default().set_eh_frame(section.address);
-            let entries = index(&eh_frame(&section.data, Vendor::Default), &bases);
-            info.eh_frame = Table { bytes: section.data.clone(), bases, entries };
+            let fdes = index(&eh_frame(&section.data), &bases);
+            info.eh_frame = Table { bytes: section.data.clone(), bases, fdes };
         }
         info
     }
@@ -69,17 +73,16 @@ impl FrameInfo {
         if self.machine != arch.elf_machine {
             return Rule::Unknown;
         }
-        // arm64 has an instruction of its own, which marks a signed return address.
-        let vendor = if arch.family == Family::Arm64 { Vendor::AArch64 } else { Vendor::Default };
+
         let table = &self.eh_frame;
-        if let Some(rule) = table.rule_at(&eh_frame(&table.bytes, vendor), address, arch, context) {
+        if let Some(rule) = table.rule_at(&eh_frame(&table.bytes), address, arch, context) {
             return rule;
         }
         let table = self.debug_frame.get_or_init(|| self.load_debug_frame().unwrap_or_default());
-        let section = debug_frame(&table.bytes, vendor);
+        let section = debug_frame(&table.bytes);
         if let Some(rule) = table.rule_at(&section, address, arch, context) {
             rule
-        } else if self.eh_frame.entries.is_empty() && table.entries.is_empty() {
+        } else if self.eh_frame.fdes.is_empty() && table.fdes.is_empty() {
             Rule::FramePointer
         } else if address.wrapping_sub(self.entry_point) < ENTRY_CODE_SIZE {
             Rule::FirstFunction
@@ -91,8 +94,8 @@ impl FrameInfo {
     fn load_debug_frame(&self) -> Option<Table> {
         let in_file = |file| Image::parse(file).ok()?.unpacked(".debug_frame");
         let (bytes, bases) = (self.files.iter().find_map(in_file)?, BaseAddresses::default());
-        let entries = index(&debug_frame(&bytes, Vendor::Default), &bases);
-        Some(Table { bytes, bases, entries })
+        let fdes = index(&debug_frame(&bytes), &bases);
+        Some(Table { bytes, bases, fdes })
     }
 }
 
@@ -105,7 +108,7 @@ impl Table {
         arch: &Architecture,
         context: &mut UnwindContext<usize>,
     ) -> Option<Rule> {
-        let (&offset, _) = self.entries.find(address).next()?;
+        let (&offset, _) = self.fdes.find(address).next()?;
         let mut decode = || {
             let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset);
             let entry = entry.ok()?;
@@ -116,7 +119,7 @@ impl Table {
     }
 }
 
-/// What comes before any damage still counts.
+/// Maps each function's addresses to the offset of its FDE, up to any damage.
 fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> RangeMap<usize> {
     let mut ranges = Vec::new();
     let mut entries = section.entries(bases);
@@ -132,14 +135,14 @@ fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -
     ranges.into_iter().collect()
 }
 
-fn eh_frame(bytes: &[u8], vendor: Vendor) -> EhFrame<Reader<'_>> {
+pub(crate) fn eh_frame(bytes: &[u8]) -> EhFrame<Reader<'_>> {
     let mut section = EhFrame::new(bytes, LittleEndian);
-    section.set_vendor(vendor);
+    section.set_vendor(VENDOR);
     section
 }
 
-fn debug_frame(bytes: &[u8], vendor: Vendor) -> DebugFrame<Reader<'_>> {
+pub(crate) fn debug_frame(bytes: &[u8]) -> DebugFrame<Reader<'_>> {
     let mut section = DebugFrame::new(bytes, LittleEndian);
-    section.set_vendor(vendor);
+    section.set_vendor(VENDOR);
     section
 }

@@ -4,9 +4,9 @@ mod frame_info;
 mod registers;
 mod rule;
 
-pub(crate) use frame_info::FrameInfo;
+pub(crate) use frame_info::{FrameInfo, debug_frame, eh_frame};
 pub use registers::Registers;
-pub(crate) use rule::Rule;
+pub(crate) use rule::{Reader, Rule};
 
 /// Why a chain ends before its thread's first function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use probeline_ctypes::btf::Btf;
 use probeline_syntax::probe::{ArgumentSource, Base, Probe};
 
-use crate::probes::dwarf::{Debug, Sections};
+use crate::probes::dwarf::{DebugInfo, Sections};
 use crate::probes::elf::{Elf, Symbol};
 use crate::probes::error::Unreadable;
 use crate::probes::fetch::{Fetch, Memory, Start};
@@ -61,7 +61,7 @@ pub fn user_functions(
     let pattern = Pattern::new(pattern)?;
     with_elf(path, files, architecture, |elf| {
         let sections = Sections::load(elf)?;
-        let debug = Debug::new(&sections);
+        let debug = DebugInfo::new(&sections);
         let symbols = elf.functions.iter().filter(|symbol| !symbol.is_indirect);
         let describe = |symbol: &Symbol| Function {
             name: names::readable(symbol.name),
@@ -176,7 +176,7 @@ impl Host for Process<'_> {
 
     fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable> {
         Ok(if elf.has_fixed_addresses() {
-            Fetch::new(Start::Constant(address))
+            Fetch::constant(address)
         } else {
             Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64)
         })

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset, UnitRef};
 
-use super::{Reader, is_linked};
+use super::is_linked;
+use crate::dwarf::Reader;
 use crate::range_map::RangeMap;
 
 /// Deeper calls are left out. Real programs reach a few dozen levels.
@@ -17,7 +18,7 @@ pub(super) struct Functions {
 }
 
 struct Function {
-    entry: UnitOffset,
+    die: UnitOffset,
     body: OnceLock<Body>,
 }
 
@@ -26,14 +27,21 @@ struct Body {
     /// The function itself, and then what was inlined into it.
     calls: Vec<Call>,
     /// The code of each inlined call, in order of caller and then of address.
-    pieces: Vec<InlinedRange>,
+    inlined: Vec<InlinedRange>,
 }
 
 pub(super) struct Call {
-    pub entry: UnitOffset,
-    /// The file's number and the line from which it was called.
-    pub site: Option<(u64, u32)>,
+    pub die: UnitOffset,
+    pub site: CallSite,
     pub name: OnceLock<Option<Arc<str>>>,
+}
+
+/// Where a function was inlined. Both parts are unset for a function that was not.
+#[derive(Default)]
+pub(super) struct CallSite {
+    /// An index in the line table's files.
+    pub file: Option<u64>,
+    pub line: u32,
 }
 
 struct InlinedRange {
@@ -48,20 +56,20 @@ impl Functions {
         let mut walk = || -> gimli::Result<()> {
             let mut entries = unit.entries_raw(None)?;
             while !entries.is_empty() {
-                let entry = entries.next_offset();
-                let Some(shape) = entries.read_abbreviation()? else { continue };
+                let die = entries.next_offset();
+                let Some(abbreviation) = entries.read_abbreviation()? else { continue };
                 // Most functions are only declared, or only inlined.
-                if shape.tag() == gimli::DW_TAG_subprogram && has_code(shape) {
+                if abbreviation.tag() == gimli::DW_TAG_subprogram && has_code(abbreviation) {
                     let add = |range| ranges.push((range, list.len()));
-                    read_code(unit, &mut entries, shape, add)?;
-                    list.push(Function { entry, body: OnceLock::new() });
+                    read_code(unit, &mut entries, abbreviation, add)?;
+                    list.push(Function { die, body: OnceLock::new() });
                 } else {
-                    entries.skip_attributes(shape.attributes())?;
+                    entries.skip_attributes(abbreviation.attributes())?;
                 }
             }
             Ok(())
         };
-        // What comes before any damage still counts.
+        // The functions before any damage are kept.
         let _ = walk();
         ranges.retain(|&(_, index)| index < list.len());
         Self { list, by_address: ranges.into_iter().collect() }
@@ -73,8 +81,8 @@ impl Functions {
         let function = &self.list[index];
         let body = function.body.get_or_init(|| {
             let mut body = Body::default();
-            let _ = body.read(unit, function.entry);
-            body.pieces.sort_by_key(|piece| (piece.caller, piece.addresses.start));
+            let _ = body.read(unit, function.die);
+            body.inlined.sort_by_key(|range| (range.caller, range.addresses.start));
             body
         });
         let chain = std::iter::successors(Some(0), |&caller| body.called_by(caller, address));
@@ -88,54 +96,60 @@ impl Body {
         // The enclosing functions and calls, with their depths. A nested function has no number.
         let mut open: Vec<(isize, Option<usize>)> = Vec::new();
         while self.calls.is_empty() || entries.next_depth() > 0 {
-            let (entry, depth) = (entries.next_offset(), entries.next_depth());
-            let Some(shape) = entries.read_abbreviation()? else { continue };
+            let (die, depth) = (entries.next_offset(), entries.next_depth());
+            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
             while open.pop_if(|(enclosing, _)| *enclosing >= depth).is_some() {}
             let call = self.calls.len();
-            let site = match (shape.tag(), open.last()) {
-                (gimli::DW_TAG_subprogram, None) => read_code(unit, &mut entries, shape, drop)?,
+            let site = match (abbreviation.tag(), open.last()) {
+                (gimli::DW_TAG_subprogram, None) => {
+                    read_code(unit, &mut entries, abbreviation, drop)?
+                }
                 (gimli::DW_TAG_inlined_subroutine, Some(&(_, Some(caller)))) => {
                     let add =
-                        |addresses| self.pieces.push(InlinedRange { caller, addresses, call });
-                    read_code(unit, &mut entries, shape, add)?
+                        |addresses| self.inlined.push(InlinedRange { caller, addresses, call });
+                    read_code(unit, &mut entries, abbreviation, add)?
                 }
                 (tag, _) => {
                     if tag == gimli::DW_TAG_subprogram {
                         open.push((depth, None));
                     }
-                    entries.skip_attributes(shape.attributes())?;
+                    entries.skip_attributes(abbreviation.attributes())?;
                     continue;
                 }
             };
-            self.calls.push(Call { entry, site, name: OnceLock::new() });
+            self.calls.push(Call { die, site, name: OnceLock::new() });
             open.push((depth, Some(call)));
         }
         Ok(())
     }
 
     fn called_by(&self, caller: usize, address: u64) -> Option<usize> {
-        let key = |piece: &InlinedRange| (piece.caller, piece.addresses.start);
-        let after = self.pieces.partition_point(|piece| key(piece) <= (caller, address));
-        let piece = self.pieces[..after].last()?;
-        (piece.caller == caller && address < piece.addresses.end).then_some(piece.call)
+        let key = |range: &InlinedRange| (range.caller, range.addresses.start);
+        let after = self.inlined.partition_point(|range| key(range) <= (caller, address));
+        let range = self.inlined[..after].last()?;
+        (range.caller == caller && address < range.addresses.end).then_some(range.call)
     }
 }
 
-fn has_code(shape: &Abbreviation) -> bool {
-    let mut names = shape.attributes().iter().map(|attribute| attribute.name());
+fn has_code(abbreviation: &Abbreviation) -> bool {
+    let mut names = abbreviation.attributes().iter().map(|attribute| attribute.name());
     names.any(|name| matches!(name, gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
 }
 
-/// Reads an entry's attributes, gives each range of its code to `add`, and returns its call site.
+/// Reads a DIE's attributes, gives each range of its code to `add`, and returns its call site.
 fn read_code<'a>(
     unit: UnitRef<Reader<'a>>,
     entries: &mut EntriesRaw<Reader<'a>>,
-    shape: &Abbreviation,
+    abbreviation: &Abbreviation,
     mut add: impl FnMut(Range<u64>),
-) -> gimli::Result<Option<(u64, u32)>> {
-    let mut add = |range: Range<u64>| is_linked(&range).then(|| add(range));
-    let (mut start, mut end, mut file, mut line) = (None, None, None, 0);
-    for &specification in shape.attributes() {
+) -> gimli::Result<CallSite> {
+    let mut add = |range: Range<u64>| {
+        if is_linked(&range) {
+            add(range);
+        }
+    };
+    let (mut start, mut end, mut site) = (None, None, CallSite::default());
+    for &specification in abbreviation.attributes() {
         let attribute = entries.read_attribute(specification)?;
         match attribute.name() {
             gimli::DW_AT_low_pc => start = unit.attr_address(attribute.value())?,
@@ -147,8 +161,8 @@ fn read_code<'a>(
                     }
                 }
             }
-            gimli::DW_AT_call_file => file = attribute.udata_value(),
-            gimli::DW_AT_call_line => line = attribute.udata_value().unwrap_or(0) as u32,
+            gimli::DW_AT_call_file => site.file = attribute.udata_value(),
+            gimli::DW_AT_call_line => site.line = attribute.udata_value().unwrap_or(0) as u32,
             _ => {}
         }
     }
@@ -159,5 +173,5 @@ fn read_code<'a>(
         };
         add(start..end.unwrap_or(start));
     }
-    Ok(file.map(|file| (file, line)))
+    Ok(site)
 }

@@ -1,19 +1,16 @@
 //! A unit's table of source lines.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
-use gimli::{LineProgramHeader, UnitRef};
+use gimli::UnitRef;
 
-use super::{Reader, SourceLine, is_linked};
+use super::{SourceLine, is_linked};
+use crate::dwarf::{Reader, file_path};
 use crate::range_map::RangeMap;
-
-/// A forged table could otherwise name one long string as each of many files.
-const MAX_PATH: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Lines {
-    /// By number.
+    /// The paths of the files, by their index in the table.
     paths: Vec<Option<String>>,
     rows: Vec<Row>,
     /// Each run of rows over rising addresses.
@@ -45,7 +42,8 @@ impl Lines {
             first = rows.len();
         }
         let header = program.header();
-        let paths = (0..=header.file_names().len() as u64).map(|file| path(unit, header, file));
+        let path = |file| file_path(unit, header, file)?.into_os_string().into_string().ok();
+        let paths = (0..=header.file_names().len() as u64).map(path);
         Self { paths: paths.collect(), rows, sequences: sequences.into_iter().collect() }
     }
 
@@ -57,26 +55,10 @@ impl Lines {
     pub fn at(&self, address: u64) -> Option<SourceLine<'_>> {
         let rows = &self.rows[self.sequences.find(address).next()?.0.clone()];
         let row = rows[..rows.partition_point(|row| row.address <= address)].last()?;
-        self.place(row.file.into(), row.line)
+        self.source_line(row.file.into(), row.line)
     }
 
-    pub fn place(&self, file: u64, line: u32) -> Option<SourceLine<'_>> {
+    pub fn source_line(&self, file: u64, line: u32) -> Option<SourceLine<'_>> {
         Some(SourceLine { path: self.paths.get(usize::try_from(file).ok()?)?.as_ref()?, line })
     }
-}
-
-fn path<'a>(
-    unit: UnitRef<Reader<'a>>,
-    header: &LineProgramHeader<Reader<'a>>,
-    number: u64,
-) -> Option<String> {
-    let file = header.file(number)?;
-    // Folder 0 is the one that the compiler ran in.
-    let folder = file.directory(header).filter(|_| file.directory_index() != 0);
-    let parts = [folder, Some(file.path_name())].map(|part| unit.attr_string(part?).ok());
-    let parts = unit.comp_dir.iter().chain(parts.iter().flatten());
-    let path: Option<PathBuf> = parts
-        .map(|part| (part.len() <= MAX_PATH).then(|| part.to_string_lossy().into_owned()))
-        .collect();
-    path?.into_os_string().into_string().ok()
 }

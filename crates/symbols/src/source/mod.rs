@@ -10,16 +10,14 @@ mod units;
 
 use std::path::Path;
 
-use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
-use object::Endian;
+use gimli::{DwarfSections, RunTimeEndian, SectionId};
+use object::Endianness;
 
-use self::units::Units;
+use self::units::UnitIndex;
 use crate::demangle::Spelling;
+use crate::dwarf::{Reader, SplitDwarf};
 use crate::image::{Image, Slice};
-use crate::split_dwarf::SplitDwarf;
 use crate::{Bytes, Files};
-
-type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// One of the functions that are active at an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +28,7 @@ pub struct SourceFrame<'a> {
     pub line: Option<SourceLine<'a>>,
 }
 
-/// A place in source code.
+/// A line of source code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SourceLine<'a> {
     /// As the compiler knew it, joined to the folder that it ran in.
@@ -60,7 +58,7 @@ self_cell::self_cell!(
     pub(crate) struct DebugInfo {
         owner: Sections,
         #[not_covariant]
-        dependent: Units,
+        dependent: UnitIndex,
     }
 );
 
@@ -74,29 +72,28 @@ impl DebugInfo {
     ) -> Option<Self> {
         let image = Image::parse(file).ok()?;
         let supplement = supplement.and_then(|file| Image::parse(file).ok());
-        let endian = if image.endian.is_little_endian() {
-            RunTimeEndian::Little
-        } else {
-            RunTimeEndian::Big
+        let endian = match image.endian {
+            Endianness::Little => RunTimeEndian::Little,
+            Endianness::Big => RunTimeEndian::Big,
         };
         let sections = Sections {
             own: sections(Some(&image))?,
             supplement: sections(supplement.as_ref())?,
-            split: SplitDwarf::new(program),
+            split: SplitDwarf::new(program, endian),
         };
         Some(Self::new(sections, |Sections { own, supplement, split }| {
             let read = |bytes| Reader::new(Slice::as_ref(bytes), endian);
-            Units::new(own.borrow_with_sup(Some(supplement), read), split, spelling)
+            UnitIndex::new(own.borrow_with_sup(Some(supplement), read), split, spelling)
         }))
     }
 
     pub fn frames(&self, files: &dyn Files, address: u64, detail: Detail) -> Vec<SourceFrame<'_>> {
-        self.with_dependent(|_, units| units.frames(files, address, detail))
+        self.with_dependent(|_, index| index.frames(files, address, detail))
     }
 
     /// The first `.dwo` file that was needed and not found.
-    pub fn missing_split_unit(&self) -> Option<&Path> {
-        self.with_dependent(|_, units| units.missing_split_unit())
+    pub fn missing_dwo(&self) -> Option<&Path> {
+        self.with_dependent(|_, index| index.units.missing_dwo())
     }
 }
 

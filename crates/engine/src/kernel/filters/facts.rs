@@ -1,11 +1,10 @@
 //! What the generated code must know of the running kernel.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use probeline_bpf::code::filter::KernelFacts;
-use probeline_ctypes::btf::Btf;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::cgroups::Hierarchy;
 use probeline_host::{kernel, tasks};
@@ -15,9 +14,9 @@ pub fn with_kernel<T>(
     capabilities: Capabilities,
     work: impl FnOnce(&KernelFacts) -> Result<T>,
 ) -> Result<T> {
-    let (types, offsets) = (OnceCell::new(), RefCell::new(BTreeMap::new()));
+    let offsets = RefCell::new(BTreeMap::new());
     let offset_of = |structure: &'static str, member: &'static str| {
-        let types = types.get_or_init(|| Btf::parse(kernel::btf().ok()?).ok()).as_ref()?;
+        let types = kernel::types().ok()?;
         let mut offsets = offsets.borrow_mut();
         *offsets.entry((structure, member)).or_insert_with(|| types.offset_of(structure, member))
     };

@@ -27,7 +27,7 @@ pub struct Filters {
     /// Each filtered event, and its part in the kernel.
     placed: Vec<(EventId, Option<InKernel>)>,
     user_space: UserSpaceFilter,
-    /// Room for the records that are being sifted.
+    /// Room for the records that are being filtered.
     records: Vec<u8>,
 }
 
@@ -46,15 +46,15 @@ impl Filters {
         }
         facts::with_kernel(capabilities, |kernel| {
             let mut placer = FilterPlacer::new(kernel, target, capabilities.may_load_bpf);
-            for ((index, event), rule) in events.iter_enumerated().zip(rules.0) {
+            for ((event_id, event), rule) in events.iter_enumerated().zip(rules.0) {
                 let placed =
-                    rule.map(|rule| placer.place(rule, event, perf_events.descriptors(index)));
+                    rule.map(|rule| placer.place(rule, event, perf_events.descriptors(event_id)));
                 let (in_kernel, rest) = placed
                     .transpose()
                     .with_context(|| format!("cannot filter {}", event.name))?
                     .unzip();
-                filters.placed.extend(in_kernel.map(|in_kernel| (index, in_kernel)));
-                filters.user_space.add_event(event.attr, perf_events.ids(index), rest.flatten());
+                filters.placed.extend(in_kernel.map(|in_kernel| (event_id, in_kernel)));
+                filters.user_space.add_event(event.attr, perf_events.ids(event_id), rest.flatten());
             }
             placer.notes.iter().for_each(note);
             Ok(filters)
@@ -105,8 +105,8 @@ impl Filters {
         Ok(&self.records)
     }
 
-    /// The same for records that need not be kept as they are.
-    pub fn sift_in_place(&mut self, records: &mut Vec<u8>) -> io::Result<()> {
+    /// Removes the samples that are dropped in user space from whole `records`.
+    pub fn apply_in_place(&mut self, records: &mut Vec<u8>) -> io::Result<()> {
         if self.user_space.is_idle() {
             Ok(())
         } else {

@@ -23,7 +23,7 @@ pub struct Pinned {
     registration: Program,
 }
 
-/// One of the user's places. It is free again when this thread exits.
+/// One of the user's slots in the pinned filter. It is free again when this thread exits.
 #[derive(Clone, Copy)]
 pub(super) struct PinnedSlot {
     number: u32,
@@ -63,8 +63,8 @@ impl Pinned {
         bail!("all {SLOTS_PER_USER} of your places in the pinned filter are in use")
     }
 
-    pub(super) fn verdicts(&self, place: PinnedSlot) -> Result<Verdicts> {
-        let mut request = Request { slot: place.number, ..Request::new_zeroed() };
+    pub(super) fn verdicts(&self, slot: PinnedSlot) -> Result<Verdicts> {
+        let mut request = Request { slot: slot.number, ..Request::new_zeroed() };
         ensure!(self.ask(&mut request)? == Answer::Done, "the pinned filter hides its counts");
         let [dropped, kept] = request.counts;
         Ok(Verdicts { kept, dropped })

@@ -29,7 +29,7 @@ pub enum InKernel {
     },
     Pinned {
         pinned: Rc<Pinned>,
-        place: PinnedSlot,
+        slot: PinnedSlot,
         _links: Vec<Link>,
     },
 }
@@ -41,7 +41,7 @@ impl InKernel {
         match self {
             Self::Fields(text) => set_field_filter(text, new).map(|()| Vec::new()),
             Self::Compiled { program, .. } => attach(program, 0, new),
-            Self::Pinned { pinned, place, .. } => attach(&pinned.filter, place.cookie, new),
+            Self::Pinned { pinned, slot, .. } => attach(&pinned.filter, slot.cookie, new),
         }
     }
 
@@ -49,7 +49,7 @@ impl InKernel {
         match self {
             Self::Fields(_) => Ok(None),
             Self::Compiled { counts, .. } => Ok(Some(counts.verdicts())),
-            Self::Pinned { pinned, place, .. } => pinned.verdicts(*place).map(Some),
+            Self::Pinned { pinned, slot, .. } => pinned.verdicts(*slot).map(Some),
         }
     }
 }
@@ -140,9 +140,10 @@ impl<'a> FilterPlacer<'a> {
         };
         if matches!(self.target, Target::Running(_)) {
             // A thread that started between an event's opening and its attachment has no program.
-            let filtered_event =
+            let needs_only_samples =
                 |clause: &Expression<Test>| !clause.tests().iter().any(|t| t.needs_kernel());
-            let again = Expression::all(filter.into_clauses().into_iter().filter(filtered_event));
+            let again =
+                Expression::all(filter.into_clauses().into_iter().filter(needs_only_samples));
             return Ok((in_kernel, Some(Rule::Terms(again))));
         }
         Ok((in_kernel, (!rest.is_always()).then_some(Rule::Terms(rest))))
@@ -174,8 +175,8 @@ impl<'a> FilterPlacer<'a> {
     fn store(&mut self, steps: &[Step], all: &[Descriptor]) -> Result<InKernel> {
         let pinned = self.pinned.clone().map_or_else(|| Pinned::open().map(Rc::new), Ok)?;
         self.pinned = Some(Rc::clone(&pinned));
-        let place = pinned.store(steps)?;
-        Ok(InKernel::Pinned { _links: attach(&pinned.filter, place.cookie, all)?, pinned, place })
+        let slot = pinned.store(steps)?;
+        Ok(InKernel::Pinned { _links: attach(&pinned.filter, slot.cookie, all)?, pinned, slot })
     }
 }
 

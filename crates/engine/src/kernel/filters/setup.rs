@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, CWD, Mode, chmodat, statfs};
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags,
 };
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
 use super::facts::with_kernel;
 use super::pinned::{FILTER, FOLDER, REGISTRATION};
@@ -40,7 +40,7 @@ pub fn unpin() -> Result<()> {
 
 fn require_root() -> Result<()> {
     ensure!(
-        capabilities(None)?.effective.contains(CapabilitySet::SYS_ADMIN),
+        kernel::has_capabilities(CapabilitySet::SYS_ADMIN),
         "--setup-filter requires root\nRun it with sudo. Until then, filters work in user space."
     );
     Ok(())

@@ -19,12 +19,12 @@ const PATCHED_SIZE: u64 = 16;
 /// A payload of whole words is padded with this many bytes.
 const PADDING: usize = 4;
 
-/// The events whose samples are mended, by their ids.
+/// The events whose samples are changed, by their ids.
 #[derive(Default)]
 pub struct CallerFixups(pub HashMap<u64, (Attr, Caller)>);
 
 impl CallerFixups {
-    /// Mends the whole records from `start` on.
+    /// Changes the whole records from `start` on.
     pub fn apply(&self, records: &mut Vec<u8>, start: usize) {
         if self.0.is_empty() {
             return;
@@ -34,18 +34,18 @@ impl CallerFixups {
         for record in Records::new(&original).map_while(Result::ok) {
             let bytes;
             (bytes, rest) = rest.split_at(record.size());
-            if self.write_mended(record, records).is_none() {
+            if self.write_fixed(record, records).is_none() {
                 records.extend_from_slice(bytes);
             }
         }
     }
 
     /// `None` if it is to stay as it is.
-    fn write_mended(&self, record: Record, out: &mut Vec<u8>) -> Option<()> {
+    fn write_fixed(&self, record: Record, out: &mut Vec<u8>) -> Option<()> {
         let id = record.body.first_chunk().filter(|_| record.kind == kind::SAMPLE)?;
-        let (attr, place) = self.0.get(&u64::from_ne_bytes(*id))?;
+        let (attr, stored) = self.0.get(&u64::from_ne_bytes(*id))?;
         let mut sample = Sample::parse(record, attr).ok()?;
-        let [function, caller]: [u64; 2] = match place {
+        let [function, caller]: [u64; 2] = match stored {
             Caller::InFields => FromBytes::read_from_prefix(sample.raw.get(8..)?).ok()?.0,
             Caller::InTrailer => {
                 let unpadded = &sample.raw[..sample.raw.len().checked_sub(PADDING)?];
@@ -100,7 +100,7 @@ mod tests {
     use super::*;
 
     /// The address, the call chain and the payload's size.
-    fn mended(cpumode: u16, chain: &[u64], [function, caller]: [u64; 2]) -> (u64, Vec<u64>, usize) {
+    fn fixed(cpumode: u16, chain: &[u64], [function, caller]: [u64; 2]) -> (u64, Vec<u64>, usize) {
         let sample_type = S::IDENTIFIER | S::IP | S::CALLCHAIN | S::RAW;
         let attr = Attr { sample_type, ..Attr::new(0, 0) };
         let (callchain, raw) =
@@ -125,11 +125,11 @@ mod tests {
     fn every_kind_of_return_starts_at_the_caller() {
         use context::{KERNEL, USER};
         let in_user_space = (0x250, vec![USER, 0x250, 0x350], 12);
-        assert_eq!(mended(misc::USER, &[USER, 0x150, 0x350], [0x100, 0x250]), in_user_space);
-        assert_eq!(mended(misc::USER, &[USER, 0x250, 0x350], [0x100, 0x250]), in_user_space);
+        assert_eq!(fixed(misc::USER, &[USER, 0x150, 0x350], [0x100, 0x250]), in_user_space);
+        assert_eq!(fixed(misc::USER, &[USER, 0x250, 0x350], [0x100, 0x250]), in_user_space);
         let in_kernel = (0x250, vec![KERNEL, 0x250, USER, 0x50], 12);
         let fexit = [KERNEL, 0x900, 0x950, 0x105, 0x250, USER, 0x50];
-        assert_eq!(mended(misc::KERNEL, &fexit, [0x100, 0]), in_kernel);
-        assert_eq!(mended(misc::KERNEL, &in_kernel.1, [0x100, 0x250]), in_kernel);
+        assert_eq!(fixed(misc::KERNEL, &fexit, [0x100, 0]), in_kernel);
+        assert_eq!(fixed(misc::KERNEL, &in_kernel.1, [0x100, 0x250]), in_kernel);
     }
 }

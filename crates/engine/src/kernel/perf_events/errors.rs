@@ -85,7 +85,7 @@ pub fn of_event(event: &Event, error: &io::Error, for_tasks: bool) -> anyhow::Er
     let for_tasks = for_tasks && !event.every_task;
     let reason = match Errno::from_io_error(error) {
         Some(Errno::ACCESS | Errno::PERM) => {
-let needed = highest_paranoia_for(event, for_tasks);
+            let needed = highest_paranoia_for(event, for_tasks);
             match paranoia() {
                 _ if kernel::may_load_bpf() && kernel::wants_admin_for_events() => NEEDS_ADMIN.into(),
                 _ if kernel::may_load_bpf() => "the kernel does not allow it to be sampled".to_owned(),

@@ -28,7 +28,7 @@ const LONGEST_FIRST_WAIT: usize = 1000;
 /// The size of a ring for markers. It is within what any user may lock.
 const RING_BYTES: usize = 256 << 10;
 
-pub struct Covered {
+pub struct OpenedThreads {
     pub descriptors: Descriptors,
     /// Events that only have to stay open, each with its thread. See [`anchor`].
     pub anchors: Vec<(u32, PerfEvent)>,
@@ -40,7 +40,7 @@ pub struct Covered {
 pub fn cover(
     tasks: &RunningTasks,
     mut open: impl FnMut(u32) -> Result<Descriptors>,
-) -> Result<Covered> {
+) -> Result<OpenedThreads> {
     let (first, mut descriptors, mut anchors) = (tasks.threads(), Descriptors::new(), Vec::new());
     for thread in &first {
         if tasks.inherits() {
@@ -49,7 +49,7 @@ pub fn cover(
         descriptors.extend(open(thread.tid)?);
     }
     if !tasks.inherits() || list_after_forks(tasks, &first).is_subset(&first) {
-        return Ok(Covered { descriptors, anchors, is_complete: true });
+        return Ok(OpenedThreads { descriptors, anchors, is_complete: true });
     }
     drop(descriptors);
 
@@ -90,7 +90,7 @@ pub fn cover(
         threads = list_after_forks(tasks, &threads);
     }
     let descriptors = opened.into_values().flat_map(|(own, _)| own).collect();
-    Ok(Covered { descriptors, anchors, is_complete })
+    Ok(OpenedThreads { descriptors, anchors, is_complete })
 }
 
 /// An event that is not inherited, which keeps a thread's other events with that thread.
@@ -130,6 +130,7 @@ enum Inherited {
     Unknown,
 }
 
+#[derive(Default)]
 struct Markers {
     attr: Attr,
     /// For each CPU, an event of our own and its ring.
@@ -153,13 +154,7 @@ impl Markers {
             rings.insert(cpu, (owner, ring));
         }
         attr.flags |= Flags::INHERIT | Flags::CONTEXT_SWITCH;
-        Ok(Self {
-            attr,
-            rings,
-            owners: HashMap::new(),
-            seen: HashMap::new(),
-            has_lost_reports: false,
-        })
+        Ok(Self { attr, rings, ..Self::default() })
     }
 
     fn open(&mut self, tid: u32, edge: Edge) -> Result<Vec<PerfEvent>> {

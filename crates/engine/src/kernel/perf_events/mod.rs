@@ -20,7 +20,7 @@ use probeline_sys::perf_event::{CounterValues, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use self::inheritance::Covered;
+use self::inheritance::OpenedThreads;
 use self::opening::{Descriptors, Opener};
 use self::rings::{RingGroup, Rings};
 use crate::event::{Event, EventId, Events, Evlist, PerEvent, RingKind};
@@ -57,7 +57,7 @@ pub struct DescriptorId {
 
 /// One of the run's events, on all of its CPUs and threads.
 #[derive(Default)]
-struct Opened {
+struct OpenEvent {
     descriptors: Vec<Descriptor>,
     /// The ids that the recording lists.
     ids: Vec<u64>,
@@ -67,14 +67,14 @@ struct Opened {
 }
 
 pub struct PerfEvents {
-    events: PerEvent<Opened>,
+    events: PerEvent<OpenEvent>,
     lifeline: EventId,
     pub rings: Rings,
     /// The rings of each event.
     groups: PerEvent<RingGroup>,
     /// For each group of rings that is drained, the event whose descriptors wake us.
     wakers: Vec<EventId>,
-    /// Those descriptors, as long as their tasks live.
+    /// The descriptors of the wakers, for as long as their tasks live.
     watched: Vec<DescriptorId>,
     anchors: Vec<(u32, PerfEvent)>,
     /// False if some of the target's threads may lack the events.
@@ -100,7 +100,8 @@ impl PerfEvents {
                 (anchors, has_every_thread) = (covered.anchors, covered.is_complete);
             }
         }
-        let opened = |index| Opened { is_absent: opener.is_absent(index), ..Opened::default() };
+        let opened =
+            |event_id| OpenEvent { is_absent: opener.is_absent(event_id), ..OpenEvent::default() };
         let opened = ids.map(opened).collect();
         let mut perf_events = Self {
             events: opened,
@@ -113,9 +114,9 @@ impl PerfEvents {
             has_every_thread,
         };
 
-        for (index, descriptor) in perf_events.connect(descriptors)? {
-            perf_events.events[index].ids.push(descriptor.id);
-            perf_events.keep(index, descriptor);
+        for (event_id, descriptor) in perf_events.connect(descriptors)? {
+            perf_events.events[event_id].ids.push(descriptor.id);
+            perf_events.keep(event_id, descriptor);
         }
         for (opened, event) in perf_events.events.iter_mut().zip(events) {
             ensure!(
@@ -141,13 +142,13 @@ impl PerfEvents {
     fn connect(&mut self, mut descriptors: Descriptors) -> Result<Descriptors> {
         // The CPUs that run come first, in case locked memory runs out. The lifeline maps the rings.
         let offline = cpus::offline()?;
-        descriptors.sort_by_key(|(index, it)| {
-            (offline.contains(&it.cpu), *index != self.lifeline, Reverse(*index))
+        descriptors.sort_by_key(|(event_id, it)| {
+            (offline.contains(&it.cpu), *event_id != self.lifeline, Reverse(*event_id))
         });
         let mut connected = Descriptors::new();
-        for (index, descriptor) in descriptors {
-            match self.rings.connect(&descriptor, self.groups[index]) {
-                Ok(()) => connected.push((index, descriptor)),
+        for (event_id, descriptor) in descriptors {
+            match self.rings.connect(&descriptor, self.groups[event_id]) {
+                Ok(()) => connected.push((event_id, descriptor)),
                 Err(_) if offline.contains(&descriptor.cpu) => {}
                 Err(error) => return Err(error),
             }
@@ -190,7 +191,7 @@ impl PerfEvents {
         tasks: &RunningTasks,
     ) -> Result<Vec<DescriptorId>> {
         let mut opener = self.opener(events, target)?;
-        let Covered { descriptors, anchors, .. } =
+        let OpenedThreads { descriptors, anchors, .. } =
             inheritance::cover(tasks, |tid| opener.open(Some(tid)))?;
         let exited = self.exited_threads();
         self.anchors.retain(|(tid, _)| !exited.contains(tid));
@@ -271,11 +272,11 @@ impl PerfEvents {
     }
 
     /// Whether an event has missed what happened on a CPU since that came online.
-    pub fn lacks_cpu(&self, index: EventId, event: &Event, target: &Target, cpu: u32) -> bool {
+    pub fn lacks_cpu(&self, event_id: EventId, event: &Event, target: &Target, cpu: u32) -> bool {
         let goes_with_task = target.is_per_task(event)
             && (event.ring_kind == RingKind::Counted
-                || self.descriptors(index).iter().any(|descriptor| descriptor.cpu == cpu));
-        opening::belongs_on(event, target, cpu) && !goes_with_task && !self.is_absent(index)
+                || self.descriptors(event_id).iter().any(|descriptor| descriptor.cpu == cpu));
+        opening::belongs_on(event, target, cpu) && !goes_with_task && !self.is_absent(event_id)
     }
 
     pub fn set_enabled(&mut self, event: EventId, enabled: bool) -> io::Result<()> {
@@ -330,11 +331,11 @@ fn wakers(events: &Events, groups: &PerEvent<RingGroup>, lifeline: EventId) -> V
     drained.sort();
     drained.dedup();
     let waker = |group| {
-        let lasts = |&index: &EventId| {
-            let Event { every_task, attr, .. } = &events[index];
-            (index == lifeline, *every_task, attr.flags.contains(Flags::INHERIT))
+        let lasts = |&event_id: &EventId| {
+            let Event { every_task, attr, .. } = &events[event_id];
+            (event_id == lifeline, *every_task, attr.flags.contains(Flags::INHERIT))
         };
-        events.indices().filter(|&index| groups[index] == group).max_by_key(lasts)
+        events.indices().filter(|&event_id| groups[event_id] == group).max_by_key(lasts)
     };
     drained.into_iter().filter_map(waker).collect()
 }

@@ -70,9 +70,9 @@ impl<'a> Opener<'a> {
 
     /// Makes it open the events as they were opened before, but for waiting on an exec.
     pub fn again(mut self, is_absent: impl Fn(EventId) -> bool) -> Self {
-        for (index, state) in self.states.iter_mut_enumerated() {
+        for (event_id, state) in self.states.iter_mut_enumerated() {
             (state.starts_at_exec, state.is_settled, state.is_absent) =
-                (false, true, is_absent(index));
+                (false, true, is_absent(event_id));
         }
         self
     }
@@ -84,8 +84,8 @@ impl<'a> Opener<'a> {
     /// Opens the events that follow tasks for one thread, or with no thread all other events.
     pub fn open(&mut self, tid: Option<u32>) -> Result<Descriptors> {
         let mut opened = Descriptors::new();
-        for index in self.indices(tid) {
-            let event = &self.events[index];
+        for event_id in self.indices(tid) {
+            let event = &self.events[event_id];
             let mut cpus = self.online.clone();
             cpus.retain(|&cpu| belongs_on(event, self.target, cpu));
             ensure!(
@@ -98,17 +98,17 @@ impl<'a> Opener<'a> {
                 cpus = vec![ANY_CPU];
             }
             for cpu in cpus {
-                let descriptor = self.open_or_fall_back(index, tid, cpu, &opened)?;
-                opened.extend(descriptor.map(|descriptor| (index, descriptor)));
+                let descriptor = self.open_or_fall_back(event_id, tid, cpu, &opened)?;
+                opened.extend(descriptor.map(|descriptor| (event_id, descriptor)));
             }
-            let event = &self.events[index];
+            let event = &self.events[event_id];
             if tid.is_some() && event.ring_kind != RingKind::Counted {
                 // Children inherit only what is open now, and a task's event can wait for its CPU.
                 // One that cannot is a gap only if that CPU comes.
                 for &cpu in self.offline.iter().filter(|&&cpu| belongs_on(event, self.target, cpu))
                 {
-                    let descriptor = self.open_one(index, tid, cpu, &opened);
-                    opened.extend(descriptor.map(|descriptor| (index, descriptor)));
+                    let descriptor = self.open_one(event_id, tid, cpu, &opened);
+                    opened.extend(descriptor.map(|descriptor| (event_id, descriptor)));
                 }
             }
         }
@@ -118,11 +118,11 @@ impl<'a> Opener<'a> {
     /// Opens the events that are for every task on a CPU that has come online.
     pub fn open_on(&self, cpu: u32) -> Result<Descriptors> {
         let mut opened = Descriptors::new();
-        for index in self.indices(None) {
-            let event = &self.events[index];
-            if belongs_on(event, self.target, cpu) && !self.is_absent(index) {
-                match self.open_one(index, None, cpu, &opened) {
-                    Ok(descriptor) => opened.push((index, descriptor)),
+        for event_id in self.indices(None) {
+            let event = &self.events[event_id];
+            if belongs_on(event, self.target, cpu) && !self.is_absent(event_id) {
+                match self.open_one(event_id, None, cpu, &opened) {
+                    Ok(descriptor) => opened.push((event_id, descriptor)),
                     Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
                     Err(error) => return Err(errors::of_event(event, &error, false)),
                 }
@@ -133,28 +133,28 @@ impl<'a> Opener<'a> {
 
     fn indices(&self, tid: Option<u32>) -> Vec<EventId> {
         let is_meant =
-            |&index: &EventId| self.target.is_per_task(&self.events[index]) == tid.is_some();
+            |&event_id: &EventId| self.target.is_per_task(&self.events[event_id]) == tid.is_some();
         self.events.indices().filter(is_meant).collect()
     }
 
     /// `None` if the thread has exited, or if the event is a counter that this machine lacks.
     fn open_or_fall_back(
         &mut self,
-        index: EventId,
+        event_id: EventId,
         tid: Option<u32>,
         cpu: u32,
         earlier: &Descriptors,
     ) -> Result<Option<Descriptor>> {
-        while !self.is_absent(index) {
-            let error = match self.open_one(index, tid, cpu, earlier) {
+        while !self.is_absent(event_id) {
+            let error = match self.open_one(event_id, tid, cpu, earlier) {
                 Ok(descriptor) => {
-                    self.states[index].is_settled = true;
+                    self.states[event_id].is_settled = true;
                     return Ok(Some(descriptor));
                 }
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => break,
                 Err(error) => error,
             };
-            let (event, state) = (&mut self.events[index], &mut self.states[index]);
+            let (event, state) = (&mut self.events[event_id], &mut self.states[event_id]);
             if !state.is_settled && errors::fall_back(event, &error, tid.is_some()) {
                 continue;
             }
@@ -169,12 +169,12 @@ impl<'a> Opener<'a> {
     /// `earlier` has the descriptors of the same thread, and so those of the event's leader.
     fn open_one(
         &self,
-        index: EventId,
+        event_id: EventId,
         tid: Option<u32>,
         cpu: u32,
         earlier: &Descriptors,
     ) -> io::Result<Descriptor> {
-        let (event, state) = (&self.events[index], &self.states[index]);
+        let (event, state) = (&self.events[event_id], &self.states[event_id]);
         let mut attr = kernel_attr(event);
         attr.flags |= Flags::WATERMARK;
         attr.wakeup_events = state.watermark;

@@ -45,15 +45,16 @@ impl RingGroup {
                 && one.attr.config == other.attr.config
                 && !excluded.contains(Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL)
         };
-        let group = |(index, event): (EventId, &Event)| {
-            let mut others = events.iter_enumerated().filter(|&(other, _)| other != index);
+        let group = |(event_id, event): (EventId, &Event)| {
+            let mut others = events.iter_enumerated().filter(|&(other, _)| other != event_id);
             let has_twin = takes_samples(event) && others.any(|(_, other)| are_twins(event, other));
-            Self { ring_kind: event.ring_kind, twin: has_twin.then_some(index) }
+            Self { ring_kind: event.ring_kind, twin: has_twin.then_some(event_id) }
         };
         events.iter_enumerated().map(group).collect()
     }
 }
 
+#[derive(Default)]
 pub struct Rings {
     /// The size of a ring for samples.
     pub pages: usize,
@@ -70,9 +71,9 @@ struct Mapped {
 
 /// The ids that a ring's records are given.
 enum Ids {
-    /// Their own, but for descriptors that were opened late, which get one that the recording lists.
+    /// Records keep their ids, except that a descriptor that was opened late gets one that the file lists.
     Own { aliases: HashMap<u64, u64> },
-    /// This one, since only one event writes there.
+    /// Every record gets this id, since only one event writes to the ring.
     Fixed(u64),
 }
 
@@ -99,12 +100,7 @@ enum Memory {
 
 impl Rings {
     pub fn new(pages: usize) -> Self {
-        Self {
-            pages,
-            mapped: BTreeMap::new(),
-            scratch: Vec::new(),
-            callers: CallerFixups::default(),
-        }
+        Self { pages, ..Self::default() }
     }
 
     fn pages(&self, group: RingGroup) -> usize {

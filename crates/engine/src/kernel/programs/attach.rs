@@ -44,7 +44,7 @@ impl RunningObject {
         self.maps.fill(events, perf_events, target, None)?;
         let (known, has_tasks) = (opener.unarmed.len(), !matches!(target, Target::Cpus(_)));
         let attacher = Attacher { perf_events, opener, has_tasks, on_trampolines: HashSet::new() };
-        self.attach(attacher).map_err(|error| self.place.error(error))?;
+        self.attach(attacher).map_err(|error| self.span.error(error))?;
         self.is_armed_by_task = opener.unarmed.len() > known;
         Ok(())
     }

@@ -27,7 +27,7 @@ impl Emitters {
         &mut self,
         stats: ProgramStats,
         context: &Context,
-        (index, event): (EventId, &Event),
+        (event_id, event): (EventId, &Event),
         fields: &[Argument],
         nesting_counter: Option<RawFd>,
     ) -> Result<Vec<Instruction>> {
@@ -47,11 +47,11 @@ impl Emitters {
             fields,
             period: attr.sample_period,
             scratch,
-            output: Sink { map: output.as_raw_fd(), event: index.raw(), longest: SCRATCH_SIZE },
+            output: Sink { map: output.as_raw_fd(), event: event_id.raw(), longest: SCRATCH_SIZE },
             nesting_counter,
         };
         let code = emitter.assemble().with_context(|| format!("cannot record {name}"))?;
-        self.outputs.push((index, output));
+        self.outputs.push((event_id, output));
         Ok(code)
     }
 }

@@ -51,8 +51,8 @@ impl RunningObject {
         target: &Target,
         capabilities: Capabilities,
     ) -> Result<Self, EventError> {
-        let place = plan.place.clone();
-        Self::try_load(plan, events, target, capabilities).map_err(|error| place.error(error))
+        let span = plan.span.clone();
+        Self::try_load(plan, events, target, capabilities).map_err(|error| span.error(error))
     }
 
     fn try_load(
@@ -61,7 +61,7 @@ impl RunningObject {
         target: &Target,
         capabilities: Capabilities,
     ) -> Result<Self> {
-        let ObjectPlan { place, path, mut object, image, programs, maps, printk, timer, .. } = plan;
+        let ObjectPlan { span, path, mut object, image, programs, maps, printk, timer, .. } = plan;
         programs.iter().try_for_each(|program| set_type(&mut object, program))?;
         if let Some(timer) = &timer {
             object.set_type(timer.iterator, ProgramType::Iterator, false)?;
@@ -99,7 +99,7 @@ impl RunningObject {
             extras.push((first_slot, trampoline_code));
             first_slot += program.hooks.routes.len() as u32;
         }
-        // Its counts go to the spare tallies behind the programs'.
+        // Its counts go to the spare statistics behind the programs'.
         let listener = printk.map(|event| wrapping.listen_to_printk(programs.len() as u32, event));
         let held_links = listener.transpose()?.into_iter().flatten().collect();
         let object = object
@@ -133,7 +133,7 @@ impl RunningObject {
             programs,
             timer: timer.transpose()?,
             _object: object,
-            place,
+            span,
             gate,
             maps,
             has_printk_event: printk.is_some(),

@@ -20,7 +20,7 @@ use crate::target::Target;
 
 pub struct Maps {
     pub plan: MapPlan,
-    /// The legacy ones come first.
+    /// The maps in the kernel. The legacy ones come first.
     made: Vec<Map>,
 }
 
@@ -99,7 +99,7 @@ impl Maps {
                 self.put_event(connection, &events[connection.event], perf_events, target, only);
             filled
                 .with_context(|| format!("cannot fill map '{}'", connection.map))
-                .map_err(|error| connection.place.error(error))?;
+                .map_err(|error| connection.span.error(error))?;
         }
         Ok(())
     }

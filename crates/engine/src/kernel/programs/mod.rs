@@ -42,7 +42,7 @@ pub struct RunningObject {
     programs: Vec<RunningProgram>,
     timer: Option<Timer>,
     _object: LoadedObject,
-    place: Span,
+    span: Span,
     gate: Gate,
     maps: Maps,
     has_printk_event: bool,

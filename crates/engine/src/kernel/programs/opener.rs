@@ -71,13 +71,13 @@ impl ProbeOpener {
         opened.map_err(|error| point.explain(&error))
     }
 
-    fn private(&mut self, space: ProbeKind) -> Option<&mut PrivateProbes> {
+    fn private(&mut self, probe_kind: ProbeKind) -> Option<&mut PrivateProbes> {
         if self.private.is_none() && !self.lacks_tracefs {
-            match PrivateProbes::start(space) {
+            match PrivateProbes::start(probe_kind) {
                 Ok(private) => self.private = Some(private),
                 Err(error) => {
                     self.lacks_tracefs = true;
-                    let outcome = match space {
+                    let outcome = match probe_kind {
                         ProbeKind::User => {
                             "user probes also slow down the processes that are not recorded"
                         }

@@ -5,7 +5,6 @@ use std::fmt::Write;
 use probeline_bpf::code::usdt;
 use probeline_bpf::code::wrapper::{Variant, Wrapped};
 use probeline_bpf::object::core_access::{CoreAccess, Position};
-use probeline_ctypes::btf::Btf;
 use probeline_host::kernel;
 use probeline_sys::bpf::verifier::{FAILED_CORE_ACCESS, Rejection};
 use probeline_sys::bpf::{Function, LibbpfError, SourceLine};
@@ -82,9 +81,8 @@ impl Listing {
 }
 
 fn describe_failure(access: Option<CoreAccess>) -> String {
-    let kernel = kernel::btf().ok().and_then(|bytes| Btf::parse(bytes).ok());
-    match access.zip(kernel) {
-        Some((access, kernel)) => format!("{}, but {}", access.subject(), access.mismatch(&kernel)),
+    match access.zip(kernel::types().ok()) {
+        Some((access, kernel)) => format!("{}, but {}", access.subject(), access.mismatch(kernel)),
         None => "a type or field that this kernel lacks".into(),
     }
 }

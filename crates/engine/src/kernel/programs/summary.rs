@@ -83,14 +83,14 @@ impl RunningObject {
         let dropped = self.dropped().filter(|&count| count > 0).map(|count| {
             format!(
                 "{} could not keep track of {count} events, since its maps were full",
-                self.place.argument
+                self.span.argument
             )
         });
         let repairs = self.programs.iter().flat_map(|running| &running.attached.repairs);
         let unrepaired = repairs.filter_map(|repair| repair.failure());
         // The gaps of events are told with those.
         let gaps = self.gaps.iter().filter(|_| self.events().is_empty()).filter_map(|gap| {
-            let (argument, circumstance) = (&self.place.argument, gap.circumstance()?);
+            let (argument, circumstance) = (&self.span.argument, gap.circumstance()?);
             Some(format!("an unknown number of hits of {argument} were missed {circumstance}"))
         });
         let failures = (0..).zip(&self.programs).filter_map(failure);
@@ -125,7 +125,7 @@ impl RunningObject {
             is_mute.then(|| {
                 format!(
                     "{} sends no events; the term save-maps records its maps",
-                    self.place.argument
+                    self.span.argument
                 )
             })
         }

@@ -57,9 +57,9 @@ struct Stacks {
 #[derive(Clone)]
 pub struct ThreadSnapshot {
     pub thread: Thread,
-    /// Innermost first. It is empty for a thread that was running.
+    /// Its kernel stack, innermost frame first. It is empty for a thread that was running.
     pub kernel_stack: Vec<u64>,
-    /// In the order of `pt_regs`, as they were when it last entered the kernel. A kernel thread has none.
+    /// Its registers when it last entered the kernel, in the order of `pt_regs`. A kernel thread has none.
     pub user_registers: Vec<u64>,
     /// The return address of its innermost user function, if that has no frame yet.
     pub caller: Option<u64>,
@@ -106,7 +106,7 @@ impl Thread {
         self.is_on_cpu != 0
     }
 
-    /// That of the sample for its open wait. It is empty if that wait is to have none.
+    /// The payload of the sample for its open wait. It is empty if that wait gets no sample.
     pub fn payload(&self) -> &[u8] {
         self.payload.get(..self.payload_size as usize).unwrap_or_default()
     }
@@ -124,7 +124,7 @@ impl ThreadSnapshot {
         self.user_registers.get(register_index(number)).copied()
     }
 
-    /// As many of these bytes of its memory as can be read.
+    /// Reads its memory, and returns as many of the bytes as could be read.
     pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
         let Thread { pid, tid, .. } = self.thread;
         let (memory, mut bytes) = (tasks::Thread { pid, tid }.memory(), vec![0; length]);

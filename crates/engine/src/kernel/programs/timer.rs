@@ -19,7 +19,7 @@ use crate::event::EventId;
 use crate::plan::programs::TimerPlan;
 use crate::target::Target;
 
-/// A call gets this long, after its threshold, to pull a trigger by returning, with its whole story.
+/// After its threshold, a call gets this long to return, so that the trigger's file has all of it.
 const GRACE: Duration = Duration::from_millis(100);
 
 /// A wait or a call, by the kernel's id for its thread and the time when it began.
@@ -229,7 +229,7 @@ impl Inspection<'_> {
         Ok(calls.into_iter().map(find).collect())
     }
 
-    /// All that is open and began before `latest`, and the part of it that is news.
+    /// Returns all that is open and began before `latest`, and the part that was not reported before.
     fn overdue(&self, latest: u64) -> Result<(HashSet<Open>, Vec<Unfinished>)> {
         let is_news = |id: &Open| !self.timer.overdue.contains(id);
         let (open, mut new): (HashSet<_>, Vec<_>) = match self.timer.timing {

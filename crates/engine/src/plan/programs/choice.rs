@@ -10,7 +10,7 @@ use crate::event::{EventError, Span};
 
 /// What the terms say of one program.
 #[derive(Clone, Default)]
-pub struct Choice {
+pub struct ProgramChoice {
     pub is_loaded: bool,
     /// A target that replaces its section's.
     pub target: Option<String>,
@@ -28,20 +28,20 @@ pub fn take_optional_hooks(programs: &mut [ProgramInfo]) {
     }
 }
 
-/// One for each of `programs`. Later terms override earlier ones.
+/// Returns a choice for each of `programs`. Later terms override earlier ones.
 pub fn choose(
     programs: &[ProgramInfo],
     terms: &[(Span, ObjectTerm)],
-) -> Result<Vec<Choice>, EventError> {
+) -> Result<Vec<ProgramChoice>, EventError> {
     let has_only = terms.iter().any(|(_, term)| matches!(term, ObjectTerm::Only(_)));
-    let first = |program: &ProgramInfo| Choice {
+    let first = |program: &ProgramInfo| ProgramChoice {
         is_loaded: program.is_default && !has_only,
-        ..Choice::default()
+        ..ProgramChoice::default()
     };
     let mut choices: Vec<_> = programs.iter().map(first).collect();
-    for (place, term) in terms {
-        let mut change = |glob: &str, change: &dyn Fn(&mut Choice)| {
-            let matching = matching(programs, glob).map_err(|error| place.error(error))?;
+    for (span, term) in terms {
+        let mut change = |glob: &str, change: &dyn Fn(&mut ProgramChoice)| {
+            let matching = matching(programs, glob).map_err(|error| span.error(error))?;
             matching.into_iter().for_each(|index| change(&mut choices[index]));
             Ok::<_, EventError>(())
         };

@@ -16,7 +16,7 @@ pub const PRINTK: &std::ffi::CStr = c"bpf_trace_printk";
 pub struct ObjectEvents {
     first: EventId,
     pub found: Vec<ResolvedEvent>,
-    /// That of the probes' events.
+    /// The group in the names of the probes' events.
     pub group: String,
 }
 

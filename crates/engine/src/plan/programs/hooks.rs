@@ -8,7 +8,7 @@ use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::probe_format::{self, Heading};
 use probeline_bpf::survey;
 use probeline_host::diagnostics::warn;
-use probeline_host::{files, kernel};
+use probeline_host::{files, modules};
 use probeline_symbols::probes::Architecture;
 use probeline_symbols::probes::fetch::{Argument, Fetch};
 use probeline_syntax::event::TracepointPattern;
@@ -16,7 +16,7 @@ use probeline_syntax::probe::Probe;
 use probeline_syntax::section::{self, Kind, Section};
 use probeline_sys::bpf::{ProgramInfo, ProgramType};
 
-use super::choice::Choice;
+use super::choice::ProgramChoice;
 use super::events::ObjectEvents;
 use super::probes::{self, ProbeResolver};
 use super::timing::TimedFunctions;
@@ -79,7 +79,7 @@ pub struct Route {
 /// Plans one program.
 pub struct HookPlanner<'a> {
     pub info: &'a ProgramInfo,
-    pub choice: &'a Choice,
+    pub choice: &'a ProgramChoice,
     pub survey: &'a survey::ProgramFacts,
     /// Whether one of the object's program arrays holds it.
     pub is_tail_called: bool,
@@ -95,12 +95,12 @@ impl HookPlanner<'_> {
     /// The plan, and whether it took the target of a bare `attach=`.
     pub fn plan(mut self, index: usize) -> Result<(ProgramPlan, bool)> {
         let ProgramInfo { name, section: text, .. } = self.info;
-        let unknown = |text: &str, fault| {
+        let unknown = |text: &str, error| {
             anyhow!(
-                "program '{name}' is in the unknown section '{text}'\nThere, {fault}. The term skip={name} leaves it out."
+                "program '{name}' is in the unknown section '{text}'\nThere, {error}. The term skip={name} leaves it out."
             )
         };
-        let mut section = section::parse(text).map_err(|fault| unknown(text, fault))?;
+        let mut section = section::parse(text).map_err(|error| unknown(text, error))?;
         let mut took_default = false;
         match (&mut section, &self.choice.target) {
             (Section::Libbpf { target, .. }, Some(chosen)) => *target = Some(chosen.clone()),
@@ -109,7 +109,7 @@ impl HookPlanner<'_> {
                 took_default = target.is_some();
             }
             (_, Some(chosen)) => {
-                section = section::parse(chosen).map_err(|fault| unknown(chosen, fault))?
+                section = section::parse(chosen).map_err(|error| unknown(chosen, error))?
             }
             (_, None) => {}
         }
@@ -310,7 +310,10 @@ impl HookPlanner<'_> {
 }
 
 fn malformed(program: &str, kind: Kind, target: &str) -> anyhow::Error {
-    anyhow!("program '{program}' needs a target of the form {}, not '{target}'", kind.target_form())
+    anyhow!(
+        "program '{program}' requires a target of the form {}, not '{target}'",
+        kind.target_form()
+    )
 }
 
 /// The probe that the target of a section of this kind stands for.
@@ -321,9 +324,9 @@ fn function_named(program: &str, kind: Kind, target: &str) -> Result<Probe> {
         Kprobe { is_return: true } | Uprobe { is_return: true } | Syscall { is_return: true }
     );
     let probe = section::function(target, is_return)
-        .map_err(|fault| anyhow!("{}\nThere, {fault}.", malformed(program, kind, target)))?;
+        .map_err(|error| anyhow!("{}\nThere, {error}.", malformed(program, kind, target)))?;
     // In `NAME:FUNCTION`, the name is a module's, unless there is only a program of that name.
-    let is_program = |name: &str| !kernel::has_module(name) && files::find(name).is_ok();
+    let is_program = |name: &str| !modules::is_loaded(name) && files::find(name).is_ok();
     let may_be_module =
         matches!(kind, Kprobe { .. }) && !probe.exec.as_deref().is_some_and(is_program);
     Ok(if may_be_module { section::in_module(probe) } else { probe })

@@ -26,14 +26,14 @@ pub struct MapPlan {
     /// The maps that libbpf makes, and then the legacy ones, from this index on.
     pub definitions: Vec<MapDefinition>,
     pub first_legacy: usize,
-    /// In the order typed.
-    pub values: Vec<Value>,
+    /// The `.value` terms, in the order in which they were typed.
+    pub values: Vec<MapValue>,
     pub connections: Vec<Connection>,
     /// What is sent through each map, where that is known.
     pub payloads: BTreeMap<String, Payload>,
-    /// By the name of the map that will give the entries.
+    /// The maps to save, still empty, by the name of the map that will give the entries.
     pub saved: BTreeMap<String, SavedMap>,
-    /// Those of them that are left out unless they have counted something.
+    /// The saved maps that are left out unless they have counted something.
     pub rare: &'static [&'static str],
     /// Where a built-in program counts the events that it could not keep track of.
     pub dropped: Option<(String, usize)>,
@@ -46,7 +46,7 @@ pub struct MapPlan {
 }
 
 /// A `.value` term.
-pub struct Value {
+pub struct MapValue {
     pub map: String,
     pub keys: Vec<RangeInclusive<i128>>,
     pub key_type: Option<Type>,
@@ -55,8 +55,9 @@ pub struct Value {
 }
 
 /// An event that a map leads to.
+#[derive(Default)]
 pub struct Connection {
-    pub place: Span,
+    pub span: Span,
     pub map: String,
     pub cpus: Keys,
     /// Until all events are known, only its name may be.
@@ -68,7 +69,7 @@ pub struct Connection {
     pub caller: Option<Caller>,
 }
 
-impl Value {
+impl MapValue {
     /// Changes one copy of an entry's value.
     pub fn apply(&self, bytes: &mut [u8]) -> Result<()> {
         let Assignment { path, text } = &self.assignment;
@@ -97,13 +98,13 @@ impl MapPlan {
         };
         let is_size = |term: &ObjectTerm| matches!(term, ObjectTerm::Map(_, MapSetting::Size(_)));
         let (sizes, others): (Vec<_>, Vec<_>) = terms.iter().partition(|(_, term)| is_size(term));
-        for (place, term) in sizes.into_iter().chain(others) {
+        for (span, term) in sizes.into_iter().chain(others) {
             match term {
-                ObjectTerm::Map(name, setting) => plan.add(place, name, setting, catalog, survey),
+                ObjectTerm::Map(name, setting) => plan.add(span, name, setting, catalog, survey),
                 ObjectTerm::SaveMaps => plan.save_all(object, catalog),
                 _ => Ok(()),
             }
-            .map_err(|error| place.error(error))?;
+            .map_err(|error| span.error(error))?;
         }
         Ok(plan)
     }
@@ -137,7 +138,7 @@ impl MapPlan {
 
     fn add(
         &mut self,
-        place: &Span,
+        span: &Span,
         name: &str,
         setting: &MapSetting,
         catalog: &Catalog,
@@ -153,8 +154,13 @@ impl MapPlan {
             MapSetting::Value(keys, assignment) => {
                 let MapTypes { key: key_type, value: of } = catalog.map_types(name);
                 let keys = checked_keys(map, key_type.as_ref(), keys)?;
-                let value =
-                    Value { map: name.into(), keys, key_type, of, assignment: assignment.clone() };
+                let value = MapValue {
+                    map: name.into(),
+                    keys,
+                    key_type,
+                    of,
+                    assignment: assignment.clone(),
+                };
                 (value.apply(&mut vec![0; map.value_size.min(1 << 24) as usize]))
                     .with_context(|| format!("cannot set map '{name}'"))?;
                 self.values.push(value);
@@ -165,15 +171,11 @@ impl MapPlan {
                     cpus.is_none() || map.map_type != map_type::RINGBUF,
                     "a ring buffer has no slots"
                 );
-                let (place, cpus) = (place.clone(), cpus.clone());
+                let (cpus, event) = (cpus.clone(), Some(event.clone()));
                 self.connections.push(Connection {
-                    place,
-                    map: name.into(),
                     cpus,
-                    event: EventId::new(0),
-                    name: Some(event.clone()),
-                    is_output: false,
-                    caller: None,
+                    name: event,
+                    ..Connection::new(span, name)
                 });
             }
             MapSetting::Type(of) => {
@@ -240,7 +242,7 @@ impl MapPlan {
     /// Gives an event of its own to each output that no term has connected.
     pub fn connect_outputs(
         &mut self,
-        place: &Span,
+        span: &Span,
         survey: &Survey,
         loaded: &[ProgramPlan],
         events: &mut ObjectEvents,
@@ -257,15 +259,11 @@ impl MapPlan {
                 }
                 continue;
             }
-            let (place, event) = (place.clone(), events.add_output(name));
+            let event = events.add_output(name);
             self.connections.push(Connection {
-                place,
-                map: name.clone(),
-                cpus: None,
                 event,
-                name: None,
                 is_output: true,
-                caller: None,
+                ..Connection::new(span, name)
             });
         }
     }
@@ -276,9 +274,7 @@ impl MapPlan {
                 .definitions
                 .iter()
                 .any(|map| map.name == connection.map && map.map_type == map_type::RINGBUF);
-            connection
-                .find_event(events, is_ring)
-                .map_err(|error| connection.place.error(error))?;
+            connection.find_event(events, is_ring).map_err(|error| connection.span.error(error))?;
         }
         Ok(())
     }
@@ -313,6 +309,10 @@ impl MapPlan {
 }
 
 impl Connection {
+    fn new(span: &Span, map: &str) -> Self {
+        Self { span: span.clone(), map: map.into(), ..Self::default() }
+    }
+
     fn find_event(&mut self, events: &mut Events, is_ring: bool) -> Result<()> {
         if let Some(name) = &self.name {
             let mut named = events.indices().filter(|&index| events[index].name == *name);

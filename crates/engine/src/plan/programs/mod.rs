@@ -52,7 +52,7 @@ use crate::event::{
 
 /// An object, and what is to be done with it.
 pub struct ObjectPlan {
-    pub(crate) place: Span,
+    pub(crate) span: Span,
     pub(crate) path: String,
     pub(crate) object: OpenObject,
     /// The ELF file, for explaining why it is refused.
@@ -78,7 +78,7 @@ impl ObjectPlan {
             for point in program.hooks.routes.iter_mut().flat_map(|route| &mut route.points) {
                 if let Point::Sample(name, index) = point {
                     *index = sampling_event(&program.name, name.as_deref(), events)
-                        .map_err(|error| self.place.error(error))?;
+                        .map_err(|error| self.span.error(error))?;
                 }
             }
         }
@@ -147,8 +147,26 @@ fn sampling_event(program: &str, name: Option<&str>, events: &Events) -> Result<
     let mut chosen =
         candidates.into_iter().filter(|&index| name.is_none_or(|name| events[index].name == name));
     chosen.next().filter(|_| chosen.next().is_none()).with_context(|| {
-        format!("program '{program}' needs one event\nAdd the term attach:{program}=EVENT, with one of: {}.", listed(&names))
+        format!("program '{program}' requires one event\nAdd the term attach:{program}=EVENT, with one of: {}.", listed(&names))
     })
+}
+
+/// All that is read from an object file.
+struct ParsedObject<'a> {
+    elf: Object,
+    object: OpenObject,
+    survey: Survey,
+    catalog: Catalog<'a>,
+}
+
+impl<'a> ParsedObject<'a> {
+    fn parse(path: &str, bytes: &'a [u8]) -> Result<Self> {
+        let unusable = |error| anyhow!(unusable(path, &error));
+        let elf = Object::parse(bytes).map_err(unusable)?;
+        let object = open(path, &elf.image)?;
+        let survey = Survey::of(bytes).map_err(unusable)?;
+        Ok(Self { elf, object, survey, catalog: Catalog::read(bytes).map_err(unusable)? })
+    }
 }
 
 /// Plans a run's objects.
@@ -192,20 +210,18 @@ impl<'a> ProgramPlanner<'a> {
     /// The plan for an object, and its events, which get the indices from `first_event`.
     pub(crate) fn plan(
         &mut self,
-        place: &Span,
+        span: &Span,
         program: Program,
         terms: &[&Term],
         first_event: EventId,
         inherit: bool,
     ) -> Result<(ObjectPlan, Vec<ResolvedEvent>), EventError> {
-        let (path, fault) = (program.name(), |error| place.error(error));
-        let terms = program.object_terms(place, terms)?;
-        let bytes = program.object(|| self.compiler()).map_err(fault)?;
-        let unusable = |error| place.error(unusable(path, &error));
-        let Object { image, legacy_maps, tail_called } = Object::parse(&bytes).map_err(unusable)?;
-        let mut object = open(path, &image).map_err(fault)?;
-        let (survey, catalog) =
-            (Survey::of(&bytes).map_err(unusable)?, Catalog::read(&bytes).map_err(unusable)?);
+        let (path, at_span) = (program.name(), |error| span.error(error));
+        let terms = program.object_terms(span, terms)?;
+        let bytes = program.object(|| self.compiler()).map_err(at_span)?;
+        let ParsedObject { elf, mut object, survey, catalog } =
+            ParsedObject::parse(path, &bytes).map_err(at_span)?;
+        let Object { image, legacy_maps, tail_called } = elf;
 
         let mut infos = object.programs();
         if let Program::Builtin(_) = program {
@@ -216,7 +232,7 @@ impl<'a> ProgramPlanner<'a> {
         let mut maps = MapPlan::new(&mut object, legacy_maps, &catalog, &survey, &terms)?;
         let mut timer = None;
         if let Program::Builtin(builtin) = program {
-            maps.complete_for(builtin, &catalog).map_err(fault)?;
+            maps.complete_for(builtin, &catalog).map_err(at_span)?;
             maps.dropped = variables::counter(&object, &catalog, "dropped");
             let iterator = infos.iter().position(|info| info.section.ends_with("iter/task"));
             timer = builtin.timing.zip(iterator).map(|(timing, iterator)| TimerPlan {
@@ -228,7 +244,7 @@ impl<'a> ProgramPlanner<'a> {
         maps.infer_payloads(&catalog, &survey);
         // Checked before the hooks are looked up, which would fail less clearly.
         if self.lacks_permission {
-            return Err(place.error(
+            return Err(span.error(
                 "no permission to load BPF programs\nRun probeline as root, or with CAP_BPF and CAP_PERFMON.",
             ));
         }
@@ -238,7 +254,7 @@ impl<'a> ProgramPlanner<'a> {
         let mut timed = None;
         for (index, (info, choice)) in infos.iter().zip(&choices).enumerate() {
             if !choice.is_loaded || timer.as_ref().is_some_and(|it| it.iterator == index) {
-                object.skip(index).map_err(|error| place.error(error))?;
+                object.skip(index).map_err(|error| span.error(error))?;
                 continue;
             }
             let unknown = probeline_bpf::survey::ProgramFacts {
@@ -258,7 +274,7 @@ impl<'a> ProgramPlanner<'a> {
                 events: &mut events,
                 timed: &mut timed,
             };
-            let (plan, took_default) = planner.plan(index).map_err(fault)?;
+            let (plan, took_default) = planner.plan(index).map_err(at_span)?;
             for event in plan.hooks.routes.iter().filter_map(|route| route.event) {
                 events.get(event).program = Some(plan.name.clone());
             }
@@ -269,13 +285,13 @@ impl<'a> ProgramPlanner<'a> {
         if probeline_bpf::object::is_deliberately_empty(&bytes) {
             warn(format_args!("'{path}' has no program, so it records nothing"));
         } else if programs.iter().all(|program| program.hooks.routes.is_empty()) {
-            return Err(place.error(format_args!(
+            return Err(span.error(format_args!(
                 "'{path}' has no program to attach\n\
                  Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
             )));
         }
-        usdt::describe_arguments(&mut programs, &mut maps, &catalog).map_err(fault)?;
-        maps.connect_outputs(place, &survey, &programs, &mut events);
+        usdt::describe_arguments(&mut programs, &mut maps, &catalog).map_err(at_span)?;
+        maps.connect_outputs(span, &survey, &programs, &mut events);
         if program.timing() == Some(Timing::Calls) {
             maps.connections.iter_mut().for_each(|it| it.caller = Some(Caller::InTrailer));
         }
@@ -285,26 +301,26 @@ impl<'a> ProgramPlanner<'a> {
             }
             _ => self.calls.configure_augmenter(&mut maps, &infos, &programs),
         }
-        .map_err(fault)?;
+        .map_err(at_span)?;
         self.calls.is_implied &= maps.kernel_types.is_none();
 
         let mut printk = None;
-        for (place, term) in &terms {
+        for (span, term) in &terms {
             match term {
                 ObjectTerm::Attach(None, _) if !has_taken_default => {
-                    return Err(place.error("every program's section names its target\nTo replace one, write attach:PROGRAM=TARGET."));
+                    return Err(span.error("every program's section names its target\nTo replace one, write attach:PROGRAM=TARGET."));
                 }
                 ObjectTerm::Printk if !prints => {
                     note(format_args!("'{path}' never calls bpf_printk"))
                 }
                 ObjectTerm::Printk if printk.is_none() => {
-                    printk = Some(events.add_printk().map_err(fault)?)
+                    printk = Some(events.add_printk().map_err(at_span)?)
                 }
                 _ => {}
             }
         }
         let plan = ObjectPlan {
-            place: place.clone(),
+            span: span.clone(),
             path: path.to_owned(),
             label: label(program, &terms),
             object,

@@ -1,38 +1,34 @@
 //! What an object has in it, told without asking the kernel anything.
 
-use anyhow::{Result, anyhow};
-use probeline_bpf::catalog::{Catalog, Inference, MapTypes, Variable};
-use probeline_bpf::object::Object;
+use anyhow::Result;
+use probeline_bpf::catalog::{Inference, MapTypes, Variable};
 use probeline_bpf::survey::Survey;
 use probeline_syntax::section::{self, Kind, PROBE_GROUP, Section};
 use probeline_sys::bpf::{MapDefinition, ProgramInfo};
 
-use super::{Program, ProgramPlanner, hooks, maps, open, unusable};
+use super::{ParsedObject, Program, ProgramPlanner, hooks, maps};
 
 /// What an object holds.
 pub struct Outline {
-    /// Each with the event that gets the hits it selects, or the pattern of those events.
+    /// Each program, with the event that gets the hits it selects or the pattern of those events.
     pub programs: Vec<(ProgramInfo, Option<String>)>,
-    /// Each with the types of its keys and values.
+    /// Each map, with the types of its keys and values.
     pub maps: Vec<(MapDefinition, MapTypes)>,
     /// The maps that become events, and what is sent through each.
     pub outputs: Vec<(String, Inference)>,
-    /// Each with the bytes that it starts as.
+    /// Each global variable, with its initial bytes.
     pub variables: Vec<(Variable, Vec<u8>)>,
 }
 
 impl ProgramPlanner<'_> {
     /// Compiles the program if it is a source, and lists what its object holds.
     pub fn outline(&mut self, program: Program) -> Result<Outline> {
-        let (path, bytes) = (program.name(), program.object(|| self.compiler())?);
-        let unusable = |error| anyhow!(unusable(path, &error));
-        let Object { image, legacy_maps, .. } = Object::parse(&bytes).map_err(unusable)?;
-        let mut object = open(path, &image)?;
-        let (survey, catalog) =
-            (Survey::of(&bytes).map_err(unusable)?, Catalog::read(&bytes).map_err(unusable)?);
+        let bytes = program.object(|| self.compiler())?;
+        let ParsedObject { elf, mut object, survey, catalog } =
+            ParsedObject::parse(program.name(), &bytes)?;
 
         // A dot marks the maps of global variables, and the static variables of functions.
-        let mut declared = [object.maps(), legacy_maps].concat();
+        let mut declared = [object.maps(), elf.legacy_maps].concat();
         declared.retain(|map| !map.name.contains('.'));
         let is_sent_to = |map: &&MapDefinition| {
             maps::is_output(map)

@@ -18,10 +18,10 @@ use crate::event::EventId;
 pub const NOT_SUPPORTED: i32 = 524;
 
 pub enum Point {
-    /// By its id, with its name.
+    /// A tracepoint, by its id and its name.
     Tracepoint(u64, String),
     Probe(Box<ProbePoint>),
-    /// By its name.
+    /// A raw tracepoint, by its name.
     RawTracepoint(CString),
     /// The function or tracepoint with this name in the kernel's BTF.
     Typed(CString),

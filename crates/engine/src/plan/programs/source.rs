@@ -67,7 +67,7 @@ impl<'a> Program<'a> {
     /// The terms that were typed. A built-in program's follow its defaults, and are spelled out.
     pub fn terms(
         self,
-        place: &Span,
+        span: &Span,
         typed: &syntax::Event,
         sampling: &Sampling,
     ) -> Result<Vec<Term>, EventError> {
@@ -75,21 +75,21 @@ impl<'a> Program<'a> {
         let is_given = |key| typed.terms.iter().any(|term| term.key == key);
         if let Some(missing) = builtin.settings.iter().find(|s| s.required && !is_given(s.term)) {
             let (name, term, meaning) = (builtin.name, missing.term, missing.meaning);
-            return Err(place.error(format_args!(
-                "{name} needs {term}=\nWrite {name}/{term}=…/, with {meaning}."
+            return Err(span.error(format_args!(
+                "{name} requires {term}=\nWrite {name}/{term}=…/, with {meaning}."
             )));
         }
         let is_bare = |value: &String| value.parse::<u64>().is_ok_and(|number| number > 0);
         if typed.terms.iter().any(|it| it.key == "min" && it.value.as_ref().is_some_and(is_bare)) {
-            return Err(place.error("min= needs a unit, as in 500us, 10ms or 1s"));
+            return Err(span.error("min= requires a unit, as in 500us, 10ms or 1s"));
         }
         let parsed = syntax::parse(&format!("{}/{}/", builtin.name, builtin.terms), |_| false);
         let Ok([Item::Single(defaults)]) = parsed.as_deref() else {
-            return Err(place.error("the built-in program's own terms are damaged"));
+            return Err(span.error("the built-in program's own terms are damaged"));
         };
         let defaults = (defaults.terms.iter())
             .filter(|term| term.key != "call-graph" || sampling.defaults.call_graph.is_none())
-            .map(|term| Term { offset: place.offset, ..term.clone() });
+            .map(|term| Term { offset: span.offset, ..term.clone() });
         let spell_out = |term: &Term| {
             let setting = builtin.settings.iter().find(|setting| setting.term == term.key);
             Term { key: setting.map_or(&*term.key, |s| s.stands_for).into(), ..term.clone() }
@@ -100,20 +100,20 @@ impl<'a> Program<'a> {
     /// Parses the terms that are not common to all events.
     pub(crate) fn object_terms(
         self,
-        place: &Span,
+        span: &Span,
         terms: &[&Term],
     ) -> Result<Vec<(Span, ObjectTerm)>, EventError> {
         if let Self::Probe(_) = self {
-            return crate::event::lookup::apply(place, terms, &[], |_| Ok(false))
+            return crate::event::lookup::apply(span, terms, &[], |_| Ok(false))
                 .map(|()| Vec::new());
         }
         let short = if let Self::Builtin(builtin) = self { builtin.settings } else { &[] };
         let known: Vec<_> =
             short.iter().map(|s| s.term).chain(FORMS.iter().copied()).map(Into::into).collect();
         let mut parsed = Vec::new();
-        crate::event::lookup::apply(place, terms, &known, |term| {
+        crate::event::lookup::apply(span, terms, &known, |term| {
             Ok(ObjectTerm::parse(term)?
-                .map(|own| parsed.push((place.at(term.offset), own)))
+                .map(|own| parsed.push((span.at(term.offset), own)))
                 .is_some())
         })?;
         Ok(parsed)

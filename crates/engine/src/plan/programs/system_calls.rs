@@ -2,7 +2,6 @@
 //! the manner of perf's `augmented_raw_syscalls.c`.
 
 use anyhow::Result;
-use probeline_ctypes::btf::Btf;
 use probeline_ctypes::payload::KernelTypes;
 use probeline_host::diagnostics::note;
 use probeline_host::{kernel, tasks};
@@ -29,8 +28,7 @@ impl CallRequest {
     pub const DEFAULT_BUFFER_BYTES: u16 = 32;
 
     fn describe_types(&self, calls: &Calls, maps: &mut MapPlan) -> Result<KernelTypes> {
-        let types =
-            KernelTypes::find(&Btf::parse(kernel::btf()?)?, &calls.type_names(&self.choice));
+        let types = KernelTypes::find(kernel::types()?, &calls.type_names(&self.choice));
         maps.kernel_types = Some(types.encode());
         Ok(types)
     }

@@ -12,9 +12,9 @@ pub fn assign(
     catalog: &Catalog,
     terms: &[(Span, ObjectTerm)],
 ) -> Result<(), EventError> {
-    for (place, term) in terms {
+    for (span, term) in terms {
         if let ObjectTerm::Variable(name, value) = term {
-            assign_one(object, catalog, name, value).map_err(|error| place.error(error))?;
+            assign_one(object, catalog, name, value).map_err(|error| span.error(error))?;
         }
     }
     Ok(())

@@ -10,10 +10,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 #[derive(Clone)]
 pub struct Disk(Arc<Mutex<Usage>>);
 
+#[derive(Default)]
 struct Usage {
     most_files: usize,
     most_bytes: u64,
-    /// In all files, closed or not.
+    /// The size of all files, closed or not.
     bytes: u64,
     /// Each closed file with its size, oldest first: earlier runs', and then this one's.
     earlier: VecDeque<(PathBuf, u64)>,
@@ -25,9 +26,7 @@ impl Disk {
         Self(Arc::new(Mutex::new(Usage {
             most_files: most_files.unwrap_or(usize::MAX),
             most_bytes: most_bytes.unwrap_or(u64::MAX),
-            bytes: 0,
-            earlier: VecDeque::new(),
-            own: VecDeque::new(),
+            ..Usage::default()
         })))
     }
 

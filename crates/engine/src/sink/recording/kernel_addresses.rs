@@ -32,7 +32,8 @@ impl KernelAddresses {
     #[inline]
     pub fn take_pointer(&mut self, word: u64) {
         let span = || {
-            let modules = kernel::modules().into_iter().map(|(_, range)| range);
+            let modules = modules::without_build_ids().into_iter();
+            let modules = modules.map(|it| it.start..it.start.saturating_add(it.size));
             let parts = modules.chain(KernelImage::get().map(|image| image.code.clone()));
             let whole = parts.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
             whole.map_or(0..0, |whole| whole.start..whole.end.saturating_add(DATA_REACH))

@@ -21,7 +21,7 @@ pub struct EventLosses {
     pub counts: EventCounts,
     /// Why more samples may be missing from the present file.
     gap_in_file: Gap,
-    /// The same for any file.
+    /// Why samples may be missing from any of the run's files.
     pub gap_in_run: Gap,
 }
 

@@ -26,8 +26,8 @@ use probeline_host::diagnostics::{reply, say, warn};
 use probeline_perf_data::write::FINISHED_ROUND;
 
 use self::loss_accounting::LossAccounting;
+pub use self::perf_data::OutputTotals;
 use self::perf_data::PerfData;
-pub use self::perf_data::Written;
 use self::rotation::Rotation;
 pub use self::summary::Summary;
 use self::task_history::{Part, TaskHistory};

@@ -15,12 +15,12 @@ use probeline_sys::mapped_file::MappedFile;
 
 use super::disk::Disk;
 use super::names;
-use super::writer::Writer;
+use super::writer::FileWriter;
 use crate::plan::OutputOptions;
 
 pub struct PerfData {
     pub destination: Destination,
-    writer: Writer,
+    writer: FileWriter,
     disk: Disk,
     /// What a file needs at its checkpoints and its end. A pipe has had it all at its start.
     frame: Option<(FileLayout, Features)>,
@@ -34,12 +34,12 @@ pub struct PerfData {
 
 /// What was written.
 #[derive(Default)]
-pub struct Written {
+pub struct OutputTotals {
     /// The name of the file, or the pattern of the files' names.
     pub name: String,
     /// Their size.
     pub bytes: u64,
-    /// For each event. Unknown for a pipe, which cannot be read again.
+    /// Each event's number of samples. It is unknown for a pipe, which cannot be read again.
     pub samples: Option<Vec<u64>>,
     /// The bytes that were compressed, before and after.
     pub compressed: Option<(u64, u64)>,
@@ -54,7 +54,7 @@ impl PerfData {
         mut features: Features,
         options: OutputOptions,
     ) -> Result<Self> {
-        let writer = Writer::new(&destination, options.waiting_writes)?;
+        let writer = FileWriter::new(&destination, options.waiting_writes)?;
         let compressor = options.compression.map(Compressor::new).transpose()?;
         if let Some(compressor) = &compressor {
             compressor.describe(&mut features);
@@ -156,25 +156,25 @@ impl PerfData {
         self.start_commit().and_then(|()| self.writer.flush())
     }
 
-    /// The same, without waiting for the writes that `--aio` has put off.
+    /// Commits without waiting for the writes that `--aio` has put off.
     pub fn start_commit(&mut self) -> io::Result<()> {
         let Some((layout, _)) = self.frame.as_ref().filter(|_| self.needs_commit()) else {
             return Ok(());
         };
         let (table, header) = layout.checkpoint(self.size - layout.data_offset);
-        self.append_then_point(&table, &header)
+        self.append_then_write_header(&table, &header)
     }
 
     /// The header changes last and in one write, so the file is sound before and after.
-    fn append_then_point(&mut self, table: &[u8], header: &[u8]) -> io::Result<()> {
+    fn append_then_write_header(&mut self, table: &[u8], header: &[u8]) -> io::Result<()> {
         self.write(table)?;
-        self.writer.point(header)?;
+        self.writer.write_header(header)?;
         self.committed = self.size;
         Ok(())
     }
 
     /// Completes the recording.
-    pub(super) fn finish(&mut self, build_ids: crate::plan::BuildIds) -> Result<Written> {
+    pub(super) fn finish(&mut self, build_ids: crate::plan::BuildIds) -> Result<OutputTotals> {
         let observed = self.observer.look_at_all()?;
         self.write(&observed)?;
         self.commit()?;
@@ -192,7 +192,7 @@ impl PerfData {
                 compressor.describe(&mut features);
             }
             let data_size = self.size - layout.data_offset;
-            self.append_then_point(
+            self.append_then_write_header(
                 &layout.end(data_size, &features),
                 &layout.header(data_size, &features),
             )?;
@@ -201,11 +201,16 @@ impl PerfData {
         }
         self.writer.flush()?;
         let compressed = self.compressor.as_ref().map(|compressor| compressor.totals);
-        Ok(Written { name: self.destination.name.clone(), bytes: self.size, samples, compressed })
+        Ok(OutputTotals {
+            name: self.destination.name.clone(),
+            bytes: self.size,
+            samples,
+            compressed,
+        })
     }
 }
 
-impl Written {
+impl OutputTotals {
     pub(super) fn add(&mut self, other: Self) {
         self.bytes += other.bytes;
         for (index, count) in other.samples.into_iter().flatten().enumerate() {
@@ -220,8 +225,8 @@ impl Written {
     }
 }
 
-/// As in perf's last line.
-impl Display for Written {
+/// The text is that of perf's last line.
+impl Display for OutputTotals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let megabytes = |bytes| bytes as f64 / f64::from(1 << 20);
         write!(f, "{:.3} MB {}", megabytes(self.bytes), self.name)?;

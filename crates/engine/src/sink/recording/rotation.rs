@@ -12,7 +12,7 @@ use probeline_perf_data::attr::Attr;
 use probeline_perf_data::write::{EventEntry, Features, SyntheticRecords};
 
 use super::disk::Disk;
-use super::perf_data::{PerfData, Written};
+use super::perf_data::{OutputTotals, PerfData};
 use super::stamps::Stamps;
 use super::{capped, features};
 use crate::plan::OutputOptions;
@@ -33,7 +33,7 @@ pub struct Rotation {
 /// The thread that finishes the renamed files in turn, and sums them up.
 struct Finisher {
     queue: SyncSender<(PerfData, PathBuf)>,
-    thread: JoinHandle<Result<Written>>,
+    thread: JoinHandle<Result<OutputTotals>>,
 }
 
 impl Finisher {
@@ -42,7 +42,7 @@ impl Finisher {
         let (queue, files) =
             sync_channel::<(PerfData, PathBuf)>(if options.most_bytes.is_some() { 0 } else { 8 });
         let finish = move || {
-            let mut total = Written::default();
+            let mut total = OutputTotals::default();
             for (mut output, path) in files {
                 let written = output.finish(options.build_ids)?;
                 disk.close(path, written.bytes)?;
@@ -57,7 +57,7 @@ impl Finisher {
         })
     }
 
-    fn end(self) -> Result<Written> {
+    fn end(self) -> Result<OutputTotals> {
         drop(self.queue);
         self.thread.join().map_err(|_| anyhow!("a file could not be finished"))?
     }
@@ -170,13 +170,13 @@ impl Rotation {
     }
 
     /// Finishes the last file, and sums up all.
-    pub fn finish(mut self, mut last: PerfData) -> Result<Written> {
+    pub fn finish(mut self, mut last: PerfData) -> Result<OutputTotals> {
         if !self.options.stamps_names() {
             return last.finish(self.options.build_ids);
         }
         let name = format!("{}.<timestamp>", last.destination.name);
         last.commit()?;
         self.retire(last)?;
-        Ok(Written { name, ..self.finisher.context("no file was finished")?.end()? })
+        Ok(OutputTotals { name, ..self.finisher.context("no file was finished")?.end()? })
     }
 }

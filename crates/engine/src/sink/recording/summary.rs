@@ -6,7 +6,7 @@ use probeline_perf_data::attachment::{Gap, ProgramSummary};
 use probeline_perf_data::attr::{Flags, software};
 
 use super::loss_accounting::LossAccounting;
-use super::perf_data::Written;
+use super::perf_data::OutputTotals;
 use crate::event::{Event, RingKind, Writer};
 use crate::source::{EventCounts, Source, gap_warnings};
 
@@ -14,7 +14,7 @@ use crate::source::{EventCounts, Source, gap_warnings};
 #[derive(Default)]
 pub struct Summary {
     /// The files.
-    pub written: Written,
+    pub written: OutputTotals,
     /// Each event's name, and what became of its samples.
     pub events: Vec<(String, Account)>,
     /// For each filter that has counts: a line with those, and a note if it kept nothing.
@@ -31,7 +31,7 @@ pub struct Summary {
 
 impl Summary {
     pub(super) fn new(
-        written: Written,
+        written: OutputTotals,
         accounting: &LossAccounting,
         source: &impl Source,
     ) -> Result<Self> {

@@ -20,7 +20,7 @@ pub const MOST_KEPT: usize = 16 << 20;
 
 pub struct TaskHistory {
     synthesize: Arc<dyn Fn() -> Vec<u8> + Send + Sync>,
-    /// Oldest first, and never empty. Only the last can be unfinished.
+    /// The generations, oldest first. There is always one, and only the last can be unfinished.
     generations: VecDeque<Generation>,
     scan: Option<JoinHandle<Vec<u8>>>,
     /// The generation, and the place in its changes, up to which the present file knows.

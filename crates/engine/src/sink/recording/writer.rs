@@ -19,15 +19,15 @@ pub fn bytes_written() -> u64 {
     WRITTEN.load(Ordering::Relaxed)
 }
 
-pub enum Writer {
+pub enum FileWriter {
     Direct(OpenFile),
     /// A failure ends the thread, and is returned by the next call.
-    Behind(SyncSender<Job>, Option<JoinHandle<io::Result<()>>>),
+    Threaded(SyncSender<Job>, Option<JoinHandle<io::Result<()>>>),
 }
 
 pub enum Job {
     Append(Vec<u8>),
-    Point(Vec<u8>),
+    WriteHeader(Vec<u8>),
     Answer(SyncSender<()>),
 }
 
@@ -40,7 +40,7 @@ pub struct OpenFile {
     whole: u64,
 }
 
-impl Writer {
+impl FileWriter {
     /// Up to `waiting` writes can be ahead of the file.
     pub fn new(destination: &Destination, waiting: Option<usize>) -> io::Result<Self> {
         let (file, name) = (destination.file.try_clone()?, destination.name.clone());
@@ -51,47 +51,51 @@ impl Writer {
         let work = move || {
             jobs.into_iter().try_for_each(|job| match job {
                 Job::Append(bytes) => file.append(&bytes),
-                Job::Point(header) => file.point(&header),
+                Job::WriteHeader(header) => file.write_header(&header),
                 Job::Answer(asker) => asker.send(()).map_err(io::Error::other),
             })
         };
-        Ok(Self::Behind(queue, Some(thread::Builder::new().spawn(work)?)))
+        Ok(Self::Threaded(queue, Some(thread::Builder::new().spawn(work)?)))
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Direct(file) => file.append(bytes),
-            Self::Behind(queue, _) => queue.send(Job::Append(bytes.into())).or_else(|_| self.why()),
+            Self::Threaded(queue, _) => {
+                queue.send(Job::Append(bytes.into())).or_else(|_| self.thread_error())
+            }
         }
     }
 
     /// Replaces the file's header with one that points at all that has been appended.
-    pub fn point(&mut self, header: &[u8]) -> io::Result<()> {
+    pub fn write_header(&mut self, header: &[u8]) -> io::Result<()> {
         match self {
-            Self::Direct(file) => file.point(header),
-            Self::Behind(queue, _) => queue.send(Job::Point(header.into())).or_else(|_| self.why()),
+            Self::Direct(file) => file.write_header(header),
+            Self::Threaded(queue, _) => {
+                queue.send(Job::WriteHeader(header.into())).or_else(|_| self.thread_error())
+            }
         }
     }
 
     /// Waits until the file has it all.
     pub fn flush(&mut self) -> io::Result<()> {
-        let Self::Behind(queue, _) = self else { return Ok(()) };
+        let Self::Threaded(queue, _) = self else { return Ok(()) };
         let (asker, answer) = sync_channel(1);
         let is_done = queue.send(Job::Answer(asker)).is_ok() && answer.recv().is_ok();
-        if is_done { Ok(()) } else { self.why() }
+        if is_done { Ok(()) } else { self.thread_error() }
     }
 
-    fn why(&mut self) -> io::Result<()> {
-        let ended = if let Self::Behind(_, thread) = self { thread.take() } else { None };
+    fn thread_error(&mut self) -> io::Result<()> {
+        let ended = if let Self::Threaded(_, thread) = self { thread.take() } else { None };
         let failure = ended.and_then(|thread| thread.join().ok()?.err());
         Err(failure.unwrap_or_else(|| io::Error::other("the thread that writes has ended")))
     }
 
     /// Fails for a cause from outside, in the same way as for a failed write.
     pub fn fail(&mut self, destination: &Destination, whole: u64, cause: &io::Error) -> io::Error {
-        self.flush()
-            .err()
-            .unwrap_or_else(|| cut(&destination.file, &destination.name, whole, cause))
+        self.flush().err().unwrap_or_else(|| {
+            truncate_after_error(&destination.file, &destination.name, whole, cause)
+        })
     }
 }
 
@@ -99,23 +103,26 @@ impl OpenFile {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         for chunk in bytes.chunks(self.longest_write) {
             let written = self.file.write_all(chunk);
-            written.map_err(|error| cut(&self.file, &self.name, self.whole, &error))?;
+            written.map_err(|error| {
+                truncate_after_error(&self.file, &self.name, self.whole, &error)
+            })?;
             self.size += chunk.len() as u64;
             WRITTEN.fetch_add(chunk.len() as u64, Ordering::Relaxed);
         }
         Ok(())
     }
 
-    fn point(&mut self, header: &[u8]) -> io::Result<()> {
+    fn write_header(&mut self, header: &[u8]) -> io::Result<()> {
         let written = file_header::write(&self.file, header);
-        written.map_err(|error| cut(&self.file, &self.name, self.whole, &error))?;
+        written
+            .map_err(|error| truncate_after_error(&self.file, &self.name, self.whole, &error))?;
         self.whole = self.size;
         Ok(())
     }
 }
 
 /// Gives back the room of what no header points at, and says what remains.
-fn cut(file: &File, name: &str, whole: u64, error: &io::Error) -> io::Error {
+fn truncate_after_error(file: &File, name: &str, whole: u64, error: &io::Error) -> io::Error {
     let mut text = format!("cannot write to '{name}': {error}");
     if whole > 0 && file.set_len(whole).is_ok() {
         text += "\nThe file is whole up to its last flush; what came later is lost.";
@@ -132,14 +139,14 @@ mod tests {
         for waiting in [None, Some(1)] {
             let folder = tempfile::tempdir().unwrap();
             let destination = Destination::at(&folder.path().join("file")).unwrap();
-            let mut writer = Writer::new(&destination, waiting).unwrap();
+            let mut writer = FileWriter::new(&destination, waiting).unwrap();
             ["--", "ab", "c"].iter().for_each(|text| writer.append(text.as_bytes()).unwrap());
-            writer.point(b"++").and_then(|()| writer.append(b"d")).unwrap();
+            writer.write_header(b"++").and_then(|()| writer.append(b"d")).unwrap();
             writer.flush().unwrap();
             assert_eq!(std::fs::read(destination.paths().unwrap().0).unwrap(), b"++abcd");
 
             let full = Destination::at("/dev/full".as_ref()).unwrap();
-            let mut writer = Writer::new(&full, waiting).unwrap();
+            let mut writer = FileWriter::new(&full, waiting).unwrap();
             let error = writer.append(b"a").and_then(|()| writer.flush()).unwrap_err();
             assert_eq!(error.kind(), io::ErrorKind::StorageFull);
         }

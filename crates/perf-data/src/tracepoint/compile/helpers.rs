@@ -18,15 +18,12 @@ impl Parser<'_> {
             | "__get_dynamic_array"
             | "__get_rel_dynamic_array"
             | "__get_sockaddr"
-            | "__get_rel_sockaddr" => Expression::Pointer(
-                Box::new(Memory::at(self.dynamic_array()?)),
-                Some(IntType::BYTE),
-            ),
+            | "__get_rel_sockaddr" => {
+                Expression::pointer(self.dynamic_array()?, Some(IntType::BYTE))
+            }
             "__get_dynamic_array_len" | "__get_rel_dynamic_array_len" => {
-                Expression::Number(Number {
-                    node: Integer::Length(self.dynamic_array()?),
-                    of: IntType::INT.unsigned(),
-                })
+                let node = Integer::Length(self.dynamic_array()?);
+                Expression::Number(Number { node, of: IntType::INT.unsigned() })
             }
             "__get_bitmask" | "__get_rel_bitmask" => {
                 Text::Dump(Memory::at(self.dynamic_array()?), Dump::Bitmask).into()
@@ -57,19 +54,16 @@ impl Parser<'_> {
 
     /// Reads `name`, or `name[N]` for one of a probe's array of strings.
     fn dynamic_array(&mut self) -> Result<FieldLocation> {
-        let place = self.field()?.place();
-        match place.kind {
-            FieldKind::DataLoc | FieldKind::RelLoc => Ok(place),
+        let location = self.field()?.location();
+        match location.kind {
+            FieldKind::DataLoc | FieldKind::RelLoc => Ok(location),
             FieldKind::Array if self.accept("[") => {
                 let index = self.expression()?.number()?.as_constant();
-                let index = index.filter(|&index| index < place.size as u64 / 4);
+                let index = index.filter(|&index| index < location.size as u64 / 4);
                 let index = index.ok_or(CompileError::Expected("an index within the array"))?;
                 self.expect("]")?;
-                Ok(FieldLocation {
-                    offset: place.offset + 4 * index as usize,
-                    size: 4,
-                    kind: FieldKind::DataLoc,
-                })
+                let offset = location.offset + 4 * index as usize;
+                Ok(FieldLocation { offset, size: 4, kind: FieldKind::DataLoc })
             }
             _ => Err(CompileError::Expected("a dynamic array")),
         }

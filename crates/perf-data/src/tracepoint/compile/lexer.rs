@@ -7,7 +7,7 @@ use crate::tracepoint::Machine;
 
 const MAX_LITERAL: usize = 16 << 10;
 
-/// Longer marks come before their prefixes.
+/// Longer symbols come before their prefixes.
 const PUNCTUATION: [&str; 30] = [
     "->", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "(", ")", "[", "]", "{", "}", ",", "?",
     ":", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">",
@@ -46,10 +46,10 @@ pub fn tokenize(text: &str, machine: Machine) -> Result<Vec<Token<'_>>> {
                 Token::Word(word)
             });
         } else {
-            let mark = PUNCTUATION.into_iter().find(|mark| rest.starts_with(mark));
-            let mark = mark.ok_or(CompileError::Expected("a token of C"))?;
-            rest = &rest[mark.len()..];
-            tokens.push(Token::Punctuation(mark));
+            let symbol = PUNCTUATION.into_iter().find(|symbol| rest.starts_with(symbol));
+            let symbol = symbol.ok_or(CompileError::Expected("a token of C"))?;
+            rest = &rest[symbol.len()..];
+            tokens.push(Token::Punctuation(symbol));
         }
         rest = rest.trim_start();
     }
@@ -101,19 +101,19 @@ fn quoted<'a>(text: &'a str, quote: u8, bytes: &mut Vec<u8>) -> Result<&'a str> 
 /// Reads what follows a backslash.
 fn escaped(rest: &mut &[u8]) -> u8 {
     if let Some(b'0'..=b'7') = rest.first() {
-        return code(rest, 8, 3);
+        return character_code(rest, 8, 3);
     }
     match rest.split_off_first() {
         Some(b'n') => b'\n',
         Some(b't') => b'\t',
         Some(b'r') => b'\r',
-        Some(b'x') => code(rest, 16, 2),
+        Some(b'x') => character_code(rest, 16, 2),
         Some(&other) => other,
         None => b'\\',
     }
 }
 
-fn code(rest: &mut &[u8], radix: u32, most: usize) -> u8 {
+fn character_code(rest: &mut &[u8], radix: u32, most: usize) -> u8 {
     let digits = rest.iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix));
     let (value, count) =
         digits.fold((0, 0), |(value, count), digit| (value * radix + digit, count + 1));

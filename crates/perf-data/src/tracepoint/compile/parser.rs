@@ -23,17 +23,12 @@ pub struct Parser<'a> {
     operators: usize,
 }
 
-enum Infix {
-    Strict(Operator),
-    LogicalAnd,
-    LogicalOr,
-}
-
-/// A binary operator and its precedence.
-fn infix(mark: &str) -> Option<(Infix, u8)> {
-    let (operator, precedence) = match mark {
-        "||" => return Some((Infix::LogicalOr, 0)),
-        "&&" => return Some((Infix::LogicalAnd, 1)),
+/// A binary operator and its precedence. The operator is `None` for `||` and `&&`, which do not
+/// always evaluate their right operand.
+fn infix(symbol: &str) -> Option<(Option<Operator>, u8)> {
+    let (operator, precedence) = match symbol {
+        "||" => return Some((None, 0)),
+        "&&" => return Some((None, 1)),
         "|" => (Operator::Or, 2),
         "^" => (Operator::Xor, 3),
         "&" => (Operator::And, 4),
@@ -52,18 +47,14 @@ fn infix(mark: &str) -> Option<(Infix, u8)> {
         "%" => (Operator::Remainder, 9),
         _ => return None,
     };
-    Some((Infix::Strict(operator), precedence))
+    Some((Some(operator), precedence))
 }
 
-impl Infix {
-    fn apply(self, left: Expression, right: Expression) -> Result<Expression> {
-        let truth = |value: Expression| value.number().map(Number::truth);
-        Ok(Expression::Number(match self {
-            Self::Strict(operator) => return left.binary(operator, right),
-            Self::LogicalAnd => left.number()?.choose(truth(right)?, Number::int(0)),
-            Self::LogicalOr => left.number()?.choose(Number::int(1), truth(right)?),
-        }))
-    }
+/// Compiles `a && b` as `a ? !!b : 0`, and `a || b` as `a ? 1 : !!b`.
+fn logical(symbol: &str, left: Expression, right: Expression) -> Result<Expression> {
+    let (left, right) = (left.number()?, right.number()?.truth());
+    let (yes, no) = if symbol == "&&" { (right, Number::int(0)) } else { (Number::int(1), right) };
+    Ok(Expression::Number(left.choose(yes, no)))
 }
 
 impl<'a> Parser<'a> {
@@ -86,16 +77,16 @@ impl<'a> Parser<'a> {
         Ok((text, arguments))
     }
 
-    fn mark(&self) -> Option<&'static str> {
-        if let Some(Token::Punctuation(mark)) = self.tokens.first() { Some(mark) } else { None }
+    fn symbol(&self) -> Option<&'static str> {
+        if let Some(Token::Punctuation(symbol)) = self.tokens.first() { Some(symbol) } else { None }
     }
 
-    pub fn accept(&mut self, mark: &str) -> bool {
-        self.mark() == Some(mark) && self.tokens.split_off_first().is_some()
+    pub fn accept(&mut self, symbol: &str) -> bool {
+        self.symbol() == Some(symbol) && self.tokens.split_off_first().is_some()
     }
 
-    pub fn expect(&mut self, mark: &'static str) -> Result<()> {
-        if self.accept(mark) { Ok(()) } else { Err(CompileError::Expected(mark)) }
+    pub fn expect(&mut self, symbol: &'static str) -> Result<()> {
+        if self.accept(symbol) { Ok(()) } else { Err(CompileError::Expected(symbol)) }
     }
 
     /// Reads the name of a field.
@@ -118,7 +109,7 @@ impl<'a> Parser<'a> {
 
     /// Checks an operator's result, and counts it if it adds to the tree.
     fn operation(&mut self, result: Result<Expression>) -> Result<Expression> {
-        let value = Expression::from(result);
+        let value = result.unwrap_or_else(Expression::Unknown);
         self.operators += usize::from(match &value {
             Expression::Number(number) | Expression::Address(number) => {
                 number.as_constant().is_none()
@@ -127,10 +118,9 @@ impl<'a> Parser<'a> {
             Expression::Unknown(_) => false,
         });
         if self.operators > MAX_OPERATORS {
-            Err(CompileError::Limit("operators"))
-        } else {
-            Ok(value)
+            return Err(CompileError::Limit("operators"));
         }
+        Ok(value)
     }
 
     pub fn expression(&mut self) -> Result<Expression> {
@@ -150,18 +140,22 @@ impl<'a> Parser<'a> {
 
     fn binary(&mut self, least: u8) -> Result<Expression> {
         let mut left = self.unary()?;
-        while let Some((operator, precedence)) = self.mark().and_then(infix)
+        while let Some(symbol) = self.symbol()
+            && let Some((operator, precedence)) = infix(symbol)
             && precedence >= least
         {
             self.tokens.split_off_first();
             let right = self.binary(precedence + 1)?;
-            left = self.operation(operator.apply(left, right))?;
+            left = self.operation(match operator {
+                Some(operator) => left.binary(operator, right),
+                None => logical(symbol, left, right),
+            })?;
         }
         Ok(left)
     }
 
     fn unary(&mut self) -> Result<Expression> {
-        if let Some(operator @ ("-" | "+" | "~" | "!" | "*" | "&")) = self.mark() {
+        if let Some(operator @ ("-" | "+" | "~" | "!" | "*" | "&")) = self.symbol() {
             self.tokens.split_off_first();
             let operand = self.nested(Self::unary)?;
             return self.operation(operand.unary(operator));
@@ -192,9 +186,9 @@ impl<'a> Parser<'a> {
         let [Token::Punctuation(")"), after @ ..] = &inside[count + stars..] else { return None };
         let first = words.clone().next()?;
         let known = IntType::named(words, self.machine.long_size);
-        // One unknown word may as well be a constant, unless an operand follows.
+        // A single unknown word may be a constant and not a type, unless an operand follows.
         let before_operand = match after.first() {
-            Some(Token::Punctuation(mark)) => matches!(*mark, "(" | "~" | "!"),
+            Some(Token::Punctuation(symbol)) => matches!(*symbol, "(" | "~" | "!"),
             other => other.is_some(),
         };
         if known.is_none() && count + stars == 1 && !before_operand && !first.ends_with("_t") {
@@ -242,6 +236,7 @@ impl<'a> Parser<'a> {
             None => self.nested(Self::unary)?.size(),
         };
         let of = IntType::unsigned_long(self.machine.long_size);
-        Ok(size.map(|size| Expression::Number(Number::constant(size as u64, of))).into())
+        let constant = |size| Expression::Number(Number::constant(size as u64, of));
+        Ok(size.map_or_else(Expression::Unknown, constant))
     }
 }

@@ -10,7 +10,7 @@ use crate::tracepoint::render::bytes::FixedText;
 use crate::tracepoint::render::network::AddressStyle;
 use crate::tracepoint::render::number::{Layout, Radix};
 use crate::tracepoint::tree::{
-    Conversion, Dump, Integer, MAX_WIDTH, Operator, Piece, Spec, Template, Text,
+    Conversion, Dump, Integer, MAX_WIDTH, Operator, Segment, Spec, Template, Text,
 };
 
 /// The most bytes that `%ph` shows.
@@ -18,21 +18,22 @@ const MAX_HEX_BYTES: i32 = 64;
 
 pub fn template(text: &[u8], arguments: Vec<Expression>, machine: Machine) -> Result<Template> {
     let mut reader = Reader { rest: text, arguments: arguments.into_iter(), machine };
-    let (mut pieces, mut literal) = (Vec::new(), Vec::new());
+    let (mut segments, mut literal) = (Vec::new(), Vec::new());
     loop {
         push_literal(&mut literal, reader.take_while(|byte| byte != b'%'));
         if !reader.accept(b"%") {
-            return Ok(Template { pieces, end: FixedText::new(literal) });
+            return Ok(Template { segments, end: FixedText::new(literal) });
         } else if reader.accept(b"%") {
             literal.push(b'%');
         } else {
             let conversion = reader.conversion()?;
-            pieces.push(Piece { before: FixedText::new(std::mem::take(&mut literal)), conversion });
+            segments
+                .push(Segment { before: FixedText::new(std::mem::take(&mut literal)), conversion });
         }
     }
 }
 
-/// Formats lay text out with tabs and newlines. A recording could hold worse, so that is escaped.
+/// Formats lay text out with tabs and newlines. Other control characters are escaped.
 fn push_literal(out: &mut Vec<u8>, text: &[u8]) {
     for part in text.split_inclusive(|byte| matches!(byte, b'\t' | b'\n')) {
         match part {
@@ -53,7 +54,9 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn accept(&mut self, text: &[u8]) -> bool {
-        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(text) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn take_while(&mut self, test: impl Fn(u8) -> bool) -> &'a [u8] {
@@ -180,11 +183,10 @@ fn number(value: Integer, radix: Radix, spec: Box<Spec>) -> Conversion {
 fn hex_length(spec: &mut Spec) -> Integer {
     let Spec { layout, width, .. } = std::mem::take(spec);
     match width {
-        Some(width) => Integer::Binary(
-            Operator::Least,
-            Box::new([width, Number::int(MAX_HEX_BYTES).node]),
-            IntType::INT,
-        ),
+        Some(width) => {
+            let operands = Box::new([width, Number::int(MAX_HEX_BYTES).node]);
+            Integer::Binary(Operator::Minimum, operands, IntType::INT)
+        }
         None => Integer::Constant(layout.width.clamp(1, MAX_HEX_BYTES as usize) as u64),
     }
 }

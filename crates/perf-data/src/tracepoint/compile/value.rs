@@ -101,12 +101,6 @@ impl Number {
     }
 }
 
-impl From<Result<Expression>> for Expression {
-    fn from(result: Result<Expression>) -> Self {
-        result.unwrap_or_else(Self::Unknown)
-    }
-}
-
 impl From<Text> for Expression {
     fn from(text: Text) -> Self {
         Self::Text(Box::new(text))
@@ -114,19 +108,19 @@ impl From<Text> for Expression {
 }
 
 impl Expression {
-    /// `REC->field`, or for a dynamic array its data.
+    /// A pointer to the start of a field's data.
+    pub fn pointer(location: FieldLocation, element: Option<IntType>) -> Self {
+        Self::Pointer(Box::new(Memory::at(location)), element)
+    }
+
+    /// The value of `REC->field`. For an array, that is a pointer to its data.
     pub fn field(field: &Field, machine: Machine) -> Self {
-        match IntType::new(field.size, field.signed).filter(|_| field.kind == FieldKind::Scalar) {
-            Some(of) => {
-                let number = Number { node: Integer::Field { offset: field.offset, of }, of };
-                if field.is_pointer() { Self::Address(number) } else { Self::Number(number) }
-            }
-            None => {
-                let element =
-                    field.element_size(machine).and_then(|size| IntType::new(size, field.signed));
-                Self::Pointer(Box::new(Memory::at(field.place())), element)
-            }
-        }
+        let int_type = |size| IntType::new(size, field.signed);
+        let (FieldKind::Scalar, Some(of)) = (field.kind, int_type(field.size)) else {
+            return Self::pointer(field.location(), field.element_size(machine).and_then(int_type));
+        };
+        let number = Number { node: Integer::Field { offset: field.offset, of }, of };
+        if field.is_pointer() { Self::Address(number) } else { Self::Number(number) }
     }
 
     fn mismatch(self, expected: &'static str) -> CompileError {
@@ -190,8 +184,8 @@ impl Expression {
         match self.number()?.node {
             Integer::Element(memory, of) => Ok(Self::Pointer(memory, Some(of))),
             Integer::Field { offset, of } => {
-                let place = FieldLocation { offset, size: of.size(), kind: FieldKind::Scalar };
-                Ok(Self::Pointer(Box::new(Memory::at(place)), Some(of)))
+                let location = FieldLocation { offset, size: of.size(), kind: FieldKind::Scalar };
+                Ok(Self::pointer(location, Some(of)))
             }
             _ => Err(CompileError::Expected("a field after `&`")),
         }
@@ -202,12 +196,12 @@ impl Expression {
         match (self, operator, right) {
             (Self::Unknown(error), ..) | (.., Self::Unknown(error)) => Err(error),
             (Self::Pointer(memory, Some(element)), Add | Subtract, right) => {
-                let Memory { place, skip } = *memory;
+                let Memory { location, skip } = *memory;
                 let of = IntType::LONG_LONG;
                 let step = Number::constant(element.size() as u64, of);
                 let skip = Number { node: skip, of }
                     .binary(operator, right.number()?.binary(Multiply, step));
-                Ok(Self::Pointer(Box::new(Memory { place, skip: skip.node }), Some(element)))
+                Ok(Self::Pointer(Box::new(Memory { location, skip: skip.node }), Some(element)))
             }
             (Self::Address(_), Add | Subtract, _) | (_, Add | Subtract, Self::Address(_)) => {
                 Err(CompileError::Expected("no arithmetic on the kernel's pointers"))
@@ -250,8 +244,8 @@ impl Expression {
 
     pub fn size(self) -> Result<usize> {
         match self {
-            Self::Pointer(memory, _) if memory.place.kind == FieldKind::Array => {
-                Ok(memory.place.size)
+            Self::Pointer(memory, _) if memory.location.kind == FieldKind::Array => {
+                Ok(memory.location.size)
             }
             other => Ok(other.number()?.of.size()),
         }

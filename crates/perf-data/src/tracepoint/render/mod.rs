@@ -1,4 +1,4 @@
-//! Writes values as text, without allocating and without `std::fmt`.
+//! Writes values as text, without allocating. For speed, numbers do not go through `std::fmt`.
 
 pub mod bytes;
 pub mod network;

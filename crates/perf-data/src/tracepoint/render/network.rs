@@ -1,6 +1,7 @@
 //! Internet addresses, in the forms of the kernel's `%pI` and `%pi`.
 
-use std::ops::Range;
+use std::io::Write;
+use std::net::Ipv6Addr;
 
 use super::bytes::{self, join};
 use super::number::{self, Layout, Radix};
@@ -43,42 +44,17 @@ pub fn ipv6(out: &mut Vec<u8>, address: &[u8; 16], style: AddressStyle) {
 }
 
 fn compressed_ipv6(out: &mut Vec<u8>, address: &[u8; 16]) {
-    let all: [u16; 8] = std::array::from_fn(|index| {
-        u16::from_be_bytes([address[2 * index], address[2 * index + 1]])
-    });
-    // Mapped and ISATAP addresses end in an IPv4 address.
-    let ends_in_ipv4 =
-        matches!(all, [0, 0, 0, 0, 0, 0xffff, ..] | [_, _, _, _, 0 | 0x200, 0x5efe, ..]);
-    let groups = if ends_in_ipv4 { &all[..6] } else { &all };
-    let write = |out: &mut Vec<u8>, groups: &[u16]| {
-        join(out, groups, b":", |out, &group| number::hex(out, group.into(), 1));
-    };
-    let zeros = longest_zeros(groups);
-    if zeros.len() > 1 {
-        write(out, &groups[..zeros.start]);
-        out.extend_from_slice(b"::");
-        write(out, &groups[zeros.end..]);
-    } else {
-        write(out, groups);
-    }
-    if ends_in_ipv4 {
+    let ip = Ipv6Addr::from(*address);
+    // The kernel ends mapped and ISATAP addresses with an IPv4 address. std does so only for mapped
+    // ones, so an ISATAP address is written with a placeholder there, which is then replaced.
+    if let [_, _, _, _, 0 | 0x200, 0x5efe, ..] = ip.segments() {
+        let _ = write!(out, "{}", ip | Ipv6Addr::from_bits(0xffff_ffff));
+        out.truncate(out.len() - "ffff:ffff".len());
         let [.., a, b, c, d] = *address;
-        out.push(b':');
         ipv4(out, [a, b, c, d], AddressStyle::default());
+    } else {
+        let _ = write!(out, "{ip}");
     }
-}
-
-/// The first of the longest runs of zeros.
-fn longest_zeros(groups: &[u16]) -> Range<usize> {
-    let (mut longest, mut start) = (0..0, 0);
-    for (index, &group) in groups.iter().enumerate() {
-        if group != 0 {
-            start = index + 1;
-        } else if index + 1 - start > longest.len() {
-            longest = start..index + 1;
-        }
-    }
-    longest
 }
 
 /// Writes a `sockaddr_in` or a `sockaddr_in6`, and nothing for other families.

@@ -101,7 +101,7 @@ pub fn formatted(out: &mut Vec<u8>, value: u64, radix: Radix, layout: &Layout) {
         Radix::Signed | Radix::Unsigned => decimal(out, magnitude),
         Radix::Hex | Radix::UpperHex => hex(out, value, 1),
         Radix::Octal => out.extend(
-            (0..digit_count(value, 3)).rev().map(|place| b'0' + (value >> (3 * place) & 7) as u8),
+            (0..digit_count(value, 3)).rev().map(|digit| b'0' + (value >> (3 * digit) & 7) as u8),
         ),
     }
     if radix == Radix::UpperHex {

@@ -48,7 +48,9 @@ impl Integer {
             Self::Constant(value) => Some(*value),
             Self::Field { offset, of } => load(sample.payload.get(*offset..)?, *of, sample),
             Self::Element(memory, of) => load(memory.bytes(sample)?, *of, sample),
-            Self::Length(place) => Some(place.bytes(sample.payload, sample.machine)?.len() as u64),
+            Self::Length(location) => {
+                Some(location.bytes(sample.payload, sample.machine)?.len() as u64)
+            }
             Self::Cast(operand, to) => Some(to.wrap(operand.evaluate(sample)?)),
             Self::Binary(operator, operands, of) => {
                 let [left, right] = &**operands;
@@ -74,20 +76,20 @@ fn load(bytes: &[u8], of: IntType, sample: &Sample<'_>) -> Option<u64> {
 /// A pointer into a field's data. Nothing past the end of that data can be read through it.
 #[derive(Debug)]
 pub struct Memory {
-    pub place: FieldLocation,
+    pub location: FieldLocation,
     /// Bytes from the start of the data.
     pub skip: Integer,
 }
 
 impl Memory {
-    pub fn at(place: FieldLocation) -> Self {
-        Self { place, skip: Integer::Constant(0) }
+    pub fn at(location: FieldLocation) -> Self {
+        Self { location, skip: Integer::Constant(0) }
     }
 
     #[inline]
     pub fn bytes<'a>(&self, sample: &Sample<'a>) -> Option<&'a [u8]> {
         let skip = usize::try_from(self.skip.evaluate(sample)?).ok()?;
-        self.place.bytes(sample.payload, sample.machine)?.get(skip..)
+        self.location.bytes(sample.payload, sample.machine)?.get(skip..)
     }
 }
 
@@ -111,7 +113,7 @@ pub enum Operator {
     Xor,
     Or,
     /// The smaller operand, which C has no operator for.
-    Least,
+    Minimum,
 }
 
 impl Operator {
@@ -140,8 +142,8 @@ impl Operator {
             Self::And => a & b,
             Self::Xor => a ^ b,
             Self::Or => a | b,
-            Self::Least if order().is_lt() => a,
-            Self::Least => b,
+            Self::Minimum if order().is_lt() => a,
+            Self::Minimum => b,
         }))
     }
 }

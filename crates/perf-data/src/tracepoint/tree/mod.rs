@@ -8,7 +8,7 @@ mod template;
 mod text;
 
 pub use integer::{Integer, Memory, Operator};
-pub use template::{Conversion, MAX_WIDTH, Piece, Spec, Template};
+pub use template::{Conversion, MAX_WIDTH, Segment, Spec, Template};
 pub use text::{Dump, Name, Text};
 
 use crate::tracepoint::{ConstantStrings, Machine};

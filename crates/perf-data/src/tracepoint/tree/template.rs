@@ -12,13 +12,13 @@ pub const MAX_WIDTH: usize = 4096;
 
 #[derive(Debug)]
 pub struct Template {
-    pub pieces: Vec<Piece>,
+    pub segments: Vec<Segment>,
     /// The text after the last conversion.
     pub end: FixedText,
 }
 
 #[derive(Debug)]
-pub struct Piece {
+pub struct Segment {
     /// The text since the previous conversion.
     pub before: FixedText,
     pub conversion: Conversion,
@@ -57,9 +57,9 @@ impl Template {
         symbols: &mut KernelSymbols<'_>,
     ) -> Option<()> {
         let limit = out.len() + MAX_OUTPUT;
-        for piece in &self.pieces {
-            piece.before.write(out);
-            piece.conversion.write(out, sample, symbols)?;
+        for segment in &self.segments {
+            segment.before.write(out);
+            segment.conversion.write(out, sample, symbols)?;
             if out.len() > limit {
                 return None;
             }
@@ -76,18 +76,19 @@ impl Template {
         sample: &Sample<'_>,
     ) -> Option<()> {
         use Conversion::{Hex, Number, Signed, Unsigned};
-        let piece = self.pieces.iter().find(|piece| match &piece.conversion {
+        let segment = self.segments.iter().find(|segment| match &segment.conversion {
             Signed(it) | Unsigned(it) | Hex(it, _) | Number(it, ..) => it.is_field_at(offset),
             _ => false,
         })?;
         let start = out.len();
-        piece.before.write(out);
+        segment.before.write(out);
         let prefix = if out[start..].ends_with(b"0x") { 2 } else { 0 };
         out.drain(start..out.len() - prefix);
-        piece.conversion.write(out, sample, &mut |_, _| None).or_else(|| {
+        let written = segment.conversion.write(out, sample, &mut |_, _| None);
+        if written.is_none() {
             out.truncate(start);
-            None
-        })
+        }
+        written
     }
 }
 

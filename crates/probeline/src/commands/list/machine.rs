@@ -10,7 +10,7 @@ use probeline_syntax::event::names;
 use probeline_syntax::section;
 use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
 
-use super::entry::Entry;
+use super::item::ListItem;
 
 /// Whether the CPU can count the event of this name.
 fn can_count(name: &str) -> bool {
@@ -25,67 +25,69 @@ fn can_count(name: &str) -> bool {
     }
 }
 
-fn named(number: u32, kind: &'static str) -> impl Iterator<Item = Entry> {
+fn named(number: u32, kind: &'static str) -> impl Iterator<Item = ListItem> {
     let own =
         names::synonyms().filter(move |all| names::lookup(all[0]).is_some_and(|it| it.0 == number));
-    own.map(move |all| Entry {
+    own.map(move |all| ListItem {
         alias: all.get(1).map(|&alias| alias.into()),
-        ..Entry::new(all[0], kind)
+        ..ListItem::new(all[0], kind)
     })
 }
 
 /// Here and below, `is_wanted` spares the kernel a question about each of the others.
-pub fn hardware(is_wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+pub fn hardware(is_wanted: impl Fn(&ListItem) -> bool) -> Vec<ListItem> {
     named(pmu::HARDWARE, "Hardware event")
         .filter(|it| is_wanted(it) && can_count(&it.name))
         .collect()
 }
 
-pub fn caches(is_wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-    let all = names::caches().into_iter().map(|name| Entry::new(name, "Hardware cache event"));
+pub fn caches(is_wanted: impl Fn(&ListItem) -> bool) -> Vec<ListItem> {
+    let all = names::caches().into_iter().map(|name| ListItem::new(name, "Hardware cache event"));
     all.filter(|it| is_wanted(it) && can_count(&it.name)).collect()
 }
 
-pub fn software() -> Vec<Entry> {
+pub fn software() -> Vec<ListItem> {
     named(pmu::SOFTWARE, "Software event")
-        .chain(times::NAMES.map(|name| Entry::new(name, "Tool event")))
+        .chain(times::NAMES.map(|name| ListItem::new(name, "Tool event")))
         .collect()
 }
 
-pub fn of_pmus() -> Vec<Entry> {
+pub fn of_pmus() -> Vec<ListItem> {
     let of = |pmu: Pmu| {
-        let entry = |event: String| {
-            Entry::new(format!("{}/{event}/", pmu.name), "Kernel PMU event")
+        let item = |event: String| {
+            ListItem::new(format!("{}/{event}/", pmu.name), "Kernel PMU event")
                 .described(pmu.definition(&event))
         };
-        pmu.events().into_iter().map(entry).collect::<Vec<_>>()
+        pmu.events().into_iter().map(item).collect::<Vec<_>>()
     };
     Pmu::all().into_iter().flat_map(of).collect()
 }
 
-pub fn builtins() -> Vec<Entry> {
-    let entry = |builtin: &probeline_bpf::builtins::Builtin| {
-        let terms =
-            builtin.settings.iter().map(|it| format!("; {}= takes {}", it.term, it.meaning));
-        Entry::new(builtin.name, "Built-in program")
+pub fn builtins() -> Vec<ListItem> {
+    let item = |builtin: &probeline_bpf::builtins::Builtin| {
+        let terms = builtin.settings.iter().map(|it| format!("; {}= is {}", it.term, it.meaning));
+        ListItem::new(builtin.name, "Built-in program")
             .described(builtin.summary.to_owned() + &String::from_iter(terms))
     };
-    probeline_bpf::builtins::ALL.iter().map(entry).collect()
+    probeline_bpf::builtins::ALL.iter().map(item).collect()
 }
 
-pub fn tracepoints(is_wanted: impl Fn(&Entry) -> bool, with_fields: bool) -> Result<Vec<Entry>> {
+pub fn tracepoints(
+    is_wanted: impl Fn(&ListItem) -> bool,
+    with_fields: bool,
+) -> Result<Vec<ListItem>> {
     let tracefs = Tracefs::find()?;
     let mut names = tracefs.names();
     names.sort();
-    let all = names.into_iter().map(|name| Entry::new(name, "Tracepoint event"));
-    let mut entries: Vec<_> = all.filter(is_wanted).collect();
-    for entry in entries.iter_mut().filter(|_| with_fields) {
+    let all = names.into_iter().map(|name| ListItem::new(name, "Tracepoint event"));
+    let mut items: Vec<_> = all.filter(is_wanted).collect();
+    for item in items.iter_mut().filter(|_| with_fields) {
         let found =
-            section::tracepoint(&entry.name).map(|name| tracefs.matching(&name)).transpose()?;
+            section::tracepoint(&item.name).map(|name| tracefs.matching(&name)).transpose()?;
         let format = found.and_then(|mut found| found.pop()).map(|tracepoint| tracepoint.format);
-        entry.members = format.map(|format| format.own_fields().map(member).collect());
+        item.members = format.map(|format| format.own_fields().map(member).collect());
     }
-    Ok(entries)
+    Ok(items)
 }
 
 fn member(field: &Field) -> (String, String) {

@@ -1,6 +1,6 @@
 //! `probeline list`.
 
-mod entry;
+mod item;
 mod machine;
 mod program;
 
@@ -17,7 +17,7 @@ use probeline_host::probing::RunningKernel;
 use probeline_symbols::probes::{Architecture, Function, kernel_functions, usdt, user_functions};
 use serde_json::Value;
 
-use self::entry::Entry;
+use self::item::ListItem;
 use crate::input::unless_pipe_closed;
 use crate::messages::{UsageError, print, warn};
 use crate::options::CompileArgs;
@@ -81,14 +81,14 @@ enum Kind {
 
 pub fn run(args: &Args) -> Result<()> {
     let compile = args.compile.options();
-    let mut reader = ProgramPlanner::new(&compile, Capabilities::detect(), false);
-    let (mut entries, mut kinds, mut patterns) = (Vec::new(), Vec::new(), Vec::new());
+    let mut planner = ProgramPlanner::new(&compile, Capabilities::detect(), false);
+    let (mut items, mut kinds, mut patterns) = (Vec::new(), Vec::new(), Vec::new());
     let mut has_program = false;
     for word in &args.words {
         match (Kind::from_str(word, true), Program::in_file(word)) {
             (Ok(kind), _) => kinds.push(kind),
             (_, Some(program)) => {
-                entries.extend(program::entries(&mut reader, program)?);
+                items.extend(program::items(&mut planner, program)?);
                 has_program = true;
             }
             _ if word.contains(['*', '?', '[']) => patterns.push(word.clone()),
@@ -100,27 +100,27 @@ pub fn run(args: &Args) -> Result<()> {
             _ => patterns.push(format!("*{word}*")),
         }
     }
-    reader.warn_of_unused_options();
+    planner.warn_of_unused_options();
     if !has_program
         || !kinds.is_empty()
         || !patterns.is_empty()
         || args.exec.is_some()
         || args.module.is_some()
     {
-        entries.extend(find(args, kinds, &patterns)?);
+        items.extend(find(args, kinds, &patterns)?);
     }
     ensure!(
-        !entries.is_empty() || patterns.is_empty(),
+        !items.is_empty() || patterns.is_empty(),
         "nothing matches {}\nFunctions are listed only by: probeline list function PATTERN",
         patterns.join(" or ")
     );
 
     let text = match args {
         Args { json: true, .. } => {
-            format!("{:#}", Value::from_iter(entries.iter().map(Entry::json)))
+            format!("{:#}", Value::from_iter(items.iter().map(ListItem::json)))
         }
-        Args { raw_dump: true, .. } => Vec::from_iter(entries.iter().map(|it| &*it.name)).join(" "),
-        _ => entries.iter().map(Entry::text).collect(),
+        Args { raw_dump: true, .. } => Vec::from_iter(items.iter().map(|it| &*it.name)).join(" "),
+        _ => items.iter().map(ListItem::text).collect(),
     };
     // These would be escaped for the terminal in a way that JSON does not have.
     let for_json = |c: char| {
@@ -130,7 +130,7 @@ pub fn run(args: &Args) -> Result<()> {
     unless_pipe_closed(print(text).context("cannot write the output"))
 }
 
-fn find(args: &Args, mut kinds: Vec<Kind>, patterns: &[String]) -> Result<Vec<Entry>> {
+fn find(args: &Args, mut kinds: Vec<Kind>, patterns: &[String]) -> Result<Vec<ListItem>> {
     let (file, is_everything) =
         (args.exec.as_deref().map(files::find).transpose()?, kinds.is_empty());
     let of_a_file = match (&file, &args.module) {
@@ -153,19 +153,19 @@ fn find(args: &Args, mut kinds: Vec<Kind>, patterns: &[String]) -> Result<Vec<En
         .iter()
         .map(|text| Pattern::new(text).with_context(|| format!("bad pattern '{text}'")));
     let globs = globs.collect::<Result<Vec<_>>>()?;
-    let is_wanted = |entry: &Entry| {
+    let is_wanted = |item: &ListItem| {
         let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
         // A tracepoint or a USDT probe is also known without its group.
-        let names = [&*entry.name]
+        let names = [&*item.name]
             .into_iter()
-            .chain(entry.alias.as_deref())
-            .chain(entry.name.split_once(':').map(|it| it.1));
+            .chain(item.alias.as_deref())
+            .chain(item.name.split_once(':').map(|it| it.1));
         globs.is_empty()
             || names
                 .into_iter()
                 .any(|name| globs.iter().any(|glob| glob.matches_with(name, options)))
     };
-    let mut entries = Vec::new();
+    let mut items = Vec::new();
     for kind in kinds {
         let found = match (kind, &file) {
             (Kind::Hw, _) => machine::hardware(is_wanted),
@@ -185,7 +185,7 @@ fn find(args: &Args, mut kinds: Vec<Kind>, patterns: &[String]) -> Result<Vec<En
                 for pattern in if patterns.is_empty() { &all } else { patterns } {
                     let found =
                         functions(pattern, file.as_deref(), args.module.as_deref(), &kernel)?;
-                    entries.extend(found.into_iter().map(function_entry));
+                    items.extend(found.into_iter().map(function_item));
                 }
                 continue;
             }
@@ -194,12 +194,12 @@ fn find(args: &Args, mut kinds: Vec<Kind>, patterns: &[String]) -> Result<Vec<En
                 bail!(UsageError("USDT probes are in a program or library; name it with -x".into()))
             }
         };
-        entries.extend(found.into_iter().filter(is_wanted));
+        items.extend(found.into_iter().filter(is_wanted));
     }
-    Ok(entries)
+    Ok(items)
 }
 
-/// Those of a file, of a module, or else of the whole kernel.
+/// Lists the functions of a file, of a module, or else of the whole kernel.
 pub fn functions(
     pattern: &str,
     file: Option<&Path>,
@@ -212,7 +212,7 @@ pub fn functions(
     })
 }
 
-fn function_entry(Function { name, module, prototype }: Function) -> Entry {
+fn function_item(Function { name, module, prototype }: Function) -> ListItem {
     let (result, parameters) = prototype.unzip();
     let parts = [
         result.map(|result| format!("returns {result}")),
@@ -221,21 +221,21 @@ fn function_entry(Function { name, module, prototype }: Function) -> Entry {
     let description =
         parts.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
     let members = parameters.map(|all| all.into_iter().map(|it| (it.c_type, it.name)).collect());
-    Entry { members, ..Entry::new(name, "Function").described(description) }
+    ListItem { members, ..ListItem::new(name, "Function").described(description) }
 }
 
-fn static_probes(file: &Path) -> Result<Vec<Entry>> {
+fn static_probes(file: &Path) -> Result<Vec<ListItem>> {
     let kernel = RunningKernel::default();
     let mut all = usdt::in_file(file, &|_, _| true, &LocalFiles, &kernel, Architecture::NATIVE)?;
     all.dedup_by(|a, b| (&a.provider, &a.name) == (&b.provider, &b.name));
-    let entry = |probe: usdt::Usdt| {
+    let item = |probe: usdt::Usdt| {
         let arguments = (1..)
             .zip(&probe.operands)
             .map(|(number, operand)| (operand.type_name(), format!("arg{number}")));
         let name = format!("sdt_{}:{}", probe.provider, probe.name);
-        Entry { members: Some(arguments.collect()), ..Entry::new(name, "SDT event") }
+        ListItem { members: Some(arguments.collect()), ..ListItem::new(name, "SDT event") }
     };
-    Ok(all.into_iter().map(entry).collect())
+    Ok(all.into_iter().map(item).collect())
 }
 
 /// A name with its type, as C declares it.

@@ -6,32 +6,32 @@ use probeline_ctypes::payload::{Field, Printer, Type};
 use probeline_engine::{Outline, Program, ProgramPlanner};
 use probeline_sys::bpf::map_type;
 
-use super::entry::{Entry, spell};
+use super::item::{ListItem, spell};
 
-pub fn entries(reader: &mut ProgramPlanner, program: Program) -> Result<Vec<Entry>> {
-    let Outline { programs, maps, outputs, variables } = reader.outline(program)?;
-    let mut entries = Vec::new();
+pub fn items(planner: &mut ProgramPlanner, program: Program) -> Result<Vec<ListItem>> {
+    let Outline { programs, maps, outputs, variables } = planner.outline(program)?;
+    let mut items = Vec::new();
     for (info, event) in &programs {
         let selected = |event| {
-            Entry::new(event, "Selected event")
+            ListItem::new(event, "Selected event")
                 .described(format!("the hits that {} keeps", info.name))
         };
-        entries.extend(event.as_ref().map(selected));
+        items.extend(event.as_ref().map(selected));
     }
     for (map, payload) in outputs {
-        let output = || Entry::new(&map, "Output event");
+        let output = || ListItem::new(&map, "Output event");
         match payload {
-            Inference::Typed(payload) => entries.extend(payload.variants().iter().map(|variant| {
-                Entry { members: fields(&variant.of), ..output().described(spell(&variant.of)) }
+            Inference::Typed(payload) => items.extend(payload.variants().iter().map(|variant| {
+                ListItem { members: fields(&variant.of), ..output().described(spell(&variant.of)) }
             })),
-            Inference::Untyped => entries.push(output().described("untyped".to_owned())),
-            Inference::Ambiguous(types) => entries.push(output().described(types.join(" or "))),
+            Inference::Untyped => items.push(output().described("untyped".to_owned())),
+            Inference::Ambiguous(types) => items.push(output().described(types.join(" or "))),
         }
     }
     for (info, _) in programs {
         let unloaded = if info.is_default { "" } else { ", loaded only if only= names it" };
-        entries.push(
-            Entry::new(info.name, "Program")
+        items.push(
+            ListItem::new(info.name, "Program")
                 .described(format!("section {}{unloaded}", info.section)),
         );
     }
@@ -44,7 +44,7 @@ pub fn entries(reader: &mut ProgramPlanner, program: Program) -> Result<Vec<Entr
         let description = format!("{} of size {}", map_type::name(map.map_type), map.max_entries);
         let members =
             map_type::DATA.contains(&map.map_type).then(|| parts.into_iter().flatten().collect());
-        entries.push(Entry { members, ..Entry::new(map.name, "Map").described(description) });
+        items.push(ListItem { members, ..ListItem::new(map.name, "Map").described(description) });
     }
     for (variable, bytes) in variables {
         let mut value = Vec::new();
@@ -55,9 +55,9 @@ pub fn entries(reader: &mut ProgramPlanner, program: Program) -> Result<Vec<Entr
         let kind = if variable.section.starts_with(".rodata") { "Constant" } else { "Variable" };
         let description =
             spell_or_size(variable.of.as_ref(), variable.size) + &String::from_utf8_lossy(&value);
-        entries.push(Entry::new(variable.name, kind).described(description));
+        items.push(ListItem::new(variable.name, kind).described(description));
     }
-    Ok(entries)
+    Ok(items)
 }
 
 fn spell_or_size(of: Option<&Type>, size: u32) -> String {

@@ -24,7 +24,7 @@ use crate::messages::{note, print, say, warn};
 const NATIVE: &Architecture = Architecture::NATIVE;
 
 pub struct NewEvent {
-    /// One for each of its places, of which a uprobe's still lack their file.
+    /// A definition for each of its places. Those of a uprobe still lack the path of the file.
     definitions: Vec<Definition>,
     file: Option<PathBuf>,
     /// Its first place, for people.
@@ -37,7 +37,7 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
         .strip_prefix("sdt_")
         .filter(|name| name.contains(':') && !name.contains('='));
     if let Some(name) = static_name {
-        let file = args.file()?.context("a USDT probe needs its file; name that with -x")?;
+        let file = args.file()?.context("a USDT probe requires its file; name that with -x")?;
         return plan_static(name, &file, kernel);
     }
     let probe = args.parse(text)?;
@@ -198,8 +198,8 @@ pub fn add(args: &Args, mut events: Vec<NewEvent>) -> Result<()> {
     if let Err(error) =
         events.iter_mut().try_for_each(|event| event.create(&probes, args.force, &mut made))
     {
-        for (space, definition) in &made {
-            if let Err(error) = probes.remove(*space, definition) {
+        for (probe_kind, definition) in &made {
+            if let Err(error) = probes.remove(*probe_kind, definition) {
                 warn(format_args!(
                     "{} was added, and cannot be removed again: {error}",
                     definition.event()
@@ -257,10 +257,12 @@ impl NewEvent {
             .as_ref()
             .map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()).into())
             .or(self.file.clone());
-        let space = if path.is_some() { ProbeKind::User } else { ProbeKind::Kernel };
+        let probe_kind = if path.is_some() { ProbeKind::User } else { ProbeKind::Kernel };
         for (number, definition) in self.complete(path.as_deref()).into_iter().enumerate() {
-            probes.add(space, &definition).with_context(|| format!("cannot add {group}:{free}"))?;
-            made.extend((number == 0).then_some((space, definition)));
+            probes
+                .add(probe_kind, &definition)
+                .with_context(|| format!("cannot add {group}:{free}"))?;
+            made.extend((number == 0).then_some((probe_kind, definition)));
         }
         Ok(())
     }

@@ -25,8 +25,8 @@ fn matcher(text: &str) -> Result<impl Fn(&Definition) -> bool + use<>> {
 pub fn list(pattern: &str, kernel: &RunningKernel) -> Result<()> {
     let (mut all, matches) = (NamedProbes::find()?.list()?, matcher(pattern)?);
     all.sort_by_key(|(_, definition)| definition.event());
-    for (space, definition) in all.iter().filter(|(_, definition)| matches(definition)) {
-        let (file, place) = read_place(*space, &definition.place, kernel).unzip();
+    for (probe_kind, definition) in all.iter().filter(|(_, definition)| matches(definition)) {
+        let (file, place) = read_place(*probe_kind, &definition.place, kernel).unzip();
         let file = file.flatten();
         let point =
             place.map_or(definition.place.clone(), |place| describe_place(&place, file, kernel));
@@ -37,11 +37,11 @@ pub fn list(pattern: &str, kernel: &RunningKernel) -> Result<()> {
 
 /// `None` for a place in the kernel that is clear as it stands.
 fn read_place<'a>(
-    space: ProbeKind,
+    probe_kind: ProbeKind,
     text: &'a str,
     kernel: &RunningKernel,
 ) -> Option<(Option<&'a Path>, ProbeAddress)> {
-    if space == ProbeKind::User {
+    if probe_kind == ProbeKind::User {
         let (path, offset) = text.rsplit_once(':')?;
         return Some((
             Some(Path::new(path)),
@@ -101,13 +101,13 @@ pub fn delete(patterns: &[String], is_dry_run: bool) -> Result<()> {
     chosen.dedup_by_key(|(_, definition)| definition.event());
 
     let mut failures = Vec::new();
-    for (space, definition) in chosen {
+    for (probe_kind, definition) in chosen {
         let event = definition.event();
         if is_dry_run {
             print(format_args!("-:{}/{}", definition.group, definition.name))?;
             continue;
         }
-        match probes.remove(*space, definition) {
+        match probes.remove(*probe_kind, definition) {
             Ok(()) => say(format_args!("Removed event: {event}")),
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {
                 failures.push(format!("cannot delete {event}: it is in use; stop what traces it"))

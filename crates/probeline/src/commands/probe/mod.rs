@@ -129,8 +129,8 @@ impl Args {
 
     /// The probe's own prefixes override the options.
     fn parse(&self, text: &str) -> Result<Probe> {
-        let place = Span { argument: text.into(), offset: 0 };
-        let mut probe = probe::parse(text).map_err(|error| place.syntax(error))?;
+        let span = Span { argument: text.into(), offset: 0 };
+        let mut probe = probe::parse(text).map_err(|error| span.syntax(error))?;
         if probe.exec.is_none() && probe.module.is_none() {
             (probe.exec, probe.module) = (self.exec.clone(), self.module.clone());
         }

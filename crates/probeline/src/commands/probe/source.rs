@@ -19,7 +19,7 @@ const LONGEST_SOURCE: u64 = 64 << 20;
 pub fn show_variables(args: &Args, point: &str, kernel: &RunningKernel) -> Result<()> {
     ensure!(
         args.parse(point)?.arguments.is_empty(),
-        UsageError("-V takes a point, with no arguments".into())
+        UsageError("-V requires a point, with no arguments".into())
     );
     let probe = args.parse(&format!("{point} $vars"))?;
     let file = probe.exec.as_deref().map(files::find).transpose()?;
@@ -42,7 +42,7 @@ pub fn show_lines(args: &Args, function: &str, kernel: &RunningKernel) -> Result
         probe.arguments.is_empty()
             && !probe.is_return
             && matches!(probe.point, Point::Function { position: Position::ENTRY, .. }),
-        UsageError("-L takes a function, as NAME or NAME@FILE".into())
+        UsageError("-L requires a function, as NAME or NAME@FILE".into())
     );
     let listings = match probe.exec.as_deref().map(files::find).transpose()? {
         Some(file) => user_lines(&probe, &file, &LocalFiles, kernel, Architecture::NATIVE)?,

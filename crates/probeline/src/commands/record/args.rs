@@ -130,7 +130,7 @@ impl Args {
         self.config_for(if self.event.is_empty() { &default } else { &self.event })
     }
 
-    /// The same, with these events in place of those of `-e`.
+    /// Makes the configuration with these events in place of those of `-e`.
     pub fn config_for(&self, events: &[String]) -> Result<Config> {
         self.flight.check()?;
         let mut samples = self.samples.options();

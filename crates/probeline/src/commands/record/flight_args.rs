@@ -62,7 +62,7 @@ pub struct FlightArgs {
     pub control: Option<String>,
 }
 
-/// Besides the signal, which always switches.
+/// When files are switched, besides on SIGUSR2.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Switch {
     size: Option<u64>,
@@ -77,7 +77,7 @@ impl FlightArgs {
     pub fn check(&self) -> anyhow::Result<()> {
         ensure!(
             self.switch_max_files.is_none() || self.switches(),
-            UsageError("--switch-max-files needs --switch-output or a trigger".into())
+            UsageError("--switch-max-files requires --switch-output or a trigger".into())
         );
         let waits_for_control = self.delay.as_ref().is_some_and(|delay| delay.0.is_empty());
         ensure!(

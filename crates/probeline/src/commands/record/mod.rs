@@ -6,7 +6,9 @@ mod sample_args;
 mod summary;
 
 use anyhow::Result;
-use probeline_engine::{Config, Interrupts, Plan, RecordingSink, Run, pinned_filter};
+use probeline_engine::{
+    Config, Interrupts, Plan, RecordingSink, Run, Session, Stopped, pinned_filter,
+};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::destination::Destination;
 
@@ -30,8 +32,8 @@ pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
         Some(Setup::Unpin) => return pinned_filter::unpin().map(|()| Ending::Status(0)),
         None => {}
     }
-    let mut signals = Signals::catch()?;
-    let prepared = Plan::new(&config, Capabilities::detect()).and_then(|plan| {
+    let open = || {
+        let plan = Plan::new(&config, Capabilities::detect())?;
         if config.is_dry_run {
             return Ok(None);
         }
@@ -41,22 +43,37 @@ pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
         }
         let run = Run::open(&config, plan, destination.takes_stdout())?;
         Ok(Some((RecordingSink::new(args.output_options(), destination, &run.source)?, run)))
-    });
-    // A Ctrl-C also ends clang, whose failure is then no news.
+    };
+    execute(open, |sink, session, stopped| {
+        // Scripts look for the first line and the last, so they are perf's to the letter.
+        say(format_args!("[ perf record: Woken up {} times to write data ]", sink.wakeups()));
+        let summary = sink.finish(session)?;
+        summary::print(&summary);
+        if stopped.has_held_back_trigger {
+            note(
+                "the trigger was also pulled within --trigger-interval; those samples are in the next file",
+            );
+        }
+        say(format_args!("[ perf record: Captured and wrote {} ]", summary.written));
+        Ok(())
+    })
+}
+
+/// Opens a recording, runs it and has `finish` end its output, while signals are caught.
+/// If `open` returns `None`, there is nothing to run.
+pub fn execute<'a>(
+    open: impl FnOnce() -> Result<Option<(RecordingSink, Run<'a>)>>,
+    finish: impl FnOnce(RecordingSink, &mut Session, &Stopped) -> Result<()>,
+) -> Result<Ending> {
+    let mut signals = Signals::catch()?;
+    let opened = open();
+    // A Ctrl-C also ends clang, whose failure must then not be reported.
     if let Some(signal) = signals.take().stop {
         return Ok(Ending::Signal(signal));
     }
-    let Some((mut sink, mut run)) = prepared? else { return Ok(Ending::Status(0)) };
-
+    let Some((mut sink, mut run)) = opened? else { return Ok(Ending::Status(0)) };
     let stopped = run.execute(&mut sink, &mut signals).and_then(|stopped| {
-        // Scripts look for the first line and the last, so they are perf's to the letter.
-        say(format_args!("[ perf record: Woken up {} times to write data ]", sink.wakeups()));
-        let summary = sink.finish(&mut run.source)?;
-        summary::print(&summary);
-        if stopped.has_held_back_trigger {
-            note("the trigger was also pulled within --trigger-interval; those samples are in the next file");
-        }
-        say(format_args!("[ perf record: Captured and wrote {} ]", summary.written));
+        finish(sink, &mut run.source, &stopped)?;
         Ok(stopped.signal)
     });
     Ending::after(stopped, run.close(), &mut signals)

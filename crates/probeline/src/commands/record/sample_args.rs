@@ -143,7 +143,7 @@ pub fn parse_call_graph(text: &str) -> Result<Settings, String> {
         (Some(CallGraph::Dwarf), Some(size)) => {
             settings.stack_size = Some(terms::stack_size(size)?)
         }
-        (Some(CallGraph::Branches), Some(_)) => return Err("lbr takes no size".into()),
+        (Some(CallGraph::Branches), Some(_)) => return Err("lbr accepts no size".into()),
         (_, Some(depth)) => {
             settings.max_stack = Some(depth.parse().map_err(|_| "the depth must be at most 65535")?)
         }

@@ -136,7 +136,7 @@ pub struct Args {
 
 impl Args {
     pub fn config(&self) -> Result<Config> {
-        ensure!(!self.no_aggr || self.is_system_wide(), UsageError("-A needs -a or -C".into()));
+        ensure!(!self.no_aggr || self.is_system_wide(), UsageError("-A requires -a or -C".into()));
         let mut events = self.event.clone();
         if events.is_empty() && !self.null {
             let clock = if self.is_system_wide() { "cpu-clock" } else { "task-clock" };

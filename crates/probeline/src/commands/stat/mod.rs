@@ -45,7 +45,7 @@ pub fn run(args: &Args) -> Result<Ending> {
             let run = Run::open(&config, plan, false)?;
             Ok((CountingSink::new(args.count_options(), &run.source, &print_interval)?, run))
         });
-        // A Ctrl-C also ends clang, whose failure is then no news.
+        // A Ctrl-C also ends clang, whose failure must then not be reported.
         if let Some(signal) = signals.take().stop {
             break Ending::Signal(signal);
         }

@@ -4,15 +4,15 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_ctypes::btf::Btf;
 use probeline_engine::compile::{CompileOptions, Compiler};
 use probeline_engine::{Pinned, Program, ProgramPlanner};
 use probeline_host::capabilities::Capabilities;
+use probeline_host::kernel::has_capabilities;
 use probeline_host::pmu::Pmu;
 use probeline_host::tracefs::Tracefs;
 use probeline_host::{cpus, kernel};
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
 pub struct Check {
     pub name: &'static str,
@@ -74,7 +74,7 @@ fn version() -> Result<String> {
 }
 
 fn btf() -> Result<String> {
-    Ok(format!("{} types", Btf::parse(kernel::btf()?)?.ids().count()))
+    Ok(format!("{} types", kernel::types()?.ids().count()))
 }
 
 fn privileges() -> Result<String> {
@@ -122,16 +122,14 @@ fn uprobes() -> Result<String> {
     Ok("the kernel has them".into())
 }
 
-fn has(capability: CapabilitySet) -> bool {
-    capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
-}
-
 fn permission() -> Result<String> {
     let level = kernel::setting("perf_event_paranoid")
         .context("the kernel has no perf events\nUse one with CONFIG_PERF_EVENTS.")?;
     let found = format!("kernel.perf_event_paranoid is {level}");
     let reach = match level {
-        _ if has(CapabilitySet::SYS_ADMIN) || (level < 3 && has(CapabilitySet::PERFMON)) => {
+        _ if has_capabilities(CapabilitySet::SYS_ADMIN)
+            || (level < 3 && has_capabilities(CapabilitySet::PERFMON)) =>
+        {
             return Ok(found);
         }
         ..0 => return Ok(found),

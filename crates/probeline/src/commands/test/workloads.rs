@@ -40,10 +40,10 @@ impl Workload {
         let argument = match (self, arguments) {
             (_, []) => None,
             (Self::Datasym, _) => {
-                bail!(UsageError("datasym takes no argument; it runs until it is killed".into()))
+                bail!(UsageError("datasym accepts no argument; it runs until it is killed".into()))
             }
             (_, [only]) => Some(only.as_str()),
-            _ => bail!(UsageError("a workload takes one argument at most".into())),
+            _ => bail!(UsageError("a workload accepts one argument at most".into())),
         };
         match self {
             Self::Noploop => noploop(&Limit::new(argument)?),

@@ -145,7 +145,7 @@ pub struct CallArgs {
 }
 
 impl Args {
-    pub fn config(&self, wanted: &Wanted) -> Config {
+    pub fn config(&self, wanted: &TraceEvents) -> Config {
         // As in perf, a depth asks for stacks.
         let by_depth = Settings {
             call_graph: self.max_stack.map(|_| CallGraph::Dwarf),
@@ -183,7 +183,7 @@ impl Args {
 }
 
 impl CallArgs {
-    pub fn request(&self, wanted: &Wanted) -> CallRequest {
+    pub fn request(&self, wanted: &TraceEvents) -> CallRequest {
         let mut request = CallRequest {
             choice: wanted.calls.clone(),
             is_implied: wanted.has_calls(),
@@ -197,13 +197,13 @@ impl CallArgs {
 
 /// The `-e` arguments, divided.
 #[derive(Default)]
-pub struct Wanted {
+pub struct TraceEvents {
     pub calls: Choice,
     /// What is left of each argument that names more than calls.
     pub events: Vec<String>,
 }
 
-impl Wanted {
+impl TraceEvents {
     pub fn parse(arguments: &[String], calls: &Calls) -> Result<Self> {
         let is_whole = |text: &str| {
             probeline_syntax::event::parse(text, |path| Path::new(path).is_file()).is_ok()
@@ -211,7 +211,7 @@ impl Wanted {
         let mut wanted = Self::default();
         for argument in arguments {
             let (mut events, mut excludes) = (Vec::new(), false);
-            let mut place = Span { argument: argument.clone(), offset: 0 };
+            let mut span = Span { argument: argument.clone(), offset: 0 };
             for word in argument.split(',') {
                 // A comma may also be among an event's terms, or in a group.
                 let is_inside = !events.is_empty() && !is_whole(&events.join(","));
@@ -220,12 +220,12 @@ impl Wanted {
                 if is_inside || !wanted.calls.add(glob.unwrap_or(word.trim()), excludes, calls) {
                     let is_glob = word.contains(['*', '?']) && !word.contains([':', '/', '.']);
                     if !is_inside && (glob.is_some() || is_glob) {
-                        let fault = "no system call matches this\n`man 2 syscalls` lists them.";
-                        return Err(place.error(fault).into());
+                        let message = "no system call matches this\n`man 2 syscalls` lists them.";
+                        return Err(span.error(message).into());
                     }
                     events.push(word);
                 }
-                place.offset += word.len() + 1;
+                span.offset += word.len() + 1;
             }
             wanted.events.extend((!events.is_empty()).then(|| events.join(",")));
         }
@@ -255,7 +255,7 @@ mod tests {
     fn parse(arguments: &[&str]) -> Result<(Vec<String>, Vec<String>)> {
         let calls = Calls::of("x86_64");
         let arguments: Vec<_> = arguments.iter().map(|it| it.to_string()).collect();
-        let wanted = Wanted::parse(&arguments, &calls)?;
+        let wanted = TraceEvents::parse(&arguments, &calls)?;
         let chosen =
             calls.iter().filter(|it| wanted.has_calls() && wanted.calls.includes(&it.name));
         Ok((chosen.map(|call| call.name.into()).collect(), wanted.events))

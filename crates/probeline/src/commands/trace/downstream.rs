@@ -11,9 +11,9 @@ use probeline_host::tasks;
 /// What one process writes and another reads.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Channel {
-    /// By device and inode.
+    /// A pipe, by its device and inode.
     Pipe(u64, u64),
-    /// By its number in `/dev/pts`.
+    /// A terminal, by its number in `/dev/pts`.
     Terminal(u32),
 }
 
@@ -31,15 +31,15 @@ pub fn readers_of(output: &File) -> BTreeSet<u32> {
     let Some(first) = channel(&own) else { return BTreeSet::new() };
     let others = tasks::processes().into_iter().filter(|&pid| pid != std::process::id());
     let all: Vec<_> = others.map(|pid| (pid, ends(pid))).collect();
-    let (mut audience, mut channels) = (BTreeSet::new(), vec![first]);
+    let (mut readers, mut channels) = (BTreeSet::new(), vec![first]);
     while let Some(channel) = channels.pop() {
         for (pid, ends) in &all {
-            if ends.read.contains(&channel) && audience.insert(*pid) {
+            if ends.read.contains(&channel) && readers.insert(*pid) {
                 channels.extend(&ends.written);
             }
         }
     }
-    audience
+    readers
 }
 
 /// `link` is in `/proc/PID/fd`. Only what may be a pipe is examined, since a file's server can hang.

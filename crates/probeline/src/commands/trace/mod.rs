@@ -15,7 +15,7 @@ use std::{panic, thread};
 use anyhow::{Context, Result, ensure};
 use probeline_analysis::walk::SampleFilter;
 use probeline_analysis::{EventList, Warning};
-use probeline_engine::{Config, Interrupts, OutputOptions, Plan, RecordingSink, Run};
+use probeline_engine::{Config, OutputOptions, Plan, RecordingSink, Run};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::destination::Destination;
 use probeline_host::tasks::Thread;
@@ -27,11 +27,11 @@ use probeline_perf_data::Reader;
 use probeline_syntax::number;
 
 pub use self::args::Args;
-use self::args::{Action, RecordArgs, Wanted};
+use self::args::{Action, RecordArgs, TraceEvents};
 use super::{Ending, record};
 use crate::input::{self, Reading, Recording};
 use crate::messages::{self, UsageError, Verbosity, note, warn};
-use crate::signals::{Signals, write_patiently};
+use crate::signals::write_patiently;
 
 /// Calls come in bursts, so rings are larger than `record`'s: each up to one size, all up to another.
 const LARGEST_RING: u64 = 8 << 20;
@@ -50,7 +50,7 @@ pub fn run(mut args: Args) -> Result<Ending> {
 }
 
 fn save(RecordArgs { calls, record }: RecordArgs) -> Result<Ending> {
-    let wanted = Wanted::parse(&record.event, &Calls::native())?;
+    let wanted = TraceEvents::parse(&record.event, &Calls::native())?;
     ensure!(
         record.filters.0.is_empty() || wanted.events.len() == record.event.len().max(1),
         UsageError("--filter does not apply to system calls\nName them in the same -e as another event, or give them none.".into())
@@ -83,7 +83,7 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
     let selection = SampleFilter {
         pids: target.pid.iter().map(|&pid| pid as i32).collect(),
         tids: target.tid.iter().map(|&tid| tid as i32).collect(),
-        cpus: cpus.context("-C takes CPUs such as 0,2-3")?,
+        cpus: cpus.context("-C requires CPUs such as 0,2-3")?,
         max_stack: args.max_stack,
         ..SampleFilter::default()
     };
@@ -93,7 +93,7 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
     let metadata = reader.metadata();
     let architecture = metadata.arch.as_deref().map(String::from_utf8_lossy);
     let calls = architecture.map_or_else(Calls::native, |name| Calls::of(&name));
-    let wanted = Wanted::parse(&args.event, &calls)?;
+    let wanted = TraceEvents::parse(&args.event, &calls)?;
     let mut events = wanted.events.clone();
     if !wanted.calls.is_default() {
         let names = EventList::new(metadata).names.into_iter();
@@ -110,7 +110,7 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
 }
 
 fn watch(args: Args) -> Result<Ending> {
-    let wanted = Wanted::parse(&args.event, &Calls::native())?;
+    let wanted = TraceEvents::parse(&args.event, &Calls::native())?;
     let output = open_output(&args)?;
     let mut config = args.config(&wanted);
     config.ring_pages = config.ring_pages.or(default_ring_pages()?);
@@ -130,9 +130,9 @@ fn watch(args: Args) -> Result<Ending> {
     let takes_stdout = args.json && output.takes_stdout();
     let is_reader_done = has_enough.clone();
     let reader = thread::spawn(move || {
-        let is_news = |warning: &Warning| !is_told_by_recorder(warning);
+        let is_shown = |warning: &Warning| !is_told_by_recorder(warning);
         let reader = reading.recording.reader();
-        let shown = reader.map(|reader| show(&reading, reader, options, output, is_news));
+        let shown = reader.map(|reader| show(&reading, reader, options, output, is_shown));
         is_reader_done.store(true, Relaxed);
         io::copy(&mut from, &mut io::sink())?;
         shown.map(input::unless_pipe_closed)
@@ -153,25 +153,15 @@ fn record_live(
     takes_stdout: bool,
     has_enough: Arc<AtomicBool>,
 ) -> Result<Ending> {
-    let mut signals = Signals::catch()?;
-    let prepared = Plan::new(config, Capabilities::detect()).and_then(|plan| {
-        let (run, stream) =
-            (Run::open(config, plan, takes_stdout)?, Destination::stream("the trace", &pipe)?);
-        Ok((
-            RecordingSink::new(OutputOptions::default(), stream, &run.source)?.live(has_enough),
-            run,
-        ))
-    });
-    // A Ctrl-C also ends clang, whose failure is then no news.
-    if let Some(signal) = signals.take().stop {
-        return Ok(Ending::Signal(signal));
-    }
-    let (mut sink, mut run) = prepared?;
-    let stopped = run.execute(&mut sink, &mut signals).and_then(|stopped| {
-        record::print_warnings(&sink.finish(&mut run.source)?);
-        Ok(stopped.signal)
-    });
-    Ending::after(stopped, run.close(), &mut signals)
+    let open = || {
+        let run = Run::open(config, Plan::new(config, Capabilities::detect())?, takes_stdout)?;
+        let stream = Destination::stream("the trace", &pipe)?;
+        let sink = RecordingSink::new(OutputOptions::default(), stream, &run.source)?;
+        Ok(Some((sink.live(has_enough), run)))
+    };
+    record::execute(open, |sink, session, _| {
+        sink.finish(session).map(|it| record::print_warnings(&it))
+    })
 }
 
 /// The recorder's summary has these, with their causes.
@@ -186,7 +176,7 @@ fn is_told_by_recorder(warning: &Warning) -> bool {
     )
 }
 
-/// Those that would keep a trace going with their own reading of it.
+/// Finds the traced processes that read the output, and so would keep the trace going for ever.
 fn readers_in_target(Config { target, command, .. }: &Config, output: &File) -> Result<Vec<u32>> {
     let named = target.pid.iter().chain(&target.tid).filter_map(|&id| tasks::process_of(id));
     let named: Vec<_> = named.collect();
@@ -229,7 +219,7 @@ fn show<'a>(
     reader: Reader<'a>,
     options: Options,
     mut output: Destination,
-    is_news: impl Fn(&Warning) -> bool,
+    is_shown: impl Fn(&Warning) -> bool,
 ) -> Result<()> {
     let is_json = options.json;
     output.publish()?;
@@ -245,5 +235,5 @@ fn show<'a>(
     } else if let Some(damage) = Lines::write_maps(metadata, out)? {
         walked.add_fault(anyhow::Error::new(damage).context("cannot read a saved map"));
     }
-    walked.finish_with(is_news)
+    walked.finish_with(is_shown)
 }

@@ -110,6 +110,10 @@ pub(crate) struct Variable {
 }
 
 impl Fetch {
+    pub(crate) fn constant(value: u64) -> Self {
+        Self::new(Start::Constant(value))
+    }
+
     pub(crate) fn new(start: Start) -> Self {
         Self { start, steps: Vec::new() }
     }

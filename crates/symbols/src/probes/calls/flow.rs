@@ -200,10 +200,7 @@ impl<'a> Code<'a> {
     /// The function, or the part of one, that holds an address.
     fn part_at(&self, address: u64) -> Option<Range<u64>> {
         let symbol = self.elf.function_at(address).filter(|symbol| symbol.size > 0);
-        symbol.map(|symbol| symbol.addresses()).or_else(|| {
-            let (start, size) = self.debug.unwound_function(address)?;
-            Some(start..start.checked_add(size)?)
-        })
+        symbol.map(|symbol| symbol.addresses()).or_else(|| self.debug.fde_range(address))
     }
 
     pub(super) fn name_at(&self, address: u64) -> String {
@@ -230,7 +227,7 @@ impl<'a> Code<'a> {
 
     /// Whether more than the return address is on the stack. `None` without an unwind table.
     fn has_frame_at(&self, address: u64) -> Option<bool> {
-        let (register, offset) = self.debug.frame_address(address)?;
+        let (register, offset) = self.debug.cfa(address)?;
         let is_from_sp = self.architecture.dwarf_register(register.0) == Some(self.architecture.sp);
         Some(!is_from_sp || offset != self.architecture.return_address_size)
     }

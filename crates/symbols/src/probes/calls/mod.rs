@@ -9,7 +9,7 @@ mod imports;
 mod unwinding;
 
 use self::flow::{Exits, Flow};
-use crate::probes::dwarf::Debug;
+use crate::probes::dwarf::DebugInfo;
 use crate::probes::elf::{Elf, Symbol};
 use crate::probes::{Architecture, Error, names};
 
@@ -58,7 +58,7 @@ pub(crate) struct Returns {
 /// The code of one file.
 pub(crate) struct Code<'a> {
     pub elf: &'a Elf<'a>,
-    pub debug: &'a Debug<'a>,
+    pub debug: &'a DebugInfo<'a>,
     pub architecture: &'a Architecture,
     /// Whether breakpoints can have guards, as they can where a BPF program runs at each.
     pub has_marks: bool,

@@ -6,28 +6,31 @@ use std::path::PathBuf;
 
 use gimli::UnitOffset;
 
-use super::{Debug, Die, Id, MAX_DEPTH, covers};
+use super::{DebugInfo, Die, MAX_DEPTH, covers};
+use crate::dwarf::DieId;
+use crate::probes::dwarf_type::{Kind, TypeEntry};
 use crate::probes::pattern::is_same_source;
 
 /// A function's code, or one inlined copy of it.
 pub(crate) struct Instance {
-    pub(super) id: Id,
+    pub(super) id: DieId,
     /// The function that was compiled, in the same unit. It owns the stack frame.
     pub(super) outermost: UnitOffset,
     pub(super) ranges: Vec<Range<u64>>,
+    /// The address of its first instruction.
     pub entry: u64,
 }
 
 impl Instance {
     pub fn is_inlined(&self) -> bool {
-        self.id.1 != self.outermost
+        self.id.offset != self.outermost
     }
 }
 
-/// What one pass over a unit finds.
+/// The functions of one unit, which are found in one pass.
 #[derive(Default)]
 pub(super) struct Index {
-    /// Each comes after those that it is inlined in.
+    /// Each instance comes after those that it is inlined in.
     pub instances: Vec<Instance>,
     /// The namespaces and classes around each function and class that has any.
     prefixes: HashMap<UnitOffset, String>,
@@ -45,13 +48,8 @@ impl Index {
             while scopes.pop_if(|outer| outer.0 >= depth).is_some() {}
             while functions.pop_if(|outer| outer.0 >= depth).is_some() {}
             let die = || Die { entry: entry.clone(), ..*root };
-            let has_prefix = matches!(
-                entry.tag(),
-                gimli::DW_TAG_subprogram
-                    | gimli::DW_TAG_class_type
-                    | gimli::DW_TAG_structure_type
-                    | gimli::DW_TAG_union_type
-            );
+            let has_prefix =
+                entry.tag() == gimli::DW_TAG_subprogram || entry.kind() == Kind::Composite;
             if has_prefix && !scopes.is_empty() {
                 let prefix = scopes.iter().flat_map(|scope| [scope.1, "::"]).collect();
                 index.prefixes.insert(offset, prefix);
@@ -60,9 +58,11 @@ impl Index {
                 gimli::DW_TAG_namespace
                 | gimli::DW_TAG_class_type
                 | gimli::DW_TAG_structure_type => {
-                    scopes.extend(
-                        die().name().filter(|_| scopes.len() < MAX_DEPTH).map(|name| (depth, name)),
-                    );
+                    if scopes.len() < MAX_DEPTH
+                        && let Some(name) = die().name()
+                    {
+                        scopes.push((depth, name));
+                    }
                     continue;
                 }
                 gimli::DW_TAG_subprogram => functions.push((depth, offset)),
@@ -72,9 +72,8 @@ impl Index {
             let die = die();
             let ranges = die.ranges();
             // An inlined copy that shares all its instructions with its caller has only an entry.
-            let stated = die
-                .own(gimli::DW_AT_entry_pc)
-                .and_then(|value| die.unit.attr_address(value).ok()?);
+            let stated = die.attr(gimli::DW_AT_entry_pc);
+            let stated = stated.and_then(|value| die.unit.attr_address(value).ok()?);
             let entry = stated.or(ranges.first().map(|first| first.start));
             if let (Some(entry), Some(&(_, outermost))) = (entry, functions.last()) {
                 index.instances.push(Instance { id: die.id(), outermost, entry, ranges });
@@ -87,22 +86,23 @@ impl Index {
 impl<'a> Die<'a> {
     /// The namespaces and classes around a function or a class, as in `ns::`.
     pub(super) fn prefix(&self) -> &'a str {
-        let own = |die: Self| self.debug.index(die.number).prefixes.get(&die.entry.offset());
+        let own = |die: Self| self.debug.index(die.unit_index).prefixes.get(&die.entry.offset());
         self.origins().filter_map(own).last().map_or("", String::as_str)
     }
 }
 
-impl<'a> Debug<'a> {
+impl<'a> DebugInfo<'a> {
     pub(super) fn index(&'a self, unit: usize) -> &'a Index {
         let build = || self.root(unit).map(|root| Index::build(&root)).unwrap_or_default();
-        self.unit(unit).expect("the number of a unit").index.get_or_init(build)
+        self.unit(unit).expect("the index of a unit").cache.index.get_or_init(build)
     }
 
     /// The function, not an inlined one, whose code holds an address.
     pub fn function_at(&'a self, address: u64) -> Option<&'a Instance> {
-        let holding = (0..self.units.len())
-            .filter(|&unit| covers(self.ranges_of(&self.units[unit]), address));
-        let mut instances = holding.flat_map(|unit| &self.index(unit).instances);
+        let units = self.units.list.iter().enumerate();
+        let holding =
+            units.filter(|(_, it)| covers(it.cache.ranges.get_or_init(|| it.ranges()), address));
+        let mut instances = holding.flat_map(|(index, _)| &self.index(index).instances);
         instances.find(|instance| !instance.is_inlined() && covers(&instance.ranges, address))
     }
 
@@ -116,20 +116,9 @@ impl<'a> Debug<'a> {
                 origin.text(gimli::DW_AT_linkage_name).is_some_and(is_wanted)
                     || is_wanted(&self.name(instance))
             });
-            // gcc splits a function in two, and may inline the second half as if it were a call
-            // made where the function is declared.
-            let is_half = || {
-                let places = [
-                    (gimli::DW_AT_call_line, gimli::DW_AT_decl_line),
-                    (gimli::DW_AT_call_column, gimli::DW_AT_decl_column),
-                ];
-                places.iter().all(|&(call, own)| {
-                    die.own_number(call).is_some_and(|at| origin.number(own) == Some(at))
-                }) && die.file(gimli::DW_AT_call_file) == origin.file(gimli::DW_AT_decl_file)
-            };
-            Some(matches && !is_half())
+            Some(matches && !is_split_half(&die, &origin))
         };
-        let all = (0..self.units.len()).flat_map(|unit| &self.index(unit).instances);
+        let all = (0..self.units.list.len()).flat_map(|unit| &self.index(unit).instances);
         all.filter(|instance| instance.is_inlined() && is_copy(instance) == Some(true)).collect()
     }
 
@@ -147,11 +136,22 @@ impl<'a> Debug<'a> {
 
     /// The path of the source file that was being compiled when the function's code was made.
     pub fn unit_name(&'a self, instance: &Instance) -> Option<&'a str> {
-        self.root(instance.id.0)?.name()
+        self.root(instance.id.unit)?.name()
     }
 
     /// Whether the function is defined in a source file.
     pub fn is_from(&'a self, instance: &Instance, file: &str) -> bool {
         self.declaration(instance).is_some_and(|(path, _)| is_same_source(&path, file))
     }
+}
+
+/// gcc splits a function in two, and may inline the second half as if it were a call made where the
+/// function is declared.
+fn is_split_half(copy: &Die, origin: &Die) -> bool {
+    let is_same = |call, declared| {
+        copy.attr_number(call).is_some_and(|at| origin.number(declared) == Some(at))
+    };
+    is_same(gimli::DW_AT_call_line, gimli::DW_AT_decl_line)
+        && is_same(gimli::DW_AT_call_column, gimli::DW_AT_decl_column)
+        && copy.file(gimli::DW_AT_call_file) == origin.file(gimli::DW_AT_decl_file)
 }

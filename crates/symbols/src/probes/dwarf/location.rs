@@ -1,8 +1,10 @@
 //! From DWARF's location expressions to fetches.
 
 use gimli::{Expression, Operation, RawLocListEntry as Raw};
+use probeline_ctypes::payload::little_endian;
 
-use super::{AttributeValue, Debug, Die, Reader};
+use super::{AttributeValue, DebugInfo, Die};
+use crate::dwarf::Reader;
 use crate::probes::Architecture;
 use crate::probes::arguments::types::Location;
 use crate::probes::error::Unreadable;
@@ -13,7 +15,7 @@ const MAX_OPERATIONS: usize = 128;
 
 /// The state of a function at one instruction.
 pub(crate) struct Frame<'a, 'b> {
-    pub debug: &'a Debug<'a>,
+    pub debug: &'a DebugInfo<'a>,
     pub architecture: &'b Architecture,
     pub memory: Memory,
     pub address: u64,
@@ -29,10 +31,6 @@ fn too_complex() -> Unreadable {
     )
 }
 
-fn constant(value: u64) -> Fetch {
-    Fetch::new(Start::Constant(value))
-}
-
 fn as_constant(fetch: &Fetch) -> Option<u64> {
     match fetch.start {
         Start::Constant(value) if fetch.steps.is_empty() => Some(value),
@@ -41,83 +39,71 @@ fn as_constant(fetch: &Fetch) -> Option<u64> {
 }
 
 fn from_bytes(bytes: &[u8]) -> Location {
-    let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-    Location::Pieces(
-        bytes.chunks(8).map(|chunk| (64, Location::Value(constant(word(chunk))))).collect(),
-    )
+    let piece = |word| (64, Location::Value(Fetch::constant(little_endian(word) as u64)));
+    Location::Pieces(bytes.chunks(8).map(piece).collect())
 }
 
 impl<'a> Frame<'a, '_> {
     /// `function` owns the stack frame.
     pub(super) fn location(&self, variable: &Die<'a>, function: Option<&Die<'a>>) -> Location {
         // An inlined function's statics are described once, at its origin.
-        let holder = variable.origins().find(|die| {
-            die.entry.has_attr(gimli::DW_AT_location)
-                || die.entry.has_attr(gimli::DW_AT_const_value)
-        });
-        let holder = holder.as_ref().unwrap_or(variable);
-        match holder.own(gimli::DW_AT_const_value) {
-            Some(AttributeValue::Block(bytes)) => from_bytes(&bytes),
-            Some(AttributeValue::Sdata(value)) => Location::Value(constant(value as u64)),
+        let has_value =
+            |die: &Die| die.has(gimli::DW_AT_location) || die.has(gimli::DW_AT_const_value);
+        let origin = &variable.origins().find(has_value).unwrap_or_else(|| variable.clone());
+        let location = match origin.attr(gimli::DW_AT_const_value) {
+            Some(AttributeValue::Block(bytes)) => Ok(from_bytes(&bytes)),
+            Some(AttributeValue::Sdata(value)) => {
+                Ok(Location::Value(Fetch::constant(value as u64)))
+            }
             Some(value) => value
                 .udata_value()
-                .map_or(Location::Missing(too_complex()), |value| Location::Value(constant(value))),
-            None => self
-                .attribute(holder, gimli::DW_AT_location, function)
-                .unwrap_or_else(Location::Missing),
-        }
+                .map(Fetch::constant)
+                .map(Location::Value)
+                .ok_or_else(too_complex),
+            None => {
+                Evaluator { frame: self, die: origin, function }.evaluate(gimli::DW_AT_location)
+            }
+        };
+        location.unwrap_or_else(Location::Missing)
     }
+}
 
-    fn attribute(
-        &self,
-        die: &Die<'a>,
-        name: gimli::DwAt,
-        function: Option<&Die<'a>>,
-    ) -> Result<Location, Unreadable> {
-        let expression = die.expression_at(name, self.address);
-        self.evaluate(expression.ok_or_else(Unreadable::optimised_out)?, die, function)
-    }
+/// Turns the location expressions of one DIE into fetches.
+struct Evaluator<'a, 'b> {
+    frame: &'b Frame<'a, 'b>,
+    die: &'b Die<'a>,
+    /// The function whose frame base the expressions may refer to.
+    function: Option<&'b Die<'a>>,
+}
 
+impl<'a> Evaluator<'a, '_> {
     /// If one piece of a variable cannot be located, the others can still be read.
-    fn evaluate(
-        &self,
-        expression: Expression<Reader<'a>>,
-        die: &Die<'a>,
-        function: Option<&Die<'a>>,
-    ) -> Result<Location, Unreadable> {
-        let operations = expression.operations(die.unit.encoding()).take(MAX_OPERATIONS + 1);
-        let operations = operations
-            .collect::<Result<Vec<_>, _>>()
-            .ok()
-            .filter(|all| all.len() <= MAX_OPERATIONS)
-            .ok_or_else(too_complex)?;
+    fn evaluate(&self, attribute: gimli::DwAt) -> Result<Location, Unreadable> {
+        let expression = self.die.expression_at(attribute, self.frame.address);
+        let operations =
+            expression.ok_or_else(Unreadable::optimised_out)?.operations(self.die.unit.encoding());
+        let operations = match operations.take(MAX_OPERATIONS + 1).collect::<Result<Vec<_>, _>>() {
+            Ok(all) if all.len() <= MAX_OPERATIONS => all,
+            _ => return Err(too_complex()),
+        };
         let mut pieces = Vec::new();
-        for part in
-            operations.split_inclusive(|operation| matches!(operation, Operation::Piece { .. }))
-        {
+        for part in operations.split_inclusive(|it| matches!(it, Operation::Piece { .. })) {
             let [before @ .., Operation::Piece { size_in_bits, bit_offset }] = part else {
-                return self.simple(&operations, die, function);
+                return self.simple(&operations);
             };
-            let piece = if bit_offset.unwrap_or(0) == 0 {
-                self.simple(before, die, function)
-            } else {
-                Err(too_complex())
-            };
+            let piece =
+                if bit_offset.unwrap_or(0) == 0 { self.simple(before) } else { Err(too_complex()) };
             pieces.push((*size_in_bits, piece.unwrap_or_else(Location::Missing)));
         }
         Ok(Location::Pieces(pieces))
     }
 
-    fn simple(
-        &self,
-        operations: &[Operation<Reader<'a>>],
-        die: &Die<'a>,
-        function: Option<&Die<'a>>,
-    ) -> Result<Location, Unreadable> {
+    /// Evaluates an expression that has no pieces.
+    fn simple(&self, operations: &[Operation<Reader<'a>>]) -> Result<Location, Unreadable> {
         let compute = |operations: &[Operation<Reader<'a>>]| {
             let mut stack = Vec::new();
             for operation in operations {
-                let value = self.operate(operation, &mut stack, die, function)?;
+                let value = self.operate(operation, &mut stack)?;
                 stack.push(value);
             }
             stack.pop().ok_or_else(Unreadable::optimised_out)
@@ -129,7 +115,7 @@ impl<'a> Frame<'a, '_> {
                 Err(Unreadable::new("it is thread-local", "Read it through a pointer to it."))
             }
             [before @ .., Operation::StackValue] => compute(before).map(Location::Value),
-            _ => compute(operations).map(|address| Location::Memory(address, self.memory)),
+            _ => compute(operations).map(|address| Location::Memory(address, self.frame.memory)),
         }
     }
 
@@ -137,49 +123,41 @@ impl<'a> Frame<'a, '_> {
         &self,
         operation: &Operation<Reader<'a>>,
         stack: &mut Vec<Fetch>,
-        die: &Die<'a>,
-        function: Option<&Die<'a>>,
     ) -> Result<Fetch, Unreadable> {
+        let Self { frame, die, function } = *self;
         let mut pop = || stack.pop().ok_or_else(too_complex);
         Ok(match *operation {
-            Operation::UnsignedConstant { value } => constant(value),
-            Operation::SignedConstant { value } => constant(value as u64),
-            Operation::Address { address } => (self.locate)(address)?,
+            Operation::UnsignedConstant { value } => Fetch::constant(value),
+            Operation::SignedConstant { value } => Fetch::constant(value as u64),
+            Operation::Address { address } => (frame.locate)(address)?,
             Operation::AddressIndex { index } => {
-                (self.locate)(die.unit.address(index).map_err(|_| too_complex())?)?
+                (frame.locate)(die.unit.address(index).map_err(|_| too_complex())?)?
             }
             Operation::RegisterOffset { register, offset, .. } => {
                 self.register(register)?.plus(offset)
             }
             Operation::FrameOffset { offset } => {
-                match self.attribute(
-                    function.ok_or_else(too_complex)?,
-                    gimli::DW_AT_frame_base,
-                    None,
-                )? {
+                let die = function.ok_or_else(too_complex)?;
+                match (Self { frame, die, function: None }).evaluate(gimli::DW_AT_frame_base)? {
                     Location::Value(base) | Location::Memory(base, _) => base.plus(offset),
                     _ => return Err(too_complex()),
                 }
             }
             Operation::CallFrameCFA => {
-                let missing = || {
-                    Unreadable::new(
-                        "no unwind table says where its frame is",
-                        "Rebuild with -fasynchronous-unwind-tables.",
-                    )
+                let Some((register, offset)) = frame.debug.cfa(frame.address) else {
+                    let advice = "Rebuild with -fasynchronous-unwind-tables.";
+                    return Err(Unreadable::new("no unwind table says where its frame is", advice));
                 };
-                let (register, offset) =
-                    self.debug.frame_address(self.address).ok_or_else(missing)?;
                 self.register(register)?.plus(offset)
             }
-            Operation::EntryValue { expression } if self.is_entry => {
+            Operation::EntryValue { expression } if frame.is_entry => {
                 match Expression(expression).operations(die.unit.encoding()).next() {
                     Ok(Some(Operation::Register { register })) => self.register(register)?,
                     _ => return Err(too_complex()),
                 }
             }
             Operation::Deref { size: size @ (1 | 2 | 4 | 8), space: false, .. } => {
-                pop()?.load(self.memory, size)
+                pop()?.load(frame.memory, size)
             }
             Operation::PlusConstant { value } => pop()?.plus(value as i64),
             Operation::Plus
@@ -205,10 +183,8 @@ impl<'a> Frame<'a, '_> {
     }
 
     fn register(&self, number: gimli::Register) -> Result<Fetch, Unreadable> {
-        self.architecture
-            .dwarf_register(number.0)
-            .map(Fetch::register)
-            .ok_or_else(Unreadable::float_register)
+        let register = self.frame.architecture.dwarf_register(number.0);
+        register.map(Fetch::register).ok_or_else(Unreadable::float_register)
     }
 }
 
@@ -219,18 +195,22 @@ impl<'a> Die<'a> {
         name: gimli::DwAt,
         address: u64,
     ) -> Option<Expression<Reader<'a>>> {
-        match self.own(name)? {
+        match self.attr(name)? {
             AttributeValue::Exprloc(expression) => Some(expression),
-            list => self.listed(list, address),
+            list => self.in_location_list(list, address),
         }
     }
 
     /// The entry of a location list for an address. gcc gives an empty range for a value that
     /// lives only between two instructions, which is where a probe sees it, and gimli drops those.
-    fn listed(&self, list: AttributeValue<'a>, address: u64) -> Option<Expression<Reader<'a>>> {
+    fn in_location_list(
+        &self,
+        list: AttributeValue<'a>,
+        address: u64,
+    ) -> Option<Expression<Reader<'a>>> {
         let offset = self.unit.attr_locations_offset(list).ok()??;
         let indexed = |index| self.unit.address(index).ok();
-        let (mut base, mut fleeting) = (self.unit.low_pc, None);
+        let (mut base, mut in_empty_range) = (self.unit.low_pc, None);
         for entry in self.unit.raw_locations(offset).ok()?.map_while(Result::ok) {
             let (begin, end, data) = match entry {
                 Raw::BaseAddress { addr } => {
@@ -258,8 +238,10 @@ impl<'a> Die<'a> {
             if (begin..end).contains(&address) {
                 return Some(data);
             }
-            fleeting = fleeting.or((begin == address && end == address).then_some(data));
+            if begin == address && end == address {
+                in_empty_range.get_or_insert(data);
+            }
         }
-        fleeting
+        in_empty_range
     }
 }

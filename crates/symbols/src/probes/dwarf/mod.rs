@@ -3,10 +3,9 @@
 mod functions;
 mod lines;
 mod location;
-mod package;
 mod passing;
+mod type_units;
 mod types;
-mod units;
 mod unwind;
 mod variables;
 
@@ -18,149 +17,142 @@ use std::path::Path;
 
 use functions::Index;
 pub(crate) use functions::Instance;
-use gimli::{DwAt, LittleEndian, UnitOffset};
+use gimli::{DwAt, DwarfSections, RunTimeEndian};
 pub(crate) use location::Frame;
-use units::{TypeUnits, Unit, UnitOrigin};
+use type_units::TypeUnits;
 
 use crate::Files;
+use crate::dwarf::{DieId, Reader, SplitDwarf, Units};
 use crate::probes::Error;
 use crate::probes::elf::Elf;
-use crate::split_dwarf::SplitDwarf;
 
-type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 type AttributeValue<'a> = gimli::AttributeValue<Reader<'a>>;
+type Unit<'a> = crate::dwarf::Unit<'a, UnitCache>;
 
 /// How far references and nesting are followed, since forged ones can loop.
 const MAX_DEPTH: usize = 32;
 
-/// The bytes that a [`Debug`] reads.
+/// The bytes that a [`DebugInfo`] reads.
 pub(crate) struct Sections<'a> {
-    /// The file's own, and those of its `dwz` supplement.
-    dwarf: [gimli::DwarfSections<Cow<'a, [u8]>>; 2],
+    own: DwarfSections<Cow<'a, [u8]>>,
+    /// The sections that `dwz` moved to another file.
+    supplement: DwarfSections<Cow<'a, [u8]>>,
     debug_frame: Cow<'a, [u8]>,
+    /// Its contents and its address.
     eh_frame: (&'a [u8], u64),
-    /// The file's path, and the way to its `.dwo` and `.dwp` files. The kernel has none.
-    path: Option<&'a Path>,
+    /// The way to the `.dwo` and `.dwp` files. The kernel has none.
     split: Option<(&'a dyn Files, SplitDwarf)>,
-    package: OnceCell<Option<gimli::DwarfPackageSections<Vec<u8>>>>,
 }
 
 impl<'a> Sections<'a> {
     pub fn load(elf: &Elf<'a>) -> Result<Self, Error> {
-        let load =
-            |supplement| gimli::DwarfSections::load(|id| elf.debug_section(id.name(), supplement));
+        let split = |(path, files)| (files, SplitDwarf::new(path, RunTimeEndian::Little));
         Ok(Self {
-            dwarf: [load(false)?, load(true)?],
-            debug_frame: elf.debug_section(".debug_frame", false)?,
+            own: DwarfSections::load(|id| elf.debug_section(id.name()))?,
+            supplement: DwarfSections::load(|id| elf.supplement_section(id.name()))?,
+            debug_frame: elf.debug_section(".debug_frame")?,
             eh_frame: elf.section(".eh_frame").unwrap_or_default(),
-            path: elf.origin.map(|(path, _)| path),
-            split: elf.origin.map(|(path, files)| (files, SplitDwarf::new(path))),
-            package: OnceCell::new(),
+            split: elf.origin.map(split),
         })
     }
 }
 
-pub(crate) struct Debug<'a> {
+pub(crate) struct DebugInfo<'a> {
     sections: &'a Sections<'a>,
-    dwarf: gimli::Dwarf<Reader<'a>>,
-    /// The compilation units in order of offset, with the supplement's last.
-    units: Vec<Unit<'a>>,
+    units: Units<'a, UnitCache>,
     type_units: OnceCell<TypeUnits<'a>>,
     /// The definitions that were found for declarations, since each search reads every unit.
-    definitions: RefCell<HashMap<Id, Option<Id>>>,
+    definitions: RefCell<HashMap<DieId, Option<DieId>>>,
 }
 
-/// The number of a unit, and an offset in it.
-type Id = (usize, UnitOffset);
+#[derive(Default)]
+struct UnitCache {
+    ranges: OnceCell<Vec<Range<u64>>>,
+    index: OnceCell<Index>,
+}
 
 /// A debugging information entry.
 #[derive(Clone)]
 struct Die<'a> {
-    debug: &'a Debug<'a>,
-    number: usize,
+    debug: &'a DebugInfo<'a>,
+    unit_index: usize,
     unit: gimli::UnitRef<'a, Reader<'a>>,
     entry: gimli::DebuggingInformationEntry<Reader<'a>>,
 }
 
-impl<'a> Debug<'a> {
+impl<'a> DebugInfo<'a> {
     pub fn new(sections: &'a Sections<'a>) -> Self {
-        let [mut dwarf, supplement] = sections
-            .dwarf
-            .each_ref()
-            .map(|all| all.borrow(|bytes| Reader::new(bytes, LittleEndian)));
-        let headers = |dwarf: &gimli::Dwarf<Reader<'a>>| {
-            dwarf.units().map_while(Result::ok).filter(|header| !units::is_type_unit(header))
-        };
-        let own = headers(&dwarf).map(|header| Unit::new(UnitOrigin::Own, header));
-        let shared = headers(&supplement).map(|header| Unit::new(UnitOrigin::Supplement, header));
-        let units = own.chain(shared).collect();
-        dwarf.set_sup(supplement);
-        Self {
-            sections,
-            dwarf,
-            units,
-            type_units: OnceCell::new(),
-            definitions: RefCell::default(),
-        }
+        let read = |bytes: &'a Cow<[u8]>| Reader::new(bytes, RunTimeEndian::Little);
+        let units = Units::new(sections.own.borrow_with_sup(Some(&sections.supplement), read));
+        Self { sections, units, type_units: OnceCell::new(), definitions: RefCell::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.units.is_empty()
+        self.units.list.is_empty()
     }
 
-    fn die(&'a self, (number, offset): Id) -> Option<Die<'a>> {
-        let unit = self.entries_of(self.unit(number)?)?;
-        Some(Die { debug: self, number, unit, entry: unit.entry(offset).ok()? })
+    /// The first `.dwo` file that was needed and not found.
+    pub fn missing_dwo(&self) -> Option<&Path> {
+        self.units.missing_dwo()
     }
 
-    fn root(&'a self, number: usize) -> Option<Die<'a>> {
-        self.die((number, self.entries_of(self.unit(number)?)?.header.root_offset()))
+    /// A compilation unit or a type unit, with its split unit loaded.
+    fn unit(&self, index: usize) -> Option<&Unit<'a>> {
+        let unit = match index.checked_sub(self.units.list.len()) {
+            None => &self.units.list[index],
+            Some(index) => self.type_units().list.get(index)?,
+        };
+        if let Some((files, split)) = &self.sections.split {
+            unit.load_split(split, *files);
+        }
+        Some(unit)
+    }
+
+    fn die(&'a self, id: DieId) -> Option<Die<'a>> {
+        let unit = self.unit(id.unit)?.dies()?;
+        Some(Die { debug: self, unit_index: id.unit, unit, entry: unit.entry(id.offset).ok()? })
+    }
+
+    fn root(&'a self, unit: usize) -> Option<Die<'a>> {
+        self.die(DieId { unit, offset: self.unit(unit)?.dies()?.header.root_offset() })
     }
 }
 
 impl<'a> Die<'a> {
-    fn id(&self) -> Id {
-        (self.number, self.entry.offset())
+    fn id(&self) -> DieId {
+        DieId { unit: self.unit_index, offset: self.entry.offset() }
     }
 
     fn tag(&self) -> gimli::DwTag {
         self.entry.tag()
     }
 
-    fn own(&self, name: DwAt) -> Option<AttributeValue<'a>> {
+    fn has(&self, name: DwAt) -> bool {
+        self.entry.has_attr(name)
+    }
+
+    /// An attribute of this DIE itself. [`Self::number`] and [`Self::text`] also search its origins.
+    fn attr(&self, name: DwAt) -> Option<AttributeValue<'a>> {
         self.entry.attr_value(name)
     }
 
-    fn own_number(&self, name: DwAt) -> Option<u64> {
+    fn attr_number(&self, name: DwAt) -> Option<u64> {
         self.entry.attr(name)?.udata_value()
     }
 
+    /// The DIE that an attribute refers to.
     fn follow(&self, name: DwAt) -> Option<Self> {
-        let units = &self.debug.units;
-        let (is_supplement, offset) = match self.own(name)? {
-            AttributeValue::UnitRef(offset) => return self.debug.die((self.number, offset)),
-            AttributeValue::DebugTypesRef(signature) => {
-                return self.debug.die(self.debug.type_with_signature(signature)?);
+        let id = match self.attr(name)? {
+            AttributeValue::DebugTypesRef(key) => {
+                *self.debug.type_units().by_signature.get(&key)?
             }
-            AttributeValue::DebugInfoRef(offset) => match units.get(self.number) {
-                Some(own) if !own.is_split() => (own.is_supplement(), offset),
-                _ => {
-                    return self
-                        .debug
-                        .die((self.number, offset.to_unit_offset(&self.unit.header)?));
-                }
-            },
-            AttributeValue::DebugInfoRefSup(offset) => (true, offset),
-            _ => return None,
+            reference => self.debug.units.follow(self.unit_index, self.unit, reference)?,
         };
-        let after = units.partition_point(|unit| {
-            (unit.is_supplement(), unit.header.offset().0) <= (is_supplement, offset.0)
-        });
-        let number = after.checked_sub(1)?;
-        self.debug.die((number, offset.to_unit_offset(&units[number].header)?))
+        self.debug.die(id)
     }
 
-    /// The entry, and then those that it is an instance, a definition or a stand-in of.
+    /// This DIE, and then each that it inherits attributes from: its abstract origin, its
+    /// declaration, or its definition in a type unit.
     fn origins(&self) -> impl Iterator<Item = Self> + use<'a> {
         let next = |die: &Self| {
             die.follow(gimli::DW_AT_abstract_origin)
@@ -171,17 +163,17 @@ impl<'a> Die<'a> {
     }
 
     /// The first of its origins to have an attribute.
-    fn holder(&self, name: DwAt) -> Option<Self> {
-        self.origins().find(|die| die.entry.has_attr(name))
+    fn origin_with(&self, name: DwAt) -> Option<Self> {
+        self.origins().find(|die| die.has(name))
     }
 
     fn number(&self, name: DwAt) -> Option<u64> {
-        self.holder(name)?.own_number(name)
+        self.origin_with(name)?.attr_number(name)
     }
 
     fn text(&self, name: DwAt) -> Option<&'a str> {
-        let holder = self.holder(name)?;
-        holder.unit.attr_string(holder.own(name)?).ok()?.to_string().ok()
+        let origin = self.origin_with(name)?;
+        origin.unit.attr_string(origin.attr(name)?).ok()?.to_string().ok()
     }
 
     fn name(&self) -> Option<&'a str> {
@@ -190,14 +182,13 @@ impl<'a> Die<'a> {
 
     fn children(&self) -> Vec<Self> {
         let mut found = Vec::new();
-        let Ok(mut tree) = self.unit.unit.entries_tree(Some(self.entry.offset())) else {
-            return found;
-        };
-        let Ok(mut children) = tree.root().map(gimli::EntriesTreeNode::children) else {
-            return found;
-        };
-        while let Ok(Some(child)) = children.next() {
-            found.push(Self { entry: child.entry().clone(), ..*self });
+        if let Ok(mut tree) = self.unit.unit.entries_tree(Some(self.entry.offset()))
+            && let Ok(root) = tree.root()
+        {
+            let mut children = root.children();
+            while let Ok(Some(child)) = children.next() {
+                found.push(Self { entry: child.entry().clone(), ..*self });
+            }
         }
         found
     }

@@ -31,9 +31,13 @@ enum Language {
 impl<'a> Frame<'a, '_> {
     /// The locations of the first parameters at the function's entry. Where one parameter is in
     /// doubt, so are all after it, and the list ends there.
-    pub(super) fn passed(&self, function: &Die<'a>, parameters: &[Die<'a>]) -> Vec<Location> {
+    pub(super) fn abi_locations(
+        &self,
+        function: &Die<'a>,
+        parameters: &[Die<'a>],
+    ) -> Vec<Location> {
         let Some(language) = function.language() else { return Vec::new() };
-        let has_own_rules = function.holder(gimli::DW_AT_calling_convention).is_some();
+        let has_own_rules = function.origin_with(gimli::DW_AT_calling_convention).is_some();
         if has_own_rules || (language == Language::Cpp && !lists_all(function, parameters)) {
             return Vec::new();
         }
@@ -52,12 +56,16 @@ impl<'a> Frame<'a, '_> {
         let hidden = types.len();
 
         // clang drops a static function's unused parameters without renaming it.
-        let may_drop = function.holder(gimli::DW_AT_external).is_none();
+        let may_drop = function.origin_with(gimli::DW_AT_external).is_none();
         let mut passings = Vec::new();
         for parameter in parameters {
-            let passing = passing_of(parameter, language).or_else(|| self.shown_passing(parameter));
-            let is_in_doubt = may_drop && !parameter.entry.has_attr(gimli::DW_AT_location);
-            let Some(passing) = passing.filter(|_| !is_in_doubt) else { break };
+            let passing =
+                passing_of(parameter, language).or_else(|| self.passing_from_location(parameter));
+
+            let Some(passing) = passing else { break };
+            if may_drop && !parameter.has(gimli::DW_AT_location) {
+                break;
+            }
             types.push(if passing == Passing::ByValue { parameter.ty() } else { Type::WORD });
             passings.push(passing);
         }
@@ -77,7 +85,7 @@ impl<'a> Frame<'a, '_> {
 
     /// clang only declares a class whose code is in a library, such as `std::string`. The location
     /// of such a parameter can still show that the function is given its address.
-    fn shown_passing(&self, parameter: &Die<'a>) -> Option<Passing> {
+    fn passing_from_location(&self, parameter: &Die<'a>) -> Option<Passing> {
         if !matches!(parameter.ty(), Type::Composite { .. }) {
             return None;
         }
@@ -101,18 +109,18 @@ impl<'a> Frame<'a, '_> {
 /// The mangled name still has it.
 fn lists_all(function: &Die, parameters: &[Die]) -> bool {
     let Some(symbol) = function.text(gimli::DW_AT_linkage_name) else { return true };
-    let written = parameters.iter().filter(|it| it.holder(gimli::DW_AT_artificial).is_none());
+    let written = parameters.iter().filter(|it| it.origin_with(gimli::DW_AT_artificial).is_none());
     names::parameter_count(symbol).is_some_and(|count| count <= written.count())
 }
 
 /// How a parameter is passed, or a function's result. `None` if that is not certain.
-fn passing_of(holder: &Die, language: Language) -> Option<Passing> {
-    match (holder.ty(), language) {
+fn passing_of(die: &Die, language: Language) -> Option<Passing> {
+    match (die.ty(), language) {
         (Type::Opaque, _) | (Type::Composite { .. }, Language::Other) => None,
         (Type::Composite { id, .. }, _) => {
-            let class = holder.debug.composite(id)?;
+            let class = die.debug.composite(id)?;
             // The convention's code knows only the alignment that the members ask for.
-            if class.own_number(gimli::DW_AT_alignment).is_some_and(|alignment| alignment > 8) {
+            if class.attr_number(gimli::DW_AT_alignment).is_some_and(|alignment| alignment > 8) {
                 None
             } else if language == Language::C {
                 Some(Passing::ByValue)
@@ -128,11 +136,8 @@ impl Die<'_> {
     /// `None` for a language with a convention of its own.
     fn language(&self) -> Option<Language> {
         use gimli::constants::*;
-        let AttributeValue::Language(language) =
-            self.debug.root(self.number)?.own(DW_AT_language)?
-        else {
-            return None;
-        };
+        let root = self.debug.root(self.unit_index)?;
+        let AttributeValue::Language(language) = root.attr(DW_AT_language)? else { return None };
         let c = [DW_LANG_C89, DW_LANG_C, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17];
         let cpp = [
             DW_LANG_C_plus_plus,
@@ -146,8 +151,10 @@ impl Die<'_> {
             Some(Language::C)
         } else if cpp.contains(&language) {
             Some(Language::Cpp)
+        } else if language == DW_LANG_Go {
+            None
         } else {
-            (language != DW_LANG_Go).then_some(Language::Other)
+            Some(Language::Other)
         }
     }
 
@@ -156,7 +163,7 @@ impl Die<'_> {
     fn class_passing(&self, depth: usize, budget: &mut usize) -> Option<Passing> {
         *budget = budget.checked_sub(1).filter(|_| depth < MAX_DEPTH)?;
         let class = self.definition()?;
-        match class.own(gimli::DW_AT_calling_convention) {
+        match class.attr(gimli::DW_AT_calling_convention) {
             Some(AttributeValue::CallingConvention(gimli::DW_CC_pass_by_value)) => {
                 return Some(Passing::ByValue);
             }
@@ -166,14 +173,14 @@ impl Die<'_> {
 
         let (mut is_certain, mut has_deleted_copier, mut has_copier) = (true, false, false);
         for child in class.children() {
-            let is_copier = child.copies(&class);
+            let is_copier = child.is_copy_constructor_of(&class);
             let is_destructor = child.name().is_some_and(|name| name.starts_with('~'));
-            let is_deleted = child.entry.has_attr(gimli::DW_AT_deleted);
-            let is_trivial = child.entry.has_attr(gimli::DW_AT_artificial)
-                || child.own_number(gimli::DW_AT_defaulted)
+            let is_deleted = child.has(gimli::DW_AT_deleted);
+            let is_trivial = child.has(gimli::DW_AT_artificial)
+                || child.attr_number(gimli::DW_AT_defaulted)
                     == Some(gimli::DW_DEFAULTED_in_class.0.into());
             let runs_code = (is_copier || is_destructor) && !is_deleted && !is_trivial;
-            if runs_code || child.entry.has_attr(gimli::DW_AT_virtuality) {
+            if runs_code || child.has(gimli::DW_AT_virtuality) {
                 return Some(Passing::ByReference);
             }
             has_deleted_copier |= is_copier && is_deleted;
@@ -192,32 +199,30 @@ impl Die<'_> {
     }
 
     /// Whether this is a copy or move constructor of `class`.
-    fn copies(&self, class: &Die) -> bool {
+    fn is_copy_constructor_of(&self, class: &Die) -> bool {
         let class_name = class.name().and_then(|name| name.split('<').next());
         if self.tag() != gimli::DW_TAG_subprogram || self.name() != class_name {
             return false;
         }
-        let mut parameters = self.children();
-        parameters.retain(|it| {
-            it.tag() == gimli::DW_TAG_formal_parameter
-                && !it.entry.has_attr(gimli::DW_AT_artificial)
-        });
-        let Some(first) = parameters.first() else { return false };
-        let (Type::Pointer { target, .. }, true) = (first.ty(), first.spell_type(0).ends_with('&'))
-        else {
-            return false;
+        let is_written = |it: &Die| {
+            it.tag() == gimli::DW_TAG_formal_parameter && !it.has(gimli::DW_AT_artificial)
         };
-        let Type::Composite { id, .. } = *target else { return false };
-        let source = self.debug.composite(id).filter(|source| source.name() == class.name());
-        source
-            .and_then(|source| source.definition())
-            .is_some_and(|source| source.id() == class.id())
+        if let Some(first) = self.children().into_iter().find(is_written)
+            && first.spell_type(0).ends_with('&')
+            && let Type::Pointer { target, .. } = first.ty()
+            && let Type::Composite { id, .. } = *target
+            && let Some(source) = self.debug.composite(id)
+        {
+            return source.name() == class.name()
+                && source.definition().is_some_and(|it| it.id() == class.id());
+        }
+        false
     }
 
     /// The class of a base, or of a member that is not static, or of that member's elements.
     fn class_of_part(&self) -> Option<Self> {
         let is_part = matches!(self.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance);
-        if !is_part || self.entry.has_attr(gimli::DW_AT_declaration) {
+        if !is_part || self.has(gimli::DW_AT_declaration) {
             return None;
         }
         let mut ty = self.ty();

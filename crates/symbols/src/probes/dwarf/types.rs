@@ -4,16 +4,18 @@ use gimli::UnitOffset;
 use probeline_ctypes::btf::is_big_endian_typedef;
 use probeline_ctypes::btf::spelling::{pointer_to, qualified};
 
-use super::{AttributeValue, Debug, Die, Instance, MAX_DEPTH};
+use super::{AttributeValue, DebugInfo, Die, Instance, MAX_DEPTH};
+use crate::dwarf::DieId;
 use crate::probes::arguments::types::{Member, Type, Types};
 use crate::probes::dwarf_type::{Encoding, Kind, TypeEntry};
 
 /// Forged types can hold themselves many times over.
 const MAX_MEMBERS: usize = 1 << 16;
 
-impl<'a> Debug<'a> {
+impl<'a> DebugInfo<'a> {
+    /// The struct that a [`Type::Composite`] stands for. Its id is a unit's index and an offset.
     pub(super) fn composite(&'a self, id: u64) -> Option<Die<'a>> {
-        self.die(((id >> 32) as usize, UnitOffset(id as u32 as usize)))
+        self.die(DieId { unit: (id >> 32) as usize, offset: UnitOffset(id as u32 as usize) })
     }
 
     pub fn returns(&'a self, instance: &Instance) -> Type {
@@ -23,7 +25,8 @@ impl<'a> Debug<'a> {
     /// False for code in assembly or built with `-g1`, where a missing type does not mean `void`.
     pub fn has_types(&'a self, instance: &Instance) -> bool {
         let Some(function) = self.die(instance.id) else { return false };
-        let (mut entries, origin) = (function.unit.entries(), function.holder(gimli::DW_AT_name));
+        let (mut entries, origin) =
+            (function.unit.entries(), function.origin_with(gimli::DW_AT_name));
         let is_typed = |entry: &gimli::DebuggingInformationEntry<_>| {
             entry.has_attr(gimli::DW_AT_prototyped) || entry.tag() == gimli::DW_TAG_base_type
         };
@@ -33,13 +36,9 @@ impl<'a> Debug<'a> {
     }
 }
 
-impl<'a> Types for &'a Debug<'a> {
+impl<'a> Types for &'a DebugInfo<'a> {
     fn members(&self, id: u64) -> Vec<Member> {
-        let mut found = Vec::new();
-        if let Some(composite) = self.composite(id) {
-            composite.collect_members(0, 0, &mut found, &mut { MAX_MEMBERS });
-        }
-        found
+        self.composite(id).map(|it| it.members(0, 0, &mut { MAX_MEMBERS })).unwrap_or_default()
     }
 }
 
@@ -49,9 +48,9 @@ impl Die<'_> {
         self.type_within(0)
     }
 
-    /// The entry of that type, and not one that stands in for a type unit's.
+    /// The DIE of that type. A stub that only names a type unit is followed.
     fn type_entry(&self) -> Option<Self> {
-        let die = self.holder(gimli::DW_AT_type)?.follow(gimli::DW_AT_type)?;
+        let die = self.origin_with(gimli::DW_AT_type)?.follow(gimli::DW_AT_type)?;
         Some(die.follow(gimli::DW_AT_signature).unwrap_or(die))
     }
 
@@ -85,7 +84,7 @@ impl Die<'_> {
         let size = die.entry.byte_size().unwrap_or(0);
         let inner = || die.type_within(depth + 1);
         match die.entry.kind() {
-            Kind::Enum if die.entry.has_attr(gimli::DW_AT_type) => {
+            Kind::Enum if die.has(gimli::DW_AT_type) => {
                 Type::Int { size, signed: matches!(inner(), Type::Int { signed: true, .. }) }
             }
             Kind::Base | Kind::Enum => die.base_type(size),
@@ -101,7 +100,7 @@ impl Die<'_> {
                 })
             }
             Kind::Composite => {
-                let id = (die.number as u64) << 32 | die.entry.offset().0 as u64;
+                let id = (die.unit_index as u64) << 32 | die.entry.offset().0 as u64;
                 Type::Composite { id, size }
             }
             Kind::Vector | Kind::Other => Type::Opaque,
@@ -117,20 +116,15 @@ impl Die<'_> {
                 Type::Array { element: Type::Float { size: size / 2 }.into(), length: 2 }
             }
         };
-        match self.own(gimli::DW_AT_endianity) {
+        match self.attr(gimli::DW_AT_endianity) {
             Some(AttributeValue::Endianity(gimli::DW_END_big)) => ty.big_endian(),
             _ => ty,
         }
     }
 
-    fn collect_members(
-        &self,
-        start: u64,
-        depth: usize,
-        into: &mut Vec<Member>,
-        budget: &mut usize,
-    ) {
-        let mut bases = Vec::new();
+    /// The members of a struct that begins at bit `start` of the outermost one.
+    fn members(&self, start: u64, depth: usize, budget: &mut usize) -> Vec<Member> {
+        let (mut own, mut inherited) = (Vec::new(), Vec::new());
         for child in self.definition().unwrap_or_else(|| self.clone()).children() {
             let is_part = matches!(child.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance);
             if !is_part || *budget == 0 {
@@ -139,31 +133,30 @@ impl Die<'_> {
             let Some(offset) = child.entry.bit_offset(|| child.ty().size()) else { continue };
             *budget -= 1;
             let (ty, bit_offset) = (child.ty(), start.saturating_add(offset));
-            match (child.name(), &ty) {
-                (Some(name), _) => {
-                    let bit_size = child.entry.bit_size();
-                    into.push(Member { name: name.into(), ty, bit_offset, bit_size });
-                }
-                (None, &Type::Composite { id, .. }) if depth < MAX_DEPTH => {
-                    if let Some(inner) = self.debug.composite(id) {
-                        // A class's own members hide those that it inherits.
-                        let list = if child.tag() == gimli::DW_TAG_member {
-                            &mut *into
-                        } else {
-                            &mut bases
-                        };
-                        inner.collect_members(bit_offset, depth + 1, list, budget);
-                    }
-                }
-                (None, _) => {}
+            if let Some(name) = child.name() {
+                own.push(Member {
+                    name: name.into(),
+                    ty,
+                    bit_offset,
+                    bit_size: child.entry.bit_size(),
+                });
+            } else if let Type::Composite { id, .. } = ty
+                && depth < MAX_DEPTH
+                && let Some(inner) = self.debug.composite(id)
+            {
+                let list =
+                    if child.tag() == gimli::DW_TAG_member { &mut own } else { &mut inherited };
+                list.extend(inner.members(bit_offset, depth + 1, budget));
             }
         }
-        into.append(&mut bases);
+        // A class's own members come first, and so hide those that it inherits.
+        own.append(&mut inherited);
+        own
     }
 
     /// The struct itself, or if this unit only declares it, the one in another unit.
     pub(super) fn definition(&self) -> Option<Self> {
-        if !self.entry.has_attr(gimli::DW_AT_declaration) {
+        if !self.has(gimli::DW_AT_declaration) {
             return Some(self.clone());
         }
         let known = self.debug.definitions.borrow().get(&self.id()).copied();
@@ -176,13 +169,17 @@ impl Die<'_> {
         let name = self.name()?;
         let is_it = |die: &Self| {
             die.tag() == self.tag()
-                && !die.entry.has_attr(gimli::DW_AT_declaration)
-                && !die.entry.has_attr(gimli::DW_AT_signature)
+                && !die.has(gimli::DW_AT_declaration)
+                && !die.has(gimli::DW_AT_signature)
                 && die.name() == Some(name)
                 && die.prefix() == self.prefix()
         };
-        let in_type_unit =
-            || self.debug.outer_entries_of(self.debug.type_unit_numbers()).find(is_it);
-        self.debug.outer_entries(self.number).find(is_it).or_else(in_type_unit)
+        let in_type_unit = || {
+            let first = self.debug.units.list.len();
+            self.debug
+                .top_level_dies_of(first..first + self.debug.type_units().list.len())
+                .find(is_it)
+        };
+        self.debug.top_level_dies(self.unit_index).find(is_it).or_else(in_type_unit)
     }
 }

@@ -5,7 +5,8 @@ use std::cell::LazyCell;
 use gimli::Operation;
 use probeline_syntax::probe::{self, Probe};
 
-use super::{AttributeValue, Debug, Die, Frame, Instance, MAX_DEPTH, covers};
+use super::{AttributeValue, DebugInfo, Die, Frame, Instance, MAX_DEPTH, covers};
+use crate::dwarf::DieId;
 use crate::probes::Declaration;
 use crate::probes::arguments::types::{Location, Type, Variable};
 use crate::probes::error::Unreadable;
@@ -20,7 +21,7 @@ impl<'a> Frame<'a, '_> {
         is_copy: bool,
         probe: &Probe,
     ) -> Result<Vec<Variable>, Unreadable> {
-        let outermost = self.debug.die((instance.id.0, instance.outermost));
+        let outermost = self.debug.die(DieId { offset: instance.outermost, ..instance.id });
         let (Some(function), Some(outermost)) = (self.debug.die(instance.id), outermost) else {
             return Ok(Vec::new());
         };
@@ -28,30 +29,28 @@ impl<'a> Frame<'a, '_> {
             let end = if !instance.is_inlined() { self.debug.prologue_end(instance) } else { None };
             end.is_some_and(|end| (instance.entry..end).contains(&self.address))
         });
-        let describe = |die: &Die<'a>| Variable {
-            name: die.name().unwrap_or_default().into(),
-            ty: die.ty(),
-            c_type: die.spell_type(0),
-            location: if !self.holds_at_entry(die, &outermost) && (self.is_entry || *in_prologue) {
+        let describe = |die: &Die<'a>| {
+            if !self.holds_at_entry(die, &outermost) && (self.is_entry || *in_prologue) {
                 let cause = "it does not exist yet in the function's prologue";
-                Location::Missing(Unreadable::not_here(cause, "Probe a later line."))
+                die.variable(Location::Missing(Unreadable::not_here(cause, "Probe a later line.")))
             } else {
-                self.location(die, Some(&outermost))
-            },
-            is_parameter: die.tag() == gimli::DW_TAG_formal_parameter,
+                die.variable(self.location(die, Some(&outermost)))
+            }
         };
         let parameters = parameters(&function);
         let mut all: Vec<_> = parameters.iter().map(describe).collect();
 
         let is_plain_entry = self.is_entry && !is_copy && !instance.is_inlined();
-        let passed = if is_plain_entry { self.passed(&function, &parameters) } else { Vec::new() };
+        let passed =
+            if is_plain_entry { self.abi_locations(&function, &parameters) } else { Vec::new() };
         let mut passed = passed.into_iter();
-        let is_public = function.holder(gimli::DW_AT_external).is_some();
+        let is_public = function.origin_with(gimli::DW_AT_external).is_some();
         for (variable, die) in all.iter_mut().zip(&parameters) {
             let is_early = self.is_entry && !self.holds_at_entry(die, &outermost);
             // clang can start the location of a parameter, or of a piece of it, after the prologue.
-            let starts_late =
-                is_incomplete(&variable.location) && die.entry.has_attr(gimli::DW_AT_location);
+            let is_incomplete =
+                matches!(variable.location, Location::Missing(_) | Location::Pieces(_));
+            let starts_late = is_incomplete && die.has(gimli::DW_AT_location);
             match passed.next() {
                 Some(location) if is_early || (is_public && starts_late) => {
                     variable.location = location;
@@ -80,7 +79,7 @@ impl<'a> Frame<'a, '_> {
     /// A single location for a whole function applies after its prologue. It is valid at the entry
     /// only if the prologue does not affect it.
     fn holds_at_entry(&self, variable: &Die<'a>, function: &Die<'a>) -> bool {
-        let first = |die: &Die<'a>, name| match die.own(name)? {
+        let first = |die: &Die<'a>, name| match die.attr(name)? {
             AttributeValue::Exprloc(expression) => {
                 expression.operations(die.unit.encoding()).next().ok()?
             }
@@ -101,34 +100,34 @@ impl<'a> Frame<'a, '_> {
 
     /// The variable that the function's own file means by this name, or else any file's.
     pub fn global(&self, name: &str, from: Option<&Instance>) -> Option<Variable> {
-        let own_unit = from.map(|instance| instance.id.0);
-        let entries = self.debug.outer_entries(own_unit.unwrap_or(0));
+        let own_unit = from.map(|instance| instance.id.unit);
+        let entries = self.debug.top_level_dies(own_unit.unwrap_or(0));
         let (mut chosen, mut is_declared) = (None, false);
-        for die in
-            entries.filter(|it| it.tag() == gimli::DW_TAG_variable && it.name() == Some(name))
-        {
-            let is_own = Some(die.number) == own_unit;
+        let is_wanted = |die: &Die| die.tag() == gimli::DW_TAG_variable && die.name() == Some(name);
+        for die in entries.filter(is_wanted) {
+            let is_own = Some(die.unit_index) == own_unit;
             if !is_variable(&die) {
                 is_declared |= is_own;
-            } else if is_own || die.holder(gimli::DW_AT_external).is_some() {
+            } else if is_own || die.origin_with(gimli::DW_AT_external).is_some() {
                 chosen = Some(die);
                 break;
             } else if chosen.is_none() && !is_declared {
                 chosen = Some(die);
             }
         }
-        let die = chosen?;
-        Some(Variable {
-            name: name.into(),
-            ty: die.ty(),
-            c_type: die.spell_type(0),
-            location: self.location(&die, None),
-            is_parameter: false,
-        })
+        chosen.map(|die| die.variable(self.location(&die, None)))
     }
 }
 
-impl<'a> Debug<'a> {
+impl Die<'_> {
+    fn variable(&self, location: Location) -> Variable {
+        let name = self.name().unwrap_or_default().into();
+        let is_parameter = self.tag() == gimli::DW_TAG_formal_parameter;
+        Variable { name, ty: self.ty(), c_type: self.spell_type(0), location, is_parameter }
+    }
+}
+
+impl<'a> DebugInfo<'a> {
     /// The type of a function's result, and its parameters.
     pub fn prototype(&'a self, instance: &Instance) -> Option<(String, Vec<Declaration>)> {
         let function = self.die(instance.id)?;
@@ -142,17 +141,17 @@ impl<'a> Debug<'a> {
     /// The type of a global that another file defines.
     pub fn declared_type(&'a self, name: &str) -> Option<Type> {
         let is_declaration = |die: &Die| die.tag() == gimli::DW_TAG_variable && !is_variable(die);
-        let mut entries = self.outer_entries(0);
+        let mut entries = self.top_level_dies(0);
         entries.find(|die| is_declaration(die) && die.name() == Some(name)).map(|die| die.ty())
     }
 
     /// What is declared outside functions and classes, starting with one unit.
-    pub(super) fn outer_entries(&'a self, first: usize) -> impl Iterator<Item = Die<'a>> {
-        let first = first.min(self.units.len());
-        self.outer_entries_of((first..self.units.len()).chain(0..first))
+    pub(super) fn top_level_dies(&'a self, first: usize) -> impl Iterator<Item = Die<'a>> {
+        let first = first.min(self.units.list.len());
+        self.top_level_dies_of((first..self.units.list.len()).chain(0..first))
     }
 
-    pub(super) fn outer_entries_of(
+    pub(super) fn top_level_dies_of(
         &'a self,
         units: impl Iterator<Item = usize>,
     ) -> impl Iterator<Item = Die<'a>> {
@@ -172,10 +171,11 @@ impl<'a> Debug<'a> {
 }
 
 fn is_variable(die: &Die) -> bool {
-    die.tag() == gimli::DW_TAG_variable && !die.entry.has_attr(gimli::DW_AT_declaration)
+    die.tag() == gimli::DW_TAG_variable && !die.has(gimli::DW_AT_declaration)
 }
 
-/// In the order of the source. A copy of a function may list them in another, or leave some out.
+/// A function's parameters in the order of the source. A copy of the function may list them in
+/// another order, or leave some out.
 fn parameters<'a>(function: &Die<'a>) -> Vec<Die<'a>> {
     let of = |function: &Die<'a>| {
         let children = function.children().into_iter().flat_map(|child| match child.tag() {
@@ -189,18 +189,11 @@ fn parameters<'a>(function: &Die<'a>) -> Vec<Die<'a>> {
     let instance_of = |declared: Die<'a>| {
         let found = own.iter().find(|die| die.origins().any(|origin| origin.id() == declared.id()));
         // gcc declares some parameters of a constructor that only some of its versions have.
-        let may_be_absent = declared.entry.has_attr(gimli::DW_AT_artificial)
+        let may_be_absent = declared.has(gimli::DW_AT_artificial)
             && declared.name().is_some_and(|name| name.starts_with("__"));
-        found.cloned().or((!may_be_absent).then_some(declared))
+        if may_be_absent { found.cloned() } else { Some(found.cloned().unwrap_or(declared)) }
     };
     of(&origin).into_iter().filter_map(instance_of).collect()
-}
-
-fn is_incomplete(location: &Location) -> bool {
-    match location {
-        Location::Missing(_) | Location::Pieces(_) => true,
-        Location::Value(_) | Location::Memory(..) => false,
-    }
 }
 
 /// Whether one of the probe's arguments reads the variable.

@@ -166,16 +166,23 @@ impl<'a> Elf<'a> {
     }
 
     /// A DWARF section, which is empty if there is none.
-    pub fn debug_section(&self, name: &str, of_supplement: bool) -> Result<Cow<'a, [u8]>, Error> {
-        let own =
-            self.debug.as_ref().filter(|debug| debug.has_debug_symbols()).unwrap_or(&self.file);
-        let file = if of_supplement { self.supplement.as_ref() } else { Some(own) };
+    pub fn debug_section(&self, name: &str) -> Result<Cow<'a, [u8]>, Error> {
+        let debug = self.debug.as_ref().filter(|debug| debug.has_debug_symbols());
+        self.dwarf_section(Some(debug.unwrap_or(&self.file)), name)
+    }
+
+    /// A DWARF section of the file that `dwz` shares among programs.
+    pub fn supplement_section(&self, name: &str) -> Result<Cow<'a, [u8]>, Error> {
+        self.dwarf_section(self.supplement.as_ref(), name)
+    }
+
+    fn dwarf_section(&self, file: Option<&File<'a>>, name: &str) -> Result<Cow<'a, [u8]>, Error> {
         let found = file.and_then(|file| Some((file, file.section_by_name(name)?)));
         let Some((file, section)) = found else { return Ok(Cow::default()) };
         let damaged =
             || Error::File { file: self.name.into(), cause: format!("its {name} is damaged") };
         let packed = section.compressed_data().ok();
-        let mut data = packed.and_then(crate::unpack_section).ok_or_else(damaged)?;
+        let mut data = packed.and_then(crate::packed::unpack_section).ok_or_else(damaged)?;
         if !self.is_relocatable() {
             return Ok(data);
         }

@@ -10,7 +10,7 @@ use super::{Resolver, renamed};
 use crate::probes::arguments::types::{Location, Type, Variable};
 use crate::probes::arguments::{Scope, convention};
 use crate::probes::error::Unreadable;
-use crate::probes::fetch::{Fetch, Memory, Start};
+use crate::probes::fetch::{Fetch, Memory};
 use crate::probes::pattern::Pattern;
 use crate::probes::{
     Declaration, Error, Function, ProbeAddress, Resolved, ResultType, Site, arguments, pattern,
@@ -263,7 +263,7 @@ impl Resolver<'_> {
     pub(super) fn global(&self, name: &str) -> Option<Variable> {
         let location = match self.symbols.variable(name)?.address {
             address if self.symbols.is_running_address(address) => {
-                Location::Memory(Fetch::new(Start::Constant(address)), Memory::Kernel)
+                Location::Memory(Fetch::constant(address), Memory::Kernel)
             }
             _ => Location::Missing(no_address()),
         };

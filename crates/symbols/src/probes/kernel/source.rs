@@ -58,7 +58,7 @@ impl Host for Resolver<'_> {
         let running =
             elf.variables.iter().find(|v| v.addresses().contains(&address)).and_then(|v| {
                 let line = self.symbols.variable(v.name).filter(|line| line.address >> 63 == 1)?;
-                Some(Fetch::new(Start::Constant(line.address.wrapping_add(address - v.address))))
+                Some(Fetch::constant(line.address.wrapping_add(address - v.address)))
             });
         running.ok_or_else(super::function::no_address)
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use probeline_syntax::probe::Probe;
 
 use super::{ElfResolver, Host};
-use crate::probes::dwarf::{Debug, Sections};
+use crate::probes::dwarf::{DebugInfo, Sections};
 use crate::probes::elf::Elf;
 use crate::probes::{Architecture, Error};
 
@@ -31,14 +31,18 @@ impl Listing {
         host: &dyn Host,
     ) -> Result<Vec<Self>, Error> {
         let sections = Sections::load(elf)?;
-        let debug = Debug::new(&sections);
+        let debug = DebugInfo::new(&sections);
         let program = ElfResolver { elf, debug: &debug, probe, architecture, host };
         let mut found: Vec<Self> = Vec::new();
         for instance in
             program.candidates(&mut Vec::new())?.iter().flatten().flat_map(|it| it.instance)
         {
             let Some((file, first)) = debug.declaration(instance) else { continue };
-            let lines = debug.lines_of(instance, &file, first).map(|line| line - first).chain([0]);
+            let lines = debug
+                .lines_of(instance, &file, first)
+                .into_iter()
+                .map(|line| line - first)
+                .chain([0]);
             let lines = lines.collect();
             match found.iter_mut().find(|known| (&known.file, known.first) == (&file, first)) {
                 Some(known) => known.lines.extend::<BTreeSet<_>>(lines),

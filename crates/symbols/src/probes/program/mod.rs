@@ -9,7 +9,7 @@ use probeline_syntax::probe::Probe;
 use crate::probes::arguments::types::{Location, Type, Variable};
 use crate::probes::arguments::{MissingArgument, Scope};
 use crate::probes::calls::Code;
-use crate::probes::dwarf::{Debug, Frame, Instance, Sections};
+use crate::probes::dwarf::{DebugInfo, Frame, Instance, Sections};
 use crate::probes::elf::{Elf, Symbol};
 use crate::probes::error::Unreadable;
 use crate::probes::fetch::{Fetch, Memory};
@@ -44,7 +44,7 @@ struct Candidate<'a> {
 
 pub(crate) struct ElfResolver<'a> {
     elf: &'a Elf<'a>,
-    debug: &'a Debug<'a>,
+    debug: &'a DebugInfo<'a>,
     probe: &'a Probe,
     architecture: &'a Architecture,
     host: &'a dyn Host,
@@ -58,7 +58,7 @@ impl<'a> ElfResolver<'a> {
         host: &dyn Host,
     ) -> Result<Resolved, Error> {
         let sections = Sections::load(elf)?;
-        let debug = Debug::new(&sections);
+        let debug = DebugInfo::new(&sections);
         let program = ElfResolver { elf, debug: &debug, probe, architecture, host };
         let mut notes = Vec::new();
         let mut candidates = program.candidates(&mut notes)?;
@@ -117,7 +117,7 @@ impl<'a> ElfResolver<'a> {
                     Ok(Vec::new())
                 })
             }
-            None if let Some(path) = self.debug.missing_split_file() => Err(Unreadable::new(
+            None if let Some(path) = self.debug.missing_dwo() => Err(Unreadable::new(
                 format!("{} is missing or is from another build", path.display()),
                 "Put the program's .dwo files or its .dwp beside it, or use $argN or registers.",
             )),

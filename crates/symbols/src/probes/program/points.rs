@@ -97,7 +97,7 @@ impl<'a> ElfResolver<'a> {
     }
 
     pub(super) fn no_debug_information(&self) -> Error {
-        if let Some(path) = self.debug.missing_split_file() {
+        if let Some(path) = self.debug.missing_dwo() {
             return Error::place(
                 format!("{} is missing or is from another build", path.display()),
                 "Put the program's .dwo files or its .dwp beside it.",
@@ -119,7 +119,8 @@ impl<'a> ElfResolver<'a> {
         let candidate = linked.and_then(|address| {
             // A stripped file still has the bounds of its functions in its unwind table.
             let symbol = self.elf.function_at(address).or_else(|| {
-                let (address, size) = self.debug.unwound_function(address)?;
+                let range = self.debug.fde_range(address)?;
+                let (address, size) = (range.start, range.end - range.start);
                 Some(Symbol { name: "(unnamed)", address, size, is_indirect: false })
             })?;
             Some(Candidate { address, symbol, instance: self.debug.function_at(address) })

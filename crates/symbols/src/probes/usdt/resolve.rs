@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use probeline_ctypes::btf::Btf;
 
 use super::operand::{self, Dialect, Location, Sum, Term};
-use crate::probes::dwarf::{Debug, Sections};
+use crate::probes::dwarf::{DebugInfo, Sections};
 use crate::probes::elf::{Definitions, Elf};
 use crate::probes::fetch::{Fetch, Memory, Shape, Start, Step};
 use crate::probes::{Architecture, Kernel};
@@ -80,7 +80,7 @@ impl<'a> Resolver<'a> {
             (None, [base, rest @ ..]) if base.shift == 0 && base.register.width == 64 => {
                 (Fetch::register(base.register.offset), rest)
             }
-            (None, all) => (Fetch::new(Start::Constant(0)), all),
+            (None, all) => (Fetch::constant(0), all),
         };
         for &Term { register, is_signed, shift } in rest {
             let (register, width) = (register.offset, register.width);
@@ -139,13 +139,13 @@ impl<'a> Resolver<'a> {
 
     fn source_file(&self, site: u64) -> Option<String> {
         let sections = self.debug_sections.get_or_init(|| Sections::load(self.elf).ok());
-        let debug = Debug::new(sections.as_ref()?);
+        let debug = DebugInfo::new(sections.as_ref()?);
         debug.unit_name(debug.function_at(site)?).map(Into::into)
     }
 
     fn running_address(&self, address: u64, site: u64) -> Fetch {
         if self.elf.has_fixed_addresses() {
-            Fetch::new(Start::Constant(address))
+            Fetch::constant(address)
         } else {
             Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(site) as i64)
         }

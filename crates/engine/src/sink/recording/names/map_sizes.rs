@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use probeline_analysis::{JitFile, Process};
 use probeline_host::files::nanoseconds;
-use probeline_host::jit_files::Search;
+use probeline_host::jit_files::JitFileSearch;
 use probeline_host::tasks;
 use probeline_perf_data::MapSize;
 use probeline_symbols::jit::PerfMap;
@@ -18,13 +18,13 @@ const INTERVAL_WITHOUT_MAP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct MapSizes {
-    /// By pid.
-    watched: BTreeMap<i32, Watched>,
+    /// The watched processes, by pid.
+    watched: BTreeMap<i32, WatchedMap>,
     /// When the next of them is to be looked at.
     due: Option<Instant>,
 }
 
-struct Watched {
+struct WatchedMap {
     process: Process,
     /// The id that it has in its container, once that was looked up.
     own_pid: Option<u32>,
@@ -38,23 +38,23 @@ struct Watched {
 impl MapSizes {
     pub fn watch(&mut self, process: Process) {
         let due = Instant::now();
-        let new = Watched { process, own_pid: None, due, stamp: None, latest: None };
+        let new = WatchedMap { process, own_pid: None, due, stamp: None, latest: None };
         self.watched.entry(process.pid).or_insert(new).process = process;
         self.due = Some(due);
     }
 
-    /// The sizes that are news. Without a deadline, every map is looked at and reported.
+    /// Returns the sizes that have changed. Without a deadline, every map is looked at and reported.
     pub fn measure(
         &mut self,
         now: impl Fn() -> u64,
         deadline: Option<Instant>,
     ) -> BTreeMap<i32, Vec<MapSize>> {
-        let mut news = BTreeMap::new();
+        let mut changed = BTreeMap::new();
         let is_due = |due: Instant| {
             deadline.is_none_or(|deadline| (due..deadline).contains(&Instant::now()))
         };
         if !self.due.is_some_and(is_due) {
-            return news;
+            return changed;
         }
         self.watched.retain(|&pid, watched| {
             if !is_due(watched.due) {
@@ -66,16 +66,16 @@ impl MapSizes {
                 watched.report(&mut sizes);
             }
             if !sizes.is_empty() {
-                news.insert(pid, sizes);
+                changed.insert(pid, sizes);
             }
             is_running
         });
         self.due = self.watched.values().map(|watched| watched.due).min();
-        news
+        changed
     }
 }
 
-impl Watched {
+impl WatchedMap {
     /// Returns whether the process is still running.
     fn measure(&mut self, now: impl Fn() -> u64, sizes: &mut Vec<MapSize>) -> bool {
         let pid = self.process.pid.cast_unsigned();
@@ -108,7 +108,7 @@ impl Watched {
     }
 
     fn read_size(&self, now: impl Fn() -> u64) -> Option<MapSize> {
-        let file = Search::of(self.process).open(JitFile::Map).ok()?;
+        let file = JitFileSearch::of(self.process).open(JitFile::Map).ok()?;
         let (size, time) = (file.metadata().ok()?.len(), now());
         let mut ending = vec![0; size.min(PerfMap::CHECKED_SIZE as u64) as usize];
         let start = size - ending.len() as u64;

@@ -2,7 +2,7 @@
 
 use probeline_analysis::LoadedModule;
 use probeline_host::modules;
-use probeline_host::modules::{Announcement, ModuleNews};
+use probeline_host::uevents::{Uevent, Uevents};
 use probeline_perf_data::ModuleChange;
 
 /// A module is announced once it has started, and its code runs for up to this many nanoseconds before.
@@ -10,7 +10,7 @@ const STARTING_TIME: u64 = 1_000_000_000;
 
 pub(super) struct ModuleChanges {
     /// Without it, modules that are loaded later get no names.
-    news: Option<ModuleNews>,
+    socket: Option<Uevents>,
     /// `None` before the first look.
     loaded: Option<Vec<LoadedModule>>,
     /// When the last announcement was read.
@@ -19,29 +19,30 @@ pub(super) struct ModuleChanges {
 
 impl ModuleChanges {
     pub fn new() -> Self {
-        Self { news: ModuleNews::listen().ok(), loaded: None, last_change: 0 }
+        Self { socket: Uevents::listen().ok(), loaded: None, last_change: 0 }
     }
 
     /// The changes since the last call, in order of time. The first call gives all that is loaded.
     pub fn take(&mut self, now: impl Fn() -> u64) -> Vec<ModuleChange> {
-        let news = self.news.as_ref().map(ModuleNews::take).unwrap_or_default();
+        let mut uevents = self.socket.as_ref().map(Uevents::take).unwrap_or_default();
+        uevents.retain(|uevent| !matches!(uevent, Uevent::CpuOnline(_)));
         let Some(before) = &self.loaded else {
             let loaded = self.loaded.insert(modules::loaded());
             return loaded.iter().map(|module| change(module, 0, module.size)).collect();
         };
-        if news.is_empty() {
+        if uevents.is_empty() {
             return Vec::new();
         }
         let (present, now) = (modules::loaded(), now());
         let has_stayed = |module: &LoadedModule| {
             before.contains(module)
                 && present.contains(module)
-                && !news.contains(&Announcement::Unloaded(module.name.clone()))
+                && !uevents.contains(&Uevent::ModuleUnloaded(module.name.clone()))
         };
         let gone = before.iter().filter(|module| !has_stayed(module));
         let mut changes: Vec<_> = gone.map(|module| change(module, now, 0)).collect();
         // Unless a module came alone, its addresses can have been another's until just now.
-        let since = if news == [Announcement::Loaded] && changes.is_empty() {
+        let since = if uevents == [Uevent::ModuleLoaded] && changes.is_empty() {
             now.saturating_sub(STARTING_TIME).max(self.last_change)
         } else {
             now

@@ -16,17 +16,17 @@ use probeline_analysis::state::{is_code_in_file, is_generated_code, path_of};
 use probeline_host::clocks::event_time;
 use probeline_host::files::build_id_of;
 use probeline_host::mapped;
-use probeline_host::mapped::Users;
-use probeline_perf_data::attr::{Attr, Flags, SampleType};
+use probeline_host::mapped::Mappers;
+use probeline_perf_data::attr::Attr;
 use probeline_perf_data::write::SyntheticRecords;
-use probeline_perf_data::{
-    FileVersion, Inode, Names, Observations, Record, Records, SideBand, kind,
-};
+use probeline_perf_data::{FileVersion, Inode, Names, Observations, Record, SideBand, kind};
 use probeline_sys::clock;
 
 use super::map_sizes::MapSizes;
 use super::module_changes::ModuleChanges;
+use crate::event::attr::sees_kernel;
 use crate::plan::BuildIds;
+use crate::source::Reassembler;
 
 /// Between two passes over the rings, looking at files gets one part in this many of the time, so
 /// that a burst of new programs costs no events.
@@ -42,12 +42,11 @@ type FileKey = (Vec<u8>, Inode);
 pub struct Observer {
     first_event: Attr,
     identifies_files: bool,
-    /// The start of a record that the end of a ring has cut in two.
-    partial: Vec<u8>,
+    reassembler: Reassembler,
     /// The files that were mapped since they were last looked at.
-    waiting: BTreeMap<FileKey, Users>,
+    waiting: BTreeMap<FileKey, Mappers>,
     /// What each file was when it was last found at its path.
-    known: BTreeMap<FileKey, Known>,
+    known: BTreeMap<FileKey, KnownFile>,
     maps: MapSizes,
     modules: Option<ModuleChanges>,
     last_look: Instant,
@@ -55,13 +54,13 @@ pub struct Observer {
     seen: Option<Observations>,
 }
 
-struct Known {
+struct KnownFile {
     stamp: Stamp,
     /// `None` if it has no build id.
     version: Option<FileVersion>,
 }
 
-/// What differs once a file has been changed or replaced.
+/// These values differ once a file has been changed or replaced.
 #[derive(PartialEq)]
 struct Stamp {
     device: u64,
@@ -82,48 +81,28 @@ impl Observer {
         build_ids: BuildIds,
     ) -> Self {
         let first_event = events.clone().next().copied().unwrap_or_default();
-        let sees_kernel = events.any(|attr| {
-            !attr.flags.contains(Flags::EXCLUDE_KERNEL)
-                || attr.sample_type.contains(SampleType::RAW)
-        });
         Self {
             first_event,
             identifies_files: build_ids >= BuildIds::Identified,
-            partial: Vec::new(),
+            reassembler: Reassembler::default(),
             waiting: BTreeMap::new(),
             known: BTreeMap::new(),
             maps: MapSizes::default(),
-            modules: sees_kernel.then(ModuleChanges::new),
+            modules: events.any(sees_kernel).then(ModuleChanges::new),
             last_look: Instant::now(),
             seen: None,
         }
     }
 
     /// Takes note of the mappings among records, which may begin and end in the middle of one.
-    pub fn scan(&mut self, mut bytes: &[u8]) {
-        while !self.partial.is_empty() && !bytes.is_empty() {
-            let mut partial = mem::take(&mut self.partial);
-            let size = match partial.first_chunk::<8>() {
-                Some(&[.., low, high]) => usize::from(u16::from_ne_bytes([low, high])),
-                None => 8,
-            };
-            let (rest_of_it, later) =
-                bytes.split_at(size.saturating_sub(partial.len()).min(bytes.len()));
-            partial.extend_from_slice(rest_of_it);
-            self.scan_whole(&partial);
-            bytes = later;
-        }
-        self.scan_whole(bytes);
-    }
-
-    fn scan_whole(&mut self, bytes: &[u8]) {
-        let mut records = Records::new(bytes);
-        while let Some(Ok(record)) = records.next() {
+    pub fn scan(&mut self, piece: &[u8]) {
+        let mut reassembler = mem::take(&mut self.reassembler);
+        reassembler.read(piece, |record| {
             if record.kind == kind::MMAP2 {
                 self.take_mapping(record);
             }
-        }
-        self.partial.extend_from_slice(records.rest());
+        });
+        self.reassembler = reassembler;
     }
 
     fn take_mapping(&mut self, record: Record<'_>) {
@@ -143,7 +122,7 @@ impl Observer {
         self.look_for(Some((self.last_look.elapsed() / SHARE_OF_TIME).max(LEAST_TIME)))
     }
 
-    /// The same, for as long as it takes.
+    /// Does what [`Self::look`] does, with no limit on its time.
     pub fn look_at_all(&mut self) -> io::Result<Vec<u8>> {
         self.look_for(None)
     }
@@ -176,8 +155,8 @@ impl Observer {
             new.modules = modules.take(now);
         }
         let deadline = allowed.map(|allowed| Instant::now() + allowed);
-        while let Some((key, users)) = self.waiting.pop_first() {
-            if let Some(version) = self.identify(&key, &users, now()) {
+        while let Some((key, mappers)) = self.waiting.pop_first() {
+            if let Some(version) = self.identify(&key, &mappers, now()) {
                 new.files.insert(key, vec![version]);
             }
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -200,14 +179,14 @@ impl Observer {
     }
 
     /// The build id that the file has had from its last change until now.
-    fn identify(&mut self, key: &FileKey, users: &Users, now: u64) -> Option<FileVersion> {
+    fn identify(&mut self, key: &FileKey, mappers: &Mappers, now: u64) -> Option<FileVersion> {
         let (path, inode) = (path_of(&key.0), key.1.number);
         if let Some(known) = self.known.get(key)
             && fs::metadata(path).is_ok_and(|status| Stamp::of(&status) == known.stamp)
         {
             return Some(FileVersion { until: now, ..known.version.clone()? });
         }
-        let found = mapped::find(path, inode, users)?;
+        let found = mapped::find(path, inode, mappers)?;
         // The time is read after the id, so that it is no earlier than the change that brought it.
         let build_id = build_id_of(&found.file);
         let stamp = Stamp::of(&found.file.metadata().ok()?);
@@ -220,7 +199,7 @@ impl Observer {
             if self.known.len() == MOST_KNOWN {
                 self.known.clear();
             }
-            self.known.insert(key.clone(), Known { stamp, version: version.clone() });
+            self.known.insert(key.clone(), KnownFile { stamp, version: version.clone() });
         }
         version
     }
@@ -228,7 +207,7 @@ impl Observer {
 
 #[cfg(test)]
 mod tests {
-    use probeline_perf_data::attr::{pmu, software};
+    use probeline_perf_data::attr::{Flags, pmu, software};
     use probeline_perf_data::write::Mapping;
 
     use super::*;
@@ -256,7 +235,7 @@ mod tests {
                     break;
                 }
             }
-            assert_eq!((observer.waiting.len(), observer.partial.len()), (20, 0));
+            assert_eq!(observer.waiting.len(), 20);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use probeline_analysis::Process;
 use probeline_analysis::state::{VDSO_PATH, is_code_in_file, is_generated_code};
 use probeline_host::diagnostics::warn;
-use probeline_host::mapped::Users;
+use probeline_host::mapped::Mappers;
 use probeline_perf_data::kind::misc;
 use probeline_perf_data::{
     Corruption, Inode, Metadata, Mmap, RawRecording, Record, Sample, SideBand, Task, context, kind,
@@ -22,20 +22,20 @@ const WINDOW: usize = 1 << 20;
 const BLOCK_BITS: u32 = 8;
 
 #[derive(Default)]
-pub(super) struct Survey {
-    /// For each event, up to the last that has any.
+pub(super) struct RecordScan {
+    /// Each event's number of samples, up to the last event that has any.
     pub samples: Vec<u64>,
     pub kernel: KernelAddresses,
-    /// Those that samples lie in, in any process. Address randomisation keeps processes apart well
+    /// The blocks that samples lie in, in any process. Address randomisation keeps processes apart well
     /// enough, and a mistake only keeps more than is needed.
     blocks: FxHashSet<u64>,
     sorted_blocks: Vec<u64>,
     has_copied_stacks: bool,
     code: CodeFilter,
     files: BTreeMap<MappedFileName, Uses>,
-    vdso: Places,
+    vdso: AddressRanges,
     /// By process, the memory that it can generate code in.
-    generated: BTreeMap<i32, Places>,
+    generated: BTreeMap<i32, AddressRanges>,
     forks: Vec<Task>,
 }
 
@@ -50,15 +50,15 @@ pub(super) struct MappedFileName {
 
 #[derive(Default)]
 struct Uses {
-    users: Users,
-    places: Places,
+    mappers: Mappers,
+    ranges: AddressRanges,
 }
 
 /// The ends of mappings, by their starts.
 #[derive(Default)]
-struct Places(BTreeMap<u64, u64>);
+struct AddressRanges(BTreeMap<u64, u64>);
 
-impl Places {
+impl AddressRanges {
     fn add(&mut self, addresses: &Range<u64>) {
         let end = self.0.entry(addresses.start).or_default();
         *end = addresses.end.max(*end);
@@ -90,22 +90,21 @@ impl CodeFilter {
     }
 }
 
-impl Survey {
+impl RecordScan {
     /// `file` is what `recording` reads.
     pub fn of(recording: &mut RawRecording, file: &MappedFile) -> Self {
-        let mut survey = Self::default();
+        let mut scan = Self::default();
         // The rest of the file is still worth finishing.
-        if let Some(fault) = walk(recording, file, |metadata, record| survey.take(metadata, record))
-        {
-            warn(format_args!("some names may be missing: {fault}"));
+        if let Some(error) = walk(recording, file, |metadata, record| scan.take(metadata, record)) {
+            warn(format_args!("some names may be missing: {error}"));
         }
         // This needs all the mappings, and one CPU's can be stored after another's samples.
-        if survey.has_copied_stacks {
-            walk(recording, file, |metadata, record| survey.take_copied_stack(metadata, record));
+        if scan.has_copied_stacks {
+            walk(recording, file, |metadata, record| scan.take_copied_stack(metadata, record));
         }
-        survey.sorted_blocks = survey.blocks.drain().collect();
-        survey.sorted_blocks.sort_unstable();
-        survey
+        scan.sorted_blocks = scan.blocks.drain().collect();
+        scan.sorted_blocks.sort_unstable();
+        scan
     }
 
     /// Whether a sample, of any process, may lie in these addresses.
@@ -115,24 +114,24 @@ impl Survey {
     }
 
     /// The start of one of the places that holds a sample.
-    fn sampled_place(&self, places: &Places) -> Option<u64> {
-        places.0.iter().find(|&(&start, &end)| self.is_sampled(&(start..end))).map(|it| *it.0)
+    fn sampled_range(&self, ranges: &AddressRanges) -> Option<u64> {
+        ranges.0.iter().find(|&(&start, &end)| self.is_sampled(&(start..end))).map(|it| *it.0)
     }
 
     pub fn is_vdso_sampled(&self) -> bool {
-        self.sampled_place(&self.vdso).is_some()
+        self.sampled_range(&self.vdso).is_some()
     }
 
-    pub fn sampled_files(&self) -> impl Iterator<Item = (&MappedFileName, &Users)> {
+    pub fn sampled_files(&self) -> impl Iterator<Item = (&MappedFileName, &Mappers)> {
         let sampled =
-            self.files.iter().filter(|(_, uses)| self.sampled_place(&uses.places).is_some());
-        sampled.map(|(file, uses)| (file, &uses.users))
+            self.files.iter().filter(|(_, uses)| self.sampled_range(&uses.ranges).is_some());
+        sampled.map(|(file, uses)| (file, &uses.mappers))
     }
 
     /// The processes that generated sampled code, and their children, which have that code too.
     pub fn sampled_compilers(&self) -> impl Iterator<Item = Process> {
         let sampled =
-            self.generated.iter().filter_map(|(&pid, it)| Some((pid, self.sampled_place(it)?)));
+            self.generated.iter().filter_map(|(&pid, it)| Some((pid, self.sampled_range(it)?)));
         let mut addresses: BTreeMap<i32, u64> = sampled.collect();
         let parents: BTreeSet<i32> = addresses.keys().copied().collect();
         for fork in self.forks.iter().filter(|fork| parents.contains(&fork.ppid)) {
@@ -214,30 +213,30 @@ impl Survey {
             let (path, build_id) = (mmap.path.to_vec(), mmap.build_id.map(<[u8]>::to_vec));
             let uses =
                 self.files.entry(MappedFileName { path, inode: mmap.inode, build_id }).or_default();
-            uses.places.add(&addresses);
-            uses.users.add(mmap);
+            uses.ranges.add(&addresses);
+            uses.mappers.add(mmap);
         }
     }
 }
 
-/// Passes on each of the kernel's records, and returns the first fault.
+/// Passes on each of the kernel's records, and returns the first error.
 fn walk(
     recording: &mut RawRecording,
     file: &MappedFile,
     mut take: impl FnMut(&Metadata, Record<'_>) -> Result<(), Corruption>,
 ) -> Option<probeline_perf_data::Error> {
-    let (mut fault, mut released) = (None, 0);
+    let (mut error, mut released) = (None, 0);
     let walked = recording.for_each(|metadata, record, offset| {
         if offset as usize >= released + WINDOW {
             file.release(released..released + WINDOW);
             released += WINDOW;
         }
         if record.is_from_kernel()
-            && let Err(damage) = take(metadata, record)
+            && let Err(corruption) = take(metadata, record)
         {
-            fault.get_or_insert(damage.at(offset));
+            error.get_or_insert(corruption.at(offset));
         }
         Ok(())
     });
-    fault.or(walked.err())
+    error.or(walked.err())
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::declare;
 
 #[derive(Default)]
-pub struct Entry {
+pub struct ListItem {
     pub name: String,
     pub alias: Option<String>,
     /// Such as `Software event`.
@@ -16,7 +16,7 @@ pub struct Entry {
     pub members: Option<Vec<(String, String)>>,
 }
 
-impl Entry {
+impl ListItem {
     pub fn new(name: impl Into<String>, kind: &'static str) -> Self {
         Self { name: name.into(), kind, ..Self::default() }
     }
