@@ -55,14 +55,41 @@ install_guest_tools() {
   done
 }
 
-# Unpack files of a package without installing it: unpack_from PACKAGE TAR_ARGUMENT...
+# Run apt-get or apt-cache on a Debian release: apt_in SUITE[:ARCHITECTURE] PROGRAM ARGUMENT...
+# The suite "own" is this machine's. Any other has lists of its own in the cache, so that this
+# machine's settings and packages are left alone.
+apt_in() {
+  local suite=${1%:*} state=$cache/apt/${1/:/-} mirror
+  [[ $1 != own ]] || { "${@:2}"; return; }
+  local options=(
+    -o "Dir::Etc::sourcelist=$state/sources.list" -o Dir::Etc::sourceparts=/nonexistent
+    -o "Dir::State::lists=$state/lists" -o "Dir::State::status=$state/status"
+    -o "Dir::Cache=$state/cache" -o "APT::Sandbox::User=$(id -un)"
+  )
+  [[ $1 != *:* ]] || options+=(-o "APT::Architecture=${1#*:}" -o "APT::Architectures=${1#*:}")
+  # The archive drops old versions, so lists that are a day old are fetched again.
+  if [[ -z $(find "$state/updated" -mtime 0 2>/dev/null) ]]; then
+    mkdir -p "$state"/{lists,cache/archives}/partial
+    # shellcheck disable=SC2016 # apt expands it
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | sed -n 1p)
+    [[ $mirror ]] || die "apt knows no Debian 12 archive; run apt-get update"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" \
+      >"$state/sources.list"
+    touch "$state/status"
+    apt-get "${options[@]}" -qq update >&2 || die "cannot fetch the package lists of $suite"
+    touch "$state/updated"
+  fi
+  "$2" "${options[@]}" "${@:3}"
+}
+
+# Unpack files of a package without installing it: unpack_from SUITE PACKAGE TAR_ARGUMENT...
 unpack_from() (
   download=$(mktemp -d)
   trap 'rm -rf "$download"' EXIT
   cd "$download" || exit
-  apt-get download "$1" >log 2>&1 ||
-    die "cannot download $1 (run apt-get update): $(tail -n 3 log)"
-  dpkg-deb --fsys-tarfile ./*.deb | tar -x --wildcards "${@:2}"
+  apt_in "$1" apt-get download "$2" >log 2>&1 ||
+    die "cannot download $2 (run apt-get update): $(tail -n 3 log)"
+  dpkg-deb --fsys-tarfile ./*.deb | tar -x --wildcards "${@:3}"
 )
 
 # Put the newest kernel of a series at $cache/vmlinuz-SERIES, and one of its modules at
@@ -70,8 +97,15 @@ unpack_from() (
 fetch_kernel() (
   module=$cache/binfmt_misc-$1.ko
   [[ ! -s $module ]] || exit 0
-  package=$(apt-cache search --names-only "^linux-image-${1//./\\.}\\.[0-9]+(-[0-9]+|\\+deb[0-9]+[^-]*)-cloud-amd64\$" |
-    cut -d ' ' -f 1 | sort -V | tail -n 1)
+  # Debian has had separate packages for a kernel and for its modules since 6.19.
+  case $1 in
+    5.10) suite=bullseye kernel=image modules=image ;;
+    6.1 | 6.12) suite=own kernel=image modules=image ;;
+    6.18) suite=trixie-backports kernel=image modules=image ;;
+    *) suite=trixie-backports kernel=binary modules=modules ;;
+  esac
+  pattern="^linux-$kernel-${1//./\\.}\\.[0-9]+(-[0-9]+|\\+deb[0-9]+[^-]*)-cloud-amd64\$"
+  package=$(apt_in "$suite" apt-cache search --names-only "$pattern" | cut -d ' ' -f 1 | sort -V | tail -n 1)
   [[ $package ]] ||
     die "apt offers no Linux $1; enable Debian 12's security archive and run apt-get update"
   say "fetching $package"
@@ -80,9 +114,15 @@ fetch_kernel() (
   files=$(mktemp -d -p "$cache")
   trap 'rm -rf "$files"' EXIT
   cd "$files" || exit
-  unpack_from "$package" -C "$files" --transform 's|.*/||' './boot/vmlinuz-*' '*/binfmt_misc.ko*'
+  flat=(-C "$files" --transform 's|.*/||')
+  if [[ $kernel == "$modules" ]]; then
+    unpack_from "$suite" "$package" "${flat[@]}" './boot/vmlinuz-*' '*/binfmt_misc.ko*'
+  else
+    unpack_from "$suite" "$package" "${flat[@]}" '*/vmlinuz*'
+    unpack_from "$suite" "${package/$kernel/$modules}" "${flat[@]}" '*/binfmt_misc.ko*'
+  fi
   [[ -e binfmt_misc.ko ]] || unxz binfmt_misc.ko.xz
-  mv vmlinuz-* "$cache/vmlinuz-$1"
+  mv vmlinuz* "$cache/vmlinuz-$1"
   mv binfmt_misc.ko "$module"
 )
 
@@ -111,6 +151,6 @@ install_readers() (
   mkdir -p "$cache"
   files=$(mktemp -d -p "$cache")
   trap 'rm -rf "$files"' EXIT
-  unpack_from golang-1.19-go -C "$files" --transform 's|.*/||' '*/pkg/tool/*/pprof'
+  unpack_from own golang-1.19-go -C "$files" --transform 's|.*/||' '*/pkg/tool/*/pprof'
   mv "$files/pprof" "$cache/pprof"
 )

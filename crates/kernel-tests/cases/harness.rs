@@ -17,7 +17,7 @@ fn programs_start() {
     assert!(sh("perf --version").ok().stdout.starts_with("perf version 6.1."));
     assert!(sh("perf-6.12 --version").ok().stdout.starts_with("perf version 6.12."));
     assert!(sh("env ls --version").ok().stdout.contains("GNU coreutils"));
-    assert!(matches!(kernel(), (6, 1 | 12)));
+    assert!(matches!(kernel(), (5, 10) | (6, 1 | 12 | 18) | (7, 3)));
 }
 
 fn clang_has_only_its_own_headers() {

@@ -32,6 +32,7 @@ mod reading;
 mod replacing;
 mod reports;
 mod returns;
+mod selections;
 mod services;
 mod snapshots;
 mod stacks;
@@ -45,7 +46,7 @@ mod workloads;
 mod wrapping;
 
 fn main() -> std::process::ExitCode {
-    probeline_kernel_tests::run(&[
+    let topics = [
         harness::CASES,
         workloads::CASES,
         programs::CASES,
@@ -87,5 +88,6 @@ fn main() -> std::process::ExitCode {
         replacing::CASES,
         manual::CASES,
         if probeline_kernel_tests::has_extra_programs() { extra::CASES } else { &[] },
-    ])
+    ];
+    probeline_kernel_tests::run(&topics, &selections::SELECTIONS)
 }

@@ -20,6 +20,7 @@ pub use case::background::{Background, spawn};
 pub use case::command::{Output, Run, sh, sh_as_nobody};
 pub use case::{copy_extra_programs, has_extra_programs, kernel, load_module, skip, sysctl, write};
 use clap::Parser;
+pub use host::schedule::Selections;
 pub use registry::Case;
 pub use rustix::process::Signal;
 
@@ -57,8 +58,8 @@ impl Options {
 }
 
 /// The test binary's `main`. Each topic is the `CASES` of one module.
-pub fn run(topics: &[&[Case]]) -> ExitCode {
-    match play_part(&Options::parse(), topics) {
+pub fn run(topics: &[&[Case]], selections: &Selections) -> ExitCode {
+    match play_part(&Options::parse(), topics, selections) {
         Ok(status) => status,
         Err(error) => {
             eprintln!("kernel tests: {error:#}");
@@ -67,9 +68,10 @@ pub fn run(topics: &[&[Case]]) -> ExitCode {
     }
 }
 
-fn play_part(options: &Options, topics: &[&[Case]]) -> Result<ExitCode> {
-    let all = topics.iter().copied().flatten();
-    let cases: Vec<&Case> = all.filter(|case| options.selects(case.name())).collect();
+fn play_part(options: &Options, topics: &[&[Case]], selections: &Selections) -> Result<ExitCode> {
+    let mut cases: Vec<&Case> = topics.iter().copied().flatten().collect();
+    selections.check(&cases)?;
+    cases.retain(|case| options.selects(case.name()));
     if options.list {
         cases.iter().for_each(|case| println!("{}: test", case.name()));
         return Ok(ExitCode::SUCCESS);
@@ -80,6 +82,6 @@ fn play_part(options: &Options, topics: &[&[Case]]) -> Result<ExitCode> {
     } else if guest::is_throwaway() {
         guest::run(&cases, options.nocapture)
     } else {
-        host::run(&cases, options.nocapture)
+        host::run(&cases, selections, options.nocapture)
     }
 }

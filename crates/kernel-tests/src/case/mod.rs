@@ -52,7 +52,7 @@ pub fn load_module() {
     }
 }
 
-/// The running kernel's series: `(6, 1)` or `(6, 12)`.
+/// The running kernel's series, such as `(6, 12)`.
 pub fn kernel() -> (u32, u32) {
     let uname = rustix::system::uname();
     let release = uname.release().to_string_lossy();

@@ -14,6 +14,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use kernel_log::KernelLog;
 use leftovers::KernelObjects;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Case;
 use crate::layout::{self, state};
@@ -102,14 +103,19 @@ fn run_process(case: &Case) -> Result<Option<String>> {
 }
 
 fn kill_processes() -> Result<()> {
-    fs::write(Path::new(layout::CGROUP).join("cgroup.kill"), "1").context("cgroup.kill")?;
-    // A cgroup can be removed only once it is empty.
     let removed = poll(|| Ok(remove_cgroup(Path::new(layout::CGROUP)).is_ok()))?;
     ensure!(removed, "a process survived SIGKILL");
     Ok(())
 }
 
+/// Kills the processes of a cgroup and of those below it. It can be removed only once they are gone.
 fn remove_cgroup(path: &Path) -> Result<()> {
+    // Linux 5.10 has no `cgroup.kill`. A threaded cgroup lists no processes.
+    for pid in fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default().lines() {
+        let pid = Pid::from_raw(pid.parse()?).context("a process of another namespace")?;
+        // It may have ended since it was listed.
+        kill_process(pid, Signal::KILL).ok();
+    }
     for entry in fs::read_dir(path)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {

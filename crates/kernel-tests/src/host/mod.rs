@@ -1,59 +1,82 @@
 //! Boots each kernel with the cases inside, and counts the verdicts. Nothing here traces.
 
 mod image;
+pub mod schedule;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use image::Image;
 use rustix::process::{Pid, Signal, kill_process};
+use schedule::{Schedule, Selections, Share};
 
 use crate::verdict::Verdict;
 use crate::{Case, layout};
 
-const KERNELS: [&str; 2] = ["6.1", "6.12"];
 /// How long past a case's own limit a guest may be silent: enough to boot, or to clean up.
 const GRACE: Duration = Duration::from_secs(180);
 
+/// Shares are cut to this many cases, so that all cores stay busy until the end.
+const CASES_PER_GUEST: usize = 60;
+
+/// How each case ended on each kernel that ran it.
 #[derive(Default)]
 struct Tally {
-    passed: usize,
-    /// A case's name, once for each kernel on which it was skipped.
-    skipped: Vec<String>,
+    verdicts: Vec<(&'static str, &'static str, Verdict)>,
     failures: Vec<String>,
 }
 
 impl Tally {
-    /// Runs each kernel's share of the cases. Each guest keeps one core busy, so they run together.
+    /// A guest keeps one core busy, so as many run at once as there are cores.
     fn run_shares(
         &mut self,
-        kernels: &[&'static str],
-        shares: &[Vec<&Case>],
+        shares: &[Share],
         run_on: &(impl Fn(&'static str, &[&Case]) -> Result<Self> + Sync),
     ) -> Result<()> {
-        let tallies: Vec<_> = thread::scope(|scope| {
-            let shares = kernels.iter().zip(shares).filter(|(_, share)| !share.is_empty());
-            let guests: Vec<_> =
-                shares.map(|(&kernel, share)| scope.spawn(move || run_on(kernel, share))).collect();
-            guests.into_iter().map(|guest| guest.join().expect("a guest's thread")).collect()
-        });
-        for own in tallies {
-            let Self { passed, skipped, failures } = own?;
-            self.passed += passed;
-            self.skipped.extend(skipped);
-            self.failures.extend(failures);
-        }
-        Ok(())
+        let mut guests: Vec<_> = shares
+            .iter()
+            .flat_map(|share| share.cases.chunks(CASES_PER_GUEST).map(|it| (share.kernel, it)))
+            .collect();
+        guests.sort_by_key(|(_, cases)| cases.len());
+        let (guests, tally) = (Mutex::new(guests), Mutex::new(self));
+        let next = || guests.lock().expect("no thread panics").pop();
+        let work = || {
+            while let Some((kernel, cases)) = next() {
+                let own = run_on(kernel, cases)?;
+                let mut tally = tally.lock().expect("no thread panics");
+                tally.verdicts.extend(own.verdicts);
+                tally.failures.extend(own.failures);
+            }
+            Ok(())
+        };
+        let cores = thread::available_parallelism()?.get();
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().expect("no thread panics"))
+        })
+    }
+
+    fn count(&self, wanted: Verdict) -> usize {
+        self.verdicts.iter().filter(|&&(.., verdict)| verdict == wanted).count()
+    }
+
+    /// The kernels that skipped a case, if there are some and no other ran it.
+    fn only_skipped_on(&self, case: &Case) -> Option<Vec<&'static str>> {
+        let own = self.verdicts.iter().filter(|(name, ..)| *name == case.name());
+        let kernels =
+            own.map(|&(_, kernel, verdict)| (verdict == Verdict::Skipped).then_some(kernel));
+        kernels.collect::<Option<Vec<_>>>().filter(|kernels| !kernels.is_empty())
     }
 }
 
-pub fn run(cases: &[&Case], show_passing: bool) -> Result<ExitCode> {
-    let kernels = kernels()?;
+pub fn run(cases: &[&Case], selections: &Selections, show_passing: bool) -> Result<ExitCode> {
+    let schedule = Schedule::from_environment()?;
     let mut tally = Tally::default();
     if !cases.is_empty() {
         let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
@@ -67,56 +90,36 @@ pub fn run(cases: &[&Case], show_passing: bool) -> Result<ExitCode> {
             guest.args(cases.iter().map(|case| case.name()));
             boot(guest, kernel, cases)
         };
-        let is_split = env::var_os("PROBELINE_TEST_SPLIT").is_some();
-        let mut shares = vec![Vec::new(); kernels.len()];
-        for (number, &case) in cases.iter().enumerate() {
-            for (position, share) in shares.iter_mut().enumerate() {
-                if !is_split || number % kernels.len() == position {
-                    share.push(case);
-                }
-            }
-        }
-        tally.run_shares(&kernels, &shares, &run_on)?;
-        if is_split && kernels.len() > 1 {
-            // What one kernel had to skip goes to the other.
-            for share in &mut shares {
-                share.retain(|case| tally.skipped.iter().any(|name| name == case.name()));
-            }
-            shares.reverse();
-            tally.run_shares(&kernels, &shares, &run_on)?;
+        tally.run_shares(&schedule.shares(cases, selections), &run_on)?;
+        for &kernel in schedule.second_choices().iter().rev() {
+            let is_left =
+                |case: &&Case| tally.only_skipped_on(case).is_some_and(|it| !it.contains(&kernel));
+            let cases = cases.iter().copied().filter(is_left).collect();
+            tally.run_shares(&[Share { kernel, cases }], &run_on)?;
         }
     }
 
-    let Tally { passed, skipped, mut failures } = tally;
-    // A case may need the newer kernel, but it must run on some kernel.
+    // A case may require a newer kernel, but it must run on some kernel.
     if env::var_os("PROBELINE_TEST_NO_SKIPS").is_some() {
-        for name in cases.iter().map(|case| case.name()) {
-            if skipped.iter().filter(|other| *other == name).count() == kernels.len() {
-                failures.push(format!("{name} was skipped on every kernel"));
+        for case in cases {
+            if tally.only_skipped_on(case).is_some() {
+                tally.failures.push(format!("{} was skipped on every kernel", case.name()));
             }
         }
     }
+    let (passed, skipped) = (tally.count(Verdict::Passed), tally.count(Verdict::Skipped));
+    let failures = tally.failures;
     println!();
     failures.iter().for_each(|failure| println!("failed: {failure}"));
     if passed == 0 && failures.is_empty() {
         println!("failed: no kernel case ran; --list shows their names");
     }
-    println!("{passed} passed, {} failed, {} skipped", failures.len(), skipped.len());
+    println!("{passed} passed, {} failed, {skipped} skipped", failures.len());
     Ok(if passed > 0 && failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn kernels() -> Result<Vec<&'static str>> {
-    let Some(wanted) = env::var_os("PROBELINE_TEST_KERNEL") else {
-        return Ok(KERNELS.into());
-    };
-    match KERNELS.into_iter().find(|kernel| wanted == *kernel) {
-        Some(kernel) => Ok(vec![kernel]),
-        None => bail!("PROBELINE_TEST_KERNEL is {wanted:?}; use {}", KERNELS.join(" or ")),
-    }
-}
-
 /// Passes on what the guest prints. A case for which it gives no verdict has failed.
-fn boot(mut guest: Command, kernel: &str, cases: &[&Case]) -> Result<Tally> {
+fn boot(mut guest: Command, kernel: &'static str, cases: &[&Case]) -> Result<Tally> {
     guest.stdin(Stdio::null()).stdout(Stdio::piped());
     let mut guest = guest.spawn().context("running scripts/guest")?;
     let output = BufReader::new(guest.stdout.take().context("the guest's output")?);
@@ -138,12 +141,11 @@ fn boot(mut guest: Command, kernel: &str, cases: &[&Case]) -> Result<Tally> {
         };
         println!("{kernel:>4}| {line}");
         if let Some((verdict, name)) = Verdict::parse(&line)
-            && pending.next_if(|case| case.name() == name).is_some()
+            && let Some(case) = pending.next_if(|case| case.name() == name)
         {
-            match verdict {
-                Verdict::Passed => tally.passed += 1,
-                Verdict::Skipped => tally.skipped.push(name.into()),
-                Verdict::Failed => tally.failures.push(format!("{name} on Linux {kernel}")),
+            tally.verdicts.push((case.name(), kernel, verdict));
+            if verdict == Verdict::Failed {
+                tally.failures.push(format!("{name} on Linux {kernel}"));
             }
         }
     }
