@@ -1,6 +1,6 @@
 //! Compiles `programs/*.bpf.c`, so that using a built-in program needs no clang.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
 
@@ -23,21 +23,26 @@ fn main() -> io::Result<()> {
     for entry in fs::read_dir("programs")? {
         let source = entry?.file_name().to_string_lossy().into_owned();
         let Some(name) = source.strip_suffix(".bpf.c") else { continue };
-        let object = PathBuf::from(variable("OUT_DIR")).join(Path::new(name).with_extension("o"));
-        let status = Command::new(&clang)
-            .current_dir("programs")
-            .args(["-target", "bpfel", "-mcpu=v2", "-O2", "-g", "-Wall", "-nostdlibinc"])
-            .args(["-fno-stack-protector", "-D__KERNEL__", &format!("-D__TARGET_ARCH_{arch}")])
-            // No path of the build machine's gets into the object.
-            .args(["-fdebug-compilation-dir=.", &format!("-fdebug-prefix-map={libbpf}=libbpf")])
-            .args([&format!("-fdebug-prefix-map={tables}=."), "-I", &tables])
-            .args(["-I.", "-isystem", &libbpf, "-c", &source, "-o"])
-            .arg(object)
-            .status();
-        let status = status.unwrap_or_else(|error| {
-            panic!("building requires clang, and {clang} cannot be run: {error}\nName it in CLANG.")
-        });
-        assert!(status.success(), "{clang} cannot compile {source}");
+        // The header kernel_calls.h explains the two forms.
+        for (suffix, defined) in [("o", None), ("fallback.o", Some("-DFALLBACKS"))] {
+            let status = Command::new(&clang)
+                .current_dir("programs")
+                .args(["-target", "bpfel", "-mcpu=v2", "-O2", "-g", "-Wall", "-nostdlibinc"])
+                .args(["-fno-stack-protector", "-D__KERNEL__", &format!("-D__TARGET_ARCH_{arch}")])
+                .args(defined)
+                // No path of the build machine's gets into the object.
+                .args(["-fdebug-compilation-dir=.", &format!("-fdebug-prefix-map={libbpf}=libbpf")])
+                .args([&format!("-fdebug-prefix-map={tables}=."), "-I", &tables])
+                .args(["-I.", "-isystem", &libbpf, "-c", &source, "-o"])
+                .arg(Path::new(&tables).join(format!("{name}.{suffix}")))
+                .status();
+            let status = status.unwrap_or_else(|error| {
+                panic!(
+                    "building requires clang, and {clang} cannot be run: {error}\nName it in CLANG."
+                )
+            });
+            assert!(status.success(), "{clang} cannot compile {source}");
+        }
     }
     Ok(())
 }

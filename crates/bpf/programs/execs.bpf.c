@@ -13,7 +13,7 @@ struct event {
 EVENTS(struct event);
 MAP(scratch, PERCPU_ARRAY, __u32, struct event, 1); // too large for the stack
 
-SEC("tp_btf/sched_process_exec")
+TRACEPOINT(sched_process_exec)
 int BPF_PROG(on_exec, struct task_struct *task, int old_pid, struct linux_binprm *program)
 {
 	__u32 zero = 0;
@@ -23,11 +23,12 @@ int BPF_PROG(on_exec, struct task_struct *task, int old_pid, struct linux_binprm
 		return drop();
 	__builtin_memset(event, 0, sizeof(*event));
 	if (bpf_probe_read_kernel_str(event->filename, sizeof(event->filename),
-				      program->filename) == sizeof(event->filename))
+				      FIELD(program, filename)) == sizeof(event->filename))
 		mark_cut(event->filename);
 
 	// The arguments lie end to end on the new stack, each with its NUL.
-	__u64 start = task->mm->arg_start, size = task->mm->arg_end - start;
+	struct mm_struct *memory = FIELD(task, mm);
+	__u64 start = FIELD(memory, arg_start), size = FIELD(memory, arg_end) - start;
 	bool is_cut = size > sizeof(event->arguments);
 	if (bpf_probe_read_user(event->arguments, is_cut ? sizeof(event->arguments) : size,
 				(void *)start))

@@ -40,28 +40,27 @@ static __always_inline void describe(struct partial_wait *event, struct wait *wa
 	event->began_earlier = wait->began_earlier;
 }
 
-SEC("tp_btf/sched_switch")
-int BPF_PROG(on_leave, bool preempted, struct task_struct *prev, struct task_struct *next,
-	     unsigned int prev_state)
+TRACEPOINT(sched_switch)
+int BPF_PROG(on_leave, bool preempted, struct task_struct *prev)
 {
-	if (prev->pid == 0) // a CPU's idle task
+	if (FIELD(prev, pid) == 0) // a CPU's idle task
 		return 0;
-	return begin_wait(prev, preempted ? runnable : state_of(prev_state));
+	return begin_wait(prev, preempted ? runnable : state_of(leaving_state(ctx, prev)));
 }
 
 // This runs in the thread that came back, so the sample has its name and its stack.
 SEC("kprobe/finish_task_switch")
 int on_return(struct pt_regs *ctx)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	struct partial_wait event;
 	__u64 time_ns;
-	struct wait *wait = end_wait(task, &time_ns);
+	struct wait wait;
 
 	// A thread that was outside the target in between has run unseen.
-	if (!wait || time_ns < min_ns || wait->switches != switches_of(task))
+	if (!end_wait(task, &wait, &time_ns) || time_ns < min_ns || wait.switches != switches_of(task))
 		return 0;
-	describe(&event, wait, time_ns);
+	describe(&event, &wait, time_ns);
 	if (event.began_earlier)
 		emit(ctx, &event);
 	else
@@ -71,13 +70,13 @@ int on_return(struct pt_regs *ctx)
 
 static __always_inline bool is_waiting(struct task_struct *task, __u32 *what)
 {
-	*what = state_of(task->__state);
+	*what = state_of(state_bits_of(task));
 	return true;
 }
 
 static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait)
 {
-	return !task->on_cpu && wait->switches == switches_of(task);
+	return !FIELD(task, on_cpu) && wait->switches == switches_of(task);
 }
 
 static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool ends,

@@ -56,20 +56,20 @@ static __always_inline int send_open(void *ctx, const char *path, __u32 flags, i
 SEC("fexit/do_sys_openat2")
 int BPF_PROG(on_open, int directory, const char *path, struct open_how *how, int result)
 {
-	return send_open(ctx, path, how->flags, result);
+	return send_open(ctx, path, FIELD(how, flags), result);
 }
 
 // io_uring has a function of its own, which frees the path before it returns.
 SEC("?fentry/io_openat2")
 int BPF_PROG(on_ring_open, struct io_kiocb *request)
 {
-	struct event *event = create_for(bpf_get_current_task_btf(), &ring_opens);
+	struct event *event = create_for(current_task(), &ring_opens);
 	struct io_open *command = (void *)request;
 	const char *path = 0;
 
 	if (!event)
 		return drop();
-	*event = (struct event){};
+	*event = (struct event){ .result = -22 }; // EINVAL, until a function gives another
 	if (bpf_core_field_exists(command->filename->name)) {
 		path = BPF_CORE_READ(command, filename, name);
 		event->flags = BPF_CORE_READ(command, how.flags);
@@ -78,15 +78,42 @@ int BPF_PROG(on_ring_open, struct io_kiocb *request)
 	return 0;
 }
 
+#ifdef FALLBACKS
+// A request may not keep its result, so that is taken from the two functions that make it.
+SEC("?fexit/__get_unused_fd_flags")
+int BPF_PROG(on_descriptor, unsigned int flags, unsigned long limit, int result)
+{
+	struct event *event = find_for(current_task(), &ring_opens);
+
+	if (event)
+		event->result = result;
+	return 0;
+}
+
+SEC("?fexit/do_filp_open")
+int BPF_PROG(on_file, int directory, void *path, void *flags)
+{
+	enum { MAX_ERRNO = 4095 };
+	struct event *event = find_for(current_task(), &ring_opens);
+	__u64 file = 0;
+
+	bpf_get_func_ret(ctx, &file);
+	if (event && file >= -(__u64)MAX_ERRNO)
+		event->result = file;
+	return 0;
+}
+#endif
+
 SEC("?fexit/io_openat2")
 int BPF_PROG(on_ring_opened, struct io_kiocb *request, unsigned int flags, int outcome)
 {
 	enum { WILL_RETRY = -11 }; // EAGAIN
-	struct event *event = find_for(bpf_get_current_task_btf(), &ring_opens);
+	struct event *event = find_for(current_task(), &ring_opens);
 
 	if (!event || outcome == WILL_RETRY)
 		return 0;
-	event->result = bpf_core_field_exists(request->cqe) ? request->cqe.res : outcome;
+	if (bpf_core_field_exists(request->cqe))
+		event->result = request->cqe.res;
 	if (!only_failed || event->result < 0)
 		emit(ctx, event);
 	return 0;
@@ -97,8 +124,8 @@ SEC("fexit/__secure_computing")
 int BPF_PROG(on_refusal)
 {
 	enum { CREAT_FLAGS = 01101 }; // O_WRONLY | O_CREAT | O_TRUNC
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+	struct task_struct *task = current_task();
+	struct pt_regs *regs = user_registers_of(task);
 	__u64 verdict = 0, arguments[6];
 	__u32 flags = 0;
 
@@ -108,9 +135,9 @@ int BPF_PROG(on_refusal)
 		return 0;
 	read_arguments(arguments, regs, is_32_bit_call(task));
 #ifdef __TARGET_ARCH_arm64
-	int result = result_of_refusal(task, regs->regs[0]);
+	int result = result_of_refusal(task, FIELD(regs, regs[0]));
 #else
-	int result = result_of_refusal(task, regs->ax);
+	int result = result_of_refusal(task, FIELD(regs, ax));
 #endif
 	switch (syscall_of(task, number_in(regs))) {
 	case open:

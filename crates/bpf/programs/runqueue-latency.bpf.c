@@ -16,25 +16,24 @@ static __always_inline int wake(struct task_struct *task)
 	return begin_wait(task, 0);
 }
 
-SEC("tp_btf/sched_wakeup")
+TRACEPOINT(sched_wakeup)
 int BPF_PROG(on_wakeup, struct task_struct *task)
 {
 	return wake(task);
 }
 
-SEC("tp_btf/sched_wakeup_new")
+TRACEPOINT(sched_wakeup_new)
 int BPF_PROG(on_first_wakeup, struct task_struct *task)
 {
 	return wake(task);
 }
 
-SEC("tp_btf/sched_switch")
-int BPF_PROG(on_leave, bool preempted, struct task_struct *prev, struct task_struct *next,
-	     unsigned int prev_state)
+TRACEPOINT(sched_switch)
+int BPF_PROG(on_leave, bool preempted, struct task_struct *prev)
 {
-	if (prev->pid == 0) // a CPU's idle task
+	if (FIELD(prev, pid) == 0) // a CPU's idle task
 		return 0;
-	if (preempted || prev_state == 0)
+	if (preempted || leaving_state(ctx, prev) == 0)
 		return begin_wait(prev, 0);
 	struct wait *wait = find_for(prev, &waits);
 	if (wait)
@@ -46,13 +45,13 @@ int BPF_PROG(on_leave, bool preempted, struct task_struct *prev, struct task_str
 SEC("kprobe/finish_task_switch")
 int on_run(struct pt_regs *ctx)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	__u64 time_ns;
-	struct wait *wait = end_wait(task, &time_ns);
+	struct wait wait;
 
-	if (!wait || wait->switches != switches_of(task))
+	if (!end_wait(task, &wait, &time_ns) || wait.switches != switches_of(task))
 		return 0;
-	if (wait->began_earlier)
+	if (wait.began_earlier)
 		count_in(&runqueue_latency_partial, time_ns);
 	else
 		count_in(&runqueue_latency, time_ns);
@@ -61,12 +60,12 @@ int on_run(struct pt_regs *ctx)
 
 static __always_inline bool is_waiting(struct task_struct *task, __u32 *what)
 {
-	return task->__state == 0;
+	return state_bits_of(task) == 0;
 }
 
 static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait)
 {
-	return !task->on_cpu && wait->switches == switches_of(task);
+	return !FIELD(task, on_cpu) && wait->switches == switches_of(task);
 }
 
 static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool ends,

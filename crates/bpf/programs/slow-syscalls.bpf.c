@@ -30,28 +30,29 @@ EVENTS(struct event);
 ALSO_SENT(earlier_call);
 ALSO_SENT(unfinished_call);
 
-SEC("tp_btf/sys_enter")
+TRACEPOINT(sys_enter)
 int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 
 	return begin_wait(task, syscall_of(task, number));
 }
 
-SEC("tp_btf/sys_exit")
+TRACEPOINT(sys_exit)
 int BPF_PROG(on_return, struct pt_regs *regs, long result)
 {
 	struct earlier_call event;
 	__u64 time_ns;
-	struct wait *wait = end_wait(bpf_get_current_task_btf(), &time_ns);
+	struct wait wait;
 
-	if (!wait || time_ns < min_ns || is_made_by_probe(wait->what))
+	if (!end_wait(current_task(), &wait, &time_ns) || time_ns < min_ns ||
+	    is_made_by_probe(wait.what))
 		return 0;
 	__builtin_memset(&event, 0, sizeof(event)); // the padding too
-	event.syscall = wait->what;
+	event.syscall = wait.what;
 	event.latency_ns = time_ns;
 	event.result = result;
-	event.began_earlier = wait->began_earlier;
+	event.began_earlier = wait.began_earlier;
 	if (event.began_earlier)
 		emit(ctx, &event);
 	else
@@ -61,10 +62,10 @@ int BPF_PROG(on_return, struct pt_regs *regs, long result)
 
 static __always_inline bool is_waiting(struct task_struct *task, __u32 *what)
 {
-	int number = number_in((struct pt_regs *)bpf_task_pt_regs(task));
+	int number = number_in(user_registers_of(task));
 
 	*what = syscall_of(task, number);
-	return number != -1 && task->mm && !(task->flags & PF_IO_WORKER);
+	return number != -1 && FIELD(task, mm) && !(FIELD(task, flags) & PF_IO_WORKER);
 }
 
 static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait)

@@ -22,10 +22,10 @@ static __always_inline int count_call(enum syscall syscall)
 	return 0;
 }
 
-SEC("tp_btf/sys_enter")
+TRACEPOINT(sys_enter)
 int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	bool *is_counted = create_for(task, &is_in_call);
 
 	if (!is_counted)
@@ -35,10 +35,10 @@ int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 }
 
 // Counts the calls that show no entry: those that seccomp refuses, and those already under way.
-SEC("tp_btf/sys_exit")
+TRACEPOINT(sys_exit)
 int BPF_PROG(on_return, struct pt_regs *regs, long result)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	bool *is_counted = find_for(task, &is_in_call);
 
 	if (is_counted && *is_counted) {

@@ -98,7 +98,7 @@ struct scratch {
 	__u64 values[8], address, count, left;
 	struct dentry *dentry;
 	struct mount *mount;
-	__u32 end, slot, most, unread, has_failed, has_ended, is_32_bit;
+	__u32 key, end, slot, most, unread, has_failed, has_ended, is_32_bit;
 	struct call call;
 	char pieces[ROOM + LONGEST + 64];
 };
@@ -202,17 +202,16 @@ INLINE long end_list(struct scratch *s)
 }
 
 // Adds a piece for each step, and marks a list that goes on.
-INLINE void add_list(struct scratch **shared, int most, void *step)
-{
-	(*shared)->has_ended = false;
-	bpf_loop(most, step, shared, 0);
-	if (!(*shared)->has_ended)
-		add_empty(*shared, MORE);
-}
+#define add_list(s, most, step) \
+	do { \
+		s->has_ended = false; \
+		repeat(most, step, s); \
+		if (!s->has_ended) \
+			add_empty(s, MORE); \
+	} while (0)
 
-static long add_word(__u32 index, struct scratch **shared)
+LOOP_BODY(add_word, scratch, struct scratch)
 {
-	struct scratch *s = *shared;
 	__u64 word;
 
 	if (!read_word(s, &word, s->address, index) || !word)
@@ -223,10 +222,8 @@ static long add_word(__u32 index, struct scratch **shared)
 }
 
 // After an exec, the words lie end to end on the new stack.
-static long add_new_word(__u32 index, struct scratch **shared)
+LOOP_BODY(add_new_word, scratch, struct scratch)
 {
-	struct scratch *s = *shared;
-
 	if (s->address >= s->left || s->has_failed)
 		return end_list(s);
 	if (index == MOST_WORDS)
@@ -236,9 +233,8 @@ static long add_new_word(__u32 index, struct scratch **shared)
 	return size > LONGEST_WORD + 1;
 }
 
-static long add_vector(__u32 index, struct scratch **shared)
+LOOP_BODY(add_vector, scratch, struct scratch)
 {
-	struct scratch *s = *shared;
 	__u64 vector[2];
 
 	if (index >= s->count || !s->left || !read_word(s, &vector[0], s->address, 2 * index) ||
@@ -253,9 +249,8 @@ static long add_vector(__u32 index, struct scratch **shared)
 }
 
 // One step from a file towards the root.
-static long add_name(__u32 index, struct scratch **shared)
+LOOP_BODY(add_name, scratch, struct scratch)
 {
-	struct scratch *s = *shared;
 	struct dentry *dentry = s->dentry;
 	struct mount *mount = s->mount;
 
@@ -271,13 +266,12 @@ static long add_name(__u32 index, struct scratch **shared)
 
 // The first piece is empty, or has the file system and inode of a file that is in no folder.
 // The names follow, last first.
-INLINE void add_path(struct scratch **shared, __u32 descriptor)
+INLINE void add_path(struct scratch *s, __u32 descriptor)
 {
-	struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
-	struct scratch *s = *shared;
+	struct fdtable *table = FIELD(FIELD(current_task(), files), fdt);
 	struct file *file;
 
-	if (descriptor >= table->max_fds)
+	if (descriptor >= FIELD(table, max_fds))
 		return;
 	bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + descriptor);
 	struct piece *piece = next_piece(s);
@@ -297,12 +291,11 @@ INLINE void add_path(struct scratch **shared, __u32 descriptor)
 	}
 	s->dentry = dentry;
 	s->mount = (void *)mounted - bpf_core_field_offset(struct mount, mnt);
-	add_list(shared, MOST_STEPS, add_name);
+	add_list(s, MOST_STEPS, add_name);
 }
 
-static long add_slot(__u32 index, struct scratch **shared)
+LOOP_BODY(add_slot, scratch, struct scratch)
 {
-	struct scratch *s = *shared;
 	__u64 slot = index;
 
 	barrier_var(slot);
@@ -323,13 +316,13 @@ static long add_slot(__u32 index, struct scratch **shared)
 	s->count = capture->count_slot < SLOTS ? s->values[capture->count_slot & 7] : 1;
 	s->most = capture->most;
 	s->left = capture->when == ON_RETURN ? result : -1;
-	struct mm_struct *new_memory = bpf_get_current_task_btf()->mm;
+	struct mm_struct *new_memory = FIELD(current_task(), mm);
 	bool has_new_program = is_return && result == 0;
 
 	switch (s->address || capture->how == DESCRIPTOR ? capture->how : NOTHING) {
 	case PROGRAM:
 		if (has_new_program)
-			s->address = new_memory->env_end; // exec leaves the file's name there
+			s->address = FIELD(new_memory, env_end); // exec leaves the file's name there
 		// fallthrough
 	case STRING:
 		add_string(s, s->address, LONGEST, false);
@@ -343,17 +336,17 @@ static long add_slot(__u32 index, struct scratch **shared)
 		add_bytes(s, s->address, (__u64)(__u32)s->count * capture->unit, s->most);
 		break;
 	case DESCRIPTOR:
-		add_path(shared, s->address);
+		add_path(s, s->address);
 		if (s->has_failed)
 			s->end = start;
 		return 0; // by the return it may be another file
 	case WORDS:
 		if (has_new_program) {
-			s->address = new_memory->arg_start;
-			s->left = new_memory->arg_end;
-			add_list(shared, MOST_WORDS + 1, add_new_word);
+			s->address = FIELD(new_memory, arg_start);
+			s->left = FIELD(new_memory, arg_end);
+			add_list(s, MOST_WORDS + 1, add_new_word);
 		} else {
-			add_list(shared, MOST_WORDS + 1, add_word);
+			add_list(s, MOST_WORDS + 1, add_word);
 		}
 		break;
 	case MESSAGE:
@@ -367,7 +360,7 @@ static long add_slot(__u32 index, struct scratch **shared)
 		s->count = message[3];
 		// fallthrough
 	case VECTORS:
-		add_list(shared, MOST_VECTORS + 1, add_vector);
+		add_list(s, MOST_VECTORS + 1, add_vector);
 	}
 	if (s->has_failed) {
 		s->end = start;
@@ -404,14 +397,12 @@ INLINE struct plan *plan_of(enum syscall syscall)
 
 INLINE void send_half(void *ctx, struct scratch *s, struct plan *plan, enum when when)
 {
-	struct scratch *shared = s;
-
 	s->call.is_return = when == ON_RETURN;
 	s->is_32_bit = is_of_32_bits(s->call.syscall);
 	s->end = 0;
 	if (s->call.serial && (plan->whens & when || s->unread)) {
 		s->plan = *plan;
-		bpf_loop(SLOTS, add_slot, &shared, 0);
+		repeat(SLOTS, add_slot, s);
 	}
 	__u64 size = sizeof(s->call) + *(volatile __u32 *)&s->end;
 	barrier_var(size);
@@ -449,6 +440,7 @@ INLINE int send_entry(void *ctx, struct task_struct *task, struct pt_regs *regs,
 	struct scratch *s = bpf_map_lookup_elem(&scratch, &index);
 	if (!thread || !s)
 		return drop();
+	s->key = index;
 	read_arguments(thread->arguments, regs, is_32_bit_call(task));
 #ifndef __TARGET_ARCH_arm64
 	if (is_of_32_bits(syscall) && syscall >= FIRST_32_BIT_CALL + FIRST_INDIRECT_CALL)
@@ -466,24 +458,25 @@ INLINE int send_entry(void *ctx, struct task_struct *task, struct pt_regs *regs,
 	return 0;
 }
 
-SEC("tp_btf/sys_enter")
+TRACEPOINT(sys_enter)
 int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 
 	return send_entry(ctx, task, regs, unique_number(task, number), false);
 }
 
-SEC("tp_btf/sys_exit")
+TRACEPOINT(sys_exit)
 int BPF_PROG(on_return, struct pt_regs *regs, long result)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	struct thread *thread = find_for(task, &threads);
 	__u32 index = 1;
 	struct scratch *s = bpf_map_lookup_elem(&scratch, &index);
 
 	if (!s)
 		return drop();
+	s->key = index;
 	int number = number_in(regs);
 	// A pause can hide one call's return and the next one's entry. Only an exec changes its number.
 	if (thread && number != -1 && unique_number(task, number) != thread->syscall &&

@@ -9,6 +9,15 @@ pub const AWAITED_PID: u32 = 4;
 
 /// The kernel's highest `pid_max`, so that no setting can outgrow the table.
 pub const TID_LIMIT: u32 = 1 << 22;
+/// Each thread has two bits in a table, and is in the target if either is set. Programs set the
+/// low one and the recorder the high one. So a program can change them by adding, which is the only
+/// atomic operation of old kernels, and no carry reaches another thread's.
+pub(crate) const THREAD_BITS: u32 = 2;
+/// The low bit of each thread in a word.
+pub(crate) const PROGRAMS_BITS: u32 = 0x5555_5555;
+/// The high bit of each.
+pub const RECORDERS_BITS: u32 = !PROGRAMS_BITS;
+const TABLE_SIZE: u32 = TID_LIMIT * THREAD_BITS / 8;
 /// The most CPUs that a kernel can be built for.
 pub(crate) const CPU_LIMIT: u32 = 8192;
 
@@ -94,31 +103,35 @@ impl Layout {
         (self.cpus() + cpu % CPU_LIMIT / 32 * 4, 1 << (cpu % 32))
     }
 
-    /// `u32`s with one bit for each thread id, which is set if the thread is in the target.
+    /// `u32`s with [`THREAD_BITS`] for each thread id.
     pub(crate) fn target(self) -> u32 {
         self.cpus() + if self.has_cpus { CPU_LIMIT / 8 } else { 0 }
     }
 
-    /// A second bitmap, for the threads that the user named, by their ids in [`Self::namespace`].
+    /// A second table, for the threads that the user named, by their ids in [`Self::namespace`].
     pub(crate) fn named(self) -> u32 {
-        self.target() + if self.namespace.is_some() { TID_LIMIT / 8 } else { 0 }
+        self.target() + if self.namespace.is_some() { TABLE_SIZE } else { 0 }
     }
 
-    /// The offset of the word that holds a named thread's bit, and that bit.
-    pub fn target_bit(self, tid: u32) -> (u32, u32) {
-        (self.named() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
+    /// The offset of the word that holds a named thread's bits, and those bits.
+    pub fn target_bits(self, tid: u32) -> (u32, u32) {
+        bits_in(self.named(), tid)
     }
 
-    /// The offset of the word that holds a thread's bit, and that bit, by its id in the initial
-    /// namespace.
-    pub fn followed_bit(self, tid: u32) -> (u32, u32) {
-        (self.target() + tid % TID_LIMIT / 32 * 4, 1 << (tid % 32))
+    /// The same by the thread's id in the initial namespace.
+    pub fn followed_bits(self, tid: u32) -> (u32, u32) {
+        bits_in(self.target(), tid)
     }
 
     /// The total size in bytes.
     pub fn size(self) -> u32 {
-        self.named() + if self.has_target { TID_LIMIT / 8 } else { 0 }
+        self.named() + if self.has_target { TABLE_SIZE } else { 0 }
     }
+}
+
+fn bits_in(table: u32, tid: u32) -> (u32, u32) {
+    let first = tid % TID_LIMIT * THREAD_BITS;
+    (table + first / 32 * 4, 0b11 << (first % 32))
 }
 
 /// The shared memory, as generated code refers to it.

@@ -38,6 +38,7 @@ helpers! {
     bpf_get_stackid = 27,
     bpf_get_current_task = 35,
     bpf_probe_write_user = 36,
+    bpf_current_task_under_cgroup = 37,
     bpf_probe_read_str = 45,
     bpf_perf_event_read_value = 55,
     bpf_override_return = 58,

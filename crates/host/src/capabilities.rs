@@ -1,5 +1,6 @@
 //! What the running kernel can do, and what it allows this process to do.
 
+use crate::features::Feature;
 use crate::pmu::Pmu;
 use crate::{cpus, kernel};
 
@@ -15,13 +16,8 @@ pub struct Capabilities {
     pub has_btf: bool,
     /// Whether it has kprobes.
     pub has_kprobes: bool,
-    /// Whether a BPF filter can see a sample's time, id and page sizes.
-    pub prepares_samples: bool,
-    /// Whether the kernel counts the hits of kprobes and tracepoints that a program missed.
-    pub counts_missed_hits: bool,
-    /// Whether the kernel can be kept from swapping the events of a process and its child. After
-    /// such a swap, the first of them to exit takes the other's user probes away.
-    pub can_prevent_event_swaps: bool,
+    /// Whether it is the running kernel, which can be asked for its features. Any other has none.
+    pub is_running: bool,
     /// `kernel.perf_event_max_sample_rate`.
     pub max_sample_rate: Option<u64>,
     /// `kernel.perf_event_max_stack`.
@@ -33,6 +29,11 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
+    /// Asking takes time, and may load a program, so only a run that depends on a feature asks.
+    pub fn has(self, feature: Feature) -> bool {
+        self.is_running && feature.is_present()
+    }
+
     /// Finds out what this process can do on the running kernel.
     pub fn detect() -> Self {
         let setting = |name| u64::try_from(kernel::setting(name)?).ok();
@@ -42,9 +43,7 @@ impl Capabilities {
             may_lock_memory: kernel::may_lock_memory(),
             has_btf: kernel::has_btf(),
             has_kprobes: Pmu::named("kprobe").is_some(),
-            prepares_samples: kernel::is_at_least(6, 3),
-            counts_missed_hits: kernel::is_at_least(6, 7),
-            can_prevent_event_swaps: kernel::is_at_least(6, 12),
+            is_running: true,
             max_sample_rate: setting("perf_event_max_sample_rate"),
             max_stack: setting("perf_event_max_stack").and_then(|depth| depth.try_into().ok()),
             mlock_kib: setting("perf_event_mlock_kb"),

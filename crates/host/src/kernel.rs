@@ -1,19 +1,23 @@
 //! The running kernel.
 
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::{fs, io};
+use std::{env, fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use probeline_analysis::state::VDSO_PATH;
-use probeline_ctypes::btf::{Btf, Kind};
+use probeline_ctypes::btf::{Btf, Kind, TypeId};
 use probeline_symbols::build_id;
+use probeline_sys::mapped_file::{MappedFile, open_regular};
 use rustix::thread::CapabilitySet;
 
-use super::private_folder;
+use super::{private_folder, trust};
 
 /// The kernel's list of symbols.
 pub const SYMBOLS: &str = "/proc/kallsyms";
 const BTF: &str = "/sys/kernel/btf/vmlinux";
+/// The variable that names a file with the types of a kernel that has none of its own.
+const BTF_VARIABLE: &str = "PROBELINE_BTF";
 
 /// A number from `/proc/sys/kernel`.
 pub fn setting(name: &str) -> Option<i64> {
@@ -72,8 +76,14 @@ pub fn build_id() -> Option<Vec<u8>> {
     build_id::of_notes(&fs::read("/sys/kernel/notes").ok()?).map(<[u8]>::to_vec)
 }
 
-pub(crate) fn has_btf() -> bool {
+/// Whether the kernel has its own types, as fentry, fexit, `tp_btf` and iterators require.
+pub fn has_btf() -> bool {
     fs::metadata(BTF).is_ok()
+}
+
+/// The file that the user has named for the kernel's types.
+pub fn btf_file() -> Option<PathBuf> {
+    env::var_os(BTF_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 /// The bytes of the kernel's BTF.
@@ -82,10 +92,26 @@ pub fn btf() -> Result<&'static [u8]> {
     if let Some(bytes) = BYTES.get() {
         return Ok(bytes);
     }
-    let bytes = fs::read(BTF).with_context(|| {
-        format!("cannot read {BTF}, which requires a kernel with CONFIG_DEBUG_INFO_BTF")
-    })?;
+    let bytes = match btf_file() {
+        Some(path) => read_btf_file(&path).with_context(|| {
+            format!("cannot use {}, which {BTF_VARIABLE} names", path.display())
+        })?,
+        None => fs::read(BTF).ok().with_context(|| {
+            format!("this kernel has no {BTF}; name a file with its types in {BTF_VARIABLE}")
+        })?,
+    };
     Ok(BYTES.get_or_init(|| bytes))
+}
+
+fn read_btf_file(path: &Path) -> Result<Vec<u8>> {
+    let file = open_regular(path)?;
+    ensure!(trust::is_safe_from_others(&file.metadata()?), "another user can write it");
+    let bytes = MappedFile::private(&file)?.as_ref().to_vec();
+    ensure!(
+        Btf::parse(&bytes).is_ok(),
+        "it is not a BTF file\nMake one with: pahole --btf_encode_detached=FILE vmlinux"
+    );
+    Ok(bytes)
 }
 
 /// The kernel's types, indexed once.
@@ -100,7 +126,7 @@ pub fn types() -> Result<&'static Btf<'static>> {
 
 /// The types that a module adds.
 pub fn module_btf(module: &str) -> Option<Vec<u8>> {
-    fs::read(std::path::Path::new(BTF).with_file_name(module)).ok()
+    fs::read(Path::new(BTF).with_file_name(module)).ok()
 }
 
 /// The id of a function in the kernel's types, or in those that a module adds.
@@ -116,24 +142,46 @@ pub fn function_id(name: &str, module: Option<&str>) -> Option<u32> {
     }
 }
 
-/// Where a struct of the kernel's has a member. Reading the types is slow, so the answer is kept.
+/// How many parameters a function, or a prototype, has.
+pub fn parameter_count(types: &Btf, id: TypeId) -> Option<u32> {
+    match types.get(id)?.kind {
+        Kind::Function(prototype) if prototype != id => parameter_count(types, prototype),
+        Kind::Prototype { parameters, .. } => Some(parameters.len() as u32),
+        _ => None,
+    }
+}
+
+/// Where a struct of the kernel's has a member.
 pub fn offset_of(structure: &str, member: &str) -> Result<u32> {
-    let name = build_id().map(|id| format!("{}-{structure}.{member}", build_id::to_hex(&id)));
-    let folder = private_folder::cache("kernel-offsets");
-    let path = folder.zip(name).map(|(folder, name)| folder.join(name));
-    if let Some(path) = &path
-        && let Some(entry) = private_folder::read(path)
-        && let Ok(offset) = entry.try_into()
+    const ABSENT: u32 = u32::MAX;
+    let find = || Some(types().ok()?.offset_of(structure, member).unwrap_or(ABSENT));
+    match remembered(&format!("{structure}.{member}"), find) {
+        Some(ABSENT) => bail!("the kernel's BTF has no {structure}.{member}"),
+        Some(offset) => Ok(offset),
+        None => Err(types().err().unwrap_or_else(|| anyhow!("cannot read the kernel's BTF"))),
+    }
+}
+
+/// A fact about this build of the kernel that is slow to find, and so is kept for later runs.
+pub(crate) fn remembered(name: &str, find: impl FnOnce() -> Option<u32>) -> Option<u32> {
+    // What a file says may be of another kernel.
+    let id = build_id().filter(|_| has_btf() && btf_file().is_none());
+    let path = id.and_then(|id| {
+        Some(
+            private_folder::cache("kernel-offsets")?
+                .join(format!("{}-{name}", build_id::to_hex(&id))),
+        )
+    });
+    let Some(path) = path else { return find() };
+    if let Some(entry) = private_folder::read(&path)
+        && let Ok(fact) = entry.try_into()
     {
-        return Ok(u32::from_ne_bytes(offset));
+        return Some(u32::from_ne_bytes(fact));
     }
-    let offset = types()?.offset_of(structure, member);
-    let offset = offset.with_context(|| format!("the kernel's BTF has no {structure}.{member}"))?;
-    if let Some(path) = &path {
-        // Without the entry, the next run is only slower.
-        let _ = private_folder::save(path, &offset.to_ne_bytes());
-    }
-    Ok(offset)
+    let fact = find()?;
+    // Without the entry, the next run is only slower.
+    let _ = private_folder::save(&path, &fact.to_ne_bytes());
+    Some(fact)
 }
 
 /// The kernel's symbol list, for [`probeline_symbols::kallsyms`].

@@ -7,6 +7,7 @@ pub mod clocks;
 pub mod cpus;
 pub mod destination;
 pub mod diagnostics;
+pub mod features;
 pub mod file_header;
 pub mod files;
 pub mod input;

@@ -147,6 +147,14 @@ impl PerfEvent {
         })
     }
 
+    /// Attaches a program until the event is closed.
+    pub(crate) fn set_program(&self, program: BorrowedFd) -> io::Result<()> {
+        // SAFETY: this request reads no memory.
+        check(unsafe {
+            libc::ioctl(self.0.as_raw_fd(), bindings::SET_BPF as _, program.as_raw_fd())
+        })
+    }
+
     /// The number that marks the event's records.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;

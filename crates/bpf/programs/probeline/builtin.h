@@ -53,6 +53,7 @@ struct task_struct {
 } RELOCATED;
 
 #include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
 #include <bpf/bpf_tracing.h>
 
 enum {
@@ -92,17 +93,7 @@ static bool (*const is_recorded_cpu)(void) = (void *)0x63707500;
 		__type(value, value_type); \
 	} name SEC(".maps")
 
-// A value for each thread. It starts as zero, and goes away with its thread.
-#define THREAD_MAP(name, value_type) \
-	struct { \
-		__uint(type, BPF_MAP_TYPE_TASK_STORAGE); \
-		__uint(map_flags, BPF_F_NO_PREALLOC); \
-		__type(key, int); \
-		__type(value, value_type); \
-	} name SEC(".maps")
-
-#define find_for(task, map) bpf_task_storage_get(map, task, 0, 0)
-#define create_for(task, map) bpf_task_storage_get(map, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE)
+#include <probeline/kernel_calls.h>
 
 // The map through which emit() writes samples. The pointer puts the payload's type into BTF.
 #define EVENTS(payload) \

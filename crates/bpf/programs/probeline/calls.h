@@ -18,9 +18,18 @@ struct call_start {
 	__u64 pid_tgid;
 	__u64 return_address;
 	__u64 frame_pointer;
+#ifdef FALLBACKS
+	// The call that its thread had open before it. probeline reads only the members above.
+	struct call outer;
+#endif
 };
 
 MAP(call_starts, HASH, struct call, struct call_start, 32768);
+
+#ifdef FALLBACKS
+// A program cannot walk over a map, so each thread's open calls are a list that starts here.
+THREAD_MAP(innermost_calls, struct call);
+#endif
 
 enum unfinished { left_without_returning, thread_exited, still_running };
 
@@ -64,11 +73,23 @@ static __always_inline void start_call(struct pt_regs *ctx)
 		__sync_fetch_and_add(open_calls_of(abandoned->pid_tgid), -1);
 		count_unfinished(left_without_returning);
 	}
-	start.time = bpf_ktime_get_ns();
-	if (bpf_map_update_elem(&call_starts, &call, &start, BPF_ANY) == 0)
-		__sync_fetch_and_add(open_calls_of(pid_tgid), 1);
-	else
+#ifdef FALLBACKS
+	struct call *innermost = create_for(current_task(), &innermost_calls);
+	if (!innermost) {
 		drop();
+		return;
+	}
+	start.outer = abandoned && abandoned->pid_tgid == pid_tgid ? abandoned->outer : *innermost;
+#endif
+	start.time = bpf_ktime_get_ns();
+	if (bpf_map_update_elem(&call_starts, &call, &start, BPF_ANY)) {
+		drop();
+		return;
+	}
+	__sync_fetch_and_add(open_calls_of(pid_tgid), 1);
+#ifdef FALLBACKS
+	*innermost = call;
+#endif
 }
 
 // False if the call began before the recording, was dropped, or ends on a CPU that is not recorded.
@@ -85,6 +106,11 @@ static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns)
 	if (!start)
 		return false;
 	*latency_ns = now - start->time;
+#ifdef FALLBACKS
+	struct call *innermost = find_for(current_task(), &innermost_calls);
+	if (innermost && start->pid_tgid == bpf_get_current_pid_tgid())
+		*innermost = start->outer;
+#endif
 	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
 	// probeline may be ending it too, and only one of us may report it.
 	return bpf_map_delete_elem(&call_starts, &call) == 0 && is_recorded_cpu();

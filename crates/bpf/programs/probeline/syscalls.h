@@ -3,8 +3,6 @@
 
 #include <probeline/builtin.h>
 
-#include <bpf/bpf_core_read.h>
-
 #ifdef __TARGET_ARCH_arm64
 #define NATIVE_CALLS <probeline/syscalls-arm64.inc>
 #define CALLS_OF_32_BITS <probeline/syscalls-arm.inc>
@@ -52,9 +50,9 @@ struct pt_regs___syscalls {
 static __always_inline bool is_32_bit_call(struct task_struct *task)
 {
 #ifdef __TARGET_ARCH_arm64
-	return task->thread_info.flags & 1 << 22; // TIF_32BIT
+	return FIELD(task, thread_info.flags) & 1 << 22; // TIF_32BIT
 #else
-	return task->thread_info.status & 2; // TS_COMPAT
+	return FIELD(task, thread_info.status) & 2; // TS_COMPAT
 #endif
 }
 
@@ -68,7 +66,7 @@ static __always_inline int unique_number(struct task_struct *task, long number)
 		return FIRST_32_BIT_CALL + FIRST_INDIRECT_CALL + (number & 0xf);
 #else
 	if (FIRST_32_BIT_CALL + number == socketcall) {
-		__u32 inner = ((struct pt_regs *)bpf_task_pt_regs(task))->bx;
+		__u32 inner = FIELD(user_registers_of(task), bx);
 
 		if (inner >= 1 && inner <= 20) // SYS_SOCKET to SYS_SENDMMSG
 			return FIRST_32_BIT_CALL + FIRST_INDIRECT_CALL + inner;
@@ -111,9 +109,9 @@ static __always_inline bool is_made_by_probe(enum syscall syscall)
 static __always_inline int number_in(struct pt_regs *regs)
 {
 #ifdef __TARGET_ARCH_arm64
-	return regs->syscallno;
+	return FIELD(regs, syscallno);
 #else
-	return regs->orig_ax;
+	return FIELD(regs, orig_ax);
 #endif
 }
 
@@ -121,15 +119,15 @@ static __always_inline int number_in(struct pt_regs *regs)
 static __always_inline void read_arguments(__u64 *to, struct pt_regs *regs, bool is_32_bit)
 {
 #ifdef __TARGET_ARCH_arm64
-	to[0] = ((struct pt_regs___syscalls *)regs)->orig_x0;
-	to[1] = regs->regs[1], to[2] = regs->regs[2];
-	to[3] = regs->regs[3], to[4] = regs->regs[4], to[5] = regs->regs[5];
+	to[0] = FIELD((struct pt_regs___syscalls *)regs, orig_x0);
+	to[1] = FIELD(regs, regs[1]), to[2] = FIELD(regs, regs[2]);
+	to[3] = FIELD(regs, regs[3]), to[4] = FIELD(regs, regs[4]), to[5] = FIELD(regs, regs[5]);
 #else
-	to[0] = regs->di, to[1] = regs->si, to[2] = regs->dx;
-	to[3] = regs->r10, to[4] = regs->r8, to[5] = regs->r9;
+	to[0] = FIELD(regs, di), to[1] = FIELD(regs, si), to[2] = FIELD(regs, dx);
+	to[3] = FIELD(regs, r10), to[4] = FIELD(regs, r8), to[5] = FIELD(regs, r9);
 	if (is_32_bit) {
 		to[3] = to[1], to[4] = to[0];
-		to[0] = regs->bx, to[1] = regs->cx, to[5] = regs->bp;
+		to[0] = FIELD(regs, bx), to[1] = FIELD(regs, cx), to[5] = FIELD(regs, bp);
 	}
 #endif
 	for (int i = 0; is_32_bit && i < 6; i++)
@@ -141,7 +139,7 @@ static __always_inline bool has_seccomp_filter(struct task_struct *task)
 {
 	struct task_struct___syscalls *own = (void *)task;
 
-	return bpf_core_field_exists(own->seccomp.mode) && own->seccomp.mode == 2;
+	return bpf_core_field_exists(own->seccomp.mode) && FIELD(own, seccomp.mode) == 2;
 }
 
 // A call that seccomp answers with SIGSYS has no result, and the register holds something else.
@@ -150,5 +148,5 @@ static __always_inline long result_of_refusal(struct task_struct *task, long res
 	enum { SIGSYS = 31, ENOSYS = 38 };
 	struct task_struct___syscalls *own = (void *)task;
 
-	return own->pending.signal.sig[0] >> (SIGSYS - 1) & 1 ? -ENOSYS : result;
+	return FIELD(own, pending.signal.sig[0]) >> (SIGSYS - 1) & 1 ? -ENOSYS : result;
 }

@@ -6,8 +6,6 @@
 
 #include <probeline/builtin.h>
 
-#include <bpf/bpf_core_read.h>
-
 enum request {
 	// Describe every thread.
 	LIST_ALL,
@@ -85,21 +83,21 @@ static __always_inline void on_thread(struct task_struct *task, enum request req
 // How often a thread has left a CPU. While that stays the same, one that is off its CPU has not run.
 static __always_inline __u64 switches_of(struct task_struct *task)
 {
-	return task->nvcsw + task->nivcsw;
+	return FIELD(task, nvcsw) + FIELD(task, nivcsw);
 }
 
 #ifdef __TARGET_ARCH_arm64
 #define USER_REGISTERS_SIZE (34 * 8)
-#define runs_32_bit_code(registers) ((registers)->pstate & 0x10) // PSR_MODE32_BIT
+#define runs_32_bit_code(registers) (FIELD(registers, pstate) & 0x10) // PSR_MODE32_BIT
 #else
 #define USER_REGISTERS_SIZE (21 * 8)
-#define runs_32_bit_code(registers) ((__u16)(registers)->cs == 0x23) // __USER32_CS
+#define runs_32_bit_code(registers) ((__u16)FIELD(registers, cs) == 0x23) // __USER32_CS
 #endif
 
 // The number that a task has in the pid namespace of the thread that reads the iterator.
 static __always_inline __u32 own_number(struct pid *pid)
 {
-	__u32 level = bpf_get_current_task_btf()->thread_pid->level;
+	__u32 level = FIELD(FIELD(current_task(), thread_pid), level);
 	void *numbers = (void *)pid + bpf_core_field_offset(pid->numbers);
 	struct upid *own = numbers + level * bpf_core_type_size(struct upid);
 
@@ -114,18 +112,18 @@ int visit_thread(struct bpf_iter__task *ctx)
 	struct orders *orders = bpf_map_lookup_elem(&thread_orders, &zero);
 	struct stacks *stacks = bpf_map_lookup_elem(&thread_stacks, &zero);
 
-	if (!task || !orders || !stacks || task->flags & PF_EXITING)
+	if (!task || !orders || !stacks || FIELD(task, flags) & PF_EXITING)
 		return 0;
 	enum request request = orders->request;
-	__u32 id = task->pid;
+	__u32 id = FIELD(task, pid);
 	bool is_chosen = orders->chosen[id / 8 % sizeof(orders->chosen)] >> id % 8 & 1;
 	bool has_stacks = request == SAMPLE || request == END;
 	if (!is_chosen && (has_stacks || request == BEGIN))
 		return 0;
 
 	struct thread thread = {
-		.pid_tgid = (__u64)task->tgid << 32 | id,
-		.is_on_cpu = task->on_cpu,
+		.pid_tgid = (__u64)FIELD(task, tgid) << 32 | id,
+		.is_on_cpu = FIELD(task, on_cpu),
 		.has_stacks = has_stacks,
 	};
 	on_thread(task, request, &thread);
@@ -133,13 +131,13 @@ int visit_thread(struct bpf_iter__task *ctx)
 		return 0;
 	thread.pid = own_number(BPF_CORE_READ(task, group_leader, thread_pid));
 	thread.tid = own_number(BPF_CORE_READ(task, thread_pid));
-	thread.cpu = task->thread_info.cpu;
+	thread.cpu = cpu_of(task);
 	if (has_stacks) {
-		struct pt_regs *registers = (void *)bpf_task_pt_regs(task);
+		struct pt_regs *registers = user_registers_of(task);
 		long size = bpf_get_task_stack(task, stacks->kernel_stack, sizeof(stacks->kernel_stack), 0);
 
 		thread.kernel_stack_size = size > 0 ? size : 0;
-		thread.is_in_user_space = task->mm && !(task->flags & PF_IO_WORKER);
+		thread.is_in_user_space = FIELD(task, mm) && !(FIELD(task, flags) & PF_IO_WORKER);
 		thread.is_32_bit = runs_32_bit_code(registers);
 		bpf_probe_read_kernel(stacks->user_registers, USER_REGISTERS_SIZE, registers);
 	}

@@ -17,7 +17,7 @@ static __always_inline void on_thread(struct task_struct *task, enum request req
 // Whether the running thread's stack still has the call. An exception or longjmp leaves no other sign.
 static __always_inline bool is_on_stack(const struct call *call, const struct call_start *start)
 {
-	struct pt_regs *registers = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	struct pt_regs *registers = user_registers_of(current_task());
 
 	if (!is_user_address(call->function))
 		return true;
@@ -42,7 +42,8 @@ static __always_inline bool is_on_stack(const struct call *call, const struct ca
 #endif
 }
 
-static long end_own_call(void *map, const struct call *call, struct call_start *start, void **ctx)
+static __always_inline long
+end_own_call(void *map, const struct call *call, struct call_start *start, void **ctx)
 {
 	if (start->pid_tgid != bpf_get_current_pid_tgid())
 		return 0;
@@ -57,11 +58,35 @@ static long end_own_call(void *map, const struct call *call, struct call_start *
 	return 0;
 }
 
+#ifdef FALLBACKS
+// False once the list has ended. The verifier checks a global function only once.
+__noinline int end_innermost_call(struct pt_regs *ctx)
+{
+	struct call *innermost = find_for(current_task(), &innermost_calls);
+
+	if (!innermost)
+		return false;
+	struct call call = *innermost;
+	struct call_start *start = bpf_map_lookup_elem(&call_starts, &call);
+	if (!start)
+		return false;
+	*innermost = start->outer;
+	end_own_call(0, &call, start, (void **)&ctx);
+	return true;
+}
+
+#define MOST_OPEN_CALLS 1024
+#define end_own_calls(ctx) \
+	_Pragma("nounroll") for (int turn = 0; turn < MOST_OPEN_CALLS && end_innermost_call(ctx); turn++)
+#else
+#define end_own_calls(ctx) bpf_for_each_map_elem(&call_starts, end_own_call, &ctx, 0)
+#endif
+
 // The thread still has its memory here, so a sample shows where it was.
 SEC("kprobe/do_exit")
-int on_exit(void *ctx)
+int on_exit(struct pt_regs *ctx)
 {
 	if (*open_calls_of(bpf_get_current_pid_tgid()))
-		bpf_for_each_map_elem(&call_starts, end_own_call, &ctx, 0);
+		end_own_calls(ctx);
 	return 0;
 }

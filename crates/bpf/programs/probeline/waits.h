@@ -39,17 +39,18 @@ static __always_inline int begin_wait(struct task_struct *task, __u32 what)
 	return 0;
 }
 
-// Gives the thread's wait, unless it is in none or is on a CPU that is not recorded.
-static __always_inline struct wait *end_wait(struct task_struct *task, __u64 *time_ns)
+// Copies the thread's wait to `ended`. False if it is in none, or is on a CPU that is not recorded.
+static __always_inline bool end_wait(struct task_struct *task, struct wait *ended, __u64 *time_ns)
 {
 	struct wait *wait = find_for(task, &waits);
 
 	if (!wait || !wait->since)
-		return 0;
+		return false;
+	*ended = *wait;
 	// The iterator may be ending it too, and only one of us may report it.
-	__u64 since = __sync_lock_test_and_set(&wait->since, 0);
+	__u64 since = take_from(task, &waits, wait, since);
 	*time_ns = bpf_ktime_get_ns() - since;
-	return since && is_recorded_cpu() ? wait : 0;
+	return since && is_recorded_cpu();
 }
 
 static __always_inline void adopt_wait(struct task_struct *task)
@@ -57,7 +58,7 @@ static __always_inline void adopt_wait(struct task_struct *task)
 	__u64 switches = switches_of(task);
 	__u32 what = 0;
 
-	if (task->on_cpu || !is_waiting(task, &what))
+	if (FIELD(task, on_cpu) || !is_waiting(task, &what))
 		return;
 	struct wait *wait = create_for(task, &waits);
 	if (!wait) {
@@ -66,7 +67,8 @@ static __always_inline void adopt_wait(struct task_struct *task)
 		*wait = (struct wait){ bpf_ktime_get_ns(), switches, what, .began_earlier = true };
 		// If it has woken meanwhile, nothing will end this wait.
 		__sync_fetch_and_add(&wait->switches, 0);
-		if ((*(volatile int *)&task->on_cpu || switches_of(task) != switches) && wait->began_earlier)
+		barrier();
+		if ((FIELD(task, on_cpu) || switches_of(task) != switches) && wait->began_earlier)
 			wait->since = 0;
 	}
 }
@@ -85,9 +87,10 @@ static __always_inline void on_thread(struct task_struct *task, enum request req
 		return;
 	}
 	bool ends = request == END || request == FORGET;
-	thread->since = ends ? __sync_lock_test_and_set(&wait->since, 0) : wait->since;
+	struct wait open = *wait;
+	thread->since = ends ? take_from(task, &waits, wait, since) : open.since;
 	// What led up to a wait from before the recording is in no ring, so it pulls no trigger.
-	bool is_wanted = request != FORGET && !(request == LIST_OVERDUE && wait->began_earlier);
+	bool is_wanted = request != FORGET && !(request == LIST_OVERDUE && open.began_earlier);
 	if (thread->since && is_wanted)
-		report_open(wait, bpf_ktime_get_ns() - thread->since, ends, thread);
+		report_open(&open, bpf_ktime_get_ns() - thread->since, ends, thread);
 }

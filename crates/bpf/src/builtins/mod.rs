@@ -13,6 +13,8 @@ pub struct Builtin {
     pub source: &'static str,
     /// Its compiled object.
     pub object: &'static [u8],
+    /// The same for a kernel that lacks something which that one uses.
+    pub fallback_object: &'static [u8],
     /// Its default terms, in event syntax. The user's own override them.
     pub terms: &'static str,
     /// The short terms that it accepts.
@@ -50,6 +52,7 @@ pub struct Setting {
 /// The headers that the sources share, by the name that they include.
 pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/builtin.h", include_str!("../../programs/probeline/builtin.h")),
+    ("probeline/kernel_calls.h", include_str!("../../programs/probeline/kernel_calls.h")),
     ("probeline/calls.h", include_str!("../../programs/probeline/calls.h")),
     ("probeline/threads.h", include_str!("../../programs/probeline/threads.h")),
     ("probeline/unfinished.h", include_str!("../../programs/probeline/unfinished.h")),
@@ -60,6 +63,10 @@ pub const HEADERS: &[(&str, &str)] = &[
     probeline_ctypes::arch::syscalls::HEADERS[2],
     probeline_ctypes::arch::syscalls::HEADERS[3],
 ];
+
+/// The names that the programs give to `THREAD_MAP`. In a fallback object those are hash maps.
+pub const THREAD_MAPS: [&str; 5] =
+    ["waits", "innermost_calls", "is_in_call", "ring_opens", "threads"];
 
 const FUNCTION: Setting = Setting {
     term: "func",
@@ -89,6 +96,7 @@ macro_rules! builtin {
             summary: $summary,
             source: include_str!(concat!("../../programs/", $name, ".bpf.c")),
             object: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o")),
+            fallback_object: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".fallback.o")),
             terms: $terms,
             settings: $settings,
             timing: None,
@@ -188,7 +196,17 @@ pub fn find(name: &str) -> Option<&'static Builtin> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+
+    #[test]
+    fn every_thread_map_is_listed() {
+        let sources = ALL.iter().map(|it| it.source).chain(HEADERS.iter().map(|it| it.1));
+        let declared = |line: &'static str| line.strip_prefix("THREAD_MAP(")?.split(',').next();
+        let declared: BTreeSet<_> = sources.flat_map(str::lines).filter_map(declared).collect();
+        assert_eq!(declared, THREAD_MAPS.into());
+    }
 
     #[test]
     fn objects_hold_no_path_of_the_build() {

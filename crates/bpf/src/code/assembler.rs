@@ -200,15 +200,15 @@ impl Assembler {
         }
     }
 
-    /// Applies `operation` to the memory at `address`, and leaves the old value in `operand`.
-    pub fn atomic(
-        &mut self,
-        operation: Operation,
-        width: Width,
-        address: Register,
-        operand: Register,
-    ) {
-        let opcode = opcode::BPF_STX | opcode::BPF_ATOMIC | width as u8;
+    /// Atomically adds to the memory at `address`.
+    pub fn atomic_add(&mut self, width: Width, address: Register, offset: i16, addend: Register) {
+        self.push(opcode::BPF_STX | opcode::BPF_ATOMIC | width as u8, address, addend, offset, 0);
+    }
+
+    /// Applies `operation` to the `u64` at `address`, and leaves the old value in `operand`. Old
+    /// kernels refuse this.
+    pub fn atomic_fetch(&mut self, operation: Operation, address: Register, operand: Register) {
+        let opcode = opcode::BPF_STX | opcode::BPF_ATOMIC | Width::U64 as u8;
         self.push(opcode, address, operand, 0, operation as i32 | opcode::BPF_FETCH);
     }
 

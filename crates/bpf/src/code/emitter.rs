@@ -16,7 +16,7 @@ use super::assembler::Operation::*;
 use super::assembler::Width::*;
 use super::assembler::{Assembler, Label, Width};
 use super::frame::STACK_SIZE;
-use super::stats::{self, OutputMaps, ProgramStats, Sink};
+use super::stats::{OutputMaps, ProgramStats, Sink};
 use super::{Context, Error};
 use crate::helper::Helper;
 use crate::probe_format::FAULTS;
@@ -24,7 +24,7 @@ use crate::probe_format::FAULTS;
 /// The longest tracepoint record that the kernel builds.
 const LONGEST_PAYLOAD: i32 = 8192;
 const LONGEST_STRING: i32 = 4096;
-/// In front of each scratch buffer is a word that is set while it is in use.
+/// In front of each scratch buffer is a word that counts those who use it or are trying to.
 const BUSY: i16 = -8;
 /// The size of a buffer in which long payloads are built, with room for a last string and padding.
 pub const SCRATCH_SIZE: u32 = (LONGEST_PAYLOAD + LONGEST_STRING) as u32 + 24;
@@ -47,6 +47,9 @@ pub struct Emitter<'a> {
     pub fields: &'a [Argument],
     /// One hit in this many is sent.
     pub period: u64,
+    /// A per-CPU array of one `u64`, if the hits are to be counted by CPU. One count for all CPUs
+    /// requires an instruction that old kernels lack.
+    pub hits_by_cpu: Option<RawFd>,
     /// A per-CPU array of [`SCRATCH_BUFFERS`] values of [`SCRATCH_SIZE`] bytes.
     pub scratch: RawFd,
     /// A perf event array with the event in each recorded CPU's slot.
@@ -108,7 +111,8 @@ impl Emitter<'_> {
         code.call(Helper::bpf_perf_event_output);
         self.stats.account(&mut code, written);
         if needs_scratch {
-            code.store(U32, PAYLOAD, BUSY, 0);
+            code.set(R1, -1);
+            code.atomic_add(U32, PAYLOAD, BUSY, R1);
         }
         code.place(done);
         code.return_with(self.context.harmless_result());
@@ -122,9 +126,17 @@ impl Emitter<'_> {
             code.jump_if(R0, Equal, 0, skip);
         }
         if self.period > 1 {
-            let control = self.stats.control;
-            code.set_map_value(R1, control.map, control.layout.selected(self.output.event));
-            stats::increment(code);
+            if let Some(hits) = self.hits_by_cpu {
+                code.look_up(hits, 0, SPARE, skip);
+                code.load(U64, R2, R0, 0);
+                code.set(R1, 1);
+                code.atomic_add(U64, R0, 0, R1);
+            } else {
+                let control = self.stats.control;
+                code.set_map_value(R1, control.map, control.layout.selected(self.output.event));
+                code.set(R2, 1);
+                code.atomic_fetch(Add, R1, R2);
+            }
             code.set_64(R1, self.period);
             code.apply(Add, R2, 1);
             code.apply(Remainder, R2, R1);
@@ -137,8 +149,11 @@ impl Emitter<'_> {
         for buffer in 0..SCRATCH_BUFFERS {
             code.look_up(self.scratch, buffer as i32, SPARE, none);
             code.set(R1, 1);
-            code.atomic(Or, U32, R0, R1);
-            code.jump_if(R1, Equal, 0, claimed);
+            code.atomic_add(U32, R0, 0, R1);
+            code.load(U32, R1, R0, 0);
+            code.jump_if(R1, Equal, 1, claimed);
+            code.set(R1, -1);
+            code.atomic_add(U32, R0, 0, R1);
         }
         code.place(none);
         self.stats.lose(code, written);

@@ -4,10 +4,12 @@ mod assembler;
 mod context;
 mod cookie;
 pub mod emitter;
+pub mod fallback;
 pub mod filter;
 mod frame;
 mod null_check;
 mod prologue;
+mod rewritten;
 mod ring_buffer;
 pub mod semaphore;
 mod stats;
@@ -20,6 +22,7 @@ pub mod wrapper;
 
 pub use context::{Context, ReturnProbeState, address_request};
 pub use cookie::Cookie;
+pub use rewritten::Rewritten;
 pub use ring_buffer::Stamp;
 pub use stats::{ProgramStats, Sink};
 

@@ -74,12 +74,7 @@ impl Stamper<'_> {
         saved.load(code, R3, 3);
         code.call(Helper::bpf_ringbuf_reserve);
         code.jump_if(R0, Equal, 0, lost);
-        saved.load(code, R2, 2);
-        code.set_sum(R1, R0, R2);
-        for offset in (0..STAMP_SIZE).step_by(8) {
-            code.load(U64, R2, FRAME, saved.stamp + offset);
-            code.store(U64, R1, offset, R2);
-        }
+        copy_stamp(code, saved, 2);
         let (before, next) = non_null.unwrap_or((Vec::new(), done));
         for instruction in before {
             code.copy(instruction);
@@ -144,6 +139,34 @@ impl Stamper<'_> {
         Ok(())
     }
 
+    /// The same for a kernel without dynamic pointers, which reserves only constant sizes.
+    pub fn output_of_constant_size(&self, code: &mut Assembler) -> Result<(), Error> {
+        let (lost, done) = (code.label(), code.label());
+        let saved = self.save_and_stamp(code, &[R1, R2, R3, R4], 8)?;
+        load_reservation(code, saved, 3);
+        code.set(R3, 0);
+        code.call(Helper::bpf_ringbuf_reserve);
+        code.jump_if(R0, Equal, 0, lost);
+        code.store(U64, FRAME, saved.argument(5), R0);
+        copy_stamp(code, saved, 3);
+        code.set(R1, R0);
+        saved.load(code, R2, 3);
+        saved.load(code, R3, 2);
+        code.call(Helper::bpf_probe_read_kernel);
+        saved.load(code, R1, 5);
+        saved.load(code, R2, 4);
+        code.call(Helper::bpf_ringbuf_submit);
+        self.stats.count(code, Statistic::Emitted);
+        code.set(R0, 0);
+        code.jump(done);
+
+        code.place(lost);
+        self.lose(code, saved);
+        code.set(R0, -EAGAIN);
+        code.place(done);
+        Ok(())
+    }
+
     fn save_and_stamp(
         &self,
         code: &mut Assembler,
@@ -180,6 +203,16 @@ fn load_reservation(code: &mut Assembler, saved: Saved, size: i16) {
     saved.load(code, R1, 1);
     saved.load(code, R2, size);
     code.apply(Add, R2, i32::from(STAMP_SIZE));
+}
+
+/// Writes to the record at `r0`, behind as many bytes as the argument with number `size` says.
+fn copy_stamp(code: &mut Assembler, saved: Saved, size: i16) {
+    saved.load(code, R2, size);
+    code.set_sum(R1, R0, R2);
+    for offset in (0..STAMP_SIZE).step_by(8) {
+        code.load(U64, R2, FRAME, saved.stamp + offset);
+        code.store(U64, R1, offset, R2);
+    }
 }
 
 /// Writes to the dynamic pointer at `r1`.

@@ -57,7 +57,7 @@ pub fn repair(semaphore: &Miscounted, start: u64, failures: RawFd) -> Vec<Instru
     code.jump_if(R0, Equal, 0, done);
     code.set_map_value(R1, failures, 0);
     code.set(R2, 1);
-    code.atomic(Add, U64, R1, R2);
+    code.atomic_add(U64, R1, 0, R2);
     code.place(done);
     code.return_with(0);
     code.finish()

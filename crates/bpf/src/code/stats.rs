@@ -128,8 +128,8 @@ impl ProgramStats {
     }
 }
 
-/// Adds one to the `u64` at `r1`, and leaves its old value in `r2`.
-pub(super) fn increment(code: &mut Assembler) {
+/// Adds one to the `u64` at `r1`.
+fn increment(code: &mut Assembler) {
     code.set(R2, 1);
-    code.atomic(Add, U64, R1, R2);
+    code.atomic_add(U64, R1, 0, R2);
 }

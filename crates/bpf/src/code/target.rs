@@ -6,36 +6,54 @@ use super::assembler::Assembler;
 use super::assembler::Condition::*;
 use super::assembler::Operation::*;
 use super::assembler::Width::U32;
-use crate::control::{CPU_LIMIT, Control, PidNamespace, TID_LIMIT};
+use crate::control::{CPU_LIMIT, Control, PROGRAMS_BITS, PidNamespace, THREAD_BITS, TID_LIMIT};
 use crate::helper::Helper;
 
 /// The most levels of cgroups that are searched.
 const CGROUP_DEPTH: i32 = 64;
 
 impl Assembler {
-    /// From a thread id in `r0`, puts the address of its word in `r1` and its bit in `r2`.
+    /// From a thread id in `r0`, puts the address of its word in `r1` and its bits in `r2`.
     pub(super) fn locate_thread(&mut self, control: Control) {
-        self.locate_in(control, control.layout.target(), TID_LIMIT);
+        self.locate_in(control, control.layout.target(), TID_LIMIT, THREAD_BITS);
     }
 
-    /// Like `locate_thread`, but for the running thread in the bitmap of named threads. It uses the
+    /// Like `locate_thread`, but for the running thread in the table of named threads. It uses the
     /// stack from -16 to -8.
     pub(super) fn locate_named(&mut self, control: Control, namespace: PidNamespace) {
         self.ids_in(namespace, -16);
         self.load(U32, R0, FRAME, -16);
-        self.locate_in(control, control.layout.named(), TID_LIMIT);
+        self.locate_in(control, control.layout.named(), TID_LIMIT, THREAD_BITS);
     }
 
-    fn locate_in(&mut self, control: Control, table: u32, bits: u32) {
-        self.apply(And, R0, bits as i32 - 1);
+    fn locate_in(&mut self, control: Control, table: u32, entries: u32, width: u32) {
+        self.apply(And, R0, entries as i32 - 1);
+        self.apply(ShiftLeft, R0, width.ilog2() as i32);
         self.set(R2, R0);
         self.apply(ShiftRight, R2, 5);
         self.apply(ShiftLeft, R2, 2);
         self.set_map_value(R1, control.map, table);
         self.apply(Add, R1, R2);
         self.apply(And, R0, 31);
-        self.set(R2, 1);
+        self.set(R2, (1 << width) - 1);
         self.apply(ShiftLeft, R2, R0);
+    }
+
+    /// Puts the thread that was located into the target.
+    pub(super) fn add_located(&mut self) {
+        self.apply(And, R2, PROGRAMS_BITS as i32);
+        self.load(U32, R0, R1, 0);
+        self.apply(And, R0, R2);
+        self.apply(Xor, R2, R0);
+        self.atomic_add(U32, R1, 0, R2);
+    }
+
+    /// Takes it out of the target.
+    pub(super) fn remove_located(&mut self) {
+        self.load(U32, R0, R1, 0);
+        self.apply(And, R0, R2);
+        self.apply(Multiply, R0, -1);
+        self.atomic_add(U32, R1, 0, R0);
     }
 
     /// Stores the running thread's id and its process's id at `place` on the stack. Both are zero
@@ -70,7 +88,7 @@ impl Assembler {
             return self.set(R0, 1);
         }
         self.call(Helper::bpf_get_smp_processor_id);
-        self.locate_in(control, control.layout.cpus(), CPU_LIMIT);
+        self.locate_in(control, control.layout.cpus(), CPU_LIMIT, 1);
         self.load(U32, R0, R1, 0);
         self.apply(And, R0, R2);
     }

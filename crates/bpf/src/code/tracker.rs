@@ -3,6 +3,8 @@
 //! Nothing runs when a thread exits: its bit stays, so its last events are seen, and is
 //! overwritten when the id is used again.
 
+use std::os::fd::RawFd;
+
 use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
 
 use super::assembler::Assembler;
@@ -25,8 +27,30 @@ pub struct Tracker {
 /// `pid_offset` is that of `pid` in the kernel's `task_struct`.
 pub fn new_tasks(control: Control, pid_offset: u32, inherit: bool) -> Tracker {
     let mut code = Assembler::default();
-    let outsider = code.label();
     code.load(U64, R3, R1, 0);
+    Tracker {
+        tracepoint: c"task_newtask",
+        code: follow_new_task(code, control, pid_offset, inherit),
+    }
+}
+
+/// The same without the kernel's types, as a program for the tracepoint `task:task_newtask`.
+///
+/// `pid_offset` is that of the field `pid` in its record.
+pub fn new_tasks_by_record(control: Control, pid_offset: u32, inherit: bool) -> Vec<Instruction> {
+    let mut code = Assembler::default();
+    code.set(R3, R1);
+    follow_new_task(code, control, pid_offset, inherit)
+}
+
+/// The new thread's id is at `pid_offset` from `r3`. The result hides nothing from other tracers.
+fn follow_new_task(
+    mut code: Assembler,
+    control: Control,
+    pid_offset: u32,
+    inherit: bool,
+) -> Vec<Instruction> {
+    let outsider = code.label();
     code.apply(Add, R3, pid_offset as i32);
     code.set_sum(R1, FRAME, -4);
     code.set(R2, 4);
@@ -37,16 +61,15 @@ pub fn new_tasks(control: Control, pid_offset: u32, inherit: bool) -> Tracker {
         code.jump_if(R0, Equal, 0, outsider);
         code.load(U32, R0, FRAME, -4);
         code.locate_thread(control);
-        code.atomic(Or, U32, R1, R2);
-        code.return_with(0);
+        code.add_located();
+        code.return_with(1);
     }
     code.place(outsider);
     code.load(U32, R0, FRAME, -4);
     code.locate_thread(control);
-    code.apply(Xor, R2, -1);
-    code.atomic(And, U32, R1, R2);
-    code.return_with(0);
-    Tracker { tracepoint: c"task_newtask", code: code.finish() }
+    code.remove_located();
+    code.return_with(1);
+    code.finish()
 }
 
 /// Adds the awaited process to the target when it calls exec.
@@ -66,7 +89,7 @@ pub fn first_exec(control: Control, namespace: PidNamespace) -> Tracker {
     code.store(U32, R6, 0, 0);
     code.call(Helper::bpf_get_current_pid_tgid);
     code.locate_thread(control);
-    code.atomic(Or, U32, R1, R2);
+    code.add_located();
     code.place(done);
     code.return_with(0);
     Tracker { tracepoint: c"task_rename", code: code.finish() }
@@ -84,11 +107,10 @@ pub fn thread_execs(control: Control) -> Tracker {
     code.call(Helper::bpf_get_current_pid_tgid);
     code.locate_thread(control);
     code.jump_if(R6, Equal, 0, outsider);
-    code.atomic(Or, U32, R1, R2);
+    code.add_located();
     code.return_with(0);
     code.place(outsider);
-    code.apply(Xor, R2, -1);
-    code.atomic(And, U32, R1, R2);
+    code.remove_located();
     code.return_with(0);
     Tracker { tracepoint: c"sched_process_exec", code: code.finish() }
 }
@@ -101,11 +123,22 @@ pub fn named_exits(control: Control, namespace: PidNamespace) -> Tracker {
     code.jump_if(R0, Equal, 0, done);
     code.call(Helper::bpf_get_current_pid_tgid);
     code.locate_thread(control);
-    code.atomic(Or, U32, R1, R2);
+    code.add_located();
     code.locate_named(control, namespace);
-    code.apply(Xor, R2, -1);
-    code.atomic(And, U32, R1, R2);
+    code.remove_located();
     code.place(done);
     code.return_with(0);
     Tracker { tracepoint: c"sched_process_exit", code: code.finish() }
+}
+
+/// Deletes each task that the kernel frees from a hash whose keys are the addresses of tasks.
+pub fn freed_tasks(map: RawFd) -> Tracker {
+    let mut code = Assembler::default();
+    code.load(U64, R0, R1, 0);
+    code.store(U64, FRAME, -8, R0);
+    code.set_map(R1, map);
+    code.set_sum(R2, FRAME, -8);
+    code.call(Helper::bpf_map_delete_elem);
+    code.return_with(0);
+    Tracker { tracepoint: c"sched_process_free", code: code.finish() }
 }

@@ -31,7 +31,7 @@ impl CacheEntry {
     /// `None` if there is no cache, if nothing tells this kernel from another, or if the options
     /// hide what the object depends on.
     pub fn of(clang: &Path, options: &[String], source: &str) -> Option<Self> {
-        if env::var_os("CCC_OVERRIDE_OPTIONS").is_some() {
+        if env::var_os("CCC_OVERRIDE_OPTIONS").is_some() || kernel::btf_file().is_some() {
             return None;
         }
         let mut searched = inputs::searched_folders(options)?;

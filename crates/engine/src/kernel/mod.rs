@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use probeline_ctypes::payload::SavedMap;
 use probeline_host::diagnostics::{note, verbose};
+use probeline_host::features::Feature;
 use probeline_host::tracefs::Tracefs;
 use probeline_host::{cpus, kernel};
 use probeline_output::evlist;
@@ -104,7 +105,8 @@ impl Session {
             ring_buffers.extend(object.map_ring_buffers(&evlist.events, &perf_events)?);
         }
         uprobes.append(&mut opener.unarmed);
-        let mut arming = UprobeArming::new(uprobes, inherit, capabilities.can_prevent_event_swaps);
+        let can_prevent_swaps = !uprobes.is_empty() && capabilities.has(Feature::InheritedReads);
+        let mut arming = UprobeArming::new(uprobes, inherit, can_prevent_swaps);
         arming.add(|| target.threads().unwrap_or_default())?;
         let filters = Filters::attach(rules, &evlist.events, &perf_events, &target, capabilities)?;
         let mut session = Self {

@@ -1,5 +1,6 @@
 //! The dummy events that report tasks, mappings and context switches.
 
+use probeline_host::features::Feature;
 use probeline_perf_data::attr::{Attr, Flags, software};
 
 use crate::event::attr::{ALL_SIDE_BAND, Sampling};
@@ -17,7 +18,7 @@ impl Evlist {
         let is_urgent = sampling.follows_tasks
             && (objects.iter().any(ObjectPlan::probes_target)
                 || self.events.iter().any(Event::is_named_uprobe))
-            && !sampling.capabilities.can_prevent_event_swaps;
+            && !sampling.capabilities.has(Feature::InheritedReads);
         if sampling.counts_only {
             return self.add_for_counting(attr, sampling, is_urgent);
         }

@@ -17,6 +17,7 @@ pub mod map_type {
     pub const PERF_EVENT_ARRAY: u32 = ffi::BPF_MAP_TYPE_PERF_EVENT_ARRAY;
     pub const PERCPU_ARRAY: u32 = ffi::BPF_MAP_TYPE_PERCPU_ARRAY;
     pub const STACK_TRACE: u32 = ffi::BPF_MAP_TYPE_STACK_TRACE;
+    pub const CGROUP_ARRAY: u32 = ffi::BPF_MAP_TYPE_CGROUP_ARRAY;
     pub const RINGBUF: u32 = ffi::BPF_MAP_TYPE_RINGBUF;
 
     /// The types in which every index has a value.
@@ -146,7 +147,8 @@ impl Map {
     fn check_access(&self, key: &[u8]) -> io::Result<()> {
         let MapDefinition { map_type, key_size, .. } = self.definition;
         let is_plain = map_type::DATA.contains(&map_type)
-            || [map_type::PROG_ARRAY, map_type::PERF_EVENT_ARRAY].contains(&map_type);
+            || [map_type::PROG_ARRAY, map_type::PERF_EVENT_ARRAY, map_type::CGROUP_ARRAY]
+                .contains(&map_type);
         if is_plain && key.len() == key_size as usize {
             Ok(())
         } else {
@@ -170,9 +172,20 @@ impl Map {
         self.look_up(key, false)
     }
 
-    /// Like [`Self::get`], but atomically deletes the key from a hash map.
+    /// Like [`Self::get`], but deletes the key from a hash map. Of two that try at once, one gets it.
     pub fn take(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        self.look_up(key, true)
+        /// The kernel's own `ENOTSUPP`, with which it refuses to do both at once before Linux 5.14.
+        const NOT_SUPPORTED: i32 = 524;
+        match self.look_up(key, true) {
+            Err(error) if error.raw_os_error() == Some(NOT_SUPPORTED) => {
+                let Some(value) = self.get(key)? else { return Ok(None) };
+                // SAFETY: `get` has checked the key's size.
+                let deleted =
+                    unsafe { ffi::bpf_map_delete_elem(self.as_raw_fd(), key.as_ptr().cast()) };
+                Ok(unless_absent(check(deleted))?.then_some(value))
+            }
+            taken => taken,
+        }
     }
 
     fn look_up(&self, key: &[u8], deletes: bool) -> io::Result<Option<Vec<u8>>> {
@@ -213,7 +226,7 @@ impl Map {
         Err(io::Error::other("its keys change faster than they can be read"))
     }
 
-    /// Stores an event or a program. The slot is emptied when this map is dropped.
+    /// Stores an event, a program or a cgroup. The slot is emptied when this map is dropped.
     pub fn set_descriptor(&self, slot: u32, fd: BorrowedFd) -> io::Result<()> {
         self.set(&slot.to_ne_bytes(), &fd.as_raw_fd().to_ne_bytes())
     }

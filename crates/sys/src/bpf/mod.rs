@@ -7,6 +7,7 @@ mod object;
 mod program;
 mod ring_buffer;
 mod running_code;
+pub mod trial;
 pub mod verifier;
 
 use std::ffi::{CStr, c_char, c_int};
@@ -19,7 +20,7 @@ pub use map::{Map, MapDefinition, map_type};
 pub use object::{
     Function, LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine,
 };
-pub use program::{Link, Program, ProgramType};
+pub use program::{IteratorLink, Link, Program, ProgramType};
 pub use ring_buffer::RingBuffer;
 pub use running_code::{CompiledFunction, compiled_functions};
 

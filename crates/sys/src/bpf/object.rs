@@ -132,12 +132,14 @@ fn walk<T>(next: impl Fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
 pub struct OpenObject(Handle);
 
 impl OpenObject {
-    /// Reads an ELF file. `name` goes into the names of its global variables' maps.
-    pub fn open(name: &str, image: &[u8]) -> Result<Self, LibbpfError> {
+    /// Reads an ELF file. `name` goes into the names of its global variables' maps. `btf_file`
+    /// has the kernel's types, if those are not to be taken from the kernel.
+    pub fn open(name: &str, image: &[u8], btf_file: Option<&CStr>) -> Result<Self, LibbpfError> {
         let name = super::kernel_name(name);
         let options = ffi::bpf_object_open_opts {
             sz: size_of::<ffi::bpf_object_open_opts>() as _,
             object_name: name.as_ptr(),
+            btf_custom_path: btf_file.map_or(ptr::null(), CStr::as_ptr),
             ..Default::default()
         };
         logged(|| {
@@ -367,7 +369,7 @@ impl LoadedObject {
         let (fd, attach_type) = unsafe {
             (ffi::bpf_program__fd(program), ffi::bpf_program__expected_attach_type(program))
         };
-        Ok(Program { fd: self.handle.duplicate(fd)?, attach_type })
+        Ok(Program { fd: self.handle.duplicate(fd)?, attach_type, target_id: 0 })
     }
 }
 

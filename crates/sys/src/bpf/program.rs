@@ -25,7 +25,7 @@ pub enum ProgramType {
     Fexit,
     /// Hardware and software events.
     Sample,
-    /// Each of the kernel's objects of one kind, as [`Link::iterate`] asks.
+    /// Each of the kernel's objects of one kind, as [`IteratorLink::iterate`] asks.
     Iterator,
     /// Nothing: a process runs it with [`Program::call`].
     Call,
@@ -52,10 +52,16 @@ impl ProgramType {
 pub struct Program {
     pub(super) fd: OwnedFd,
     pub(super) attach_type: u32,
+    /// The id in the kernel's BTF of what it was loaded for, or 0.
+    pub target_id: u32,
 }
 
-/// An attachment, which ends when this is dropped or the process dies.
-pub struct Link(OwnedFd);
+/// An attachment, which ends when this is dropped or the process dies. On a kernel without links to
+/// perf events, one to an event ends only when that is closed.
+pub struct Link(Option<OwnedFd>);
+
+/// The link through which a [`ProgramType::Iterator`] is run.
+pub struct IteratorLink(OwnedFd);
 
 impl Program {
     /// Loads generated code.
@@ -113,7 +119,7 @@ impl Program {
         };
         // SAFETY: both outlive the call, which returns a new descriptor.
         let fd = unsafe { new_descriptor(ffi::bpf_obj_get_opts(path.as_ptr(), &options)) }?;
-        Ok(Self { fd, attach_type: 0 })
+        Ok(Self { fd, attach_type: 0, target_id: 0 })
     }
 
     /// Runs a [`ProgramType::Call`] program, which may change its `context`, and gives its result.
@@ -129,6 +135,12 @@ impl Program {
         Ok(options.retval)
     }
 
+    /// Whether the kernel tells what it was loaded for. If not, [`Self::load_sibling`] requires
+    /// [`Self::target_id`] to be set.
+    pub fn knows_target(&self) -> io::Result<bool> {
+        Ok(self.info()?.attach_btf_id != 0)
+    }
+
     /// Loads generated code that this program can reach by a tail call.
     pub fn load_sibling(&self, name: &str, code: &[Instruction]) -> io::Result<Self> {
         let info = self.info()?;
@@ -137,7 +149,11 @@ impl Program {
         let btf = unsafe { new_descriptor(ffi::bpf_btf_get_fd_by_id(info.attach_btf_obj_id)) };
         let options = ffi::bpf_prog_load_opts {
             expected_attach_type: self.attach_type,
-            attach_btf_id: info.attach_btf_id,
+            attach_btf_id: if info.attach_btf_id == 0 {
+                self.target_id
+            } else {
+                info.attach_btf_id
+            },
             attach_btf_obj_fd: btf.as_ref().map_or(0, |btf| btf.as_raw_fd() as u32),
             ..Default::default()
         };
@@ -149,27 +165,35 @@ impl Program {
         let size = size_of::<ffi::bpf_link_create_opts>();
         let mut options = ffi::bpf_link_create_opts { sz: size as _, ..Default::default() };
         options.__bindgen_anon_1.perf_event.bpf_cookie = cookie;
-        let (program, hook) = (self.fd.as_raw_fd(), hook.as_fd().as_raw_fd());
+        let (program, event) = (self.fd.as_raw_fd(), hook.as_fd().as_raw_fd());
         // SAFETY: `options` outlives the call, which returns a new descriptor.
-        unsafe {
-            new_descriptor(ffi::bpf_link_create(program, hook, ffi::BPF_PERF_EVENT, &options))
+        let link = unsafe {
+            new_descriptor(ffi::bpf_link_create(program, event, ffi::BPF_PERF_EVENT, &options))
+        };
+        match link {
+            // The older way knows no cookies.
+            Err(error) if cookie == 0 && error.kind() == io::ErrorKind::InvalidInput => {
+                hook.set_program(self.fd.as_fd()).map(|()| Link(None))
+            }
+            link => link.map(Some).map(Link),
         }
-        .map(Link)
     }
 
     /// Attaches to a raw tracepoint, or with no name to what the program was loaded for.
     pub fn attach_raw(&self, tracepoint: Option<&CStr>) -> io::Result<Link> {
         let name = tracepoint.map_or(std::ptr::null(), CStr::as_ptr);
         // SAFETY: the name is null or outlives the call, which returns a new descriptor.
-        unsafe { new_descriptor(ffi::bpf_raw_tracepoint_open(name, self.fd.as_raw_fd())) }.map(Link)
+        unsafe { new_descriptor(ffi::bpf_raw_tracepoint_open(name, self.fd.as_raw_fd())) }
+            .map(Some)
+            .map(Link)
     }
 
     /// Makes the link through which a [`ProgramType::Iterator`] is run.
-    pub fn attach_iterator(&self) -> io::Result<Link> {
+    pub fn attach_iterator(&self) -> io::Result<IteratorLink> {
         let (program, options) = (self.fd.as_raw_fd(), std::ptr::null());
         // SAFETY: the options may be null, and the call returns a new descriptor.
         unsafe { new_descriptor(ffi::bpf_link_create(program, 0, ffi::BPF_TRACE_ITER, options)) }
-            .map(Link)
+            .map(IteratorLink)
     }
 
     /// How often the kernel skipped the program because another was running on the same CPU.
@@ -221,15 +245,19 @@ fn load(
         let reason = super::verifier::Rejection::find(&log, Some).reason;
         io::Error::new(error.kind(), format!("{error} {reason}").trim_end().to_owned())
     };
-    Ok(Program { fd: loaded.map_err(explain)?, attach_type: options.expected_attach_type })
+    Ok(Program {
+        fd: loaded.map_err(explain)?,
+        attach_type: options.expected_attach_type,
+        target_id: options.attach_btf_id,
+    })
 }
 
-impl Link {
+impl IteratorLink {
     /// Runs an iterator once for each object, and gives what it wrote.
     pub fn iterate(&self) -> io::Result<Vec<u8>> {
-        // The kernel runs the program again for an object whose output overflows its 32 KiB. With
-        // reads this small, none does.
-        const READ_SIZE: usize = 16 << 10;
+        // The kernel runs the program again for an object whose output overflows its buffer, which
+        // can be as small as 4 KiB. With reads this small, none does.
+        const READ_SIZE: usize = 2 << 10;
         // SAFETY: the call returns a new descriptor.
         let output = unsafe { new_descriptor(ffi::bpf_iter_create(self.0.as_raw_fd())) }?;
         let (mut all, mut piece) = (Vec::new(), [0; READ_SIZE]);
@@ -242,20 +270,27 @@ impl Link {
             }
         }
     }
+}
 
-    /// How many hits its kprobe could not handle. Zero for other hooks, and before Linux 6.7.
-    pub fn missed_hits(&self) -> io::Result<u64> {
+impl Link {
+    /// How many hits its kprobe could not handle, which is zero for other hooks. `None` on a kernel
+    /// that counts neither those nor the hits of tracepoints that a program has missed.
+    pub fn missed_hits(&self) -> io::Result<Option<u64>> {
+        let Some(link) = &self.0 else { return Ok(None) };
         let mut info = ffi::bpf_link_info::default();
         let mut size = size_of_val(&info) as u32;
         // SAFETY: `info` has the size given, and its own pointers are null. Its unions hold only
         // integers, so any member can be read.
         unsafe {
-            check(ffi::bpf_link_get_info_by_fd(self.0.as_raw_fd(), &mut info, &mut size))?;
-            let event = info.__bindgen_anon_1.perf_event;
+            check(ffi::bpf_link_get_info_by_fd(link.as_raw_fd(), &mut info, &mut size))?;
+            let event = &info.__bindgen_anon_1.perf_event;
             let is_kprobe = info.type_ == ffi::BPF_LINK_TYPE_PERF_EVENT
                 && [ffi::BPF_PERF_EVENT_KPROBE, ffi::BPF_PERF_EVENT_KRETPROBE]
                     .contains(&event.type_);
-            Ok(if is_kprobe { event.__bindgen_anon_1.kprobe.missed } else { 0 })
+            // The kernel gives the size of its own struct, which has grown to hold this member.
+            let missed = &event.__bindgen_anon_1.kprobe.missed;
+            let offset = (&raw const *missed).addr() - (&raw const info).addr();
+            Ok((offset < size as usize).then_some(if is_kprobe { *missed } else { 0 }))
         }
     }
 }
@@ -263,11 +298,5 @@ impl Link {
 impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
-    }
-}
-
-impl AsFd for Link {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }

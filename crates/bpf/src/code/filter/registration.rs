@@ -107,7 +107,7 @@ pub fn assemble(
 
     code.place(claims);
     code.set(R1, 1);
-    code.atomic(Or, U64, ENTRY, R1);
+    code.atomic_fetch(Or, ENTRY, R1);
     code.jump_if(R1, NotEqual, 0, not_yours);
     // If the holder has exited, its `task_struct` either says so or now has another start time.
     let holder = offset_of!(FilterSlot, holder) as i16;
@@ -171,6 +171,6 @@ fn copy(code: &mut Assembler, to: (Register, usize), from: (Register, usize), si
 fn unlock_with(code: &mut Assembler, answer: Answer) {
     const { assert!(offset_of!(FilterSlot, lock) == 0) };
     code.set(R1, 0);
-    code.atomic(And, U64, ENTRY, R1);
+    code.atomic_fetch(And, ENTRY, R1);
     code.return_with(answer as i32);
 }

@@ -24,6 +24,8 @@ const NO_DATA_SOURCE: i32 = 0x0508_0021;
 pub struct KernelFacts<'a> {
     /// Whether a sample is filled in before its program runs, as it is since Linux 6.3.
     pub prepares_samples: bool,
+    /// Whether a sample says which of its members are filled in, as it does since Linux 6.1.
+    pub has_sample_flags: bool,
     /// Whether samples have the cgroups of the unified hierarchy.
     pub has_unified_cgroups: bool,
     /// Whether samples have the process ids of the initial pid namespace.
@@ -84,6 +86,7 @@ impl KernelFacts<'_> {
 
     pub(super) fn source(&self, word: Word) -> Option<WordSource> {
         let prepared = |source| self.prepares_samples.then_some(source);
+        let from_driver = |member| self.has_sample_flags.then_some(WordSource::sample(member));
         let id = |offset| prepared(WordSource::Sample { member: "tid_entry", offset, size: 4 });
         Some(match word {
             Word::Ip => WordSource::Context(Architecture::NATIVE.ip as i16),
@@ -104,10 +107,10 @@ impl KernelFacts<'_> {
             Word::NameStart => WordSource::Name(0),
             Word::NameEnd => WordSource::Name(8),
             // These come from the PMU's driver, before the program runs.
-            Word::Address => WordSource::sample("addr"),
-            Word::Weight => WordSource::sample("weight"),
-            Word::DataSource => WordSource::sample("data_src"),
-            Word::Transaction => WordSource::sample("txn"),
+            Word::Address => from_driver("addr")?,
+            Word::Weight => from_driver("weight")?,
+            Word::DataSource => from_driver("data_src")?,
+            Word::Transaction => from_driver("txn")?,
             Word::Pid => id(0)?,
             Word::Tid => id(4)?,
             Word::Time => prepared(WordSource::sample("time"))?,
@@ -191,7 +194,7 @@ impl Assembler {
         self.apply(ShiftLeft, R2, 3);
         self.apply(Add, R1, R2);
         self.set(R2, 1);
-        self.atomic(Add, U64, R1, R2);
+        self.atomic_add(U64, R1, 0, R2);
         self.exit();
     }
 }

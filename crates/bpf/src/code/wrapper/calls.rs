@@ -67,7 +67,8 @@ impl Wrapper<'_> {
         let stamper = self.stamper(frame);
         match Helper::from_number(number) {
             Some(bpf_perf_event_output) => self.output(code, call, frame)?,
-            Some(bpf_ringbuf_output) => stamper.output(code)?,
+            Some(bpf_ringbuf_output) if self.has_dynamic_pointers => stamper.output(code)?,
+            Some(bpf_ringbuf_output) => stamper.output_of_constant_size(code)?,
             Some(bpf_ringbuf_reserve_dynptr) => stamper.reserve_dynamic(code)?,
             Some(bpf_ringbuf_submit | bpf_ringbuf_submit_dynptr) => {
                 code.copy(call);

@@ -1,17 +1,19 @@
 //! The code in front of a program, which decides whether it runs.
 
-use probeline_sys::bpf::instruction::{FRAME, R0, R1, R6};
+use std::os::fd::RawFd;
+
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R6};
 
 use super::Wrapper;
 use super::verdict::SavedContext;
 use crate::code::assembler::Condition::*;
-use crate::code::assembler::Operation::Add;
 use crate::code::assembler::Width::*;
 use crate::code::assembler::{Assembler, Label};
 use crate::code::frame::Frame;
 use crate::code::prologue::Prologue;
 use crate::code::{Context, Error};
 use crate::control::{ENABLED, Statistic};
+use crate::helper::Helper;
 
 /// When a program runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum Gate {
     Target,
     /// While the recording is on, for the tasks in the cgroup with this id or below it.
     Cgroup(u64),
+    /// The same for the only cgroup in this cgroup array, where the kernel tells no ids.
+    CgroupArray(RawFd),
 }
 
 impl Wrapper<'_> {
@@ -68,6 +72,11 @@ impl Wrapper<'_> {
         match self.gate {
             Gate::Target => code.test_running_thread(control),
             Gate::Cgroup(id) => code.test_cgroup(id),
+            Gate::CgroupArray(array) => {
+                code.set_map(R1, array);
+                code.set(R2, 0);
+                code.call(Helper::bpf_current_task_under_cgroup);
+            }
             Gate::Open | Gate::Recording => {}
         }
         if self.gate != Gate::Recording {
@@ -94,7 +103,7 @@ impl Wrapper<'_> {
         let done = code.label();
         code.look_up(nesting_counter, 0, frame.borrow(8)?, done);
         code.set(R1, change);
-        code.atomic(Add, U64, R0, R1);
+        code.atomic_add(U64, R0, 0, R1);
         code.place(done);
         Ok(())
     }

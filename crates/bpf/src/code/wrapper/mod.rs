@@ -7,7 +7,6 @@ mod marks;
 mod verdict;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::os::fd::RawFd;
 
 use probeline_sys::bpf::instruction::{Instruction, opcode};
@@ -19,6 +18,7 @@ pub use self::verdict::Verdict;
 use super::assembler::Assembler;
 use super::frame::Frame;
 use super::prologue::Prologue;
+use super::rewritten::{Rewritten, target};
 use super::stats::{ProgramStats, Sink};
 pub use super::variant::Variant;
 use super::{Context, Error, null_check};
@@ -47,6 +47,8 @@ pub struct Wrapper<'a> {
     pub arrays: &'a [Sink],
     /// The object's ring buffers.
     pub rings: &'a [Sink],
+    /// Whether the kernel has `bpf_ringbuf_reserve_dynptr`.
+    pub has_dynamic_pointers: bool,
     /// The namespace whose ids are recorded, unless it is the first.
     pub namespace: Option<PidNamespace>,
     /// A per-CPU array whose only `u64` counts the object's programs that are running on the CPU.
@@ -55,28 +57,12 @@ pub struct Wrapper<'a> {
     pub throw: Option<u32>,
 }
 
-/// A program with its wrapper.
-pub struct Wrapped {
-    /// All instructions.
-    pub code: Vec<Instruction>,
-    /// For each of the user's instructions, the range of those that stand for it.
-    pub places: Vec<Range<usize>>,
-}
-
-impl Wrapped {
-    /// The index that an instruction had before wrapping, unless it is the wrapper's own.
-    pub fn original(&self, at: usize) -> Option<usize> {
-        let index = self.places.partition_point(|place| place.end <= at);
-        self.places.get(index)?.contains(&at).then_some(index)
-    }
-}
-
 impl Wrapper<'_> {
     /// Wraps a relocated program: its entry function, followed by the others.
     ///
     /// `declared` has the start of each function, if the object tells. One that nothing calls is
     /// the program's exception callback.
-    pub fn wrap(&self, program: &[Instruction], declared: &[usize]) -> Result<Wrapped, Error> {
+    pub fn wrap(&self, program: &[Instruction], declared: &[usize]) -> Result<Rewritten, Error> {
         let mut code = Assembler::default();
         let labels: Vec<_> = program.iter().map(|_| code.label()).collect();
         let verdict = code.label();
@@ -128,20 +114,8 @@ impl Wrapper<'_> {
                 self.handle_result(&mut code, &frame, kept)?;
             }
         }
-        Ok(Wrapped { code: code.try_finish().map_err(|_| Error::TooLong)?, places })
+        Ok(Rewritten { code: code.try_finish().map_err(|_| Error::TooLong)?, places })
     }
-}
-
-/// The index of the instruction that the one at `at` jumps to or calls.
-fn target(program: &[Instruction], at: usize) -> Result<Option<usize>, Error> {
-    const JUMP_THROUGH_TABLE: u8 = opcode::BPF_JMP | opcode::BPF_X;
-    let inside = |distance: i32| {
-        let target = (at + 1).checked_add_signed(distance as isize);
-        (target
-            .filter(|&target| target < program.len() && program[at].opcode != JUMP_THROUGH_TABLE))
-        .ok_or(Error::StrayJump)
-    };
-    program[at].distance().map(inside).transpose()
 }
 
 /// The start of the entry function, and of each that is called or has its address taken.
@@ -160,7 +134,7 @@ mod tests {
     use super::*;
     use crate::control::{Control, Layout};
 
-    fn wrap(program: &[Instruction]) -> Result<Wrapped, Error> {
+    fn wrap(program: &[Instruction]) -> Result<Rewritten, Error> {
         let layout =
             Layout { programs: 1, events: 2, has_target: true, has_cpus: true, namespace: None };
         let control = Control { map: 3, layout };
@@ -176,6 +150,7 @@ mod tests {
             hides_cookie: true,
             arrays: sinks,
             rings: sinks,
+            has_dynamic_pointers: true,
             namespace: None,
             nesting_counter: None,
             throw: None,

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use probeline_bpf::code::filter::{KernelFacts, pinned, registration};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::{say, warn};
+use probeline_host::features::Feature;
 use probeline_host::kernel;
 use probeline_sys::bpf::{Map, MapDefinition, Program, ProgramType, map_type};
 use rustix::fs::{AtFlags, CWD, Mode, chmodat, statfs};
@@ -29,6 +30,14 @@ const BPF_F_NO_PREALLOC: u32 = 1;
 /// nor [`unpin`] disturbs them.
 pub fn pin() -> Result<()> {
     require_root()?;
+    for feature in [Feature::SyscallPrograms, Feature::Cookies, Feature::SampleFlags] {
+        ensure!(
+            feature.is_present(),
+            "the pinned filter requires {}, which this kernel lacks\n\
+             Without it, ordinary users' filters work in user space.",
+            feature.name()
+        );
+    }
     mount_programs().with_context(|| format!("cannot pin the filter in {FOLDER}"))
 }
 

@@ -5,15 +5,18 @@ use std::io;
 use std::os::fd::AsFd;
 
 use anyhow::{Context as _, Result, anyhow};
+use probeline_bpf::code::fallback::Substitutes;
 use probeline_bpf::code::wrapper::Gate;
-use probeline_bpf::code::{Context, Cookie, address_request};
+use probeline_bpf::code::{Context, address_request};
 use probeline_host::diagnostics::{verbose, warn};
+use probeline_host::features::Feature;
 use probeline_host::kernel;
 use probeline_symbols::probes::ProbeAddress;
 use probeline_sys::bpf::{Program, ProgramType};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
+use super::fallbacks::{CookieSource, Fallbacks};
 use super::semaphore::RunningRepair;
 use super::{RunningObject, RunningProgram};
 use crate::event::{EventError, Events};
@@ -57,7 +60,7 @@ impl RunningObject {
         // Of two uprobes on one instruction the later runs first, and a function may have only one.
         let mut programs: Vec<_> = self.programs.iter_mut().collect();
         programs.sort_by_key(|running| !running.plan.hooks.are_returns());
-        programs.into_iter().try_for_each(|running| running.attach(&mut attacher))
+        programs.into_iter().try_for_each(|running| running.attach(&mut attacher, &self.fallbacks))
     }
 
     /// Leads the programs to descriptors that were opened late, for tasks or for a CPU.
@@ -90,7 +93,7 @@ impl RunningObject {
 
 impl RunningProgram {
     /// Of a probe's several places, those that the kernel refuses are left out with a warning.
-    fn attach(&mut self, attacher: &mut Attacher) -> Result<()> {
+    fn attach(&mut self, attacher: &mut Attacher, fallbacks: &Fallbacks) -> Result<()> {
         let is_for_tasks = attacher.has_tasks && self.plan.gate == Gate::Target;
         for repair in self.plan.hooks.routes.iter_mut().flat_map(|route| &mut route.repairs) {
             let open = |point: &mut _| attacher.opener.open(point, is_for_tasks, 1);
@@ -108,13 +111,26 @@ impl RunningProgram {
         let (mut first_error, mut refused) = (None, HashSet::new());
         for route in 0..self.plan.hooks.routes.len() {
             for point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
-                let Point::Probe(mut probe) = point else {
-                    self.attach_to(&point, route, attacher.perf_events)?;
-                    continue;
+                let slot = self.first_slot + route as u32;
+                let cookie = point.cookie(slot);
+                let substitutes = fallbacks.at(&point, slot, &self.plan.hooks)?;
+                let mut probe = match point {
+                    Point::Probe(probe) => probe,
+                    Point::Tracepoint(id, name) => {
+                        self.attach_to_tracepoint(id, &name, cookie, substitutes)?;
+                        continue;
+                    }
+                    _ => {
+                        self.attach_to(&point, route, attacher.perf_events, fallbacks)?;
+                        continue;
+                    }
                 };
-                let attached = self.try_trampoline(&probe, route, attacher).unwrap_or_else(|| {
+                let on_trampoline = self.try_trampoline(&probe, route, attacher, fallbacks);
+                let attached = on_trampoline.unwrap_or_else(|| {
                     let hook = attacher.opener.open(&mut probe, is_for_tasks, count)?;
-                    self.attach_to_probe(&probe, hook, route)
+                    self.attach_to_hook(hook, cookie, substitutes).map_err(|error| {
+                        attach_error(&self.plan.name, &probe.site.function, &error)
+                    })
                 });
                 if let Err(error) = attached
                     && refused.insert(place_of(&probe))
@@ -144,6 +160,7 @@ impl RunningProgram {
         probe: &ProbePoint,
         route: usize,
         attacher: &mut Attacher,
+        fallbacks: &Fallbacks,
     ) -> Option<Result<()>> {
         let (code, place) = (self.trampoline_code.get(route)?, &probe.site.place);
         let ProbeAddress::KernelSymbol { module, name, offset: 0 } = place else { return None };
@@ -151,6 +168,7 @@ impl RunningProgram {
             return None;
         }
         let id = kernel::function_id(name, module.as_deref())?;
+        let code = &fallbacks.at_function(name, module.as_deref()).ok()?.apply(code).ok()?.code;
         let program_type = if probe.is_return { ProgramType::Fexit } else { ProgramType::Fentry };
         let copy =
             Program::load_for_function(&self.plan.name, program_type, code, id, module.as_deref());
@@ -169,49 +187,60 @@ impl RunningProgram {
         }
     }
 
-    fn attach_to_probe(&mut self, probe: &ProbePoint, hook: Hook, route: usize) -> Result<()> {
-        let cookie = Cookie {
-            slot: self.first_slot + route as u32,
-            guard: probe.guard,
-            is_after_return: probe.is_return && probe.file.is_some(),
-            to_function: probe.to_function,
-        };
-        let link = self.program.attach(&hook.event, cookie.into());
-        let link =
-            link.map_err(|error| attach_error(&self.plan.name, &probe.site.function, &error))?;
+    fn attach_to_hook(&mut self, hook: Hook, cookie: u64, place: Substitutes) -> io::Result<()> {
+        let context = &self.plan.hooks.context;
+        let link = self.cookie_source.attach(&self.program, &hook.event, cookie, place, context)?;
         self.attached.links.push(link);
         self.attached.hooks.push(hook);
         Ok(())
     }
 
-    /// Attaches to a point that is no probe.
-    fn attach_to(&mut self, point: &Point, route: usize, perf_events: &PerfEvents) -> Result<()> {
+    fn attach_to_tracepoint(
+        &mut self,
+        id: u64,
+        tracepoint: &str,
+        cookie: u64,
+        place: Substitutes,
+    ) -> Result<()> {
+        let open = || {
+            PerfEvent::tracepoint_hook(id, any_cpu())
+                .with_context(|| format!("cannot open {tracepoint}"))
+        };
+        let mut attached =
+            self.attach_to_hook(Hook { event: open()?, kretprobe: None }, cookie, place);
+        if attached.is_ok() && matches!(self.cookie_source, CookieSource::Relay(..)) {
+            // The kernel compares only a program that is attached with the size of the record.
+            attached = self.program.attach(&open()?, 0).map(drop);
+        }
+        let name = &self.plan.name;
+        attached.map_err(|error| match Errno::from_io_error(&error) {
+            Some(Errno::INVAL) => anyhow!(
+                "cannot attach program '{name}' to {tracepoint}, which is a named probe and no tracepoint\n\
+                 Put the probe's own text in the section."
+            ),
+            _ => attach_error(name, tracepoint, &error),
+        })
+    }
+
+    /// Attaches to a point that has no cookie.
+    fn attach_to(
+        &mut self,
+        point: &Point,
+        route: usize,
+        perf_events: &PerfEvents,
+        fallbacks: &Fallbacks,
+    ) -> Result<()> {
         let (program, name, attached) = (&self.program, &self.plan.name, &mut self.attached);
         let hooks = &self.plan.hooks;
         match point {
-            Point::Probe(_) => {}
-            Point::Tracepoint(id, tracepoint) => {
-                let event = PerfEvent::tracepoint_hook(*id, any_cpu())
-                    .with_context(|| format!("cannot open {tracepoint}"))?;
-                let slot = u64::from(self.first_slot) + route as u64;
-                let link = program.attach(&event, slot).map_err(|error| {
-                    match Errno::from_io_error(&error) {
-                        Some(Errno::INVAL) => anyhow!(
-                            "cannot attach program '{name}' to {tracepoint}, which is a named probe and no tracepoint\n\
-                             Put the probe's own text in the section."
-                        ),
-                        _ => attach_error(name, tracepoint, &error),
-                    }
-                });
-                attached.links.push(link?);
-                attached.hooks.push(Hook { event, kretprobe: None });
-            }
+            Point::Probe(_) | Point::Tracepoint(..) => {}
             Point::RawTracepoint(target) | Point::Typed(target) => {
                 let refused = |error| attach_error(name, &target.to_string_lossy(), &error);
                 let named = (hooks.program_type == ProgramType::RawTracepoint).then_some(&**target);
                 attached.links.push(program.attach_raw(named).map_err(refused)?);
                 if let (Context::Trampoline { .. }, Some(_)) =
                     (&hooks.context, hooks.routes[route].event)
+                    && fallbacks.capabilities.has(Feature::FunctionAddress)
                 {
                     let request = program.load_sibling("probeline_ip", &address_request());
                     attached

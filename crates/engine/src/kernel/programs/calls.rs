@@ -8,7 +8,7 @@ use super::maps::Maps;
 use super::threads::{ThreadSnapshot, register_index};
 
 const NATIVE: &Architecture = Architecture::NATIVE;
-const STARTS: &str = "call_starts";
+pub const STARTS: &str = "call_starts";
 const UNFINISHED: &str = "unfinished_calls";
 
 /// `struct call`.
@@ -46,7 +46,7 @@ pub struct OpenCall {
 pub fn list(maps: &Maps) -> Result<Vec<OpenCall>> {
     let (map, mut calls) = (maps.named(STARTS)?, Vec::new());
     for key in map.keys()? {
-        let start = map.get(&key)?.and_then(|value| Start::read_from_bytes(&value).ok());
+        let start = map.get(&key)?.and_then(|value| Some(Start::read_from_prefix(&value).ok()?.0));
         calls.extend(
             Key::read_from_bytes(&key).ok().zip(start).map(|(key, start)| OpenCall { key, start }),
         );
@@ -94,7 +94,7 @@ impl OpenCall {
     /// Takes it from the programs. False if it has returned meanwhile, and they have reported it.
     pub fn claim(&self, maps: &Maps) -> Result<bool> {
         let taken = maps.named(STARTS)?.take(self.key.as_bytes())?;
-        Ok(taken.is_some_and(|start| start == self.start.as_bytes()))
+        Ok(taken.is_some_and(|start| start.starts_with(self.start.as_bytes())))
     }
 
     /// Whether its thread's stack still has it. An exception or a long jump leaves no other sign.

@@ -5,7 +5,9 @@ use std::os::fd::{AsRawFd, RawFd};
 use anyhow::{Context as _, Result};
 use probeline_bpf::code::emitter::{Emitter, SCRATCH_BUFFERS, SCRATCH_SIZE};
 use probeline_bpf::code::{Context, ProgramStats, Sink};
+use probeline_host::capabilities::Capabilities;
 use probeline_host::cpus;
+use probeline_host::features::Feature;
 use probeline_perf_data::attr::Flags;
 use probeline_symbols::probes::fetch::Argument;
 use probeline_sys::bpf::instruction::Instruction;
@@ -14,14 +16,19 @@ use probeline_sys::bpf::{Map, map_type};
 use crate::event::{Event, EventId};
 
 /// The maps that the emitters use.
-#[derive(Default)]
 pub struct Emitters {
+    capabilities: Capabilities,
     scratch: Option<Map>,
+    hit_counts: Vec<Map>,
     /// Each emitter's event, with the array that is to lead to it.
     pub outputs: Vec<(EventId, Map)>,
 }
 
 impl Emitters {
+    pub fn new(capabilities: Capabilities) -> Self {
+        Self { capabilities, scratch: None, hit_counts: Vec::new(), outputs: Vec::new() }
+    }
+
     /// The code for an event. It is empty if that event's modifiers exclude all of it.
     pub fn assemble(
         &mut self,
@@ -40,12 +47,19 @@ impl Emitters {
         let scratch = self.scratch.take().map_or_else(new, Ok)?;
         let scratch = self.scratch.insert(scratch).as_raw_fd();
         let output = Map::array("probeline_out", map_type::PERF_EVENT_ARRAY, 4, cpus::possible()?)?;
+        let mut hits_by_cpu = None;
+        if attr.sample_period > 1 && !self.capabilities.has(Feature::FetchingAtomics) {
+            let counts = Map::array("probeline_hits", map_type::PERCPU_ARRAY, 8, 1)?;
+            hits_by_cpu = Some(counts.as_raw_fd());
+            self.hit_counts.push(counts);
+        }
         let emitter = Emitter {
             stats,
             context,
             format: &tracepoint.as_ref().context("a program's event has no format")?.format,
             fields,
             period: attr.sample_period,
+            hits_by_cpu,
             scratch,
             output: Sink { map: output.as_raw_fd(), event: event_id.raw(), longest: SCRATCH_SIZE },
             nesting_counter,

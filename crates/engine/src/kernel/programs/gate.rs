@@ -1,22 +1,27 @@
 //! Decides when, and for which tasks, an object's programs run, and holds their counts.
 
 use std::collections::BTreeSet;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
 use probeline_bpf::code::tracker::{self, Tracker};
 use probeline_bpf::code::wrapper;
-use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, Statistic};
+use probeline_bpf::control::{AWAITED_PID, Control, ENABLED, Layout, RECORDERS_BITS, Statistic};
+use probeline_host::capabilities::Capabilities;
 use probeline_host::cgroups::Cgroup;
+use probeline_host::features::Feature;
 use probeline_host::tasks::Thread;
 use probeline_host::{kernel, tasks};
-use probeline_sys::bpf::{Link, Map, Program, ProgramType};
+use probeline_syntax::event::TracepointPattern;
+use probeline_sys::bpf::{Link, Map, Program, ProgramType, map_type};
+use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::shared_memory::SharedMemory;
 
 use crate::event::EventId;
-use crate::plan::programs::ProgramPlan;
+use crate::event::lookup::tracepoints;
+use crate::plan::programs::{ProgramPlan, any_cpu};
 use crate::target::Target;
 
 /// Each pass over a running target's threads covers one more generation of them.
@@ -27,7 +32,10 @@ pub struct Gate {
     memory: SharedMemory,
     layout: Layout,
     cgroup: Option<Arc<Cgroup>>,
+    /// The same cgroup, for a kernel whose programs cannot ask for its id.
+    cgroup_array: Option<Map>,
     trackers: Vec<Link>,
+    tracker_hook: Option<PerfEvent>,
 }
 
 impl Gate {
@@ -38,6 +46,7 @@ impl Gate {
         target: &Target,
         inherit: bool,
         cgroup: Option<Arc<Cgroup>>,
+        capabilities: Capabilities,
     ) -> Result<Self> {
         let has_target = !matches!(target, Target::Cpus(_))
             && programs.iter().any(|program| program.gate == wrapper::Gate::Target);
@@ -50,10 +59,19 @@ impl Gate {
         let layout = Layout { programs, events: events as u32, has_target, has_cpus, namespace };
         let (map, memory) =
             Map::shared("probeline_gate", layout.size()).context("cannot make a map")?;
-        let mut gate = Self { map, memory, layout, cgroup, trackers: Vec::new() };
-        if layout.has_target {
+        let mut cgroup_array = None;
+        if let Some(cgroup) = cgroup.as_ref().filter(|_| !capabilities.has(Feature::CgroupIds)) {
+            let array = Map::array("probeline_group", map_type::CGROUP_ARRAY, 4, 1)?;
+            cgroup_array.insert(array).set_descriptor(0, cgroup.folder.as_fd())?;
+        }
+        let (trackers, tracker_hook) = (Vec::new(), None);
+        let mut gate = Self { map, memory, layout, cgroup, cgroup_array, trackers, tracker_hook };
+        if layout.has_target && capabilities.has_btf {
             let pid_offset = kernel::offset_of("task_struct", "pid")?;
             gate.track(tracker::new_tasks(gate.control(), pid_offset, inherit))?;
+        } else if layout.has_target {
+            gate.track_new_tasks_by_record(inherit)
+                .context("cannot follow the target's children")?;
         }
         match target {
             Target::Cpus(Some(cpus)) => {
@@ -95,13 +113,27 @@ impl Gate {
     fn mark(&self, threads: BTreeSet<Thread>) -> bool {
         let mut has_added = false;
         for thread in threads {
-            let (word, bit) = self.layout.target_bit(thread.tid);
-            has_added |= self.memory.word(word).fetch_or(bit, SeqCst) & bit == 0;
+            let (word, bits) = self.layout.target_bits(thread.tid);
+            has_added |= self.memory.word(word).fetch_or(bits & RECORDERS_BITS, SeqCst) & bits == 0;
         }
         has_added
     }
 
-    fn track(&mut self, Tracker { tracepoint, code }: Tracker) -> Result<()> {
+    /// An ordinary tracepoint is slower to open and to close, but its format stands in for BTF.
+    fn track_new_tasks_by_record(&mut self, inherit: bool) -> Result<()> {
+        let pattern = TracepointPattern { system: "task".into(), name: "task_newtask".into() };
+        let format = tracepoints(&pattern)?.swap_remove(0).format;
+        let pid = format.fields.iter().find(|field| field.name == "pid");
+        let offset = pid.context("task:task_newtask has no field 'pid'")?.offset as u32;
+        let code = tracker::new_tasks_by_record(self.control(), offset, inherit);
+        let program = Program::load("probeline_track", ProgramType::Tracepoint, &code)?;
+        let hook = self.tracker_hook.insert(PerfEvent::tracepoint_hook(format.id, any_cpu())?);
+        self.trackers.push(program.attach(hook, 0)?);
+        Ok(())
+    }
+
+    /// Keeps a program on a raw tracepoint for as long as the gate lives, open or not.
+    pub fn track(&mut self, Tracker { tracepoint, code }: Tracker) -> Result<()> {
         let program = Program::load("probeline_track", ProgramType::RawTracepoint, &code);
         let link = program.and_then(|program| program.attach_raw(Some(tracepoint)));
         self.trackers
@@ -130,8 +162,8 @@ impl Gate {
             Some(threads) => threads.contains(&tid),
             None if !self.layout.has_target => true,
             None => {
-                is_set(self.layout.followed_bit(kernel_tid))
-                    || (self.layout.namespace.is_some() && is_set(self.layout.target_bit(tid)))
+                is_set(self.layout.followed_bits(kernel_tid))
+                    || (self.layout.namespace.is_some() && is_set(self.layout.target_bits(tid)))
             }
         }
     }
@@ -139,6 +171,9 @@ impl Gate {
     /// The gate that a program gets. With a cgroup or with no target, that is not the one that it asked for.
     pub fn applied(&self, wanted: wrapper::Gate) -> wrapper::Gate {
         match wanted {
+            wrapper::Gate::Target if let Some(array) = &self.cgroup_array => {
+                wrapper::Gate::CgroupArray(array.as_raw_fd())
+            }
             wrapper::Gate::Target if let Some(cgroup) = &self.cgroup => {
                 wrapper::Gate::Cgroup(cgroup.id)
             }

@@ -1,21 +1,27 @@
 //! Wraps an object's programs, and has the kernel verify them.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use probeline_bpf::builtins::THREAD_MAPS;
+use probeline_bpf::code::fallback::Substitutes;
 use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
-use probeline_bpf::code::{Context, ProgramStats, usdt};
+use probeline_bpf::code::{Context, ProgramStats, tracker, usdt};
 use probeline_bpf::object::link_legacy_maps;
 use probeline_host::capabilities::Capabilities;
+use probeline_host::features::Feature;
 use probeline_host::{cpus, kernel, tasks};
 use probeline_symbols::probes::Guard;
 use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{
-    Link, Map, MapDefinition, OpenObject, PreparedObject, Program, ProgramType, map_type,
+    Link, LoadedObject, Map, MapDefinition, OpenObject, PreparedObject, Program, ProgramType,
+    map_type,
 };
 
 use super::emitters::Emitters;
+use super::fallbacks::{CookieSource, Fallbacks};
 use super::gate::Gate;
 use super::maps::Maps;
 use super::rejection::{self, Listing};
@@ -37,6 +43,7 @@ struct Wrapping<'a> {
     gate: &'a Gate,
     maps: &'a Maps,
     emitters: &'a mut Emitters,
+    capabilities: Capabilities,
     every_cpu: bool,
     chooses_its_cpus: bool,
     marks: Option<RawFd>,
@@ -62,20 +69,31 @@ impl RunningObject {
         capabilities: Capabilities,
     ) -> Result<Self> {
         let ObjectPlan { span, path, mut object, image, programs, maps, printk, timer, .. } = plan;
-        programs.iter().try_for_each(|program| set_type(&mut object, program))?;
-        if let Some(timer) = &timer {
+        for program in &programs {
+            set_type(&mut object, program, capabilities)?;
+        }
+        if let Some(timer) = timer.as_ref().filter(|_| capabilities.has_btf) {
             object.set_type(timer.iterator, ProgramType::Iterator, false)?;
             object
                 .set_target(timer.iterator, c"task")
                 .context("this kernel has no task iterator")?;
         }
-        let gate = Gate::new(&programs, events.len(), target, plan.inherit, plan.cgroup)?;
+        let mut gate =
+            Gate::new(&programs, events.len(), target, plan.inherit, plan.cgroup, capabilities)?;
         let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
+        if plan.has_fallbacks {
+            for map in THREAD_MAPS.iter().filter_map(|name| maps.named(name).ok()) {
+                gate.track(tracker::freed_tasks(map.as_raw_fd()))?;
+            }
+        }
+        let has_tail_calls =
+            maps.plan.definitions.iter().any(|map| map.map_type == map_type::PROG_ARRAY);
+        let mut fallbacks = Fallbacks::new(capabilities, has_tail_calls);
         let nesting_counter =
             printk.map(|_| Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1));
         let (nesting_counter, marks) = (nesting_counter.transpose()?, make_marks(&programs)?);
         let (mut held_maps, arrays) = make_emitter_arrays(&programs)?;
-        let (mut emitters, every_cpu) = (Emitters::default(), target.has_every_cpu());
+        let (mut emitters, every_cpu) = (Emitters::new(capabilities), target.has_every_cpu());
         let chooses =
             |program: &ProgramPlan| wrapper::chooses_its_cpus(&object.code(program.index));
         let mut wrapping = Wrapping {
@@ -83,6 +101,7 @@ impl RunningObject {
             gate: &gate,
             maps: &maps,
             emitters: &mut emitters,
+            capabilities,
             every_cpu,
             chooses_its_cpus: programs.iter().any(chooses),
             marks: marks.as_ref().map(Map::as_raw_fd),
@@ -92,11 +111,12 @@ impl RunningObject {
         let (mut listings, mut extras, mut first_slot) = (Vec::new(), Vec::new(), 0);
         for (number, (program, array)) in (0..).zip(programs.iter().zip(&arrays)) {
             let array = array.map(|array| held_maps[array].as_raw_fd());
+            let substitutes = fallbacks.of_program(program, first_slot)?;
             let (listing, trampoline_code) = wrapping
-                .wrap(&mut object, program, number, first_slot, array)
+                .wrap(&mut object, program, number, first_slot, array, substitutes)
                 .with_context(|| format!("cannot record program '{}'", program.name))?;
             listings.push(listing);
-            extras.push((first_slot, trampoline_code));
+            extras.push((first_slot, trampoline_code, substitutes));
             first_slot += program.hooks.routes.len() as u32;
         }
         // Its counts go to the spare statistics behind the programs'.
@@ -110,27 +130,38 @@ impl RunningObject {
             let set = maps.named(map)?.set_descriptor(slot, object.program(program)?.as_fd());
             set.with_context(|| format!("cannot fill map '{map}'"))?;
         }
-        for ((plan, array), listing) in programs.iter().zip(arrays).zip(&listings) {
-            let Some(array) = array else { continue };
+        let mut running = Vec::new();
+        for (((plan, array), listing), extra) in
+            programs.into_iter().zip(arrays).zip(&listings).zip(extras)
+        {
+            let (first_slot, trampoline_code, substitutes) = extra;
+            let program = loaded_program(&object, &plan)?;
             for variant in listing.variants.iter().filter(|it| !it.emitter.is_empty()) {
-                (object.program(plan.index)?.load_sibling("probeline_emit", &variant.emitter))
-                    .and_then(|it| held_maps[array].set_descriptor(variant.cookie, it.as_fd()))
-                    .with_context(|| {
-                        format!("the kernel refuses the code that records for '{}'", plan.name)
-                    })?;
+                let Some(array) = array else { break };
+                (program
+                    .load_sibling("probeline_emit", &substitutes.apply(&variant.emitter)?.code))
+                .and_then(|it| held_maps[array].set_descriptor(variant.cookie, it.as_fd()))
+                .with_context(|| {
+                    format!("the kernel refuses the code that records for '{}'", plan.name)
+                })?;
             }
+            running.push(RunningProgram {
+                attached: Attachments::default(),
+                cookie_source: CookieSource::of(&program, substitutes)?,
+                program,
+                plan,
+                first_slot,
+                trampoline_code,
+            });
         }
         held_maps.extend(nesting_counter.into_iter().chain(marks));
 
-        let programs =
-            programs.into_iter().zip(extras).map(|(plan, (first_slot, trampoline_code))| {
-                let (program, attached) = (object.program(plan.index)?, Attachments::default());
-                Ok(RunningProgram { attached, program, plan, first_slot, trampoline_code })
-            });
-        let programs = programs.collect::<Result<_>>()?;
-        let timer = timer.map(|plan| Timer::new(&plan, &object.program(plan.iterator)?, &maps));
+        let timer = timer.map(|plan| {
+            let iterator = capabilities.has_btf.then(|| object.program(plan.iterator));
+            Timer::new(&plan, iterator.transpose()?.as_ref(), &maps)
+        });
         Ok(Self {
-            programs,
+            programs: running,
             timer: timer.transpose()?,
             _object: object,
             span,
@@ -141,7 +172,7 @@ impl RunningObject {
             _held_links: held_links,
             emitters,
             every_cpu,
-            counts_missed_hits: capabilities.counts_missed_hits,
+            fallbacks,
             has_late_cpu: false,
             is_armed_by_task: false,
             gaps: Default::default(),
@@ -164,6 +195,7 @@ impl Wrapping<'_> {
         number: u32,
         first_slot: u32,
         array: Option<RawFd>,
+        substitutes: Substitutes,
     ) -> Result<(Listing, Vec<Vec<Instruction>>)> {
         let (hooks, stats) = (&program.hooks, self.stats(number));
         let mut variants = Vec::new();
@@ -190,6 +222,7 @@ impl Wrapping<'_> {
                 Verdict::Emitted { emitters, slot: (hooks.routes.len() == 1).then_some(first_slot) }
             }
         };
+        let rings = self.maps.sinks(map_type::RINGBUF, self.events);
         let wrapper = Wrapper {
             stats,
             gate: self.gate.applied(program.gate),
@@ -198,9 +231,11 @@ impl Wrapping<'_> {
             context: &hooks.context,
             variants: &variants,
             verdict,
-            hides_cookie: has_cookies(hooks.program_type),
+            hides_cookie: hooks.has_cookies(),
             arrays: &self.maps.sinks(map_type::PERF_EVENT_ARRAY, self.events),
-            rings: &self.maps.sinks(map_type::RINGBUF, self.events),
+            rings: &rings,
+            has_dynamic_pointers: rings.is_empty()
+                || self.capabilities.has(Feature::DynamicPointers),
             namespace: (!tasks::in_first_pid_namespace()?)
                 .then(super::pid_namespace)
                 .transpose()?,
@@ -229,6 +264,7 @@ impl Wrapping<'_> {
         let trampoline_code = timing.map(for_trampoline).collect::<Result<_, _>>()?;
 
         let wrapped = wrapper.wrap(&code, &starts)?;
+        let wrapped = wrapped.then(substitutes.apply(&wrapped.code)?);
         let lines = object.source_lines(program.index);
         object.set_code(program.index, &wrapped.code, &wrapped.places)?;
         let program = program.name.clone();
@@ -266,11 +302,19 @@ fn make_marks(programs: &[ProgramPlan]) -> Result<Option<Map>> {
     })?))
 }
 
-fn set_type(object: &mut OpenObject, program: &ProgramPlan) -> Result<()> {
+fn set_type(
+    object: &mut OpenObject,
+    program: &ProgramPlan,
+    capabilities: Capabilities,
+) -> Result<()> {
     let ProgramPlan { index, name, hooks, is_sleepable, .. } = program;
     object.set_type(*index, hooks.program_type, *is_sleepable)?;
-    if let Some(Point::Typed(target)) = hooks.routes.first().and_then(|route| route.points.first())
-    {
+    if let Some(target) = typed_target(program) {
+        ensure!(
+            capabilities.has_btf,
+            "program '{name}' uses fentry, fexit or tp_btf, which require a kernel with its own BTF\n\
+             Use a kprobe or a tracepoint, or a kernel with CONFIG_DEBUG_INFO_BTF."
+        );
         let kind = if hooks.program_type == ProgramType::BtfTracepoint {
             "tracepoint"
         } else {
@@ -287,9 +331,28 @@ fn set_type(object: &mut OpenObject, program: &ProgramPlan) -> Result<()> {
     Ok(())
 }
 
-/// Whether attachments of this type have cookies, and they are ours to choose.
-fn has_cookies(program_type: ProgramType) -> bool {
-    matches!(program_type, ProgramType::Tracepoint | ProgramType::Probe)
+/// The program once it is loaded. An old kernel does not say what it was loaded for.
+fn loaded_program(object: &LoadedObject, plan: &ProgramPlan) -> Result<Program> {
+    let mut program = object.program(plan.index)?;
+    if let Some(target) = typed_target(plan)
+        && !program.knows_target()?
+    {
+        let name = match plan.hooks.program_type {
+            ProgramType::BtfTracepoint => format!("btf_trace_{}", target.to_string_lossy()),
+            _ => target.to_string_lossy().into_owned(),
+        };
+        let typedef = || Some(kernel::types().ok()?.named(&name).next()?.id);
+        program.target_id = kernel::function_id(&name, None).or_else(typedef).unwrap_or(0);
+    }
+    Ok(program)
+}
+
+/// The function or tracepoint that a program names in the kernel's BTF.
+fn typed_target(program: &ProgramPlan) -> Option<&CStr> {
+    match program.hooks.routes.first()?.points.first()? {
+        Point::Typed(target) => Some(target),
+        _ => None,
+    }
 }
 
 /// The arrays, and the index of each program's, if it selects samples.
@@ -301,11 +364,11 @@ fn make_emitter_arrays(programs: &[ProgramPlan]) -> Result<(Vec<Map>, Vec<Option
     let mut array_of = |program: &ProgramPlan| {
         let program_type = program.hooks.program_type;
         let selects = program.hooks.routes.iter().any(|route| route.event.is_some());
-        let is_tail_called = program.gate == wrapper::Gate::Open && has_cookies(program_type);
+        let is_tail_called = program.gate == wrapper::Gate::Open && program.hooks.has_cookies();
         if program.is_sleepable || program.overrides_return || !(selects || is_tail_called) {
             return Ok(None);
         }
-        let kind = (program_type, (!has_cookies(program_type)).then_some(program.index));
+        let kind = (program_type, (!program.hooks.has_cookies()).then_some(program.index));
         let index = *by_kind.entry(kind).or_insert(arrays.len());
         if index == arrays.len() {
             arrays.push(Map::array("probeline_emit", map_type::PROG_ARRAY, 4, slots)?);

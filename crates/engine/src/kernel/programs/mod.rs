@@ -3,6 +3,7 @@
 mod attach;
 mod calls;
 mod emitters;
+mod fallbacks;
 mod gate;
 mod load;
 mod maps;
@@ -26,6 +27,7 @@ use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;
 
 use self::emitters::Emitters;
+use self::fallbacks::{CookieSource, Fallbacks};
 use self::gate::Gate;
 use self::maps::Maps;
 pub use self::opener::ProbeOpener;
@@ -51,7 +53,7 @@ pub struct RunningObject {
     _held_links: Vec<Link>,
     emitters: Emitters,
     every_cpu: bool,
-    counts_missed_hits: bool,
+    fallbacks: Fallbacks,
     /// Whether a CPU has come online during the run.
     has_late_cpu: bool,
     /// Whether it has user probes that work only in the tasks that they are armed in.
@@ -63,6 +65,7 @@ pub struct RunningObject {
 struct RunningProgram {
     attached: Attachments,
     program: Program,
+    cookie_source: CookieSource,
     plan: ProgramPlan,
     /// The slot of its first route among the emitters.
     first_slot: u32,

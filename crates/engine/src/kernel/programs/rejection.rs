@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use probeline_bpf::code::usdt;
-use probeline_bpf::code::wrapper::{Variant, Wrapped};
+use probeline_bpf::code::wrapper::Variant;
+use probeline_bpf::code::{Rewritten, usdt};
 use probeline_bpf::object::core_access::{CoreAccess, Position};
 use probeline_host::kernel;
 use probeline_sys::bpf::verifier::{FAILED_CORE_ACCESS, Rejection};
@@ -17,7 +17,7 @@ const LOG_END: &str = "-- END PROG LOAD LOG --";
 /// What is needed to trace an instruction of a wrapped program back to the source.
 pub struct Listing {
     pub program: String,
-    pub wrapped: Wrapped,
+    pub wrapped: Rewritten,
     pub lines: Vec<SourceLine>,
     pub functions: Vec<Function>,
     pub variants: Vec<Variant>,

@@ -20,8 +20,8 @@ impl RunningObject {
             let [runs, emitted, lost] = [Statistic::Runs, Statistic::Emitted, Statistic::Lost]
                 .map(|statistic| Some(self.gate.sum(number, statistic)));
             let missed = match self.gate.sum(number, Statistic::Missed) {
-                0 => running.missed(self.counts_missed_hits),
-                too_deep => Some(too_deep + running.missed(self.counts_missed_hits).unwrap_or(0)),
+                0 => running.missed(),
+                too_deep => Some(too_deep + running.missed().unwrap_or(0)),
             };
             ProgramSummary {
                 name: running.plan.name.clone(),
@@ -138,18 +138,22 @@ impl RunningObject {
 
 impl RunningProgram {
     /// How often its hook was hit, by any task, and it did not run.
-    fn missed(&self, counts_missed_hits: bool) -> Option<u64> {
+    fn missed(&self) -> Option<u64> {
         let Attachments { links, hooks, copies, .. } = &self.attached;
+        if self.plan.hooks.context == Context::Sample {
+            return None;
+        }
         let programs = copies.iter().chain([&self.program]).map(Program::skipped_runs);
-        let counted = links.iter().map(Link::missed_hits).chain(programs).sum::<io::Result<_>>();
-        match self.plan.hooks.context {
-            Context::Sample => None,
+        let skipped = programs.sum::<io::Result<u64>>().ok()?;
+        let of_links = links.iter().map(Link::missed_hits).sum::<io::Result<Option<u64>>>().ok()?;
+        match (of_links, &self.plan.hooks.context) {
+            (Some(missed), _) => Some(skipped + missed),
             // Older kernels count only the calls that a kretprobe had no slot for.
-            Context::Tracepoint | Context::Kprobe if !hooks.is_empty() && !counts_missed_hits => {
+            (None, Context::Tracepoint | Context::Kprobe) if !hooks.is_empty() => {
                 let names = hooks.iter().filter_map(|hook| hook.kretprobe.as_deref());
                 private_probes::missed_hits(names).ok().filter(|&count| count > 0)
             }
-            _ => counted.ok(),
+            (None, _) => Some(skipped),
         }
     }
 }

@@ -9,7 +9,7 @@ use probeline_host::tasks;
 use probeline_perf_data::attr::{Attr, Flags, SampleType};
 use probeline_perf_data::kind::misc;
 use probeline_perf_data::{Origin, Registers, Sample, Word, context};
-use probeline_sys::bpf::Link;
+use probeline_sys::bpf::IteratorLink;
 use zerocopy::FromBytes;
 
 use super::maps::{Maps, deepest_stack};
@@ -67,7 +67,7 @@ pub struct ThreadSnapshot {
 
 /// Runs the iterator. `chosen` has the kernel's ids of the threads that the request is for.
 pub fn visit(
-    iterator: &Link,
+    iterator: &IteratorLink,
     maps: &Maps,
     request: Request,
     chosen: impl IntoIterator<Item = u32>,

@@ -7,7 +7,8 @@ use anyhow::Result;
 use probeline_bpf::builtins::Timing;
 use probeline_ctypes::payload::Value;
 use probeline_host::cpus;
-use probeline_sys::bpf::{Link, Program};
+use probeline_host::diagnostics::warn;
+use probeline_sys::bpf::{IteratorLink, Program};
 use probeline_sys::clock;
 
 use super::RunningObject;
@@ -27,7 +28,8 @@ type Open = (u32, u64);
 
 pub struct Timer {
     timing: Timing,
-    iterator: Link,
+    /// It requires the kernel's own BTF.
+    iterator: Option<IteratorLink>,
     /// The shortest time that is recorded, in nanoseconds, if the program makes samples.
     threshold: Option<u64>,
     /// What has pulled a trigger and is still open.
@@ -52,10 +54,16 @@ struct Inspection<'a> {
 }
 
 impl Timer {
-    pub fn new(plan: &TimerPlan, iterator: &Program, maps: &Maps) -> Result<Self> {
+    pub fn new(plan: &TimerPlan, iterator: Option<&Program>, maps: &Maps) -> Result<Self> {
+        if iterator.is_none() {
+            warn(
+                "this kernel has no BTF of its own, so waits and calls that are under way when the \
+                 recording starts or stops are not recorded",
+            );
+        }
         Ok(Self {
             timing: plan.timing,
-            iterator: iterator.attach_iterator()?,
+            iterator: iterator.map(Program::attach_iterator).transpose()?,
             threshold: plan
                 .threshold
                 .as_ref()
@@ -129,10 +137,13 @@ impl RunningObject {
 
 impl Inspection<'_> {
     fn visit(&self, request: Request, chosen: Vec<u32>) -> Result<Vec<ThreadSnapshot>> {
-        if chosen.is_empty() && matches!(request, Request::Sample | Request::End | Request::Begin) {
-            return Ok(Vec::new());
+        let is_for_chosen = matches!(request, Request::Sample | Request::End | Request::Begin);
+        match &self.timer.iterator {
+            Some(iterator) if !(is_for_chosen && chosen.is_empty()) => {
+                threads::visit(iterator, self.maps, request, chosen)
+            }
+            _ => Ok(Vec::new()),
         }
-        threads::visit(&self.timer.iterator, self.maps, request, chosen)
     }
 
     /// The threads that a listing has and that are in the target.
@@ -160,6 +171,14 @@ impl Inspection<'_> {
             self.gate.set_open(false);
             cpus::wait_for_writers(); // Some programs may be past their gates.
         };
+        if self.timer.iterator.is_none() {
+            close();
+            // After a pause, an old start could be paired with another call's end.
+            for map in ["waits", calls::STARTS].iter().filter_map(|it| self.maps.named(it).ok()) {
+                map.keys()?.iter().try_for_each(|key| map.take(key).map(drop))?;
+            }
+            return Ok(Vec::new());
+        }
         if self.timer.timing == Timing::Waits {
             let ended = self.list(Request::ListAll).and_then(|mut listed| {
                 listed.retain(|it| self.is_on_recorded_cpu(it));

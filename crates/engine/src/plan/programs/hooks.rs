@@ -8,9 +8,10 @@ use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::probe_format::{self, Heading};
 use probeline_bpf::survey;
 use probeline_host::diagnostics::warn;
+use probeline_host::features::Feature;
 use probeline_host::{files, modules};
 use probeline_symbols::probes::Architecture;
-use probeline_symbols::probes::fetch::{Argument, Fetch};
+use probeline_symbols::probes::fetch::{Argument, Fetch, Start};
 use probeline_syntax::event::TracepointPattern;
 use probeline_syntax::probe::Probe;
 use probeline_syntax::section::{self, Kind, Section};
@@ -54,6 +55,11 @@ impl Hooks {
             Point::Probe(probe) => Some(&**probe),
             _ => None,
         })
+    }
+
+    /// Whether their attachments have cookies, and those are ours to choose.
+    pub fn has_cookies(&self) -> bool {
+        matches!(self.program_type, ProgramType::Tracepoint | ProgramType::Probe)
     }
 
     /// Whether they are where functions return.
@@ -126,7 +132,7 @@ impl HookPlanner<'_> {
                             &function_named(name, Kind::Kprobe { is_return }, &target)?,
                         )?),
                     };
-                times_kernel = functions.file.is_none();
+                times_kernel = functions.file.is_none() && self.resolver.has_safe_trampolines();
                 functions.hooks(is_return)
             }
             _ if let Program::Tracepoint(pattern) = self.source => {
@@ -214,7 +220,7 @@ impl HookPlanner<'_> {
             }
             Kind::Syscall { .. } => {
                 // Where libbpf cannot try a kprobe, it tells the program that calls have no wrapper.
-                let prefix = if self.resolver.has_kprobes {
+                let prefix = if self.resolver.capabilities.has_kprobes {
                     Architecture::NATIVE.syscall_prefix
                 } else {
                     "sys_"
@@ -291,7 +297,12 @@ impl HookPlanner<'_> {
 
     fn on_probe(&mut self, probe: &Probe, event: Option<&str>) -> Result<Hooks> {
         let mut hooks = self.resolver.place(probe, self.survey)?;
-        let (heading, headed) = probes::heading(&hooks.context, probe.is_return);
+        let (heading, mut headed) = probes::heading(&hooks.context, probe.is_return);
+        if let (Context::Kprobe, [_, caller]) = (&hooks.context, &mut headed[..])
+            && self.resolver.lacks(Feature::ReturnAddress)
+        {
+            caller.fetch.start = Start::Constant(0);
+        }
         hooks
             .routes
             .iter_mut()

@@ -25,6 +25,8 @@ use probeline_bpf::survey::Survey;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::cgroups::Cgroup;
 use probeline_host::diagnostics::{note, warn};
+use probeline_host::features::Feature;
+use probeline_host::kernel;
 use probeline_output::trace::capture;
 use probeline_perf_data::attr::{pmu, software};
 use probeline_syntax::event::Term;
@@ -35,7 +37,7 @@ use probeline_sys::bpf::OpenObject;
 use self::events::ObjectEvents;
 pub(crate) use self::events::{PRINTK, printk_fields};
 use self::hooks::HookPlanner;
-pub(crate) use self::hooks::ProgramPlan;
+pub(crate) use self::hooks::{Hooks, ProgramPlan};
 pub(crate) use self::maps::{Connection, MapPlan};
 pub use self::outline::Outline;
 use self::point::Point;
@@ -64,6 +66,8 @@ pub struct ObjectPlan {
     /// Whether the target's children are in the target.
     pub inherit: bool,
     pub(crate) timer: Option<TimerPlan>,
+    /// Whether it is a built-in program in the form for old kernels.
+    pub(crate) has_fallbacks: bool,
     /// What tells it from another object that has the same names: a function, or a file.
     pub label: String,
     /// The cgroup that its programs are confined to.
@@ -185,7 +189,7 @@ impl<'a> ProgramPlanner<'a> {
         Self {
             compile_options: options,
             compiler: None,
-            resolver: ProbeResolver::new(will_load, capabilities.has_kprobes),
+            resolver: ProbeResolver::new(will_load, capabilities),
             lacks_permission: will_load && !capabilities.may_load_bpf,
             calls: CallRequest::default(),
         }
@@ -218,7 +222,12 @@ impl<'a> ProgramPlanner<'a> {
     ) -> Result<(ObjectPlan, Vec<ResolvedEvent>), EventError> {
         let (path, at_span) = (program.name(), |error| span.error(error));
         let terms = program.object_terms(span, terms)?;
-        let bytes = program.object(|| self.compiler()).map_err(at_span)?;
+        let (bytes, has_fallbacks) = match program {
+            Program::Builtin(builtin) if self.resolver.lacks(Feature::TaskStorageAndLoops) => {
+                (builtin.fallback_object.to_vec(), true)
+            }
+            _ => (program.object(|| self.compiler()).map_err(at_span)?, false),
+        };
         let ParsedObject { elf, mut object, survey, catalog } =
             ParsedObject::parse(path, &bytes).map_err(at_span)?;
         let Object { image, legacy_maps, tail_called } = elf;
@@ -330,6 +339,7 @@ impl<'a> ProgramPlanner<'a> {
             printk,
             inherit,
             timer,
+            has_fallbacks,
             cgroup: None,
         };
         Ok((plan, events.found))
@@ -367,9 +377,12 @@ fn unusable(path: &str, error: &ObjectError) -> String {
 
 fn open(path: &str, image: &[u8]) -> Result<OpenObject> {
     let name = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
-    let mut object = OpenObject::open(&name, image).map_err(|error| {
-        anyhow!("BPF object file '{path}' is invalid: {}", libbpf_reason(&error))
-    })?;
+    // A named file is checked here, because libbpf reads it by itself.
+    let btf_file = kernel::btf_file().map(|file| kernel::btf().and(point::c_string(file)));
+    let mut object =
+        OpenObject::open(&name, image, btf_file.transpose()?.as_deref()).map_err(|error| {
+            anyhow!("BPF object file '{path}' is invalid: {}", libbpf_reason(&error))
+        })?;
     for map in object.unpin_maps() {
         note(format_args!("map '{map}' is not pinned, since nothing may outlive the recording"));
     }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use probeline_bpf::code::Cookie;
 use probeline_host::cpus;
 use probeline_host::pmu::Pmu;
 use probeline_symbols::probes::{Guard, ProbeAddress, Site};
@@ -47,6 +48,15 @@ pub struct ProbePoint {
 /// Any CPU serves for an event that only holds a program.
 pub fn any_cpu() -> u32 {
     cpus::online().ok().and_then(|online| online.first().copied()).unwrap_or(0)
+}
+
+impl Point {
+    /// The cookie of a program's attachment here, if its route has this slot among the emitters.
+    pub fn cookie(&self, slot: u32) -> u64 {
+        let Self::Probe(probe) = self else { return slot.into() };
+        let is_after_return = probe.is_return && probe.file.is_some();
+        Cookie { slot, guard: probe.guard, is_after_return, to_function: probe.to_function }.into()
+    }
 }
 
 impl ProbePoint {

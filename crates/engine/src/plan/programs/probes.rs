@@ -7,7 +7,9 @@ use anyhow::{Result, bail, ensure};
 use probeline_bpf::code::{Context, ReturnProbeState};
 use probeline_bpf::probe_format::Heading;
 use probeline_bpf::survey;
+use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::note;
+use probeline_host::features::Feature;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
 use probeline_host::{files, kernel};
@@ -30,12 +32,23 @@ pub struct ProbeResolver {
     kernel: RunningKernel,
     /// Whether a probe may be made in order to check a function's name.
     may_open: bool,
-    pub has_kprobes: bool,
+    pub capabilities: Capabilities,
 }
 
 impl ProbeResolver {
-    pub fn new(may_open: bool, has_kprobes: bool) -> Self {
-        Self { kernel: RunningKernel::default(), may_open, has_kprobes }
+    pub fn new(may_open: bool, capabilities: Capabilities) -> Self {
+        Self { kernel: RunningKernel::default(), may_open, capabilities }
+    }
+
+    /// Asking may load a program, so a plan that will not be loaded assumes every feature.
+    pub fn lacks(&self, feature: Feature) -> bool {
+        self.may_open && self.capabilities.may_load_bpf && !self.capabilities.has(feature)
+    }
+
+    /// Whether fentry and fexit can time any function. The kernels that lack `bpf_get_func_ip`
+    /// include those in which a program on a function that it calls itself overflows the stack.
+    pub fn has_safe_trampolines(&self) -> bool {
+        self.capabilities.has_btf && !self.lacks(Feature::FunctionAddress)
     }
 
     pub fn place(&self, probe: &Probe, program: &survey::ProgramFacts) -> Result<Hooks> {
@@ -51,7 +64,7 @@ impl ProbeResolver {
         } else {
             let lookup = if is_return { Lookup::Thorough } else { Lookup::Quick };
             let mut resolved = resolve_kernel(probe, &self.kernel, NATIVE, lookup)?;
-            if self.may_open && !self.has_kprobes {
+            if self.may_open && !self.capabilities.has_kprobes {
                 return on_trampoline(probe, sites(resolved), reads_context);
             }
             // Reading the symbol list takes longer than all else, so the kernel is asked first.

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use probeline_engine::compile::{CompileOptions, Compiler};
 use probeline_engine::{Pinned, Program, ProgramPlanner};
 use probeline_host::capabilities::Capabilities;
+use probeline_host::features::Feature;
 use probeline_host::kernel::has_capabilities;
 use probeline_host::pmu::Pmu;
 use probeline_host::tracefs::Tracefs;
@@ -15,36 +16,42 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     /// Whether its failure counts as one. The others are for things that have a fallback.
     pub is_needed: bool,
-    pub run: fn() -> Result<String>,
+    pub run: Box<dyn Fn() -> Result<String>>,
 }
 
-const fn needed(name: &'static str, run: fn() -> Result<String>) -> Check {
-    Check { name, is_needed: true, run }
+fn needed(name: &str, run: fn() -> Result<String>) -> Check {
+    Check { is_needed: true, ..optional(name, run) }
 }
 
-const fn optional(name: &'static str, run: fn() -> Result<String>) -> Check {
-    Check { name, is_needed: false, run }
+fn optional(name: &str, run: impl Fn() -> Result<String> + 'static) -> Check {
+    Check { name: name.into(), is_needed: false, run: Box::new(run) }
 }
 
-pub const CHECKS: &[Check] = &[
-    needed("LLVM: clang is found", clang),
-    needed("LLVM: a program compiles", compiling),
-    needed("BPF: the kernel is Linux 6.0 or later", version),
-    needed("BPF: the kernel has BTF", btf),
-    needed("BPF: privileges", privileges),
-    needed("BPF: a program selects exactly what it should", selecting),
-    needed("Events: tracefs is readable", tracefs),
-    optional("Events: kprobes", kprobes),
-    needed("Events: uprobes", uprobes),
-    needed("Events: permission to open them", permission),
-    needed("Events: kernel addresses are visible", addresses),
-    needed("Limits: locked memory", locked_memory),
-    needed("Limits: open files", open_files),
-    optional("Filters: the pinned filter", pinned_filter),
-];
+pub fn all() -> Vec<Check> {
+    let mut checks = vec![
+        needed("LLVM: clang is found", clang),
+        needed("LLVM: a program compiles", compiling),
+        needed("BPF: the kernel can run programs", programs),
+        optional("BPF: the kernel has BTF", btf),
+        needed("BPF: privileges", privileges),
+        needed("BPF: a program selects exactly what it should", selecting),
+        needed("Events: tracefs is readable", tracefs),
+        optional("Events: kprobes", kprobes),
+        needed("Events: uprobes", uprobes),
+        needed("Events: permission to open them", permission),
+        needed("Events: kernel addresses are visible", addresses),
+        needed("Limits: locked memory", locked_memory),
+        needed("Limits: open files", open_files),
+        optional("Filters: the pinned filter", pinned_filter),
+    ];
+    checks.extend(Feature::ALL.map(|(wanted, name, otherwise)| {
+        optional(&format!("Kernel: {name}"), move || feature(wanted, otherwise))
+    }));
+    checks
+}
 
 fn clang() -> Result<String> {
     Ok(Compiler::new(&CompileOptions::default())?.clang().display().to_string())
@@ -67,14 +74,35 @@ fn compiling() -> Result<String> {
     }
 }
 
-fn version() -> Result<String> {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    ensure!(kernel::is_at_least(6, 0), "this is Linux {release}\nBoot a newer kernel.");
-    Ok(release)
+fn programs() -> Result<String> {
+    // Whoever may not load one cannot ask, and the check of privileges says so.
+    let is_known = kernel::may_load_bpf();
+    ensure!(
+        !is_known || probeline_host::features::runs_programs(),
+        "it lacks helpers that every kernel since Linux 5.10 has\n\
+         Use a newer kernel, with CONFIG_BPF_EVENTS."
+    );
+    Ok(if is_known { "it has the helpers that they require" } else { "only root can tell" }.into())
 }
 
 fn btf() -> Result<String> {
-    Ok(format!("{} types", kernel::types()?.ids().count()))
+    let types = kernel::types().map(|types| types.ids().count());
+    ensure!(
+        kernel::has_btf(),
+        "it has none, so there is no fentry, fexit or tp_btf, and unfinished waits are not recorded\n{}",
+        types.map_or_else(
+            |error| format!("{error:#}"),
+            |count| format!("The named file has {count} types.")
+        )
+    );
+    Ok(format!("{} types", types?))
+}
+
+/// Whether the kernel has a feature. Without it something else is done, which the error says.
+fn feature(feature: Feature, otherwise: &str) -> Result<String> {
+    ensure!(kernel::may_load_bpf(), "only root can tell");
+    ensure!(feature.is_present(), "the kernel lacks this\n{otherwise}.");
+    Ok("the kernel has this".into())
 }
 
 fn privileges() -> Result<String> {

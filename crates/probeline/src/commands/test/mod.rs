@@ -5,7 +5,7 @@ mod workloads;
 
 use anyhow::{Result, ensure};
 
-use self::checks::{CHECKS, Check};
+use self::checks::Check;
 use self::workloads::Workload;
 use super::Ending;
 use crate::messages::{UsageError, print};
@@ -44,7 +44,8 @@ pub fn run(args: &Args) -> Result<Ending> {
             |it: usize| it == number,
         )
     };
-    let all = || (1..).zip(CHECKS);
+    let checks = checks::all();
+    let all = || (1..).zip(&checks);
     for word in words {
         ensure!(
             all().any(|it| names(word, &it)),
