@@ -15,9 +15,9 @@ int on_entry(struct pt_regs *ctx)
 SEC("kretprobe")
 int on_return(struct pt_regs *ctx)
 {
-	__u64 latency_ns;
+	__u64 latency_ns, caller;
 
-	if (end_call(ctx, &latency_ns))
+	if (end_call(ctx, &latency_ns, &caller))
 		count_in(&latency, latency_ns);
 	return 0;
 }

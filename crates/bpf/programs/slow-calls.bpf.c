@@ -72,11 +72,11 @@ int on_entry(struct pt_regs *ctx)
 SEC("kretprobe")
 int on_return(struct pt_regs *ctx)
 {
-	__u64 latency_ns;
+	__u64 latency_ns, caller;
 
-	if (!end_call(ctx, &latency_ns) || latency_ns < min_ns)
+	if (!end_call(ctx, &latency_ns, &caller) || latency_ns < min_ns)
 		return 0;
-	__u64 function = bpf_get_func_ip(ctx), caller = PT_REGS_IP(ctx), result = PT_REGS_RC(ctx);
+	__u64 function = bpf_get_func_ip(ctx), result = PT_REGS_RC(ctx);
 	enum result_type type = is_built_in ? PT_REGS_PARM2(ctx) : SIGNED;
 
 	if (type == SIGNED)

@@ -68,22 +68,22 @@ impl Feature {
         ),
         (
             Self::FunctionAddress,
-            "bpf_get_func_ip",
-            "Return probes in the kernel require the addresses in /proc/kallsyms",
+            "function addresses",
+            "Kernel functions are timed with kretprobes, which require the addresses in /proc/kallsyms",
         ),
         (
             Self::ReturnAddress,
             "callers at kretprobes",
-            "The field __probe_ret_ip of a kernel probe is 0",
+            "A kernel probe's __probe_ret_ip is 0, and the kernel stack of a return is cut short",
         ),
         (
             Self::FunctionArguments,
-            "bpf_get_func_arg",
-            "Each function that is timed with fexit is looked up in BTF",
+            "function arguments",
+            "Only the kernel's own functions, and not those of modules, can have fentry or fexit",
         ),
         (
             Self::TaskStorageAndLoops,
-            "task storage and bpf_loop",
+            "task storage and loops",
             "Built-in programs follow up to 65,536 threads, and report any more as dropped",
         ),
         (Self::DynamicPointers, "dynamic pointers", "bpf_ringbuf_output requires a constant size"),

@@ -98,7 +98,7 @@ fn checks_say_what_is_missing() {
         let numbered = text.lines().filter(|line| line.get(3..5) == Some(": "));
         numbered.filter_map(|line| line.rsplit(": ").next()).collect::<Vec<_>>().join(" ")
     };
-    let text = sh("probeline test").ok().stdout;
+    let text = sh("probeline test LLVM BPF Events Limits Filters").ok().stdout;
     assert_eq!(verdicts(&text), "Ok ".repeat(13) + "Skip");
     assert_has(&text, "probeline record --setup-filter pin");
     let pinned = sh(

@@ -16,6 +16,7 @@ mod generated_code;
 mod hangs;
 mod harness;
 mod headers;
+mod kernels;
 mod leaving;
 mod libbpf;
 mod lifecycle;
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
     let topics = [
         harness::CASES,
         workloads::CASES,
+        kernels::CASES,
         programs::CASES,
         dialect::CASES,
         libbpf::CASES,

@@ -81,6 +81,16 @@ static __always_inline int drop(void)
 	return 0;
 }
 
+// Keeps later reads behind earlier writes. clang would turn an addition of a constant zero into an
+// operation that old kernels lack.
+static __always_inline void order_memory(__u64 *any)
+{
+	__u64 zero = 0;
+
+	barrier_var(zero);
+	__sync_fetch_and_add(any, zero);
+}
+
 // Whether -C has this CPU. The programs of an object that asks run on every CPU, so that they can
 // follow a thread that moves. probeline puts its own code in the place of the call.
 static bool (*const is_recorded_cpu)(void) = (void *)0x63707500;

@@ -67,6 +67,10 @@ static __always_inline void start_call(struct pt_regs *ctx)
 #else
 	if (is_user_address(call.function))
 		bpf_probe_read_user(&start.return_address, 8, (void *)call.stack_pointer);
+#ifdef FALLBACKS
+	else
+		bpf_probe_read_kernel(&start.return_address, 8, (void *)call.stack_pointer);
+#endif
 #endif
 	struct call_start *abandoned = bpf_map_lookup_elem(&call_starts, &call);
 	if (abandoned) {
@@ -93,7 +97,8 @@ static __always_inline void start_call(struct pt_regs *ctx)
 }
 
 // False if the call began before the recording, was dropped, or ends on a CPU that is not recorded.
-static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns)
+// `caller` becomes the return address, or 0 under fexit.
+static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns, __u64 *caller)
 {
 	__u64 now = bpf_ktime_get_ns();
 	struct call call = {
@@ -106,7 +111,11 @@ static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns)
 	if (!start)
 		return false;
 	*latency_ns = now - start->time;
+	*caller = PT_REGS_IP(ctx);
 #ifdef FALLBACKS
+	// An old kernel's kretprobe shows its own trampoline.
+	if (*caller && !is_user_address(call.function))
+		*caller = start->return_address;
 	struct call *innermost = find_for(current_task(), &innermost_calls);
 	if (innermost && start->pid_tgid == bpf_get_current_pid_tgid())
 		*innermost = start->outer;

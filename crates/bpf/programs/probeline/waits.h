@@ -66,8 +66,7 @@ static __always_inline void adopt_wait(struct task_struct *task)
 	} else if (!wait->since) {
 		*wait = (struct wait){ bpf_ktime_get_ns(), switches, what, .began_earlier = true };
 		// If it has woken meanwhile, nothing will end this wait.
-		__sync_fetch_and_add(&wait->switches, 0);
-		barrier();
+		order_memory(&wait->switches);
 		if ((FIELD(task, on_cpu) || switches_of(task) != switches) && wait->began_earlier)
 			wait->since = 0;
 	}

@@ -4,12 +4,14 @@
 //! and fewer still in older versions. So its body is replaced by code for the operands at hand.
 
 use std::ops::Range;
+use std::os::fd::RawFd;
 
-use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
+use probeline_sys::bpf::instruction::{BPF_PSEUDO_MAP_FD, FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
 
 use super::assembler::Assembler;
 use super::assembler::Condition::NotEqual;
 use super::assembler::Width::U64;
+use super::frame::Frame;
 pub use super::variant::UsdtArguments;
 use super::variant::Variant;
 use super::{Context, Error};
@@ -18,6 +20,11 @@ use crate::helper::Helper;
 /// The header's function that reads an argument.
 pub const READER: &str = "bpf_usdt_arg";
 
+/// The header's map from a probe's address to its entry in the table, for kernels without cookies.
+pub const ADDRESSES: &str = "__bpf_usdt_ip_to_spec_id";
+
+/// A made-up helper number that stands for a lookup in [`ADDRESSES`].
+const LOOK_UP_ADDRESS: i32 = READ_ARGUMENT - 1;
 /// A made-up helper number. The wrapper replaces a call of it with the new body of [`READER`].
 const READ_ARGUMENT: i32 = 0x7573_0000;
 /// The first of more made-up helpers, one for each operand that cannot be read. The verifier
@@ -37,6 +44,22 @@ pub fn empty_reader(program: &mut [Instruction], reader: Range<usize>) {
     }
 }
 
+/// Marks each lookup in [`ADDRESSES`], for the wrapper to answer. No map could hold the addresses,
+/// which differ between processes. `addresses` is the descriptor that the program has for that map.
+pub fn mark_address_lookups(program: &mut [Instruction], addresses: RawFd) {
+    let map = Instruction::new(opcode::LD_IMM64, R1, BPF_PSEUDO_MAP_FD, 0, addresses);
+    let mut has_map = false;
+    for instruction in program {
+        has_map |= *instruction == map;
+        if let Some(helper) = instruction.helper()
+            && std::mem::take(&mut has_map)
+            && helper == Helper::bpf_map_lookup_elem as i32
+        {
+            instruction.immediate = LOOK_UP_ADDRESS;
+        }
+    }
+}
+
 /// Writes the replacement for a call of the helper `number`, if it concerns USDT arguments. Returns
 /// whether it did.
 pub(super) fn replace_call(
@@ -44,9 +67,17 @@ pub(super) fn replace_call(
     number: i32,
     variants: &[Variant],
     context: &Context,
+    frame: &Frame,
 ) -> Result<bool, Error> {
     if number == READ_ARGUMENT {
         read_argument(code, variants, context)?;
+    } else if number == LOOK_UP_ADDRESS {
+        // The context is out of reach here, but a kernel that takes this path gets a substitute for
+        // the cookie's helper, which needs none.
+        let id = frame.borrow(8)?;
+        give_spec_id(code, variants);
+        code.store(U64, FRAME, id, R0);
+        code.set_sum(R0, FRAME, i32::from(id));
     } else if number == Helper::bpf_get_attach_cookie as i32 && of_usdt(variants).next().is_some() {
         give_spec_id(code, variants);
     } else {

@@ -282,6 +282,13 @@ impl PreparedObject {
         .collect()
     }
 
+    /// The number by which the instructions refer to the map of this name.
+    pub fn descriptor_in_code(&self, name: &str) -> Option<c_int> {
+        let (map, _) = self.0.maps().find(|(_, definition)| definition.name == name)?;
+        // SAFETY: the map is live.
+        Some(unsafe { ffi::bpf_map__fd(map) })
+    }
+
     /// Where a program's instructions came from, in their order. Empty unless compiled with `-g`.
     pub fn source_lines(&self, index: usize) -> Vec<SourceLine> {
         let program = self.0.program(index);

@@ -43,7 +43,7 @@ impl Wrapper<'_> {
         is_entry: bool,
     ) -> Result<(), Error> {
         use Helper::*;
-        if usdt::replace_call(code, number, self.variants, self.context)? {
+        if usdt::replace_call(code, number, self.variants, self.context, frame)? {
             return Ok(());
         }
         if number == IS_RECORDED_CPU {

@@ -1,7 +1,8 @@
 //! Makes the samples that are taken as a function returns start at its caller.
 //!
 //! A return probe shows that by itself. A plain probe on a return instruction shows the function
-//! with its frame already gone, which hides the caller, and fexit shows the BPF program.
+//! with its frame already gone, which hides the caller. fexit shows the BPF program, and an old
+//! kernel's kretprobe shows its own trampoline.
 
 use std::collections::HashMap;
 
@@ -56,13 +57,15 @@ impl CallerFixups {
         };
         let (mut callchain, mut values) =
             (sample.callchain.to_vec(), sample.user_regs.values.to_vec());
-        if sample.cpumode == misc::USER && caller != 0 && sample.ip != caller {
+        if caller != 0 && sample.ip != caller {
             let first = callchain.iter_mut().find(|entry| entry.get() < context::MAX);
             first.into_iter().for_each(|first| first.set(caller));
-            step_out(&mut values, sample.user_regs.mask, caller);
-            let popped = NATIVE.return_address_size as usize;
-            (sample.ip, sample.user_stack) =
-                (caller, sample.user_stack.get(popped..).unwrap_or_default());
+            sample.ip = caller;
+            if sample.cpumode == misc::USER {
+                step_out(&mut values, sample.user_regs.mask, caller);
+                let popped = NATIVE.return_address_size as usize;
+                sample.user_stack = sample.user_stack.get(popped..).unwrap_or_default();
+            }
         } else if sample.cpumode == misc::KERNEL && caller == 0 && function != 0 {
             let is_in_function = |entry: &Word| entry.get().wrapping_sub(function) <= PATCHED_SIZE;
             let last = callchain.iter().position(is_in_function);
@@ -131,5 +134,6 @@ mod tests {
         let fexit = [KERNEL, 0x900, 0x950, 0x105, 0x250, USER, 0x50];
         assert_eq!(fixed(misc::KERNEL, &fexit, [0x100, 0]), in_kernel);
         assert_eq!(fixed(misc::KERNEL, &in_kernel.1, [0x100, 0x250]), in_kernel);
+        assert_eq!(fixed(misc::KERNEL, &[KERNEL, 0x900, USER, 0x50], [0x100, 0x250]), in_kernel);
     }
 }

@@ -249,6 +249,11 @@ impl Wrapping<'_> {
         if let Some(reader) = functions.iter().find(|function| function.name == usdt::READER) {
             usdt::empty_reader(&mut code, reader.code.clone());
         }
+        if let Some(addresses) = object.descriptor_in_code(usdt::ADDRESSES)
+            && substitutes.cookie.is_some()
+        {
+            usdt::mark_address_lookups(&mut code, addresses);
+        }
         let starts: Vec<_> = functions.iter().map(|function| function.code.start).collect();
         let for_trampoline = |variant: &Variant| {
             let registers = Some(variant.registers.clone().unwrap_or_default());

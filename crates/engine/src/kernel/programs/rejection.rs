@@ -25,6 +25,11 @@ pub struct Listing {
 
 /// Explains why the object at `path`, whose ELF file is `image`, did not load.
 pub fn explain(path: &str, image: &[u8], error: &LibbpfError, listings: &[Listing]) -> String {
+    if error.log.contains("failed to find valid kernel BTF")
+        && let Err(absent) = kernel::btf()
+    {
+        return format!("'{path}' uses the kernel's types, but {absent:#}");
+    }
     let found = error.log.split_once(LOG_START).and_then(|(before, rest)| {
         let listing =
             listings.iter().find(|l| before.ends_with(&format!("prog '{}': ", l.program)))?;

@@ -11,6 +11,7 @@ use probeline_perf_data::attachment::ProgramSummary;
 use probeline_sys::bpf::{Link, Program};
 use rustix::io::Errno;
 
+use super::fallbacks::CookieSource;
 use super::{Attachments, RunningObject, RunningProgram};
 use crate::event::EventId;
 
@@ -150,8 +151,10 @@ impl RunningProgram {
             (Some(missed), _) => Some(skipped + missed),
             // Older kernels count only the calls that a kretprobe had no slot for.
             (None, Context::Tracepoint | Context::Kprobe) if !hooks.is_empty() => {
+                // Those without cookies add each page fault in a program, so their count says nothing.
+                let is_exact = matches!(self.cookie_source, CookieSource::Link);
                 let names = hooks.iter().filter_map(|hook| hook.kretprobe.as_deref());
-                private_probes::missed_hits(names).ok().filter(|&count| count > 0)
+                private_probes::missed_hits(names).ok().filter(|&count| is_exact && count > 0)
             }
             (None, _) => Some(skipped),
         }

@@ -48,7 +48,7 @@ pub fn all() -> Vec<Check> {
         optional("Filters: the pinned filter", pinned_filter),
     ];
     checks.extend(Feature::ALL.map(|(wanted, name, otherwise)| {
-        optional(&format!("Kernel: {name}"), move || feature(wanted, otherwise))
+        optional(&format!("Feature: {name}"), move || feature(wanted, otherwise))
     }));
     checks
 }

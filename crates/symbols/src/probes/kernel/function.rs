@@ -242,7 +242,10 @@ impl Resolver<'_> {
             (Some(_), None) => {
                 return Err(Unreadable::new("BTF does not describe the function", advice));
             }
-            (None, _) => return Err(Unreadable::new("the kernel has no BTF", advice)),
+            (None, _) => {
+                let advice = "Use registers or $argN, or name a BTF file in PROBELINE_BTF.";
+                return Err(Unreadable::new("the kernel has no BTF", advice));
+            }
         };
         let (names, types): (Vec<_>, Vec<_>) = prototype.parameters.iter().cloned().unzip();
         let locations =
