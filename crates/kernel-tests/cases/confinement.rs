@@ -106,16 +106,24 @@ fn programs_follow_a_process_in_a_pid_namespace() {
 
 fn two_capabilities_do_for_root() {
     sh_as_nobody("test -e keep_forks.o").ok();
-    let run = |command: &str| {
+    let run_with = |limit: &str, command: &str| {
         let user = "--reuid 65534 --regid 65534 --clear-groups";
         let capabilities = "--inh-caps +bpf,+perfmon --ambient-caps +bpf,+perfmon";
-        sh(format!("cd ../nobody && HOME=$PWD setpriv {user} {capabilities} probeline {command}"))
+        sh(format!(
+            "cd ../nobody && {limit} && HOME=$PWD setpriv {user} {capabilities} probeline {command}"
+        ))
     };
+    let are_maps_locked = kernel() < (5, 11);
+    let run = |command| run_with(if are_maps_locked { "ulimit -l 131072" } else { ":" }, command);
     sysctl("kernel.perf_event_paranoid", 3);
     assert_has(&run("record true").fails().stderr, "kernel.perf_event_paranoid=2");
     sysctl("kernel.perf_event_paranoid", 2);
     let count = |event| samples_of(event, &run("script").ok().stdout);
 
+    if are_maps_locked {
+        let refused = run_with("ulimit -l 64", "record -e keep_forks.o forks 4").fails();
+        assert_has(&refused.stderr, "Raise ulimit -l");
+    }
     run("record -e keep_forks.o forks 4").ok();
     assert_eq!(count("perf_bpf_probe:forks"), 4);
     run("record -a -e faults:u -c 1 --filter 'comm == renamed && addr >= 0x10000000 && addr < 0x10100000' faults").ok();

@@ -98,6 +98,9 @@ fn a_renamed_system_call_keeps_its_arguments() {
 }
 
 fn modules_are_probed_by_name() {
+    if kernel() < (5, 11) {
+        skip("modules have had BTF since Linux 5.11");
+    }
     load_module();
     let section = "module=binfmt_misc;status=bm_status_write count";
     programs("p.c", &[(section, ", int err, long count", "count == 2")]);

@@ -31,7 +31,8 @@ fn the_manual_has_this_kernels_features() {
 
     let text = sh("probeline test Feature").ok().stdout;
     let words = |check: &str| {
-        let is_number = |word: &&str| word.strip_suffix(':').is_some_and(|it| it.parse::<u8>().is_ok());
+        let is_number =
+            |word: &&str| word.strip_suffix(':').is_some_and(|it| it.parse::<u8>().is_ok());
         check.split_whitespace().filter(|word| !is_number(word)).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(text.split("Feature: ").skip(1).map(words).collect::<Vec<_>>(), expected);
@@ -87,7 +88,8 @@ fn programs_without_kernel_types_need_no_btf() {
 }
 
 fn a_named_btf_file_serves_for_the_rest() {
-    let run = |arguments| sh(format!("{WITHOUT_BTF} env PROBELINE_BTF=kernel.btf probeline {arguments}"));
+    let run =
+        |arguments| sh(format!("{WITHOUT_BTF} env PROBELINE_BTF=kernel.btf probeline {arguments}"));
     run("record -e 'vfs_write count:u64' -- writes 30 4").ok();
     assert_eq!(values(&script(), "count").iter().filter(|&&it| it == "8192").count(), 4);
 

@@ -83,6 +83,9 @@ fn a_failed_core_access_is_named() {
 
 fn a_section_may_name_a_module() {
     load_module();
+    if kernel() < (5, 11) {
+        skip("modules have had BTF since Linux 5.11");
+    }
     let kinds = ["kprobe", "kretprobe", "fentry"];
     let program = |kind| {
         format!(

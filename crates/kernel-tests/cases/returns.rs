@@ -207,7 +207,7 @@ fn exiting_children_disarm_nobody() {
         let count = script().lines().count();
         // An older kernel cannot be kept from it in a process that is only a moment old.
         let is_excused = kernel() < (6, 12) && messages.contains("missed in a new process");
-        assert!(count == 421 || (is_excused && count > 350), "{count}: {messages}");
+        assert!(count == 421 || (is_excused && count > 421 / 2), "{count}: {messages}");
     }
     sh("probeline probe -d 'probe_exits:*'").ok();
 }

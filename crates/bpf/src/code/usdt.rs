@@ -6,7 +6,9 @@
 use std::ops::Range;
 use std::os::fd::RawFd;
 
-use probeline_sys::bpf::instruction::{BPF_PSEUDO_MAP_FD, FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode};
+use probeline_sys::bpf::instruction::{
+    BPF_PSEUDO_MAP_FD, FRAME, Instruction, R0, R1, R2, R3, R6, R7, R8, R9, opcode,
+};
 
 use super::assembler::Assembler;
 use super::assembler::Condition::NotEqual;

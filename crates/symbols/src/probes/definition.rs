@@ -82,6 +82,8 @@ pub fn argument(
         }
         Start::CurrentTask => return None,
     };
+    let instruction_pointer =
+        architecture.register_names().nth(usize::from(architecture.ip) / 8)?;
     let read = |value: Option<String>, offset: i64, memory| match (value, at) {
         (Some(value), ProbeAddress::FileOffset(_)) => format!("{offset:+}({value})"),
         (Some(value), _) => {
@@ -89,9 +91,8 @@ pub fn argument(
                 (if offset < 0 { '-' } else { '+' }, if memory == Memory::User { "u" } else { "" });
             format!("{sign}{user}{}({value})", offset.unsigned_abs())
         }
-        (None, ProbeAddress::FileOffset(own)) => {
-            format!("@+{}", offset.wrapping_add_unsigned(*own))
-        }
+        // The syntax has `@+OFFSET` for this, but many kernels add that offset twice.
+        (None, ProbeAddress::FileOffset(_)) => format!("{offset:+}(%{instruction_pointer})"),
         (None, ProbeAddress::KernelAddress(own)) => {
             format!("@{:#x}", own.wrapping_add_signed(offset))
         }
@@ -178,6 +179,14 @@ mod tests {
             let wanted = Argument { name: String::new(), fetch, shape };
             assert_eq!(argument(&wanted, &symbol, &Architecture::X86_64).as_deref(), expected);
         }
+    }
+
+    #[test]
+    fn a_programs_global_is_read_from_the_instruction_pointer() {
+        let fetch = Fetch::new(Start::ProbedAddress).plus(0x2e00).load(User, 4);
+        let global = Argument { name: String::new(), fetch, shape: Shape::Signed(4) };
+        let spelled = argument(&global, &ProbeAddress::FileOffset(0x1230), &Architecture::X86_64);
+        assert_eq!(spelled.as_deref(), Some("+11776(%ip):s32"));
     }
 
     #[test]

@@ -59,7 +59,8 @@ impl RunningObject {
         capabilities: Capabilities,
     ) -> Result<Self, EventError> {
         let span = plan.span.clone();
-        Self::try_load(plan, events, target, capabilities).map_err(|error| span.error(error))
+        Self::try_load(plan, events, target, capabilities)
+            .map_err(|error| span.error(rejection::with_advice_on_memory(error)))
     }
 
     fn try_load(

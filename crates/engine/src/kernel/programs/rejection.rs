@@ -2,12 +2,14 @@
 
 use std::fmt::Write;
 
+use anyhow::anyhow;
 use probeline_bpf::code::wrapper::Variant;
 use probeline_bpf::code::{Rewritten, usdt};
 use probeline_bpf::object::core_access::{CoreAccess, Position};
 use probeline_host::kernel;
 use probeline_sys::bpf::verifier::{FAILED_CORE_ACCESS, Rejection};
 use probeline_sys::bpf::{Function, LibbpfError, SourceLine};
+use rustix::process::{Resource, getrlimit};
 
 use crate::event::{details, libbpf_reason};
 
@@ -75,6 +77,20 @@ pub fn explain(path: &str, image: &[u8], error: &LibbpfError, listings: &[Listin
         };
     }
     text + &details(log, "the verifier's")
+}
+
+/// Old kernels charge maps and programs to the limit on locked memory, and then deny permission.
+pub fn with_advice_on_memory(error: anyhow::Error) -> anyhow::Error {
+    let text = format!("{error:#}");
+    let is_denied = ["Operation not permitted", "-EPERM"].iter().any(|it| text.contains(it));
+    match getrlimit(Resource::Memlock).current {
+        Some(limit) if is_denied => anyhow!(
+            "{text}\nBefore Linux 5.11, maps count as locked memory, of which you may have {} KiB. \
+             Raise ulimit -l, or run probeline as root.",
+            limit / 1024
+        ),
+        _ => error,
+    }
 }
 
 impl Listing {

@@ -10,7 +10,7 @@ use probeline_host::files::LocalFiles;
 use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::probing::RunningKernel;
 use probeline_symbols::probes::definition::Definition;
-use probeline_symbols::probes::fetch::{Argument, Fetch};
+use probeline_symbols::probes::fetch::{Argument, Fetch, Start};
 use probeline_symbols::probes::usdt::Usdt;
 use probeline_symbols::probes::{
     Architecture, ProbeAddress, Site, definition, resolve_named, usdt,
@@ -153,8 +153,15 @@ fn spell_all(probe: &Probe, site: &Site) -> Result<Vec<String>> {
     let mut spelled = Vec::new();
     for argument in &site.arguments {
         let name = &argument.name;
-        let cause = "which is computed, a signed bit-field, or a big-endian value in a register";
-        match spell(argument, &site.place) {
+        // A program's global is found from the instruction pointer, which is the caller's by then.
+        let is_lost =
+            probe.is_return && probe.exec.is_some() && argument.fetch.start == Start::ProbedAddress;
+        let cause = if is_lost {
+            "which is a program's global, at a return"
+        } else {
+            "which is computed, a signed bit-field, or a big-endian value in a register"
+        };
+        match spell(argument, &site.place).filter(|_| !is_lost) {
             Some(text) => spelled.push(text),
             None if has_all_variables && site.variables.iter().any(|it| it.name == *name) => {
                 note(format_args!("leaving out '{name}' in {}, {cause}", site.function));
