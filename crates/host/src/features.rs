@@ -32,8 +32,6 @@ pub enum Feature {
     TaskStorageAndLoops,
     /// Ring buffer records whose size is not a constant can be reserved.
     DynamicPointers,
-    /// A sample says which of its members the PMU has filled in.
-    SampleFlags,
     /// A sample is complete before its BPF filter runs.
     PreparedSamples,
     /// The kernel counts the hits of kprobes and tracepoints that a program has missed.
@@ -45,7 +43,7 @@ pub enum Feature {
 
 impl Feature {
     /// Each feature, with its name and with what happens on a kernel that lacks it.
-    pub const ALL: [(Self, &str, &str); 13] = [
+    pub const ALL: [(Self, &str, &str); 12] = [
         (
             Self::FetchingAtomics,
             "fetching atomics",
@@ -87,11 +85,6 @@ impl Feature {
             "Built-in programs follow up to 65,536 threads, and report any more as dropped",
         ),
         (Self::DynamicPointers, "dynamic pointers", "bpf_ringbuf_output requires a constant size"),
-        (
-            Self::SampleFlags,
-            "sample flags",
-            "A filter's addr, weight, data source and transaction are tested in user space",
-        ),
         (
             Self::PreparedSamples,
             "prepared samples",
@@ -147,7 +140,6 @@ impl Feature {
             }
             Self::DynamicPointers => may_call(helper::BPF_FUNC_ringbuf_reserve_dynptr),
             // Each of these members came with the change that it stands for.
-            Self::SampleFlags => has_member("perf_sample_data", "sample_flags"),
             Self::PreparedSamples => has_member("perf_sample_data", "dyn_size"),
             Self::InheritedReads => has_member("perf_event_context", "nr_no_switch_fast"),
             Self::MissedHits => counts_missed_hits().is_some(),

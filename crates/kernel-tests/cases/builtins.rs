@@ -95,7 +95,9 @@ fn slow_calls_of_a_kernel_function() {
     let text = record("slow-calls/func=hrtimer_nanosleep,min=150ms/", "requests");
     assert_eq!(values(&text, "result"), ["0"; 5]);
     assert_slept(&text, "latency_ns", 5);
-    assert_every_stack_has(&text, "do_syscall_64");
+    // An old kernel cannot unwind from a kretprobe, so only the caller is known.
+    let outer = if kernel() < (5, 16) { "common_nsleep_timens" } else { "do_syscall_64" };
+    assert_every_stack_has(&text, outer);
 }
 
 fn latency_counts_every_call() {

@@ -43,7 +43,16 @@ fn usual_machine() {
 struct Pins;
 
 impl Pins {
+    fn exist() -> bool {
+        kernel() >= (5, 15)
+    }
+
+    /// On a kernel that cannot have it, this ends the case.
     fn new() -> Self {
+        if !Self::exist() {
+            assert_has(&sh(PIN).fails().stderr, "requires system call programs, which this kernel lacks");
+            skip("this kernel can have no pinned filter");
+        }
         sh(PIN).ok();
         Self
     }
@@ -73,8 +82,10 @@ impl Form {
         usual_machine();
         check(Self::UserSpace);
         check(Self::Compiled);
-        let _pins = Pins::new();
-        check(Self::Pinned);
+        if Pins::exist() {
+            let _pins = Pins::new();
+            check(Self::Pinned);
+        }
     }
 
     fn recorder(self) -> String {
@@ -143,17 +154,23 @@ struct Fault {
 const NUMBERS: [&str; 4] = ["addr", "ip", "cpu", "data_pgsz"];
 const EVENTS: [&str; 2] = ["page-faults", "minor-faults"];
 
+fn has_page_sizes() -> bool {
+    kernel() >= (5, 11)
+}
+
 /// The known faults, as stock perf records and reads them.
 fn all_faults() -> Vec<Fault> {
-    let options = "-B --no-bpf-event -c 1 -d --sample-cpu --data-page-size";
+    let (option, field) =
+        if has_page_sizes() { ("--data-page-size", ",data_page_size") } else { ("", "") };
+    let options = format!("-B --no-bpf-event -c 1 -d --sample-cpu {option}");
     sh(format!("perf-6.12 record {options} -e page-faults:u,minor-faults:u faults")).ok();
-    let text = sh("perf-6.12 script -F comm,cpu,event,addr,ip,data_page_size").ok().stdout;
+    let text = sh(format!("perf-6.12 script -F comm,cpu,event,addr,ip{field}")).ok().stdout;
     let fault = |line: &str| {
-        let [name, cpu, event, address, ip, size] = line.split_whitespace().collect::<Vec<_>>()[..]
+        let [name, cpu, event, address, ip, ref size @ ..] = line.split_whitespace().collect::<Vec<_>>()[..]
         else {
             panic!("{line}")
         };
-        let size = if size == "4K" { 4096 } else { 0 };
+        let size = if size == ["4K"] { 4096 } else { 0 };
         let numbers = [hex(address), hex(ip), hex(cpu.trim_matches(['[', ']'])), size];
         Fault { event: event.into(), name: name.into(), numbers }
     };
@@ -187,7 +204,7 @@ fn generate(random: &mut fastrand::Rng, all: &[Fault], depth: u32) -> (String, B
             (format!("comm ~ \"{start}*\""), those(&|fault| fault.name.starts_with(start)))
         }
         _ => {
-            let term = [0, 0, 0, 1, 2, 3][random.usize(..6)];
+            let term = [0, 0, 0, 1, 2, 3][random.usize(..5 + usize::from(has_page_sizes()))];
             let (name, value, bit) = (NUMBERS[term], example.numbers[term], 1 << random.u8(..16));
             let compare = |symbol, holds: fn(&u64, &u64) -> bool| {
                 (format!("{name} {symbol} {value}"), those(&|f| holds(&f.numbers[term], &value)))
@@ -239,6 +256,9 @@ fn generated_filters_agree_with_a_full_recording() {
 }
 
 fn every_term_has_the_value_that_is_recorded() {
+    if kernel() < (5, 12) {
+        skip("samples have had page sizes and latencies since Linux 5.12");
+    }
     let filter = "period == 1, ip > 0, pid > 1, tid > 1, time > 1ms, id > 0, txn == 0, code_pgsz == 4k, \
         weight == 0, ins_lat == 0, retire_lat == 0, mem_op == na, mem_snoop == na, mem_lock == na, \
         mem_dtlb == na, mem_remote != remote, mem_blk == 0, mem_hops < hops0, mem_lvl != l1";
@@ -283,9 +303,9 @@ fn the_longest_filters_work() {
 fn another_tracer_of_the_event_changes_nothing() {
     Form::each(|form| {
         sysctl("kernel.perf_event_paranoid", 0);
-        let inner = format!("probeline record -o out/inner{form:?} -d -c 1 -e faults:u faults");
+        let inner = format!("probeline record -m 8 -o out/inner{form:?} -d -c 1 -e faults:u faults");
         let messages =
-            form.record(&format!("-a -c 1 -e faults:u {IN_REGION} --filter 'cpu == 0' {inner}"));
+            form.record(&format!("-m 64 -a -c 1 -e faults:u {IN_REGION} --filter 'cpu == 0' {inner}"));
         assert_has(&messages, "kept 80, ");
         let own = sh(format!("probeline script -f -i out/inner{form:?} -F addr")).ok().stdout;
         assert_eq!(own.lines().filter(|line| REGION.contains(&hex(line.trim()))).count(), 320);
@@ -367,7 +387,7 @@ fn cgroups_and_times() {
     sh("echo -pids > /sys/fs/cgroup/cgroup.subtree_control").ok();
     let joined = sh("probeline record -e faults --filter 'uid == 1 || time > 1s' true");
     match kernel() {
-        (6, 1) => assert_has(&joined.fails().stderr, "'uid' is known only in the kernel, and time"),
+        (5, 10) | (6, 1) => assert_has(&joined.fails().stderr, "'uid' is known only in the kernel, and time"),
         _ => assert_has(&joined.ok().stderr, "dropped 0 in the kernel"),
     }
 }

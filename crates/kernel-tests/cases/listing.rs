@@ -39,7 +39,9 @@ fn list_shows_this_machines_events() {
     );
     assert_eq!(lines("probeline list sw cs"), ["context-switches OR cs [Software event]"]);
     let software = sh("probeline list --raw-dump sw").ok().stdout.trim().replace(' ', ",");
-    assert!(!sh(format!("probeline stat -e {software} true")).ok().stderr.contains("<not"));
+    let counts = sh(format!("probeline stat -e {software} true")).ok().stderr;
+    // cgroup-switches came with Linux 5.13.
+    assert_eq!(counts.matches("<not").count(), usize::from(kernel() < (5, 13)), "{counts}");
 
     let fields = &listed(&format!("--fields {WRITE} sys_enter_nothing"))[0]["Fields"];
     assert_eq!(fields[2], json!({ "Name": "buf", "Type": "const char *" }));
@@ -61,7 +63,9 @@ fn list_shows_what_can_be_probed() {
     );
     load_module();
     let found = listed("-m binfmt_misc load_misc_binary");
-    assert_eq!(found[0]["Fields"], json!([{ "Name": "bprm", "Type": "struct linux_binprm *" }]));
+    let parameters = json!([{ "Name": "bprm", "Type": "struct linux_binprm *" }]);
+    // Modules have had BTF since Linux 5.11.
+    assert_eq!(found[0]["Fields"], if kernel() < (5, 11) { Value::Null } else { parameters });
 
     let order = ["struct order *order", "long int quantity", "const char *note"];
     let shown = lines("probeline list -x orders place");
@@ -104,7 +108,7 @@ fn checks_say_what_is_missing() {
     let pinned = sh(
         "probeline record --setup-filter pin && probeline test pinned; probeline record --setup-filter unpin",
     );
-    assert_eq!(verdicts(&pinned.ok().stdout), "Ok");
+    assert_eq!(verdicts(&pinned.ok().stdout), if kernel() < (5, 15) { "" } else { "Ok" });
 
     let text = sh("PATH=/absent \"$(type -P probeline)\" test LLVM").fails().stdout;
     assert_eq!(verdicts(&text), "FAILED! FAILED!");

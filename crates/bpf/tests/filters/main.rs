@@ -23,7 +23,6 @@ const PERIOD: u64 = CONTEXT + Architecture::NATIVE.registers_size as u64;
 fn kernel(prepares_samples: bool, is_host: bool) -> KernelFacts<'static> {
     KernelFacts {
         prepares_samples,
-        has_sample_flags: true,
         has_unified_cgroups: is_host,
         has_first_pids: is_host,
         offset_of: &offset_of,

@@ -24,8 +24,6 @@ const NO_DATA_SOURCE: i32 = 0x0508_0021;
 pub struct KernelFacts<'a> {
     /// Whether a sample is filled in before its program runs, as it is since Linux 6.3.
     pub prepares_samples: bool,
-    /// Whether a sample says which of its members are filled in, as it does since Linux 6.1.
-    pub has_sample_flags: bool,
     /// Whether samples have the cgroups of the unified hierarchy.
     pub has_unified_cgroups: bool,
     /// Whether samples have the process ids of the initial pid namespace.
@@ -86,7 +84,6 @@ impl KernelFacts<'_> {
 
     pub(super) fn source(&self, word: Word) -> Option<WordSource> {
         let prepared = |source| self.prepares_samples.then_some(source);
-        let from_driver = |member| self.has_sample_flags.then_some(WordSource::sample(member));
         let id = |offset| prepared(WordSource::Sample { member: "tid_entry", offset, size: 4 });
         Some(match word {
             Word::Ip => WordSource::Context(Architecture::NATIVE.ip as i16),
@@ -107,10 +104,10 @@ impl KernelFacts<'_> {
             Word::NameStart => WordSource::Name(0),
             Word::NameEnd => WordSource::Name(8),
             // These come from the PMU's driver, before the program runs.
-            Word::Address => from_driver("addr")?,
-            Word::Weight => from_driver("weight")?,
-            Word::DataSource => from_driver("data_src")?,
-            Word::Transaction => from_driver("txn")?,
+            Word::Address => WordSource::sample("addr"),
+            Word::Weight => WordSource::sample("weight"),
+            Word::DataSource => WordSource::sample("data_src"),
+            Word::Transaction => WordSource::sample("txn"),
             Word::Pid => id(0)?,
             Word::Tid => id(4)?,
             Word::Time => prepared(WordSource::sample("time"))?,
@@ -135,7 +132,11 @@ impl KernelFacts<'_> {
     pub(super) fn find_sample(&self, code: &mut Assembler) -> Result<(), MissingMember> {
         code.peek(8, CONTEXT, self.offset("bpf_perf_event_data_kern", "data")?);
         code.set(SAMPLE, R0);
-        code.peek(8, SAMPLE, self.offset("perf_sample_data", "sample_flags")?);
+        match (self.offset_of)("perf_sample_data", "sample_flags") {
+            Some(flags) => code.peek(8, SAMPLE, flags),
+            // A kernel without the flags fills in all that comes from the PMU's driver.
+            None => code.set(R0, -1),
+        }
         code.set(SAMPLE_FLAGS, R0);
         Ok(())
     }

@@ -15,7 +15,6 @@ pub fn with_kernel<T>(
     let offset_of = |structure, member| kernel::offset_of(structure, member).ok();
     work(&KernelFacts {
         prepares_samples: capabilities.has(Feature::PreparedSamples),
-        has_sample_flags: capabilities.has(Feature::SampleFlags),
         has_unified_cgroups: Hierarchy::find().is_ok_and(|found| found.marks_unified_cgroups()),
         has_first_pids: tasks::in_first_pid_namespace()?,
         offset_of: &offset_of,

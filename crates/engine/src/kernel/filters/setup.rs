@@ -30,7 +30,7 @@ const BPF_F_NO_PREALLOC: u32 = 1;
 /// nor [`unpin`] disturbs them.
 pub fn pin() -> Result<()> {
     require_root()?;
-    for feature in [Feature::SyscallPrograms, Feature::Cookies, Feature::SampleFlags] {
+    for feature in [Feature::SyscallPrograms, Feature::Cookies, Feature::FetchingAtomics] {
         ensure!(
             feature.is_present(),
             "the pinned filter requires {}, which this kernel lacks\n\
