@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use probeline_perf_data::Metadata;
-use probeline_perf_data::attr::Flags;
+use probeline_perf_data::attr::{Flags, ReadFormat};
 
 use crate::Warning;
 
@@ -41,8 +41,12 @@ pub fn is_ours(metadata: &Metadata) -> bool {
 
 impl Losses {
     pub(crate) fn describe(&mut self, metadata: &Metadata) {
-        self.are_all_attributed =
-            is_ours(metadata) && metadata.header.data.is_some() && !metadata.is_checkpoint;
+        let has_counts =
+            metadata.events.iter().all(|it| it.attr.read_format.contains(ReadFormat::LOST));
+        self.are_all_attributed = is_ours(metadata)
+            && has_counts
+            && metadata.header.data.is_some()
+            && !metadata.is_checkpoint;
         let flags = metadata.events.iter().map(|event| event.attr.flags);
         self.is_overwritten = flags.map(|it| it.contains(Flags::WRITE_BACKWARD)).collect();
     }

@@ -21,6 +21,7 @@ mod sink;
 mod source;
 mod target;
 
+pub use self::event::pmus::require_whole_cpus;
 pub use self::event::{EventError, Span, times};
 pub use self::kernel::Session;
 pub use self::kernel::filters::{Pinned, setup as pinned_filter};

@@ -28,6 +28,8 @@ pub struct Capabilities {
     pub max_stack: Option<u16>,
     /// `kernel.perf_event_mlock_kb`.
     pub mlock_kib: Option<u64>,
+    /// What `ulimit -l` lets it lock beyond that, divided among the CPUs that are online.
+    pub memlock_per_cpu_kib: u64,
     /// The machine's memory, divided among the CPUs that are online.
     pub memory_per_cpu_kib: u64,
 }
@@ -48,6 +50,7 @@ impl Capabilities {
             max_sample_rate: setting("perf_event_max_sample_rate"),
             max_stack: setting("perf_event_max_stack").and_then(|depth| depth.try_into().ok()),
             mlock_kib: setting("perf_event_mlock_kb"),
+            memlock_per_cpu_kib: kernel::memlock_kib() / cpus as u64,
             memory_per_cpu_kib: kernel::memory_kib() / cpus as u64,
         }
     }

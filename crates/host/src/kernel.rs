@@ -52,6 +52,12 @@ pub(crate) fn may_lock_memory() -> bool {
         && rustix::fs::stat("/proc/self/ns/user").is_ok_and(|it| it.st_ino == FIRST_USER_NAMESPACE)
 }
 
+/// What rings may lock beyond `kernel.perf_event_mlock_kb`. The lowest paranoia lifts that limit.
+pub fn memlock_kib() -> u64 {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
+    limit.filter(|_| setting("perf_event_paranoid") != Some(-1)).unwrap_or(u64::MAX) >> 10
+}
+
 /// The size of the machine's memory.
 pub fn memory_kib() -> u64 {
     let memory = rustix::system::sysinfo();

@@ -9,15 +9,26 @@ use probeline_syntax::number;
 
 use super::{cpus, names_in, read_line};
 
-const DEVICES: &str = "/sys/bus/event_source/devices";
+/// The folder that has one for each PMU.
+pub const DEVICES: &str = "/sys/bus/event_source/devices";
 
 /// A source of events that sysfs describes.
+#[derive(Clone)]
 pub struct Pmu {
     /// Its name there.
     pub name: String,
     /// The attr's type.
     pub number: u32,
     folder: PathBuf,
+}
+
+/// What a count is multiplied by, and what it then measures.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unit {
+    /// The factor.
+    pub scale: f64,
+    /// Such as `MiB`. It is empty for a plain count.
+    pub name: String,
 }
 
 impl Pmu {
@@ -34,17 +45,45 @@ impl Pmu {
 
     /// All that the machine has.
     pub fn all() -> Vec<Self> {
-        names_in(DEVICES).iter().filter_map(|name| Self::named(name)).collect()
+        Self::all_in(Path::new(DEVICES))
+    }
+
+    /// All that a folder like [`DEVICES`] describes, by name.
+    pub fn all_in(devices: &Path) -> Vec<Self> {
+        names_in(devices).iter().filter_map(|name| Self::in_folder(devices, name)).collect()
+    }
+
+    /// Its name without the number that tells it from others of its kind, as in `uncore_imc_0`.
+    pub fn family(&self) -> &str {
+        let split = self.name.rsplit_once('_').filter(|(_, suffix)| is_number(suffix));
+        split.map_or(&self.name, |(family, _)| family)
+    }
+
+    /// Whether `typed` can stand for it. That may be a glob, and may lack its number and `uncore_`.
+    pub fn answers_to(&self, typed: &str) -> bool {
+        let glob = glob::Pattern::new(typed).ok();
+        [Some(&*self.name), self.name.strip_prefix("uncore_")].into_iter().flatten().any(|name| {
+            let is_suffix = |rest: &str| is_number(&rest.replacen('_', "", 1));
+            name.strip_prefix(typed).is_some_and(is_suffix)
+                || glob.as_ref().is_some_and(|glob| glob.matches(name))
+        })
     }
 
     /// The CPUs that it must be opened on, if not all.
     pub fn cpus(&self) -> Option<Vec<u32>> {
-        ["cpumask", "cpus"].iter().find_map(|file| cpus::read_list(&self.folder.join(file)).ok())
+        let path = ["cpumask", "cpus"].map(|file| self.folder.join(file));
+        // The list is empty while all of its CPUs are offline.
+        path.iter().find(|path| path.exists()).map(|path| cpus::read_list(path).unwrap_or_default())
     }
 
-    /// Whether it belongs to one kind of core. The PMUs of other hardware have a `cpumask` instead.
+    /// Whether it has the counters of the processor's cores, or of one kind of them.
     pub fn is_of_cores(&self) -> bool {
-        self.folder.join("cpus").exists()
+        self.name == "cpu" || self.folder.join("cpus").exists()
+    }
+
+    /// Whether it counts for hardware that CPUs share, and so for no task.
+    pub fn is_uncore(&self) -> bool {
+        self.folder.join("cpumask").exists()
     }
 
     /// The events that it has names for.
@@ -61,20 +100,13 @@ impl Pmu {
         read_line(self.folder.join("events").join(event)).ok()
     }
 
-    /// What a count of the event that `attr` opens is multiplied by, and the unit that it then has.
-    pub fn unit(&self, attr: &Attr) -> Option<(f64, String)> {
-        self.events().iter().find_map(|event| {
-            let (scale, unit) = (
-                self.definition(&format!("{event}.scale")),
-                self.definition(&format!("{event}.unit")),
-            );
-            let mut named = Attr::default();
-            self.apply(&mut named, event, None).ok()?;
-            let is_meant = (named.config, named.config1) == (attr.config, attr.config1)
-                && (scale.is_some() || unit.is_some());
-            is_meant.then(|| {
-                (scale.and_then(|it| it.parse().ok()).unwrap_or(1.0), unit.unwrap_or_default())
-            })
+    /// The unit of one of its events. It goes with the name, since events that differ only in their
+    /// units can have one config.
+    pub fn unit(&self, event: &str) -> Option<Unit> {
+        let [scale, name] = ["scale", "unit"].map(|it| self.definition(&format!("{event}.{it}")));
+        (scale.is_some() || name.is_some()).then(|| Unit {
+            scale: scale.and_then(|it| it.parse().ok()).unwrap_or(1.0),
+            name: name.unwrap_or_default(),
         })
     }
 
@@ -88,10 +120,11 @@ impl Pmu {
         if self.set_field(attr, key, value)? {
             return Ok(true);
         }
-        // sysfs has only one of a generic event's names, such as cpu-cycles.
+        // sysfs has only one of a generic event's names, such as cpu-cycles, or on arm64 cpu_cycles.
         let synonyms = names::synonyms().filter(|names| names.contains(&key)).flatten();
+        let mut spellings = synonyms.flat_map(|name| [name.to_owned(), name.replace('-', "_")]);
         let definition =
-            self.definition(key).or_else(|| synonyms.flat_map(|it| self.definition(it)).next());
+            self.definition(key).or_else(|| spellings.find_map(|it| self.definition(&it)));
         let Some(definition) = definition else { return Ok(false) };
         ensure!(value.is_none(), "'{key}' is an event, and accepts no value");
         for term in definition.split(',') {
@@ -113,7 +146,13 @@ impl Pmu {
     }
 }
 
-/// Applies `config`, `config1`, `config2` or `config3`. False for any other key.
+/// A PMU's number can be an address. Fewer hexadecimal digits are more likely a word, as in `cpum_cf`.
+fn is_number(text: &str) -> bool {
+    let has_letters = !text.chars().all(|it| it.is_ascii_digit());
+    text.chars().all(|it| it.is_ascii_hexdigit()) && text.len() > if has_letters { 2 } else { 0 }
+}
+
+/// Applies `config`, or one of `config1` to `config4`. False for any other key.
 pub fn set_config(attr: &mut Attr, key: &str, value: Option<&str>) -> Result<bool> {
     let Some(word) = config_word(attr, key) else { return Ok(false) };
     *word = parse_value(key, value)?;
@@ -126,6 +165,7 @@ fn config_word<'a>(attr: &'a mut Attr, name: &str) -> Option<&'a mut u64> {
         "config1" => Some(&mut attr.config1),
         "config2" => Some(&mut attr.config2),
         "config3" => Some(&mut attr.config3),
+        "config4" => Some(&mut attr.config4),
         _ => None,
     }
 }
@@ -181,12 +221,29 @@ mod tests {
             assert!(pmu.apply(&mut attr, key, value).unwrap());
         }
         assert_eq!([attr.config, attr.config1, attr.config2], [0x1_0080_00cd, 4, 9]);
-        assert_eq!(pmu.unit(&attr), None);
-        let loads = Attr { config1: 3, ..Attr::new(4, 0x1_0000_00cd) };
-        assert_eq!(pmu.unit(&loads), Some((0.25, "MiB".into())));
+        assert_eq!(pmu.unit("cpu-cycles"), None);
+        assert_eq!(pmu.unit("loads"), Some(Unit { scale: 0.25, name: "MiB".into() }));
         assert!(!pmu.apply(&mut attr, "umask", None).unwrap());
         assert!(pmu.apply(&mut attr, "cycles", None).unwrap() && attr.config == 0x80_003c);
         let error = pmu.apply(&mut attr, "event", Some("0x1000")).unwrap_err();
         assert_eq!(format!("{error:#}"), "cannot set 'event': 0x1000 does not fit in its 12 bits");
+    }
+
+    #[test]
+    fn a_name_may_lack_its_number() {
+        for (name, family, accepted, refused) in [
+            ("uncore_imc_10", "uncore_imc", "uncore_imc imc uncore_i* *mc_1?", "uncore uncore_i i"),
+            ("uncore_imc_free_running_0", "uncore_imc_free_running", "imc_free_running", "imc"),
+            ("arm_dmc620_10008c400", "arm_dmc620", "arm_dmc620", "arm"),
+            ("hisi_l3c2_1", "hisi_l3c2", "hisi_l3c hisi_l3c2", "hisi"),
+            ("uncore_arb", "uncore_arb", "arb", "uncore ar"),
+            ("cpum_cf", "cpum_cf", "cpum_cf", "cpum"),
+            ("cpu_core", "cpu_core", "cpu_*", "cpu"),
+        ] {
+            let pmu = Pmu { name: name.into(), number: 9, folder: PathBuf::new() };
+            assert_eq!(pmu.family(), family);
+            accepted.split(' ').for_each(|it| assert!(pmu.answers_to(it), "{name} {it}"));
+            refused.split(' ').for_each(|it| assert!(!pmu.answers_to(it), "{name} {it}"));
+        }
     }
 }

@@ -14,6 +14,7 @@ mod filters;
 mod following;
 mod generated_code;
 mod hangs;
+mod hardware;
 mod harness;
 mod headers;
 mod leaving;
@@ -69,6 +70,7 @@ fn main() -> std::process::ExitCode {
         events::CASES,
         filters::CASES,
         counting::CASES,
+        hardware::CASES,
         listing::CASES,
         probing::CASES,
         usdt::CASES,

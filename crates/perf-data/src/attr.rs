@@ -37,10 +37,11 @@ pub struct Attr {
     pub reserved_3: u32,
     pub sig_data: u64,
     pub config3: u64,
+    pub config4: u64,
 }
 
 impl Attr {
-    /// The largest attr that perf 6.1 accepts in a file: every field but `config3`.
+    /// The largest attr that perf 6.1 accepts in a file: every field before `config3`.
     pub const PORTABLE_SIZE: usize = 128;
 
     /// The kernel's `PERF_SAMPLE_BRANCH_CALL_STACK`.

@@ -9,6 +9,7 @@ pub mod mapped_file;
 pub mod overwritten_ring;
 pub mod own_memory;
 pub mod perf_event;
+pub mod perf_features;
 pub mod ring;
 pub mod shared_memory;
 pub mod signal;

@@ -20,7 +20,7 @@ pub struct PerfEvent(OwnedFd);
 pub struct CounterValues {
     /// Its value: for most events, how often it happened.
     pub hits: u64,
-    /// How many of its records found the ring full or paused.
+    /// How many of its records found the ring full or paused, if its read format has `LOST`.
     pub lost: u64,
     /// The nanoseconds for which it was enabled, if its read format includes the times.
     pub enabled: u64,
@@ -28,6 +28,25 @@ pub struct CounterValues {
     pub running: u64,
     /// Whether it is pinned and found no counter. It has then stopped, and its counts are unknown.
     pub is_evicted: bool,
+}
+
+impl CounterValues {
+    /// Of a group's values, it takes those of the member with this `id`.
+    fn parse(words: &[u64], format: ReadFormat, id: u64) -> Option<Self> {
+        let has_lost = format.contains(ReadFormat::LOST);
+        let own = if format.contains(ReadFormat::GROUP) {
+            words.rchunks_exact(2 + usize::from(has_lost)).find(|member| member[1] == id)?
+        } else {
+            words
+        };
+        let (&lost, own) = if has_lost { own.split_last()? } else { (&0, own) };
+        let (hits, enabled, running) = match *own {
+            [hits, enabled, running, _] => (hits, enabled, running),
+            [hits, _] => (hits, 0, 0),
+            _ => return None,
+        };
+        Some(Self { hits, lost, enabled, running, is_evicted: false })
+    }
 }
 
 impl std::ops::AddAssign for CounterValues {
@@ -165,8 +184,8 @@ impl PerfEvent {
         self.control(bindings::PAUSE_OUTPUT, paused.into())
     }
 
-    /// Reads the event. It must have been opened with `format`, which must have `ID` and `LOST`,
-    /// and either both times or neither.
+    /// Reads the event. It must have been opened with `format`, which must have `ID`, and either
+    /// both times or neither.
     pub fn counts(&self, format: ReadFormat) -> io::Result<CounterValues> {
         const LARGEST_READ: usize = 16 << 10;
         let mut words = [0_u64; LARGEST_READ / 8];
@@ -174,19 +193,9 @@ impl PerfEvent {
         if length == 0 {
             return Ok(CounterValues { is_evicted: true, ..CounterValues::default() });
         }
-        let words = &words[..length];
-        let own = if format.contains(ReadFormat::GROUP) {
-            let id = self.id()?;
-            words.rchunks_exact(3).find(|member| member[1] == id).unwrap_or_default()
-        } else {
-            words
-        };
-        let &[hits, .., lost] = own else { return Err(io::ErrorKind::UnexpectedEof.into()) };
-        let (enabled, running) = match *own {
-            [_, enabled, running, _, _] => (enabled, running),
-            _ => (0, 0),
-        };
-        Ok(CounterValues { hits, lost, enabled, running, is_evicted: false })
+        let id = if format.contains(ReadFormat::GROUP) { self.id()? } else { 0 };
+        CounterValues::parse(&words[..length], format, id)
+            .ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
     }
 }
 
@@ -222,6 +231,25 @@ mod tests {
             sample_stack_user, clockid, sample_regs_intr, aux_watermark, sample_max_stack,
             aux_sample_size, sig_data, config3
         );
-        assert_eq!(size_of::<Attr>(), bindings::PERF_ATTR_SIZE_VER8 as usize);
+        // The bindings end before it.
+        assert_eq!(offset_of!(Attr, config4), bindings::PERF_ATTR_SIZE_VER8 as usize);
+        assert_eq!(size_of::<Attr>(), 144);
+    }
+
+    #[test]
+    fn counts_are_read_with_and_without_losses() {
+        use ReadFormat as F;
+        let times = F::TOTAL_TIME_ENABLED | F::TOTAL_TIME_RUNNING;
+        for (format, words, expected) in [
+            (F::ID, &[5, 9][..], [5, 0, 0, 0]),
+            (F::ID | F::LOST, &[5, 9, 2], [5, 2, 0, 0]),
+            (F::ID | times, &[5, 40, 30, 9], [5, 0, 40, 30]),
+            (F::ID | F::LOST | times, &[5, 40, 30, 9, 2], [5, 2, 40, 30]),
+            (F::ID | F::GROUP, &[3, 9, 8, 5, 9, 9, 10], [5, 0, 0, 0]),
+            (F::ID | F::GROUP | F::LOST, &[2, 9, 8, 9, 5, 9, 2], [5, 2, 0, 0]),
+        ] {
+            let read = CounterValues::parse(words, format, 9).unwrap();
+            assert_eq!([read.hits, read.lost, read.enabled, read.running], expected, "{format:?}");
+        }
     }
 }

@@ -29,6 +29,13 @@ impl Ring {
         Ok(Self { memory, data_offset: page, data_size: size - page })
     }
 
+    /// How many bytes of records wait to be drained.
+    pub fn waiting(&self) -> usize {
+        let [head, tail] =
+            [HEAD, TAIL].map(|at| self.memory.double_word(at).load(Ordering::Acquire));
+        head.wrapping_sub(tail) as usize
+    }
+
     /// Passes the waiting records to `take`, in two pieces if they wrap around, and then frees
     /// their space.
     ///

@@ -3,6 +3,7 @@
 pub mod attr;
 mod error;
 pub mod lookup;
+pub mod pmus;
 pub mod times;
 
 use std::ops::Range;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use index_vec::{IndexSlice, IndexVec};
 use probeline_host::cgroups::Cgroup;
 use probeline_host::named_probes::{NamedProbes, ProbeKind};
+use probeline_host::pmu::{Pmu, Unit};
 use probeline_host::tracefs::Tracepoint;
 use probeline_perf_data::attr::{Attr, Flags};
 use probeline_symbols::probes::definition::Definition;
@@ -90,6 +92,14 @@ pub struct Event {
     pub modifiers: Modifiers,
     /// The layout of its payload.
     pub tracepoint: Option<Tracepoint>,
+    /// Its place among the events that were typed, and among those that the pattern or program there
+    /// has. The copies of one event on several PMUs share a place.
+    pub place: (usize, usize),
+    /// Its PMU, if it was found in sysfs.
+    pub pmu: Option<Pmu>,
+    pub unit: Option<Unit>,
+    /// Present if its count and those of its copies add up to one. It names the sum.
+    pub sum_name: Option<String>,
     /// The only CPUs that its PMU can be opened on.
     pub cpus: Option<Vec<u32>>,
     /// The event that the kernel schedules it with.
@@ -129,7 +139,12 @@ pub struct ResolvedEvent {
     pub attr: Attr,
     pub writer: Writer,
     pub tracepoint: Option<Tracepoint>,
+    pub pmu: Option<Pmu>,
+    pub unit: Option<Unit>,
+    pub sum_name: Option<String>,
     pub cpus: Option<Vec<u32>>,
+    /// The hardware whose counters it needs, if any. A group can have only one such.
+    pub counters: Option<String>,
     /// Whether it happens in user space, if it is a program's and the `u` and `k` modifiers apply.
     pub in_user_space: Option<bool>,
     /// Whether it is beside what was asked for, so that `name=` does not mean it.

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use probeline_host::diagnostics::warn_of_loss;
+use probeline_perf_data::attachment::Gap;
 use probeline_perf_data::attr::{Flags, pmu, software};
 
 use super::Session;
@@ -25,6 +27,18 @@ impl Session {
             filtered: own_filters.map(FilterOutcome::dropped).sum(),
             is_evicted: read.is_evicted,
         })
+    }
+
+    /// Notes what the rings' own reports leave open, on a kernel that counts no event's losses.
+    pub(super) fn note_uncounted_losses(&mut self) {
+        self.note_gap(Gap::Uncounted, |session, event_id, event| {
+            session.perf_events.has_uncounted_losses(event_id, event)
+        });
+        let shared = self.perf_events.shared_losses();
+        let known = std::mem::replace(&mut self.perf_events.known_shared_losses, shared);
+        if let lost @ 1.. = shared - known {
+            warn_of_loss(format_args!("lost {lost} records in rings that several events share"));
+        }
     }
 
     /// How many of an event's samples its programs could not send.

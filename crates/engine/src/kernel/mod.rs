@@ -82,7 +82,7 @@ pub struct Session {
 impl Session {
     /// Loads the programs and opens the events, all of them stopped.
     pub(crate) fn open(plan: Plan, target: Target) -> Result<Self> {
-        let Plan { mut evlist, objects, rules, ring_pages, capabilities, .. } = plan;
+        let Plan { mut evlist, objects, rules, ring_sizing, capabilities, .. } = plan;
         let descriptor_limit = RaisedLimit::new()?;
         let deferred = Vec::from_iter(hold_tracepoints(&evlist, &objects));
         let hotplug = Hotplug::listen();
@@ -94,7 +94,7 @@ impl Session {
 
         let load = |plan| RunningObject::load(plan, &evlist.events, &target, capabilities);
         let mut objects = objects.into_iter().map(load).collect::<Result<Vec<_>, _>>()?;
-        let perf_events = PerfEvents::open(&mut evlist, &target, ring_pages)?;
+        let perf_events = PerfEvents::open(&mut evlist, &target, ring_sizing)?;
         for Event { name, attr, .. } in &evlist.events {
             verbose(format_args!("{name}: {}", evlist::describe(attr, None, Some(name))));
         }
@@ -110,7 +110,9 @@ impl Session {
         let mut session = Self {
             samples: SyntheticRecords::new(evlist.first_attr()),
             recent: OverwriteBuffer::new(
-                ring_pages * rustix::param::page_size() * cpus::online()?.len(),
+                perf_events.rings.pages.samples
+                    * rustix::param::page_size()
+                    * cpus::online()?.len(),
             ),
             task_watch: following::task_watch(&evlist, &target),
             gaps: Vec::new(),
@@ -171,7 +173,7 @@ impl Source for Session {
 
     fn ring_sizes(&self) -> RingSizes {
         let rings = &self.perf_events.rings;
-        RingSizes { pages: rings.pages, total_bytes: rings.capacity() }
+        RingSizes { pages: rings.pages.samples, total_bytes: rings.capacity() }
     }
 
     fn now(&self) -> Instant {
@@ -341,6 +343,7 @@ impl Source for Session {
     }
 
     fn take_gaps(&mut self) -> Vec<(EventId, Gap)> {
+        self.note_uncounted_losses();
         std::mem::replace(&mut self.gaps, self.lasting_gaps.clone())
     }
 

@@ -1,5 +1,6 @@
 //! `-G`: confines events and programs to cgroups.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -28,7 +29,9 @@ impl Evlist {
             cgroups.len() == 1 || !self.events.iter().any(has_switches),
             UsageError("with --switch-events, -G accepts only one cgroup".into())
         );
-        let requested = self.events.iter().filter(|it| it.role == Role::Requested).count();
+        let requested = self.events.iter().filter(|it| it.role == Role::Requested);
+        let places: BTreeSet<_> = requested.map(|event| event.place).collect();
+        let requested = places.len();
         if let [only] = &cgroups[..] {
             let only =
                 only.as_ref().context(UsageError("-G requires the name of a cgroup".into()))?;
@@ -51,9 +54,9 @@ impl Evlist {
                 ))
             );
         }
-        for (event, cgroup) in self.events.iter_mut().zip(cgroups.iter().cycle()) {
+        for event in &mut self.events {
             if event.role == Role::Requested || has_switches(event) {
-                event.cgroup = cgroup.clone();
+                event.cgroup = cgroups[places.range(..event.place).count() % cgroups.len()].clone();
             }
         }
         if let Some(cgroups) = cgroups.into_iter().collect() {

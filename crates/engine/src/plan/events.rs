@@ -4,12 +4,15 @@ use std::path::Path;
 
 use probeline_host::diagnostics::warn;
 use probeline_perf_data::attr::{Flags, SampleType, pmu, software};
+use probeline_syntax::SyntaxError;
 use probeline_syntax::event::terms::{Rate, Settings};
-use probeline_syntax::event::{self as syntax, Item, Modifiers, TracepointPattern};
+use probeline_syntax::event::{self as syntax, EventSource, Item, Modifiers, TracepointPattern};
 use probeline_syntax::probe::Probe;
 
+use super::groups::{self, Group, Member};
 use super::programs::ObjectPlan;
 use crate::event::attr::Sampling;
+use crate::event::pmus::Pmus;
 use crate::event::{
     EXIT_TRACEPOINT, Event, EventError, EventId, Evlist, ResolvedEvent, RingKind, Span, Writer,
     attr, lookup, times,
@@ -23,13 +26,21 @@ pub fn resolve(
     arguments: &[String],
     triggers: &[String],
     sampling: &Sampling,
+    pmus: Pmus,
     planner: programs::ProgramPlanner,
 ) -> Result<(Evlist, Vec<ObjectPlan>), EventError> {
+    let items = arguments.iter().chain(triggers).flat_map(|it| parse(it).unwrap_or_default());
+    let is_program = |typed: &syntax::Event| {
+        matches!(typed.source, EventSource::BpfSource(_) | EventSource::BpfObject(_))
+    };
+    let has_programs = { items }.any(|item| item.events().iter().any(is_program));
     let mut builder = Builder {
         evlist: Evlist::default(),
         objects: Vec::new(),
         sampling,
+        pmus: Pmus { has_programs, ..pmus },
         planner,
+        place: 0,
         is_trigger: false,
         ignoring_rate: Vec::new(),
         is_rate_used: false,
@@ -63,11 +74,18 @@ pub fn resolve(
     builder.finish()
 }
 
+fn parse(argument: &str) -> Result<Vec<Item>, SyntaxError> {
+    syntax::parse(argument, |path| Path::new(path).is_file())
+}
+
 struct Builder<'a, 'b> {
     evlist: Evlist,
     objects: Vec<ObjectPlan>,
     sampling: &'a Sampling,
+    pmus: Pmus,
     planner: programs::ProgramPlanner<'b>,
+    /// How many events have been typed so far.
+    place: usize,
     /// Whether the argument at hand is a trigger.
     is_trigger: bool,
     /// The events that `-F` or `-c` cannot apply to, and whether it applies to any other.
@@ -79,20 +97,44 @@ struct Builder<'a, 'b> {
 
 impl Builder<'_, '_> {
     fn add_argument(&mut self, span: &Span) -> Result<(), EventError> {
-        let items = syntax::parse(&span.argument, |path| Path::new(path).is_file());
-        items.map_err(|error| span.syntax(error))?.into_iter().try_for_each(|item| match item {
-            Item::Single(event) => self.add(span, &event),
-            Item::Group { name, members } => self.add_group(span, name, &members),
-        })
+        let items = parse(&span.argument).map_err(|error| span.syntax(error))?;
+        let groups = groups::arrange(span, items, &self.pmus, &mut self.place)?;
+        groups.into_iter().try_for_each(|group| self.add_group(span, group))
     }
 
-    fn add(&mut self, argument: &Span, typed: &syntax::Event) -> Result<(), EventError> {
+    fn add_member(&mut self, argument: &Span, member: Member) -> Result<(), EventError> {
+        let Member { typed, place, found, has_copies } = member;
+        let Some(found) = found else { return self.add(argument, &typed, place) };
         let span = argument.at(typed.span.start);
-        if let syntax::EventSource::Named(name) = &typed.source
-            && lookup::is_only_a_function(name)
+        let (settings, _) = Settings::take(&typed.terms).map_err(|error| span.syntax(error))?;
+        let event = self.configure(found, &settings, &typed.modifiers);
+        let mut event = Event { place: (place, 0), ..event.map_err(|error| span.error(error))? };
+        // Counts stand side by side, with nothing but their names to tell them apart.
+        if let (Some(name), Some(pmu)) = (settings.name, &event.pmu)
+            && has_copies
+            && self.sampling.counts_only
         {
-            let source = syntax::EventSource::Probe(Probe::function(name, false).into());
-            return self.add(argument, &syntax::Event { source, ..typed.clone() });
+            event.name = format!("{}/{name}/", pmu.name);
+            event.sum_name = event.sum_name.and(Some(name));
+        }
+        self.labels.push(Vec::new());
+        self.evlist.events.push(event);
+        Ok(())
+    }
+
+    /// Adds the events of a name, pattern or program that is of no PMU.
+    fn add(
+        &mut self,
+        argument: &Span,
+        typed: &syntax::Event,
+        place: usize,
+    ) -> Result<(), EventError> {
+        let span = argument.at(typed.span.start);
+        if let EventSource::Named(name) = &typed.source
+            && lookup::is_function(name)
+        {
+            let source = EventSource::Probe(Probe::function(name, false).into());
+            return self.add(argument, &syntax::Event { source, ..typed.clone() }, place);
         }
         let program = programs::Program::named(&typed.source);
         let terms = match &program {
@@ -118,11 +160,12 @@ impl Builder<'_, '_> {
         }
         let is_named = typed.terms.iter().any(|term| term.key == "name");
         let label = object.filter(|_| !is_named).map(|object| object.label.clone());
-        for found in found {
+        for (number, found) in found.into_iter().enumerate() {
             let labels = label.clone().map(|label| found.program.iter().cloned().chain([label]));
             self.labels.push(labels.into_iter().flatten().collect());
             let event = self.configure(found, &settings, &typed.modifiers);
-            self.evlist.events.push(event.map_err(|error| span.error(error))?);
+            let event = event.map_err(|error| span.error(error))?;
+            self.evlist.events.push(Event { place: (place, number), ..event });
         }
         Ok(())
     }
@@ -266,6 +309,9 @@ impl Builder<'_, '_> {
             ring_kind,
             modifiers: modifiers.clone(),
             tracepoint,
+            pmu: found.pmu,
+            unit: found.unit,
+            sum_name: found.sum_name,
             cpus,
             every_task: writer != Writer::Kernel,
             caller: found.caller,
@@ -273,14 +319,13 @@ impl Builder<'_, '_> {
         })
     }
 
-    fn add_group(
-        &mut self,
-        span: &Span,
-        name: Option<String>,
-        members: &[syntax::Event],
-    ) -> Result<(), EventError> {
+    fn add_group(&mut self, span: &Span, group: Group) -> Result<(), EventError> {
+        let Group { name, is_scheduled_together, members } = group;
         let first = self.evlist.events.len();
-        members.iter().try_for_each(|member| self.add(span, member))?;
+        members.into_iter().try_for_each(|member| self.add_member(span, member))?;
+        if !is_scheduled_together {
+            return Ok(());
+        }
         let events = &mut self.evlist.events;
         // A program's events are always running, so they need no scheduling with the others.
         let mut scheduled =

@@ -4,13 +4,16 @@ mod cgroups;
 mod config;
 mod events;
 mod filters;
+mod groups;
+#[cfg(test)]
+mod mock_machines;
 mod names;
 pub mod programs;
+mod ring_sizes;
 mod side_band;
 
 use anyhow::Result;
 use probeline_host::capabilities::Capabilities;
-use probeline_host::diagnostics::note;
 use probeline_perf_data::attr::SampleType;
 use probeline_sys::clock;
 
@@ -19,16 +22,12 @@ pub use self::config::{
 };
 pub use self::filters::Rules;
 use self::programs::{ObjectPlan, ProgramPlanner};
+use self::ring_sizes::RingDemand;
+pub use self::ring_sizes::{BySize, RingSizing};
 use crate::event::attr::Sampling;
-use crate::event::{Event, Events, Evlist};
+use crate::event::pmus::Pmus;
+use crate::event::{Event, Evlist};
 use crate::target::Target;
-
-const DEFAULT_RING_KIB: u64 = 512;
-/// For events that come in bursts, if we may lock so much and all rings take under 1/256 of memory.
-const BURST_RING_KIB: u64 = 2048;
-/// While counting, a ring holds the samples of programs, or else only the records of tasks.
-const COUNTING_RING_PAGES: usize = 128;
-const TASK_RING_PAGES: usize = 16;
 
 /// All that a run will put into the kernel.
 pub struct Plan {
@@ -37,7 +36,7 @@ pub struct Plan {
     pub(crate) rules: Rules,
     /// `None` if it is the command, which has no pid yet.
     pub(crate) target: Option<Target>,
-    pub(crate) ring_pages: usize,
+    pub(crate) ring_sizing: RingSizing,
     pub(crate) capabilities: Capabilities,
 }
 
@@ -48,18 +47,27 @@ impl Plan {
         let sampling = sampling(config, target.as_ref(), capabilities);
         let planner = ProgramPlanner::new(&config.compile, capabilities, !config.is_dry_run)
             .with_calls(config.system_calls.clone());
+        let pmus = Pmus::of_this_machine(target.as_ref(), sampling.counts_only, !config.is_dry_run);
         let (mut evlist, mut objects) =
-            events::resolve(&config.events, &config.triggers, &sampling, planner)?;
+            events::resolve(&config.events, &config.triggers, &sampling, pmus, planner)?;
         evlist.confine(&config.target.cgroup, &mut objects)?;
         let rules = Rules::new(&config.filters, &mut evlist)?;
-        let ring_pages = match config.mode {
-            Mode::Record(_) => ring_pages(config.ring_pages, &evlist.events, capabilities),
-            Mode::Count => {
+        let is_bulky = |event: &Event| {
+            event.attr.sample_type.intersects(SampleType::RAW | SampleType::STACK_USER)
+        };
+        let demand = match (config.mode, config.ring_pages) {
+            (Mode::Record(_), Some(pages)) => RingDemand::Pages(pages),
+            (Mode::Record(_), None) => {
+                RingDemand::Recording { has_bursts: evlist.events.iter().any(is_bulky) }
+            }
+            (Mode::Count, _) => {
                 rules.check_for_counting(&evlist.events)?;
-                if objects.is_empty() { TASK_RING_PAGES } else { COUNTING_RING_PAGES }
+                RingDemand::Counting { has_programs: !objects.is_empty() }
             }
         };
-        Ok(Self { evlist, objects, rules, target, ring_pages, capabilities })
+        let page_kib = rustix::param::page_size() as u64 >> 10;
+        let ring_sizing = RingSizing::new(demand, page_kib, capabilities);
+        Ok(Self { evlist, objects, rules, target, ring_sizing, capabilities })
     }
 }
 
@@ -89,28 +97,4 @@ fn sampling(config: &Config, target: Option<&Target>, capabilities: Capabilities
         }
     }
     sampling
-}
-
-/// The pages in each ring of a recording. The kernel requires a power of two.
-fn ring_pages(requested: Option<u64>, events: &Events, capabilities: Capabilities) -> usize {
-    let page_kib = rustix::param::page_size() as u64 >> 10;
-    if let Some(requested) = requested {
-        let pages = requested.next_power_of_two();
-        if pages != requested {
-            let kib = pages * page_kib;
-            note(format_args!("rings have {pages} pages ({kib} KiB), the next power of two"));
-        }
-        return pages as usize;
-    }
-    // The most that an ordinary user may lock, less the ring's page of positions.
-    let mut pages = match capabilities.mlock_kib {
-        Some(kib) => (kib / page_kib).saturating_sub(1),
-        None => DEFAULT_RING_KIB / page_kib,
-    };
-    let is_bulky =
-        |event: &Event| event.attr.sample_type.intersects(SampleType::RAW | SampleType::STACK_USER);
-    if capabilities.may_lock_memory && events.iter().any(is_bulky) {
-        pages = pages.max((capabilities.memory_per_cpu_kib / 256).min(BURST_RING_KIB) / page_kib);
-    }
-    1 << pages.max(1).ilog2()
 }

@@ -18,7 +18,7 @@ use probeline_perf_data::write::SyntheticRecords;
 use probeline_perf_data::{Origin, Sample, kind};
 
 use crate::event::{Event, EventId, Evlist, PerEvent, RingKind, Role};
-use crate::plan::Plan;
+use crate::plan::{BySize, Plan};
 use crate::source::{
     EventCounts, FilterOutcome, ObjectReport, RingSizes, Scope, Snapshot, Source, Synthesized,
 };
@@ -55,14 +55,14 @@ pub struct SimulatedEvent {
 }
 
 impl Simulation {
-    pub fn new(Plan { evlist, rules, ring_pages, .. }: Plan) -> Self {
+    pub fn new(Plan { evlist, rules, ring_sizing, .. }: Plan) -> Self {
         let event =
             |rule: &Option<_>| SimulatedEvent { has_filter: rule.is_some(), ..<_>::default() };
         let events = rules.0.iter().map(event).collect();
         Self {
             evlist,
             events,
-            ring_pages,
+            ring_pages: ring_sizing.pages(BySize { samples: 1, side: 0 }).samples,
             start: Instant::now(),
             ticks: 0,
             serial: 0,

@@ -248,6 +248,7 @@ fn the_plan_follows_the_kernels_capabilities() {
         let plan = Plan::new(&config, capabilities).unwrap();
         let attr = plan.evlist.events[EventId::new(0)].attr;
         assert!(attr.flags.contains(Flags::FREQ));
-        assert_eq!((attr.sample_period, plan.ring_pages * page_kib), (frequency, ring_kib));
+        let pages = Simulation::new(plan).ring_pages;
+        assert_eq!((attr.sample_period, pages * page_kib), (frequency, ring_kib));
     }
 }

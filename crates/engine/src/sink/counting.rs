@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use probeline_host::diagnostics::UsageError;
-use probeline_host::pmu::Pmu;
+use probeline_host::pmu::Unit;
 use probeline_output::stat::{Counter, Reading, Table};
 use probeline_perf_data::attachment::ProgramSummary;
-use probeline_perf_data::attr::{Attr, Flags, pmu, software};
+use probeline_perf_data::attr::{Flags, pmu, software};
 use probeline_perf_data::{Records, kind};
 use probeline_sys::perf_event::CounterValues;
 use probeline_sys::workload::children_times;
@@ -59,7 +59,8 @@ type Readings = Vec<Vec<Reading>>;
 /// Reads a run's counters, at its end and at the end of each interval.
 pub struct CountingSink<'a> {
     options: CountOptions,
-    lines: Vec<(EventId, Counter)>,
+    /// Each line, with the events whose counts it adds up.
+    lines: Vec<(Vec<EventId>, Counter)>,
     /// How many samples have come with each id.
     samples: HashMap<u64, u64>,
     records: Vec<u8>,
@@ -78,7 +79,7 @@ impl<'a> CountingSink<'a> {
         session: &Session,
         on_interval: IntervalHandler<'a>,
     ) -> Result<Self> {
-        let mut lines = Vec::new();
+        let mut lines: Vec<(Vec<EventId>, Counter)> = Vec::new();
         let events = session.evlist.events.iter_enumerated();
         for (id, event) in events.filter(|(_, event)| event.role == Role::Requested) {
             let (name, attr) = (&event.name, &event.attr);
@@ -89,19 +90,28 @@ impl<'a> CountingSink<'a> {
                      Give it a rate, with the term freq= or period=."
                 ))
             );
-            let (scale, unit) = unit(attr);
+            let is_supported = !session.perf_events.is_absent(id) || attr.pmu == times::PMU;
+            let sum_name = event.sum_name.as_ref().filter(|_| !options.is_per_cpu && is_supported);
+            let has_copy = |(ids, line): &&mut (Vec<EventId>, Counter)| {
+                session.evlist.events[ids[0]].place == event.place && Some(&line.name) == sum_name
+            };
+            if let Some((ids, _)) = lines.iter_mut().find(has_copy) {
+                ids.push(id);
+                continue;
+            }
+            let (scale, unit) = unit(event);
             let excluded = Flags::EXCLUDE_USER
                 | Flags::EXCLUDE_KERNEL
                 | Flags::EXCLUDE_HV
                 | Flags::EXCLUDE_IDLE;
             let cgroup = event.cgroup.as_ref().map(|it| it.name.clone()).unwrap_or_default();
             let counter = Counter {
-                name: name.clone(),
+                name: sum_name.unwrap_or(name).clone(),
                 cpu: None,
                 cgroup: options.shows_cgroups.then_some(cgroup),
                 event: (attr.pmu, attr.config),
                 excluded: (attr.flags & excluded).bits(),
-                is_supported: !session.perf_events.is_absent(id) || attr.pmu == times::PMU,
+                is_supported,
                 scale,
                 unit,
             };
@@ -110,7 +120,8 @@ impl<'a> CountingSink<'a> {
             if !options.is_per_cpu || cpus.is_empty() {
                 cpus = vec![None];
             }
-            lines.extend(cpus.into_iter().map(|cpu| (id, Counter { cpu, ..counter.clone() })));
+            lines
+                .extend(cpus.into_iter().map(|cpu| (vec![id], Counter { cpu, ..counter.clone() })));
         }
         Ok(Self {
             options,
@@ -176,7 +187,7 @@ impl<'a> CountingSink<'a> {
             |clock: u64| clocks.get(clock as usize).map(|time| time.as_nanos() as u64);
         let elapsed = nanoseconds(0).unwrap_or(0);
         let throughout = |count| Reading { count, enabled: elapsed, running: elapsed };
-        let line = |&(id, Counter { cpu, .. }): &(EventId, Counter)| {
+        let of_event = |id: EventId, cpu: Option<u32>| -> io::Result<Vec<Reading>> {
             let Event { attr, ring_kind, .. } = &session.evlist.events[id];
             if attr.pmu == times::PMU {
                 return Ok(Vec::from_iter(nanoseconds(attr.config).map(throughout)));
@@ -202,11 +213,16 @@ impl<'a> CountingSink<'a> {
             // With a filter, a lost sample may not have counted.
             if !session.filters.applies_to(id) {
                 count += own.iter().map(|(_, counts)| counts.lost).sum::<u64>();
+                count += session.perf_events.reported_losses(id, cpu);
                 if cpu.is_none() {
                     count += session.unsent(id) + session.oversized(id);
                 }
             }
             Ok(vec![throughout(count)])
+        };
+        let line = |(ids, Counter { cpu, .. }): &(Vec<EventId>, Counter)| {
+            let each = ids.iter().map(|&id| of_event(id, *cpu)).collect::<io::Result<Vec<_>>>()?;
+            Ok(each.concat())
         };
         self.lines.iter().map(line).collect()
     }
@@ -293,14 +309,11 @@ impl Sink<Session> for CountingSink<'_> {
     }
 }
 
-fn unit(attr: &Attr) -> (f64, String) {
-    match (attr.pmu, attr.config) {
-        (pmu::SOFTWARE, software::CPU_CLOCK | software::TASK_CLOCK) => (1e-6, "msec".into()),
-        (times::PMU, _) => (1.0, "ns".into()),
-        (..=pmu::BREAKPOINT, _) => (1.0, String::new()),
-        (number, _) => {
-            let pmu = Pmu::all().into_iter().find(|pmu| pmu.number == number);
-            pmu.and_then(|pmu| pmu.unit(attr)).unwrap_or((1.0, String::new()))
-        }
+fn unit(Event { attr, unit, .. }: &Event) -> (f64, String) {
+    match (unit, attr.pmu, attr.config) {
+        (Some(Unit { scale, name }), ..) => (*scale, name.clone()),
+        (_, pmu::SOFTWARE, software::CPU_CLOCK | software::TASK_CLOCK) => (1e-6, "msec".into()),
+        (_, times::PMU, _) => (1.0, "ns".into()),
+        _ => (1.0, String::new()),
     }
 }

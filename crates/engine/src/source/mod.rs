@@ -163,6 +163,12 @@ pub fn gap_warnings(evlist: &Evlist, gaps: impl Iterator<Item = (EventId, Gap)>)
             1 => " and one other event".into(),
             count => format!(" and {count} other events"),
         };
+        if gap == Gap::Uncounted {
+            return Some(format!(
+                "an unknown number of samples of {first}{others} may have met a full or paused ring, \
+                 since this kernel lacks PERF_FORMAT_LOST"
+            ));
+        }
         Some(format!(
             "an unknown number of hits of {first}{others} were missed {}",
             gap.circumstance()?

@@ -41,6 +41,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
         "crates/kernel-tests/workloads/throws.cc",
         &["-O2", "-foptimize-sibling-calls", "-lstdc++"],
     ),
+    ("no-lost-counts", "crates/kernel-tests/workloads/no_lost_counts.c", &[]),
     ("stuck", "crates/kernel-tests/workloads/stuck.c", &[]),
     ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
     ("compiler", "crates/kernel-tests/workloads/compiler.c", &[]),

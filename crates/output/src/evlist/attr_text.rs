@@ -59,6 +59,7 @@ pub fn describe(attr: &Attr, pmu_name: Option<&str>, tracepoint: Option<&str>) -
     line.decimal("aux_sample_size", attr.aux_sample_size);
     line.decimal("sig_data", attr.sig_data);
     line.hex("config3", attr.config3);
+    line.hex("config4", attr.config4);
     line.0.join(", ")
 }
 

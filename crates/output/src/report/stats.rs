@@ -96,7 +96,7 @@ fn write_accounts(
         let attr = &metadata.events[event].attr;
         let EventAccount { produced, gap } =
             metadata.attachments.accounts.get(&event).copied().unwrap_or_default();
-        let gap = if !is_counted || !attr.read_format.contains(ReadFormat::LOST) {
+        let gap = if !is_counted || !(is_ours || attr.read_format.contains(ReadFormat::LOST)) {
             Gap::Uncounted
         } else if !is_ours && attr.flags.contains(Flags::WRITE_BACKWARD) {
             Gap::Overwritten

@@ -1,7 +1,7 @@
 //! The figure beside a count: a rate, or its ratio to another count.
 
 use probeline_analysis::event_name;
-use probeline_perf_data::attr::pmu::{HW_CACHE, SOFTWARE};
+use probeline_perf_data::attr::pmu::{HARDWARE, HW_CACHE, SOFTWARE};
 use probeline_perf_data::attr::software::{CPU_CLOCK, TASK_CLOCK};
 use probeline_syntax::event::names::lookup;
 
@@ -26,7 +26,11 @@ pub(super) fn of(row: &Row, table: &Table) -> Option<Metric> {
             (it.counter.cpu, &it.counter.cgroup) == (own.cpu, &own.cgroup) && it.counts.mean > 0.0
         })
     };
-    let peer = |event| {
+    // The upper half of a generic event's config can bind it to one kind of core.
+    let (pmu, config) = own.event;
+    let core = if matches!(pmu, HARDWARE | HW_CACHE) { config >> 32 << 32 } else { 0 };
+    let peer = |(pmu, config): (u32, u64)| {
+        let event = (pmu, config | core);
         let found =
             others().find(|it| (it.counter.event, it.counter.excluded) == (event, own.excluded));
         found.map(|it| it.counts.mean)
@@ -43,8 +47,7 @@ pub(super) fn of(row: &Row, table: &Table) -> Option<Metric> {
     let share = |whole, unit: &str| {
         Some(Metric { is_percentage: true, ..plain(100.0 * count / peer(whole)?, 2, unit) })
     };
-    let (pmu, config) = own.event;
-    let ratio = match event_name::generic(pmu, config).as_deref() {
+    let ratio = match event_name::generic(pmu, config - core).as_deref() {
         _ if is_clock(own.event) => {
             Some(plain(count / 1e9 / table.elapsed.mean.max(1e-9), 3, "CPUs utilized"))
         }

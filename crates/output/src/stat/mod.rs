@@ -205,6 +205,30 @@ mod tests {
     }
 
     #[test]
+    fn ratios_stay_within_one_kind_of_core() {
+        let counts = [(4, 0, 100), (10, 0, 400), (4, 1, 300), (10, 1, 200)];
+        let lines = counts.map(|(core, config, count): (u64, u64, u64)| {
+            let counter = Counter {
+                name: String::new(),
+                cpu: None,
+                cgroup: None,
+                event: (0, core << 32 | config),
+                excluded: 0,
+                is_supported: true,
+                scale: 1.0,
+                unit: String::new(),
+            };
+            (counter, Reading { count, enabled: 1, running: 1 })
+        });
+        let mut table = Table::default();
+        table.add(lines, Duration::from_secs(1));
+        assert_eq!(
+            [2, 3].map(|row| metrics::of(&table.rows[row], &table).unwrap().value),
+            [3.0, 0.5]
+        );
+    }
+
+    #[test]
     fn names_stay_text_in_json() {
         let text = text(Style::Json, &[RUN]);
         let last: serde_json::Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();

@@ -26,6 +26,16 @@ pub enum Item {
     },
 }
 
+impl Item {
+    /// The event, or the group's members.
+    pub fn events(&self) -> &[Event] {
+        match self {
+            Self::Single(event) => std::slice::from_ref(event),
+            Self::Group { members, .. } => members,
+        }
+    }
+}
+
 /// An event as it was typed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {

@@ -3,6 +3,7 @@
 mod callers;
 mod errors;
 mod inheritance;
+mod losses;
 mod opening;
 mod rings;
 
@@ -14,16 +15,19 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use probeline_host::cpus;
-use probeline_perf_data::attr::{Attr, Flags};
+use probeline_host::diagnostics::verbose;
+use probeline_perf_data::attr::{Attr, Flags, ReadFormat};
 use probeline_sys::bpf::Link;
 use probeline_sys::perf_event::{CounterValues, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use self::errors::{NoLostCounts, OverLockLimit};
 use self::inheritance::OpenedThreads;
 use self::opening::{Descriptors, Opener};
 use self::rings::{RingGroup, Rings};
 use crate::event::{Event, EventId, Events, Evlist, PerEvent, RingKind};
+use crate::plan::{BySize, RingSizing};
 use crate::target::{RunningTasks, Target};
 
 /// An event on one CPU, for one thread or for all.
@@ -64,6 +68,8 @@ struct OpenEvent {
     is_enabled: bool,
     /// Whether it is a counter that this machine does not have.
     is_absent: bool,
+    /// Whether no other event writes to its rings.
+    has_rings_alone: bool,
 }
 
 pub struct PerfEvents {
@@ -72,22 +78,53 @@ pub struct PerfEvents {
     pub rings: Rings,
     /// The rings of each event.
     groups: PerEvent<RingGroup>,
-    /// For each group of rings that is drained, the event whose descriptors wake us.
+    /// For each group of rings that is drained, the events whose descriptors wake us.
     wakers: Vec<EventId>,
     /// The descriptors of the wakers, for as long as their tasks live.
     watched: Vec<DescriptorId>,
     anchors: Vec<(u32, PerfEvent)>,
     /// False if some of the target's threads may lack the events.
     pub has_every_thread: bool,
+    /// The result of [`Self::shared_losses`] that the user has been told of.
+    pub known_shared_losses: u64,
 }
 
 impl PerfEvents {
-    /// Opens `events`, changing any that needs a fallback, and maps rings of `pages` pages.
-    pub fn open(evlist: &mut Evlist, target: &Target, pages: usize) -> Result<Self> {
+    /// Opens the events, changing any that needs a fallback, and maps their rings.
+    pub fn open(evlist: &mut Evlist, target: &Target, mut sizing: RingSizing) -> Result<Self> {
+        loop {
+            let groups = RingGroup::assign(&evlist.events);
+            let rings = RingGroup::count(&groups);
+            let pages = sizing.pages(rings);
+            let error = match Self::open_with(evlist, target, groups, pages) {
+                Ok(opened) => {
+                    sizing.explain(pages.samples);
+                    return Ok(opened);
+                }
+                Err(error) => error,
+            };
+            verbose(&error);
+            if error.is::<NoLostCounts>() {
+                evlist.events.iter_mut().for_each(|it| it.attr.read_format -= ReadFormat::LOST);
+            } else {
+                let smaller = sizing.smaller(rings).filter(|_| error.is::<OverLockLimit>());
+                sizing = smaller.ok_or(error)?;
+            }
+        }
+    }
+
+    fn open_with(
+        evlist: &mut Evlist,
+        target: &Target,
+        groups: PerEvent<RingGroup>,
+        pages: BySize,
+    ) -> Result<Self> {
         let (events, lifeline) = (&mut evlist.events, evlist.lifeline);
-        let (rings, groups) = (Rings::new(pages), RingGroup::assign(events));
+        let rings = Rings::new(pages, events, &groups);
         let wakers = wakers(events, &groups, lifeline);
         let ids = events.indices();
+        let writers: Vec<_> =
+            events.indices().filter(|&id| rings::writes_to_ring(&events[id])).collect();
         let mut opener = Opener::new(events, target, &rings, &groups)?;
         let mut descriptors = opener.open(None)?;
         let (mut anchors, mut has_every_thread) = (Vec::new(), true);
@@ -100,8 +137,14 @@ impl PerfEvents {
                 (anchors, has_every_thread) = (covered.anchors, covered.is_complete);
             }
         }
-        let opened =
-            |event_id| OpenEvent { is_absent: opener.is_absent(event_id), ..OpenEvent::default() };
+        let opened = |event_id| OpenEvent {
+            is_absent: opener.is_absent(event_id),
+            has_rings_alone: writers
+                .iter()
+                .filter(|&&it| groups[it] == groups[event_id])
+                .eq([&event_id]),
+            ..OpenEvent::default()
+        };
         let opened = ids.map(opened).collect();
         let mut perf_events = Self {
             events: opened,
@@ -112,6 +155,7 @@ impl PerfEvents {
             watched: Vec::new(),
             anchors,
             has_every_thread,
+            known_shared_losses: 0,
         };
 
         for (event_id, descriptor) in perf_events.connect(descriptors)? {
@@ -289,11 +333,36 @@ impl PerfEvents {
 
     /// An event's counts since the start.
     pub fn counts(&self, event: EventId, attr: &Attr) -> io::Result<CounterValues> {
-        let mut counts = CounterValues::default();
+        let mut counts =
+            CounterValues { lost: self.reported_losses(event, None), ..<_>::default() };
         for descriptor in self.descriptors(event) {
             counts += descriptor.counts(attr)?;
         }
         Ok(counts)
+    }
+
+    /// The losses of an event, on one CPU or on all, that its descriptors do not count.
+    pub fn reported_losses(&self, event: EventId, cpu: Option<u32>) -> u64 {
+        let own =
+            self.rings.losses(self.groups[event]).filter(|_| self.events[event].has_rings_alone);
+        own.filter(|&(own, _)| cpu.is_none_or(|cpu| cpu == own)).map(|(_, it)| it.reported).sum()
+    }
+
+    /// How many records were lost of which it is not known whose they were.
+    pub fn shared_losses(&self) -> u64 {
+        let mut shared = BTreeSet::from_iter(&self.groups);
+        for (_, group) in self.events.iter().zip(&self.groups).filter(|it| it.0.has_rings_alone) {
+            shared.remove(group);
+        }
+        shared.into_iter().flat_map(|&it| self.rings.losses(it)).map(|(_, it)| it.reported).sum()
+    }
+
+    /// Whether an event may have lost more than its counts say.
+    pub fn has_uncounted_losses(&self, event_id: EventId, event: &Event) -> bool {
+        let is_shared = !self.events[event_id].has_rings_alone;
+        let mut rings = self.rings.losses(self.groups[event_id]);
+        rings::writes_to_ring(event)
+            && rings.any(|(_, it)| it.is_in_doubt() || (is_shared && it.reported > 0))
     }
 
     /// Sleeps until there may be something to do. Returns whether each of `others` is ready.
@@ -322,20 +391,41 @@ impl PerfEvents {
     }
 }
 
-/// In each group of rings that is drained, the event that will be there longest.
+/// In each group of rings that is drained, the event that will be there longest. Events that are
+/// confined to different CPUs, as on different kinds of core, cannot stand in for each other.
 fn wakers(events: &Events, groups: &PerEvent<RingGroup>, lifeline: EventId) -> Vec<EventId> {
-    let mut drained = groups.raw.clone();
-    drained.retain(|group| {
-        matches!(group.ring_kind, RingKind::Ordinary | RingKind::Tasks | RingKind::Trigger)
-    });
-    drained.sort();
-    drained.dedup();
-    let waker = |group| {
+    let place = |event_id: EventId| (groups[event_id], &events[event_id].cpus);
+    let is_drained = |&event_id: &EventId| {
+        matches!(
+            groups[event_id].ring_kind,
+            RingKind::Ordinary | RingKind::Tasks | RingKind::Trigger
+        )
+    };
+    let places: BTreeSet<_> = events.indices().filter(is_drained).map(place).collect();
+    let waker = |own| {
         let lasts = |&event_id: &EventId| {
             let Event { every_task, attr, .. } = &events[event_id];
             (event_id == lifeline, *every_task, attr.flags.contains(Flags::INHERIT))
         };
-        events.indices().filter(|&event_id| groups[event_id] == group).max_by_key(lasts)
+        events.indices().filter(|&event_id| place(event_id) == own).max_by_key(lasts)
     };
-    drained.into_iter().filter_map(waker).collect()
+    places.into_iter().filter_map(waker).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trigger_wakes_us_on_each_kind_of_core() {
+        let event = |ring_kind, cpus| Event { ring_kind, cpus, ..Event::default() };
+        let events = PerEvent::from_vec(vec![
+            event(RingKind::Trigger, Some(vec![0, 1])),
+            event(RingKind::Trigger, Some(vec![2, 3])),
+            event(RingKind::Ordinary, None),
+            event(RingKind::Ordinary, None),
+        ]);
+        let wakers = wakers(&events, &RingGroup::assign(&events), EventId::new(2));
+        assert_eq!(wakers, [2, 0, 1].map(EventId::new));
+    }
 }

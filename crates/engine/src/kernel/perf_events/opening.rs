@@ -5,8 +5,10 @@ use std::os::fd::AsFd;
 
 use anyhow::{Result, ensure};
 use probeline_host::cpus;
+use probeline_host::pmu::DEVICES;
 use probeline_perf_data::attr::{Attr, Flags, software};
 use probeline_sys::perf_event::{ANY_CPU, CounterValues, PerfEvent};
+use probeline_sys::perf_features::PerfFeature;
 use rustix::io::Errno;
 
 use super::rings::{RingGroup, Rings};
@@ -90,7 +92,7 @@ impl<'a> Opener<'a> {
             cpus.retain(|&cpu| belongs_on(event, self.target, cpu));
             ensure!(
                 !cpus.is_empty(),
-                "{} exists on none of the CPUs that are recorded",
+                "{} exists on none of the CPUs that are recorded\nIts PMU's file cpumask or cpus, in {DEVICES}, lists its own.",
                 event.name
             );
             if tid.is_some() && event.ring_kind == RingKind::Counted {
@@ -124,6 +126,7 @@ impl<'a> Opener<'a> {
                 match self.open_one(event_id, None, cpu, &opened) {
                     Ok(descriptor) => opened.push((event_id, descriptor)),
                     Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
+                    Err(error) if errors::is_other_kind_of_core(event, &error) => {}
                     Err(error) => return Err(errors::of_event(event, &error, false)),
                 }
             }
@@ -155,10 +158,14 @@ impl<'a> Opener<'a> {
                 Err(error) => error,
             };
             let (event, state) = (&mut self.events[event_id], &mut self.states[event_id]);
-            if !state.is_settled && errors::fall_back(event, &error, tid.is_some()) {
+            if state.is_settled {
+                return Err(errors::of_opened_event(event, &error, tid.is_some(), cpu));
+            }
+            errors::check_features(&kernel_attr(event), &error, PerfFeature::is_missing)?;
+            if errors::fall_back(event, &error, tid.is_some()) {
                 continue;
             }
-            state.is_absent = !state.is_settled && errors::is_absent_counter(event, &error);
+            state.is_absent = errors::is_absent_counter(event, &error);
             if !state.is_absent {
                 return Err(errors::of_event(event, &error, tid.is_some()));
             }

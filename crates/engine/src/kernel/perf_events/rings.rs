@@ -1,30 +1,34 @@
 //! The rings of a run: for each CPU, one of each kind that has events.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use anyhow::{Context, Result};
 use probeline_host::cpus;
-use probeline_perf_data::attr::Flags;
+use probeline_perf_data::attr::{Flags, ReadFormat};
 use probeline_perf_data::rings;
 use probeline_sys::overwritten_ring::OverwrittenRing;
 use probeline_sys::perf_event::PerfEvent;
 use probeline_sys::ring::Ring;
 
 use super::callers::CallerFixups;
+use super::losses::{self, RingLosses};
 use super::{Descriptor, errors};
-use crate::event::{Event, EventId, Events, PerEvent, RingKind};
+use crate::event::{Event, EventId, Events, PerEvent, RingKind, Role, Writer};
+use crate::plan::BySize;
 use crate::source::Snapshot;
 
-/// However small the rings for samples are, triggers and tasks get this many pages.
-const FEWEST_SIDE_PAGES: usize = 32;
+/// Where the kernel counts no event's losses, up to this many events get rings of their own.
+const MOST_SEPARATE_EVENTS: usize = 8;
 
 /// The events that share each CPU's ring.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RingGroup {
     pub ring_kind: RingKind,
-    /// The only event in it, if that is a twin of another.
-    twin: Option<EventId>,
+    /// The event that has it to itself, if any.
+    owner: Option<EventId>,
+    /// Whether that is a twin of another.
+    is_twin: bool,
 }
 
 impl RingGroup {
@@ -32,6 +36,7 @@ impl RingGroup {
     ///
     /// Newer kernels prepare one sample for software events that fire together, so all copies bear
     /// the id of the first. Such twins get rings of their own, which tell their samples apart.
+    /// Such rings also tell whose samples were lost, where the kernel does not.
     pub fn assign(events: &Events) -> PerEvent<Self> {
         let takes_samples = |event: &Event| {
             event.attr.shares_samples()
@@ -45,20 +50,52 @@ impl RingGroup {
                 && one.attr.config == other.attr.config
                 && !excluded.contains(Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL)
         };
+        let needs_own_count = |event: &Event| {
+            event.role == Role::Requested && writes_to_ring(event) && !has_lost_count(event)
+        };
+        let are_few =
+            events.iter().filter(|it| needs_own_count(it)).count() <= MOST_SEPARATE_EVENTS;
         let group = |(event_id, event): (EventId, &Event)| {
             let mut others = events.iter_enumerated().filter(|&(other, _)| other != event_id);
-            let has_twin = takes_samples(event) && others.any(|(_, other)| are_twins(event, other));
-            Self { ring_kind: event.ring_kind, twin: has_twin.then_some(event_id) }
+            let is_twin = takes_samples(event) && others.any(|(_, other)| are_twins(event, other));
+            let is_alone = is_twin || (are_few && needs_own_count(event));
+            Self { ring_kind: event.ring_kind, owner: is_alone.then_some(event_id), is_twin }
         };
         events.iter_enumerated().map(group).collect()
     }
+
+    /// How many rings these groups have on one CPU.
+    pub fn count(groups: &PerEvent<Self>) -> BySize {
+        let mut rings = BySize::default();
+        for group in BTreeSet::from_iter(groups) {
+            match group.ring_kind {
+                RingKind::Ordinary | RingKind::Overwritten => rings.samples += 1,
+                RingKind::Tasks | RingKind::Trigger => rings.side += 1,
+                RingKind::Counted => {}
+            }
+        }
+        rings
+    }
+}
+
+/// Whether the kernel or a program puts records of this event into a ring.
+pub fn writes_to_ring(event: &Event) -> bool {
+    event.ring_kind != RingKind::Counted
+        && event.writer != Writer::Recorder
+        && event.attr.sample_period > 0
+}
+
+fn has_lost_count(event: &Event) -> bool {
+    event.attr.read_format.contains(ReadFormat::LOST)
 }
 
 #[derive(Default)]
 pub struct Rings {
-    /// The size of a ring for samples.
-    pub pages: usize,
+    /// The size of each ring.
+    pub pages: BySize,
     mapped: BTreeMap<(RingGroup, u32), Mapped>,
+    /// For each group whose losses we must count ourselves, its largest record.
+    largest_records: BTreeMap<RingGroup, usize>,
     scratch: Vec<u8>,
     pub(super) callers: CallerFixups,
 }
@@ -67,6 +104,7 @@ struct Mapped {
     owner: PerfEvent,
     memory: Memory,
     ids: Ids,
+    losses: Option<RingLosses>,
 }
 
 /// The ids that a ring's records are given.
@@ -99,16 +137,29 @@ enum Memory {
 }
 
 impl Rings {
-    pub fn new(pages: usize) -> Self {
-        Self { pages, ..Self::default() }
+    pub fn new(pages: BySize, events: &Events, groups: &PerEvent<RingGroup>) -> Self {
+        let mut rings = Self { pages, ..Self::default() };
+        for (event, &group) in events.iter().zip(groups) {
+            if writes_to_ring(event) && !has_lost_count(event) {
+                let largest = rings.largest_records.entry(group).or_default();
+                *largest = losses::largest_record(event).max(*largest);
+            }
+        }
+        rings
     }
 
     fn pages(&self, group: RingGroup) -> usize {
         match group.ring_kind {
-            RingKind::Ordinary | RingKind::Overwritten => self.pages,
+            RingKind::Ordinary | RingKind::Overwritten => self.pages.samples,
             RingKind::Counted => 0,
-            RingKind::Tasks | RingKind::Trigger => (self.pages / 2).max(FEWEST_SIDE_PAGES),
+            RingKind::Tasks | RingKind::Trigger => self.pages.side,
         }
+    }
+
+    /// What a group's ring on each CPU has lost. There are none if the kernel counts that for each event.
+    pub fn losses(&self, group: RingGroup) -> impl Iterator<Item = (u32, &RingLosses)> {
+        let own = self.mapped.range((group, 0)..=(group, u32::MAX));
+        own.filter_map(|(&(_, cpu), ring)| Some((cpu, ring.losses.as_ref()?)))
     }
 
     /// The bytes that one ring can hold.
@@ -135,11 +186,11 @@ impl Rings {
         };
         let count = || cpus::online().map_or(1, |online| online.len());
         let memory = memory.map_err(|error| errors::of_ring(&error, pages, count()))?;
-        let ids = match group.twin {
-            Some(_) => Ids::Fixed(*id),
-            None => Ids::Own { aliases: HashMap::new() },
-        };
-        self.mapped.insert((group, *cpu), Mapped { owner: event.try_clone()?, memory, ids });
+        let ids =
+            if group.is_twin { Ids::Fixed(*id) } else { Ids::Own { aliases: HashMap::new() } };
+        let losses = self.largest_records.get(&group).copied().map(RingLosses::new);
+        self.mapped
+            .insert((group, *cpu), Mapped { owner: event.try_clone()?, memory, ids, losses });
         Ok(())
     }
 
@@ -159,20 +210,27 @@ impl Rings {
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
         let mut found = false;
+        let size = self.size(RingGroup { ring_kind, owner: None, is_twin: false });
         for (_, ring) in
             self.mapped.iter_mut().filter(|((group, _), _)| group.ring_kind == ring_kind)
         {
             let Memory::Drained(memory) = &mut ring.memory else { continue };
+            self.scratch.clear();
             found |= memory.drain(|pieces| {
-                if ring.ids.change_nothing() && self.callers.0.is_empty() {
+                if ring.ids.change_nothing() && self.callers.0.is_empty() && ring.losses.is_none() {
                     return pieces.into_iter().try_for_each(&mut write);
                 }
-                self.scratch.clear();
                 pieces.into_iter().for_each(|piece| self.scratch.extend_from_slice(piece));
+                Ok(())
+            })?;
+            if let Some(losses) = &mut ring.losses {
+                losses.drained(&self.scratch, memory.waiting(), size);
+            }
+            if !self.scratch.is_empty() {
                 ring.ids.apply(&mut self.scratch);
                 self.callers.apply(&mut self.scratch, 0);
-                write(&self.scratch)
-            })?;
+                write(&self.scratch)?;
+            }
         }
         Ok(found)
     }
@@ -205,10 +263,14 @@ impl Rings {
         cpus::wait_for_writers();
         for ring in overwritten {
             let Memory::Overwritten(memory) = &mut ring.memory else { continue };
-            snapshot.has_gap |= memory.copy_new(&mut self.scratch);
+            let has_overwritten = memory.copy_new(&mut self.scratch);
+            snapshot.has_gap |= has_overwritten;
             ring.owner.pause_ring(false)?;
             let start = snapshot.records.len();
             rings::put_in_order(&self.scratch, &mut snapshot.records);
+            if let Some(losses) = &mut ring.losses {
+                losses.paused(&snapshot.records[start..], has_overwritten);
+            }
             ring.ids.apply(&mut snapshot.records[start..]);
             self.callers.apply(&mut snapshot.records, start);
         }

@@ -19,7 +19,7 @@ fn can_count(name: &str) -> bool {
     match PerfEvent::open(&Attr { flags, ..Attr::new(number, config) }, Some(0), ANY_CPU, None) {
         // Then it can only be told whether there is a PMU for the cores at all.
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-            Pmu::all().iter().any(|it| it.number == pmu::RAW || it.name.starts_with("armv"))
+            Pmu::all().iter().any(|it| it.number == pmu::RAW || it.is_of_cores())
         }
         opened => opened.is_ok(),
     }
@@ -52,15 +52,23 @@ pub fn software() -> Vec<ListItem> {
         .collect()
 }
 
+/// An event that all the PMUs of a kind have is listed once, by the name that stands for them all.
 pub fn of_pmus() -> Vec<ListItem> {
-    let of = |pmu: Pmu| {
-        let item = |event: String| {
-            ListItem::new(format!("{}/{event}/", pmu.name), "Kernel PMU event")
-                .described(pmu.definition(&event))
-        };
-        pmu.events().into_iter().map(item).collect::<Vec<_>>()
-    };
-    Pmu::all().into_iter().flat_map(of).collect()
+    let (all, mut items) = (Pmu::all(), Vec::new());
+    for pmu in &all {
+        let is_akin = |other: &&Pmu| other.family() == pmu.family() && !other.is_of_cores();
+        let family: Vec<_> = all.iter().filter(is_akin).collect();
+        for event in pmu.events() {
+            let is_shared =
+                family.len() > 1 && family.iter().all(|it| it.definition(&event).is_some());
+            if !is_shared || family[0].name == pmu.name {
+                let name = if is_shared { pmu.family() } else { &pmu.name };
+                let item = ListItem::new(format!("{name}/{event}/"), "Kernel PMU event");
+                items.push(item.described(pmu.definition(&event)));
+            }
+        }
+    }
+    items
 }
 
 pub fn builtins() -> Vec<ListItem> {

@@ -63,7 +63,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
-    /// The size of each CPU's ring: pages, or bytes with B, K, M or G [default: 512K, or as root up to 2M]
+    /// The size of each CPU's ring: pages, or bytes with B, K, M or G [default: 512K, less if that may not be locked, or as root up to 2M]
     #[arg(short, long, value_name = "PAGES", value_parser = parse_pages)]
     pub mmap_pages: Option<u64>,
 

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, value_parser};
-use probeline_engine::{Action, Config, CountOptions, Mode, Schedule};
+use probeline_engine::{
+    Action, Config, CountOptions, Mode, Schedule, TargetOptions, require_whole_cpus,
+};
 use probeline_output::stat::{Layout, Style};
 use probeline_sys::inherited;
 
@@ -88,8 +90,8 @@ pub struct Args {
     #[arg(short = 'i', long, help_heading = "Target")]
     pub no_inherit: bool,
 
-    /// Give each CPU its own line
-    #[arg(short = 'A', long, help_heading = "Output")]
+    /// Give each CPU and each uncore PMU its own line
+    #[arg(short = 'A', long, visible_alias = "no-merge", help_heading = "Output")]
     pub no_aggr: bool,
 
     /// Print values with this between them
@@ -157,7 +159,7 @@ impl Args {
             mode: Mode::Count,
             events,
             filters: self.filters.0.clone(),
-            target: self.target.options(self.no_inherit),
+            target: self.target_options(),
             command: self.command.clone(),
             compile: self.compile.options(),
             schedule,
@@ -175,8 +177,16 @@ impl Args {
         }
     }
 
+    /// As in perf, a command only sets the time if none of the events can follow it.
+    fn target_options(&self) -> TargetOptions {
+        let mut target = self.target.options(self.no_inherit);
+        let names_tasks = !target.pid.is_empty() || !target.tid.is_empty();
+        target.all_cpus |= !names_tasks && self.detailed == 0 && require_whole_cpus(&self.event);
+        target
+    }
+
     fn is_system_wide(&self) -> bool {
-        self.target.options(self.no_inherit).is_system_wide(!self.command.is_empty())
+        self.target_options().is_system_wide(!self.command.is_empty())
     }
 
     /// What the heading says was counted.
