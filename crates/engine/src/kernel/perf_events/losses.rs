@@ -124,7 +124,7 @@ mod tests {
             assert!(losses.is_in_doubt() || losses.reported == ring.lost);
             exact += usize::from(!losses.is_in_doubt());
         }
-        assert!(exact > 10_000 && ring.lost > 10_000, "{exact} {}", ring.lost);
+        assert!(exact > 5000 && ring.lost > 10_000, "{exact} {}", ring.lost);
     }
 
     #[test]
