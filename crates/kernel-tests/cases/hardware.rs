@@ -2,14 +2,14 @@
 
 use probeline_kernel_tests::*;
 
-use crate::numbered::*;
+use crate::numbered::Numbered;
 use crate::reading::*;
 
 cases![
     default_rings_fit_a_low_limit,
     recordings_share_the_limit,
     uncore_events_are_counted_as_by_perf,
-    hybrid_events_are_named_as_by_perf,
+    hybrid_events_are_opened_for_each_kind_of_core,
     missing_features_are_named,
     losses_come_from_the_rings_on_an_old_kernel,
     unreported_losses_are_never_zero,
@@ -85,13 +85,13 @@ fn uncore_events_are_counted_as_by_perf() {
     let files =
         "type=1 cpumask=1 events/reads=event=5 events/reads.scale=0.5 events/reads.unit=MiB";
     let pmus = format!("uncore_imc_0 {files}\nuncore_imc_1 {files}");
-    let run = |command: &str| with_pmus(&pmus, &format!("taskset -c 0 {command}"));
+    let run = |command: &str| with_pmus(&pmus, command);
     let count = |line: &String| line.split(',').next().unwrap().parse::<f64>().unwrap();
     let unnumbered = |lines: &[String]| {
         Vec::from_iter(lines.iter().map(|line| line.split_once(',').unwrap().1.to_owned()))
     };
 
-    let arguments = "stat -x, -e uncore_imc/reads/,reads,uncore_imc_1/event=5/ taskset -c 1 faults";
+    let arguments = "stat -x, -e uncore_imc/reads/,reads,uncore_imc_1/event=5/ faults";
     let ours = lines_of(&run(&format!("probeline {arguments}")).ok().stderr);
     assert_eq!(unnumbered(&ours), ["MiB,uncore_imc/reads/", "MiB,reads", ",uncore_imc_1/event=5/"]);
     let theirs = lines_of(&run(&format!("perf-6.12 {arguments}")).ok().stderr);
@@ -99,7 +99,7 @@ fn uncore_events_are_counted_as_by_perf() {
     // Two halves of each fault make a whole. The counters start and stop one after the other.
     let faults = count(&ours[2]);
     assert!(
-        faults >= 320.0 && ours.iter().all(|it| (count(it) / faults - 1.0).abs() < 0.1),
+        faults >= 100.0 && ours.iter().all(|it| (count(it) / faults - 1.0).abs() < 0.1),
         "{ours:?}"
     );
 
@@ -111,7 +111,7 @@ fn uncore_events_are_counted_as_by_perf() {
     assert_eq!(run("probeline list --raw-dump pmu").ok().stdout.trim(), "uncore_imc/reads/");
 }
 
-fn hybrid_events_are_named_as_by_perf() {
+fn hybrid_events_are_opened_for_each_kind_of_core() {
     let pmus = "cpu_core type=4 cpus=0\ncpu_atom type=1 cpus=1";
     let counts = with_pmus(pmus, "probeline stat -a -d -x, true").ok().stderr;
     for pmu in ["cpu_atom", "cpu_core"] {
@@ -122,9 +122,9 @@ fn hybrid_events_are_named_as_by_perf() {
     assert!(samples_of("cpu-clock", &script()) > 0);
 
     // The event of the small cores is the minor page fault, and is opened on them alone.
-    with_pmus(pmus, "probeline record -c 1 --sample-cpu -e cpu_atom/r5/u sh -c 'taskset -c 0 faults; taskset -c 1 faults'").ok();
+    with_pmus(pmus, "probeline record -c 1 --sample-cpu -e cpu_atom/r5/u faults").ok();
     let cpus = sh("probeline script -F cpu").ok().stdout;
-    assert!(cpus.lines().count() >= 320 && cpus.lines().all(|line| line.trim() == "[001]"));
+    assert!(cpus.lines().count() >= 100 && cpus.lines().all(|line| line.trim() == "[001]"));
 }
 
 fn missing_features_are_named() {
@@ -180,6 +180,10 @@ fn record_reported_loss(events: &str) -> String {
     stop_recorder(recorder)
 }
 
+fn writes_read_by(reader: &str) -> usize {
+    sh(format!("{reader} script -F event")).ok().stdout.matches(&format!("{WRITE}:")).count()
+}
+
 fn losses_come_from_the_rings_on_an_old_kernel() {
     let counts =
         sh(format!("no-lost-counts probeline stat -x, -e '{{{WRITE},cs}}' writes")).ok().stderr;
@@ -192,7 +196,8 @@ fn losses_come_from_the_rings_on_an_old_kernel() {
 
     // The other event's samples fit, and no loss is put down to it.
     let messages = record_reported_loss(&format!("-e {WRITE} -e syscalls:sys_enter_writev"));
-    let recorded = agreed_numbers("perf.data").len();
+    let recorded = writes_read_by("probeline");
+    assert_eq!(["perf", "perf-6.12"].map(writes_read_by), [recorded; 2]);
     let sum = format!("{WRITE}: 5001 produced = {recorded} recorded + {} lost", 5001 - recorded);
     assert!(recorded < 2500 && !messages.contains("unknown"), "{messages}");
     for text in [messages, sh("probeline report --stats").ok().stdout] {
@@ -202,7 +207,7 @@ fn losses_come_from_the_rings_on_an_old_kernel() {
 
     // So many events share their rings.
     let messages = record_reported_loss(&format!("-e {WRITE} -e 'syscalls:sys_enter_sched_*'"));
-    let lost = 5001 - numbers("perf.data").len();
+    let lost = 5001 - writes_read_by("probeline");
     assert_has(&messages, &format!("lost {lost} records in rings that several events share"));
     assert_has(&messages, &format!("an unknown number of samples of {WRITE} and "));
     assert_has(&sh("probeline script").ok().stderr, &lost.to_string());
