@@ -20,6 +20,7 @@ pub struct Pmu {
     /// The attr's type.
     pub number: u32,
     folder: PathBuf,
+    is_of_cores: bool,
 }
 
 /// What a count is multiplied by, and what it then measures.
@@ -40,7 +41,8 @@ impl Pmu {
     fn in_folder(devices: &Path, name: &str) -> Option<Self> {
         let folder = devices.join(name);
         let number = read_line(folder.join("type")).ok()?.parse().ok()?;
-        Some(Self { name: name.to_owned(), number, folder })
+        let is_of_cores = name == "cpu" || folder.join("cpus").exists();
+        Some(Self { name: name.to_owned(), number, folder, is_of_cores })
     }
 
     /// All that the machine has.
@@ -78,7 +80,7 @@ impl Pmu {
 
     /// Whether it has the counters of the processor's cores, or of one kind of them.
     pub fn is_of_cores(&self) -> bool {
-        self.name == "cpu" || self.folder.join("cpus").exists()
+        self.is_of_cores
     }
 
     /// Whether it counts for hardware that CPUs share, and so for no task.
@@ -240,7 +242,8 @@ mod tests {
             ("cpum_cf", "cpum_cf", "cpum_cf", "cpum"),
             ("cpu_core", "cpu_core", "cpu_*", "cpu"),
         ] {
-            let pmu = Pmu { name: name.into(), number: 9, folder: PathBuf::new() };
+            let pmu =
+                Pmu { name: name.into(), number: 9, folder: PathBuf::new(), is_of_cores: false };
             assert_eq!(pmu.family(), family);
             accepted.split(' ').for_each(|it| assert!(pmu.answers_to(it), "{name} {it}"));
             refused.split(' ').for_each(|it| assert!(!pmu.answers_to(it), "{name} {it}"));

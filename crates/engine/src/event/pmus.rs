@@ -17,7 +17,6 @@ use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
 use super::{EventError, ResolvedEvent, Span, lookup, times, with_advice};
-use crate::target::Target;
 
 /// The upper half of a generic event's config can hold the number of the PMU that it is for.
 const PMU_SHIFT: u32 = 32;
@@ -43,17 +42,18 @@ pub struct Pmus {
 }
 
 impl Pmus {
-    /// Unless it `may_open` events, it takes every kind of core to have every generic event.
-    pub fn of_this_machine(target: Option<&Target>, counts_only: bool, may_open: bool) -> Self {
+    /// For recording whole CPUs. Unless it `may_open` events, it takes every kind of core to have
+    /// every generic event.
+    pub fn of_this_machine(may_open: bool) -> Self {
         let open: Trial = |attr, cpu| PerfEvent::open(attr, Some(0), cpu, None).map(drop);
         Self {
             devices: sysfs::DEVICES.into(),
             all: OnceCell::new(),
             try_open: if may_open { open } else { |_, _| Ok(()) },
             offline: cpus::offline().unwrap_or_default(),
-            chosen: if let Some(Target::Cpus(chosen)) = target { chosen.clone() } else { None },
-            counts_only,
-            follows_tasks: !matches!(target, Some(Target::Cpus(_))),
+            chosen: None,
+            counts_only: false,
+            follows_tasks: false,
             has_programs: false,
         }
     }
@@ -274,9 +274,9 @@ impl Pmus {
             if pmu.apply(&mut attr, key, value.as_deref())? {
                 return Ok(true);
             }
-            match names::lookup(key).filter(|_| value.is_none()) {
+            match names::lookup(key).filter(|_| value.is_none() && pmu.is_of_cores()) {
                 Some((pmu::RAW, config)) => attr.config |= config,
-                Some((number @ (pmu::HARDWARE | pmu::HW_CACHE), config)) if pmu.is_of_cores() => {
+                Some((number @ (pmu::HARDWARE | pmu::HW_CACHE), config)) => {
                     attr = self.generic_on(pmu, Attr::new(number, config), terms.len())?;
                 }
                 _ => return Ok(false),
@@ -330,7 +330,7 @@ impl Pmus {
 
 /// Whether these lists of events can be counted only for whole CPUs.
 pub fn require_whole_cpus(arguments: &[String]) -> bool {
-    Pmus::of_this_machine(None, true, false).are_all_uncore(arguments)
+    Pmus::of_this_machine(false).are_all_uncore(arguments)
 }
 
 /// Spells an event such as `cycles/period=9/u` or `cycles:u` as that of one PMU.

@@ -27,7 +27,7 @@ pub struct Config {
     pub command: Vec<OsString>,
     /// What samples hold, and how often they are taken.
     pub samples: SampleOptions,
-    /// The pages in each CPU's ring. The default depends on the events.
+    /// The pages in each CPU's ring. The default depends on the events, and on what may be locked.
     pub ring_pages: Option<u64>,
     /// How sources are compiled.
     pub compile: CompileOptions,

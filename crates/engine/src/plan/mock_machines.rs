@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::programs::ProgramPlanner;
-use super::{Config, Mode, OutputOptions, events, sampling};
+use super::{Config, Mode, OutputOptions, events, pmus, sampling};
 use crate::event::pmus::{Pmus, Trial};
 use crate::event::{Event, Role};
 use crate::target::Target;
@@ -80,19 +80,23 @@ impl Machine {
         Self { mode: Mode::Record(OutputOptions::default()), ..self }
     }
 
+    fn config(&self) -> Config {
+        Config { mode: self.mode, ..Config::default() }
+    }
+
     fn pmus(&self) -> Pmus {
-        let counts_only = matches!(self.mode, Mode::Count);
+        let (config, target) = (self.config(), self.target.as_ref());
         Pmus {
             devices: self.devices.path().into(),
             all: OnceCell::new(),
             try_open: self.kernel,
             offline: self.offline.clone(),
-            ..Pmus::of_this_machine(self.target.as_ref(), counts_only, false)
+            ..pmus(&config, target, &sampling(&config, target, Capabilities::default()))
         }
     }
 
     fn events(&self, argument: &str) -> Result<Vec<Event>, String> {
-        let config = Config { mode: self.mode, ..Config::default() };
+        let config = self.config();
         let sampling = sampling(&config, self.target.as_ref(), Capabilities::default());
         let planner = ProgramPlanner::new(&config.compile, Capabilities::default(), false);
         let resolved = events::resolve(&[argument.into()], &[], &sampling, self.pmus(), planner);
@@ -248,6 +252,8 @@ fn an_uncore_name_stands_for_every_pmu_of_its_kind() {
     }
     assert_eq!(server.attrs("uncore_imc_1/reads/"), "21:4@08");
     server.refuses("uncore_imc/raeds/", "Did you mean reads?");
+    // It is no raw event, though it is an r and hexadecimal digits.
+    server.refuses("uncore_imc/read/", "unknown term 'read'");
     for (arguments, expected) in [
         ("power/energy-pkg/ {reads,imc/writes/},duration_time", true),
         ("reads cycles", false),

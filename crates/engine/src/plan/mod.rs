@@ -47,7 +47,7 @@ impl Plan {
         let sampling = sampling(config, target.as_ref(), capabilities);
         let planner = ProgramPlanner::new(&config.compile, capabilities, !config.is_dry_run)
             .with_calls(config.system_calls.clone());
-        let pmus = Pmus::of_this_machine(target.as_ref(), sampling.counts_only, !config.is_dry_run);
+        let pmus = pmus(config, target.as_ref(), &sampling);
         let (mut evlist, mut objects) =
             events::resolve(&config.events, &config.triggers, &sampling, pmus, planner)?;
         evlist.confine(&config.target.cgroup, &mut objects)?;
@@ -68,6 +68,15 @@ impl Plan {
         let page_kib = rustix::param::page_size() as u64 >> 10;
         let ring_sizing = RingSizing::new(demand, page_kib, capabilities);
         Ok(Self { evlist, objects, rules, target, ring_sizing, capabilities })
+    }
+}
+
+fn pmus(config: &Config, target: Option<&Target>, sampling: &Sampling) -> Pmus {
+    Pmus {
+        chosen: if let Some(Target::Cpus(chosen)) = target { chosen.clone() } else { None },
+        counts_only: sampling.counts_only,
+        follows_tasks: sampling.follows_tasks,
+        ..Pmus::of_this_machine(!config.is_dry_run)
     }
 }
 
