@@ -117,9 +117,13 @@ pub enum Truncation {
     Unreadable,
     #[error("they lead into code whose file or unwind table is missing")]
     Unwinder,
+    #[error(
+        "their user frames were deferred, and the thread exited or the recording ended first, or the frames were lost"
+    )]
+    Deferred,
 }
 
 impl Truncation {
-    pub(crate) const ALL: [Self; 4] =
-        [Self::FrameLimit, Self::EndOfCopy, Self::Unreadable, Self::Unwinder];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::FrameLimit, Self::EndOfCopy, Self::Unreadable, Self::Unwinder, Self::Deferred];
 }

@@ -23,6 +23,7 @@ mod listing;
 mod manual;
 mod maps;
 mod names;
+mod newest_perf;
 mod numbered;
 mod option_pairs;
 mod output;
@@ -77,6 +78,7 @@ fn main() -> std::process::ExitCode {
         snapshots::CASES,
         switching::CASES,
         survival::CASES,
+        newest_perf::CASES,
         errors::CASES,
         names::CASES,
         stacks::CASES,

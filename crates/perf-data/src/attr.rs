@@ -201,4 +201,6 @@ bits! {
     INHERIT_THREAD = 1 << 35,
     REMOVE_ON_EXEC = 1 << 36,
     SIGTRAP = 1 << 37,
+    DEFER_CALLCHAIN = 1 << 38,
+    DEFER_OUTPUT = 1 << 39,
 }

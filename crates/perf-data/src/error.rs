@@ -16,8 +16,10 @@ pub enum Error {
     OppositeByteOrder,
     #[error("the recording is in file form, which cannot be read from a pipe")]
     NotAStream,
-    #[error("the recording is one part of a `perf record --threads` directory: not supported")]
-    Directory,
+    #[error(
+        "its samples are in the other files of a folder, as `perf record --threads` writes them"
+    )]
+    NoParts,
     #[error("the recorder did not finish the file; its records end at offset {offset:#x}")]
     Unfinished { offset: u64 },
     #[error("the recording is cut short in {part} at offset {offset:#x}")]
@@ -26,6 +28,16 @@ pub enum Error {
     Damaged { damage: Corruption, offset: u64 },
     #[error("cannot read at offset {offset:#x}")]
     Io { source: io::Error, offset: u64 },
+}
+
+impl Error {
+    /// The offset at which the recording is unreadable, if it has one.
+    pub fn offset_mut(&mut self) -> Option<&mut u64> {
+        match self {
+            Self::Truncated { offset, .. } | Self::Damaged { offset, .. } => Some(offset),
+            _ => None,
+        }
+    }
 }
 
 /// The ways in which the bytes at one offset of a recording can be invalid.

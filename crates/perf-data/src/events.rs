@@ -11,6 +11,10 @@ use crate::kind;
 use crate::record::Record;
 use crate::sample::size_of_fields;
 
+/// perf 7.2 takes the payloads of a `bpf-output` event named `offcpu-time` for those of its own
+/// program, and stops at the first of ours. The space keeps it from that, and shows only as padding.
+pub(crate) const STORED_OFF_CPU_NAME: &[u8] = b" offcpu-time";
+
 /// One event of a recording.
 #[derive(Clone, Debug)]
 pub struct Event {

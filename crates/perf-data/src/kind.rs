@@ -19,7 +19,7 @@ pub const KSYMBOL: u32 = 17;
 pub const BPF_EVENT: u32 = 18;
 pub const CGROUP: u32 = 19;
 pub const TEXT_POKE: u32 = 20;
-pub const AUX_OUTPUT_HW_ID: u32 = 21;
+pub const CALLCHAIN_DEFERRED: u32 = 22;
 
 // From here on the types are the recorder's own, and have no trailer.
 pub const HEADER_ATTR: u32 = 64;
@@ -33,15 +33,16 @@ pub const HEADER_FEATURE: u32 = 80;
 pub const COMPRESSED: u32 = 81;
 pub const FINISHED_INIT: u32 = 82;
 pub const COMPRESSED2: u32 = 83;
+pub const BPF_METADATA: u32 = 84;
 
 /// perf's name for a type, without its `PERF_RECORD_`.
 pub fn name(kind: u32) -> Option<&'static str> {
     const KERNEL: &str = "MMAP LOST COMM EXIT THROTTLE UNTHROTTLE FORK READ SAMPLE MMAP2 AUX \
         ITRACE_START LOST_SAMPLES SWITCH SWITCH_CPU_WIDE NAMESPACES KSYMBOL BPF_EVENT CGROUP \
-        TEXT_POKE AUX_OUTPUT_HW_ID";
+        TEXT_POKE AUX_OUTPUT_HW_ID CALLCHAIN_DEFERRED";
     const RECORDER: &str = "ATTR EVENT_TYPE TRACING_DATA BUILD_ID FINISHED_ROUND ID_INDEX \
         AUXTRACE_INFO AUXTRACE AUXTRACE_ERROR THREAD_MAP CPU_MAP STAT_CONFIG STAT STAT_ROUND \
-        EVENT_UPDATE TIME_CONV FEATURE COMPRESSED FINISHED_INIT COMPRESSED2";
+        EVENT_UPDATE TIME_CONV FEATURE COMPRESSED FINISHED_INIT COMPRESSED2 BPF_METADATA";
     let (names, first) = if kind < HEADER_ATTR { (KERNEL, MMAP) } else { (RECORDER, HEADER_ATTR) };
     names.split(' ').nth(kind.checked_sub(first)? as usize)
 }

@@ -34,9 +34,9 @@ pub use read::{
 };
 pub use record::{Record, Records};
 pub use sample::{Count, Origin, ReadValues, Registers, Sample, context};
-pub use side_band::{Inode, Mmap, SideBand, Task};
+pub use side_band::{BpfVariable, Inode, Mmap, SideBand, Task};
 
-/// The size of a file's header, which is the only part that a recorder ever rewrites.
+/// The size of a file's header, which a recorder rewrites at each checkpoint.
 pub const FILE_HEADER_SIZE: u64 = 104;
 /// A pipe's header has only the magic number and this size.
 const PIPE_HEADER_SIZE: usize = 16;

@@ -17,6 +17,8 @@ pub(crate) const UNPACKED_RECORD: usize = 256 << 20;
 /// so their ratio is limited.
 pub(crate) const SIDE_BAND_RATIO: u64 = 100;
 pub(crate) const SIDE_BAND_ALLOWANCE: u64 = 32 << 20;
+/// The memory of the samples that wait for their deferred call chains.
+pub(crate) const DEFERRED: usize = 128 << 20;
 pub(crate) const DAMAGED_RECORDS: u64 = 1 << 20;
 
 /// How much memory copied records may use while they wait to be sorted. It grows with the bytes

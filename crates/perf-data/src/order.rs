@@ -26,10 +26,15 @@ impl<T> Sorter<T> {
 
     /// Ends a round, and appends to `ready` the items that nothing can precede any more.
     pub fn end_round(&mut self, ready: &mut Vec<T>) {
+        let newest = self.waiting.iter().map(|&(time, _)| time).max().unwrap_or(self.limit);
+        let limit = mem::replace(&mut self.limit, newest);
+        self.release_until(limit, ready);
+    }
+
+    /// Appends to `ready` the items up to the time `limit`.
+    pub(crate) fn release_until(&mut self, limit: u64, ready: &mut Vec<T>) {
         // Each ring is a sorted run, which the stable sort finds and merges.
         self.waiting.sort_by_key(|&(time, _)| time);
-        let newest = self.waiting.last().map_or(self.limit, |&(time, _)| time);
-        let limit = mem::replace(&mut self.limit, newest);
         let due = self.waiting.partition_point(|&(time, _)| time <= limit);
         if let Some(&(time, _)) = self.waiting[..due].last() {
             self.released_until = time;
@@ -39,8 +44,7 @@ impl<T> Sorter<T> {
 
     /// Appends every queued item to `ready`.
     pub fn flush(&mut self, ready: &mut Vec<T>) {
-        self.limit = u64::MAX;
-        self.end_round(ready);
+        self.release_until(u64::MAX, ready);
         self.limit = self.released_until;
     }
 

@@ -15,6 +15,8 @@ pub mod context {
     pub const HV: u64 = -32_i64 as u64;
     pub const KERNEL: u64 = -128_i64 as u64;
     pub const USER: u64 = -512_i64 as u64;
+    /// Not addresses but a cookie follows, and a later record with that cookie has the user's frames.
+    pub const USER_DEFERRED: u64 = -640_i64 as u64;
     /// Every value from here up is a marker.
     pub const MAX: u64 = -4095_i64 as u64;
 
@@ -117,6 +119,13 @@ impl<'a> Sample<'a> {
     #[inline]
     pub fn parse(record: Record<'a>, attr: &Attr) -> Result<Self, Corruption> {
         Self::fields(record, attr).ok_or(Corruption::ShortRecord(kind::SAMPLE))
+    }
+
+    /// The cookie of the record that has the user's part of the call chain, if that is deferred.
+    #[inline]
+    pub fn deferred_cookie(&self) -> Option<u64> {
+        let [marker, cookie] = self.callchain.last_chunk()?;
+        (marker.get() == context::USER_DEFERRED).then_some(cookie.get())
     }
 
     /// The pid and tid of such a record, without decoding the rest.
@@ -279,6 +288,14 @@ impl<'a> ReadValues<'a> {
             words: body.words(count.checked_mul(stride as u64)?)?,
             stride,
             id_at: format.contains(ReadFormat::ID).then_some(1 + own_times),
+        })
+    }
+
+    /// Where each counter's value and id are in `body`, the sample's that these were decoded from.
+    pub(crate) fn offsets_in(self, body: &[u8]) -> impl Iterator<Item = [usize; 2]> + use<'a> {
+        let start = body.as_ptr().addr();
+        self.words.chunks_exact(self.stride.max(1)).filter_map(move |words| {
+            Some([0, self.id_at?].map(|index| words[index..].as_ptr().addr() - start))
         })
     }
 

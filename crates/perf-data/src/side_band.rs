@@ -68,8 +68,27 @@ pub enum SideBand<'a> {
         old: &'a [u8],
         new: &'a [u8],
     },
+    /// The user's frames, leaf first, of the thread's earlier samples that have this cookie.
+    DeferredChain {
+        cookie: u64,
+        frames: &'a [Word],
+    },
+    /// The `bpf_metadata_` variables of a BPF program, as perf found them.
+    BpfMetadata {
+        program: &'a [u8],
+        variables: &'a [BpfVariable],
+    },
     /// A type that is not decoded.
     Other,
+}
+
+/// A variable's name and its value as text, each padded with NULs.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, Immutable)]
+#[expect(missing_docs, reason = "the type's line says it")]
+pub struct BpfVariable {
+    pub name: [u8; 64],
+    pub value: [u8; 256],
 }
 
 /// A new mapping.
@@ -165,6 +184,17 @@ impl<'a> SideBand<'a> {
             kind::TEXT_POKE => {
                 let (address, [old, new]): (_, [u16; 2]) = (body.read()?, body.read()?);
                 Self::TextPoke { address, old: body.bytes(old)?, new: body.bytes(new)? }
+            }
+            kind::CALLCHAIN_DEFERRED => {
+                let [cookie, depth] = body.read()?;
+                Self::DeferredChain { cookie, frames: body.words(depth)? }
+            }
+            kind::BPF_METADATA => {
+                const NAME_SIZE: usize = 512;
+                let program = until_nul(body.bytes(NAME_SIZE)?);
+                let count = body.read::<u64>()?.try_into().ok()?;
+                let (variables, _) = FromBytes::ref_from_prefix_with_elems(body.0, count).ok()?;
+                Self::BpfMetadata { program, variables }
             }
             _ => Self::Other,
         })

@@ -5,9 +5,11 @@ mod builder;
 use std::io::{self, Read, Write};
 
 use builder::{At, Recording, at, attr, mutate, record, round};
-use probeline_perf_data::attr::{Attr, ReadFormat, SampleType, pmu};
+use probeline_perf_data::attr::{Attr, Flags, ReadFormat, SampleType, pmu};
+use probeline_perf_data::write::Compressor;
 use probeline_perf_data::{
-    Corruption, Count, Error, Origin, Reader, Record, Sample, SideBand, Warning, kind,
+    Corruption, Count, Error, Origin, Reader, Record, Sample, SideBand, Warning, context, feature,
+    kind,
 };
 use zerocopy::IntoBytes;
 
@@ -244,4 +246,68 @@ fn every_sample_field_is_found() {
     for len in 0..words.as_bytes().len() {
         assert!(Sample::parse(record(&words.as_bytes()[..len]), &attr).is_err(), "{len} bytes");
     }
+}
+
+/// The file that heads a folder, and the samples of three rings that fill at different rates.
+fn folder_of(attr: Attr, samples: u64) -> (Vec<u8>, [Vec<Vec<u8>>; 3]) {
+    let features = vec![(feature::DIR_FORMAT, 1_u64.as_bytes().to_vec())];
+    let head = Recording { events: vec![(attr, "ticks")], features, records: vec![round()] };
+    let (mut rings, mut random) = ([const { Vec::new() }; 3], fastrand::Rng::with_seed(2));
+    for time in 1..=samples {
+        let ring = &mut rings[[0, 0, 0, 0, 0, 1, 1, 2][random.usize(..8)]];
+        // Now and then a record interrupts the one before it.
+        ring.insert(ring.len().saturating_sub(random.usize(..2)), at(7, time).sample(0, &[]));
+    }
+    (head.file(), rings)
+}
+
+#[test]
+fn the_parts_of_a_folder_are_merged_as_they_are_read() {
+    const SAMPLES: u64 = 200_000;
+    let (head, rings) = folder_of(attr(pmu::SOFTWARE, 0, SampleType::empty()), SAMPLES);
+    let plain = rings.map(|ring| ring.concat());
+    let packed =
+        plain.each_ref().map(|ring| Compressor::new(1).unwrap().pack(ring).unwrap().to_vec());
+    for parts in [plain, packed] {
+        let parts = parts.each_ref().map(Vec::as_slice);
+        let outcome = drain(Reader::from_folder(&head, &parts));
+        assert!(outcome.error.is_none() && outcome.warnings.is_empty(), "{:?}", outcome.error);
+        assert!(outcome.samples.iter().map(|&(_, time)| time).eq(1..=SAMPLES));
+
+        let mut reader = Reader::from_folder(&head, &parts).unwrap();
+        while let Some(batch) = reader.next_batch().unwrap() {
+            assert!(batch.entries().len() < SAMPLES as usize / 3);
+        }
+        assert!(reader.offset() > parts.concat().len() as u64 && !reader.is_pipe());
+    }
+    assert!(matches!(Reader::from_slice(&head), Err(Error::NoParts)));
+}
+
+#[test]
+fn a_folder_of_overwritten_rings_is_sorted_whole() {
+    const SAMPLES: u64 = 50_000;
+    let mut backward = attr(pmu::SOFTWARE, 0, SampleType::empty());
+    backward.flags |= Flags::WRITE_BACKWARD;
+    let (head, rings) = folder_of(backward, SAMPLES);
+    let parts = rings.map(|ring| Vec::from_iter(ring.into_iter().rev().flatten()));
+    let outcome = drain(Reader::from_folder(&head, &parts.each_ref().map(Vec::as_slice)));
+    assert!(outcome.samples.iter().map(|&(_, time)| time).eq(1..=SAMPLES));
+}
+
+#[test]
+fn only_so_many_samples_wait_for_their_deferred_frames() {
+    let mut deferring = attr(pmu::SOFTWARE, 0, SampleType::CALLCHAIN);
+    deferring.flags |= Flags::DEFER_CALLCHAIN;
+    let chain = [&[8002][..], &[0; 8000], &[context::USER_DEFERRED, 5]].concat();
+    // Together these have 141 MB.
+    let mut records = vec![at(7, 1).sample(0, chain.as_bytes()); 2200];
+    records.push(at(7, 2).side_band(kind::CALLCHAIN_DEFERRED, 0, &[[5_u64, 1, 9].as_bytes()]));
+    let file =
+        Recording { events: vec![(deferring, "ticks")], features: Vec::new(), records }.file();
+    let (mut reader, mut have_frames) = (Reader::from_slice(&file).unwrap(), Vec::new());
+    while let Some(batch) = reader.next_batch().unwrap() {
+        let samples = batch.entries().filter(|entry| entry.record.kind == kind::SAMPLE);
+        have_frames.extend(samples.map(|entry| entry.deferred_frames.is_some()));
+    }
+    assert_eq!((have_frames.len(), have_frames[0], have_frames[2199]), (2200, false, true));
 }

@@ -9,7 +9,8 @@ use probeline_perf_data::write::{
     pipe_start,
 };
 use probeline_perf_data::{
-    Corruption, Error, Identity, Inode, Metadata, Names, Reader, Sample, SideBand, Warning, kind,
+    Corruption, Error, Identity, Inode, Metadata, Names, Reader, Sample, SideBand, Warning,
+    feature, kind,
 };
 
 fn attr(config: u64, more: SampleType) -> Attr {
@@ -35,11 +36,12 @@ fn both_forms(records: &[u8]) -> [Vec<u8>; 2] {
         events.zip(&attrs).map(|((name, ids), attr)| EventEntry { attr, name, ids }).collect();
     let mut features = Features::default();
     features.describe_events(&events);
+    features.add(feature::NRCPUS, &[2_u32, 2]);
     let (layout, mut file) = FileLayout::start_with(&events, &Features::default());
     let header = layout.header(records.len() as u64, &features);
     file[..header.len()].copy_from_slice(&header);
     file.extend([records, &layout.end(records.len() as u64, &features)].concat());
-    [file, [&pipe_start(&events, &features).unwrap(), records].concat()]
+    [file, [&pipe_start(&events, &features), records].concat()]
 }
 
 fn noise(length: usize) -> Vec<u8> {
@@ -140,12 +142,13 @@ fn missing_oversized_and_newer_parts_are_reported() {
     assert!(matches!(read(&changed(24, 2)), (None, all) if all == [Warning::NewerAttachments(1)]));
 }
 
-/// Runs the perf on the path, and the one that `PROBELINE_PERF_6_12` names.
+/// Runs the perf on the path, and those that `PROBELINE_PERF_6_12` and `PROBELINE_NEWEST_PERF` name.
 #[test]
 fn perf_reads_past_our_additions() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("perf.data");
-    for perf in ["perf".into()].into_iter().chain(std::env::var("PROBELINE_PERF_6_12")) {
+    let named = ["PROBELINE_PERF_6_12", "PROBELINE_NEWEST_PERF"].map(std::env::var);
+    for perf in ["perf".into()].into_iter().chain(named.into_iter().flatten()) {
         for (bytes, input) in both_forms(&everything()).iter().zip(["perf.data", "-"]) {
             std::fs::write(&path, bytes).unwrap();
             for (command, expected) in [

@@ -49,7 +49,7 @@ fn recording(more: SampleType, types: &[u8], map: &[u8]) -> Vec<u8> {
     }
     records.saved_map(1, map).unwrap();
     let events = [EventEntry { attr: &attr, name: "events", ids: &[1] }];
-    [&pipe_start(&events, &Features::default()).unwrap(), records.as_bytes()].concat()
+    [&pipe_start(&events, &Features::default()), records.as_bytes()].concat()
 }
 
 /// The exit status, the lines with single spaces, and the messages.

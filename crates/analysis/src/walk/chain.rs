@@ -14,6 +14,9 @@ use crate::{CodeAddress, Truncation, Warning};
 /// `kernel.perf_event_max_stack` was changed.
 pub const DEFAULT_MAX_STACK: u16 = 127;
 
+/// How many frames the kernel gives a deferred chain, whatever the event's limit: a page of 4 KiB.
+const MAX_DEFERRED_FRAMES: usize = 510;
+
 /// What one core keeps for walking stacks.
 #[derive(Default)]
 pub(super) struct Unwinding {
@@ -76,7 +79,8 @@ impl ResolvedSample<'_> {
         for word in self.callchain {
             match word.get() {
                 context::USER if has_calls => break,
-                ..context::MAX if depth == max_stack => return Ok(()),
+                ..context::MAX | context::USER_DEFERRED if depth == max_stack => return Ok(()),
+                context::USER_DEFERRED => return self.walk_deferred(max_stack - depth, each),
                 address @ ..context::MAX => {
                     each(CodeAddress { address, ..site });
                     site.follows_call = true;
@@ -99,6 +103,21 @@ impl ResolvedSample<'_> {
         let limit =
             if attr.sample_max_stack == 0 { DEFAULT_MAX_STACK } else { attr.sample_max_stack };
         if depth == usize::from(limit) { Err(Truncation::FrameLimit) } else { Ok(()) }
+    }
+
+    /// The user's frames that a later record gave, for perf's `--call-graph fp,defer`.
+    fn walk_deferred(
+        &self,
+        max_depth: usize,
+        mut each: impl FnMut(CodeAddress),
+    ) -> Result<(), Truncation> {
+        let inline = self.context.filter.options.inline == Inline::Always;
+        let frames = self.deferred_frames.ok_or(Truncation::Deferred)?;
+        for (depth, address) in frames.iter().take(max_depth).enumerate() {
+            each(CodeAddress { follows_call: depth > 0, ..user_address(address.get(), inline) });
+        }
+        let is_full = frames.len() == MAX_DEFERRED_FRAMES;
+        if is_full && frames.len() < max_depth { Err(Truncation::FrameLimit) } else { Ok(()) }
     }
 
     /// The calls that the processor recorded, for `--call-graph lbr`.

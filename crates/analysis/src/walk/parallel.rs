@@ -104,7 +104,7 @@ impl Context<'_> {
         core: &mut CoreState<C::Worker>,
         chunk: &mut C::Chunk,
     ) -> Result<(), Corruption> {
-        let Job { entry: Entry { record, event, offset }, sequence, .. } = *job;
+        let Job { entry: Entry { record, event, offset, deferred_frames }, sequence, .. } = *job;
         let (thread, attr) = (&self.window.threads[job.thread], &self.metadata.events[event].attr);
         let thread_name = thread.view.name.as_deref();
         let resolver = |origin: &Origin| {
@@ -147,6 +147,7 @@ impl Context<'_> {
                 sequence,
                 thread_name,
                 resolver,
+                deferred_frames,
                 context: self,
                 // The two cannot overlap: no recording has 2^34 changes of mappings, and no jitdump
                 // file has 2^25 functions.

@@ -8,7 +8,7 @@ use probeline_ctypes::payload::text::escape_into;
 use probeline_perf_data::attr::{Attr, SampleType, software};
 use probeline_perf_data::kind::misc;
 use probeline_perf_data::tracepoint::Printer;
-use probeline_perf_data::{Origin, Record, Sample, SideBand};
+use probeline_perf_data::{Origin, Record, Sample, SideBand, Word};
 
 use super::chain::Unwinding;
 use super::parallel::Context;
@@ -33,6 +33,7 @@ pub struct ResolvedSample<'a> {
     pub thread_name: Option<&'a str>,
     /// Names any address of its process or the kernel.
     pub resolver: Resolver<'a>,
+    pub(super) deferred_frames: Option<&'a [Word]>,
     pub(super) context: &'a Context<'a>,
     pub(super) space_version: u64,
     pub(super) unwinding: &'a Unwinding,

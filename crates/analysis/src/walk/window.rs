@@ -158,6 +158,8 @@ impl StateChange {
             | SideBand::Cgroup { .. }
             | SideBand::BpfEvent { .. }
             | SideBand::TextPoke { .. }
+            | SideBand::DeferredChain { .. }
+            | SideBand::BpfMetadata { .. }
             | SideBand::Other => Self::Nothing,
         }
     }

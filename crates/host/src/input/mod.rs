@@ -1,5 +1,6 @@
 //! What the reading commands read: a recording, and this machine's symbols.
 
+mod folder;
 mod recording;
 mod salvage;
 mod stores;

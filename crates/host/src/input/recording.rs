@@ -11,10 +11,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use probeline_output::header;
-use probeline_perf_data::{Error, Reader};
-use probeline_sys::mapped_file::MappedFile;
+use probeline_perf_data::{Error, RawRecording, Reader};
+use probeline_sys::mapped_file::{MappedFile, open_regular};
 
-use super::salvage;
+use super::{folder, salvage};
 use crate::diagnostics::note;
 use crate::file_header;
 
@@ -25,6 +25,8 @@ pub struct Recording {
     /// How messages refer to it.
     pub name: String,
     contents: Contents,
+    /// The further files of a folder.
+    parts: Vec<Part>,
     /// When it was last written.
     pub(super) modified: Option<SystemTime>,
     /// Whether `-f` was given.
@@ -34,6 +36,18 @@ pub struct Recording {
 enum Contents {
     Mapped(MappedFile),
     Stream(File),
+}
+
+struct Part {
+    name: String,
+    /// An empty file cannot be mapped.
+    contents: Option<MappedFile>,
+}
+
+impl Part {
+    fn bytes(&self) -> &[u8] {
+        self.contents.as_deref().unwrap_or_default()
+    }
 }
 
 impl Recording {
@@ -63,23 +77,48 @@ impl Recording {
     }
 
     fn open_path(path: &Path, force: bool) -> Result<Recording> {
-        let name = path.to_string_lossy().replace(char::is_control, "\u{fffd}");
-        let file = File::open(path).map_err(|error| {
-            let advice = match error.kind() {
-                ErrorKind::NotFound if path == DEFAULT_PATH => "  (try 'probeline record' first)",
-                ErrorKind::PermissionDenied => "  (read it as the user who recorded it)",
-                _ => "",
-            };
-            anyhow!("failed to open {name}: {error}{advice}")
-        })?;
-        let metadata = file.metadata().with_context(|| format!("failed to open {name}"))?;
-        ensure!(!metadata.is_dir(), "{name} is a directory; name a recording with -i FILE");
-        let trusted = crate::trust::has_trusted_owner(&metadata);
-        if !trusted && !force {
-            bail!("File {name} not owned by current user or root (use -f to override)");
+        let (name, file) = (shown(path), open_trusted(path, force, File::open)?);
+        if !file.metadata().is_ok_and(|it| it.is_dir()) {
+            return Recording::new(name, file);
         }
-        Recording::new(name, file)
+        let head = path.join(folder::HEAD);
+        ensure!(head.exists(), "{name} is a directory; name a recording with -i FILE");
+        let mut recording = Recording::new(name, open_trusted(&head, force, open_regular)?)?;
+        let failure = || format!("failed to open {}", shown(path));
+        for path in folder::parts(path).with_context(failure)? {
+            let (name, file) = (shown(&path), open_trusted(&path, force, open_regular)?);
+            let is_empty = file.metadata().is_ok_and(|it| it.len() == 0);
+            let contents = (!is_empty).then(|| MappedFile::new(&file)).transpose();
+            let contents = contents.with_context(|| format!("cannot map {name}"))?;
+            recording.parts.push(Part { name, contents });
+        }
+        Ok(recording)
     }
+}
+
+fn shown(path: &Path) -> String {
+    path.to_string_lossy().replace(char::is_control, "\u{fffd}")
+}
+
+fn open_trusted<'a>(
+    path: &'a Path,
+    force: bool,
+    open: fn(&'a Path) -> io::Result<File>,
+) -> Result<File> {
+    let name = shown(path);
+    let file = open(path).map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::NotFound if path == DEFAULT_PATH => "  (try 'probeline record' first)",
+            ErrorKind::PermissionDenied => "  (read it as the user who recorded it)",
+            _ => "",
+        };
+        anyhow!("failed to open {name}: {error}{advice}")
+    })?;
+    let metadata = file.metadata().with_context(|| format!("failed to open {name}"))?;
+    if !crate::trust::has_trusted_owner(&metadata) && !force {
+        bail!("File {name} not owned by current user or root (use -f to override)");
+    }
+    Ok(file)
 }
 
 fn standard_input() -> Result<File> {
@@ -106,7 +145,7 @@ impl Recording {
             Contents::Stream(file)
         };
         let modified = metadata.modified().ok();
-        Ok(Self { name, contents, modified, force: false })
+        Ok(Self { name, contents, parts: Vec::new(), modified, force: false })
     }
 
     /// Waits for the end of a stream, so that [`Self::bytes`] has it all.
@@ -117,7 +156,7 @@ impl Recording {
         Ok(Self { force: self.force, ..Self::new(self.name, copy)? })
     }
 
-    /// Its contents, unless it is a stream.
+    /// Its contents, unless it is a stream. Of a folder, those of the file that describes it.
     pub fn bytes(&self) -> Option<&[u8]> {
         match &self.contents {
             Contents::Mapped(file) => Some(file),
@@ -127,7 +166,12 @@ impl Recording {
 
     /// Its size, unless it is a stream.
     pub fn size(&self) -> Option<u64> {
-        self.bytes().map(|bytes| bytes.len() as u64)
+        let parts: usize = self.parts().iter().map(|part| part.len()).sum();
+        self.bytes().map(|bytes| (bytes.len() + parts) as u64)
+    }
+
+    fn parts(&self) -> Vec<&[u8]> {
+        self.parts.iter().map(Part::bytes).collect()
     }
 
     /// When its file was last written.
@@ -148,9 +192,11 @@ impl Recording {
     /// Starts reading.
     pub fn reader(&self) -> Result<Reader<'_>> {
         match &self.contents {
-            Contents::Mapped(file) => Reader::from_slice(file).map(|mut reader| {
-                if let Some(data) =
-                    reader.is_unfinished().then(|| salvage::tracing_data(file)).flatten()
+            Contents::Mapped(file) => Reader::from_folder(file, &self.parts()).map(|mut reader| {
+                if let Some(data) = reader
+                    .is_unfinished()
+                    .then(|| salvage::tracing_data(file, &self.parts()))
+                    .flatten()
                 {
                     note(
                         "the recording has no tracepoint formats, so the running kernel's are used",
@@ -164,12 +210,30 @@ impl Recording {
         .map_err(|error| self.explain(error))
     }
 
+    /// Opens it for copying. A stream must have been made [whole](Self::whole).
+    pub fn raw(&self) -> Result<RawRecording<'_>> {
+        let opened = RawRecording::open_folder(self.bytes().unwrap_or_default(), &self.parts());
+        opened.map_err(|error| self.explain(error))
+    }
+
+    /// The name of the file that has this offset of the recording, which becomes an offset in that.
+    fn locate(&self, offset: &mut u64) -> &str {
+        let (mut name, mut size) = (&self.name, self.bytes().unwrap_or_default().len() as u64);
+        for part in &self.parts {
+            let Some(later) = offset.checked_sub(size) else { break };
+            (name, size, *offset) = (&part.name, part.bytes().len() as u64, later);
+        }
+        name
+    }
+
     /// Adds the recording's name and a next step to an error in it.
-    pub fn explain(&self, error: Error) -> anyhow::Error {
+    pub fn explain(&self, mut error: Error) -> anyhow::Error {
+        let name = error.offset_mut().map_or(&*self.name, |offset| self.locate(offset));
         let advice = match error {
             Error::Empty => "; to read a file, name it with -i FILE",
             Error::NotAStream => "; name the file with -i FILE, or record with -o-",
-            Error::OppositeByteOrder | Error::Directory => "; read it with perf",
+            Error::OppositeByteOrder => "; read it with perf",
+            Error::NoParts => "; name the whole folder with -i",
             Error::Unfinished { .. } => {
                 "; was it killed, or is it still running?\n\
                  It lacks what was still in the rings, the last losses, the events' names, tracepoint formats and build ids."
@@ -182,17 +246,18 @@ impl Recording {
             }
             Error::NotARecording | Error::Io { .. } => "",
         };
-        anyhow!("{}: {:#}{advice}", self.name, anyhow!(error))
+        anyhow!("{name}: {:#}{advice}", anyhow!(error))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+    use std::os::unix::fs::FileExt;
 
     use probeline_perf_data::attr::{Attr, SampleType};
+    use probeline_perf_data::kind;
     use probeline_perf_data::write::{EventEntry, FINISHED_ROUND, Features, FileLayout};
-    use probeline_perf_data::{RawRecording, kind};
 
     use super::*;
 
@@ -209,17 +274,18 @@ mod tests {
         for _ in 0..3 {
             file.write_all(&FINISHED_ROUND.repeat(1000)).unwrap();
             let data_size = file.metadata().unwrap().len() - layout.data_offset;
-            let (table, header) = layout.checkpoint(data_size);
-            file.write_all(&table).unwrap();
-            file_header::write(file, &header).unwrap();
+            let checkpoint = layout.checkpoint(data_size);
+            file.write_all(&checkpoint.bytes).unwrap();
+            file_header::write(file, &checkpoint.header).unwrap();
             recordings.push(Recording::open(Some(stored.path()), false).unwrap());
+            file.write_all_at(&checkpoint.cover.bytes, checkpoint.cover.offset).unwrap();
         }
 
         for (recording, rounds) in recordings.iter().zip([1000, 2000, 3000]) {
             let mut reader = recording.reader().unwrap();
             while reader.next_batch().unwrap().is_some() {}
             assert!(reader.counts().any(|count| count == (kind::FINISHED_ROUND, rounds)));
-            RawRecording::open(recording.bytes().unwrap()).expect("as inject opens it");
+            recording.raw().expect("as inject opens it");
         }
     }
 }

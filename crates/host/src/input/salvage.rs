@@ -10,8 +10,8 @@ use crate::kernel_image::KernelImage;
 use crate::tracefs::Tracefs;
 
 /// The tracing data that `file` lacks, if it was recorded on the running kernel.
-pub fn tracing_data(file: &[u8]) -> Option<Vec<u8>> {
-    let mut reader = Reader::from_slice(file).ok()?.unordered();
+pub fn tracing_data(file: &[u8], parts: &[&[u8]]) -> Option<Vec<u8>> {
+    let mut reader = Reader::from_folder(file, parts).ok()?.unordered();
     let attrs = reader.metadata().events.iter().map(|event| event.attr);
     let ids: BTreeSet<_> =
         attrs.filter(|it| it.pmu == pmu::TRACEPOINT).map(|it| it.config).collect();

@@ -1,6 +1,7 @@
 //! Builds and gathers the files that the guest holds.
 
 use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -23,6 +24,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("uring", "crates/kernel-tests/workloads/uring.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),
+    ("crowd", "crates/kernel-tests/workloads/crowd.c", &[]),
     ("spawner", "crates/kernel-tests/workloads/spawner.c", &[]),
     ("reexec", "crates/kernel-tests/workloads/reexec.c", &[]),
     ("server", "crates/kernel-tests/workloads/server.c", &[]),
@@ -67,7 +69,9 @@ impl Image {
         let mut copy = Command::new("cp");
         copy.current_dir(checkout).args(["-r", "docs/.", "README.md", "packaging"]);
         output_of(copy.arg(image.place("/opt/manual")?))?;
-        image.add_program(&perf_6_12(checkout)?, "/usr/bin/perf-6.12")?;
+        let perf = find_perf(checkout, "PROBELINE_PERF_6_12", "scripts/build-perf")?;
+        image.add_program(&perf, "/usr/bin/perf-6.12")?;
+        image.add_newest_perf(checkout)?;
         // perf runs addr2line to find inlined frames.
         for program in ["/usr/bin/perf", "/usr/bin/addr2line", "/usr/bin/strace"] {
             image.add_program(Path::new(program), program).context("scripts/test installs it")?;
@@ -116,6 +120,18 @@ impl Image {
         self.add_program(&unpacked.path().join("usr/bin/probeline"), "/usr/bin/probeline")
     }
 
+    /// It comes with a folder of its own libraries.
+    fn add_newest_perf(&self, checkout: &Path) -> Result<()> {
+        let perf = find_perf(checkout, "PROBELINE_NEWEST_PERF", "scripts/fetch-perf")?;
+        let mut copy = Command::new("cp");
+        output_of(
+            copy.arg("-r").arg(perf.with_file_name(".")).arg(self.place("/opt/newest-perf")?),
+        )?;
+        let command = self.place("/usr/bin")?.join("newest-perf");
+        fs::write(&command, "#!/bin/sh\nexec /opt/newest-perf/perf \"$@\"\n")?;
+        Ok(fs::set_permissions(command, fs::Permissions::from_mode(0o755))?)
+    }
+
     /// Makes a directory of the guest's, and returns where it is on the host.
     fn place(&self, directory: impl AsRef<Path>) -> Result<PathBuf> {
         let path = self.0.path().join(directory.as_ref().strip_prefix("/")?);
@@ -160,12 +176,11 @@ impl Image {
     }
 }
 
-fn perf_6_12(checkout: &Path) -> Result<PathBuf> {
-    Ok(match env::var_os("PROBELINE_PERF_6_12") {
+/// The path in `variable`, or else the one that `script` prints.
+fn find_perf(checkout: &Path, variable: &str, script: &str) -> Result<PathBuf> {
+    Ok(match env::var_os(variable) {
         Some(path) => checkout.join(path),
-        None => {
-            output_of(&mut Command::new(checkout.join("scripts/build-perf")))?.trim_end().into()
-        }
+        None => output_of(&mut Command::new(checkout.join(script)))?.trim_end().into(),
     })
 }
 

@@ -196,7 +196,9 @@ fn chain(out: &mut Vec<u8>, sample: &ResolvedSample<'_>, has_call_branches: bool
     let start = out.len();
     out.extend([0; 4]);
     let mut put = |word: u64| out.extend(word.to_le_bytes());
-    let cut = if sample.user_stack.is_empty() && !has_call_branches {
+    let is_stored_whole =
+        sample.user_stack.is_empty() && !has_call_branches && sample.deferred_cookie().is_none();
+    let cut = if is_stored_whole {
         sample.callchain.iter().for_each(|word| put(word.get()));
         sample.chain(|_| {})
     } else {

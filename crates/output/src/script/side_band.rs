@@ -6,7 +6,8 @@ use bitflags::bitflags;
 use probeline_analysis::escaped;
 use probeline_analysis::text::alternate_hex;
 use probeline_analysis::walk::SideBandRecord;
-use probeline_perf_data::{Mmap, SideBand, Word, kind};
+use probeline_ctypes::payload::text::until_nul;
+use probeline_perf_data::{BpfVariable, Mmap, SideBand, Word, kind};
 use probeline_symbols::build_id;
 
 bitflags! {
@@ -44,7 +45,7 @@ impl ShownRecords {
             kind::CGROUP => Self::CGROUP,
             kind::LOST => Self::LOST,
             kind::FINISHED_ROUND => Self::ROUND,
-            kind::BPF_EVENT => Self::BPF,
+            kind::BPF_EVENT | kind::BPF_METADATA => Self::BPF,
             kind::KSYMBOL => Self::BPF | Self::TEXT_POKE,
             kind::TEXT_POKE => Self::TEXT_POKE,
             _ => Self::empty(),
@@ -97,6 +98,18 @@ pub(super) fn write(out: &mut Vec<u8>, side_band: &SideBandRecord<'_>) -> io::Re
         }
         SideBand::LostSamples { count, filtered } => {
             write!(out, " {} {count}", if filtered { "filtered out" } else { "lost" })
+        }
+        SideBand::DeferredChain { cookie, frames } => {
+            write!(out, " cookie {cookie:#x}\n... FP chain: nr:{}", frames.len())?;
+            let mut frames = frames.iter().enumerate();
+            frames.try_for_each(|(at, frame)| write!(out, "\n..... {at:2}: {:016x}", frame.get()))
+        }
+        SideBand::BpfMetadata { program, variables } => {
+            write!(out, " prog {}", escaped(program))?;
+            variables.iter().enumerate().try_for_each(|(at, BpfVariable { name, value })| {
+                let [name, value] = [&name[..], value].map(|text| escaped(until_nul(text)));
+                write!(out, "\n  entry {at}: {name:>20} = {value}")
+            })
         }
         SideBand::Other => Ok(()),
     }?;

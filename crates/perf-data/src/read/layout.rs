@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::metadata::Metadata;
 use crate::cursor::Cursor;
 use crate::error::{Corruption, Error};
-use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, feature};
+use crate::record::HEADER_SIZE;
+use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, attachment, feature};
 
 const FEATURELESS_HEADER_SIZE: u64 = 72;
 
@@ -29,6 +30,8 @@ pub(super) fn is_pipe(start: &[u8]) -> Result<bool, Error> {
 #[derive(Default)]
 pub(super) struct Sections {
     pub is_pipe: bool,
+    /// Whether it heads a folder, whose other files have the kernel's records.
+    pub has_parts: bool,
     pub records: Range<usize>,
     /// Each feature's number and section. A pipe has its features among its records instead.
     pub features: Vec<(u8, Range<usize>)>,
@@ -48,9 +51,7 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Sect
         header.read().ok_or_else(cut_header)?;
     let features: [u8; 32] = header.read_if(size == FILE_HEADER_SIZE).ok_or_else(cut_header)?;
     let features = (0..=u8::MAX).filter(|n| features[usize::from(n / 8)] >> (n % 8) & 1 == 1);
-    if features.clone().any(|number| number == feature::DIR_FORMAT) {
-        return Err(Error::Directory);
-    }
+    sections.has_parts = features.clone().any(|number| number == feature::DIR_FORMAT);
     read_events(file, [attrs_at, attrs_len], entry_size, metadata)?;
 
     let end_of_file = file.len() as u64;
@@ -68,8 +69,19 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Sect
     } else {
         sections.records.end = data_end as usize;
         read_features(file, features, metadata, &mut sections);
+        if let Some(records) = before_checkpoint(&file[sections.records.clone()]) {
+            metadata.is_checkpoint = true;
+            sections.records.end = sections.records.start + records.len();
+        }
     }
     Ok(sections)
+}
+
+/// The records without the last, if that marks a checkpoint. Its header is not read, since a
+/// recorder changes that before it moves on to the next checkpoint.
+fn before_checkpoint(records: &[u8]) -> Option<&[u8]> {
+    let with_header = records.strip_suffix(&*attachment::checkpoint_body())?;
+    with_header.split_last_chunk::<HEADER_SIZE>().map(|(before, _)| before)
 }
 
 fn section(file: &[u8], [offset, len]: [u64; 2]) -> Option<&[u8]> {
@@ -114,8 +126,8 @@ fn read_features(
     let mut table = Cursor(&file[sections.records.end..]);
     for number in numbers {
         let entry = table.read::<[u64; 2]>();
-        // perf reserves this one, and its entry describes no section.
-        if entry.is_some() && number == feature::CHECKPOINT {
+        // Its entry describes no section.
+        if entry.is_some() && number == feature::OLD_CHECKPOINT {
             metadata.is_checkpoint = true;
             continue;
         }

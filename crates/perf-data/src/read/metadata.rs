@@ -10,7 +10,7 @@ use super::{Attachments, Header};
 use crate::attr::Attr;
 use crate::cursor::{Cursor, Word};
 use crate::error::Corruption;
-use crate::events::{Event, Events};
+use crate::events::{Event, Events, STORED_OFF_CPU_NAME};
 use crate::limit::{self, Limit};
 use crate::record::Record;
 use crate::{attachment, feature, kind};
@@ -222,5 +222,8 @@ impl Metadata {
 }
 
 fn event_name(stored: &[u8]) -> &[u8] {
-    stored.get(..Event::LONGEST_NAME).unwrap_or(stored)
+    match stored {
+        STORED_OFF_CPU_NAME => stored.trim_ascii(),
+        _ => stored.get(..Event::LONGEST_NAME).unwrap_or(stored),
+    }
 }

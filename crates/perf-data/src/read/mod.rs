@@ -1,6 +1,9 @@
 //! Reads a recording, in file or pipe form, as batches of records in time order.
 
 mod attachments;
+mod batch;
+mod deferred;
+mod folder;
 mod header;
 mod layout;
 mod metadata;
@@ -14,10 +17,12 @@ use std::io::{BufReader, Read};
 use std::mem;
 
 pub use self::attachments::Attachments;
+pub use self::batch::{Batch, Entry};
+use self::deferred::DeferredChains;
+use self::folder::Turns;
 pub use self::header::{Capabilities, ClockReference, Header};
 pub use self::metadata::{Group, KERNEL_PATH, Metadata};
 use self::queue::Queue;
-pub use self::queue::{Batch, Entry};
 pub use self::raw::RawRecording;
 use self::source::{Input, Step};
 use self::stream::RecordStream;
@@ -63,7 +68,13 @@ pub enum Warning {
 /// ```
 pub struct Reader<'a> {
     records: RecordStream<'a>,
+    /// What records are borrowed from. A stream has nothing.
+    file: &'a [u8],
+    is_pipe: bool,
+    /// Present for a folder.
+    turns: Option<Turns<'a>>,
     queue: Queue,
+    deferred: DeferredChains,
     stray_text_at: Option<u64>,
     batch_lent: bool,
     ended: bool,
@@ -72,13 +83,21 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Opens a whole recording in either form. Records are borrowed from it unless compressed.
     pub fn from_slice(file: &'a [u8]) -> Result<Self, Error> {
+        Self::from_folder(file, &[])
+    }
+
+    /// The same, for a file that may head a folder of `perf record --threads`. The `parts` are the
+    /// contents of the other files. Offsets count as if they followed it.
+    pub fn from_folder(file: &'a [u8], parts: &[&'a [u8]]) -> Result<Self, Error> {
         let mut queue = Queue::default();
-        let layout::Sections { is_pipe, records: rest, error, .. } =
-            layout::read_sections(file, &mut queue.metadata)?;
+        let sections = layout::read_sections(file, &mut queue.metadata)?;
+        let parts = folder::open_parts(file, &sections, parts)?;
+        let turns = sections.has_parts.then(|| Turns::new(parts));
+        let layout::Sections { is_pipe, records: rest, error, .. } = sections;
         queue.error = error;
         let metadata = &mut queue.metadata;
         metadata.attachments.read_names_ahead(&file[rest.clone()], metadata.is_checkpoint);
-        Ok(Self::start(Input::Slice { file, rest, is_pipe }, queue))
+        Ok(Self::start(Input::Slice { file, rest, is_pipe }, turns, queue))
     }
 
     /// Opens a recording in pipe form, and waits for the description of its events.
@@ -90,15 +109,19 @@ impl<'a> Reader<'a> {
         if !layout::is_pipe(&buffer)? {
             return Err(Error::NotAStream);
         }
-        Ok(Self::start(Input::Stream { input, offset, buffer }, Queue::default()))
+        Ok(Self::start(Input::Stream { input, offset, buffer }, None, Queue::default()))
     }
 
     /// Reads the records that come before the first sample, since they describe the events.
-    fn start(source: Input<'a>, queue: Queue) -> Self {
+    fn start(source: Input<'a>, turns: Option<Turns<'a>>, queue: Queue) -> Self {
         use kind::{COMPRESSED, FINISHED_INIT, FINISHED_ROUND, SAMPLE};
         let mut reader = Self {
+            file: source.file().unwrap_or_default(),
+            is_pipe: !matches!(source, Input::Slice { is_pipe: false, .. }),
             records: RecordStream::new(source),
+            turns,
             queue,
+            deferred: DeferredChains::default(),
             stray_text_at: None,
             batch_lent: false,
             ended: false,
@@ -139,12 +162,15 @@ impl<'a> Reader<'a> {
 
     /// Whether the recording is in pipe form.
     pub fn is_pipe(&self) -> bool {
-        !matches!(self.records.source, Input::Slice { is_pipe: false, .. })
+        self.is_pipe
     }
 
     /// How far into the recording it has read.
     pub fn offset(&self) -> u64 {
-        self.records.source.offset()
+        match &self.turns {
+            Some(turns) => turns.bytes_read(&self.records),
+            None => self.records.source.offset(),
+        }
     }
 
     /// Whether the file's recorder never completed its header, so that it has no features.
@@ -172,16 +198,18 @@ impl<'a> Reader<'a> {
         }
         while !self.ended && !self.queue.has_full_batch() {
             // Records that are ready are not held back to wait for a recorder.
-            if self.queue.has_ready() && self.records.may_block() {
+            if self.is_pipe && self.queue.has_ready() && self.records.may_block() {
                 break;
             }
             self.advance();
         }
-        if !self.queue.has_ready() {
+        if !self.queue.has_ready() && !self.deferred.has_waiting() {
             return self.take_fault().map_or(Ok(None), Err);
         }
         self.batch_lent = true;
-        Ok(Some(self.queue.batch(self.records.source.file().unwrap_or_default())))
+        let batch = self.queue.batch(self.file);
+        let has_deferred = DeferredChains::are_in(batch.metadata);
+        Ok(Some(if has_deferred { self.deferred.join(batch, self.ended) } else { batch }))
     }
 
     /// Waits for a stream's next batch. Returns true if a round ends first and releases nothing.
@@ -189,7 +217,7 @@ impl<'a> Reader<'a> {
         if mem::take(&mut self.batch_lent) {
             self.queue.discard_batch();
         }
-        while !self.ended && !self.queue.has_ready() && self.records.source.file().is_none() {
+        while !self.ended && !self.queue.has_ready() && self.file.is_empty() {
             if self.advance() == Some(kind::FINISHED_ROUND) && !self.queue.has_ready() {
                 return true;
             }
@@ -215,10 +243,13 @@ impl<'a> Reader<'a> {
         warnings.into_iter().flatten()
     }
 
-    /// Queues one stored record and returns its type, or ends the reading. Of a compressed record, it
-    /// queues as much as there is room for.
+    /// Queues one stored record and returns its type, or `None` at the end of a file. Of a compressed
+    /// record, it queues as much as there is room for.
     #[inline]
     fn advance(&mut self) -> Option<u32> {
+        if let Some(turns) = &mut self.turns {
+            turns.rotate(&mut self.records, &mut self.queue);
+        }
         loop {
             let (offset, is_unpacking) = (self.records.offset(), self.records.is_unpacking());
             let is_in_file = !is_unpacking && self.records.source.file().is_some();
@@ -238,7 +269,7 @@ impl<'a> Reader<'a> {
                 Ok(Step::Compressed(kind)) => self.queue.counts.add(kind),
                 Ok(Step::EndOfCompressed) => return Some(kind::COMPRESSED),
                 Ok(Step::End { has_stray_text }) => {
-                    self.stray_text_at = has_stray_text.then_some(offset);
+                    self.stray_text_at = self.stray_text_at.or(has_stray_text.then_some(offset));
                     let is_cut = self.queue.metadata.attachments.has_partial();
                     let error = Error::Truncated { part: "a saved map or type", offset };
                     return self.end(is_cut.then_some(error), offset);
@@ -248,12 +279,21 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Ends the reading, unless a folder has more to read.
     fn end(&mut self, error: Option<Error>, offset: u64) -> Option<u32> {
-        if let Some(Error::Unfinished { offset: end }) = &mut self.queue.error {
+        if let Some(Error::Unfinished { offset: end }) = &mut self.queue.error
+            && !self.turns.as_ref().is_some_and(Turns::is_in_part)
+        {
             *end = offset;
         }
         if let Some(error) = error {
             self.queue.note_error(error);
+        }
+        if let Some(turns) = &mut self.turns
+            && !self.queue.must_stop
+            && turns.go_on(&mut self.records, &mut self.queue)
+        {
+            return None;
         }
         self.queue.flush();
         self.ended = true;

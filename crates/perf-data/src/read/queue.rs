@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use super::batch::{Batch, QueuedRecord};
 use super::metadata::Metadata;
 use crate::error::{Corruption, Error};
 use crate::limit::Limit;
@@ -16,52 +17,6 @@ const FULL_BATCH: usize = 16 << 10;
 /// The most records that may be ready at once. A real recording has fewer before its first sample,
 /// so its description is read in one go.
 const MOST_READY: usize = 2 << 20;
-
-/// A kernel record with its event and its offset in the recording.
-#[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
-    /// The record itself.
-    pub record: Record<'a>,
-    /// The index of its event in [`Metadata::events`].
-    pub event: usize,
-    /// Its offset, or that of the compressed record that completed it.
-    pub offset: u64,
-}
-
-/// Records in time order. Batches are cheap to copy, and threads can share one.
-#[derive(Clone, Copy)]
-pub struct Batch<'a> {
-    /// The recording's description, as far as it has been read.
-    pub metadata: &'a Metadata,
-    records: &'a [QueuedRecord],
-    file: &'a [u8],
-    copies: &'a [u8],
-}
-
-impl<'a> Batch<'a> {
-    /// The records, oldest first.
-    pub fn entries(self) -> impl ExactSizeIterator<Item = Entry<'a>> {
-        self.records.iter().map(move |queued| {
-            let bytes = if queued.copied { self.copies } else { self.file };
-            let body = &bytes[queued.body_at..][..queued.body_len.into()];
-            let record = Record { kind: queued.kind.into(), misc: queued.misc, body };
-            Entry { record, event: queued.event as usize, offset: queued.offset }
-        })
-    }
-}
-
-/// An [`Entry`] that borrows nothing.
-#[derive(Clone, Copy, Debug, Default)]
-struct QueuedRecord {
-    offset: u64,
-    body_at: usize,
-    event: u32,
-    body_len: u16,
-    misc: u16,
-    kind: u8,
-    /// Whether `body_at` is an offset in the queue's `copies`, and not in the file.
-    copied: bool,
-}
 
 /// How many records of each type have been read.
 pub(super) struct RecordCounts(pub [u64; 256]);
@@ -79,8 +34,17 @@ impl RecordCounts {
     }
 }
 
+/// What has been queued since this was last reset.
+#[derive(Default)]
+pub(super) struct Intake {
+    /// The size of the records that were copied.
+    pub bytes: usize,
+    pub last_time: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
+    pub intake: Intake,
     pub counts: RecordCounts,
     pub metadata: Metadata,
     /// The first error that was found.
@@ -111,7 +75,9 @@ impl Queue {
     pub fn push(&mut self, record: Record<'_>, offset: u64, body_at: Option<usize>) {
         self.counts.add(record.kind);
         let result = match record.kind {
-            kind::MMAP..=kind::AUX_OUTPUT_HW_ID => self.enqueue(record, offset, body_at),
+            kind::MMAP..=kind::CALLCHAIN_DEFERRED | kind::BPF_METADATA => {
+                self.enqueue(record, offset, body_at)
+            }
             kind::FINISHED_ROUND => {
                 self.sorter.end_round(&mut self.ready);
                 self.hand_out_round(offset);
@@ -147,9 +113,13 @@ impl Queue {
         offset: u64,
         body_at: Option<usize>,
     ) -> Result<(), Corruption> {
-        let event = self.metadata.events.index_of(record)?;
-        let attr = &self.metadata.events[event].attr;
-        let time = record.time(attr).ok_or(Corruption::ShortRecord(record.kind))?;
+        let events = &self.metadata.events;
+        let (event, time) = if record.is_from_kernel() {
+            let event = events.index_of(record)?;
+            (event, record.time(&events[event].attr).ok_or(Corruption::ShortRecord(record.kind))?)
+        } else {
+            (events.index_of_id(0)?, 0)
+        };
         let queued = QueuedRecord {
             offset,
             body_at: body_at.unwrap_or(self.copies.len()),
@@ -161,11 +131,13 @@ impl Queue {
         };
         if queued.copied {
             self.copies.extend_from_slice(record.body);
+            self.intake.bytes += record.size();
         }
         if time == 0 || time == u64::MAX || self.keep_stored_order {
             self.ready.push(queued);
         } else {
             self.sorter.push(time, queued);
+            self.intake.last_time = time;
         }
         // When memory runs short, records are released before their round has ended.
         if queued.copied && !self.reserve_for_next_copy(offset) {
@@ -196,6 +168,12 @@ impl Queue {
             let kind = kind::FINISHED_ROUND as u8;
             self.ready.push(QueuedRecord { offset, kind, ..QueuedRecord::default() });
         }
+    }
+
+    /// Releases the records up to this time.
+    pub fn release_until(&mut self, time: u64) {
+        self.sorter.release_until(time, &mut self.ready);
+        self.released = !self.ready.is_empty();
     }
 
     /// Releases every record.
@@ -232,7 +210,8 @@ impl Queue {
     }
 
     pub fn batch<'a>(&'a self, file: &'a [u8]) -> Batch<'a> {
-        Batch { metadata: &self.metadata, records: &self.ready, file, copies: &self.copies }
+        let Self { metadata, ready: records, copies, .. } = self;
+        Batch { metadata, records, file, copies, chains: &[], frames: &[] }
     }
 
     /// Forgets the last batch.

@@ -44,7 +44,7 @@ impl Features {
         body.put(&[events.len() as u32, Attr::PORTABLE_SIZE as u32]);
         for event in events {
             body.put_attr(event.attr).put(&(event.ids.len() as u32));
-            body.put_string(event.name.as_bytes()).put(event.ids);
+            body.put_string(event.stored_name()).put(event.ids);
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{EventEntry, Features, Put};
+use super::{EventEntry, Features, MOST_PIPE_IDS, Put};
 use crate::attr::Attr;
+use crate::record::HEADER_SIZE;
 use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, attachment, feature, kind};
 
 /// An offset and a size.
@@ -19,6 +20,26 @@ pub struct FileLayout {
     early: BTreeMap<u8, (u64, Vec<u8>)>,
     /// Where the records start.
     pub data_offset: u64,
+}
+
+/// What makes a file whole while its records go on.
+pub struct Checkpoint {
+    /// To append: a last record that marks the checkpoint, and the table of features.
+    pub bytes: Vec<u8>,
+    /// The file's header once those are appended.
+    pub header: Vec<u8>,
+    /// To write before any later header. It turns the mark into a record that readers skip, and that
+    /// spans the table.
+    pub cover: Patch,
+}
+
+/// A new header for a record that is already in a file.
+#[derive(Clone, Copy, Debug)]
+pub struct Patch {
+    /// Where the record starts.
+    pub offset: u64,
+    /// Its header.
+    pub bytes: [u8; HEADER_SIZE],
 }
 
 impl FileLayout {
@@ -64,17 +85,23 @@ impl FileLayout {
         header
     }
 
-    /// A table of features to follow `data_size` bytes of records, and the header for it.
-    ///
-    /// The table is also a valid record that readers skip, so more records can follow it. The
-    /// record's header is stored in the entry of a feature that nobody reads.
-    pub fn checkpoint(&self, data_size: u64) -> (Vec<u8>, Vec<u8>) {
-        let (mut entries, mut table) = (vec![0; 8], Vec::new());
+    /// A checkpoint to follow `data_size` bytes of records.
+    pub fn checkpoint(&self, data_size: u64) -> Checkpoint {
+        let mut bytes = Vec::new();
+        bytes.put_record(kind::EVENT_UPDATE, 0, &attachment::checkpoint_body());
+        let mark_size = bytes.len();
         for (offset, body) in self.early.values() {
-            entries.put(&[*offset, body.len() as u64]);
+            bytes.put(&[*offset, body.len() as u64]);
         }
-        table.put_record(kind::HEADER_EVENT_TYPE, 0, &entries);
-        (table, self.header_listing(data_size, self.early.keys().chain([&feature::CHECKPOINT])))
+        // So the cover changes only one byte of the size, and a kill cannot leave half of that.
+        bytes.resize(mark_size + (bytes.len() - mark_size).next_multiple_of(256), 0);
+        let size = [0, bytes.len() as u16];
+        let cover = Patch {
+            offset: self.data_offset + data_size,
+            bytes: zerocopy::transmute!([kind::HEADER_EVENT_TYPE, zerocopy::transmute!(size)]),
+        };
+        let header = self.header_listing(data_size + mark_size as u64, self.early.keys());
+        Checkpoint { bytes, header, cover }
     }
 
     /// What follows the records of a finished file.
@@ -93,21 +120,14 @@ impl FileLayout {
     }
 }
 
-/// In a pipe, all of an event's ids must fit in one record.
-#[derive(Debug, thiserror::Error)]
-#[error("an event is open {0} times (threads × CPUs), more than a pipe can describe")]
-pub struct TooManyDescriptors(usize);
-
-/// All that comes before the records in a pipe.
-pub fn pipe_start(
-    events: &[EventEntry],
-    features: &Features,
-) -> Result<Vec<u8>, TooManyDescriptors> {
+/// All that comes before the records in a pipe. If an event has more ids than a pipe can list, the
+/// records have to pass through [`super::PipeIds`].
+pub fn pipe_start(events: &[EventEntry], features: &Features) -> Vec<u8> {
     let mut bytes = Vec::new();
     bytes.put(&[MAGIC, PIPE_HEADER_SIZE as u64]);
     for event in events {
-        (bytes.put_record(kind::HEADER_ATTR, 0, Vec::new().put_attr(event.attr).put(event.ids)))
-            .ok_or(TooManyDescriptors(event.ids.len()))?;
+        let listed = event.ids.get(..MOST_PIPE_IDS).unwrap_or(event.ids);
+        bytes.put_record(kind::HEADER_ATTR, 0, Vec::new().put_attr(event.attr).put(listed));
     }
 
     // A feature that is too long for a record is left out. Only the events' names matter among
@@ -121,7 +141,7 @@ pub fn pipe_start(
     for event in events {
         let id = event.ids.first().copied().unwrap_or_default();
         let mut body = Vec::new();
-        body.put(&[attachment::UPDATE_NAME, id]).put_text(event.name.as_bytes());
+        body.put(&[attachment::UPDATE_NAME, id]).put_text(event.stored_name());
         bytes.put_record(kind::EVENT_UPDATE, 0, &body);
     }
 
@@ -130,5 +150,5 @@ pub fn pipe_start(
         bytes.put_record(kind::HEADER_TRACING_DATA, 0, &(padded as u32).to_ne_bytes());
         bytes.put(&**tracing_data).put(&[0_u8; 8][..padded - tracing_data.len()]);
     }
-    Ok(bytes)
+    bytes
 }

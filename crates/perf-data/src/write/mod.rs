@@ -1,19 +1,23 @@
-//! The bytes of a recording, in the forms that perf 6.1 and 6.12 both read.
+//! The bytes of a recording, in the forms that every perf from 6.1 on reads.
 
 mod compress;
 mod copying;
 mod features;
 mod layout;
+mod pipe_ids;
 mod records;
 mod sample;
 
-use crate::attr::Attr;
+use crate::attr::{Attr, software};
+use crate::events::STORED_OFF_CPU_NAME;
 use crate::kind::misc;
 use crate::put::Put;
+use crate::record::HEADER_SIZE;
 pub use compress::Compressor;
 pub use copying::{TimedMapping, put_stored};
 pub use features::Features;
-pub use layout::{FileLayout, TooManyDescriptors, pipe_start};
+pub use layout::{Checkpoint, FileLayout, Patch, pipe_start};
+pub use pipe_ids::PipeIds;
 pub use records::{
     FINISHED_INIT, FINISHED_ROUND, Mapping, OutputSample, SyntheticRecords, TooLong,
 };
@@ -21,6 +25,8 @@ pub use sample::longest_payload;
 
 /// The largest record that is a whole number of words.
 const MAX_RECORD: usize = u16::MAX as usize & !7;
+/// A pipe lists all of an event's ids in one record, after its attr.
+const MOST_PIPE_IDS: usize = (MAX_RECORD - HEADER_SIZE - Attr::PORTABLE_SIZE) / size_of::<u64>();
 
 /// An event as a recording describes it.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +37,17 @@ pub struct EventEntry<'a> {
     pub name: &'a str,
     /// The id of each of its descriptors.
     pub ids: &'a [u64],
+}
+
+impl EventEntry<'_> {
+    fn stored_name(&self) -> &[u8] {
+        let (name, is_output) = (self.name.as_bytes(), self.attr.is_software(software::BPF_OUTPUT));
+        if is_output && name == STORED_OFF_CPU_NAME.trim_ascii() {
+            STORED_OFF_CPU_NAME
+        } else {
+            name
+        }
+    }
 }
 
 /// The identity of a file that samples may fall in.

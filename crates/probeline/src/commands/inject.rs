@@ -50,15 +50,13 @@ struct Generated {
 
 pub fn run(args: Args) -> Result<()> {
     let recording = args.recording.open()?.whole()?;
-    let bytes = recording.bytes().unwrap_or_default();
     let machine = SymbolArgs::default().open()?.reading(&recording);
     let explain = |error: anyhow::Error| match error.downcast::<Error>() {
         Ok(fault) => recording.explain(fault),
         Err(error) => error,
     };
-    let open = || RawRecording::open(bytes).map_err(|fault| recording.explain(fault));
 
-    let mut input = open()?;
+    let mut input = recording.raw()?;
     let dumps = announced_dumps(&mut input).map_err(explain)?;
     let mut destination = Destination::open(Some(&args.output))?;
     ensure!(
@@ -81,7 +79,7 @@ pub fn run(args: Args) -> Result<()> {
         generated.add(process.pid, &dump, &library_folder(path_of(&path), &args.output)?)?;
     }
     generated.mappings.sort_by_key(|mapping| mapping.time);
-    generated.merge(open()?, &destination).map_err(explain)?;
+    generated.merge(recording.raw()?, &destination).map_err(explain)?;
     destination.publish()
 }
 

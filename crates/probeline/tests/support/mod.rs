@@ -63,6 +63,11 @@ pub fn perf_6_12() -> PathBuf {
     env::var_os("PROBELINE_PERF_6_12").map_or_else(|| tool("perf-6.12"), PathBuf::from)
 }
 
+/// The perf that `scripts/fetch-perf` prints.
+pub fn newest_perf() -> PathBuf {
+    env::var_os("PROBELINE_NEWEST_PERF").map_or_else(|| tool("newest-perf/perf"), PathBuf::from)
+}
+
 /// Says that a test cannot run here, past the test runner's capture. In CI that is a failure.
 #[track_caller]
 pub fn skip(reason: &str) {

@@ -3,13 +3,13 @@
 use std::fmt::{self, Display};
 use std::io;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use probeline_host::destination::Destination;
 use probeline_host::kernel;
 use probeline_perf_data::KERNEL_PATH;
 use probeline_perf_data::write::{
-    BuildId, Compressor, EventEntry, FINISHED_INIT, Features, FileLayout, SyntheticRecords,
-    pipe_start,
+    BuildId, Compressor, EventEntry, FINISHED_INIT, Features, FileLayout, Patch, PipeIds,
+    SyntheticRecords, pipe_start,
 };
 use probeline_sys::mapped_file::MappedFile;
 
@@ -17,6 +17,7 @@ use super::disk::Disk;
 use super::names;
 use super::writer::FileWriter;
 use crate::plan::OutputOptions;
+use crate::source::Reassembler;
 
 pub struct PerfData {
     pub destination: Destination,
@@ -24,6 +25,10 @@ pub struct PerfData {
     disk: Disk,
     /// What a file needs at its checkpoints and its end. A pipe has had it all at its start.
     frame: Option<(FileLayout, Features)>,
+    /// What lets records follow the last checkpoint.
+    cover: Option<Patch>,
+    /// Present for a pipe that cannot list every id.
+    pipe_ids: Option<(Reassembler, PipeIds)>,
     compressor: Option<Compressor>,
     observer: names::Observer,
     size: u64,
@@ -65,8 +70,7 @@ impl PerfData {
             is_kernel: true,
         });
         let (start, frame) = if destination.is_stream() {
-            let start = pipe_start(entries, &features)
-                .map_err(|error| anyhow!("{error}; record to a file"))?;
+            let start = pipe_start(entries, &features);
             let mut records = SyntheticRecords::new(entries[0].attr);
             if let Some(kernel) = &kernel {
                 records.build_id(kernel);
@@ -79,11 +83,14 @@ impl PerfData {
             let (layout, start) = FileLayout::start_with(entries, &features);
             (start, Some((layout, features)))
         };
+        let pipe_ids = destination.is_stream().then(|| PipeIds::new(entries)).flatten();
         let mut output = Self {
             destination,
             writer,
             disk,
             frame,
+            cover: None,
+            pipe_ids: pipe_ids.map(|ids| (Reassembler::default(), ids)),
             compressor,
             observer: names::Observer::new(entries.iter().map(|it| it.attr), options.build_ids),
             size: 0,
@@ -130,6 +137,13 @@ impl PerfData {
     /// Writes the kernel's records, compressed if that was asked for.
     pub fn write_events(&mut self, records: &[u8]) -> io::Result<()> {
         self.observer.scan(records);
+        let Some((reassembler, ids)) = &mut self.pipe_ids else { return self.pack(records) };
+        let mut listed = Vec::with_capacity(records.len());
+        reassembler.read(records, |record| ids.put(&mut listed, record));
+        self.pack(&listed)
+    }
+
+    fn pack(&mut self, records: &[u8]) -> io::Result<()> {
         let Some(mut compressor) = self.compressor.take() else { return self.write(records) };
         let written = compressor.pack(records).and_then(|packed| self.write(packed));
         self.compressor = Some(compressor);
@@ -161,14 +175,16 @@ impl PerfData {
         let Some((layout, _)) = self.frame.as_ref().filter(|_| self.needs_commit()) else {
             return Ok(());
         };
-        let (table, header) = layout.checkpoint(self.size - layout.data_offset);
-        self.append_then_write_header(&table, &header)
+        let checkpoint = layout.checkpoint(self.size - layout.data_offset);
+        self.append_then_write_header(&checkpoint.bytes, &checkpoint.header)?;
+        self.cover = Some(checkpoint.cover);
+        Ok(())
     }
 
     /// The header changes last and in one write, so the file is sound before and after.
     fn append_then_write_header(&mut self, table: &[u8], header: &[u8]) -> io::Result<()> {
         self.write(table)?;
-        self.writer.write_header(header)?;
+        self.writer.write_header(self.cover.take(), header)?;
         self.committed = self.size;
         Ok(())
     }

@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use probeline_host::destination::Destination;
 use probeline_host::file_header;
+use probeline_perf_data::write::Patch;
 
 /// A pipe gets this much at a time, so that a slow reader's progress shows.
 pub const PIPE_CHUNK: usize = 16 << 10;
@@ -27,7 +29,7 @@ pub enum FileWriter {
 
 pub enum Job {
     Append(Vec<u8>),
-    WriteHeader(Vec<u8>),
+    WriteHeader(Option<Patch>, Vec<u8>),
     Answer(SyncSender<()>),
 }
 
@@ -51,7 +53,7 @@ impl FileWriter {
         let work = move || {
             jobs.into_iter().try_for_each(|job| match job {
                 Job::Append(bytes) => file.append(&bytes),
-                Job::WriteHeader(header) => file.write_header(&header),
+                Job::WriteHeader(cover, header) => file.write_header(cover, &header),
                 Job::Answer(asker) => asker.send(()).map_err(io::Error::other),
             })
         };
@@ -67,12 +69,13 @@ impl FileWriter {
         }
     }
 
-    /// Replaces the file's header with one that points at all that has been appended.
-    pub fn write_header(&mut self, header: &[u8]) -> io::Result<()> {
+    /// Replaces the file's header with one that points at all that has been appended. `cover`
+    /// is that of the previous checkpoint.
+    pub fn write_header(&mut self, cover: Option<Patch>, header: &[u8]) -> io::Result<()> {
         match self {
-            Self::Direct(file) => file.write_header(header),
+            Self::Direct(file) => file.write_header(cover, header),
             Self::Threaded(queue, _) => {
-                queue.send(Job::WriteHeader(header.into())).or_else(|_| self.thread_error())
+                queue.send(Job::WriteHeader(cover, header.into())).or_else(|_| self.thread_error())
             }
         }
     }
@@ -112,9 +115,10 @@ impl OpenFile {
         Ok(())
     }
 
-    fn write_header(&mut self, header: &[u8]) -> io::Result<()> {
-        let written = file_header::write(&self.file, header);
-        written
+    fn write_header(&mut self, cover: Option<Patch>, header: &[u8]) -> io::Result<()> {
+        cover
+            .map_or(Ok(()), |cover| self.file.write_all_at(&cover.bytes, cover.offset))
+            .and_then(|()| file_header::write(&self.file, header))
             .map_err(|error| truncate_after_error(&self.file, &self.name, self.whole, &error))?;
         self.whole = self.size;
         Ok(())
@@ -140,10 +144,13 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let destination = Destination::at(&folder.path().join("file")).unwrap();
             let mut writer = FileWriter::new(&destination, waiting).unwrap();
-            ["--", "ab", "c"].iter().for_each(|text| writer.append(text.as_bytes()).unwrap());
-            writer.write_header(b"++").and_then(|()| writer.append(b"d")).unwrap();
+            ["--", "a........b", "c"]
+                .iter()
+                .for_each(|text| writer.append(text.as_bytes()).unwrap());
+            let cover = Some(Patch { offset: 3, bytes: *b"covering" });
+            writer.write_header(cover, b"++").and_then(|()| writer.append(b"d")).unwrap();
             writer.flush().unwrap();
-            assert_eq!(std::fs::read(destination.paths().unwrap().0).unwrap(), b"++abcd");
+            assert_eq!(std::fs::read(destination.paths().unwrap().0).unwrap(), b"++acoveringbcd");
 
             let full = Destination::at("/dev/full".as_ref()).unwrap();
             let mut writer = FileWriter::new(&full, waiting).unwrap();

@@ -40,14 +40,14 @@ pub struct FileTrailer {
     pub samples: Vec<u64>,
 }
 
-/// `file` is all that has been written, up to its last record. Build ids are added to `features`.
+/// `file` has a checkpoint after its last record. Build ids are added to `features`.
 pub fn complete(
     file: &MappedFile,
     features: &mut Features,
     build_ids: BuildIds,
     observations: Observations,
 ) -> Result<FileTrailer> {
-    let mut recording = RawRecording::unfinished(file)?;
+    let mut recording = RawRecording::open(file)?;
     let scan = RecordScan::of(&mut recording, file);
     for ((path, _), versions) in &observations.files {
         for version in versions {

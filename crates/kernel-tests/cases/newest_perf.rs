@@ -1,0 +1,109 @@
+//! Real recordings that go to every perf, and those that only the newest perf makes.
+
+use std::collections::BTreeSet;
+
+use probeline_kernel_tests::*;
+
+use crate::numbered::*;
+use crate::reading::*;
+
+cases![
+    every_perf_reads_each_kind_of_recording => 400,
+    deferred_chains_and_folders_read_as_in_perf => 400,
+    a_pipe_holds_any_number_of_threads => 900,
+    a_trace_follows_any_number_of_threads => 900,
+];
+
+const PERFS: [&str; 3] = ["perf", "perf-6.12", "newest-perf"];
+/// On two CPUs, these have more descriptors than one record of a pipe can list.
+const THREADS: usize = 4100;
+
+/// The words that a reader prints for the samples, without a warning if it is a perf.
+fn words(reader: &str, fields: &str, file: &str) -> Vec<String> {
+    let read = sh(format!("{reader} script -G -F {fields} -i {file}")).ok();
+    assert!(reader == "probeline" || read.stderr.is_empty(), "{reader}: {}", read.stderr);
+    read.stdout.split_whitespace().map(str::to_owned).collect()
+}
+
+/// Checks that every perf finds the samples that probeline does, and returns each one's tid and event.
+fn agreed_samples(file: &str) -> Vec<(String, String)> {
+    let ours = words("probeline", "tid,time,event", file);
+    for perf in PERFS {
+        assert!(words(perf, "tid,time,event", file) == ours, "{perf} differs for {file}");
+    }
+    ours.chunks(3).map(|sample| (sample[0].clone(), sample[2].clone())).collect()
+}
+
+fn every_perf_reads_each_kind_of_recording() {
+    let workload = Numbered::start();
+    let recorder = workload.record(&format!("-z -g --switch-output -e {WRITE}"));
+    workload.make(5);
+    switch(&recorder);
+    workload.make(7);
+    while numbers("perf.data").len() < 7 {}
+    recorder.signal(Signal::KILL);
+    assert_eq!(recorder.wait().signal, Some(Signal::KILL));
+    assert_eq!(agreed_samples("perf.data.2*").len(), 5);
+    assert_eq!(agreed_samples("perf.data").len(), 7);
+
+    let record = "probeline record -e off-cpu/min=150ms/";
+    sh(format!("{record} -o waits.data requests && {record} -o- requests >waits.pipe")).ok();
+    for file in ["waits.data", "waits.pipe"] {
+        let events: Vec<_> = agreed_samples(file).into_iter().map(|(_, event)| event).collect();
+        assert_eq!(events, ["offcpu-time:"; 5]);
+    }
+    for file in ["perf.data", "waits.data", "waits.pipe"] {
+        let report = sh(format!("newest-perf report --stdio -s comm -g none -i {file}")).ok();
+        assert_has(&report.stdout, "100.00%");
+        assert_eq!(report.stderr, "");
+    }
+}
+
+fn deferred_chains_and_folders_read_as_in_perf() {
+    if kernel() < (6, 19) {
+        skip("this kernel cannot defer call chains");
+    }
+    for options in ["", "--threads", "--threads -z"] {
+        let events = format!("-e {WRITE} -e page-faults/period=1/ --call-graph fp,defer");
+        sh(format!(
+            "newest-perf record -N --no-bpf-event -o perf.data {options} {events} forks 3 4"
+        ))
+        .ok();
+        assert_has(&sh("probeline report --stats").ok().stdout, "CALLCHAIN_DEFERRED");
+        let script = "script -F comm,tid,time,event,ip,dso";
+        let ours = sh(format!("probeline {script}")).ok();
+        assert_eq!(ours.stderr, "");
+        assert_same_lines(&ours.stdout, &sh(format!("newest-perf {script}")).ok().stdout);
+
+        let text = sh(format!("probeline script -e {WRITE}")).ok().stdout;
+        let writes = chains(&text);
+        assert_eq!(writes.len(), 12, "{text}");
+        assert!(writes.iter().all(|chain| chain.iter().any(|it| it.contains("libc"))), "{text}");
+        sh("rm -r perf.data").ok();
+    }
+}
+
+fn start_crowd() -> Background {
+    let crowd = spawn(format!("crowd {THREADS}"));
+    crowd.await_stdout("ready");
+    crowd
+}
+
+fn a_pipe_holds_any_number_of_threads() {
+    let crowd = start_crowd();
+    let recorder = start_recorder(&format!("-m 4M -e {WRITE} -p {} -o- >pipe", crowd.pid()));
+    crowd.wait().ok();
+    assert_none_lost(&recorder.wait().ok().stderr);
+    let samples = BTreeSet::from_iter(agreed_samples("pipe"));
+    assert_eq!(samples.len(), THREADS);
+    assert!(samples.iter().all(|(_, event)| *event == format!("{WRITE}:")));
+}
+
+fn a_trace_follows_any_number_of_threads() {
+    let crowd = start_crowd();
+    let tracer = spawn(format!("probeline trace -e write -o calls -p {}", crowd.pid()));
+    tracer.await_stderr("Press Ctrl-C");
+    crowd.wait().ok();
+    assert_none_lost(&tracer.wait().ok().stderr);
+    assert_eq!(sh("grep -c ' = 8192$' calls").ok().stdout, format!("{THREADS}\n"));
+}
