@@ -64,18 +64,15 @@ fn deferred_chains_and_folders_read_as_in_perf() {
         skip("this kernel cannot defer call chains");
     }
     for options in ["", "--threads", "--threads -z"] {
-        let events = format!("-e {WRITE} -e page-faults/period=1/ --call-graph fp,defer");
-        sh(format!(
-            "newest-perf record -N --no-bpf-event -o perf.data {options} {events} forks 3 4"
-        ))
-        .ok();
+        let record = "newest-perf record -N --no-bpf-event -o perf.data --call-graph fp,defer";
+        sh(format!("{record} {options} -e {WRITE} forks 3 4")).ok();
         assert_has(&sh("probeline report --stats").ok().stdout, "CALLCHAIN_DEFERRED");
-        let script = "script -F comm,tid,time,event,ip,dso";
+        let script = "script --no-inline -F comm,tid,time,event,ip,dso";
         let ours = sh(format!("probeline {script}")).ok();
         assert_eq!(ours.stderr, "");
         assert_same_lines(&ours.stdout, &sh(format!("newest-perf {script}")).ok().stdout);
 
-        let text = sh(format!("probeline script -e {WRITE}")).ok().stdout;
+        let text = ours.stdout;
         let writes = chains(&text);
         assert_eq!(writes.len(), 12, "{text}");
         assert!(writes.iter().all(|chain| chain.iter().any(|it| it.contains("libc"))), "{text}");

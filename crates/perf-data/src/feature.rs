@@ -26,5 +26,5 @@ pub const COMPRESSED: u8 = 27;
 pub const CPU_PMU_CAPS: u8 = 28;
 pub const CLOCK_DATA: u8 = 29;
 pub const PMU_CAPS: u8 = 31;
-/// In a pipe, an empty feature of this number ends the list.
+/// For perf 6, a feature of this number ends the list in a pipe.
 pub const LAST: u8 = 32;

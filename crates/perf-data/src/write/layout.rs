@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{EventEntry, Features, MOST_PIPE_IDS, Put};
 use crate::attr::Attr;
+use crate::cursor::Cursor;
 use crate::record::HEADER_SIZE;
 use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, attachment, feature, kind};
 
@@ -132,7 +133,7 @@ pub fn pipe_start(events: &[EventEntry], features: &Features) -> Vec<u8> {
 
     // A feature that is too long for a record is left out. Only the events' names matter among
     // those, and they are sent separately below.
-    for (&number, body) in features.0.iter().chain([(&feature::LAST, &Vec::new())]) {
+    for (&number, body) in features.0.iter().chain([(&feature::LAST, &last_feature(features))]) {
         if !matches!(number, feature::TRACING_DATA | feature::BUILD_ID) {
             let body = [&u64::from(number).to_ne_bytes()[..], body].concat();
             bytes.put_record(kind::HEADER_FEATURE, 0, &body);
@@ -151,4 +152,15 @@ pub fn pipe_start(events: &[EventEntry], features: &Features) -> Vec<u8> {
         bytes.put(&**tracing_data).put(&[0_u8; 8][..padded - tracing_data.len()]);
     }
     bytes
+}
+
+/// The body of [`feature::LAST`]. perf 7.2 reads it as each online CPU's scheduler domains, and
+/// complains if it is empty. So it lists the CPUs, with no domains.
+fn last_feature(features: &Features) -> Vec<u8> {
+    let cpus = features.0.get(&feature::NRCPUS).and_then(|body| Cursor(body).read());
+    let [_available, online]: [u32; 2] = cpus.unwrap_or_default();
+    let (mut body, version_and_depth) = (Vec::new(), [0_u32; 2]);
+    body.put(&version_and_depth);
+    (0..online).for_each(|cpu| _ = body.put(&[cpu, 0]));
+    body
 }

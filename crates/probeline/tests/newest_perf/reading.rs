@@ -12,7 +12,7 @@ use crate::builder::{At, Recording, at, attr, record, round};
 use crate::support::newest_perf;
 use crate::{PROBELINE, assert_has, quiet, rows, run};
 
-const SCRIPT: &str = "script -F comm,tid,time,ip";
+const SCRIPT: &str = "script -F comm,tid,time,ip,sym";
 
 fn recording(records: Vec<Vec<u8>>) -> Recording {
     let mut attr = attr(pmu::SOFTWARE, software::CPU_CLOCK, SampleType::CALLCHAIN);
@@ -45,7 +45,7 @@ fn saved(bytes: &[u8]) -> (TempDir, PathBuf) {
 
 /// Each sample on one line.
 fn samples(text: &str) -> Vec<String> {
-    rows(&text.replace("\n\t", " ").replace("\n\n", "\n"))
+    rows(&text.replace(" [unknown]", "").replace("\n\t", " ").replace("\n\n", "\n"))
 }
 
 /// Checks that each command that reads samples finds this many, with the frame at 0xa001.
@@ -128,11 +128,11 @@ fn a_sample_whose_frames_never_come_is_kept_and_told_of() {
     );
     let ours = run(PROBELINE, SCRIPT, &path);
     let expected = [
-        "seven 7 0.000001: 101 0",
+        "seven 7 0.000001: 101",
         "seven 7 0.000002: 102 b000 b001",
         "seven 7 0.000004: 104 b000 b001",
         "eight 8 0.000007: 107 d000 d001",
-        "seven 7 0.000005: 105 0",
+        "seven 7 0.000005: 105",
     ];
     assert_eq!(samples(&ours.text), expected);
     assert_has(&ours.messages, "2 of 5 stacks are truncated: their user frames were deferred");

@@ -4,17 +4,23 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use probeline_perf_data::attr::{Attr, ReadFormat, SampleType, pmu, software};
+use probeline_perf_data::attr::{Attr, Flags, ReadFormat, SampleType, pmu, software};
 use probeline_perf_data::write::{EventEntry, Features, FileLayout, PipeIds, pipe_start};
 use probeline_perf_data::{Records, feature};
 use zerocopy::IntoBytes;
 
-use crate::builder::{At, at, attr, round};
+use crate::builder::{self, At, at, round};
 use crate::support::{newest_perf, perf_6_12};
 use crate::{PROBELINE, assert_has, quiet, rows, run};
 
 fn perfs() -> [PathBuf; 3] {
     ["perf".into(), perf_6_12(), newest_perf()]
+}
+
+/// perf warns if an event could have sampled the kernel, and the recording does not place that.
+fn attr(pmu: u32, config: u64, more: SampleType) -> Attr {
+    let attr = builder::attr(pmu, config, more);
+    Attr { flags: attr.flags | Flags::EXCLUDE_KERNEL, ..attr }
 }
 
 fn features(events: &[EventEntry]) -> Features {
