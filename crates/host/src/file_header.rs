@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use probeline_perf_data::FILE_HEADER_SIZE;
+use probeline_perf_data::write::Patch;
 
-/// A lock is held for one system call. Whoever holds it for longer has been stopped, or is some
+/// A lock is held for a system call or two. Whoever holds it for longer has been stopped, or is some
 /// other program, and so is not copying the header. The recorder has rings to empty, and waits less.
 const RECORDER_PATIENCE: Duration = Duration::from_millis(20);
 const READER_PATIENCE: Duration = Duration::from_secs(2);
@@ -23,9 +24,14 @@ pub fn read(file: &File) -> io::Result<Vec<u8>> {
     Ok(header)
 }
 
-/// Replaces the header.
-pub fn write(file: &File, header: &[u8]) -> io::Result<()> {
+/// Replaces the header, and writes the `cover` of the checkpoint that the old one points at.
+///
+/// Nothing comes between the two writes, since perf 7.2 cannot read the file there.
+pub fn write(file: &File, cover: Option<Patch>, header: &[u8]) -> io::Result<()> {
     let _lock = Lock::take(file, File::try_lock, RECORDER_PATIENCE);
+    if let Some(cover) = cover {
+        file.write_all_at(&cover.bytes, cover.offset)?;
+    }
     file.write_all_at(header, 0)
 }
 
@@ -69,7 +75,7 @@ mod tests {
 
         reader.lock_shared().unwrap();
         let start = Instant::now();
-        write(recorder, b"header").unwrap();
+        write(recorder, None, b"header").unwrap();
         assert!(start.elapsed() >= RECORDER_PATIENCE);
         reader.unlock().unwrap();
 
@@ -79,7 +85,7 @@ mod tests {
         assert!(start.elapsed() >= READER_PATIENCE);
         recorder.unlock().unwrap();
 
-        write(recorder, b"H").unwrap();
+        write(recorder, None, b"H").unwrap();
         assert_eq!(read(&reader).unwrap(), b"Header");
         stored.reopen().unwrap().try_lock().expect("neither side keeps its lock");
     }

@@ -20,8 +20,6 @@ pub(crate) const OBSERVATIONS: u16 = 8;
 pub(crate) const MAP_EXCERPTS: u16 = 9;
 /// Marks a file that a later run with `--max-total-size` may delete.
 pub(crate) const CAPPED_SERIES: u16 = 10;
-/// The last record of a file that ends at a checkpoint. It holds nothing.
-pub(crate) const CHECKPOINT: u16 = 11;
 /// The size of a signpost's record: a header, the update's kind and id, a part and the distance.
 pub(crate) const SIGNPOST_SIZE: usize = 24 + size_of::<Part>() + 8;
 
@@ -39,12 +37,6 @@ pub(crate) struct Part {
     pub total: u32,
     pub offset: u32,
     pub length: u32,
-}
-
-/// The body of a [`CHECKPOINT`]'s record.
-pub(crate) fn checkpoint_body() -> Vec<u8> {
-    let part = Part { version: VERSION, topic: CHECKPOINT, total: 0, offset: 0, length: 0 };
-    [[UPDATE_KIND, 0].as_bytes(), part.as_bytes()].concat()
 }
 
 /// What a BPF program did during a recording. A count is `None` where it is not known.

@@ -1,8 +1,7 @@
 //! The numbers of a recording's feature sections.
 #![expect(missing_docs, reason = "perf's HEADER_* names")]
 
-/// perf reserves this one. Earlier releases of probeline listed it at a checkpoint.
-pub const OLD_CHECKPOINT: u8 = 0;
+pub const CHECKPOINT: u8 = 0;
 pub const TRACING_DATA: u8 = 1;
 pub const BUILD_ID: u8 = 2;
 pub const HOSTNAME: u8 = 3;

@@ -253,7 +253,6 @@ impl Recording {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
-    use std::os::unix::fs::FileExt;
 
     use probeline_perf_data::attr::{Attr, SampleType};
     use probeline_perf_data::kind;
@@ -270,15 +269,14 @@ mod tests {
         let mut file = stored.as_file();
         file.write_all(&start).unwrap();
 
-        let mut recordings = Vec::new();
+        let (mut recordings, mut cover) = (Vec::new(), None);
         for _ in 0..3 {
             file.write_all(&FINISHED_ROUND.repeat(1000)).unwrap();
             let data_size = file.metadata().unwrap().len() - layout.data_offset;
             let checkpoint = layout.checkpoint(data_size);
-            file.write_all(&checkpoint.bytes).unwrap();
-            file_header::write(file, &checkpoint.header).unwrap();
+            file.write_all(&checkpoint.table).unwrap();
+            file_header::write(file, cover.replace(checkpoint.cover), &checkpoint.header).unwrap();
             recordings.push(Recording::open(Some(stored.path()), false).unwrap());
-            file.write_all_at(&checkpoint.cover.bytes, checkpoint.cover.offset).unwrap();
         }
 
         for (recording, rounds) in recordings.iter().zip([1000, 2000, 3000]) {

@@ -107,8 +107,6 @@ impl Attachments {
             }
             attachment::CAPPED_SERIES => self.capped_series = Some(whole),
             attachment::SIGNPOST => self.has_ended = true,
-            // `perf inject` can move one among the records, where it means nothing.
-            attachment::CHECKPOINT => {}
             _ => self.unknown += 1,
         }
         Ok(matches!(part.topic, attachment::PAYLOAD_TYPES | attachment::KERNEL_TYPES))

@@ -5,8 +5,7 @@ use std::ops::Range;
 use super::metadata::Metadata;
 use crate::cursor::Cursor;
 use crate::error::{Corruption, Error};
-use crate::record::HEADER_SIZE;
-use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, attachment, feature};
+use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, feature};
 
 const FEATURELESS_HEADER_SIZE: u64 = 72;
 
@@ -69,19 +68,8 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Sect
     } else {
         sections.records.end = data_end as usize;
         read_features(file, features, metadata, &mut sections);
-        if let Some(records) = before_checkpoint(&file[sections.records.clone()]) {
-            metadata.is_checkpoint = true;
-            sections.records.end = sections.records.start + records.len();
-        }
     }
     Ok(sections)
-}
-
-/// The records without the last, if that marks a checkpoint. Its header is not read, since a
-/// recorder changes that before it moves on to the next checkpoint.
-fn before_checkpoint(records: &[u8]) -> Option<&[u8]> {
-    let with_header = records.strip_suffix(&*attachment::checkpoint_body())?;
-    with_header.split_last_chunk::<HEADER_SIZE>().map(|(before, _)| before)
 }
 
 fn section(file: &[u8], [offset, len]: [u64; 2]) -> Option<&[u8]> {
@@ -126,8 +114,8 @@ fn read_features(
     let mut table = Cursor(&file[sections.records.end..]);
     for number in numbers {
         let entry = table.read::<[u64; 2]>();
-        // Its entry describes no section.
-        if entry.is_some() && number == feature::OLD_CHECKPOINT {
+        // perf reserves this one, and its entry describes no section.
+        if entry.is_some() && number == feature::CHECKPOINT {
             metadata.is_checkpoint = true;
             continue;
         }

@@ -11,6 +11,8 @@ use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, attachment, feature, kind
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;
 const ATTR_ENTRY_SIZE: u64 = Attr::PORTABLE_SIZE as u64 + SECTION_SIZE;
+/// perf 7.2 warns of a shorter record of the type that covers a checkpoint.
+const SHORTEST_SKIPPED_RECORD: usize = 80;
 
 /// Where the parts of a seekable file are: header, ids, attrs, early features, records, and then
 /// the table of features with the rest of them.
@@ -25,21 +27,21 @@ pub struct FileLayout {
 
 /// What makes a file whole while its records go on.
 pub struct Checkpoint {
-    /// To append: a last record that marks the checkpoint, and the table of features.
-    pub bytes: Vec<u8>,
-    /// The file's header once those are appended.
+    /// The table of features, which is to be appended.
+    pub table: Vec<u8>,
+    /// The file's header once it is.
     pub header: Vec<u8>,
-    /// To write before any later header. It turns the mark into a record that readers skip, and that
-    /// spans the table.
+    /// What turns the table into a record that readers skip, so that more records can follow it.
+    /// perf 7.2 then refuses the table, so this is written only just before the next header.
     pub cover: Patch,
 }
 
-/// A new header for a record that is already in a file.
+/// A record's header, to be written over bytes that are already in a file.
 #[derive(Clone, Copy, Debug)]
 pub struct Patch {
-    /// Where the record starts.
+    /// Where it goes.
     pub offset: u64,
-    /// Its header.
+    /// The header.
     pub bytes: [u8; HEADER_SIZE],
 }
 
@@ -88,21 +90,19 @@ impl FileLayout {
 
     /// A checkpoint to follow `data_size` bytes of records.
     pub fn checkpoint(&self, data_size: u64) -> Checkpoint {
-        let mut bytes = Vec::new();
-        bytes.put_record(kind::EVENT_UPDATE, 0, &attachment::checkpoint_body());
-        let mark_size = bytes.len();
+        // The first entry is that of a feature which nobody reads, and leaves room for the cover.
+        let mut table = vec![0; SECTION_SIZE as usize];
         for (offset, body) in self.early.values() {
-            bytes.put(&[*offset, body.len() as u64]);
+            table.put(&[*offset, body.len() as u64]);
         }
-        // So the cover changes only one byte of the size, and a kill cannot leave half of that.
-        bytes.resize(mark_size + (bytes.len() - mark_size).next_multiple_of(256), 0);
-        let size = [0, bytes.len() as u16];
-        let cover = Patch {
-            offset: self.data_offset + data_size,
-            bytes: zerocopy::transmute!([kind::HEADER_EVENT_TYPE, zerocopy::transmute!(size)]),
-        };
-        let header = self.header_listing(data_size + mark_size as u64, self.early.keys());
-        Checkpoint { bytes, header, cover }
+        table.resize(table.len().max(SHORTEST_SKIPPED_RECORD), 0);
+        let misc_and_size = [0, table.len() as u16];
+        let header = [kind::HEADER_EVENT_TYPE, zerocopy::transmute!(misc_and_size)];
+        let cover =
+            Patch { offset: self.data_offset + data_size, bytes: zerocopy::transmute!(header) };
+        let header =
+            self.header_listing(data_size, self.early.keys().chain([&feature::CHECKPOINT]));
+        Checkpoint { table, header, cover }
     }
 
     /// What follows the records of a finished file.

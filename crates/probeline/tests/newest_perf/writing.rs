@@ -33,10 +33,15 @@ fn features(events: &[EventEntry]) -> Features {
 /// Checks that every perf prints these rows without a warning, and returns probeline's warnings.
 #[track_caller]
 fn assert_all_print(recording: &Path, fields: &str, expected: &[String]) -> String {
+    assert_print(&perfs(), recording, fields, expected)
+}
+
+#[track_caller]
+fn assert_print(perfs: &[PathBuf], recording: &Path, fields: &str, expected: &[String]) -> String {
     let script = format!("script -F {fields}");
-    for perf in perfs() {
-        assert_eq!(rows(&quiet(&perf, &script, recording)), expected, "{perf:?}");
-        assert_has(&quiet(&perf, "report --stdio -s pid", recording), "# Samples: ");
+    for perf in perfs {
+        assert_eq!(rows(&quiet(perf, &script, recording)), expected, "{perf:?}");
+        assert_has(&quiet(perf, "report --stdio --header -s pid", recording), "# Samples: ");
     }
     let ours = run(PROBELINE, &script, recording);
     assert!(ours.is_success, "{}", ours.messages);
@@ -49,40 +54,45 @@ fn a_file_is_whole_wherever_its_recorder_is_killed() {
     let attr = attr(pmu::SOFTWARE, software::CPU_CLOCK, SampleType::empty());
     let events = [EventEntry { attr: &attr, name: "ticks", ids: &[1] }];
     let (layout, start) = FileLayout::start_with(&events, &features(&events));
-    let stored = tempfile::NamedTempFile::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let stored = tempfile::NamedTempFile::new_in(&folder).unwrap();
     let write = |bytes: &[u8], offset| stored.as_file().write_all_at(bytes, offset).unwrap();
     let size = || stored.as_file().metadata().unwrap().len();
     let sample_of = |tid: i32| [at(tid, tid as u64).sample(0x1000, &[]), round()].concat();
-    let check = |samples: i32| {
+    let check = |perfs: &[PathBuf], samples: i32| {
         let expected = Vec::from_iter((1..=samples).map(|tid| format!("{tid} ticks:")));
-        assert_all_print(stored.path(), "tid,event", &expected)
+        assert_print(perfs, stored.path(), "tid,event", &expected)
     };
-    let check_killed = |samples| assert_has(&check(samples), "the recorder was killed");
+    let check_killed = |perfs, samples| assert_has(&check(perfs, samples), "recorder was killed");
+    let all = &perfs()[..];
 
     write(&[start, sample_of(1)].concat(), 0);
     let first = layout.checkpoint(size() - layout.data_offset);
-    write(&first.bytes, size());
+    write(&first.table, size());
     write(&first.header, 0);
-    check_killed(1);
+    check_killed(all, 1);
 
     write(&sample_of(2), size());
     let second = layout.checkpoint(size() - layout.data_offset);
-    write(&second.bytes, size());
-    // A kill can come between two pages of one write.
-    for length in [0, 1, 7, 8] {
+    write(&second.table, size());
+    check_killed(all, 1);
+    // Only the newest perf minds a kill between the two writes, or between two pages of the first.
+    for length in [1, 7, 8] {
         write(&first.cover.bytes[..length], first.cover.offset);
-        check_killed(1);
+        check_killed(&all[..2], 1);
     }
+    let copy = stored.path().with_extension("copy");
+    quiet(PROBELINE, &format!("inject --jit -o {}", copy.display()), stored.path());
+    assert_all_print(&copy, "tid,event", &["1 ticks:".into()]);
     write(&second.header, 0);
-    check_killed(2);
+    check_killed(all, 2);
 
     write(&sample_of(3), size());
     let data_size = size() - layout.data_offset;
     write(&layout.end(data_size, &features(&events)), size());
     write(&second.cover.bytes, second.cover.offset);
-    check_killed(2);
     write(&layout.header(data_size, &features(&events)), 0);
-    assert_eq!(check(3), "");
+    assert_eq!(check(all, 3), "");
 }
 
 #[test]

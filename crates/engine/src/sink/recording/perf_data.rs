@@ -176,12 +176,12 @@ impl PerfData {
             return Ok(());
         };
         let checkpoint = layout.checkpoint(self.size - layout.data_offset);
-        self.append_then_write_header(&checkpoint.bytes, &checkpoint.header)?;
+        self.append_then_write_header(&checkpoint.table, &checkpoint.header)?;
         self.cover = Some(checkpoint.cover);
         Ok(())
     }
 
-    /// The header changes last and in one write, so the file is sound before and after.
+    /// The header changes last, so the file is sound before and after.
     fn append_then_write_header(&mut self, table: &[u8], header: &[u8]) -> io::Result<()> {
         self.write(table)?;
         self.writer.write_header(self.cover.take(), header)?;

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -116,9 +115,8 @@ impl OpenFile {
     }
 
     fn write_header(&mut self, cover: Option<Patch>, header: &[u8]) -> io::Result<()> {
-        cover
-            .map_or(Ok(()), |cover| self.file.write_all_at(&cover.bytes, cover.offset))
-            .and_then(|()| file_header::write(&self.file, header))
+        let written = file_header::write(&self.file, cover, header);
+        written
             .map_err(|error| truncate_after_error(&self.file, &self.name, self.whole, &error))?;
         self.whole = self.size;
         Ok(())
