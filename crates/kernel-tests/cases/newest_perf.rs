@@ -10,11 +10,12 @@ use crate::reading::*;
 cases![
     every_perf_reads_each_kind_of_recording => 400,
     deferred_chains_and_folders_read_as_in_perf => 400,
-    a_pipe_holds_any_number_of_threads => 900,
-    a_trace_follows_any_number_of_threads => 900,
+    pipes_and_traces_take_any_number_of_threads => 900,
 ];
 
 const PERFS: [&str; 3] = ["perf", "perf-6.12", "newest-perf"];
+/// The older perfs warn of the format that newer kernels have for the entry of a write.
+const WRITTEN: &str = "syscalls:sys_exit_write";
 /// On two CPUs, these have more descriptors than one record of a pipe can list.
 const THREADS: usize = 4100;
 
@@ -36,11 +37,11 @@ fn agreed_samples(file: &str) -> Vec<(String, String)> {
 
 fn every_perf_reads_each_kind_of_recording() {
     let workload = Numbered::start();
-    let recorder = workload.record(&format!("-z -g --switch-output -e {WRITE}"));
+    let recorder = workload.record(&format!("-z -g --switch-output -e {WRITTEN}"));
     workload.make(5);
     switch(&recorder);
     workload.make(7);
-    while numbers("perf.data").len() < 7 {}
+    while samples_of(WRITTEN, &script()) < 7 {}
     recorder.signal(Signal::KILL);
     assert_eq!(recorder.wait().signal, Some(Signal::KILL));
     assert_eq!(agreed_samples("perf.data.2*").len(), 5);
@@ -80,27 +81,22 @@ fn deferred_chains_and_folders_read_as_in_perf() {
     }
 }
 
-fn start_crowd() -> Background {
+fn pipes_and_traces_take_any_number_of_threads() {
     let crowd = spawn(format!("crowd {THREADS}"));
     crowd.await_stdout("ready");
-    crowd
-}
+    let watch = |command: String| {
+        let recorder = spawn(format!("exec probeline {command} -p {}", crowd.pid()));
+        recorder.await_stderr("Press Ctrl-C");
+        crowd.send("");
+        crowd.await_stdout("done");
+        assert_none_lost(&stop_recorder(recorder));
+    };
 
-fn a_pipe_holds_any_number_of_threads() {
-    let crowd = start_crowd();
-    let recorder = start_recorder(&format!("-m 4M -e {WRITE} -p {} -o- >pipe", crowd.pid()));
-    crowd.wait().ok();
-    assert_none_lost(&recorder.wait().ok().stderr);
-    let samples = BTreeSet::from_iter(agreed_samples("pipe"));
-    assert_eq!(samples.len(), THREADS);
-    assert!(samples.iter().all(|(_, event)| *event == format!("{WRITE}:")));
-}
+    watch(format!("record -m 4M -e {WRITTEN} -o- >pipe"));
+    let samples = agreed_samples("pipe");
+    assert!(samples.iter().all(|(_, event)| *event == format!("{WRITTEN}:")));
+    assert_eq!([samples.len(), BTreeSet::from_iter(samples).len()], [THREADS; 2]);
 
-fn a_trace_follows_any_number_of_threads() {
-    let crowd = start_crowd();
-    let tracer = spawn(format!("probeline trace -e write -o calls -p {}", crowd.pid()));
-    tracer.await_stderr("Press Ctrl-C");
-    crowd.wait().ok();
-    assert_none_lost(&tracer.wait().ok().stderr);
-    assert_eq!(sh("grep -c ' = 8192$' calls").ok().stdout, format!("{THREADS}\n"));
+    watch("trace -e write -o calls".into());
+    assert_eq!(sh("grep -c 'write(.* = 1$' calls").ok().stdout, format!("{THREADS}\n"));
 }
