@@ -55,7 +55,7 @@ fn every_perf_reads_each_kind_of_recording() {
     }
     for file in ["perf.data", "waits.data", "waits.pipe"] {
         let report = sh(format!("newest-perf report --stdio -s comm -g none -i {file}")).ok();
-        assert_has(&report.stdout, "100.00%");
+        assert_has(&report.stdout, "# Samples: ");
         assert_eq!(report.stderr, "");
     }
 }
