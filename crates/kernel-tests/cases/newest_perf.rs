@@ -8,7 +8,7 @@ use crate::numbered::*;
 use crate::reading::*;
 
 cases![
-    every_perf_reads_each_kind_of_recording => 400,
+    every_perf_reads_each_kind_of_recording => 600,
     deferred_chains_and_folders_read_as_in_perf => 400,
     pipes_and_traces_take_any_number_of_threads => 900,
 ];
