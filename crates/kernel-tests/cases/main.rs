@@ -25,6 +25,7 @@ mod listing;
 mod manual;
 mod maps;
 mod names;
+mod newest_perf;
 mod numbered;
 mod option_pairs;
 mod output;
@@ -81,6 +82,7 @@ fn main() -> std::process::ExitCode {
         snapshots::CASES,
         switching::CASES,
         survival::CASES,
+        newest_perf::CASES,
         errors::CASES,
         names::CASES,
         stacks::CASES,

@@ -29,6 +29,8 @@ pub(super) fn is_pipe(start: &[u8]) -> Result<bool, Error> {
 #[derive(Default)]
 pub(super) struct Sections {
     pub is_pipe: bool,
+    /// Whether it heads a folder, whose other files have the kernel's records.
+    pub has_parts: bool,
     pub records: Range<usize>,
     /// Each feature's number and section. A pipe has its features among its records instead.
     pub features: Vec<(u8, Range<usize>)>,
@@ -48,9 +50,7 @@ pub(super) fn read_sections(file: &[u8], metadata: &mut Metadata) -> Result<Sect
         header.read().ok_or_else(cut_header)?;
     let features: [u8; 32] = header.read_if(size == FILE_HEADER_SIZE).ok_or_else(cut_header)?;
     let features = (0..=u8::MAX).filter(|n| features[usize::from(n / 8)] >> (n % 8) & 1 == 1);
-    if features.clone().any(|number| number == feature::DIR_FORMAT) {
-        return Err(Error::Directory);
-    }
+    sections.has_parts = features.clone().any(|number| number == feature::DIR_FORMAT);
     read_events(file, [attrs_at, attrs_len], entry_size, metadata)?;
 
     let end_of_file = file.len() as u64;

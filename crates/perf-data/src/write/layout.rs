@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{EventEntry, Features, Put};
+use super::{EventEntry, Features, MOST_PIPE_IDS, Put};
 use crate::attr::Attr;
+use crate::cursor::Cursor;
+use crate::record::HEADER_SIZE;
 use crate::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, attachment, feature, kind};
 
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;
 const ATTR_ENTRY_SIZE: u64 = Attr::PORTABLE_SIZE as u64 + SECTION_SIZE;
+/// perf 7.2 warns of a shorter record of the type that covers a checkpoint.
+const SHORTEST_SKIPPED_RECORD: usize = 80;
 
 /// Where the parts of a seekable file are: header, ids, attrs, early features, records, and then
 /// the table of features with the rest of them.
@@ -19,6 +23,26 @@ pub struct FileLayout {
     early: BTreeMap<u8, (u64, Vec<u8>)>,
     /// Where the records start.
     pub data_offset: u64,
+}
+
+/// What makes a file whole while its records go on.
+pub struct Checkpoint {
+    /// The table of features, which is to be appended.
+    pub table: Vec<u8>,
+    /// The file's header once it is.
+    pub header: Vec<u8>,
+    /// What turns the table into a record that readers skip, so that more records can follow it.
+    /// perf 7.2 then refuses the table, so this is written only just before the next header.
+    pub cover: Patch,
+}
+
+/// A record's header, to be written over bytes that are already in a file.
+#[derive(Clone, Copy, Debug)]
+pub struct Patch {
+    /// Where it goes.
+    pub offset: u64,
+    /// The header.
+    pub bytes: [u8; HEADER_SIZE],
 }
 
 impl FileLayout {
@@ -64,17 +88,21 @@ impl FileLayout {
         header
     }
 
-    /// A table of features to follow `data_size` bytes of records, and the header for it.
-    ///
-    /// The table is also a valid record that readers skip, so more records can follow it. The
-    /// record's header is stored in the entry of a feature that nobody reads.
-    pub fn checkpoint(&self, data_size: u64) -> (Vec<u8>, Vec<u8>) {
-        let (mut entries, mut table) = (vec![0; 8], Vec::new());
+    /// A checkpoint to follow `data_size` bytes of records.
+    pub fn checkpoint(&self, data_size: u64) -> Checkpoint {
+        // The first entry is that of a feature which nobody reads, and leaves room for the cover.
+        let mut table = vec![0; SECTION_SIZE as usize];
         for (offset, body) in self.early.values() {
-            entries.put(&[*offset, body.len() as u64]);
+            table.put(&[*offset, body.len() as u64]);
         }
-        table.put_record(kind::HEADER_EVENT_TYPE, 0, &entries);
-        (table, self.header_listing(data_size, self.early.keys().chain([&feature::CHECKPOINT])))
+        table.resize(table.len().max(SHORTEST_SKIPPED_RECORD), 0);
+        let misc_and_size = [0, table.len() as u16];
+        let header = [kind::HEADER_EVENT_TYPE, zerocopy::transmute!(misc_and_size)];
+        let cover =
+            Patch { offset: self.data_offset + data_size, bytes: zerocopy::transmute!(header) };
+        let header =
+            self.header_listing(data_size, self.early.keys().chain([&feature::CHECKPOINT]));
+        Checkpoint { table, header, cover }
     }
 
     /// What follows the records of a finished file.
@@ -93,26 +121,19 @@ impl FileLayout {
     }
 }
 
-/// In a pipe, all of an event's ids must fit in one record.
-#[derive(Debug, thiserror::Error)]
-#[error("an event is open {0} times (threads × CPUs), more than a pipe can describe")]
-pub struct TooManyDescriptors(usize);
-
-/// All that comes before the records in a pipe.
-pub fn pipe_start(
-    events: &[EventEntry],
-    features: &Features,
-) -> Result<Vec<u8>, TooManyDescriptors> {
+/// All that comes before the records in a pipe. If an event has more ids than a pipe can list, the
+/// records have to pass through [`super::PipeIds`].
+pub fn pipe_start(events: &[EventEntry], features: &Features) -> Vec<u8> {
     let mut bytes = Vec::new();
     bytes.put(&[MAGIC, PIPE_HEADER_SIZE as u64]);
     for event in events {
-        (bytes.put_record(kind::HEADER_ATTR, 0, Vec::new().put_attr(event.attr).put(event.ids)))
-            .ok_or(TooManyDescriptors(event.ids.len()))?;
+        let listed = event.ids.get(..MOST_PIPE_IDS).unwrap_or(event.ids);
+        bytes.put_record(kind::HEADER_ATTR, 0, Vec::new().put_attr(event.attr).put(listed));
     }
 
     // A feature that is too long for a record is left out. Only the events' names matter among
     // those, and they are sent separately below.
-    for (&number, body) in features.0.iter().chain([(&feature::LAST, &Vec::new())]) {
+    for (&number, body) in features.0.iter().chain([(&feature::LAST, &last_feature(features))]) {
         if !matches!(number, feature::TRACING_DATA | feature::BUILD_ID) {
             let body = [&u64::from(number).to_ne_bytes()[..], body].concat();
             bytes.put_record(kind::HEADER_FEATURE, 0, &body);
@@ -121,7 +142,7 @@ pub fn pipe_start(
     for event in events {
         let id = event.ids.first().copied().unwrap_or_default();
         let mut body = Vec::new();
-        body.put(&[attachment::UPDATE_NAME, id]).put_text(event.name.as_bytes());
+        body.put(&[attachment::UPDATE_NAME, id]).put_text(event.stored_name());
         bytes.put_record(kind::EVENT_UPDATE, 0, &body);
     }
 
@@ -130,5 +151,16 @@ pub fn pipe_start(
         bytes.put_record(kind::HEADER_TRACING_DATA, 0, &(padded as u32).to_ne_bytes());
         bytes.put(&**tracing_data).put(&[0_u8; 8][..padded - tracing_data.len()]);
     }
-    Ok(bytes)
+    bytes
+}
+
+/// The body of [`feature::LAST`]. perf 7.2 reads it as each online CPU's scheduler domains, and
+/// complains if it is empty. So it lists the CPUs, with no domains.
+fn last_feature(features: &Features) -> Vec<u8> {
+    let cpus = features.0.get(&feature::NRCPUS).and_then(|body| Cursor(body).read());
+    let [_available, online]: [u32; 2] = cpus.unwrap_or_default();
+    let (mut body, version_and_depth) = (Vec::new(), [0_u32; 2]);
+    body.put(&version_and_depth);
+    (0..online).for_each(|cpu| _ = body.put(&[cpu, 0]));
+    body
 }
