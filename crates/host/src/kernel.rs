@@ -202,8 +202,3 @@ pub fn vdso() -> io::Result<Vec<u8>> {
     let mapping = mapping.ok_or(io::ErrorKind::NotFound)?;
     probeline_sys::own_memory::read(mapping.start as usize, mapping.len as usize)
 }
-
-/// Whether the kernel's release is this one or a later one.
-pub fn is_at_least(major: u32, minor: u32) -> bool {
-    version_code() >= major << 16 | minor << 8
-}

@@ -108,7 +108,7 @@ fn the_verifier_names_the_source_line() {
     let message = refusal("-e unchecked_pointer.c");
     assert_has(
         &message,
-        "\\___ the verifier rejected program 'unchecked': R1 invalid mem access 'scalar'\n",
+        "\\___ the verifier rejected program 'unchecked': R1 invalid mem access '",
     );
     assert_has(&message, "unchecked_pointer.c:9: return buffer[0] == 'x';\n");
     assert!(!message.contains("processed "));

@@ -15,7 +15,11 @@ pub fn agreed_script() -> String {
     // perf writes a dump's high bytes raw, and demangles only some of probeline's own names.
     let theirs =
         sh("perf-6.12 script --no-inline --no-demangle | LC_ALL=C tr '\\240-\\377' .").ok().stdout;
-    assert_same_lines(&text, &theirs);
+    // For the same reason the two can disagree on whether a number's bytes are a string.
+    let is_chance = |line: &str| line.contains("BPF string:") && (line.contains('.') || !line.is_ascii());
+    let certain = |text: &str| text.split_inclusive('\n').filter(|it| !is_chance(it)).collect::<String>();
+    // Recent versions of perf would take a plain `offcpu-time` for their own, so it has a space.
+    assert_same_lines(&certain(&text), &certain(&theirs.replace("  offcpu-time:", " offcpu-time:")));
     let samples = |reader| {
         let listing = sh(format!("{reader} script -G -F tid,time,event")).ok().stdout;
         listing.split_whitespace().map(str::to_owned).collect::<Vec<_>>()

@@ -225,9 +225,9 @@ pub fn deepest_stack(attr: &Attr) -> usize {
 
 /// An event that counts what `sampled` does, from now on.
 fn counting(sampled: &Attr) -> Attr {
-    let Attr { pmu, config, config1, config2, config3, bp_type, flags, .. } = *sampled;
+    let Attr { pmu, config, config1, config2, config3, config4, bp_type, flags, .. } = *sampled;
     let kept =
         Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV | Flags::EXCLUDE_IDLE;
     let flags = flags & (kept | Flags::EXCLUDE_GUEST | Flags::EXCLUDE_HOST);
-    Attr { config1, config2, config3, bp_type, flags, ..Attr::new(pmu, config) }
+    Attr { config1, config2, config3, config4, bp_type, flags, ..Attr::new(pmu, config) }
 }

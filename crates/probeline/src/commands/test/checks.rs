@@ -12,6 +12,7 @@ use probeline_host::kernel::has_capabilities;
 use probeline_host::pmu::Pmu;
 use probeline_host::tracefs::Tracefs;
 use probeline_host::{cpus, kernel};
+use probeline_sys::perf_features::PerfFeature;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
@@ -49,6 +50,9 @@ pub fn all() -> Vec<Check> {
     ];
     checks.extend(Feature::ALL.map(|(wanted, name, otherwise)| {
         optional(&format!("Feature: {name}"), move || feature(wanted, otherwise))
+    }));
+    checks.extend(PerfFeature::ALL.map(|wanted| {
+        optional(&format!("Feature: {}", wanted.name()), move || attr_feature(wanted))
     }));
     checks
 }
@@ -102,6 +106,16 @@ fn btf() -> Result<String> {
 fn feature(feature: Feature, otherwise: &str) -> Result<String> {
     ensure!(kernel::may_load_bpf(), "only root can tell");
     ensure!(feature.is_present(), "the kernel lacks this\n{otherwise}.");
+    Ok("the kernel has this".into())
+}
+
+fn attr_feature(feature: PerfFeature) -> Result<String> {
+    let otherwise = match feature {
+        PerfFeature::LostCounts => "Losses are taken from the rings, and may be an unknown number",
+        _ => "An option or term that requires it is refused",
+    };
+    ensure!(kernel::may_load_bpf(), "only root can tell");
+    ensure!(!feature.is_missing(), "the kernel lacks this\n{otherwise}.");
     Ok("the kernel has this".into())
 }
 
