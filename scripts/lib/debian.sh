@@ -93,18 +93,27 @@ unpack_from() (
 )
 
 # Put the newest kernel of a series at $cache/vmlinuz-SERIES, and one of its modules at
-# $cache/binfmt_misc-SERIES.ko, unless they are there.
+# $cache/binfmt_misc-SERIES.ko, unless they are there. SERIES is as in 6.12 or 6.12-arm64.
 fetch_kernel() (
   module=$cache/binfmt_misc-$1.ko
   [[ ! -s $module ]] || exit 0
   # Debian has had separate packages for a kernel and for its modules since 6.19.
-  case $1 in
+  series=${1%-arm64} architecture=amd64
+  case $series in
     5.10) suite=bullseye kernel=image modules=image ;;
     6.1 | 6.12) suite=own kernel=image modules=image ;;
     6.18) suite=trixie-backports kernel=image modules=image ;;
     *) suite=trixie-backports kernel=binary modules=modules ;;
   esac
-  pattern="^linux-$kernel-${1//./\\.}\\.[0-9]+(-[0-9]+|\\+deb[0-9]+[^-]*)-cloud-amd64\$"
+  if [[ $1 == *-arm64 ]]; then
+    architecture=arm64
+    case $series in
+      6.1) suite=bookworm ;;
+      6.12) suite=trixie ;;
+    esac
+    suite+=:arm64
+  fi
+  pattern="^linux-$kernel-${series//./\\.}\\.[0-9]+(-[0-9]+|\\+deb[0-9]+[^-]*)-cloud-$architecture\$"
   package=$(apt_in "$suite" apt-cache search --names-only "$pattern" | cut -d ' ' -f 1 | sort -V | tail -n 1)
   [[ $package ]] ||
     die "apt offers no Linux $1; enable Debian 12's security archive and run apt-get update"
@@ -124,6 +133,35 @@ fetch_kernel() (
   [[ -e binfmt_misc.ko ]] || unxz binfmt_misc.ko.xz
   mv vmlinuz* "$cache/vmlinuz-$1"
   mv binfmt_misc.ko "$module"
+)
+
+# Unpack Debian 12 for arm64 into $cache/arm64, unless it is there. It has the programs of an arm64
+# guest, and the libraries to build for one.
+fetch_arm64_userland() (
+  packages=(
+    bash clang coreutils dash diffutils findutils grep gzip libelf-dev linux-perf mawk mount sed
+    strace systemtap-sdt-dev tar util-linux zlib1g-dev
+  )
+  [[ $(cat "$cache/arm64/packages" 2>/dev/null) != "${packages[*]}" ]] || exit 0
+  say "fetching Debian 12 for arm64"
+  mkdir -p "$cache"
+  files=$(mktemp -d -p "$cache")
+  trap 'rm -rf "$files"' EXIT
+  mkdir -p "$files"/{partial,root/usr/{bin,sbin,lib}}
+  apt_in bookworm:arm64 apt-get install -y -qq --download-only --no-install-recommends \
+    -o "Dir::Cache::archives=$files" "${packages[@]}" >&2
+  cd "$files/root" || exit
+  ln -s usr/{bin,sbin,lib} .
+  for package in ../*.deb; do
+    dpkg-deb --fsys-tarfile "$package" |
+      tar -x --keep-directory-symlink --exclude=./usr/share/{doc,locale,man}
+  done
+  # An absolute link would lead to this machine's own files.
+  find . -lname '/*' | while IFS= read -r link; do ln -sfnr ".$(readlink "$link")" "$link"; done
+  ln -s mawk usr/bin/awk
+  echo "${packages[*]}" >packages
+  rm -rf "$cache/arm64"
+  mv "$files/root" "$cache/arm64"
 )
 
 # Debian has no DuckDB. Its makers publish the program on PyPI.

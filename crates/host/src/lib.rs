@@ -9,6 +9,7 @@ pub mod destination;
 pub mod diagnostics;
 pub mod file_header;
 pub mod files;
+mod home;
 pub mod input;
 pub mod jit_files;
 pub mod kernel;

@@ -36,7 +36,7 @@ pub fn make(path: &Path) -> io::Result<()> {
 pub fn cache(name: &str) -> Option<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
     let path =
-        chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("probeline").join(name);
+        chosen.or_else(|| Some(crate::home::folder()?.join(".cache")))?.join("probeline").join(name);
     make(&path).ok().map(|()| path)
 }
 

@@ -1,5 +1,6 @@
 //! The kernel tests, one module to a topic. See `docs/testing.md`.
 
+mod arm64;
 mod builtins;
 mod changed_code;
 mod compiling;
@@ -87,6 +88,7 @@ fn main() -> std::process::ExitCode {
         confinement::CASES,
         replacing::CASES,
         manual::CASES,
+        if probeline_kernel_tests::is_arm64() { arm64::CASES } else { &[] },
         if probeline_kernel_tests::has_extra_programs() { extra::CASES } else { &[] },
     ];
     probeline_kernel_tests::run(&topics, &selections::SELECTIONS)

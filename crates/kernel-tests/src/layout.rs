@@ -7,6 +7,8 @@ pub const PROGRAMS: &str = "/opt/programs";
 /// The same for the folder that [`EXTRA_PROGRAMS_VARIABLE`] names on the host, if it is set.
 pub const EXTRA_PROGRAMS: &str = "/opt/extra-programs";
 pub const EXTRA_PROGRAMS_VARIABLE: &str = "PROBELINE_EXTRA_PROGRAMS";
+/// On the host, names the programs for an arm64 guest. `scripts/test-arm64` sets it.
+pub const ARM64_VARIABLE: &str = "PROBELINE_TEST_ARM64";
 
 /// Holds the directories below, and is made anew for each case.
 pub const CASE: &str = "/case";

@@ -11,7 +11,11 @@ __attribute__((noipa)) void descend(long depth)
 	if (depth > 1)
 		descend(depth - 1);
 	else
+#ifdef __aarch64__
+		__asm__ volatile("mov x8, %0; svc #0" : : "r"(result), "r"(__builtin_frame_address(0)) : "x0", "x8");
+#else
 		__asm__ volatile("syscall" : "+a"(result) : "r"(__builtin_frame_address(0)) : "rcx", "r11");
+#endif
 }
 
 __attribute__((noipa)) void wide(long depth, long bytes)

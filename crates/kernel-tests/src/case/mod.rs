@@ -39,6 +39,11 @@ pub fn has_extra_programs() -> bool {
         || Path::new(layout::EXTRA_PROGRAMS).exists()
 }
 
+/// Whether the guest is an arm64 one. Host and guest agree on it.
+pub fn is_arm64() -> bool {
+    cfg!(target_arch = "aarch64") || std::env::var_os(layout::ARM64_VARIABLE).is_some()
+}
+
 /// Copies those programs and their objects to the working directory.
 pub fn copy_extra_programs() {
     copy_files(layout::EXTRA_PROGRAMS, layout::WORK);

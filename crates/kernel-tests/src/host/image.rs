@@ -55,6 +55,9 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
 const WORKLOAD_FLAGS: &str =
     "-O1 -g -pthread -fno-omit-frame-pointer -fno-optimize-sibling-calls -Wall -Wextra -Werror";
 
+/// The workloads that cannot be built for arm64, or not with Debian's cross compiler for C alone.
+const ONLY_X86: &str = "calls32 operands-intel operands-lld operands-mold throws jit compiler";
+
 /// A tree of files to lay over the guest's root.
 pub struct Image(TempDir);
 
@@ -82,21 +85,35 @@ impl Image {
                 .context("scripts/test installs it")?;
         }
         image.add_program(&env::current_exe()?, layout::TEST_BINARY)?;
+        image.with_subjects(checkout, "gcc", "")
+    }
 
+    /// `programs` is a tree that holds probeline, this test binary and the tools, built for arm64.
+    pub fn build_for_arm64(checkout: &Path, programs: &Path) -> Result<Self> {
+        let image = Self(TempDir::new()?);
+        output_of(Command::new("cp").arg("-rLT").args([programs, image.0.path()]))?;
+        image.with_subjects(checkout, "aarch64-linux-gnu-gcc", ONLY_X86)
+    }
+
+    /// Adds the workloads but for those that are `left_out`, and the BPF programs.
+    fn with_subjects(self, checkout: &Path, compiler: &str, left_out: &str) -> Result<Self> {
         for (name, source, flags) in WORKLOADS.iter().copied() {
-            let mut gcc = Command::new("gcc");
+            if left_out.split(' ').any(|other| other == name) {
+                continue;
+            }
+            let mut gcc = Command::new(compiler);
             gcc.args(WORKLOAD_FLAGS.split(' ')).arg(checkout.join(source)).args(flags);
-            output_of(gcc.arg("-o").arg(image.place("/usr/bin")?.join(name)))?;
+            output_of(gcc.arg("-o").arg(self.place("/usr/bin")?.join(name)))?;
         }
 
-        image.add_sources(&checkout.join("examples"), layout::PROGRAMS)?;
-        image.add_sources(&checkout.join("crates/kernel-tests/programs"), layout::PROGRAMS)?;
+        self.add_sources(&checkout.join("examples"), layout::PROGRAMS)?;
+        self.add_sources(&checkout.join("crates/kernel-tests/programs"), layout::PROGRAMS)?;
         if let Some(folder) = env::var_os(layout::EXTRA_PROGRAMS_VARIABLE) {
-            image.add_sources(&checkout.join(folder), layout::EXTRA_PROGRAMS)?;
+            self.add_sources(&checkout.join(folder), layout::EXTRA_PROGRAMS)?;
         }
         // Whatever this user's umask, `nobody` must be able to use the files.
-        output_of(Command::new("chmod").args(["-R", "u+w,go=rX"]).arg(image.0.path()))?;
-        Ok(image)
+        output_of(Command::new("chmod").args(["-R", "u+w,go=rX"]).arg(self.0.path()))?;
+        Ok(self)
     }
 
     /// The options that make `scripts/guest` boot with these files.

@@ -80,11 +80,14 @@ pub fn run(cases: &[&Case], selections: &Selections, show_passing: bool) -> Resu
     let mut tally = Tally::default();
     if !cases.is_empty() {
         let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
-        let image = Image::build(&checkout)?;
+        let (image, suffix) = match env::var_os(layout::ARM64_VARIABLE) {
+            Some(programs) => (Image::build_for_arm64(&checkout, programs.as_ref())?, "-arm64"),
+            None => (Image::build(&checkout)?, ""),
+        };
         let run_on = |kernel, cases: &[&Case]| {
-            println!("running {} cases on Linux {kernel}", cases.len());
+            println!("running {} cases on Linux {kernel}{suffix}", cases.len());
             let mut guest = Command::new(checkout.join("scripts/guest"));
-            guest.args([kernel, "--timeout", "0"]).args(image.guest_options());
+            guest.args([&format!("{kernel}{suffix}"), "--timeout", "0"]).args(image.guest_options());
             guest.args(["--", r#"exec "$@""#, layout::TEST_BINARY, "--exact"]);
             guest.args(show_passing.then_some("--nocapture"));
             guest.args(cases.iter().map(|case| case.name()));
