@@ -1,5 +1,6 @@
 //! Programs and libraries on this machine.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result};
 use probeline_symbols::{Bytes, Files, build_id};
 use probeline_sys::mapped_file::{MappedFile, open_regular};
+use rustix::fs::Access;
 
 /// This machine's files, as they are now.
 pub struct LocalFiles;
@@ -33,12 +35,33 @@ pub fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
+/// The absolute path of the program that a shell would run for `name`.
+///
+/// The `which` crate would bring in glibc's name services, which a static binary cannot use.
+pub fn executable(name: impl AsRef<Path>) -> Option<PathBuf> {
+    executable_on(env::var_os("PATH").as_deref(), name.as_ref())
+}
+
+fn executable_on(search_path: Option<&OsStr>, name: &Path) -> Option<PathBuf> {
+    let runnable = |path: PathBuf| {
+        let can_run = path.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok();
+        std::path::absolute(path).ok().filter(|_| can_run)
+    };
+    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return runnable(name.into());
+    }
+    env::split_paths(search_path?).find_map(|folder| match folder.strip_prefix("~") {
+        Ok(rest) => runnable(crate::home::folder()?.join(rest).join(name)),
+        Err(_) => runnable(folder.join(name)),
+    })
+}
+
 /// A path as it is, a library where the dynamic loader would find it, or a program on `PATH`.
 pub fn find(name: &str) -> Result<PathBuf> {
     let path = match name {
         _ if name.contains('/') => Some(name.into()),
         _ if name.ends_with(".so") || name.contains(".so.") => library(name),
-        _ => which::which(name).ok(),
+        _ => executable(name),
     };
     let path = path.with_context(|| {
         format!("'{name}' is no program on PATH and no installed library\nGive its path, such as ./{name}.")
@@ -64,4 +87,30 @@ fn library(name: &str) -> Option<PathBuf> {
         .filter_map(|path| Some(PathBuf::from(str::from_utf8(path).ok()?)));
     let cached = cached.filter(|path| path.is_absolute() && path.ends_with(name));
     folders.chain(usual).map(|folder| folder.join(name)).chain(cached).find(|path| path.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_is_the_first_file_on_the_path_that_can_run() {
+        use std::os::unix::fs::PermissionsExt;
+
+        let root = tempfile::tempdir().unwrap();
+        let folders =
+            ["absent", "folder", "text", "first", "second"].map(|it| root.path().join(it));
+        fs::create_dir_all(folders[1].join("tool")).unwrap();
+        for (folder, mode) in folders[2..].iter().zip([0o644, 0o755, 0o755]) {
+            fs::create_dir(folder).unwrap();
+            let file = File::create(folder.join("tool")).unwrap();
+            file.set_permissions(fs::Permissions::from_mode(mode)).unwrap();
+        }
+        let search_path = env::join_paths(&folders).unwrap();
+        let [.., text, first, second] = folders.map(|folder| folder.join("tool"));
+        assert_eq!(executable_on(Some(&search_path), "tool".as_ref()), Some(first));
+        assert_eq!(executable_on(Some(&search_path), "./tool".as_ref()), None);
+        assert_eq!(executable_on(None, &text), None);
+        assert_eq!(executable_on(None, &second), Some(second));
+    }
 }

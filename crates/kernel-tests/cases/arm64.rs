@@ -11,7 +11,7 @@ cases![
     output_is_typed => 400,
     kernel_probes_read_arguments,
     user_probes_read_arguments,
-    usdt_probes_read_operands,
+    usdt_probes_read_operands => 400,
     a_filter_keeps_its_samples,
     trace_decodes_calls,
     slow_calls_of_a_user_function,
@@ -80,24 +80,28 @@ fn kernel_probes_read_arguments() {
 
 fn user_probes_read_arguments() {
     let entry = "place_order quantity order->id order->customer:string note:string orders_placed";
-    let text =
-        record(&format!("-e 'exec=orders;{entry}' -e 'exec=orders;place_order%return $retval' orders"));
+    let text = record(&format!(
+        "-e 'exec=orders;{entry}' -e 'exec=orders;place_order%return $retval' orders"
+    ));
     assert_eq!(text.lines().count(), 20);
     assert_has(&text, " quantity=-7 id=107 customer=\"ada\" note=\"by air\" orders_placed=1007\n");
     assert_eq!(values(&text, "retval").join(" "), "0 2 4 6 8 10 12 14 16 18");
 }
 
 fn usdt_probes_read_operands() {
-    let text = record("-e 'exec=orders;%sdt_shop:placed' orders");
-    assert_eq!(values(&text, "arg1").join(" "), "100 101 102 103 104 105 106 107 108 109");
-
-    for workload in ["operands", "operands-fixed"] {
-        let text = record(&format!("-e 'exec={workload};%sdt_demo:*' {workload}"));
-        for fields in ["arg1=-5 arg2=-2", "arg1=30 arg2=-50", "arg1=-9 arg2=33"] {
-            assert_has(&text, fields);
-        }
-        assert_eq!(samples_of("sdt_demo:guarded", &text), 3, "{text}");
+    sh("ln -s /usr/bin/operands subject").ok();
+    let text = record("-e usdt_operands.bpf.c/printk/ ./subject");
+    for printed in [
+        "symbols -5 -2",
+        "indexed 30 -50",
+        "local -9 33",
+        "constants -3 1099511627776",
+        "twice 203, 1 of size 1",
+        "twice -3, 2 of size 4",
+    ] {
+        assert_has(&text, &format!("bpf_trace_printk: {printed}\n"));
     }
+    assert_eq!(samples_of("perf_bpf_probe:guarded", &text), 3, "{text}");
 }
 
 fn a_filter_keeps_its_samples() {

@@ -18,7 +18,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 pub use case::background::{Background, spawn};
 pub use case::command::{Output, Run, sh, sh_as_nobody};
-pub use case::{copy_extra_programs, has_extra_programs, is_arm64, kernel, load_module, skip, sysctl, write};
+pub use case::{
+    copy_extra_programs, has_extra_programs, is_arm64, kernel, load_module, skip, sysctl, write,
+};
 use clap::Parser;
 pub use host::schedule::Selections;
 pub use registry::Case;

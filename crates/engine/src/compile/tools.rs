@@ -4,9 +4,10 @@ use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use probeline_bpf::object::SIZE_LIMIT;
 use probeline_host::diagnostics::verbose;
+use probeline_host::files::executable;
 
 /// What a tool says past this is left out.
 const DIAGNOSTICS_LIMIT: u64 = 1 << 20;
@@ -14,8 +15,8 @@ const DIAGNOSTICS_LIMIT: u64 = 1 << 20;
 /// The path of `tool`: the one that the user named, or else the plain or newest one on `PATH`.
 pub fn find(tool: &str, named: &str) -> Result<PathBuf> {
     if !named.is_empty() {
-        return which::which(named)
-            .map_err(|_| anyhow!("{tool} not found: '{named}' is no executable file"));
+        return executable(named)
+            .with_context(|| format!("{tool} not found: '{named}' is no executable file"));
     }
     let versioned = || {
         let folders = std::env::var_os("PATH")?;
@@ -23,11 +24,11 @@ pub fn find(tool: &str, named: &str) -> Result<PathBuf> {
         let versions = files.filter_map(|file| {
             let name = file.file_name().into_string().ok()?;
             let version = name.strip_prefix(tool)?.strip_prefix('-')?.split('.').next()?;
-            Some((version.parse::<u32>().ok()?, which::which(file.path()).ok()?))
+            Some((version.parse::<u32>().ok()?, executable(file.path())?))
         });
         versions.max().map(|(_, path)| path)
     };
-    which::which(tool).ok().or_else(versioned).with_context(|| format!("{tool} not found on PATH"))
+    executable(tool).or_else(versioned).with_context(|| format!("{tool} not found on PATH"))
 }
 
 /// Splits options as a shell would, without running one.

@@ -56,7 +56,8 @@ const WORKLOAD_FLAGS: &str =
     "-O1 -g -pthread -fno-omit-frame-pointer -fno-optimize-sibling-calls -Wall -Wextra -Werror";
 
 /// The workloads that cannot be built for arm64, or not with Debian's cross compiler for C alone.
-const ONLY_X86: &str = "calls32 unpaired operands-intel operands-lld operands-mold throws jit compiler";
+const ONLY_X86: &str =
+    "calls32 unpaired operands-intel operands-lld operands-mold throws jit compiler";
 
 /// A tree of files to lay over the guest's root.
 pub struct Image(TempDir);

@@ -87,7 +87,9 @@ pub fn run(cases: &[&Case], selections: &Selections, show_passing: bool) -> Resu
         let run_on = |kernel, cases: &[&Case]| {
             println!("running {} cases on Linux {kernel}{suffix}", cases.len());
             let mut guest = Command::new(checkout.join("scripts/guest"));
-            guest.args([&format!("{kernel}{suffix}"), "--timeout", "0"]).args(image.guest_options());
+            guest
+                .args([&format!("{kernel}{suffix}"), "--timeout", "0"])
+                .args(image.guest_options());
             guest.args(["--", r#"exec "$@""#, layout::TEST_BINARY, "--exact"]);
             guest.args(show_passing.then_some("--nocapture"));
             guest.args(cases.iter().map(|case| case.name()));
