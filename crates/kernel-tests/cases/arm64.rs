@@ -122,7 +122,7 @@ fn trace_decodes_calls() {
             "write(fd: 4<…>, buf: \"hello\", count: 5) = 5",
             "vec: [\"two \", \"parts\"], vlen: 2) = 9",
             "buf: \"hellotwo parts\", count: 14) = 14",
-            "fstat(fd: 4<…st_mode: 0100640, st_size: 54, ",
+            "fstat(fd: 4<…st_mode: 0100640, st_nlink: 1, st_size: 54, ",
             "filename: \"/no/such/file\", …= -1 ENOENT (No such file or directory)",
             "close(fd: 99) = -1 EBADF",
             "umyaddr: { family: INET, port: 4321, addr: 0.0.0.0 }, addrlen: 16) = 0",
