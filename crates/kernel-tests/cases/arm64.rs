@@ -18,6 +18,7 @@ cases![
     slow_calls_of_a_kernel_function,
     waits_have_stacks,
     system_calls_are_named,
+    opens_have_paths_and_flags,
     stacks_are_whole,
     cycles_are_counted_and_sampled,
 ];
@@ -161,10 +162,16 @@ fn system_calls_are_named() {
     let text = record("-e slow-syscalls/min=150ms/ -e syscall-counts requests");
     assert_eq!(values(&text, "syscall"), ["clock_nanosleep"; 5]);
     assert_has(&text, "  [getppid] = 20\n");
+    assert_has(&record("-e execs /usr/bin/true one two"), "arguments=\"/usr/bin/true one two\"");
+}
+
+fn opens_have_paths_and_flags() {
+    if kernel() <= (6, 1) {
+        skip("opens requires fexit, which this kernel lacks on arm64");
+    }
     // The kernel adds O_LARGEFILE, which has another value than on x86-64.
-    let text = record("-e opens -e execs sh -c 'true <absent; /usr/bin/true one two'");
+    let text = record("-e opens sh -c 'true <absent; true'");
     assert_has(&text, "path=\"absent\" flags=131072 result=-2");
-    assert_has(&text, "arguments=\"/usr/bin/true one two\"");
 }
 
 fn stacks_are_whole() {
