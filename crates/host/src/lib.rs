@@ -10,6 +10,7 @@ pub mod diagnostics;
 pub mod features;
 pub mod file_header;
 pub mod files;
+mod home;
 pub mod input;
 pub mod jit_files;
 pub mod kernel;

@@ -50,7 +50,10 @@ impl Pins {
     /// On a kernel that cannot have it, this ends the case.
     fn new() -> Self {
         if !Self::exist() {
-            assert_has(&sh(PIN).fails().stderr, "requires system call programs, which this kernel lacks");
+            assert_has(
+                &sh(PIN).fails().stderr,
+                "requires system call programs, which this kernel lacks",
+            );
             skip("this kernel can have no pinned filter");
         }
         sh(PIN).ok();
@@ -166,7 +169,8 @@ fn all_faults() -> Vec<Fault> {
     sh(format!("perf-6.12 record {options} -e page-faults:u,minor-faults:u faults")).ok();
     let text = sh(format!("perf-6.12 script -F comm,cpu,event,addr,ip{field}")).ok().stdout;
     let fault = |line: &str| {
-        let [name, cpu, event, address, ip, ref size @ ..] = line.split_whitespace().collect::<Vec<_>>()[..]
+        let [name, cpu, event, address, ip, ref size @ ..] =
+            line.split_whitespace().collect::<Vec<_>>()[..]
         else {
             panic!("{line}")
         };
@@ -303,9 +307,10 @@ fn the_longest_filters_work() {
 fn another_tracer_of_the_event_changes_nothing() {
     Form::each(|form| {
         sysctl("kernel.perf_event_paranoid", 0);
-        let inner = format!("probeline record -m 8 -o out/inner{form:?} -d -c 1 -e faults:u faults");
-        let messages =
-            form.record(&format!("-m 64 -a -c 1 -e faults:u {IN_REGION} --filter 'cpu == 0' {inner}"));
+        let inner =
+            format!("probeline record -m 8 -o out/inner{form:?} -d -c 1 -e faults:u faults");
+        let messages = form
+            .record(&format!("-m 64 -a -c 1 -e faults:u {IN_REGION} --filter 'cpu == 0' {inner}"));
         assert_has(&messages, "kept 80, ");
         let own = sh(format!("probeline script -f -i out/inner{form:?} -F addr")).ok().stdout;
         assert_eq!(own.lines().filter(|line| REGION.contains(&hex(line.trim()))).count(), 320);
@@ -387,7 +392,9 @@ fn cgroups_and_times() {
     sh("echo -pids > /sys/fs/cgroup/cgroup.subtree_control").ok();
     let joined = sh("probeline record -e faults --filter 'uid == 1 || time > 1s' true");
     match kernel() {
-        (5, 10) | (6, 1) => assert_has(&joined.fails().stderr, "'uid' is known only in the kernel, and time"),
+        (5, 10) | (6, 1) => {
+            assert_has(&joined.fails().stderr, "'uid' is known only in the kernel, and time")
+        }
         _ => assert_has(&joined.ok().stderr, "dropped 0 in the kernel"),
     }
 }

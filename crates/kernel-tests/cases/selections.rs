@@ -2,5 +2,47 @@
 
 use probeline_kernel_tests::Selections;
 
-pub const SELECTIONS: Selections =
-    Selections { kernel_dependent: &["harness::"], quick: &["harness::"] };
+pub const SELECTIONS: Selections = Selections {
+    kernel_dependent: &[
+        "builtins::",
+        "kernels::",
+        "confinement::a_cgroup_confines_events_and_programs",
+        "confinement::two_capabilities_do_for_root",
+        "dialect::returns_offsets_and_wildcards",
+        "filters::cgroups_and_times",
+        "filters::drops_are_counted_exactly_and_apart_from_losses",
+        "filters::every_term_has_the_value_that_is_recorded",
+        "hangs::a_killed_thread_reports_its_calls",
+        "hangs::a_wait_is_recorded_whichever_end_it_spans",
+        "hangs::open_calls_have_samples_with_stacks",
+        "hardware::missing_features_are_named",
+        "hardware::default_rings_fit_a_low_limit",
+        "output::payloads_print_by_field",
+        "output::the_summary_counts_runs",
+        "programs::payloads_equal_the_tracepoints_own",
+        "returns::exiting_children_disarm_nobody",
+        "returns::kernel_calls_need_no_slots",
+        "returns::tail_calls_and_loops_count_once",
+        "snapshots::a_program_pulls_the_trigger",
+        "tracing::arguments_are_shown_by_content",
+        "tracing::calls_agree_with_strace",
+        "usdt::named_usdt_probes_read_symbols",
+        "usdt::usdt_operands_of_every_form_are_read",
+        "wrapping::fentry_knows_its_function",
+    ],
+    quick: &[
+        "builtins::",
+        "counting::stat_counts_exactly",
+        "dialect::kernel_arguments_come_from_btf",
+        "dialect::user_arguments_come_from_dwarf",
+        "errors::",
+        "filters::drops_are_counted_exactly_and_apart_from_losses",
+        "hangs::open_calls_have_samples_with_stacks",
+        "output::every_loss_is_counted",
+        "programs::the_example_keeps_exactly_the_large_writes",
+        "returns::exceptions_pass_through_every_kind_of_return",
+        "snapshots::a_program_pulls_the_trigger",
+        "targets::a_command_and_its_children",
+        "tracing::calls_agree_with_strace",
+    ],
+};

@@ -278,7 +278,7 @@ fn attach_error(program: &str, hook: &str, error: &io::Error) -> anyhow::Error {
         Some(Errno::PROTO) => "it reads the stack of a precise event that records none\nAdd -g.",
         Some(Errno::BUSY) => "ftrace cannot trace that function\nProbe one of its callers.",
         _ if error.raw_os_error() == Some(NOT_SUPPORTED) => {
-            "fentry and fexit cannot pass that function's arguments on this kernel\nUse a kprobe."
+            "this kernel cannot attach fentry or fexit there, or cannot pass that function's arguments\nUse a kprobe."
         }
         _ => &error.to_string(),
     };
