@@ -32,7 +32,15 @@ fn tracepoints_with_globs_and_periods() {
         .map(|e| samples_of(e, &text));
     assert_eq!(counts, [40, 40, 1]);
     // Each CPU counts its own period.
-    assert_eq!(recorded(WRITE, &format!("-c 8 -e {WRITE} taskset -c 1 writes 80")), 10);
+    let arguments = format!("-c 8 -e {WRITE} taskset -c 1 writes 80");
+    let ours = recorded(WRITE, &arguments);
+    if kernel() < (6, 1) {
+        // Such a kernel does not start a tracepoint with a whole period.
+        sh(format!("perf-6.12 record -B --no-bpf-event -o perf.data {arguments}")).ok();
+        assert_eq!(ours, samples_of(WRITE, &script()));
+    } else {
+        assert_eq!(ours, 10);
+    }
 }
 
 fn breakpoints_count_exactly() {
