@@ -54,6 +54,7 @@ helpers! {
     bpf_ringbuf_reserve = 131,
     bpf_ringbuf_submit = 132,
     bpf_get_task_stack = 141,
+    bpf_copy_from_user = 148,
     bpf_task_storage_get = 156,
     bpf_get_func_ip = 173,
     bpf_get_attach_cookie = 174,

@@ -96,4 +96,7 @@ SHARED(process_mrelease,448) SHARED(futex_waitv,449) SHARED(set_mempolicy_home_n
 SHARED(cachestat,451) SHARED(fchmodat2,452) SHARED(map_shadow_stack,453) SHARED(futex_wake,454)
 SHARED(futex_wait,455) SHARED(futex_requeue,456) SHARED(statmount,457) SHARED(listmount,458)
 SHARED(lsm_get_self_attr,459) SHARED(lsm_set_self_attr,460) SHARED(lsm_list_modules,461)
-SHARED(mseal,462) OWN(breakpoint,901) OWN(cacheflush,902) OWN(set_tls,905) OWN(get_tls,906)
+SHARED(mseal,462) SHARED(setxattrat,463) SHARED(getxattrat,464) SHARED(listxattrat,465)
+SHARED(removexattrat,466) SHARED(open_tree_attr,467) SHARED(file_getattr,468)
+SHARED(file_setattr,469) SHARED(listns,470) SHARED(rseq_slice_yield,471) SHARED(fchroot,472)
+OWN(breakpoint,901) OWN(cacheflush,902) OWN(set_tls,905) OWN(get_tls,906)

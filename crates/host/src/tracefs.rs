@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use probeline_perf_data::tracepoint::Format;
@@ -119,6 +120,18 @@ impl Tracefs {
     pub fn printk_formats(&self) -> Vec<u8> {
         fs::read(self.0.join("printk_formats")).unwrap_or_default()
     }
+}
+
+/// The most bytes of a string or a buffer that the tracepoint of a system call records.
+///
+/// For perf events that is fixed when the kernel is built. ftrace's setting starts out the same, and
+/// is all that tells. A kernel without the setting records none.
+pub fn call_data_limit() -> u8 {
+    static LIMIT: LazyLock<u8> = LazyLock::new(|| {
+        let path = Tracefs::find().ok().map(|tracefs| tracefs.0.join("syscall_user_buf_size"));
+        path.and_then(|path| super::read_line(path).ok()?.parse().ok()).unwrap_or(0)
+    });
+    *LIMIT
 }
 
 fn expand(folder: &Path, pattern: &str) -> Result<Vec<String>> {

@@ -14,6 +14,8 @@ cases![
     big_endian_arguments_are_converted,
     a_place_without_an_argument_is_still_probed,
     versions_and_copied_globals_of_libc_are_found,
+    a_system_call_has_only_its_own_parameters,
+    per_cpu_variables_are_refused,
 ];
 
 const ORDER: &str = "place_order order->id order->customer:string order->peer.port:u16 order->lane:u8 quantity orders_placed $comm";
@@ -203,4 +205,24 @@ fn a_place_without_an_argument_is_still_probed() {
 
     sh(format!("probeline record {probe} --filter 'weight == 0' copies")).ok();
     assert_eq!(values(&script(), "weight"), ["0"]);
+}
+
+/// From Linux 6.19 its tracepoint, which names them, has a field for the path's text too.
+fn a_system_call_has_only_its_own_parameters() {
+    sh("probeline record -e 'sys_openat $params' writes 1").ok();
+    let text = script();
+    let last = text.lines().last().unwrap().split(' ');
+    let names: Vec<_> = last.filter_map(|word| Some(word.split_once('=')?.0)).collect();
+    assert_eq!(names, ["dfd", "filename", "flags", "mode"]);
+}
+
+fn per_cpu_variables_are_refused() {
+    if !sh("cat /proc/kallsyms").ok().stdout.contains(" runqueues\n") {
+        skip("this kernel lists no variables");
+    }
+    for command in ["record -e 'vfs_write runqueues:u32' true", "probe -n vfs_write runqueues:u32"] {
+        assert_has(&sh(format!("probeline {command}")).fails().stderr, "per-CPU variable");
+    }
+    sh("probeline record -e 'vfs_write nr_cpu_ids:u32' writes 1").ok();
+    assert_eq!(values(&script(), "nr_cpu_ids"), ["2"]);
 }

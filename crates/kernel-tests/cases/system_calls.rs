@@ -13,6 +13,10 @@ cases![
     an_exec_from_a_thread_is_one_call,
     a_return_probe_adds_no_call,
     a_pause_gives_no_call_anothers_result,
+    a_selected_call_prints_what_its_tracepoint_does,
+    a_selected_call_holds_nothing_of_the_kernels_stack,
+    calls_that_find_their_program_preempted_are_counted,
+    every_call_of_the_kernel_has_a_name,
 ];
 
 /// The rows of `trace -s` for a stored trace, as `name calls errors`, in order of name.
@@ -143,4 +147,115 @@ fn a_pause_gives_no_call_anothers_result() {
     recorder.wait().ok();
     let text = sh("probeline trace -i perf.data").ok().stdout;
     assert_lines(&text, &["read(fd: 0<…) ...", "[continued]: wait4("]);
+}
+
+/// Writes `keep.c`, which selects each entry of those of these calls that the kernel has, and
+/// returns their tracepoints.
+fn select_entries(calls: &str) -> Vec<String> {
+    let known = sh("cat /sys/kernel/tracing/available_events").ok().stdout;
+    let events = calls.split(' ').map(|call| format!("syscalls:sys_enter_{call}"));
+    let events: Vec<_> = events.filter(|event| known.lines().any(|it| it == event)).collect();
+    let program = |(number, event)| {
+        format!("__attribute__((section(\"{event}\"), used)) int keep{number}(void *c) {{ return 1; }}\n")
+    };
+    write("keep.c", events.iter().enumerate().map(program).collect::<String>());
+    events
+}
+
+fn a_selected_call_prints_what_its_tracepoint_does() {
+    let plain = select_entries("chdir openat mount setxattrat pwrite64 setdomainname").join(",");
+    sh(format!("probeline record -e keep.c -e {plain} texts")).ok();
+    let text = agreed_script();
+    let fields = |is_selected| {
+        let samples = text.lines().filter_map(|line| line.split_once("syscalls:")?.1.split_once(": "));
+        let samples = samples.filter(|(event, _)| event.contains('@') == is_selected);
+        samples.map(|(_, fields)| format!("{fields}\n")).collect::<String>()
+    };
+    let selected = fields(true);
+    assert_same_lines(&selected, &fields(false));
+    assert_has(&selected, "filename: 0x10000ffd");
+    if kernel() >= (6, 19) {
+        for data in [
+            "\"paged out\"\n",
+            "\"in two pages\"\n",
+            "hijk\"\n",
+            "hijk...\", dir_name: 0x10002000 \"\", type: 0x10001000 \"third\"",
+            "({0x68,0x69,0xa,0x0})",
+            "\"count\", len",
+        ] {
+            assert_has(&selected, data);
+        }
+    }
+}
+
+/// The context of `setxattrat` ends where the places of its strings would be.
+fn a_selected_call_holds_nothing_of_the_kernels_stack() {
+    let events = select_entries("setdomainname setxattrat");
+    sh("probeline record -e keep.c texts").ok();
+    let file = std::fs::read("perf.data").unwrap();
+    let calls: [(&[u64], &[&[u8]]); 2] = [
+        (&[if cfg!(target_arch = "x86_64") { 171 } else { 162 }, 0x1000_0000, 5], &[b"count"]),
+        (
+            &[463, u64::MAX, 0x1000_0000, 2, 0x1000_1000, 4, 5],
+            &[b"file\0", b"user.name\0"],
+        ),
+    ];
+    for &(words, data) in &calls[..events.len()] {
+        const COMMON: usize = 8;
+        let data = if kernel() >= (6, 19) { data } else { &[] };
+        let mut expected: Vec<_> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        let mut offset = COMMON + expected.len() + 4 * data.len();
+        for bytes in data {
+            expected.extend(((bytes.len() << 16 | offset) as u32).to_ne_bytes());
+            offset += bytes.len();
+        }
+        expected.extend(data.concat());
+        expected.resize((expected.len() + 4).next_multiple_of(8) - 4, 0);
+
+        let at = file.windows(expected.len()).position(|bytes| bytes == expected);
+        let at = at.unwrap_or_else(|| panic!("no payload ends in {expected:x?}"));
+        let size = u32::from_ne_bytes(*file[..at - COMMON].last_chunk().unwrap());
+        assert_eq!(size as usize, COMMON + expected.len());
+    }
+}
+
+/// A newer kernel can preempt a program on a system call, and skips it on that CPU meanwhile.
+fn calls_that_find_their_program_preempted_are_counted() {
+    write(
+        "slow.c",
+        "__attribute__((section(\"syscalls:sys_enter_getppid\"), used))\n\
+         int slow(void *c) { for (volatile int i = 0; i < 200; i++); return 0; }",
+    );
+    let run = sh("probeline record -e slow.c taskset -c 1 rivals 500").ok();
+    let count = |what| {
+        let before = run.stderr.split_once(what).unwrap().0;
+        before.rsplit(' ').next().unwrap().parse::<u64>().unwrap_or(0)
+    };
+    let (runs, missed) = (count(" runs,"), count(" missed ]"));
+    assert_eq!(runs + missed, run.stdout.trim().parse().unwrap());
+    if kernel() >= (7, 2) {
+        assert_has(&run.stderr, &format!("skipped program 'slow' {missed} times"));
+        assert_has(&run.stderr, "preempted");
+    }
+}
+
+fn every_call_of_the_kernel_has_a_name() {
+    let known = sh("cat /sys/kernel/tracing/available_events").ok().stdout;
+    let calls = known.lines().filter_map(|line| line.strip_prefix("syscalls:sys_enter_"));
+    // A tracepoint is named after the call's function.
+    let names = calls.map(|call| match call {
+        "newstat" | "newlstat" | "newfstat" | "newuname" => &call["new".len()..],
+        "sendfile64" => "sendfile",
+        "umount" => "umount2",
+        _ => call,
+    });
+    sh(format!("probeline trace record -e {} texts", names.collect::<Vec<_>>().join(","))).ok();
+    assert_lines(
+        &sh("probeline trace -i perf.data").ok().stdout,
+        &["openat(dfd: CWD, filename: \"/absent\""],
+    );
+    assert_lines(
+        &sh("probeline trace -e setxattrat texts").ok().stderr,
+        &["setxattrat(dfd: -1, pathname: \"file\", at_flags: …, name: \"user.name\", uargs: 0x4, size: 5)"],
+    );
 }

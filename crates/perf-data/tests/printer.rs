@@ -60,6 +60,22 @@ fn expressions_have_the_meaning_of_c() {
     }
 }
 
+/// The texts are those of perf 7.2.
+#[test]
+fn the_data_of_a_system_call_prints_as_its_bytes() {
+    let write = r#""buf: (%s), count: 0x%08lx", __print_dynamic_array(__buf_val, 1), 4UL"#;
+    let event = |data| Event::new().dynamic("__data_loc char[] __buf_val", data);
+    assert_eq!(event(b"a\0\xff\n").print(write), "buf: ({0x61,0x0,0xff,0xa}), count: 0x00000004");
+    assert_eq!(event(b"").print(write), "buf: ({}), count: 0x00000004");
+    check(
+        &event(b"\x01\x02\x03\x04\x05"),
+        &[
+            (r#""%s", __print_dynamic_array(__buf_val, sizeof(u16))"#, "{0x201,0x403}"),
+            (r#""%s", __print_dynamic_array(__buf_val, 0)"#, r"__buf_val=\x01\x02\x03\x04\x05"),
+        ],
+    );
+}
+
 #[test]
 fn numbers_are_laid_out_as_by_printf() {
     check(

@@ -15,6 +15,7 @@ use super::assembler::Condition::*;
 use super::assembler::Operation::*;
 use super::assembler::Width::*;
 use super::assembler::{Assembler, Label, Width};
+use super::call_data::{self, CallData};
 use super::frame::STACK_SIZE;
 use super::stats::{self, OutputMaps, ProgramStats, Sink};
 use super::{Context, Error};
@@ -45,6 +46,8 @@ pub struct Emitter<'a> {
     pub format: &'a Format,
     /// The fields after the common ones. A tracepoint needs none, since its context is its record.
     pub fields: &'a [Argument],
+    /// The most bytes that are copied of each string or buffer of a system call.
+    pub call_data_limit: u8,
     /// One hit in this many is sent.
     pub period: u64,
     /// A per-CPU array of [`SCRATCH_BUFFERS`] values of [`SCRATCH_SIZE`] bytes.
@@ -82,7 +85,9 @@ impl Emitter<'_> {
             code.store(U32, PAYLOAD, offset, 0);
         }
         code.set(LENGTH, i32::from(fixed));
-        if is_record {
+        if is_record && call_data::is_of_call(self.format) {
+            self.copy_call(&mut code, fixed);
+        } else if is_record {
             self.copy_record(&mut code, has_dynamic);
         } else {
             self.fetch_fields(&mut code)?;
@@ -145,6 +150,22 @@ impl Emitter<'_> {
         code.jump(done);
         code.place(claimed);
         code.set_sum(PAYLOAD, R0, -i32::from(BUSY));
+    }
+
+    /// A system call's context is not a record but a struct on the kernel's stack, in which only the
+    /// number and the arguments, or the result, are set. Nothing else of it may be copied.
+    fn copy_call(&self, code: &mut Assembler, fixed: i16) {
+        for offset in (8..fixed).step_by(4) {
+            code.store(U32, PAYLOAD, offset, 0);
+        }
+        for field in self.format.own_fields().filter(|field| field.kind == FieldKind::Scalar) {
+            let (width, offset) = (Width::of(field.size as u8), field.offset as i16);
+            code.load(width, R0, CONTEXT, offset);
+            code.store(width, PAYLOAD, offset, R0);
+        }
+        for data in CallData::all_of(self.format) {
+            data.append(code, self.call_data_limit);
+        }
     }
 
     fn copy_record(&self, code: &mut Assembler, has_dynamic: bool) {

@@ -1,6 +1,7 @@
 //! The instructions that probeline generates.
 
 mod assembler;
+pub mod call_data;
 mod context;
 mod cookie;
 pub mod emitter;

@@ -20,6 +20,8 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
         &["-m32", "-nostdlib", "-static", "-fno-pie"],
     ),
     ("unpaired", "crates/kernel-tests/workloads/unpaired.c", &[]),
+    ("texts", "crates/kernel-tests/workloads/texts.c", &[]),
+    ("rivals", "crates/kernel-tests/workloads/rivals.c", &[]),
     ("uring", "crates/kernel-tests/workloads/uring.c", &[]),
     ("forks", "crates/kernel-tests/workloads/forks.c", &[]),
     ("threads", "crates/kernel-tests/workloads/threads.c", &[]),

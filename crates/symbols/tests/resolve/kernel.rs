@@ -266,6 +266,24 @@ fn wildcards_namesakes_and_copies() {
 }
 
 #[test]
+fn per_cpu_variables_are_refused_wherever_the_kernel_lists_them() {
+    // x86 listed them as offsets until Linux 6.15.
+    for base in [0, 0xffffffff83000000_u64] {
+        let [first, last] = [base, base + 0x2000];
+        let more_symbols = format!(
+            "{first:016x} D __per_cpu_start\n{first:016x} D runqueues\n\
+             {last:016x} D __per_cpu_end\n{KALLSYMS}"
+        );
+        let kernel = Fake { more_symbols, ..Fake::default() };
+        kernel.refuses("vfs_write runqueues:u32", "per-CPU variable");
+        assert_eq!(
+            kernel.arguments(X86, "vfs_write root_file:u32"),
+            ["root_file 0xffffffff82000000:k4 Unsigned(4)"]
+        );
+    }
+}
+
+#[test]
 fn mistakes_are_explained() {
     let kernel = Fake::default();
     kernel.refuses("vfs_wirte", "kernel function 'vfs_wirte' not found\nDid you mean vfs_write?");

@@ -70,6 +70,16 @@ impl Program {
         )
     }
 
+    /// Loads generated code that may sleep, as it does when it takes a page fault.
+    pub fn load_sleepable(
+        name: &str,
+        program_type: ProgramType,
+        code: &[Instruction],
+    ) -> io::Result<Self> {
+        let ((number, expected_attach_type), prog_flags) = (program_type.numbers(), ffi::BPF_F_SLEEPABLE);
+        load(name, number, code, ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() })
+    }
+
     /// Loads code for the entry or the return of the function with this id in the kernel's BTF, or
     /// in that of a module.
     pub fn load_for_function(

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use anyhow::{Context as _, Result};
 use probeline_bpf::code::emitter::{Emitter, SCRATCH_BUFFERS, SCRATCH_SIZE};
 use probeline_bpf::code::{Context, ProgramStats, Sink};
-use probeline_host::cpus;
+use probeline_host::{cpus, tracefs};
 use probeline_perf_data::attr::Flags;
 use probeline_symbols::probes::fetch::Argument;
 use probeline_sys::bpf::instruction::Instruction;
@@ -45,6 +45,7 @@ impl Emitters {
             context,
             format: &tracepoint.as_ref().context("a program's event has no format")?.format,
             fields,
+            call_data_limit: tracefs::call_data_limit(),
             period: attr.sample_period,
             scratch,
             output: Sink { map: output.as_raw_fd(), event: event_id.raw(), longest: SCRATCH_SIZE },

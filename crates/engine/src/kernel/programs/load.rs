@@ -41,6 +41,9 @@ struct Wrapping<'a> {
     chooses_its_cpus: bool,
     marks: Option<RawFd>,
     nesting_counter: Option<RawFd>,
+    /// The number of the spare statistics, which follow the programs'.
+    spare: u32,
+    pagers: Vec<Link>,
 }
 
 impl RunningObject {
@@ -87,6 +90,8 @@ impl RunningObject {
             chooses_its_cpus: programs.iter().any(chooses),
             marks: marks.as_ref().map(Map::as_raw_fd),
             nesting_counter: nesting_counter.as_ref().map(Map::as_raw_fd),
+            spare: programs.len() as u32,
+            pagers: Vec::new(),
         };
 
         let (mut listings, mut extras, mut first_slot) = (Vec::new(), Vec::new(), 0);
@@ -99,9 +104,8 @@ impl RunningObject {
             extras.push((first_slot, trampoline_code));
             first_slot += program.hooks.routes.len() as u32;
         }
-        // Its counts go to the spare statistics behind the programs'.
-        let listener = printk.map(|event| wrapping.listen_to_printk(programs.len() as u32, event));
-        let held_links = listener.transpose()?.into_iter().flatten().collect();
+        let listener = printk.map(|event| wrapping.listen_to_printk(wrapping.spare, event));
+        let held_links = listener.transpose()?.into_iter().flatten().chain(wrapping.pagers).collect();
         let object = object
             .load()
             .map_err(|error| anyhow!(rejection::explain(&path, &image, &error, &listings)))?;
@@ -207,6 +211,9 @@ impl Wrapping<'_> {
             nesting_counter: self.nesting_counter,
             throw: program.throws.then(|| kernel::function_id("bpf_throw", None)).flatten(),
         };
+
+        let spare = self.stats(self.spare);
+        self.pagers.extend(super::pagers::attach(program, &wrapper, spare, self.events)?);
 
         let mut code = object.code(program.index);
         link_legacy_maps(&mut code, &self.maps.legacy_descriptors());

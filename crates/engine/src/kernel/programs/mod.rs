@@ -7,6 +7,7 @@ mod gate;
 mod load;
 mod maps;
 mod opener;
+mod pagers;
 mod rejection;
 mod ring_buffer;
 mod semaphore;

@@ -69,7 +69,7 @@ impl Summary {
         for object in source.object_reports() {
             for ProgramSummary { name, missed, .. } in &object.programs {
                 if let Some(count @ 1..) = missed {
-                    summary.warnings.push(format!("the kernel skipped program '{name}' {count} times, in any task: another program was running on the CPU, or too many calls were waiting to return"));
+                    summary.warnings.push(format!("the kernel skipped program '{name}' {count} times, in any task: another program was running on the CPU, one of its own runs had been preempted there, or too many calls were waiting to return"));
                 }
             }
             summary.programs.extend(object.programs);

@@ -36,6 +36,10 @@ impl Parser<'_> {
             "__print_hex" => self.hex(b" ")?.into(),
             "__print_hex_str" => self.hex(b"")?.into(),
             "__print_array" => self.array()?.into(),
+            "__print_dynamic_array" => {
+                let data = Memory::at(self.dynamic_array()?);
+                Text::HexArray { data, element_size: self.next_argument()?.number()?.node }.into()
+            }
             "__builtin_expect" => {
                 let value = self.expression()?;
                 self.next_argument()?;

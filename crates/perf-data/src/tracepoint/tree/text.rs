@@ -44,6 +44,11 @@ pub enum Text {
         count: Integer,
         element_size: Integer,
     },
+    /// Every whole element of a dynamic array, as in `{0x68,0xa}`.
+    HexArray {
+        data: Memory,
+        element_size: Integer,
+    },
     Dump(Memory, Dump),
 }
 
@@ -88,12 +93,18 @@ impl Text {
                 bytes::hex(out, data.bytes(sample)?.get(..count_of(length, sample)?)?, separator);
             }
             Self::Array { data, count, element_size } => {
-                let size =
-                    count_of(element_size, sample).filter(|size| matches!(size, 1 | 2 | 4 | 8))?;
+                let size = size_of_element(element_size, sample)?;
                 let data =
                     data.bytes(sample)?.get(..count_of(count, sample)?.checked_mul(size)?)?;
                 let elements = data.chunks(size).filter_map(|bytes| sample.machine.unsigned(bytes));
                 bytes::join(out, elements, b" ", number::decimal);
+            }
+            Self::HexArray { data, element_size } => {
+                let elements = data.bytes(sample)?.chunks_exact(size_of_element(element_size, sample)?);
+                let elements = elements.filter_map(|bytes| sample.machine.unsigned(bytes));
+                out.push(b'{');
+                bytes::join(out, elements, b",", number::prefixed_hex);
+                out.push(b'}');
             }
             Self::Dump(data, dump) => dump.write(out, data.bytes(sample)?, sample)?,
         }
@@ -104,6 +115,10 @@ impl Text {
 /// The helpers take their counts as an `int`, and print nothing for a negative one.
 fn count_of(count: &Integer, sample: &Sample<'_>) -> Option<usize> {
     Some(usize::try_from(count.evaluate(sample)? as i32).unwrap_or(0))
+}
+
+fn size_of_element(size: &Integer, sample: &Sample<'_>) -> Option<usize> {
+    count_of(size, sample).filter(|size| matches!(size, 1 | 2 | 4 | 8))
 }
 
 fn write_flags(out: &mut Vec<u8>, value: u64, separator: &[u8], masks: &[Name]) {
