@@ -31,26 +31,27 @@ ALSO_SENT(earlier_call);
 ALSO_SENT(unfinished_call);
 
 SEC("tp_btf/sys_enter")
-int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+int on_entry(struct call_entry *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 
-	return begin_wait(task, syscall_of(task, number));
+	return begin_wait(task, syscall_of(task, ctx->number));
 }
 
 SEC("tp_btf/sys_exit")
-int BPF_PROG(on_return, struct pt_regs *regs, long result)
+int on_return(void *ctx)
 {
+	struct task_struct *task = bpf_get_current_task_btf();
 	struct earlier_call event;
 	__u64 time_ns;
-	struct wait *wait = end_wait(bpf_get_current_task_btf(), &time_ns);
+	struct wait *wait = end_wait(task, &time_ns);
 
 	if (!wait || time_ns < min_ns || is_made_by_probe(wait->what))
 		return 0;
 	__builtin_memset(&event, 0, sizeof(event)); // the padding too
 	event.syscall = wait->what;
 	event.latency_ns = time_ns;
-	event.result = result;
+	event.result = result_in(task, (struct pt_regs *)bpf_task_pt_regs(task));
 	event.began_earlier = wait->began_earlier;
 	if (event.began_earlier)
 		emit(ctx, &event);

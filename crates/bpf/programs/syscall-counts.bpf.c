@@ -23,7 +23,7 @@ static __always_inline int count_call(enum syscall syscall)
 }
 
 SEC("tp_btf/sys_enter")
-int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+int on_entry(struct call_entry *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	bool *is_counted = create_for(task, &is_in_call);
@@ -31,12 +31,12 @@ int BPF_PROG(on_entry, struct pt_regs *regs, long number)
 	if (!is_counted)
 		return drop();
 	*is_counted = true;
-	return count_call(syscall_of(task, number));
+	return count_call(syscall_of(task, ctx->number));
 }
 
 // Counts the calls that show no entry: those that seccomp refuses, and those already under way.
 SEC("tp_btf/sys_exit")
-int BPF_PROG(on_return, struct pt_regs *regs, long result)
+int on_return(void *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	bool *is_counted = find_for(task, &is_in_call);
@@ -45,12 +45,13 @@ int BPF_PROG(on_return, struct pt_regs *regs, long result)
 		*is_counted = false;
 		return 0;
 	}
+	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
 	int number = number_in(regs);
 	if (number == -1)
 		return 0;
 	enum syscall syscall = syscall_of(task, number);
 	// A new task starts by returning from its parent's call.
-	if (result == 0 &&
+	if (result_in(task, regs) == 0 &&
 	    (syscall == clone || syscall == clone3 || syscall == fork || syscall == vfork))
 		return 0;
 	return count_call(syscall);

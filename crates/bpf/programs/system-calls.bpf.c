@@ -467,15 +467,16 @@ INLINE int send_entry(void *ctx, struct task_struct *task, struct pt_regs *regs,
 }
 
 SEC("tp_btf/sys_enter")
-int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+int on_entry(struct call_entry *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
 
-	return send_entry(ctx, task, regs, unique_number(task, number), false);
+	return send_entry(ctx, task, regs, unique_number(task, ctx->number), false);
 }
 
 SEC("tp_btf/sys_exit")
-int BPF_PROG(on_return, struct pt_regs *regs, long result)
+int on_return(void *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread *thread = find_for(task, &threads);
@@ -484,6 +485,8 @@ int BPF_PROG(on_return, struct pt_regs *regs, long result)
 
 	if (!s)
 		return drop();
+	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+	long result = result_in(task, regs);
 	int number = number_in(regs);
 	// A pause can hide one call's return and the next one's entry. Only an exec changes its number.
 	if (thread && number != -1 && unique_number(task, number) != thread->syscall &&

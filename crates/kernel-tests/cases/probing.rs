@@ -15,7 +15,7 @@ cases![
     a_place_without_an_argument_is_still_probed,
     versions_and_copied_globals_of_libc_are_found,
     a_system_call_has_only_its_own_parameters,
-    per_cpu_variables_are_refused,
+    kernel_globals_are_read_unless_they_are_per_cpu,
 ];
 
 const ORDER: &str = "place_order order->id order->customer:string order->peer.port:u16 order->lane:u8 quantity orders_placed $comm";
@@ -216,11 +216,12 @@ fn a_system_call_has_only_its_own_parameters() {
     assert_eq!(names, ["dfd", "filename", "flags", "mode"]);
 }
 
-fn per_cpu_variables_are_refused() {
-    if !sh("cat /proc/kallsyms").ok().stdout.contains(" runqueues\n") {
+fn kernel_globals_are_read_unless_they_are_per_cpu() {
+    if !std::fs::read_to_string("/proc/kallsyms").unwrap().contains(" runqueues\n") {
         skip("this kernel lists no variables");
     }
-    for command in ["record -e 'vfs_write runqueues:u32' true", "probe -n vfs_write runqueues:u32"] {
+    for command in ["record -e 'vfs_write runqueues:u32' true", "probe -n vfs_write runqueues:u32"]
+    {
         assert_has(&sh(format!("probeline {command}")).fails().stderr, "per-CPU variable");
     }
     sh("probeline record -e 'vfs_write nr_cpu_ids:u32' writes 1").ok();

@@ -9,12 +9,18 @@ pub fn script() -> String {
     sh("probeline script").ok().stdout
 }
 
-/// The same without types, after checking that perf 6.12 prints it to the letter and perf 6.1 the same samples.
+/// The oldest perf here that can print the running kernel's tracepoints, and lays text out as we do.
+pub fn oracle() -> &'static str {
+    if kernel() >= (6, 19) { "/opt/newest-perf/perf" } else { "perf-6.12" }
+}
+
+/// The same as [`script`] without types, after checking that the [`oracle`] prints it to the letter
+/// and perf 6.1 the same samples.
 pub fn agreed_script() -> String {
     let text = sh("probeline script --untyped --no-demangle").ok().stdout;
     // perf writes a dump's high bytes raw, and demangles only some of probeline's own names.
-    let theirs =
-        sh("perf-6.12 script --no-inline --no-demangle | LC_ALL=C tr '\\240-\\377' .").ok().stdout;
+    let theirs = format!("{} script --no-inline --no-demangle", oracle());
+    let theirs = sh(format!("{theirs} | LC_ALL=C tr '\\240-\\377' .")).ok().stdout;
     assert_same_lines(&text, &theirs);
     let samples = |reader| {
         let listing = sh(format!("{reader} script -G -F tid,time,event")).ok().stdout;

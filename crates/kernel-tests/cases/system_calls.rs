@@ -15,7 +15,9 @@ cases![
     a_pause_gives_no_call_anothers_result,
     a_selected_call_prints_what_its_tracepoint_does,
     a_selected_call_holds_nothing_of_the_kernels_stack,
+    preemption_hides_no_call,
     calls_that_find_their_program_preempted_are_counted,
+    a_call_of_32_bits_is_not_selected_by_its_number,
     every_call_of_the_kernel_has_a_name,
 ];
 
@@ -149,40 +151,52 @@ fn a_pause_gives_no_call_anothers_result() {
     assert_lines(&text, &["read(fd: 0<…) ...", "[continued]: wait4("]);
 }
 
+fn calls_with_tracepoints() -> Vec<String> {
+    let all = std::fs::read_to_string("/sys/kernel/tracing/available_events").unwrap();
+    all.lines().filter_map(|line| Some(line.strip_prefix("syscalls:sys_enter_")?.into())).collect()
+}
+
 /// Writes `keep.c`, which selects each entry of those of these calls that the kernel has, and
 /// returns their tracepoints.
 fn select_entries(calls: &str) -> Vec<String> {
-    let known = sh("cat /sys/kernel/tracing/available_events").ok().stdout;
-    let events = calls.split(' ').map(|call| format!("syscalls:sys_enter_{call}"));
-    let events: Vec<_> = events.filter(|event| known.lines().any(|it| it == event)).collect();
+    let known = calls_with_tracepoints();
+    let calls = calls.split(' ').filter(|call| known.iter().any(|it| it == call));
+    let events: Vec<_> = calls.map(|call| format!("syscalls:sys_enter_{call}")).collect();
     let program = |(number, event)| {
-        format!("__attribute__((section(\"{event}\"), used)) int keep{number}(void *c) {{ return 1; }}\n")
+        format!(
+            "__attribute__((section(\"{event}\"), used)) int keep{number}(void *c) {{ return 1; }}\n"
+        )
     };
     write("keep.c", events.iter().enumerate().map(program).collect::<String>());
     events
 }
 
 fn a_selected_call_prints_what_its_tracepoint_does() {
+    const DATA: [&str; 8] = [
+        "\"paged out\"\n",
+        "\"in two pages\"\n",
+        "hijk\"\n",
+        "hijk...\", dir_name: 0x10002000 \"\", type: 0x10001000 \"third\"",
+        "\"/absent\", flags: O_WRONLY|O_CREAT|O_DIRECTORY, mode: 0640\n",
+        "({}), count: 0x00000004",
+        "({0x68,0x69,0xa,0x0})",
+        "\"count\", len",
+    ];
     let plain = select_entries("chdir openat mount setxattrat pwrite64 setdomainname").join(",");
     sh(format!("probeline record -e keep.c -e {plain} texts")).ok();
-    let text = agreed_script();
-    let fields = |is_selected| {
-        let samples = text.lines().filter_map(|line| line.split_once("syscalls:")?.1.split_once(": "));
-        let samples = samples.filter(|(event, _)| event.contains('@') == is_selected);
-        samples.map(|(_, fields)| format!("{fields}\n")).collect::<String>()
-    };
-    let selected = fields(true);
-    assert_same_lines(&selected, &fields(false));
-    assert_has(&selected, "filename: 0x10000ffd");
-    if kernel() >= (6, 19) {
-        for data in [
-            "\"paged out\"\n",
-            "\"in two pages\"\n",
-            "hijk\"\n",
-            "hijk...\", dir_name: 0x10002000 \"\", type: 0x10001000 \"third\"",
-            "({0x68,0x69,0xa,0x0})",
-            "\"count\", len",
-        ] {
+    for reader in ["probeline", oracle()] {
+        // perf prints bytes that are not UTF-8 as they are.
+        let text = sh(format!("{reader} script | cat -v")).ok().stdout;
+        let fields = |is_selected| {
+            let samples =
+                text.lines().filter_map(|it| it.split_once("syscalls:")?.1.split_once(": "));
+            let samples = samples.filter(|(event, _)| event.contains('@') == is_selected);
+            samples.map(|(_, fields)| format!("{fields}\n")).collect::<String>()
+        };
+        let selected = fields(true);
+        assert_same_lines(&selected, &fields(false));
+        assert_has(&selected, "filename: 0x10000ffd");
+        for data in DATA.iter().filter(|_| kernel() >= (6, 19)) {
             assert_has(&selected, data);
         }
     }
@@ -195,10 +209,7 @@ fn a_selected_call_holds_nothing_of_the_kernels_stack() {
     let file = std::fs::read("perf.data").unwrap();
     let calls: [(&[u64], &[&[u8]]); 2] = [
         (&[if cfg!(target_arch = "x86_64") { 171 } else { 162 }, 0x1000_0000, 5], &[b"count"]),
-        (
-            &[463, u64::MAX, 0x1000_0000, 2, 0x1000_1000, 4, 5],
-            &[b"file\0", b"user.name\0"],
-        ),
+        (&[463, u64::MAX, 0x1000_0000, 2, 0x1000_1000, 4, 5], &[b"file\0", b"user.name\0"]),
     ];
     for &(words, data) in &calls[..events.len()] {
         const COMMON: usize = 8;
@@ -219,31 +230,53 @@ fn a_selected_call_holds_nothing_of_the_kernels_stack() {
     }
 }
 
-/// A newer kernel can preempt a program on a system call, and skips it on that CPU meanwhile.
+/// From Linux 7.2, the kernel skips a program on a system call while a task is preempted in it.
+fn preemption_hides_no_call() {
+    select_entries("getppid");
+    let events = "-e keep.c -e syscall-counts -e slow-syscalls/min=1s/";
+    let run = sh(format!("probeline record {events} taskset -c 1 rivals 200")).ok();
+    let calls = run.stdout.trim();
+    assert_has(&run.stderr, &format!("[ program keep0: {calls} runs"));
+    assert_has(&sh("probeline script | grep -F '[getppid]'").ok().stdout, &format!(" = {calls}\n"));
+    assert!(!run.stderr.contains("skipped"), "{}", run.stderr);
+
+    let run = sh("probeline trace record -m 64M -e getppid taskset -c 1 rivals 200").ok();
+    assert!(summary("perf.data").contains(&"getppid 200 0".into()));
+    assert!(!run.stderr.contains("skipped"), "{}", run.stderr);
+}
+
+/// A program on so many calls gets no relays, so it can be preempted.
 fn calls_that_find_their_program_preempted_are_counted() {
     write(
-        "slow.c",
-        "__attribute__((section(\"syscalls:sys_enter_getppid\"), used))\n\
-         int slow(void *c) { for (volatile int i = 0; i < 200; i++); return 0; }",
+        "all.c",
+        "__attribute__((section(\"syscalls:sys_enter_get*\"), used))\n\
+         int all(void *ctx) { return 1; }",
     );
-    let run = sh("probeline record -e slow.c taskset -c 1 rivals 500").ok();
+    let run = sh("probeline record -e all.c taskset -c 1 rivals 500").ok();
     let count = |what| {
         let before = run.stderr.split_once(what).unwrap().0;
         before.rsplit(' ').next().unwrap().parse::<u64>().unwrap_or(0)
     };
     let (runs, missed) = (count(" runs,"), count(" missed ]"));
-    assert_eq!(runs + missed, run.stdout.trim().parse().unwrap());
+    // The workload's start makes a few other calls that match.
+    let others = (runs + missed).checked_sub(run.stdout.trim().parse().unwrap());
+    assert!(others.is_some_and(|others| others < 10), "{others:?}");
     if kernel() >= (7, 2) {
-        assert_has(&run.stderr, &format!("skipped program 'slow' {missed} times"));
+        assert_has(&run.stderr, &format!("skipped program 'all' {missed} times"));
         assert_has(&run.stderr, "preempted");
     }
 }
 
+fn a_call_of_32_bits_is_not_selected_by_its_number() {
+    // The number of x86's 32-bit getppid is that of the native semget.
+    select_entries("semget");
+    assert_has(&sh("probeline record -e keep.c calls32").ok().stderr, "[ program keep0: 0 runs");
+}
+
 fn every_call_of_the_kernel_has_a_name() {
-    let known = sh("cat /sys/kernel/tracing/available_events").ok().stdout;
-    let calls = known.lines().filter_map(|line| line.strip_prefix("syscalls:sys_enter_"));
+    let calls = calls_with_tracepoints();
     // A tracepoint is named after the call's function.
-    let names = calls.map(|call| match call {
+    let names = calls.iter().map(|call| match call.as_str() {
         "newstat" | "newlstat" | "newfstat" | "newuname" => &call["new".len()..],
         "sendfile64" => "sendfile",
         "umount" => "umount2",
@@ -256,6 +289,8 @@ fn every_call_of_the_kernel_has_a_name() {
     );
     assert_lines(
         &sh("probeline trace -e setxattrat texts").ok().stderr,
-        &["setxattrat(dfd: -1, pathname: \"file\", at_flags: …, name: \"user.name\", uargs: 0x4, size: 5)"],
+        &[
+            "setxattrat(dfd: -1, pathname: \"file\", at_flags: …, name: \"user.name\", uargs: 0x4, size: 5)",
+        ],
     );
 }

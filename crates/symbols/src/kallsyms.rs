@@ -39,8 +39,18 @@ impl<'a> KallsymsLine<'a> {
 }
 
 /// The well-formed lines of `text`, in order. Allocates nothing.
+///
+/// Newer x86 kernels give the variables of their data section the letters of code. That is undone.
 pub fn lines(text: &str) -> impl Iterator<Item = KallsymsLine<'_>> {
-    text.lines().filter_map(KallsymsLine::parse)
+    let mut is_in_data = false;
+    text.lines().filter_map(KallsymsLine::parse).map(move |mut line| {
+        is_in_data = line.module.is_none() && (is_in_data || line.name == "_sdata");
+        if is_in_data && line.is_function() {
+            line.kind = if line.kind.is_ascii_uppercase() { 'D' } else { 'd' };
+        }
+        is_in_data &= line.name != "_edata";
+        line
+    })
 }
 
 /// The symbols in `text`, or `None` if every address is zero, as `kernel.kptr_restrict` makes them.

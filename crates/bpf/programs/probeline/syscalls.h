@@ -117,6 +117,23 @@ static __always_inline int number_in(struct pt_regs *regs)
 #endif
 }
 
+// The programs on sys_enter and sys_exit may be moved to the tracepoints of raw_syscalls, which
+// cannot be preempted. All that both kinds of context share is the number of a call that begins.
+struct call_entry {
+	__u64 : 64;
+	long number;
+};
+
+// The result of the call that is returning.
+static __always_inline long result_in(struct task_struct *task, struct pt_regs *regs)
+{
+#ifdef __TARGET_ARCH_arm64
+	return is_32_bit_call(task) ? (int)regs->regs[0] : (long)regs->regs[0];
+#else
+	return regs->ax;
+#endif
+}
+
 // Reads the six arguments of the call that is under way.
 static __always_inline void read_arguments(__u64 *to, struct pt_regs *regs, bool is_32_bit)
 {

@@ -52,7 +52,8 @@ impl CallData {
             let count = match counted {
                 Some((_, name)) => Some(format.field(name)?),
                 None if is_buffer => {
-                    let mut arguments = format.fields.iter().filter(|it| it.kind == FieldKind::Scalar);
+                    let mut arguments =
+                        format.fields.iter().filter(|it| it.kind == FieldKind::Scalar);
                     Some(arguments.find(|it| it.offset > pointer.offset)?)
                 }
                 None => None,

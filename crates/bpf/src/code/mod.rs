@@ -9,6 +9,7 @@ pub mod filter;
 mod frame;
 mod null_check;
 mod prologue;
+pub mod relay;
 mod ring_buffer;
 pub mod semaphore;
 mod stats;

@@ -250,6 +250,9 @@ impl<'a> Flow<'a> {
         state: &State,
     ) -> AbstractValue {
         let base = state.registers[instruction.source().index()];
+        if let (AbstractValue::Context, Ok(offset)) = (base, usize::try_from(instruction.offset)) {
+            self.found.furthest_context_read = self.found.furthest_context_read.max(offset);
+        }
         if base == AbstractValue::Context
             && instruction.offset == Architecture::NATIVE.return_value as i16
         {

@@ -43,6 +43,8 @@ pub struct ProgramFacts {
     pub always_returns_zero: bool,
     /// False only if its context is used for nothing but the first argument of helpers.
     pub reads_context: bool,
+    /// The highest offset at which it is seen to read its context.
+    pub furthest_context_read: usize,
     /// False only if it takes no stack, sends no sample, and reads no register but the result's.
     pub may_see_caller: bool,
     /// Whether it calls `bpf_override_return`.

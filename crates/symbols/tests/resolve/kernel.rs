@@ -284,6 +284,26 @@ fn per_cpu_variables_are_refused_wherever_the_kernel_lists_them() {
 }
 
 #[test]
+fn a_variable_that_is_listed_as_code_is_still_a_variable() {
+    let more_symbols = "\
+        ffffffff81000100 T vfs_write\n\
+        ffffffff82000000 T _sdata\n\
+        ffffffff82000040 T jiffies\n\
+        ffffffff82000080 t vfs_limit\n\
+        ffffffff82001000 T _edata\n\
+        ffffffff83000000 t vfs_setup\n";
+    let kernel = Fake { more_symbols: more_symbols.into(), ..Fake::default() };
+    assert_eq!(
+        kernel.arguments(X86, "vfs_write jiffies:u64"),
+        ["jiffies 0xffffffff82000040:k8 Unsigned(8)"]
+    );
+    assert_eq!(
+        places(&kernel.resolve(X86, "vfs_*").unwrap()),
+        [symbol(None, "vfs_write", 0), symbol(None, "vfs_setup", 0)]
+    );
+}
+
+#[test]
 fn mistakes_are_explained() {
     let kernel = Fake::default();
     kernel.refuses("vfs_wirte", "kernel function 'vfs_wirte' not found\nDid you mean vfs_write?");

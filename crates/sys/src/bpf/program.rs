@@ -76,8 +76,14 @@ impl Program {
         program_type: ProgramType,
         code: &[Instruction],
     ) -> io::Result<Self> {
-        let ((number, expected_attach_type), prog_flags) = (program_type.numbers(), ffi::BPF_F_SLEEPABLE);
-        load(name, number, code, ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() })
+        let ((number, expected_attach_type), prog_flags) =
+            (program_type.numbers(), ffi::BPF_F_SLEEPABLE);
+        load(
+            name,
+            number,
+            code,
+            ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() },
+        )
     }
 
     /// Loads code for the entry or the return of the function with this id in the kernel's BTF, or

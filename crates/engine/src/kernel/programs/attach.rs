@@ -42,6 +42,7 @@ impl RunningObject {
         opener: &mut ProbeOpener,
     ) -> Result<(), EventError> {
         self.maps.fill(events, perf_events, target, None)?;
+        self.attach_relays();
         let (known, has_tasks) = (opener.unarmed.len(), !matches!(target, Target::Cpus(_)));
         let attacher = Attacher { perf_events, opener, has_tasks, on_trampolines: HashSet::new() };
         self.attach(attacher).map_err(|error| self.span.error(error))?;

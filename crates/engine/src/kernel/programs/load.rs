@@ -105,7 +105,8 @@ impl RunningObject {
             first_slot += program.hooks.routes.len() as u32;
         }
         let listener = printk.map(|event| wrapping.listen_to_printk(wrapping.spare, event));
-        let held_links = listener.transpose()?.into_iter().flatten().chain(wrapping.pagers).collect();
+        let held_links =
+            listener.transpose()?.into_iter().flatten().chain(wrapping.pagers).collect();
         let object = object
             .load()
             .map_err(|error| anyhow!(rejection::explain(&path, &image, &error, &listings)))?;

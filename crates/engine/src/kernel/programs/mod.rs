@@ -9,6 +9,7 @@ mod maps;
 mod opener;
 mod pagers;
 mod rejection;
+mod relays;
 mod ring_buffer;
 mod semaphore;
 mod summary;
@@ -76,7 +77,7 @@ struct Attachments {
     links: Vec<Link>,
     hooks: Vec<Hook>,
     repairs: Vec<semaphore::RunningRepair>,
-    /// An fentry or fexit program serves only one function, so each has a copy.
+    /// What is attached in its place: relays, and a copy for each function of fentry or fexit.
     copies: Vec<Program>,
     /// The event whose samples the program keeps or drops.
     filtered_event: Option<EventId>,

@@ -1,9 +1,9 @@
 //! Attaches the programs that page in the strings and buffers of selected system calls.
 
 use anyhow::{Context as _, Result};
-use probeline_bpf::code::{Context, ProgramStats};
 use probeline_bpf::code::call_data::pager;
 use probeline_bpf::code::wrapper::{Verdict, Wrapper};
+use probeline_bpf::code::{Context, ProgramStats};
 use probeline_host::diagnostics::verbose;
 use probeline_host::tracefs;
 use probeline_sys::bpf::{Link, Program, ProgramType};

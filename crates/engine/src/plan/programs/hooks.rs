@@ -66,6 +66,8 @@ impl Hooks {
 #[derive(Default)]
 pub struct Route {
     pub points: Vec<Point>,
+    /// Whether the program is seen to read beyond the last field of this tracepoint.
+    pub reads_past_end: bool,
     /// What the program is called with.
     pub arguments: Vec<Argument>,
     pub registers: Option<Vec<(u16, Fetch)>>,
@@ -279,6 +281,8 @@ impl HookPlanner<'_> {
     fn on_tracepoints(&mut self, pattern: &TracepointPattern, selects: bool) -> Result<Hooks> {
         let routes = tracepoints(pattern)?.into_iter().map(|tracepoint| Route {
             points: vec![Point::Tracepoint(tracepoint.format.id, tracepoint.name())],
+            reads_past_end: (tracepoint.format.fields.iter())
+                .all(|field| field.offset + field.size <= self.survey.furthest_context_read),
             event: selects.then(|| self.events.add_tracepoint(tracepoint)),
             ..Route::default()
         });

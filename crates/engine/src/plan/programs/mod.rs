@@ -8,7 +8,7 @@ mod outline;
 pub mod point;
 mod probes;
 mod source;
-mod system_calls;
+pub(crate) mod system_calls;
 mod timing;
 mod usdt;
 mod variables;
@@ -226,6 +226,9 @@ impl<'a> ProgramPlanner<'a> {
         let mut infos = object.programs();
         if let Program::Builtin(_) = program {
             choice::take_optional_hooks(&mut infos);
+            if self.resolver.may_open && !self.lacks_permission {
+                system_calls::avoid_preemption(&mut infos);
+            }
         }
         let choices = choice::choose(&infos, &terms)?;
         variables::assign(&mut object, &catalog, &terms)?;

@@ -29,7 +29,7 @@ const NATIVE: &Architecture = Architecture::NATIVE;
 pub struct ProbeResolver {
     kernel: RunningKernel,
     /// Whether a probe may be made in order to check a function's name.
-    may_open: bool,
+    pub may_open: bool,
     pub has_kprobes: bool,
 }
 

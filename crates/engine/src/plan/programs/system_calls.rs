@@ -1,12 +1,16 @@
 //! Tells a program that traces system calls which ones are wanted: the built-in one, or a user's in
 //! the manner of perf's `augmented_raw_syscalls.c`.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
+use probeline_bpf::code::relay;
 use probeline_ctypes::payload::KernelTypes;
 use probeline_host::diagnostics::note;
+use probeline_host::tracefs::Tracefs;
 use probeline_host::{kernel, tasks};
 use probeline_output::trace::{Calls, Choice, augmented, capture};
-use probeline_sys::bpf::{ProgramInfo, map_type};
+use probeline_sys::bpf::{Program, ProgramInfo, ProgramType, map_type};
 
 use super::{MapPlan, ProgramPlan};
 
@@ -93,6 +97,29 @@ impl Default for CallRequest {
             is_implied: false,
             buffer_bytes: Self::DEFAULT_BUFFER_BYTES,
             ignored: vec![std::process::id()],
+        }
+    }
+}
+
+/// Whether the kernel can preempt a program on a system call, unless that is on the tracepoints of
+/// `raw_syscalls`. It can if it lets such a program sleep. Asking loads one.
+pub(crate) fn are_preemptible() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        Program::load_sleepable("probeline_ask", ProgramType::Tracepoint, &relay::empty()).is_ok()
+    });
+    *ANSWER
+}
+
+/// Moves a built-in object's programs on system calls to where they cannot be preempted.
+///
+/// Elsewhere they stay where they are, which is quicker and needs no tracefs.
+pub(crate) fn avoid_preemption(programs: &mut [ProgramInfo]) {
+    for program in programs {
+        if let Some(name @ ("sys_enter" | "sys_exit")) = program.section.strip_prefix("tp_btf/")
+            && are_preemptible()
+            && Tracefs::find().is_ok()
+        {
+            program.section = format!("tp/raw_syscalls/{name}");
         }
     }
 }

@@ -100,6 +100,18 @@ impl Calls {
         self.iter().find(|call| call.name == name)
     }
 
+    /// The native call that the kernel's `sys_FUNCTION` serves, which its tracepoints are named after.
+    pub fn of_function(&self, function: &str) -> Option<Call> {
+        self.named(match function {
+            "newstat" | "newlstat" | "newfstat" | "newuname" => &function["new".len()..],
+            "sendfile64" => "sendfile",
+            "fadvise64_64" => "fadvise64",
+            "umount" => "umount2",
+            "arm64_personality" => "personality",
+            _ => function,
+        })
+    }
+
     /// Each native call that has a name.
     pub fn iter(&self) -> impl Iterator<Item = Call> {
         self.with_32_bits().take_while(|call| !call.is_32_bit())

@@ -100,7 +100,8 @@ impl Text {
                 bytes::join(out, elements, b" ", number::decimal);
             }
             Self::HexArray { data, element_size } => {
-                let elements = data.bytes(sample)?.chunks_exact(size_of_element(element_size, sample)?);
+                let elements =
+                    data.bytes(sample)?.chunks_exact(size_of_element(element_size, sample)?);
                 let elements = elements.filter_map(|bytes| sample.machine.unsigned(bytes));
                 out.push(b'{');
                 bytes::join(out, elements, b",", number::prefixed_hex);
