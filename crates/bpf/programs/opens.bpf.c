@@ -16,6 +16,15 @@ struct io_open {
 	struct open_how how;
 } RELOCATED;
 
+// Newer kernels wrap that pointer.
+struct delayed_filename {
+	struct filename *__incomplete_filename;
+} RELOCATED;
+
+struct io_open___delayed {
+	struct delayed_filename filename;
+} RELOCATED;
+
 struct io_cqe {
 	int res;
 } RELOCATED;
@@ -74,6 +83,11 @@ int BPF_PROG(on_ring_open, struct io_kiocb *request)
 		path = BPF_CORE_READ(command, filename, name);
 		event->flags = BPF_CORE_READ(command, how.flags);
 	}
+	struct io_open___delayed *delayed = (void *)request;
+	if (bpf_core_field_exists(delayed->filename.__incomplete_filename)) {
+		path = BPF_CORE_READ(delayed, filename.__incomplete_filename, name);
+		event->flags = BPF_CORE_READ(command, how.flags);
+	}
 	mark_if_partial(event, bpf_probe_read_kernel_str(event->path, sizeof(event->path), path));
 	return 0;
 }
@@ -93,8 +107,7 @@ int BPF_PROG(on_ring_opened, struct io_kiocb *request, unsigned int flags, int o
 }
 
 // Those that seccomp refuses do not get so far. This runs only in tasks that use seccomp.
-SEC("fexit/__secure_computing")
-int BPF_PROG(on_refusal)
+static __always_inline int send_refusal(void *ctx, bool returns_permission)
 {
 	enum { CREAT_FLAGS = 01101 }; // O_WRONLY | O_CREAT | O_TRUNC
 	struct task_struct *task = bpf_get_current_task_btf();
@@ -104,7 +117,7 @@ int BPF_PROG(on_refusal)
 
 	// The function's parameters differ between kernels, and so does the place of its result.
 	bpf_get_func_ret(ctx, &verdict);
-	if ((int)verdict != -1)
+	if (returns_permission ? (__u8)verdict : (int)verdict != -1)
 		return 0;
 	read_arguments(arguments, regs, is_32_bit_call(task));
 #ifdef __TARGET_ARCH_arm64
@@ -125,4 +138,17 @@ int BPF_PROG(on_refusal)
 	default:
 		return 0;
 	}
+}
+
+// A kernel with seccomp has one of these two functions.
+SEC("?fexit/__secure_computing")
+int BPF_PROG(on_refusal)
+{
+	return send_refusal(ctx, false);
+}
+
+SEC("?fexit/__seccomp_permit_syscall")
+int BPF_PROG(on_permission)
+{
+	return send_refusal(ctx, true);
 }

@@ -66,7 +66,7 @@ static __always_inline bool is_waiting(struct task_struct *task, __u32 *what)
 
 static __always_inline bool is_still_waiting(struct task_struct *task, struct wait *wait)
 {
-	return !task->on_cpu && wait->switches == switches_of(task);
+	return !is_on_cpu(task) && wait->switches == switches_of(task);
 }
 
 static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool ends,

@@ -49,7 +49,7 @@ struct task_struct {
 	struct pid *thread_pid;
 	unsigned long nvcsw, nivcsw;
 	unsigned int flags, __state;
-	int pid, tgid, on_cpu;
+	int pid, tgid;
 } RELOCATED;
 
 #include <bpf/bpf_helpers.h>

@@ -82,6 +82,16 @@ static __always_inline void on_thread(struct task_struct *task, enum request req
 	(__builtin_memcpy((thread)->payload, event, sizeof(*(event))), \
 	 (thread)->payload_size = sizeof(*(event)))
 
+struct task_struct___running {
+	int on_cpu;
+} RELOCATED;
+
+// The member is an int or a byte, and libbpf adapts a plain read only to another unsigned size.
+static __always_inline bool is_on_cpu(struct task_struct *task)
+{
+	return BPF_CORE_READ_BITFIELD_PROBED((struct task_struct___running *)task, on_cpu);
+}
+
 // How often a thread has left a CPU. While that stays the same, one that is off its CPU has not run.
 static __always_inline __u64 switches_of(struct task_struct *task)
 {
@@ -125,7 +135,7 @@ int visit_thread(struct bpf_iter__task *ctx)
 
 	struct thread thread = {
 		.pid_tgid = (__u64)task->tgid << 32 | id,
-		.is_on_cpu = task->on_cpu,
+		.is_on_cpu = is_on_cpu(task),
 		.has_stacks = has_stacks,
 	};
 	on_thread(task, request, &thread);

@@ -57,7 +57,7 @@ static __always_inline void adopt_wait(struct task_struct *task)
 	__u64 switches = switches_of(task);
 	__u32 what = 0;
 
-	if (task->on_cpu || !is_waiting(task, &what))
+	if (is_on_cpu(task) || !is_waiting(task, &what))
 		return;
 	struct wait *wait = create_for(task, &waits);
 	if (!wait) {
@@ -66,7 +66,7 @@ static __always_inline void adopt_wait(struct task_struct *task)
 		*wait = (struct wait){ bpf_ktime_get_ns(), switches, what, .began_earlier = true };
 		// If it has woken meanwhile, nothing will end this wait.
 		__sync_fetch_and_add(&wait->switches, 0);
-		if ((*(volatile int *)&task->on_cpu || switches_of(task) != switches) && wait->began_earlier)
+		if ((is_on_cpu(task) || switches_of(task) != switches) && wait->began_earlier)
 			wait->since = 0;
 	}
 }

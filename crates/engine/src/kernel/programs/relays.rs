@@ -18,19 +18,26 @@ use super::{RunningObject, RunningProgram};
 use crate::plan::programs::point::{Point, any_cpu};
 use crate::plan::programs::system_calls;
 
-/// The most tracepoints of one program that get a relay. Each relay runs for every system call, and
-/// the kernel allows only 64 programs on `raw_syscalls`.
+/// The most relays for one object. Each runs for every system call, and the kernel allows only 64
+/// programs on a tracepoint of `raw_syscalls`.
 const MOST_RELAYS: usize = 16;
 
 impl RunningObject {
     /// Attaches the relays, and takes the points that they serve out of the programs' routes.
     pub(super) fn attach_relays(&mut self) {
-        for running in
-            self.programs.iter_mut().filter(|it| it.plan.hooks.routes.len() <= MOST_RELAYS)
-        {
-            for route in 0..running.plan.hooks.routes.len() {
+        let mut left = MOST_RELAYS;
+        for running in &mut self.programs {
+            let routes = running.plan.hooks.routes.len();
+            if routes > left {
+                continue;
+            }
+            for route in 0..routes {
                 match running.attach_relay(route) {
-                    Ok(array) => self._held_maps.extend(array),
+                    Ok(None) => {}
+                    Ok(Some(array)) => {
+                        self._held_maps.push(array);
+                        left -= 1;
+                    }
                     // It is attached directly instead, and what it then misses is counted.
                     Err(error) => verbose(format_args!(
                         "program '{}' can be preempted: {error:#}",
