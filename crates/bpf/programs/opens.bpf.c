@@ -79,7 +79,7 @@ int BPF_PROG(on_ring_open, struct io_kiocb *request)
 	if (!event)
 		return drop();
 	*event = (struct event){};
-	if (bpf_core_field_exists(command->filename->name)) {
+	if (bpf_core_field_exists(command->filename)) {
 		path = BPF_CORE_READ(command, filename, name);
 		event->flags = BPF_CORE_READ(command, how.flags);
 	}

@@ -11,7 +11,7 @@ pub fn script() -> String {
 
 /// The oldest perf here that can print the running kernel's tracepoints, and lays text out as we do.
 pub fn oracle() -> &'static str {
-    if kernel() >= (6, 19) { "/opt/newest-perf/perf" } else { "perf-6.12" }
+    if kernel() >= (6, 19) { "newest-perf" } else { "perf-6.12" }
 }
 
 /// The same as [`script`] without types, after checking that the [`oracle`] prints it to the letter

@@ -12,7 +12,9 @@ cases![
 ];
 
 fn both(arguments: &str) -> [String; 2] {
-    ["probeline", "perf-6.12"].map(|reader| sh(format!("{reader} {arguments}")).ok().stdout)
+    // Only a tracepoint's text can require a newer perf, whose other output has changed a little.
+    let perf = if arguments.contains("-s trace") { oracle() } else { "perf-6.12" };
+    ["probeline", perf].map(|reader| sh(format!("{reader} {arguments}")).ok().stdout)
 }
 
 /// Checks the rows that `keep` likes and their graphs, but for padding and the order of equals.
