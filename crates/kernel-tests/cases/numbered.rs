@@ -28,8 +28,11 @@ impl Numbered {
 
 /// The sizes of the writes in a listing.
 pub fn numbers_in(text: &str) -> Vec<u64> {
-    let number =
-        |line: &str| u64::from_str_radix(line.split_once("count: 0x")?.1.get(..8)?, 16).ok();
+    let number = |line: &str| match line.split_once("count: 0x") {
+        Some((_, digits)) => u64::from_str_radix(digits.get(..8)?, 16).ok(),
+        // A perf that is too old for the kernel's format lists the fields instead.
+        None => values(line, "count").first()?.parse().ok(),
+    };
     text.lines().filter_map(number).collect()
 }
 

@@ -7,6 +7,10 @@ pub const FAILED_CORE_ACCESS: i32 = 0x0bad_2310;
 /// does not know about the wrapper, so the relocation that it names is the wrong one.
 const LIBBPF_REMARK: &str = "<invalid CO-RE relocation>";
 
+/// Linux 7.3 follows its reason with a page of explanation that starts like this, and that speaks of
+/// the wrapped program's instructions.
+const EXPLANATION: &str = "\nVerification failed: ";
+
 /// The end of a failed verification.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rejection<'a> {
@@ -21,6 +25,7 @@ pub struct Rejection<'a> {
 impl<'a> Rejection<'a> {
     /// Reads the log of a wrapped program. `original` gives an index as it was before wrapping.
     pub fn find(log: &'a str, original: impl Fn(usize) -> Option<usize>) -> Self {
+        let (log, explanation) = log.split_once(EXPLANATION).unwrap_or((log, ""));
         let is_remark = |line: &&str| {
             let is_state = line.split_once(": ").is_some_and(|(at, _)| at.parse::<usize>().is_ok());
             let starts =
@@ -30,6 +35,9 @@ impl<'a> Rejection<'a> {
         let mut remarks: Vec<_> =
             log.lines().rev().take_while(|line| step(line).is_none()).filter(is_remark).collect();
         remarks.reverse();
+        if remarks.is_empty() {
+            remarks.extend(explanation.lines().next());
+        }
         let reason = remarks.join("; ");
         let unknown_helper = if log.contains(LIBBPF_REMARK) {
             Some(FAILED_CORE_ACCESS)
@@ -65,6 +73,19 @@ mod tests {
             unknown_helper: None,
         };
         assert_eq!(Rejection::find(log, |at| at.checked_sub(20)), expected);
+    }
+
+    #[test]
+    fn the_explanation_is_left_out_unless_it_is_all_there_is() {
+        let explanation = "\nVerification failed: Register Type Safety: Invalid dereference\n\n\
+                           Reason:\n  R1 is a number.\nprocessed 2 insns\n";
+        for (reason, expected) in [
+            ("R1 invalid mem access 'scalar'\n", "R1 invalid mem access 'scalar'"),
+            ("", "Register Type Safety: Invalid dereference"),
+        ] {
+            let log = format!("31: (61) r0 = *(u32 *)(r1 +0)\n{reason}{explanation}");
+            assert_eq!(Rejection::find(&log, Some).reason, expected);
+        }
     }
 
     #[test]
