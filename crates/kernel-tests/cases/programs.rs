@@ -209,7 +209,8 @@ fn samples_inside_a_program_have_its_name() {
 fn a_filter_hides_nothing_from_other_tracers() {
     let dropping = start_recorder("-a -o dropping.data -e drop_all.o");
     let counted = sh(format!("perf stat -x, -e {WRITE} writes 300")).ok().stderr;
-    assert!(counted.starts_with("300,"), "{counted}");
+    // An old perf first complains of a new kernel's format.
+    assert!(counted.lines().any(|line| line.starts_with("300,")), "{counted}");
     assert_eq!(recorded(WRITE, "-e large_writes.o writes"), 100);
     assert_eq!(recorded("perf_bpf_probe:forks", "-e keep_forks.o forks 9"), 9);
     stop_recorder(dropping);

@@ -36,7 +36,7 @@ fn the_example_keeps_the_large_writes() {
     for perf in ["perf", "perf-6.12"] {
         let samples = sh(format!("{perf} script")).ok().stdout;
         assert_eq!(samples.lines().count(), 100);
-        assert!(samples.lines().all(|sample| sample.ends_with("count: 0x00002000")));
+        assert_eq!(crate::numbered::numbers_in(&samples), [8192; 100]);
     }
 }
 
