@@ -25,15 +25,19 @@ fn snapshots_end_with_the_newest_and_repeat_nothing() {
         let workload = Numbered::start();
         let recorder = workload.record(&format!("--overwrite --switch-output -m 2 -e {event}"));
         let (mut last, mut kept) = (0, 0);
-        // The ring holds about 90.
+        // The ring holds about 90, or about 50 that have the written bytes.
+        let most = if kernel() < (6, 19) { 70 } else { 45 };
         for (count, wraps) in
-            [(10, false), (0, false), (70, false), (1000, true), (50, false), (333, true)]
+            [(10, false), (0, false), (most, false), (1000, true), (40, false), (333, true)]
         {
             workload.make(count);
             let file = switch(&recorder);
             let found = if count > 300 { agreed_numbers(&file) } else { numbers(&file) };
             let length = found.len() as u64;
-            assert!(if wraps { (70..110).contains(&length) } else { length == count }, "{length}");
+            assert!(
+                if wraps { (most..most + 40).contains(&length) } else { length == count },
+                "{length}"
+            );
             last += count;
             kept += length;
             assert_run(&found, last + 1 - length..=last);
@@ -75,7 +79,8 @@ fn overwritten_and_ordinary_events_share_a_run() {
             .flat_map(|line| [line, "\n"])
             .collect();
         let found = numbers_in(&of_workload);
-        assert!((500..1000).contains(&found.len()));
+        // The ring holds about 740, or about 430 that have the written bytes.
+        assert!((400..1000).contains(&found.len()));
         assert_run(&found, 1501 - found.len() as u64..=1500);
         assert_eq!(samples_of(exit, &of_workload), 1500);
         assert_has(&sh("probeline report --stats").ok().stdout, " overwritten\n");
