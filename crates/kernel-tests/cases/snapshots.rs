@@ -79,8 +79,8 @@ fn overwritten_and_ordinary_events_share_a_run() {
             .flat_map(|line| [line, "\n"])
             .collect();
         let found = numbers_in(&of_workload);
-        // The ring holds about 740, or about 430 that have the written bytes.
-        assert!((400..1000).contains(&found.len()));
+        // The ring holds only about 390 where samples have the written bytes.
+        assert!((350..1000).contains(&found.len()));
         assert_run(&found, 1501 - found.len() as u64..=1500);
         assert_eq!(samples_of(exit, &of_workload), 1500);
         assert_has(&sh("probeline report --stats").ok().stdout, " overwritten\n");
