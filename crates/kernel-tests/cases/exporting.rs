@@ -63,6 +63,13 @@ fn converted_json_is_perfs() {
     assert_eq!(ours.iter().filter(|it| it["event"] == "syscalls:sys_enter_write").count(), 6);
     assert_eq!(ours.len(), theirs.len());
     for (ours, theirs) in ours.iter_mut().zip(theirs) {
+        // That perf cannot read a newer kernel's `print fmt` for a write, and falls back on decimal.
+        if ours.get("__buf_val").is_some() {
+            for field in ["fd", "count"] {
+                let digits = ours[field].as_str().unwrap().strip_prefix("0x").unwrap();
+                ours[field] = u64::from_str_radix(digits, 16).unwrap().to_string().into();
+            }
+        }
         ours.as_object_mut().unwrap().retain(|key, _| !["event", "period"].contains(&&**key));
         assert_eq!(ours, theirs);
     }
