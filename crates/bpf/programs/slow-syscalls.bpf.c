@@ -31,27 +31,27 @@ ALSO_SENT(earlier_call);
 ALSO_SENT(unfinished_call);
 
 TRACEPOINT(sys_enter)
-int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+int on_entry(struct call_entry *ctx)
 {
 	struct task_struct *task = current_task();
 
-	return begin_wait(task, syscall_of(task, number));
+	return begin_wait(task, syscall_of(task, ctx->number));
 }
 
 TRACEPOINT(sys_exit)
-int BPF_PROG(on_return, struct pt_regs *regs, long result)
+int on_return(void *ctx)
 {
+	struct task_struct *task = current_task();
 	struct earlier_call event;
 	__u64 time_ns;
 	struct wait wait;
 
-	if (!end_wait(current_task(), &wait, &time_ns) || time_ns < min_ns ||
-	    is_made_by_probe(wait.what))
+	if (!end_wait(task, &wait, &time_ns) || time_ns < min_ns || is_made_by_probe(wait.what))
 		return 0;
 	__builtin_memset(&event, 0, sizeof(event)); // the padding too
 	event.syscall = wait.what;
 	event.latency_ns = time_ns;
-	event.result = result;
+	event.result = result_in(task, user_registers_of(task));
 	event.began_earlier = wait.began_earlier;
 	if (event.began_earlier)
 		emit(ctx, &event);

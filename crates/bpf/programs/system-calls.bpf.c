@@ -459,15 +459,16 @@ INLINE int send_entry(void *ctx, struct task_struct *task, struct pt_regs *regs,
 }
 
 TRACEPOINT(sys_enter)
-int BPF_PROG(on_entry, struct pt_regs *regs, long number)
+int on_entry(struct call_entry *ctx)
 {
 	struct task_struct *task = current_task();
+	struct pt_regs *regs = user_registers_of(task);
 
-	return send_entry(ctx, task, regs, unique_number(task, number), false);
+	return send_entry(ctx, task, regs, unique_number(task, ctx->number), false);
 }
 
 TRACEPOINT(sys_exit)
-int BPF_PROG(on_return, struct pt_regs *regs, long result)
+int on_return(void *ctx)
 {
 	struct task_struct *task = current_task();
 	struct thread *thread = find_for(task, &threads);
@@ -477,6 +478,8 @@ int BPF_PROG(on_return, struct pt_regs *regs, long result)
 	if (!s)
 		return drop();
 	s->key = index;
+	struct pt_regs *regs = user_registers_of(task);
+	long result = result_in(task, regs);
 	int number = number_in(regs);
 	// A pause can hide one call's return and the next one's entry. Only an exec changes its number.
 	if (thread && number != -1 && unique_number(task, number) != thread->syscall &&

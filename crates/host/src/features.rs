@@ -39,11 +39,14 @@ pub enum Feature {
     /// The kernel can be kept from swapping the events of a process and its child. After such a
     /// swap, the first of them to exit takes the other's user probes away.
     InheritedReads,
+    /// A program on a system call can sleep. It can then also be preempted, unless it is on the
+    /// tracepoints of `raw_syscalls`.
+    SleepableTracepoints,
 }
 
 impl Feature {
     /// Each feature, with its name and with what happens on a kernel that lacks it.
-    pub const ALL: [(Self, &str, &str); 12] = [
+    pub const ALL: [(Self, &str, &str); 13] = [
         (
             Self::FetchingAtomics,
             "fetching atomics",
@@ -100,6 +103,11 @@ impl Feature {
             "inherited sample reads",
             "A user probe can miss hits in a new process, which the summary reports",
         ),
+        (
+            Self::SleepableTracepoints,
+            "sleepable tracepoints",
+            "Programs on system calls are never preempted, and so need not run from raw_syscalls",
+        ),
     ];
 
     /// Its name in messages and in the manual.
@@ -142,6 +150,7 @@ impl Feature {
             // Each of these members came with the change that it stands for.
             Self::PreparedSamples => has_member("perf_sample_data", "dyn_size"),
             Self::InheritedReads => has_member("perf_event_context", "nr_no_switch_fast"),
+            Self::SleepableTracepoints => trial::has_sleepable_tracepoints(),
             Self::MissedHits => counts_missed_hits().is_some(),
         }
     }

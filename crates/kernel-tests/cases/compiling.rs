@@ -36,7 +36,7 @@ fn the_common_headers_need_no_kernel_tree() {
         #include <bpf/bpf_helpers.h>
         #include <bpf/bpf_tracing.h>
         _Static_assert(BPF_FUNC_perf_event_output == 25 && BPF_F_CURRENT_CPU == 0xffffffff && BPF_ANY == 0, "");
-        _Static_assert(LINUX_VERSION_CODE >= KERNEL_VERSION(6, 1, 0) && __NR_CPUS__ == 2, "");
+        _Static_assert(LINUX_VERSION_CODE >= KERNEL_VERSION(5, 10, 0) && __NR_CPUS__ == 2, "");
         struct file { u8 of_our_own; };
         SEC("large=vfs_write") int large(struct pt_regs *ctx) { return PT_REGS_PARM3(ctx) > 4096; }
         "#,

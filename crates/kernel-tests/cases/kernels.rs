@@ -38,7 +38,7 @@ fn the_manual_has_this_kernels_features() {
     assert_eq!(text.split("Feature: ").skip(1).map(words).collect::<Vec<_>>(), expected);
 }
 
-/// Without cookies, a relay tells the program which hook it was reached from.
+/// Without cookies, a stub tells the program which hook it was reached from.
 fn each_hook_of_a_program_has_its_own_event() {
     write(
         "both.c",

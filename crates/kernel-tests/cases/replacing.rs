@@ -109,6 +109,9 @@ fn context_switches_are_recorded() {
 }
 
 fn options_for_samples_give_perfs_attrs() {
+    if kernel() < (5, 12) {
+        skip("samples have had page sizes and latencies since Linux 5.12");
+    }
     const COMPARED: [&str; 4] =
         ["sample_type", "branch_sample_type", "exclude_user", "exclude_kernel"];
     let attr = |text: &str| {

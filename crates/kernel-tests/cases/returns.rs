@@ -294,10 +294,9 @@ fn namesakes_are_told_apart() {
     assert_eq!(["latency@ksys_write", "out"].map(|map| histogram_total(&text, map)), [5; 2]);
     assert_has(&messages, "[ program on_return@");
     let folded = sh("probeline flamegraph --folded -w samples -e slow-calls@vfs_write").ok().stdout;
-    assert!(
-        folded.ends_with("ksys_write 5\n") || folded.ends_with("ksys_write_[k] 5\n"),
-        "{folded}"
-    );
+    // On an old kernel, the other kretprobe on the function has hidden the caller.
+    let caller = if kernel() < (5, 15) { "kretprobe_trampoline" } else { "ksys_write" };
+    assert!(folded.replace("_[k]", "").ends_with(&format!("{caller} 5\n")), "{folded}");
 
     let program = |name| {
         format!("SEC(\"tp/syscalls/sys_enter_write\") int {name}(void *ctx) {{ return 1; }}\n")

@@ -40,6 +40,9 @@ const CHECK: &str = r#"
 "#;
 
 fn the_units_work_after_cargo_install() {
+    if kernel() < (5, 15) {
+        skip("this kernel can have no pinned filter, which one of the units sets up");
+    }
     let manual = sh("cat /opt/manual/service.md").ok().stdout;
     let block = |kind| manual.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next();
     write("etc/flight-recorder.conf", block("sh").unwrap());

@@ -174,6 +174,9 @@ fn switched_files_have_build_ids() {
             "{options}"
         );
     }
+    if kernel() < (5, 12) {
+        return; // Its mappings cannot have build ids.
+    }
     sh("probeline record -e cpu-clock --buildid-mmap spin 50").ok();
     assert_has(
         &sh("perf-6.12 script --show-mmap-events | grep /usr/bin/spin | grep MMAP2").ok().stdout,

@@ -4,7 +4,7 @@
 //! replaces the calls that the kernel would refuse.
 //!
 //! What is the same wherever a program is attached becomes a constant. Otherwise each place gets a
-//! [`relay`], which stores its own values and then jumps to the program. While a program on a
+//! [`stub`], which stores its own values and then jumps to the program. While a program on a
 //! tracepoint or a probe runs, the kernel starts no other such program on its CPU, so one slot for
 //! each CPU is enough.
 
@@ -29,14 +29,14 @@ const FUNCTION_ADDRESS: i16 = 8;
 
 /// An array whose only value has a slot for each CPU.
 #[derive(Clone, Copy)]
-pub struct RelaySlots {
+pub struct StubSlots {
     /// Its descriptor.
     pub map: RawFd,
     /// How many CPUs the machine can have.
     pub cpus: u32,
 }
 
-impl RelaySlots {
+impl StubSlots {
     /// The size of the value.
     pub fn size(cpus: u32) -> u32 {
         cpus.next_power_of_two() * CACHE_LINE
@@ -59,8 +59,8 @@ pub enum Source {
     Constant(u64),
     /// It is the address of the instruction that a kprobe is on.
     KprobeAddress,
-    /// A relay has stored it.
-    Relayed(RelaySlots),
+    /// A stub has stored it.
+    FromStub(StubSlots),
 }
 
 impl Source {
@@ -72,7 +72,7 @@ impl Source {
                 code.load(U64, R0, R1, Architecture::NATIVE.ip as i16);
                 code.apply(Add, R0, -Architecture::NATIVE.kprobe_overshoot);
             }
-            Self::Relayed(slots) => {
+            Self::FromStub(slots) => {
                 slots.locate(code);
                 code.load(U64, R0, R0, offset_in_slot);
             }
@@ -152,9 +152,9 @@ fn copy_from_context(code: &mut Assembler) {
 }
 
 /// The program for one place. It stores what `place` has, and jumps to the only program in `array`.
-pub fn relay(
+pub fn stub(
     place: Substitutes,
-    slots: RelaySlots,
+    slots: StubSlots,
     array: RawFd,
     context: &Context,
 ) -> Vec<Instruction> {
@@ -186,7 +186,7 @@ mod tests {
         use Helper::*;
         let replaced = [bpf_get_attach_cookie, bpf_get_func_ip, bpf_get_func_arg, bpf_get_func_ret];
         let substitutes = Substitutes {
-            cookie: Some(Source::Relayed(RelaySlots { map: 3, cpus: 6 })),
+            cookie: Some(Source::FromStub(StubSlots { map: 3, cpus: 6 })),
             function_address: Some(Source::KprobeAddress),
             parameter_count: Some(2),
         };

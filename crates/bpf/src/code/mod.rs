@@ -1,6 +1,7 @@
 //! The instructions that probeline generates.
 
 mod assembler;
+pub mod call_data;
 mod context;
 mod cookie;
 pub mod emitter;
@@ -9,6 +10,7 @@ pub mod filter;
 mod frame;
 mod null_check;
 mod prologue;
+pub mod relay;
 mod rewritten;
 mod ring_buffer;
 pub mod semaphore;

@@ -73,7 +73,9 @@ impl Schedule {
             Self::Quick => &MAIN_KERNELS,
             Self::Each(kernels) => kernels,
         };
-        let runs = |kernel, number: usize, case| {
+        let runs = |kernel, case: &Case| {
+            // Going by the name, a new case moves no other to another kernel.
+            let number: usize = case.name().bytes().map(usize::from).sum();
             let is_dealt = MAIN_KERNELS[number % MAIN_KERNELS.len()] == kernel;
             match self {
                 Self::Usual => is_dealt || lists(selections.kernel_dependent, case),
@@ -81,9 +83,9 @@ impl Schedule {
                 Self::Each(_) => true,
             }
         };
-        let share = |&kernel| {
-            let own = cases.iter().enumerate().filter(|&(number, case)| runs(kernel, number, case));
-            Share { kernel, cases: own.map(|(_, &case)| case).collect() }
+        let share = |&kernel| Share {
+            kernel,
+            cases: cases.iter().copied().filter(|case| runs(kernel, case)).collect(),
         };
         kernels.iter().map(share).collect()
     }

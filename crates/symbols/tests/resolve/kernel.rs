@@ -266,6 +266,44 @@ fn wildcards_namesakes_and_copies() {
 }
 
 #[test]
+fn per_cpu_variables_are_refused_wherever_the_kernel_lists_them() {
+    // x86 listed them as offsets until Linux 6.15.
+    for base in [0, 0xffffffff83000000_u64] {
+        let [first, last] = [base, base + 0x2000];
+        let more_symbols = format!(
+            "{first:016x} D __per_cpu_start\n{first:016x} D runqueues\n\
+             {last:016x} D __per_cpu_end\n{KALLSYMS}"
+        );
+        let kernel = Fake { more_symbols, ..Fake::default() };
+        kernel.refuses("vfs_write runqueues:u32", "per-CPU variable");
+        assert_eq!(
+            kernel.arguments(X86, "vfs_write root_file:u32"),
+            ["root_file 0xffffffff82000000:k4 Unsigned(4)"]
+        );
+    }
+}
+
+#[test]
+fn a_variable_that_is_listed_as_code_is_still_a_variable() {
+    let more_symbols = "\
+        ffffffff81000100 T vfs_write\n\
+        ffffffff82000000 T _sdata\n\
+        ffffffff82000040 T jiffies\n\
+        ffffffff82000080 t vfs_limit\n\
+        ffffffff82001000 T _edata\n\
+        ffffffff83000000 t vfs_setup\n";
+    let kernel = Fake { more_symbols: more_symbols.into(), ..Fake::default() };
+    assert_eq!(
+        kernel.arguments(X86, "vfs_write jiffies:u64"),
+        ["jiffies 0xffffffff82000040:k8 Unsigned(8)"]
+    );
+    assert_eq!(
+        places(&kernel.resolve(X86, "vfs_*").unwrap()),
+        [symbol(None, "vfs_write", 0), symbol(None, "vfs_setup", 0)]
+    );
+}
+
+#[test]
 fn mistakes_are_explained() {
     let kernel = Fake::default();
     kernel.refuses("vfs_wirte", "kernel function 'vfs_wirte' not found\nDid you mean vfs_write?");

@@ -50,6 +50,11 @@ pub fn has_fetching_atomics() -> bool {
     Program::load("probeline_try", ProgramType::Probe, &code).is_ok()
 }
 
+/// Whether the program of a tracepoint may sleep.
+pub fn has_sleepable_tracepoints() -> bool {
+    Program::load_sleepable("probeline_try", ProgramType::Tracepoint, &zero_result()).is_ok()
+}
+
 /// Loads a program that does nothing. `None` if the kernel has no programs of this type.
 pub fn empty_program(program_type: ProgramType) -> io::Result<Option<Program>> {
     match Program::load("probeline_try", program_type, &zero_result()) {

@@ -45,6 +45,7 @@ impl RunningObject {
         opener: &mut ProbeOpener,
     ) -> Result<(), EventError> {
         self.maps.fill(events, perf_events, target, None)?;
+        self.attach_relays();
         let (known, has_tasks) = (opener.unarmed.len(), !matches!(target, Target::Cpus(_)));
         let attacher = Attacher { perf_events, opener, has_tasks, on_trampolines: HashSet::new() };
         self.attach(attacher).map_err(|error| self.span.error(error))?;
@@ -208,7 +209,7 @@ impl RunningProgram {
         };
         let mut attached =
             self.attach_to_hook(Hook { event: open()?, kretprobe: None }, cookie, place);
-        if attached.is_ok() && matches!(self.cookie_source, CookieSource::Relay(..)) {
+        if attached.is_ok() && matches!(self.cookie_source, CookieSource::Stub(..)) {
             // The kernel compares only a program that is attached with the size of the record.
             attached = self.program.attach(&open()?, 0).map(drop);
         }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context as _, Result};
 use probeline_bpf::code::Context;
-use probeline_bpf::code::fallback::{self, RelaySlots, Source, Substitutes};
+use probeline_bpf::code::fallback::{self, Source, StubSlots, Substitutes};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::features::Feature;
 use probeline_host::{cpus, kernel};
@@ -23,7 +23,7 @@ pub struct Fallbacks {
     pub capabilities: Capabilities,
     /// Whether a program can be reached from another, and so from hooks that are not its own.
     has_tail_calls: bool,
-    slots: Option<(Map, RelaySlots)>,
+    slots: Option<(Map, StubSlots)>,
     symbols: OnceCell<String>,
 }
 
@@ -33,8 +33,8 @@ pub enum CookieSource {
     Link,
     /// From a constant in its code.
     Constant,
-    /// From a relay, which reaches it through this program array.
-    Relay(Map, RelaySlots),
+    /// From a stub, which reaches it through this program array.
+    Stub(Map, StubSlots),
 }
 
 impl Fallbacks {
@@ -51,13 +51,13 @@ impl Fallbacks {
         let hooks = &program.hooks;
         let routes = (first_slot..).zip(&hooks.routes);
         let points = routes.flat_map(|(slot, route)| route.points.iter().map(move |it| (it, slot)));
-        let is_relayed = hooks.has_cookies() && self.lacks(Feature::Cookies);
+        let needs_stubs = hooks.has_cookies() && self.lacks(Feature::Cookies);
         match points.take(2).collect::<Vec<_>>()[..] {
-            [(point, slot)] if !(is_relayed && self.has_tail_calls) => self.at(point, slot, hooks),
-            _ if is_relayed => {
-                let relayed = Some(Source::Relayed(self.slots()?));
-                let function_address = relayed.filter(|_| hooks.context == Context::Kprobe);
-                Ok(Substitutes { cookie: relayed, function_address, parameter_count: None })
+            [(point, slot)] if !(needs_stubs && self.has_tail_calls) => self.at(point, slot, hooks),
+            _ if needs_stubs => {
+                let from_stub = Some(Source::FromStub(self.slots()?));
+                let function_address = from_stub.filter(|_| hooks.context == Context::Kprobe);
+                Ok(Substitutes { cookie: from_stub, function_address, parameter_count: None })
             }
             _ => Ok(Substitutes::default()),
         }
@@ -120,13 +120,13 @@ impl Fallbacks {
         })
     }
 
-    fn slots(&mut self) -> Result<RelaySlots> {
+    fn slots(&mut self) -> Result<StubSlots> {
         if let Some((_, slots)) = self.slots {
             return Ok(slots);
         }
         let cpus = cpus::possible()?;
-        let map = Map::array("probeline_relay", map_type::ARRAY, RelaySlots::size(cpus), 1)?;
-        let slots = RelaySlots { map: map.as_raw_fd(), cpus };
+        let map = Map::array("probeline_stub", map_type::ARRAY, StubSlots::size(cpus), 1)?;
+        let slots = StubSlots { map: map.as_raw_fd(), cpus };
         Ok(self.slots.insert((map, slots)).1)
     }
 }
@@ -136,10 +136,10 @@ impl CookieSource {
     pub fn of(program: &Program, substitutes: Substitutes) -> io::Result<Self> {
         Ok(match substitutes.cookie {
             None => Self::Link,
-            Some(Source::Relayed(slots)) => {
-                let array = Map::array("probeline_relay", map_type::PROG_ARRAY, 4, 1)?;
+            Some(Source::FromStub(slots)) => {
+                let array = Map::array("probeline_stub", map_type::PROG_ARRAY, 4, 1)?;
                 array.set_descriptor(0, program.as_fd())?;
-                Self::Relay(array, slots)
+                Self::Stub(array, slots)
             }
             Some(_) => Self::Constant,
         })
@@ -157,11 +157,11 @@ impl CookieSource {
         match self {
             Self::Link => program.attach(hook, cookie),
             Self::Constant => program.attach(hook, 0),
-            Self::Relay(array, slots) => {
-                let code = fallback::relay(place, *slots, array.as_raw_fd(), context);
+            Self::Stub(array, slots) => {
+                let code = fallback::stub(place, *slots, array.as_raw_fd(), context);
                 let is_tracepoint = *context == Context::Tracepoint;
                 let kind = if is_tracepoint { ProgramType::Tracepoint } else { ProgramType::Probe };
-                Program::load("probeline_relay", kind, &code)?.attach(hook, 0)
+                Program::load("probeline_stub", kind, &code)?.attach(hook, 0)
             }
         }
     }

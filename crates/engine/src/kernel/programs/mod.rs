@@ -8,7 +8,9 @@ mod gate;
 mod load;
 mod maps;
 mod opener;
+mod pagers;
 mod rejection;
+mod relays;
 mod ring_buffer;
 mod semaphore;
 mod summary;
@@ -78,7 +80,7 @@ struct Attachments {
     links: Vec<Link>,
     hooks: Vec<Hook>,
     repairs: Vec<semaphore::RunningRepair>,
-    /// An fentry or fexit program serves only one function, so each has a copy.
+    /// What is attached in its place: relays, and a copy for each function of fentry or fexit.
     copies: Vec<Program>,
     /// The event whose samples the program keeps or drops.
     filtered_event: Option<EventId>,

@@ -235,6 +235,7 @@ impl<'a> ProgramPlanner<'a> {
         let mut infos = object.programs();
         if let Program::Builtin(_) = program {
             choice::take_optional_hooks(&mut infos);
+            system_calls::avoid_preemption(&mut infos, &self.resolver);
         }
         let choices = choice::choose(&infos, &terms)?;
         variables::assign(&mut object, &catalog, &terms)?;

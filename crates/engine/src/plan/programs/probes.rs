@@ -40,9 +40,17 @@ impl ProbeResolver {
         Self { kernel: RunningKernel::default(), may_open, capabilities }
     }
 
-    /// Asking may load a program, so a plan that will not be loaded assumes every feature.
+    /// Asking may load a program, so nothing is asked for a plan that will not be loaded.
+    fn ask(&self, feature: Feature) -> Option<bool> {
+        (self.may_open && self.capabilities.may_load_bpf).then(|| self.capabilities.has(feature))
+    }
+
+    pub fn is_known_to_have(&self, feature: Feature) -> bool {
+        self.ask(feature) == Some(true)
+    }
+
     pub fn lacks(&self, feature: Feature) -> bool {
-        self.may_open && self.capabilities.may_load_bpf && !self.capabilities.has(feature)
+        self.ask(feature) == Some(false)
     }
 
     /// Whether fentry and fexit can time any function. The kernels that lack `bpf_get_func_ip`

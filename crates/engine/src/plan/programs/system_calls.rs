@@ -4,10 +4,13 @@
 use anyhow::Result;
 use probeline_ctypes::payload::KernelTypes;
 use probeline_host::diagnostics::note;
+use probeline_host::features::Feature;
+use probeline_host::tracefs::Tracefs;
 use probeline_host::{kernel, tasks};
 use probeline_output::trace::{Calls, Choice, augmented, capture};
 use probeline_sys::bpf::{ProgramInfo, map_type};
 
+use super::probes::ProbeResolver;
 use super::{MapPlan, ProgramPlan};
 
 /// What a run asks of such programs.
@@ -93,6 +96,21 @@ impl Default for CallRequest {
             is_implied: false,
             buffer_bytes: Self::DEFAULT_BUFFER_BYTES,
             ignored: vec![std::process::id()],
+        }
+    }
+}
+
+/// Moves a built-in object's programs on system calls to where they cannot be preempted.
+///
+/// Elsewhere they stay where they are, which is quicker and needs no tracefs.
+pub(crate) fn avoid_preemption(programs: &mut [ProgramInfo], resolver: &ProbeResolver) {
+    for program in programs {
+        if let Some(("tp_btf" | "raw_tp", name @ ("sys_enter" | "sys_exit"))) =
+            program.section.split_once('/')
+            && resolver.is_known_to_have(Feature::SleepableTracepoints)
+            && Tracefs::find().is_ok()
+        {
+            program.section = format!("tp/raw_syscalls/{name}");
         }
     }
 }
