@@ -50,7 +50,7 @@ fn side_band() -> Recording {
         records.finished_init();
     }));
     let body = [[1_u64; 8].as_bytes(), &padded(b"name")].concat();
-    let kinds = (kind::MMAP..=kind::AUX_OUTPUT_HW_ID).filter(|&kind| kind != kind::SAMPLE);
+    let kinds = (kind::MMAP..=kind::CALLCHAIN_DEFERRED).filter(|&kind| kind != kind::SAMPLE);
     recording.records.extend(kinds.map(|kind| at(43, 2).side_band(kind, 2, &[&body])));
     recording.records.extend([MODULE, MODULE + 0x100, 1].map(|ip| at(43, 3).sample(ip, &[])));
     recording.records.push(round());

@@ -42,11 +42,13 @@ pub enum Feature {
     /// A program on a system call can sleep. It can then also be preempted, unless it is on the
     /// tracepoints of `raw_syscalls`.
     SleepableTracepoints,
+    /// Maps are charged to the memory cgroup, and not to the limit on locked memory.
+    CgroupAccounting,
 }
 
 impl Feature {
     /// Each feature, with its name and with what happens on a kernel that lacks it.
-    pub const ALL: [(Self, &str, &str); 13] = [
+    pub const ALL: [(Self, &str, &str); 14] = [
         (
             Self::FetchingAtomics,
             "fetching atomics",
@@ -108,11 +110,21 @@ impl Feature {
             "sleepable tracepoints",
             "Programs on system calls are never preempted, and so need not run from raw_syscalls",
         ),
+        (
+            Self::CgroupAccounting,
+            "maps charged to cgroups",
+            "Maps count as locked memory, so a user other than root needs a high ulimit -l",
+        ),
     ];
 
     /// Its name in messages and in the manual.
     pub fn name(self) -> &'static str {
         Self::ALL[self as usize].1
+    }
+
+    /// Whether only the kernel's types show it. Without them it counts as missing.
+    pub fn is_found_by_types(self) -> bool {
+        matches!(self, Self::PreparedSamples | Self::InheritedReads)
     }
 
     /// Asks the running kernel, the first time. That may read its BTF, or load a program.
@@ -151,6 +163,8 @@ impl Feature {
             Self::PreparedSamples => has_member("perf_sample_data", "dyn_size"),
             Self::InheritedReads => has_member("perf_event_context", "nr_no_switch_fast"),
             Self::SleepableTracepoints => trial::has_sleepable_tracepoints(),
+            // libbpf goes by this helper too, which came at the same time.
+            Self::CgroupAccounting => trial::has_helper(helper::BPF_FUNC_ktime_get_coarse_ns),
             Self::MissedHits => counts_missed_hits().is_some(),
         }
     }

@@ -87,9 +87,10 @@ pub fn has_btf() -> bool {
     fs::metadata(BTF).is_ok()
 }
 
-/// The file that the user has named for the kernel's types.
+/// The file that the user has named for the kernel's types, unless it has its own. Only those
+/// have the ids that it knows its functions by.
 pub fn btf_file() -> Option<PathBuf> {
-    env::var_os(BTF_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
+    env::var_os(BTF_VARIABLE).filter(|path| !path.is_empty() && !has_btf()).map(PathBuf::from)
 }
 
 /// The bytes of the kernel's BTF.
@@ -171,7 +172,7 @@ pub fn offset_of(structure: &str, member: &str) -> Result<u32> {
 /// A fact about this build of the kernel that is slow to find, and so is kept for later runs.
 pub(crate) fn remembered(name: &str, find: impl FnOnce() -> Option<u32>) -> Option<u32> {
     // What a file says may be of another kernel.
-    let id = build_id().filter(|_| has_btf() && btf_file().is_none());
+    let id = build_id().filter(|_| has_btf());
     let path = id.and_then(|id| {
         Some(
             private_folder::cache("kernel-offsets")?

@@ -153,7 +153,8 @@ fn a_time_namespace_costs_no_names() {
 
 fn the_cache_survives_its_programs() {
     sh("cp /usr/bin/stacks app; chown nobody app").ok();
-    for options in ["", "--buildid-mmap"] {
+    // Mappings have had build ids since Linux 5.12.
+    for options in std::iter::once("").chain((kernel() >= (5, 12)).then_some("--buildid-mmap")) {
         sh(format!(
             "rm -rf ~/.debug; cp /usr/bin/stacks app; probeline record {options} {CALLS} ./app 1 0"
         ))

@@ -93,7 +93,13 @@ fn a_named_btf_file_serves_for_the_rest() {
     run("record -e 'vfs_write count:u64' -- writes 30 4").ok();
     assert_eq!(values(&script(), "count").iter().filter(|&&it| it == "8192").count(), 4);
 
-    assert_eq!(run("trace -e write -- writes 30").ok().stderr.matches("write(fd: ").count(), 30);
+    let calls = run("trace -e write -- writes 30 4").ok().stderr;
+    let is_large = |call: &&str| {
+        call.contains("write(fd: 3</dev/null>")
+            && call.contains("count: 8192)")
+            && call.ends_with("= 8192")
+    };
+    assert_eq!(calls.lines().filter(is_large).count(), 4, "{calls}");
     let messages = run("record -e off-cpu/min=150ms/ -- requests").ok().stderr;
     assert_has(&messages, "under way when the recording starts or stops are not recorded");
     assert!(values(&script(), "off_cpu_ns").len() >= 5);
@@ -106,7 +112,9 @@ fn a_named_btf_file_serves_for_the_rest() {
         ("open.btf", "another user can write it"),
         ("absent.btf", "No such file"),
     ] {
-        let refused = sh(format!("PROBELINE_BTF={file} probeline record -e execs -- true")).fails();
-        assert_has(&refused.stderr, cause);
+        let record = format!("env PROBELINE_BTF={file} probeline record -e execs -- true");
+        assert_has(&sh(format!("{WITHOUT_BTF} {record}")).fails().stderr, cause);
+        // A kernel's own types come first.
+        sh(record).ok();
     }
 }

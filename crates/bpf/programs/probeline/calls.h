@@ -29,6 +29,22 @@ MAP(call_starts, HASH, struct call, struct call_start, 32768);
 #ifdef FALLBACKS
 // A program cannot walk over a map, so each thread's open calls are a list that starts here.
 THREAD_MAP(innermost_calls, struct call);
+
+// Takes a call out of the running thread's list. With coroutines it need not be the innermost.
+static __always_inline void unlink_call(const struct call *call, const struct call_start *start)
+{
+	enum { MOST_STEPS = 16 };
+	struct call *link = find_for(current_task(), &innermost_calls);
+
+	for (int step = 0; link && step < MOST_STEPS; step++) {
+		if (link->stack_pointer == call->stack_pointer && link->function == call->function) {
+			*link = start->outer;
+			return;
+		}
+		struct call_start *inner = bpf_map_lookup_elem(&call_starts, link);
+		link = inner ? &inner->outer : 0;
+	}
+}
 #endif
 
 enum unfinished { left_without_returning, thread_exited, still_running };
@@ -83,7 +99,9 @@ static __always_inline void start_call(struct pt_regs *ctx)
 		drop();
 		return;
 	}
-	start.outer = abandoned && abandoned->pid_tgid == pid_tgid ? abandoned->outer : *innermost;
+	if (abandoned)
+		unlink_call(&call, abandoned);
+	start.outer = *innermost;
 #endif
 	start.time = bpf_ktime_get_ns();
 	if (bpf_map_update_elem(&call_starts, &call, &start, BPF_ANY)) {
@@ -116,9 +134,7 @@ static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns, __u
 	// An old kernel's kretprobe shows its own trampoline.
 	if (*caller && !is_user_address(call.function))
 		*caller = start->return_address;
-	struct call *innermost = find_for(current_task(), &innermost_calls);
-	if (innermost && start->pid_tgid == bpf_get_current_pid_tgid())
-		*innermost = start->outer;
+	unlink_call(&call, start);
 #endif
 	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
 	// probeline may be ending it too, and only one of us may report it.

@@ -89,13 +89,25 @@ static __always_inline struct pt_regs *user_registers_of(struct task_struct *tas
 		if (pages)
 			size = FIELD(area, size) / (pages + 1) * pages;
 	}
-	return FIELD(own, stack) + size - bpf_core_type_size(struct pt_regs);
+	void *top = FIELD(own, stack) + size;
+#ifndef __TARGET_ARCH_arm64
+	// The last register is the stack segment, which is never zero. A kernel that is built for FRED
+	// has two words of padding behind it, of which the second is always zero.
+	__u16 segment = 0;
+
+	bpf_probe_read_kernel(&segment, sizeof(segment), top - 8);
+	if (!segment)
+		top -= 16;
+#endif
+	return top - bpf_core_type_size(struct pt_regs);
 }
 
 #define leaving_state(ctx, task) state_bits_of(task)
 
-// The key is the task's address. probeline deletes it when the kernel frees the task.
-#define THREAD_MAP(name, value_type) MAP(name, HASH, __u64, value_type, 65536)
+// The key is the task's address. The variable tells probeline to delete it when the task is freed.
+#define THREAD_MAP(name, value_type) \
+	const volatile bool name##__is_by_task = true; \
+	MAP(name, HASH, __u64, value_type, 65536)
 
 #define find_for(task, map) bpf_map_lookup_elem(map, &(__u64){ (__u64)(task) })
 

@@ -64,9 +64,8 @@ pub const HEADERS: &[(&str, &str)] = &[
     probeline_ctypes::arch::syscalls::HEADERS[3],
 ];
 
-/// The names that the programs give to `THREAD_MAP`. In a fallback object those are hash maps.
-pub const THREAD_MAPS: [&str; 5] =
-    ["waits", "innermost_calls", "is_in_call", "ring_opens", "threads"];
+/// The fallback of `THREAD_MAP` declares a variable whose name is the map's with this behind it.
+pub const THREAD_MAP_MARK: &str = "__is_by_task";
 
 const FUNCTION: Setting = Setting {
     term: "func",
@@ -196,17 +195,7 @@ pub fn find(name: &str) -> Option<&'static Builtin> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
-
-    #[test]
-    fn every_thread_map_is_listed() {
-        let sources = ALL.iter().map(|it| it.source).chain(HEADERS.iter().map(|it| it.1));
-        let declared = |line: &'static str| line.strip_prefix("THREAD_MAP(")?.split(',').next();
-        let declared: BTreeSet<_> = sources.flat_map(str::lines).filter_map(declared).collect();
-        assert_eq!(declared, THREAD_MAPS.into());
-    }
 
     #[test]
     fn objects_hold_no_path_of_the_build() {

@@ -140,6 +140,11 @@ impl Substitutes {
     }
 }
 
+/// Whether a program calls `bpf_get_func_ip`.
+pub fn asks_for_address(program: &[Instruction]) -> bool {
+    program.iter().any(|it| it.helper() == Some(Helper::bpf_get_func_ip as i32))
+}
+
 /// Copies word number `r2` of the context at `r1` to the memory at `r3`.
 fn copy_from_context(code: &mut Assembler) {
     code.obscure(R1);

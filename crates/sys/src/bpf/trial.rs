@@ -10,8 +10,8 @@ pub mod helper {
     pub use super::ffi::{
         BPF_FUNC_for_each_map_elem, BPF_FUNC_get_attach_cookie,
         BPF_FUNC_get_current_ancestor_cgroup_id, BPF_FUNC_get_func_arg, BPF_FUNC_get_func_ip,
-        BPF_FUNC_get_task_stack, BPF_FUNC_loop, BPF_FUNC_ringbuf_reserve_dynptr,
-        BPF_FUNC_task_pt_regs, BPF_FUNC_task_storage_get,
+        BPF_FUNC_get_task_stack, BPF_FUNC_ktime_get_coarse_ns, BPF_FUNC_loop,
+        BPF_FUNC_ringbuf_reserve_dynptr, BPF_FUNC_task_pt_regs, BPF_FUNC_task_storage_get,
     };
 }
 

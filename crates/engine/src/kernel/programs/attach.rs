@@ -16,7 +16,8 @@ use probeline_sys::bpf::{Program, ProgramType};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
-use super::fallbacks::{CookieSource, Fallbacks};
+use super::cookies::CookieSource;
+use super::fallbacks::Fallbacks;
 use super::semaphore::RunningRepair;
 use super::{RunningObject, RunningProgram};
 use crate::event::{EventError, Events};
@@ -114,7 +115,7 @@ impl RunningProgram {
             for point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
                 let slot = self.first_slot + route as u32;
                 let cookie = point.cookie(slot);
-                let substitutes = fallbacks.at(&point, slot, &self.plan.hooks)?;
+                let substitutes = fallbacks.at(&point, slot, &self.plan)?;
                 let mut probe = match point {
                     Point::Probe(probe) => probe,
                     Point::Tracepoint(id, name) => {
@@ -169,7 +170,8 @@ impl RunningProgram {
             return None;
         }
         let id = kernel::function_id(name, module.as_deref())?;
-        let code = &fallbacks.at_function(name, module.as_deref()).ok()?.apply(code).ok()?.code;
+        let code =
+            &fallbacks.at_function(name, module.as_deref(), true).ok()?.apply(code).ok()?.code;
         let program_type = if probe.is_return { ProgramType::Fexit } else { ProgramType::Fentry };
         let copy =
             Program::load_for_function(&self.plan.name, program_type, code, id, module.as_deref());

@@ -1,8 +1,8 @@
-//! Chooses the stand-ins for what an old kernel lacks, and attaches the programs that require them.
+//! Chooses the stand-ins for what an old kernel lacks.
 
 use std::cell::OnceCell;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::collections::{HashMap, HashSet};
+use std::os::fd::AsRawFd;
 
 use anyhow::{Context as _, Result};
 use probeline_bpf::code::Context;
@@ -12,11 +12,14 @@ use probeline_host::features::Feature;
 use probeline_host::{cpus, kernel};
 use probeline_symbols::kallsyms;
 use probeline_symbols::probes::ProbeAddress;
-use probeline_sys::bpf::{Link, Map, Program, ProgramType, map_type};
-use probeline_sys::perf_event::PerfEvent;
+use probeline_sys::bpf::instruction::Instruction;
+use probeline_sys::bpf::{Map, map_type};
 
 use crate::plan::programs::point::Point;
-use crate::plan::programs::{Hooks, ProgramPlan};
+use crate::plan::programs::{Hooks, ProgramPlan, Route};
+
+/// A function's module, if it is in one, and its address.
+type Symbol = (Option<String>, u64);
 
 /// The stand-ins of one object. On a recent kernel there are none.
 pub struct Fallbacks {
@@ -24,36 +27,53 @@ pub struct Fallbacks {
     /// Whether a program can be reached from another, and so from hooks that are not its own.
     has_tail_calls: bool,
     slots: Option<(Map, StubSlots)>,
-    symbols: OnceCell<String>,
-}
-
-/// How a program gets its cookie.
-pub enum CookieSource {
-    /// From the kernel.
-    Link,
-    /// From a constant in its code.
-    Constant,
-    /// From a stub, which reaches it through this program array.
-    Stub(Map, StubSlots),
+    /// The indices of the programs that ask for their function's address, or whose samples have it.
+    with_address: HashSet<usize>,
+    /// The functions that have each name.
+    addresses: OnceCell<HashMap<String, Vec<Symbol>>>,
 }
 
 impl Fallbacks {
     pub fn new(capabilities: Capabilities, has_tail_calls: bool) -> Self {
-        Self { capabilities, has_tail_calls, slots: None, symbols: OnceCell::new() }
+        let (with_address, addresses) = Default::default();
+        Self { capabilities, has_tail_calls, slots: None, with_address, addresses }
     }
 
     fn lacks(&self, feature: Feature) -> bool {
         !self.capabilities.has(feature)
     }
 
+    /// Whether programs on these hooks cannot rely on their attachments' cookies.
+    fn replaces_cookies(&self, hooks: &Hooks) -> bool {
+        hooks.has_cookies()
+            && (self.lacks(Feature::Cookies)
+                || (hooks.context == Context::Kprobe && self.lacks(Feature::FunctionAddress)))
+    }
+
     /// What stands in for helpers in a program's code, and in that of its emitters.
-    pub fn of_program(&mut self, program: &ProgramPlan, first_slot: u32) -> Result<Substitutes> {
+    pub fn of_program(
+        &mut self,
+        program: &ProgramPlan,
+        code: &[Instruction],
+        first_slot: u32,
+    ) -> Result<Substitutes> {
         let hooks = &program.hooks;
+        let is_plain = |route: &Route| {
+            route.event.is_none() && route.registers.is_none() && route.arguments.is_empty()
+        };
+        if self.has_tail_calls
+            || fallback::asks_for_address(code)
+            || !hooks.routes.iter().all(is_plain)
+        {
+            self.with_address.insert(program.index);
+        }
         let routes = (first_slot..).zip(&hooks.routes);
         let points = routes.flat_map(|(slot, route)| route.points.iter().map(move |it| (it, slot)));
-        let needs_stubs = hooks.has_cookies() && self.lacks(Feature::Cookies);
+        let needs_stubs = self.replaces_cookies(hooks);
         match points.take(2).collect::<Vec<_>>()[..] {
-            [(point, slot)] if !(needs_stubs && self.has_tail_calls) => self.at(point, slot, hooks),
+            [(point, slot)] if !(needs_stubs && self.has_tail_calls) => {
+                self.at(point, slot, program)
+            }
             _ if needs_stubs => {
                 let from_stub = Some(Source::FromStub(self.slots()?));
                 let function_address = from_stub.filter(|_| hooks.context == Context::Kprobe);
@@ -64,12 +84,13 @@ impl Fallbacks {
     }
 
     /// The values of the missing helpers at one place, which has this slot among the emitters.
-    pub fn at(&self, point: &Point, slot: u32, hooks: &Hooks) -> Result<Substitutes> {
+    pub fn at(&self, point: &Point, slot: u32, program: &ProgramPlan) -> Result<Substitutes> {
+        let (hooks, has_address) = (&program.hooks, self.with_address.contains(&program.index));
         let mut substitutes = match (point, &hooks.context) {
             (Point::Typed(name), Context::Trampoline { .. }) => {
-                return self.at_function(&name.to_string_lossy(), None);
+                return self.at_function(&name.to_string_lossy(), None, has_address);
             }
-            _ if !hooks.has_cookies() || !self.lacks(Feature::Cookies) => {
+            _ if !self.replaces_cookies(hooks) => {
                 return Ok(Substitutes::default());
             }
             _ => {
@@ -78,7 +99,7 @@ impl Fallbacks {
         };
         if let (Point::Probe(probe), Context::Kprobe) = (point, &hooks.context) {
             substitutes.function_address = Some(match &probe.site.place {
-                _ if !probe.is_return => Source::KprobeAddress,
+                _ if !probe.is_return || !has_address => Source::KprobeAddress,
                 ProbeAddress::KernelSymbol { module, name, .. } => {
                     self.address_of(name, module.as_deref())?
                 }
@@ -91,9 +112,14 @@ impl Fallbacks {
     }
 
     /// The same for fentry or fexit on a function.
-    pub fn at_function(&self, name: &str, module: Option<&str>) -> Result<Substitutes> {
+    pub fn at_function(
+        &self,
+        name: &str,
+        module: Option<&str>,
+        has_address: bool,
+    ) -> Result<Substitutes> {
         let mut substitutes = Substitutes::default();
-        if self.lacks(Feature::FunctionAddress) {
+        if has_address && self.lacks(Feature::FunctionAddress) {
             substitutes.function_address = Some(self.address_of(name, module)?);
         }
         if self.lacks(Feature::FunctionArguments) {
@@ -108,9 +134,17 @@ impl Fallbacks {
     }
 
     fn address_of(&self, name: &str, module: Option<&str>) -> Result<Source> {
-        let mut lines = kallsyms::lines(self.symbols.get_or_init(kernel::symbols));
-        let line = lines.find(|it| it.name == name && (module.is_none() || it.module == module));
-        let address = line.map(|line| line.address).filter(|&address| address != 0);
+        let addresses = self.addresses.get_or_init(|| {
+            let mut addresses = HashMap::<_, Vec<_>>::new();
+            for line in kallsyms::lines(&kernel::symbols()).filter(|it| it.is_function()) {
+                let place = (line.module.map(str::to_owned), line.address);
+                addresses.entry(line.name.to_owned()).or_default().push(place);
+            }
+            addresses
+        });
+        let mut namesakes = addresses.get(name).into_iter().flatten();
+        let found = namesakes.find(|(own, _)| module.is_none() || own.as_deref() == module);
+        let address = found.map(|&(_, address)| address).filter(|&address| address != 0);
         address.map(Source::Constant).with_context(|| {
             format!(
                 "this kernel has no bpf_get_func_ip, and {} does not show the address of {name}\n\
@@ -128,41 +162,5 @@ impl Fallbacks {
         let map = Map::array("probeline_stub", map_type::ARRAY, StubSlots::size(cpus), 1)?;
         let slots = StubSlots { map: map.as_raw_fd(), cpus };
         Ok(self.slots.insert((map, slots)).1)
-    }
-}
-
-impl CookieSource {
-    /// The one for a program that was loaded with these substitutes.
-    pub fn of(program: &Program, substitutes: Substitutes) -> io::Result<Self> {
-        Ok(match substitutes.cookie {
-            None => Self::Link,
-            Some(Source::FromStub(slots)) => {
-                let array = Map::array("probeline_stub", map_type::PROG_ARRAY, 4, 1)?;
-                array.set_descriptor(0, program.as_fd())?;
-                Self::Stub(array, slots)
-            }
-            Some(_) => Self::Constant,
-        })
-    }
-
-    /// Attaches the program to a hook that has this cookie, and these values for missing helpers.
-    pub fn attach(
-        &self,
-        program: &Program,
-        hook: &PerfEvent,
-        cookie: u64,
-        place: Substitutes,
-        context: &Context,
-    ) -> io::Result<Link> {
-        match self {
-            Self::Link => program.attach(hook, cookie),
-            Self::Constant => program.attach(hook, 0),
-            Self::Stub(array, slots) => {
-                let code = fallback::stub(place, *slots, array.as_raw_fd(), context);
-                let is_tracepoint = *context == Context::Tracepoint;
-                let kind = if is_tracepoint { ProgramType::Tracepoint } else { ProgramType::Probe };
-                Program::load("probeline_stub", kind, &code)?.attach(hook, 0)
-            }
-        }
     }
 }

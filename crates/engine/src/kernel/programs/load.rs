@@ -5,7 +5,6 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use probeline_bpf::builtins::THREAD_MAPS;
 use probeline_bpf::code::fallback::Substitutes;
 use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
 use probeline_bpf::code::{Context, ProgramStats, tracker, usdt};
@@ -20,8 +19,9 @@ use probeline_sys::bpf::{
     map_type,
 };
 
+use super::cookies::CookieSource;
 use super::emitters::Emitters;
-use super::fallbacks::{CookieSource, Fallbacks};
+use super::fallbacks::Fallbacks;
 use super::gate::Gate;
 use super::maps::Maps;
 use super::rejection::{self, Listing};
@@ -85,10 +85,8 @@ impl RunningObject {
         let mut gate =
             Gate::new(&programs, events.len(), target, plan.inherit, plan.cgroup, capabilities)?;
         let (maps, mut object) = Maps::create(maps, object, &path, &image)?;
-        if plan.has_fallbacks {
-            for map in THREAD_MAPS.iter().filter_map(|name| maps.named(name).ok()) {
-                gate.track(tracker::freed_tasks(map.as_raw_fd()))?;
-            }
+        for map in &plan.thread_maps {
+            gate.track(tracker::freed_tasks(maps.named(map)?.as_raw_fd()))?;
         }
         let has_tail_calls =
             maps.plan.definitions.iter().any(|map| map.map_type == map_type::PROG_ARRAY);
@@ -117,7 +115,8 @@ impl RunningObject {
         let (mut listings, mut extras, mut first_slot) = (Vec::new(), Vec::new(), 0);
         for (number, (program, array)) in (0..).zip(programs.iter().zip(&arrays)) {
             let array = array.map(|array| held_maps[array].as_raw_fd());
-            let substitutes = fallbacks.of_program(program, first_slot)?;
+            let substitutes =
+                fallbacks.of_program(program, &object.code(program.index), first_slot)?;
             let (listing, trampoline_code) = wrapping
                 .wrap(&mut object, program, number, first_slot, array, substitutes)
                 .with_context(|| format!("cannot record program '{}'", program.name))?;

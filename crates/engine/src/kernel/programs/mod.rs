@@ -2,6 +2,7 @@
 
 mod attach;
 mod calls;
+mod cookies;
 mod emitters;
 mod fallbacks;
 mod gate;
@@ -28,8 +29,9 @@ use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;
 
+use self::cookies::CookieSource;
 use self::emitters::Emitters;
-use self::fallbacks::{CookieSource, Fallbacks};
+use self::fallbacks::Fallbacks;
 use self::gate::Gate;
 use self::maps::Maps;
 pub use self::opener::ProbeOpener;

@@ -6,6 +6,7 @@ use anyhow::anyhow;
 use probeline_bpf::code::wrapper::Variant;
 use probeline_bpf::code::{Rewritten, usdt};
 use probeline_bpf::object::core_access::{CoreAccess, Position};
+use probeline_host::features::Feature;
 use probeline_host::kernel;
 use probeline_sys::bpf::verifier::{FAILED_CORE_ACCESS, Rejection};
 use probeline_sys::bpf::{Function, LibbpfError, SourceLine};
@@ -64,6 +65,10 @@ pub fn explain(path: &str, image: &[u8], error: &LibbpfError, listings: &[Listin
     } else {
         format!("the verifier rejected program '{program}': {reason}\n")
     };
+    if reason.contains("not a known constant") && !Feature::DynamicPointers.is_present() {
+        text +=
+            "This kernel lacks dynamic pointers, so bpf_ringbuf_output requires a constant size.\n";
+    }
     if let Some((index, code)) = instruction {
         let line = listing.lines.iter().rfind(|line| line.instruction <= index && line.line != 0);
         let _ = match line {
@@ -84,8 +89,8 @@ pub fn with_advice_on_memory(error: anyhow::Error) -> anyhow::Error {
     let text = format!("{error:#}");
     let is_denied = ["Operation not permitted", "-EPERM"].iter().any(|it| text.contains(it));
     match getrlimit(Resource::Memlock).current {
-        Some(limit) if is_denied => anyhow!(
-            "{text}\nBefore Linux 5.11, maps count as locked memory, of which you may have {} KiB. \
+        Some(limit) if is_denied && !Feature::CgroupAccounting.is_present() => anyhow!(
+            "{text}\nThis kernel counts maps as locked memory, of which you may have {} KiB. \
              Raise ulimit -l, or run probeline as root.",
             limit / 1024
         ),

@@ -11,7 +11,7 @@ use probeline_perf_data::attachment::ProgramSummary;
 use probeline_sys::bpf::{Link, Program};
 use rustix::io::Errno;
 
-use super::fallbacks::CookieSource;
+use super::cookies::CookieSource;
 use super::{Attachments, RunningObject, RunningProgram};
 use crate::event::EventId;
 

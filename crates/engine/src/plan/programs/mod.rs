@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use probeline_bpf::builtins::Timing;
+use probeline_bpf::builtins::{THREAD_MAP_MARK, Timing};
 use probeline_bpf::catalog::Catalog;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::object::{Object, ObjectError};
@@ -37,7 +37,7 @@ use probeline_sys::bpf::OpenObject;
 use self::events::ObjectEvents;
 pub(crate) use self::events::{PRINTK, printk_fields};
 use self::hooks::HookPlanner;
-pub(crate) use self::hooks::{Hooks, ProgramPlan};
+pub(crate) use self::hooks::{Hooks, ProgramPlan, Route};
 pub(crate) use self::maps::{Connection, MapPlan};
 pub use self::outline::Outline;
 use self::point::Point;
@@ -66,8 +66,8 @@ pub struct ObjectPlan {
     /// Whether the target's children are in the target.
     pub inherit: bool,
     pub(crate) timer: Option<TimerPlan>,
-    /// Whether it is a built-in program in the form for old kernels.
-    pub(crate) has_fallbacks: bool,
+    /// The hash maps that stand in for task storage.
+    pub(crate) thread_maps: Vec<String>,
     /// What tells it from another object that has the same names: a function, or a file.
     pub label: String,
     /// The cgroup that its programs are confined to.
@@ -222,11 +222,11 @@ impl<'a> ProgramPlanner<'a> {
     ) -> Result<(ObjectPlan, Vec<ResolvedEvent>), EventError> {
         let (path, at_span) = (program.name(), |error| span.error(error));
         let terms = program.object_terms(span, terms)?;
-        let (bytes, has_fallbacks) = match program {
+        let bytes = match program {
             Program::Builtin(builtin) if self.resolver.lacks(Feature::TaskStorageAndLoops) => {
-                (builtin.fallback_object.to_vec(), true)
+                builtin.fallback_object.to_vec()
             }
-            _ => (program.object(|| self.compiler()).map_err(at_span)?, false),
+            _ => program.object(|| self.compiler()).map_err(at_span)?,
         };
         let ParsedObject { elf, mut object, survey, catalog } =
             ParsedObject::parse(path, &bytes).map_err(at_span)?;
@@ -340,7 +340,9 @@ impl<'a> ProgramPlanner<'a> {
             printk,
             inherit,
             timer,
-            has_fallbacks,
+            thread_maps: (catalog.variables().iter())
+                .filter_map(|it| Some(it.name.strip_suffix(THREAD_MAP_MARK)?.to_owned()))
+                .collect(),
             cgroup: None,
         };
         Ok((plan, events.found))

@@ -105,6 +105,10 @@ fn btf() -> Result<String> {
 /// Whether the kernel has a feature. Without it something else is done, which the error says.
 fn feature(feature: Feature, otherwise: &str) -> Result<String> {
     ensure!(kernel::may_load_bpf(), "only root can tell");
+    ensure!(
+        !feature.is_found_by_types() || kernel::types().is_ok(),
+        "without BTF this counts as missing\n{otherwise}."
+    );
     ensure!(feature.is_present(), "the kernel lacks this\n{otherwise}.");
     Ok("the kernel has this".into())
 }
