@@ -73,6 +73,7 @@ fn wrap(code: &[u8]) {
         hides_cookie: true,
         arrays: sinks,
         rings: sinks,
+        has_dynamic_pointers: true,
         namespace: None,
         nesting_counter: None,
         throw: Some(1),
@@ -82,6 +83,7 @@ fn wrap(code: &[u8]) {
         variants: &probe,
         verdict: Verdict::Returned,
         rings: &sinks[..1],
+        has_dynamic_pointers: true,
         namespace: Some(PidNamespace { device: 1, inode: 2 }),
         nesting_counter: Some(7),
         ..for_tracepoint
