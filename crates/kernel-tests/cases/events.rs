@@ -36,7 +36,7 @@ fn tracepoints_with_globs_and_periods() {
     let ours = recorded(WRITE, &arguments);
     if kernel() < (6, 1) {
         // Such a kernel does not start a tracepoint with a whole period.
-        sh(format!("perf-6.12 record -B --no-bpf-event -o perf.data {arguments}")).ok();
+        sh(format!("perf-6.12 record -B --no-bpf-event --no-period -o perf.data {arguments}")).ok();
         assert_eq!(ours, samples_of(WRITE, &script()));
     } else {
         assert_eq!(ours, 10);

@@ -24,6 +24,7 @@ pub const SELECTIONS: Selections = Selections {
         "programs::payloads_equal_the_tracepoints_own",
         "returns::exiting_children_disarm_nobody",
         "returns::kernel_calls_need_no_slots",
+        "returns::namesakes_are_told_apart",
         "returns::tail_calls_and_loops_count_once",
         "snapshots::a_program_pulls_the_trigger",
         "system_calls::",

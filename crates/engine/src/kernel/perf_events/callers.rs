@@ -68,7 +68,11 @@ impl CallerFixups {
             }
         } else if sample.cpumode == misc::KERNEL && caller == 0 && function != 0 {
             let is_in_function = |entry: &Word| entry.get().wrapping_sub(function) <= PATCHED_SIZE;
-            let last = callchain.iter().position(is_in_function);
+            // Newer kernels jump to the trampoline, so the function has no frame behind those of the
+            // program and the trampoline.
+            let frames = callchain.iter().skip(1).take_while(|entry| entry.get() < context::MAX);
+            let trampoline = (frames.count() > 2).then_some(2);
+            let last = callchain.iter().position(is_in_function).or(trampoline);
             if let Some(last) = last.filter(|&last| last > 0) {
                 callchain.drain(1..=last);
             }
@@ -133,6 +137,8 @@ mod tests {
         let in_kernel = (0x250, vec![KERNEL, 0x250, USER, 0x50], 12);
         let fexit = [KERNEL, 0x900, 0x950, 0x105, 0x250, USER, 0x50];
         assert_eq!(fixed(misc::KERNEL, &fexit, [0x100, 0]), in_kernel);
+        let by_jump = [KERNEL, 0x900, 0x950, 0x250, USER, 0x50];
+        assert_eq!(fixed(misc::KERNEL, &by_jump, [0x100, 0]), in_kernel);
         assert_eq!(fixed(misc::KERNEL, &in_kernel.1, [0x100, 0x250]), in_kernel);
         assert_eq!(fixed(misc::KERNEL, &[KERNEL, 0x900, USER, 0x50], [0x100, 0x250]), in_kernel);
     }
