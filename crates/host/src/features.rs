@@ -122,9 +122,13 @@ impl Feature {
         Self::ALL[self as usize].1
     }
 
-    /// Whether only the kernel's types show it. Without them it counts as missing.
-    pub fn is_found_by_types(self) -> bool {
-        matches!(self, Self::PreparedSamples | Self::InheritedReads)
+    /// Whether it counts as missing only because BTF is.
+    pub fn is_hidden_without_btf(self) -> bool {
+        match self {
+            Self::PreparedSamples | Self::InheritedReads => kernel::types().is_err(),
+            Self::TaskStorageAndLoops => !kernel::has_btf(),
+            _ => false,
+        }
     }
 
     /// Asks the running kernel, the first time. That may read its BTF, or load a program.

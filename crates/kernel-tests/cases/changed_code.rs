@@ -202,7 +202,13 @@ fn load_variant(name: &str, prefix: &str) {
     image[note + 16..][..2].copy_from_slice(prefix.as_bytes());
     // Without its last byte, the signature is not seen.
     image.pop();
-    rustix::system::init_module(&image, c"").unwrap();
+    if let Err(error) = rustix::system::init_module(&image, c"") {
+        assert!(kernel() >= (7, 0), "{error}");
+        skip(&format!(
+            "this kernel refuses the altered module: {}",
+            sh("dmesg | tail -1").ok().stdout
+        ));
+    }
 }
 
 fn unload(name: &str) {

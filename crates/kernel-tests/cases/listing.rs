@@ -104,7 +104,7 @@ fn checks_say_what_is_missing() {
     };
     let text = sh("probeline test LLVM BPF Events Limits Filters").ok().stdout;
     assert_eq!(verdicts(&text), "Ok ".repeat(13) + "Skip");
-    assert_has(&text, "probeline record --setup-filter pin");
+    assert_eq!(text.contains("probeline record --setup-filter pin"), kernel() >= (5, 14), "{text}");
     let pinned = sh(
         "probeline record --setup-filter pin && probeline test pinned; probeline record --setup-filter unpin",
     );

@@ -254,8 +254,10 @@ fn kernel_calls_need_no_slots() {
     let (stuck, bystander) = (spawn("stuck"), spawn("stuck"));
     [&stuck, &bystander].iter().for_each(|it| _ = it.await_stdout("ready"));
     // A function with `...` can have no fexit, and so is timed with kprobes.
-    let events = "-e slow-calls/func=pipe_read,min=0/ -e 'pipe_read%return $retval' \
-                  -e latency/func=seq_printf/ -e seq_printf";
+    let read = if kernel() < (6, 15) { "pipe_read" } else { "anon_pipe_read" };
+    let events = format!(
+        "-e slow-calls/func={read},min=0/ -e '{read}%return $retval' -e latency/func=seq_printf/ -e seq_printf"
+    );
     let recorder = start_recorder(&format!("{events} -p {}", stuck.pid()));
     for (process, order) in [(&bystander, "read 50"), (&stuck, "read 50"), (&stuck, "release")] {
         process.send(order);

@@ -38,6 +38,7 @@ pub fn pin() -> Result<()> {
             feature.name()
         );
     }
+    kernel::types().context("the pinned filter requires the kernel's types")?;
     mount_programs().with_context(|| format!("cannot pin the filter in {FOLDER}"))
 }
 

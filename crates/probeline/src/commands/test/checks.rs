@@ -105,10 +105,7 @@ fn btf() -> Result<String> {
 /// Whether the kernel has a feature. Without it something else is done, which the error says.
 fn feature(feature: Feature, otherwise: &str) -> Result<String> {
     ensure!(kernel::may_load_bpf(), "only root can tell");
-    ensure!(
-        !feature.is_found_by_types() || kernel::types().is_ok(),
-        "without BTF this counts as missing\n{otherwise}."
-    );
+    ensure!(!feature.is_hidden_without_btf(), "without BTF this counts as missing\n{otherwise}.");
     ensure!(feature.is_present(), "the kernel lacks this\n{otherwise}.");
     Ok("the kernel has this".into())
 }
@@ -221,6 +218,10 @@ fn open_files() -> Result<String> {
 }
 
 fn pinned_filter() -> Result<String> {
+    ensure!(
+        !kernel::may_load_bpf() || Feature::SyscallPrograms.is_present(),
+        "ordinary users filter in user space, since this kernel lacks system call programs"
+    );
     Pinned::open().context("ordinary users filter in user space")?;
     Ok("every user can filter in the kernel".into())
 }

@@ -130,7 +130,7 @@ impl<'a> Symbols<'a> {
                 .rev()
                 .find_map(|name| probeline_syntax::suggestion(name, entries()))
                 .unwrap_or(
-                    "It may be inlined, or in a module that is not loaded: see /proc/kallsyms."
+                    "It may be inlined, or in a module that is not loaded: see /proc/kallsyms. For a program's function, name its file too."
                         .into(),
                 ),
         };
