@@ -264,9 +264,18 @@ fn kernel_calls_need_no_slots() {
         process.await_stdout("done");
     }
     let (messages, text) = (stop_recorder(recorder), script());
-    assert!(!messages.contains("warning"), "{messages}");
+    // A kernel that preempts fentry and fexit programs skips them meanwhile, and that must be told.
+    let skips = |line: &str| {
+        let rest = line.strip_prefix("warning: the kernel skipped program 'on_")?;
+        rest.split_once("@anon_pipe_read' ")?.1.split(' ').next()?.parse::<usize>().ok()
+    };
+    let mut others = messages.lines().filter(|line| skips(line).is_none());
+    assert!(!others.any(|line| line.contains("warning")), "{messages}");
+    let skipped: usize = messages.lines().filter_map(skips).sum();
     let at_end = |field| values(&text, field).iter().filter(|&&result| result == "0").count();
-    assert_eq!([at_end("result"), at_end("retval")], [50; 2], "{text}");
+    assert_eq!(at_end("retval"), 50, "{text}");
+    // The skipped runs include those of the bystander.
+    assert!((50_usize.saturating_sub(skipped)..=50).contains(&at_end("result")), "{text}");
     let printed = samples_of("probe:seq_printf", &text);
     assert!(printed > 0 && histogram_total(&text, "latency") == printed as u64, "{text}");
 }
