@@ -43,6 +43,13 @@ impl Tracepoint {
 /// The mounted tracefs.
 pub struct Tracefs(pub(super) PathBuf);
 
+fn no_permission(mount_point: &Path) -> anyhow::Error {
+    anyhow::anyhow!(
+        "no permission to read {}; run as root, or mount it with -o gid=GROUP,mode=750",
+        mount_point.display()
+    )
+}
+
 impl Tracefs {
     /// Looks for it in the usual places.
     pub fn find() -> Result<Self> {
@@ -51,10 +58,7 @@ impl Tracefs {
             match fs::read_dir(mount_point.join("events")) {
                 Ok(_) => return Ok(Self(mount_point.to_owned())),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    bail!(
-                        "no permission to read {}; run as root, or mount it with -o gid=GROUP,mode=750",
-                        mount_point.display()
-                    )
+                    return Err(no_permission(mount_point));
                 }
                 Err(_) => {}
             }
@@ -74,6 +78,9 @@ impl Tracefs {
                         if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
                     {
                         continue;
+                    }
+                    Err(e) if e.kind() == ErrorKind::PermissionDenied => {
+                        return Err(no_permission(&self.0));
                     }
                     text => {
                         text.map_err(Into::into).and_then(|text| Tracepoint::parse(&system, text))

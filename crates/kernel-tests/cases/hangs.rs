@@ -114,10 +114,12 @@ fn a_killed_thread_reports_its_calls() {
     let recorder = spawn(format!("probeline record -e slow-calls/{TAKE_LOCK},min=0/ stuck"));
     recorder.await_stdout("ready");
     order(&recorder, "block");
-    assert_has(&stop_recorder(recorder), "[ unfinished calls: 1 ");
-    let text = script();
+    let (messages, text) = (stop_recorder(recorder), script());
+    assert_has(&messages, "[ unfinished calls: 1 ");
     let samples = samples_from("blocked", &text);
-    assert!(marks(&samples) == [[false, true]] && samples[0].contains("be_blocked"), "{text}");
+    assert!(marks(&samples) == [[false, true]], "{text}");
+    // If the recorder gets to the dying thread first, its memory may be gone before it is read.
+    assert!(samples[0].contains("be_blocked") || messages.contains("1 still under way"), "{text}");
 }
 
 fn a_hang_pulls_the_trigger_once() {

@@ -137,6 +137,11 @@ static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns, __u
 	unlink_call(&call, start);
 #endif
 	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
+	// Newer kernels give up on a lock that they cannot get in time, so that is tried once more.
+	enum { ENOENT = 2 };
+	int error = bpf_map_delete_elem(&call_starts, &call);
+	if (error && error != -ENOENT)
+		error = bpf_map_delete_elem(&call_starts, &call);
 	// probeline may be ending it too, and only one of us may report it.
-	return bpf_map_delete_elem(&call_starts, &call) == 0 && is_recorded_cpu();
+	return error != -ENOENT && is_recorded_cpu();
 }
