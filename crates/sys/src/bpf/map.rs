@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use super::{check, ffi, kernel_name, new_descriptor};
+use super::{NOT_SUPPORTED, check, ffi, kernel_name, new_descriptor};
 use crate::shared_memory::SharedMemory;
 
 /// The values of [`MapDefinition::map_type`] that probeline treats specially.
@@ -174,8 +174,7 @@ impl Map {
 
     /// Like [`Self::get`], but deletes the key from a hash map. Of two that try at once, one gets it.
     pub fn take(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        /// The kernel's own `ENOTSUPP`, with which it refuses to do both at once before Linux 5.14.
-        const NOT_SUPPORTED: i32 = 524;
+        // Before Linux 5.14 the kernel refuses to do both at once.
         match self.look_up(key, true) {
             Err(error) if error.raw_os_error() == Some(NOT_SUPPORTED) => {
                 let Some(value) = self.get(key)? else { return Ok(None) };

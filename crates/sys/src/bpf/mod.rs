@@ -24,6 +24,9 @@ pub use program::{IteratorLink, Link, Program, ProgramType};
 pub use ring_buffer::RingBuffer;
 pub use running_code::{CompiledFunction, compiled_functions};
 
+/// The kernel's own `ENOTSUPP`, which is not meant to reach user space and has no text there.
+pub const NOT_SUPPORTED: i32 = 524;
+
 /// libbpf returns a negated errno.
 fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }

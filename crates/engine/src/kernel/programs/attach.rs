@@ -12,7 +12,7 @@ use probeline_host::diagnostics::{verbose, warn};
 use probeline_host::features::Feature;
 use probeline_host::kernel;
 use probeline_symbols::probes::ProbeAddress;
-use probeline_sys::bpf::{Program, ProgramType};
+use probeline_sys::bpf::{NOT_SUPPORTED, Program, ProgramType};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
@@ -23,7 +23,7 @@ use super::{RunningObject, RunningProgram};
 use crate::event::{EventError, Events};
 use crate::kernel::perf_events::{DescriptorId, PerfEvents};
 use crate::kernel::programs::opener::{Hook, ProbeOpener};
-use crate::plan::programs::point::{NOT_SUPPORTED, Point, ProbePoint, any_cpu};
+use crate::plan::programs::point::{Point, ProbePoint, any_cpu};
 use crate::target::Target;
 
 /// What is needed to attach one of an object's programs.

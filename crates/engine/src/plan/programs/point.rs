@@ -10,13 +10,11 @@ use probeline_bpf::code::Cookie;
 use probeline_host::cpus;
 use probeline_host::pmu::Pmu;
 use probeline_symbols::probes::{Guard, ProbeAddress, Site};
+use probeline_sys::bpf::NOT_SUPPORTED;
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
 use crate::event::EventId;
-
-/// The kernel's own `ENOTSUPP`, which is not meant to reach user space and has no text there.
-pub const NOT_SUPPORTED: i32 = 524;
 
 pub enum Point {
     /// A tracepoint, by its id and its name.
