@@ -144,6 +144,20 @@ mod tests {
 
     const RUN: [u64; 4] = [1_000_000_000, 500_000_000, 3_000_000_000, 0];
 
+    fn counted(name: &str, event: (u32, u64), count: u64) -> (Counter, Reading) {
+        let counter = Counter {
+            name: name.into(),
+            cpu: None,
+            cgroup: None,
+            event,
+            excluded: 0,
+            is_supported: true,
+            scale: 1.0,
+            unit: String::new(),
+        };
+        (counter, Reading { count, enabled: 1, running: 1 })
+    }
+
     #[test]
     fn multiplexed_counts_are_scaled_and_marked() {
         let expected = "
@@ -185,17 +199,7 @@ mod tests {
             ("LLC-loads", "LLC-load-misses", "of all LL-cache accesses"),
         ] {
             let counts = [(accesses, 200), (misses, 50)].map(|(name, count)| {
-                let counter = Counter {
-                    name: name.into(),
-                    cpu: None,
-                    cgroup: None,
-                    event: probeline_syntax::event::names::lookup(name).unwrap(),
-                    excluded: 0,
-                    is_supported: true,
-                    scale: 1.0,
-                    unit: String::new(),
-                };
-                (counter, Reading { count, enabled: 1, running: 1 })
+                counted(name, probeline_syntax::event::names::lookup(name).unwrap(), count)
             });
             let mut table = Table::default();
             table.add(counts, Duration::from_secs(1));
@@ -208,17 +212,7 @@ mod tests {
     fn ratios_stay_within_one_kind_of_core() {
         let counts = [(4, 0, 100), (10, 0, 400), (4, 1, 300), (10, 1, 200)];
         let lines = counts.map(|(core, config, count): (u64, u64, u64)| {
-            let counter = Counter {
-                name: String::new(),
-                cpu: None,
-                cgroup: None,
-                event: (0, core << 32 | config),
-                excluded: 0,
-                is_supported: true,
-                scale: 1.0,
-                unit: String::new(),
-            };
-            (counter, Reading { count, enabled: 1, running: 1 })
+            counted("", (0, core << 32 | config), count)
         });
         let mut table = Table::default();
         table.add(lines, Duration::from_secs(1));
