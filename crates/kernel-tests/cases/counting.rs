@@ -99,6 +99,8 @@ fn stat_has_perfs_layouts() {
     let [ours, theirs] = both(&format!("-x, -r 2 {events} writes 7"));
     assert_eq!(values_in(&ours)[1..], ["7", "<not supported>"]);
     let columns = |text: &str| {
+        // The unit of a rate depends on how fast the run was.
+        let text = text.replace("K/sec", "/sec");
         let chosen = |line: &str| [1, 2, 5, 7].map(|at| line.split(',').nth(at).map(str::to_owned));
         text.lines().map(chosen).collect::<Vec<_>>()
     };

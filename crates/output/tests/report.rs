@@ -9,7 +9,7 @@ use probeline_analysis::profile::{Profile, Profiler};
 use probeline_analysis::walk::{SampleFilter, Walk};
 use probeline_output::report::{self, Options, Stats};
 use probeline_perf_data::attachment::{EventAccount, Gap};
-use probeline_perf_data::attr::{Flags, SampleType, pmu, software};
+use probeline_perf_data::attr::{Flags, ReadFormat, SampleType, pmu, software};
 use probeline_perf_data::tracepoint::tracing_data;
 use probeline_perf_data::write::SyntheticRecords;
 use probeline_perf_data::{Metadata, Reader, context, feature, kind};
@@ -345,6 +345,7 @@ fn a_snapshot_has_only_its_own_losses_and_their_cause() {
     let own = at(0, 2).side_band(kind::LOST_SAMPLES, 0, &[12_u64.as_bytes()]);
     let mut recording = clock(vec![of_the_file_before, own]);
     recording.events[0].0.flags |= Flags::WRITE_BACKWARD;
+    recording.events[0].0.read_format |= ReadFormat::LOST;
     recording.features.push((feature::VERSION, string("probeline 0.1.0")));
     let (bytes, mut walk) = (recording.file(), Walk::new(Stats, SampleFilter::default(), &Machine));
     walk.read(&mut Reader::from_slice(&bytes).unwrap(), &mut |()| Ok(()), &drop).unwrap();
