@@ -98,7 +98,7 @@ fn report(reader: &mut Reader, options: report::Options) {
     let mut text = Vec::new();
     match has_histogram {
         true => report::write_histograms(&mut text, &tables).unwrap(),
-        false => report::write_tables(&mut text, &tables, walk.lost_samples()).unwrap(),
+        false => report::write_tables(&mut text, &tables, Some(walk.lost_samples())).unwrap(),
     }
     assert_harmless(&text);
 }

@@ -71,6 +71,18 @@ impl ResolvedField {
         }
     }
 
+    /// Where a tracepoint's record has it. An element of an array is given as a field of its own.
+    pub fn in_record(&self) -> Option<Field> {
+        let FieldLocation::Tracepoint { fields, index, element, .. } = &self.location else {
+            return None;
+        };
+        let (whole, size) = (fields.tracepoint[*index].0.clone(), self.of.size() as usize);
+        let Some(element) = element else { return Some(whole) };
+        let start = element.checked_mul(size).filter(|start| start + size <= whole.size)?;
+        let (offset, kind) = (whole.offset + start, FieldKind::Scalar);
+        (whole.kind == FieldKind::Array).then_some(Field { offset, size, kind, ..whole })
+    }
+
     /// Whether the field is a probe's argument that could not be read in this sample.
     #[inline]
     pub fn is_fault(&self, raw: &[u8]) -> bool {
@@ -90,14 +102,16 @@ impl ResolvedField {
 }
 
 impl EventFields {
-    pub(crate) fn of_tracepoint(format: &Format, machine: Machine) -> Self {
+    /// Those of a tracepoint whose records this machine lays out.
+    pub fn of_tracepoint(format: &Format, machine: Machine) -> Self {
         let typed = |field: &Field| Some((field.clone(), type_of(field, machine)?));
         let tracepoint: Vec<_> = format.fields.iter().filter_map(typed).collect();
         let faults = tracepoint.iter().position(|(field, _)| field.name == FAULTS);
         Self { tracepoint, machine: Some(machine), faults, payload: None }
     }
 
-    pub(crate) fn of_payload(payload: Payload) -> Self {
+    /// Those of what a program sends.
+    pub fn of_payload(payload: Payload) -> Self {
         Self { payload: Some(payload.into()), ..Self::default() }
     }
 
@@ -117,6 +131,15 @@ impl EventFields {
     pub fn types(&self) -> impl Iterator<Item = (&str, &Type)> {
         let of_payload = self.variants().flat_map(Type::fields).map(|it| (&*it.name, &it.of));
         self.own_fields().map(|(field, of)| (&*field.name, of)).chain(of_payload)
+    }
+
+    /// Looks up `FIELD`, `.FIELD` or `EVENT.FIELD` for the event of this name. A tracepoint's name may
+    /// leave out its system.
+    pub fn find(self: &Arc<Self>, event: &str, name: &str) -> Option<ResolvedField> {
+        let short_name = event.split_once(':').map(|(_, short)| short);
+        let prefixes = [Some(event), short_name, Some("")].into_iter().flatten();
+        let paths = prefixes.filter_map(|prefix| name.strip_prefix(prefix)?.strip_prefix('.'));
+        paths.chain([name]).find_map(|path| self.resolve(path))
     }
 
     /// Looks up a field or a part of one, such as `bytes`, `peer.port` or `args[1]`.

@@ -2,10 +2,11 @@
 //!
 //! Each record, in time order, either changes the [`state`] of the recorded machine or is a sample,
 //! whose addresses a [`Resolver`] names against that state. A [`walk`] hands the samples to a
-//! consumer, such as the one that adds them up in a [`profile`]. Everything that is read from this
-//! machine comes through [`Host`].
+//! consumer, such as the one that adds them up in a [`profile`], from which [`totals`] by key can be
+//! taken. Everything that is read from this machine comes through [`Host`].
 
 mod account;
+pub mod distribution;
 mod event_fields;
 mod event_list;
 pub mod event_name;
@@ -17,6 +18,7 @@ pub mod profile;
 mod resolve;
 pub mod state;
 pub mod text;
+pub mod totals;
 pub mod walk;
 mod warning;
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_host::diagnostics::{UsageError, warn};
+use probeline_host::cgroups::Hierarchy;
+use probeline_host::diagnostics::{UsageError, note, warn};
 use probeline_host::tasks::Thread;
-use probeline_host::{cpus, tasks};
+use probeline_host::{cpus, services, tasks};
 use probeline_syntax::number;
 
 use crate::event::Event;
@@ -19,6 +20,14 @@ pub struct TargetOptions {
     pub cpu: Option<String>,
     /// Processes.
     pub pid: Vec<u32>,
+    /// The processes of the programs that have these names.
+    pub programs: Vec<String>,
+    /// The processes of this user.
+    pub user: Option<String>,
+    /// The processes of this systemd unit.
+    pub unit: Option<String>,
+    /// Whether the running descendants of the processes are in the target too.
+    pub has_descendants: bool,
     /// Threads.
     pub tid: Vec<u32>,
     /// One cgroup for all events, or one for each.
@@ -28,20 +37,69 @@ pub struct TargetOptions {
 }
 
 impl TargetOptions {
+    /// Turns a unit into its cgroup or, where perf events do not follow that, into its processes.
+    pub(crate) fn without_unit(&self) -> Result<Self> {
+        let mut options = self.clone();
+        if let Some(name) = options.unit.take() {
+            let unit = services::unit(&name)?;
+            if Hierarchy::find().is_ok_and(|hierarchy| hierarchy.is_unified) {
+                options.cgroup.push(unit.cgroup);
+            } else {
+                (options.pid, options.has_descendants) = (unit.processes, true);
+            }
+        }
+        Ok(options)
+    }
+
+    /// Whether it names tasks that are running.
+    pub fn names_tasks(&self) -> bool {
+        self.user.is_some() || self.pid.len() + self.programs.len() + self.tid.len() > 0
+    }
+
+    fn running_tasks(&self) -> Result<RunningTasks> {
+        let process = |what, id| {
+            tasks::process_of(id)
+                .with_context(|| format!("there is no {what} {id}; look it up with ps"))
+        };
+        let threads = self.tid.iter().map(|&tid| Ok(Thread { pid: process("thread", tid)?, tid }));
+        let threads = threads.collect::<Result<_>>()?;
+        let processes = self.pid.iter().map(|&pid| process("process", pid));
+        let mut processes = processes.collect::<Result<Vec<_>>>()?;
+        for name in &self.programs {
+            processes.extend(services::of_program(name)?);
+        }
+        if !self.has_descendants {
+            note_children(&processes);
+        }
+        processes
+            .extend(self.user.as_deref().map(services::of_user).transpose()?.unwrap_or_default());
+        if self.has_descendants {
+            processes.extend(services::descendants(&processes));
+        }
+        let mut running = RunningTasks { processes, threads, other_children: None };
+        if self.inherits() {
+            let mut others = BTreeSet::from([std::process::id()]);
+            if !self.has_descendants {
+                others.extend(running.threads().into_iter().flat_map(Thread::children));
+            }
+            running.other_children = Some(others);
+        }
+        Ok(running)
+    }
+
     /// The target, unless it is the command.
     pub(crate) fn resolve(&self, has_command: bool) -> Result<Option<Target>> {
         ensure!(
             tasks::are_numbered_as_ours(),
             "/proc is not that of this pid namespace\nMount one, as unshare --mount-proc does."
         );
-        if !self.pid.is_empty() || !self.tid.is_empty() {
+        if self.names_tasks() {
             if self.all_cpus || self.cpu.is_some() {
                 warn(
                     "-p and -t override -a and -C: only the named tasks are recorded, on every CPU",
                 );
             }
-            let inherits = self.inherits();
-            return Ok(Some(Target::Running(RunningTasks::new(&self.pid, &self.tid, inherits)?)));
+            return Ok(Some(Target::Running(self.running_tasks()?)));
         }
         let Some(list) = &self.cpu else {
             return Ok(self.is_system_wide(has_command).then_some(Target::Cpus(None)));
@@ -60,13 +118,31 @@ impl TargetOptions {
 
     /// Whether the target is whole CPUs, and not some tasks.
     pub fn is_system_wide(&self, has_command: bool) -> bool {
-        let names_cpus = self.all_cpus || self.cpu.is_some() || !self.cgroup.is_empty();
-        self.pid.is_empty() && self.tid.is_empty() && (names_cpus || !has_command)
+        let names_cgroups = !self.cgroup.is_empty() || self.unit.is_some();
+        let names_cpus = self.all_cpus || self.cpu.is_some() || names_cgroups;
+        !self.names_tasks() && (names_cpus || !has_command)
     }
 
     /// Whether the tasks that the target starts join it.
     pub(crate) fn inherits(&self) -> bool {
-        !self.no_inherit && (self.tid.is_empty() || !self.pid.is_empty())
+        !self.no_inherit && (self.tid.is_empty() || self.pid.len() + self.programs.len() > 0)
+    }
+}
+
+/// A server's work is often done by children that were started long ago.
+fn note_children(processes: &[u32]) {
+    let is_left_out = |&pid: &u32| {
+        pid != std::process::id()
+            && !processes.contains(&pid)
+            && Thread { pid, tid: pid }.is_alive()
+    };
+    let threads = processes.iter().flat_map(|&pid| tasks::threads(pid));
+    match threads.flat_map(Thread::children).filter(is_left_out).count() {
+        0 => {}
+        1 => note("-p leaves out a child that is already running; add --tree to include it"),
+        count => note(format_args!(
+            "-p leaves out {count} children that are already running; add --tree to include them"
+        )),
     }
 }
 
@@ -112,26 +188,6 @@ pub struct RunningTasks {
 }
 
 impl RunningTasks {
-    /// The arguments of `-p` and `-t`. If it `inherits`, the children that start from now on join it.
-    pub fn new(pids: &[u32], tids: &[u32], inherits: bool) -> Result<Self> {
-        let process = |what, id| {
-            tasks::process_of(id)
-                .with_context(|| format!("there is no {what} {id}; look it up with ps"))
-        };
-        let threads = tids.iter().map(|&tid| Ok(Thread { pid: process("thread", tid)?, tid }));
-        let processes = pids.iter().map(|&pid| process("process", pid));
-        let mut running = Self {
-            processes: processes.collect::<Result<_>>()?,
-            threads: threads.collect::<Result<_>>()?,
-            other_children: None,
-        };
-        if inherits {
-            let children = running.threads().into_iter().flat_map(Thread::children);
-            running.other_children = Some(children.collect());
-        }
-        Ok(running)
-    }
-
     /// A process, and all that descends from it but for `other_children`. `None` leaves them all out.
     pub fn family(pid: u32, other_children: Option<BTreeSet<u32>>) -> Self {
         Self { processes: vec![pid], threads: Vec::new(), other_children }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::diagnostics::warn;
 use super::tasks;
 
 const CONTROLLER: &str = "perf_event";
@@ -35,18 +36,26 @@ impl Cgroup {
     /// The ids of the threads that are in it, or below it, now.
     pub fn threads(&self) -> Vec<u32> {
         let mut tids = Vec::new();
-        let mut folders = vec![self.path.clone()];
-        while let Some(folder) = folders.pop() {
+        for folder in folders_from(&self.path) {
             // Version 1 has the second name. A cgroup that has just been removed has neither.
             let list = fs::read_to_string(folder.join("cgroup.threads"))
                 .or_else(|_| fs::read_to_string(folder.join("tasks")));
             tids.extend(list.unwrap_or_default().lines().flat_map(str::parse::<u32>));
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            folders.extend(below.map(|entry| entry.path()));
         }
         tids
     }
+}
+
+/// A cgroup's folder, and those of all cgroups below it.
+fn folders_from(top: &Path) -> Vec<PathBuf> {
+    let (mut found, mut waiting) = (Vec::new(), vec![top.to_owned()]);
+    while let Some(folder) = waiting.pop() {
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        waiting.extend(below.map(|entry| entry.path()));
+        found.push(folder);
+    }
+    found
 }
 
 /// The processes that have a thread in one of these cgroups now.
@@ -82,6 +91,25 @@ impl Hierarchy {
     pub fn may_be_dormant(&self) -> bool {
         const ROOT: u64 = 1;
         self.is_unified && !self.marks_unified_cgroups() && self.id("/").is_ok_and(|id| id == ROOT)
+    }
+
+    /// The id of each cgroup, and its path as `/proc/PID/cgroup` shows it.
+    pub fn all(&self) -> Vec<(u64, PathBuf)> {
+        let describe = |folder: PathBuf| {
+            let path = Path::new("/").join(folder.strip_prefix(&self.root).ok()?);
+            Some((fs::metadata(folder).ok()?.ino(), path))
+        };
+        folders_from(&self.root).into_iter().filter_map(describe).collect()
+    }
+
+    /// Warns if samples may not have their tasks' cgroups.
+    pub fn warn_if_dormant(&self) {
+        if self.may_be_dormant() {
+            let root = self.root.display();
+            warn(format_args!(
+                "no cgroup controller is enabled, so every sample may be marked with the root cgroup; run: echo +pids > {root}/cgroup.subtree_control"
+            ));
+        }
     }
 
     /// The id of the cgroup at `path` below the root, or at that whole path.

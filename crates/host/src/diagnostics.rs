@@ -2,6 +2,7 @@
 //!
 //! They can arise on any thread and at any moment of a long run, so one [`Subscriber`] gets them all.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::sync::OnceLock;
 
@@ -47,6 +48,17 @@ pub trait Subscriber: Sync {
 
 static SUBSCRIBER: OnceLock<&dyn Subscriber> = OnceLock::new();
 
+thread_local! {
+    static HELD: RefCell<Option<Vec<Diagnostic>>> = const { RefCell::new(None) };
+}
+
+/// Runs an attempt, and returns what it would have reported beside its result.
+pub fn hold<T>(attempt: impl FnOnce() -> T) -> (T, Vec<Diagnostic>) {
+    let outer = HELD.replace(Some(Vec::new()));
+    let result = attempt();
+    (result, HELD.replace(outer).unwrap_or_default())
+}
+
 /// Sends all later diagnostics to `subscriber`. Only the first call has an effect.
 pub fn subscribe(subscriber: &'static dyn Subscriber) {
     SUBSCRIBER.get_or_init(|| subscriber);
@@ -65,7 +77,9 @@ impl Diagnostic {
 
     /// Hands it to the subscriber.
     pub fn report(self) {
-        if let Some(subscriber) = SUBSCRIBER.get() {
+        if HELD.with_borrow(Option::is_some) {
+            HELD.with_borrow_mut(|held| held.get_or_insert_default().push(self));
+        } else if let Some(subscriber) = SUBSCRIBER.get() {
             subscriber.receive(self);
         }
     }

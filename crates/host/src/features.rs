@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use probeline_ctypes::btf::Kind;
 use probeline_symbols::kallsyms;
-use probeline_sys::bpf::ProgramType;
 use probeline_sys::bpf::trial::{self, helper};
+use probeline_sys::bpf::{ProgramType, has_multi_link};
 
 use crate::kernel;
 
@@ -32,6 +32,10 @@ pub enum Feature {
     TaskStorageAndLoops,
     /// Ring buffer records whose size is not a constant can be reserved.
     DynamicPointers,
+    /// One link can attach a program to many kernel functions.
+    KprobeLinks,
+    /// One link can attach a program to many places in a file.
+    UprobeLinks,
     /// A sample is complete before its BPF filter runs.
     PreparedSamples,
     /// The kernel counts the hits of kprobes and tracepoints that a program has missed.
@@ -48,7 +52,7 @@ pub enum Feature {
 
 impl Feature {
     /// Each feature, with its name and with what happens on a kernel that lacks it.
-    pub const ALL: [(Self, &str, &str); 14] = [
+    pub const ALL: [(Self, &str, &str); 16] = [
         (
             Self::FetchingAtomics,
             "fetching atomics",
@@ -90,6 +94,16 @@ impl Feature {
             "Built-in programs follow up to 65,536 threads, and report any more as dropped",
         ),
         (Self::DynamicPointers, "dynamic pointers", "bpf_ringbuf_output requires a constant size"),
+        (
+            Self::KprobeLinks,
+            "multi-kprobe links",
+            "A wildcard takes a kprobe for each function, which is slow to start",
+        ),
+        (
+            Self::UprobeLinks,
+            "multi-uprobe links",
+            "With -a, a wildcard takes a uprobe for each function, which is slow to end",
+        ),
         (
             Self::PreparedSamples,
             "prepared samples",
@@ -163,6 +177,8 @@ impl Feature {
                     && remembered("switch-state", passes_switch_state)
             }
             Self::DynamicPointers => may_call(helper::BPF_FUNC_ringbuf_reserve_dynptr),
+            Self::KprobeLinks => has_multi_link(ProgramType::KprobeMulti),
+            Self::UprobeLinks => has_multi_link(ProgramType::UprobeMulti),
             // Each of these members came with the change that it stands for.
             Self::PreparedSamples => has_member("perf_sample_data", "dyn_size"),
             Self::InheritedReads => has_member("perf_event_context", "nr_no_switch_fast"),

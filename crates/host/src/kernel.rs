@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use probeline_analysis::state::VDSO_PATH;
 use probeline_ctypes::btf::{Btf, Kind, TypeId};
-use probeline_symbols::build_id;
+use probeline_symbols::{build_id, kallsyms};
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 use rustix::thread::CapabilitySet;
 
@@ -194,6 +194,12 @@ pub(crate) fn remembered(name: &str, find: impl FnOnce() -> Option<u32>) -> Opti
 /// The kernel's symbol list, for [`probeline_symbols::kallsyms`].
 pub fn symbols() -> String {
     fs::read_to_string(SYMBOLS).unwrap_or_default()
+}
+
+/// Whether the name of one of the kernel's functions matches a pattern.
+pub fn has_function_like(pattern: &str) -> bool {
+    let Ok(glob) = glob::Pattern::new(pattern) else { return false };
+    kallsyms::lines(&symbols()).any(|line| line.is_function() && glob.matches(line.name))
 }
 
 /// The image of the vDSO, which the kernel maps into every process.

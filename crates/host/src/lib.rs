@@ -24,6 +24,7 @@ pub mod private_folder;
 pub mod private_probes;
 pub mod probing;
 pub mod process_root;
+pub mod services;
 pub mod tasks;
 pub mod text_file;
 pub mod tracefs;

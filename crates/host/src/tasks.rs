@@ -6,6 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result};
 use probeline_perf_data::write::Mapping;
 
+/// The most bytes of a thread's name that a record holds. Kernel workers show more in `/proc`.
+pub(crate) const LONGEST_NAME: usize = 15;
+
 /// A thread, by its ids in our pid namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Thread {
@@ -128,9 +131,8 @@ impl Thread {
 
     /// Its name, not yet escaped.
     pub fn name(self) -> Option<Vec<u8>> {
-        const LONGEST: usize = 15; // Kernel workers show more than a record can hold.
         let mut name = self.read("comm")?;
-        name.truncate(name.len().saturating_sub(1).min(LONGEST));
+        name.truncate(name.len().saturating_sub(1).min(LONGEST_NAME));
         Some(name)
     }
 

@@ -16,6 +16,7 @@ pub mod script;
 pub mod stat;
 mod text;
 mod thread;
+pub mod totals;
 pub mod trace;
 
 use probeline_analysis::escaped;

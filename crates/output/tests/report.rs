@@ -33,7 +33,7 @@ fn try_report(bytes: &[u8], options: Options, selection: SampleFilter) -> Result
     let tables = report::tables(&profile, reader.metadata(), &options);
     match has_histogram {
         true => report::write_histograms(&mut text, &tables).unwrap(),
-        false => report::write_tables(&mut text, &tables, 0).unwrap(),
+        false => report::write_tables(&mut text, &tables, Some(0)).unwrap(),
     }
     let text = String::from_utf8(text).expect("the output is valid text");
     assert!(!text.contains(|it: char| it.is_control() && it != '\n'), "{text:?}");
@@ -164,7 +164,8 @@ fn a_profile_can_be_read_while_it_grows() {
     let (file, options) = (stacks(samples.iter().copied()).file(), by("pid,sym,sample,period"));
     let text = |profile: &Profile, metadata: &Metadata| {
         let mut text = Vec::new();
-        report::write_tables(&mut text, &report::tables(profile, metadata, &options), 0).unwrap();
+        report::write_tables(&mut text, &report::tables(profile, metadata, &options), Some(0))
+            .unwrap();
         String::from_utf8(text).unwrap()
     };
     let start = || Walk::new(Profiler::new(options.profile()), SampleFilter::default(), &Machine);

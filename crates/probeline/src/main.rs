@@ -1,5 +1,6 @@
 //! The `probeline` command.
 
+mod browser;
 mod cli;
 mod commands;
 mod export;
@@ -53,6 +54,7 @@ fn run(command: Command) -> anyhow::Result<Ending> {
         Command::Record(args) => return commands::record::run(&args),
         Command::Trace(args) => return commands::trace::run(*args),
         Command::Stat(args) => return commands::stat::run(&args),
+        Command::Top(args) => return commands::top::run(&args),
         Command::Test(args) => return commands::test::run(&args),
         Command::Script(args) => commands::script::run(args),
         Command::Report(args) => commands::report::run(&args),

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::AnsiColor;
@@ -30,8 +30,37 @@ fn at_least(verbosity: Verbosity) -> bool {
     *VERBOSITY.get().unwrap_or(&Verbosity::Normal) >= verbosity
 }
 
+/// The messages that wait while a browser has the screen.
+static WAITING: Mutex<Option<Vec<String>>> = Mutex::new(None);
+const MOST_WAITING: usize = 1000;
+
+fn waiting() -> MutexGuard<'static, Option<Vec<String>>> {
+    WAITING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps the messages of all threads off the screen while `work` has it, and says them afterwards.
+pub fn after<T>(work: impl FnOnce() -> T) -> T {
+    *waiting() = Some(Vec::new());
+    let result = work();
+    let texts = waiting().take();
+    texts.into_iter().flatten().for_each(always);
+    result
+}
+
+/// The newest of the messages that wait, made harmless.
+pub fn newest_waiting() -> Option<String> {
+    Some(probeline_analysis::escaped(waiting().as_ref()?.last()?))
+}
+
 /// Says something that `-q` must not hide. Names inside it cannot act on the terminal.
 pub fn always(text: impl Display) {
+    if let Some(waiting) = &mut *waiting() {
+        let text = text.to_string();
+        if waiting.len() < MOST_WAITING && !waiting.contains(&text) {
+            waiting.push(text);
+        }
+        return;
+    }
     let mut bytes = harmless(text);
     let label = LABELS.iter().find(|(label, _)| bytes.starts_with(label.as_bytes()));
     if let Some((label, colour)) = label

@@ -13,7 +13,7 @@ use super::key_value::{KeyValue, ValueKind};
 use super::keys::{BranchKey, Key, SampleKey};
 use super::stack::{FrameDetail, StackFrame};
 use crate::walk::ResolvedSample;
-use crate::{FAULT_TEXT, ResolvedField};
+use crate::{FAULT_TEXT, ResolvedField, escaped};
 
 /// The step of perf's `time` key, in nanoseconds.
 const TIME_STEP: u64 = 100_000_000;
@@ -28,6 +28,25 @@ pub(super) struct KeyReader {
     pub keys: Vec<(Key, Option<ResolvedField>)>,
     pub tracepoint: Option<Printer>,
     pub payload: Option<PayloadPrinter>,
+    /// One for each measured field.
+    pub measured: Vec<ValueSource>,
+}
+
+/// Where the samples of one event have a measured value.
+pub(super) enum ValueSource {
+    Field(ResolvedField),
+    Period,
+    Absent,
+}
+
+impl ValueSource {
+    pub fn read(&self, sample: &ResolvedSample<'_>) -> Option<i128> {
+        match self {
+            Self::Field(field) => field.integer(sample.raw),
+            Self::Period => Some(sample.effective_period().into()),
+            Self::Absent => None,
+        }
+    }
 }
 
 impl KeyReader {
@@ -56,6 +75,12 @@ impl KeyReader {
                 (SampleKey::Cgroup, _) => sample.cgroup,
                 (SampleKey::Trace, _) => {
                     self.write_trace(out, sample);
+                    (out.len() - start) as u64
+                }
+                (SampleKey::Function, field) => {
+                    out.extend_from_slice(
+                        function(field.as_ref(), sample).unwrap_or("").as_bytes(),
+                    );
                     (out.len() - start) as u64
                 }
                 (SampleKey::Log2(_), Some(field)) => log2_slot(field.integer(sample.raw)) as u64,
@@ -112,6 +137,10 @@ impl KeyReader {
                 None => KeyValue::missing(0, NOT_AVAILABLE),
             },
             (SampleKey::Trace, _) => KeyValue::new(0, text(|out| self.write_trace(out, sample))),
+            (SampleKey::Function, field) => match function(field, sample) {
+                Some(name) => KeyValue::new(0, escaped(name)),
+                None => KeyValue::missing(0, NOT_AVAILABLE),
+            },
             (SampleKey::Log2(_), Some(field)) => {
                 KeyValue::new(log2_slot(field.integer(sample.raw)), "")
             }
@@ -139,13 +168,30 @@ fn field_value(field: &ResolvedField, raw: &[u8]) -> KeyValue {
     match field.read(raw) {
         _ if field.is_fault(raw) => KeyValue::new(0, FAULT_TEXT),
         None => KeyValue::missing(0, NOT_AVAILABLE),
-        Some(value @ Value::Text(string)) => {
-            let mut key_value = KeyValue::new(0, text(|out| escape_into(out, string)));
-            key_value.kind = ValueKind::Quoted(text(|out| value.write(out)).into());
-            key_value
-        }
-        Some(value) => KeyValue::new(value.as_integer().unwrap_or(0), text(|out| value.write(out))),
+        Some(value) => KeyValue::of_field(&value),
     }
+}
+
+impl KeyValue {
+    /// The value of a field.
+    pub fn of_field(value: &Value<'_>) -> Self {
+        let written = text(|out| value.clone().write(out));
+        let Value::Text(string) = value else {
+            return Self::new(value.as_integer().unwrap_or(0), written);
+        };
+        let mut key_value = Self::new(0, text(|out| escape_into(out, string)));
+        key_value.kind = ValueKind::Quoted(written.into());
+        key_value
+    }
+}
+
+/// The function whose address is in a probe's `field`, or else the one that was sampled.
+fn function<'a>(field: Option<&ResolvedField>, sample: &ResolvedSample<'a>) -> Option<&'a str> {
+    let address = match field {
+        Some(field) => field.integer(sample.raw)? as u64,
+        None => sample.ip,
+    };
+    Some(sample.resolver.locate(sample.resolver.cpumode_of(address), address).symbol?.0)
 }
 
 /// The slot of a histogram that a value falls in: the number of its highest bit that is set.

@@ -39,6 +39,8 @@ pub enum SampleKey {
     Time,
     Cgroup,
     Trace,
+    /// The function that a probe is on, or else the one that was sampled. Only totals have it.
+    Function,
     /// The value of `FIELD` or `EVENT.FIELD`.
     Field(String),
     /// The slot of a histogram by powers of two that a field's value falls in.

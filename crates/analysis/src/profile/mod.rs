@@ -5,6 +5,7 @@
 //! frames. [`Profiler::snapshot`] merges the cores' totals into a [`Profile`]. It takes nothing away,
 //! so a profile can be read while it grows.
 
+mod combine;
 mod key_reader;
 mod key_value;
 mod keys;
@@ -18,7 +19,8 @@ mod weight;
 pub use self::key_value::{KeyValue, ValueKind};
 pub use self::keys::{BranchKey, FrameKey, Key, SampleKey};
 pub use self::mappings::{Mappings, Segment};
-pub use self::plan::{Options, ProfileEvent};
+pub(crate) use self::plan::list_fields;
+pub use self::plan::{MeasuredField, Options, ProfileEvent};
 pub use self::profiler::Profiler;
 pub use self::snapshot::{EventTotals, Profile, SampledEvent, TimedSample};
 pub use self::stack::{FrameDetail, Stack, StackFrame, Total};

@@ -7,7 +7,7 @@ use probeline_perf_data::attr::{Attr, SampleType, pmu, software};
 use probeline_perf_data::{Metadata, feature};
 
 use super::IndexSet;
-use super::key_reader::KeyReader;
+use super::key_reader::{KeyReader, ValueSource};
 use super::keys::{FrameKey, Key, SampleKey};
 use super::stack::FrameDetail;
 use super::weight::Weight;
@@ -31,10 +31,30 @@ pub struct Options {
     pub branches: Option<bool>,
     /// Whether stacks have their frames, and not only the sampled one.
     pub chains: bool,
+    /// Whether a recording without call chains is an error.
+    pub requires_chains: bool,
     /// The least detail that frames have. A key can require more.
     pub detail: FrameDetail,
     /// Whether the time and fields of every sample are kept.
     pub timeline: bool,
+    /// The fields whose values are kept for each stack.
+    pub measured: Vec<MeasuredField>,
+    /// Whether not even the sampled address is looked up.
+    pub ignores_addresses: bool,
+}
+
+/// A field whose values are kept.
+#[derive(Clone, Debug)]
+pub struct MeasuredField {
+    /// The field, or [`Self::PERIOD`].
+    pub name: String,
+    /// Whether they are kept by the slots of a histogram.
+    pub has_slots: bool,
+}
+
+impl MeasuredField {
+    /// The name that stands for a sample's period. A field of that name has a dot in front.
+    pub const PERIOD: &str = "period";
 }
 
 /// One event of a profile.
@@ -67,12 +87,13 @@ pub(super) struct Plan {
 }
 
 impl ProfileEvent {
-    /// Looks up `FIELD` or `EVENT.FIELD`, where a tracepoint's name may leave out its system.
     fn field(&self, name: &str) -> Option<ResolvedField> {
-        let short_name = self.name.split_once(':').map(|(_, short)| short);
-        let prefixes = [Some(&*self.name), short_name].into_iter().flatten();
-        let paths = prefixes.filter_map(|prefix| name.strip_prefix(prefix)?.strip_prefix('.'));
-        paths.chain([name]).find_map(|path| self.fields.resolve(path))
+        self.fields.find(&self.name, name)
+    }
+
+    /// The field that has the address of a probe's function.
+    fn function_field(&self) -> Option<ResolvedField> {
+        self.field("__probe_func").or_else(|| self.field("__probe_ip"))
     }
 
     pub(super) fn integer_field(&self, name: &str) -> Option<ResolvedField> {
@@ -111,9 +132,19 @@ impl Plan {
                 plan.require(name, |event| event.integer_field(name).and(event.weight.clone()))?;
             }
         }
+        for MeasuredField { name, .. } in &options.measured {
+            let has_it = |event: &ProfileEvent| event.integer_field(name).is_some();
+            if name != MeasuredField::PERIOD && !plan.counted().any(has_it) {
+                return Err(plan.no_integer_field(name));
+            }
+        }
+        let has_chains = |event: &ProfileEvent| event.has_sample_type(SampleType::CALLCHAIN);
+        if options.requires_chains && !plan.counted().any(has_chains) {
+            return Err("no selected event has stacks; record with -g".into());
+        }
         plan.choose_branches(options, metadata)?;
         plan.choose_keys(options)?;
-        plan.make_readers(list);
+        plan.make_readers(list, &options.measured);
         plan.detail = plan.keys.iter().map(required_detail).fold(options.detail, Ord::max);
         plan.needs_thread_names = plan.keys.contains(&Key::Sample(SampleKey::Thread));
         Ok(plan)
@@ -130,8 +161,7 @@ impl Plan {
         weight: impl Fn(&ProfileEvent) -> Option<Weight>,
     ) -> Result<(), String> {
         if self.counted().all(|event| weight(event).is_none()) {
-            let (field, known) = (escaped(field), self.list_fields(Type::is_whole_number));
-            return Err(format!("no selected event has an integer field '{field}'; {known}"));
+            return Err(self.no_integer_field(field));
         }
         for event in self.events.iter_mut().filter(|event| event.weight.is_some()) {
             event.weight = weight(event);
@@ -140,6 +170,11 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    fn no_integer_field(&self, field: &str) -> String {
+        let (field, known) = (escaped(field), self.list_fields(Type::is_whole_number));
+        format!("no selected event has an integer field '{field}'; {known}")
     }
 
     fn choose_branches(&mut self, options: &Options, metadata: &Metadata) -> Result<(), String> {
@@ -212,6 +247,12 @@ impl Plan {
                     "no selected event has '{name}'; the keys are {keys}; {fields}"
                 ));
             }
+            // The sample of a timed call is made at its caller.
+            Key::Sample(SampleKey::Function)
+                if self.counted().any(|it| it.attr.is_software(software::BPF_OUTPUT)) =>
+            {
+                return Err("what a program sends has no 'func'; use sym, or a stack".into());
+            }
             Key::Sample(SampleKey::Thread | SampleKey::Process) => (SampleType::TID, ""),
             Key::Sample(SampleKey::Time) => (SampleType::TIME, "; record with -T"),
             Key::Sample(SampleKey::Cpu) => (SampleType::CPU, "; record with --sample-cpu"),
@@ -225,16 +266,24 @@ impl Plan {
         Ok(())
     }
 
-    fn make_readers(&mut self, list: &EventList) {
+    fn make_readers(&mut self, list: &EventList, measured: &[MeasuredField]) {
         let has_trace = self.keys.contains(&Key::Sample(SampleKey::Trace));
         for event in &mut self.events {
             let mut reader = KeyReader::default();
             if event.weight.is_some() {
                 for key in &self.keys {
-                    let field = key.field_path().and_then(|path| event.field(path));
+                    let field = match key {
+                        Key::Sample(SampleKey::Function) => event.function_field(),
+                        _ => key.field_path().and_then(|path| event.field(path)),
+                    };
                     event.has_key.push(key.field_path().is_none() || field.is_some());
                     reader.keys.push((key.clone(), field));
                 }
+                let source = |MeasuredField { name, .. }: &MeasuredField| match &**name {
+                    MeasuredField::PERIOD => ValueSource::Period,
+                    _ => event.integer_field(name).map_or(ValueSource::Absent, ValueSource::Field),
+                };
+                reader.measured = measured.iter().map(source).collect();
             }
             if has_trace {
                 reader.tracepoint = list.printer(&event.attr);
@@ -250,14 +299,19 @@ impl Plan {
     }
 
     fn list_fields(&self, is_wanted: fn(&Type) -> bool) -> String {
-        let names = self.field_names(is_wanted);
-        if names.is_empty() {
-            return "the events have no such fields".into();
-        }
-        let listed: Vec<_> = names.iter().take(MAX_LISTED_FIELDS).map(escaped).collect();
-        let more = if names.len() > MAX_LISTED_FIELDS { ", and more" } else { "" };
-        format!("the fields are {}{more}", listed.join(", "))
+        list_fields(self.field_names(is_wanted).into_iter())
     }
+}
+
+/// The end of a message about an unknown field.
+pub(crate) fn list_fields<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let names: IndexSet<_> = names.collect();
+    if names.is_empty() {
+        return "the events have no such fields".into();
+    }
+    let listed: Vec<_> = names.iter().take(MAX_LISTED_FIELDS).map(escaped).collect();
+    let more = if names.len() > MAX_LISTED_FIELDS { ", and more" } else { "" };
+    format!("the fields are {}{more}", listed.join(", "))
 }
 
 fn required_detail(key: &Key) -> FrameDetail {

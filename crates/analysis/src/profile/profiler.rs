@@ -16,6 +16,7 @@ use super::plan::{Options, Plan};
 use super::snapshot::{EventTotals, Profile, TimedSample};
 use super::stack::{FrameDetail, Stack, StackFrame, Total};
 use super::{IndexMap, IndexSet};
+use crate::distribution::{Distribution, Summary, slot_of};
 use crate::walk::{Consumer, Error, FrameCache, ResolvedSample, SideBandRecord, Walk};
 use crate::{EventList, Frame, Warning, lock};
 
@@ -33,6 +34,7 @@ pub struct Profiler {
 #[derive(Default)]
 pub struct Worker {
     stacks: IndexMap<Stack, StackTotal>,
+    measured: FxHashMap<Stack, Vec<Distribution>>,
     /// By event.
     totals: Vec<EventTotals>,
     timeline: Vec<TimedSample>,
@@ -139,7 +141,7 @@ impl Profiler {
         total: Total,
     ) {
         let (values, branch_target) = self.find_values(worker, sample, branch);
-        let Worker { stacks, frames, words, timeline, .. } = worker;
+        let Worker { stacks, measured, frames, words, timeline, .. } = worker;
         let intern_frame = |frame: &Frame<'_>| {
             intern(&self.frames, StackFrame::new(frame, self.plan.detail, sample.resolver))
         };
@@ -149,6 +151,7 @@ impl Profiler {
         words[Stack::HAS_CHAIN] = sample.has_chain().into();
         words[Stack::SAMPLED_FRAME] = match branch_target {
             Some(frame) => frame,
+            None if self.options.ignores_addresses => Stack::UNKNOWN_FRAME,
             None => sample.frames_at(sample.sampled_address(), frames, intern_frame)[0],
         };
         if self.options.chains && branch.is_none() {
@@ -160,6 +163,9 @@ impl Profiler {
         });
         let Some((stack, entry)) = stacks.get_index_mut(index) else { return };
         entry.total += total;
+        if !self.options.measured.is_empty() {
+            self.measure(measured.entry(stack.clone()).or_default(), sample);
+        }
         if self.options.timeline {
             timeline.push(TimedSample {
                 stack: stack.clone(),
@@ -168,6 +174,16 @@ impl Profiler {
                 raw: if sample.raw.is_empty() { None } else { Some(sample.raw.into()) },
                 sequence: sample.sequence,
             });
+        }
+    }
+
+    fn measure(&self, kept: &mut Vec<Distribution>, sample: &ResolvedSample<'_>) {
+        let (fields, sources) = (&self.options.measured, &self.plan.readers[sample.event].measured);
+        kept.resize(fields.len(), Distribution::default());
+        for ((values, field), source) in kept.iter_mut().zip(fields).zip(sources) {
+            if let Some(value) = source.read(sample) {
+                values.add(if field.has_slots { slot_of(value) } else { 0 }, Summary::of(value));
+            }
         }
     }
 
@@ -192,6 +208,16 @@ impl Profiler {
         (values, target)
     }
 
+    /// The profile of what `walk` has passed since the last call. The walk forgets it.
+    pub fn take(walk: &mut Walk<'_, Self>) -> Profile {
+        let profile = Self::snapshot(walk);
+        walk.take_workers();
+        let Self { frames, values, .. } = walk.consumer();
+        lock(frames).truncate(Stack::UNKNOWN_FRAME as usize + 1);
+        lock(values).clear();
+        profile
+    }
+
     /// The profile of all that `walk` has passed so far. The walk can go on afterwards.
     pub fn snapshot(walk: &Walk<'_, Self>) -> Profile {
         let Self { plan, frames, values, mappings, .. } = walk.consumer();
@@ -214,6 +240,7 @@ impl Profiler {
             events: plan.events.clone(),
             counts_branches: plan.counts_branches,
             stacks: stacks.into_iter().map(|(stack, entry)| (stack, entry.total)).collect(),
+            measured: all.measured,
             frames: lock(frames).iter().cloned().collect(),
             values,
             mappings: lock(mappings).replay(),
@@ -251,6 +278,11 @@ impl Worker {
                 entry.first = entry.first.min(more.first);
             };
             self.stacks.entry(stack.clone()).and_modify(add).or_insert(more);
+        }
+        for (stack, more) in &other.measured {
+            let kept = self.measured.entry(stack.clone()).or_default();
+            kept.resize(more.len(), Distribution::default());
+            kept.iter_mut().zip(more).for_each(|(values, more)| values.merge(more));
         }
         for (event, more) in other.totals.iter().enumerate() {
             let totals = self.totals_of(event);

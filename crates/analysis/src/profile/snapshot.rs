@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::key_value::KeyValue;
 use super::keys::Key;
 use super::mappings::Mappings;
@@ -11,6 +13,7 @@ use super::plan::ProfileEvent;
 use super::stack::{Stack, StackFrame, Total};
 use super::weight::Weight;
 use crate::Warning;
+use crate::distribution::Distribution;
 
 /// The totals of all samples that a walk had passed when the snapshot was taken.
 #[derive(Default)]
@@ -25,6 +28,8 @@ pub struct Profile {
     pub counts_branches: bool,
     /// Each distinct stack with its total, in the order in which they first occurred.
     pub stacks: Vec<(Stack, Total)>,
+    /// The values of the measured fields in each stack's samples, if any are measured.
+    pub measured: FxHashMap<Stack, Vec<Distribution>>,
     /// The frames that stacks refer to. Their order differs from run to run.
     pub frames: Vec<StackFrame>,
     /// The values that stacks refer to. A pipe can add keys after the first samples, so a list can

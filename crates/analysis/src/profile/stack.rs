@@ -50,10 +50,20 @@ impl Stack {
     /// The frames follow the four words above.
     pub(super) const FRAMES: usize = 4;
     /// The index of [`StackFrame::unknown`] in every profile.
-    const UNKNOWN_FRAME: u32 = 0;
+    pub(super) const UNKNOWN_FRAME: u32 = 0;
 
     pub(super) fn new(words: &[u32]) -> Self {
         Self(words.into())
+    }
+
+    /// The same stack in a profile that has these indices for its values and its frames.
+    pub(super) fn renumbered(&self, values: &[u32], frames: &[u32]) -> Self {
+        let words = self.0.iter().enumerate().map(|(at, &word)| match at {
+            Self::EVENT | Self::HAS_CHAIN => word,
+            Self::VALUES => values[word as usize],
+            _ => frames[word as usize],
+        });
+        Self(words.collect())
     }
 
     /// The index of the event.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use probeline_perf_data::attr::{Flags, SampleType, software};
+use probeline_perf_data::attr::{Attr, Flags, SampleType, software};
 
 use super::ProfileEvent;
 use crate::walk::ResolvedSample;
@@ -55,6 +55,12 @@ impl Unit {
         }
     }
 
+    /// The unit of an event's periods.
+    pub fn of_period(attr: &Attr) -> Self {
+        let is_clock = [software::CPU_CLOCK, software::TASK_CLOCK].map(|it| attr.is_software(it));
+        if is_clock.contains(&true) { Self::Nanoseconds } else { Self::Count }
+    }
+
     /// The unit's name, as pprof knows it.
     pub fn name(self) -> &'static str {
         match self {
@@ -87,10 +93,9 @@ impl Weight {
             let field = Arc::new(event.integer_field(name)?);
             Some((WeightSource::Field { name: name.into(), field }, Unit::of_field(name)))
         };
-        let is_time = attr.is_software(software::CPU_CLOCK)
-            || attr.is_software(software::TASK_CLOCK)
-            || event.name == OFF_CPU_EVENT && !has(SampleType::RAW);
-        let period = (WeightSource::Period, if is_time { Unit::Nanoseconds } else { Unit::Count });
+        let is_off_cpu = event.name == OFF_CPU_EVENT && !has(SampleType::RAW);
+        let unit = if is_off_cpu { Unit::Nanoseconds } else { Unit::of_period(attr) };
+        let period = (WeightSource::Period, unit);
         // An attr's frequency says nothing of what one sample stands for.
         let has_period =
             has(SampleType::PERIOD | SampleType::READ) || !attr.flags.contains(Flags::FREQ);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use probeline_perf_data::Metadata;
 use probeline_symbols::jit::{JitDump, MapLookup};
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
 use super::SymbolSources;
 use super::jit_dump::DumpFile;
@@ -49,8 +50,8 @@ fn add_own(jit_sources: &mut Vec<JitSource>, file: usize) {
 /// The perf maps and jitdump files of all processes. Each is read when it is first needed.
 #[derive(Default)]
 pub(crate) struct JitFiles {
-    maps: Vec<MapFile>,
-    dumps: Vec<DumpFile>,
+    maps: Slab<MapFile>,
+    dumps: Slab<DumpFile>,
     /// For each pid, the map of the latest process that had that pid.
     latest_maps: FxHashMap<i32, usize>,
 }
@@ -58,20 +59,31 @@ pub(crate) struct JitFiles {
 impl JitFiles {
     /// Notes that a process, which started at this time, has memory that it can generate code in.
     pub fn add_map(&mut self, own: &mut JitSources, process: Process, started: u64) {
-        if let Some(earlier) = self.latest_maps.insert(process.pid, self.maps.len()) {
+        let file = self.maps.insert(MapFile::new(process, started));
+        if let Some(earlier) = self.latest_maps.insert(process.pid, file) {
             self.maps[earlier].supersede(started);
         }
-        add_own(&mut own.maps, self.maps.len());
-        self.maps.push(MapFile::new(process, started));
+        add_own(&mut own.maps, file);
     }
 
     /// Notes that a process has announced a jitdump file.
     pub fn add_dump(&mut self, own: &mut JitSources, process: Process, path: &[u8]) {
         let is_known = |it: &JitSource| it.until == u64::MAX && self.dumps[it.file].path == path;
         if !own.dumps.iter().any(is_known) {
-            add_own(&mut own.dumps, self.dumps.len());
-            self.dumps.push(DumpFile::new(process, path));
+            add_own(&mut own.dumps, self.dumps.insert(DumpFile::new(process, path)));
         }
+    }
+
+    /// Forgets the files that none of these processes has.
+    pub fn keep_only<'a>(&mut self, living: impl Iterator<Item = &'a JitSources>) {
+        let (mut maps, mut dumps) = (BTreeSet::new(), BTreeSet::new());
+        for sources in living {
+            maps.extend(sources.maps.iter().map(|it| it.file));
+            dumps.extend(sources.dumps.iter().map(|it| it.file));
+        }
+        self.maps.retain(|file, _| maps.contains(&file));
+        self.latest_maps.retain(|_, file| maps.contains(file));
+        self.dumps.retain(|file, _| dumps.contains(&file));
     }
 
     /// Adapts a copy of a parent's sources for the child that it forked at this time.
@@ -147,12 +159,13 @@ impl JitFiles {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let mut missed = self.maps.iter().filter(|map| map.was_missed.load(Ordering::Relaxed));
+        let maps = || self.maps.iter().map(|(_, map)| map);
+        let mut missed = maps().filter(|map| map.was_missed.load(Ordering::Relaxed));
         let missing = missed
             .next()
             .map(|first| Warning::NoJitFile { pid: first.process.pid, others: missed.count() });
-        let of_maps = self.maps.iter().filter_map(MapFile::warning);
-        missing.into_iter().chain(of_maps).chain(self.dumps.iter().filter_map(DumpFile::warning))
+        let of_dumps = self.dumps.iter().filter_map(|(_, dump)| dump.warning());
+        missing.into_iter().chain(maps().filter_map(MapFile::warning)).chain(of_dumps)
     }
 }
 

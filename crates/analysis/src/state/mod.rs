@@ -154,6 +154,12 @@ impl State {
         self.objects.forget_if_changed(mmap);
     }
 
+    /// Frees the objects and the JIT files that no process has any more.
+    pub fn forget_unused(&mut self) {
+        self.objects.forget_unused();
+        self.jit_files.keep_only(self.tasks.spaces().map(|space| &space.jit_sources));
+    }
+
     /// Explains why some addresses could not be named. No warning is repeated.
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
         let mut seen = BTreeSet::new();

@@ -197,6 +197,19 @@ impl Objects {
         }
     }
 
+    /// Forgets the objects that nothing maps. The first few warnings about them are kept.
+    pub fn forget_unused(&mut self) {
+        const MOST_KEPT_WARNINGS: usize = 32;
+        for (_, known) in self.all.extract_if(.., |_, it| Arc::strong_count(&it.object) == 1) {
+            let is_kept = |warning: &Warning| {
+                self.earlier_warnings.len() < MOST_KEPT_WARNINGS
+                    && !self.earlier_warnings.contains(warning)
+            };
+            self.earlier_warnings.extend(known.warning().filter(is_kept));
+        }
+        crate::lock(&self.by_build_id).retain(|_, binary| Arc::strong_count(binary) > 1);
+    }
+
     /// The file of an object, if it can be loaded.
     #[inline]
     pub fn binary<'a>(&self, object: &'a Object, sources: SymbolSources<'_>) -> Option<&'a Binary> {

@@ -74,6 +74,10 @@ impl Tasks {
         }
     }
 
+    pub(super) fn spaces(&self) -> impl Iterator<Item = &ProcessMemory> {
+        self.processes.values().map(|process| &*process.space)
+    }
+
     pub fn mapping_count(&self, pid: i32) -> usize {
         self.processes.get(&pid).map_or(0, |process| process.space.mappings.len())
     }

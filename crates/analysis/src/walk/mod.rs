@@ -6,6 +6,7 @@
 
 mod chain;
 mod counters;
+mod expression;
 mod frames;
 mod parallel;
 mod sample;
@@ -179,6 +180,16 @@ impl<'a, C: Consumer> Walk<'a, C> {
         merge: &mut Merge<'_, C::Chunk>,
         progress: &dyn Fn(u64),
     ) -> Result<(), Error> {
+        self.follow(reader, merge, &mut |_, offset| progress(offset))
+    }
+
+    /// The same, for a caller that uses the walk between its steps, as that of a live stream may.
+    pub fn follow(
+        &mut self,
+        reader: &mut Reader<'_>,
+        merge: &mut Merge<'_, C::Chunk>,
+        after_step: &mut dyn FnMut(&mut Self, u64),
+    ) -> Result<(), Error> {
         self.prepare(reader.metadata())?;
         let fault = loop {
             while reader.is_idle() {
@@ -186,15 +197,23 @@ impl<'a, C: Consumer> Walk<'a, C> {
                 if let Some(mut chunk) = chunk {
                     merge(&mut chunk)?;
                 }
+                self.prepare(reader.metadata())?;
+                after_step(self, reader.offset());
             }
             match reader.next_batch() {
                 Ok(Some(batch)) => self.feed(batch.metadata, batch.entries(), merge)?,
                 end => break end.err(),
             }
-            progress(reader.offset());
+            after_step(self, reader.offset());
         };
         self.prepare(reader.metadata())?;
         fault.or(self.corruption.take()).map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Frees the files that no living process maps, so that a walk that goes on for days stays small.
+    pub fn forget_unused(&mut self) {
+        self.window.forget_versions();
+        self.state.forget_unused();
     }
 
     /// Walks more records, in time order. All of them are merged when it returns.

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::chain::Unwinding;
 use super::selection::ResolvedFilter;
 use super::window::{CounterDelta, Job, Window};
-use super::{Consumer, Error, Merge, ResolvedSample, SideBandRecord, Walk, sample};
+use super::{Consumer, Error, Merge, ResolvedSample, SideBandRecord, Walk, expression, sample};
 use crate::state::State;
 use crate::{EventList, Host, Resolver, lock};
 
@@ -137,6 +137,13 @@ impl Context<'_> {
         if self.filter.keeps_time_and_cpu(&sample.origin) {
             let own = CounterDelta { event, period: sample.period };
             let CounterDelta { event, period } = job.delta.unwrap_or(own);
+            let rules = &self.filter.rules[event];
+            if !rules.is_empty() {
+                let cgroup = self.cgroups.get(&sample.cgroup).map(String::as_str);
+                if !expression::keeps(rules, &Sample { period, ..sample }, thread_name, cgroup) {
+                    return Ok(());
+                }
+            }
             let resolver = resolver(&sample.origin);
             let resolved = ResolvedSample {
                 event,

@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 use probeline_perf_data::attr::{SampleType, software};
-use probeline_perf_data::{Metadata, Origin};
+use probeline_perf_data::{Event, Metadata, Origin};
+use probeline_syntax::filter::Rule;
 
-use super::TimeRanges;
+use super::{TimeRanges, expression};
 use crate::EventList;
 
 /// The options that all reading commands share. An empty list keeps everything.
@@ -23,6 +24,8 @@ pub struct SampleFilter {
     pub tids: Vec<i32>,
     /// The CPUs to keep.
     pub cpus: Vec<RangeInclusive<u32>>,
+    /// Expressions in the language of `--filter`, all of which must hold.
+    pub expressions: Vec<String>,
     /// The most addresses of a chain. Inlined functions do not count.
     pub max_stack: Option<usize>,
     /// Where inlined functions get frames of their own.
@@ -49,6 +52,8 @@ pub enum SampleFilterError {
     NoEvent { pattern: String, known: String },
     #[error("cannot apply {option}: event '{event}' did not sample it; {advice}")]
     NotSampled { option: &'static str, event: String, advice: &'static str },
+    #[error("cannot filter {event}: {reason}")]
+    Expression { event: String, reason: String },
     #[error("the recording does not say when its samples begin and end; give --time in seconds")]
     NoTimeSpan,
 }
@@ -59,6 +64,8 @@ pub(super) struct ResolvedFilter {
     pub options: SampleFilter,
     /// For each event, whether it is selected.
     pub events: Vec<bool>,
+    /// For each event, the rules that its samples must pass.
+    pub rules: Vec<Vec<Rule>>,
     times: Option<Vec<RangeInclusive<u64>>>,
     keeps_all: bool,
 }
@@ -145,6 +152,15 @@ impl ResolvedFilter {
         if let Some(times) = &selection.times {
             let times = times.within(metadata.sample_times.as_ref());
             self.times = Some(times.ok_or(SampleFilterError::NoTimeSpan)?);
+        }
+        self.rules.clear();
+        for (index, Event { attr, .. }) in metadata.events.iter().enumerate() {
+            let is_filtered = events[index] && !attr.is_software(software::DUMMY);
+            let texts = selection.expressions.iter().filter(|_| is_filtered);
+            let rules = texts.map(|text| expression::parse(text, attr, index, list));
+            self.rules.push(rules.collect::<Result<_, _>>().map_err(|reason| {
+                SampleFilterError::Expression { event: list.names[index].clone(), reason }
+            })?);
         }
         self.events = events;
         self.keeps_all = needs.iter().all(|(asked, ..)| !asked);

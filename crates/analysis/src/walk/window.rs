@@ -126,6 +126,11 @@ impl Window {
         self.last = None;
     }
 
+    /// Forgets the version of each address space, which may be that of a process that has gone.
+    pub fn forget_versions(&mut self) {
+        self.space_versions.clear();
+    }
+
     /// Forgets the jobs' threads and runs.
     pub fn clear(&mut self) {
         self.threads.clear();

@@ -105,19 +105,21 @@ macro_rules! builtin {
     };
 }
 
+const SLOW_CALLS: Builtin = Builtin {
+    timing: Some(Timing::Calls),
+    payloads: &["event", "unsigned_result", "pointer_result", "no_result", "unfinished_call"],
+    rare_maps: &["unfinished_calls"],
+    ..builtin!(
+        "slow-calls",
+        "The slow calls of a function, with their stacks",
+        "name=slow-calls,call-graph=fp,var:is_built_in=1,map:unfinished_calls.save",
+        &[FUNCTION, MINIMUM]
+    )
+};
+
 /// Every program.
 pub const ALL: &[Builtin] = &[
-    Builtin {
-        timing: Some(Timing::Calls),
-        payloads: &["event", "unsigned_result", "pointer_result", "no_result", "unfinished_call"],
-        rare_maps: &["unfinished_calls"],
-        ..builtin!(
-            "slow-calls",
-            "The slow calls of a function, with their stacks",
-            "name=slow-calls,call-graph=fp,var:is_built_in=1,map:unfinished_calls.save",
-            &[FUNCTION, MINIMUM]
-        )
-    },
+    SLOW_CALLS,
     Builtin {
         timing: Some(Timing::Calls),
         rare_maps: &["latency_unfinished", "unfinished_calls"],
@@ -187,6 +189,24 @@ pub const ALL: &[Builtin] = &[
 
 /// The program behind a probe that is given as an event. It has no name that chooses it.
 pub const PROBE: Builtin = builtin!("probe", "Every hit of a probe", "", &[]);
+
+/// The program behind `latency` when the kernel totals its calls by key.
+pub const TIMED_CALLS: Builtin = Builtin {
+    name: "latency",
+    timing: Some(Timing::Calls),
+    ..builtin!("timed-calls", "The time of each call", "name=latency", &[FUNCTION])
+};
+
+/// The program behind `latency` when the recorder does.
+pub const RECORDED_CALLS: Builtin = Builtin {
+    name: "latency",
+    terms: "name=latency,var:is_built_in=1,var:min_ns=0",
+    settings: &[FUNCTION],
+    ..SLOW_CALLS
+};
+
+/// The field that has the time of a call.
+pub const LATENCY_FIELD: &str = "latency_ns";
 
 /// The program of this name.
 pub fn find(name: &str) -> Option<&'static Builtin> {

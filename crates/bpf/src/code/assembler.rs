@@ -102,6 +102,11 @@ impl Assembler {
         self.labels[label.0] = self.position();
     }
 
+    /// Whether anything so far leads to `label`. The verifier refuses code that nothing leads to.
+    pub fn is_used(&self, label: Label) -> bool {
+        self.references.iter().any(|(_, used)| used.0 == label.0)
+    }
+
     /// Finishes code that is entirely generated, which is short enough for every jump to reach its
     /// label.
     pub fn finish(self) -> Vec<Instruction> {
@@ -210,6 +215,14 @@ impl Assembler {
     pub fn atomic_fetch(&mut self, operation: Operation, address: Register, operand: Register) {
         let opcode = opcode::BPF_STX | opcode::BPF_ATOMIC | Width::U64 as u8;
         self.push(opcode, address, operand, 0, operation as i32 | opcode::BPF_FETCH);
+    }
+
+    /// Stores `new` in the `u64` at `address` if that equals `r0`, and leaves the old value in `r0`.
+    /// Old kernels refuse this.
+    pub fn compare_and_exchange(&mut self, address: Register, offset: i16, new: Register) {
+        const COMPARE_AND_EXCHANGE: i32 = 0xf0 | opcode::BPF_FETCH;
+        let opcode = opcode::BPF_STX | opcode::BPF_ATOMIC | Width::U64 as u8;
+        self.push(opcode, address, new, offset, COMPARE_AND_EXCHANGE);
     }
 
     pub fn jump(&mut self, to: Label) {

@@ -16,6 +16,7 @@ mod ring_buffer;
 pub mod semaphore;
 mod stats;
 mod step;
+pub mod tally;
 mod target;
 pub mod tracker;
 pub mod usdt;

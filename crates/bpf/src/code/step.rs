@@ -39,7 +39,7 @@ impl Assembler {
         }
     }
 
-    fn keep_bits(&mut self, register: Register, shift: u8, width: u8, signed: bool) {
+    pub(super) fn keep_bits(&mut self, register: Register, shift: u8, width: u8, signed: bool) {
         self.apply(ShiftLeft, register, (64 - i32::from(shift) - i32::from(width)).max(0));
         let down = if signed { ShiftRightSigned } else { ShiftRight };
         self.apply(down, register, (64 - i32::from(width)).clamp(0, 63));

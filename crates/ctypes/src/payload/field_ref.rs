@@ -88,6 +88,12 @@ impl<'a> FieldRef<'a> {
         Ok(Self { of: element, bit_offset, bits: 0 })
     }
 
+    /// The same part as an unnamed member of the whole, which borrows nothing.
+    pub fn to_field(self) -> Option<Field> {
+        let bit_offset = self.bit_offset.try_into().ok()?;
+        Some(Field { name: String::new(), bit_offset, bits: self.bits, of: self.of.clone() })
+    }
+
     /// The offset of its first byte.
     pub fn start(self) -> usize {
         (self.bit_offset / 8) as usize

@@ -9,7 +9,7 @@ use probeline_perf_data::attr::{Attr, Flags, ReadFormat, SampleType, pmu, softwa
 use probeline_syntax::event::Modifiers;
 use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
 
-const DEFAULT_FREQUENCY: u64 = 4000;
+pub const DEFAULT_FREQUENCY: u64 = 4000;
 const DEFAULT_STACK_SIZE: u32 = 8192;
 
 /// The flags that make an event report tasks and mappings.
@@ -17,7 +17,8 @@ pub const SIDE_BAND: Flags = (Flags::TASK.union(Flags::KSYMBOL).union(Flags::MMA
     .union(Flags::MMAP2.union(Flags::COMM).union(Flags::COMM_EXEC));
 
 /// [`SIDE_BAND`], and the flags that only add to its records.
-pub const ALL_SIDE_BAND: Flags = SIDE_BAND.union(Flags::MMAP_DATA).union(Flags::BUILD_ID);
+pub const ALL_SIDE_BAND: Flags =
+    SIDE_BAND.union(Flags::MMAP_DATA).union(Flags::BUILD_ID).union(Flags::CGROUP);
 
 /// What a run asks of every event.
 pub struct Sampling {
@@ -42,6 +43,8 @@ pub struct Sampling {
     pub build_ids_in_mappings: bool,
     /// Whether only counts are wanted, and no samples.
     pub counts_only: bool,
+    /// Whether totals by key are wanted, from the kernel if only counts are, and else from samples.
+    pub is_for_totals: bool,
     pub capabilities: Capabilities,
 }
 
@@ -57,6 +60,7 @@ impl Sampling {
         attr.flags.set(Flags::INHERIT, self.inherits(&Settings::default()));
         attr.flags.set(Flags::BUILD_ID, self.build_ids_in_mappings);
         attr.flags.set(Flags::CONTEXT_SWITCH, self.tracks_switches);
+        attr.flags.set(Flags::CGROUP, self.fields.contains(SampleType::CGROUP));
         for event in events {
             attr.flags |= event.flags & Flags::INHERIT;
             if event.sample_type.intersects(SampleType::ADDR | SampleType::STACK_USER) {
@@ -197,12 +201,17 @@ pub fn sees_kernel(attr: &Attr) -> bool {
     !attr.flags.contains(Flags::EXCLUDE_KERNEL) || attr.sample_type.contains(SampleType::RAW)
 }
 
+/// Whether it is a software event that happens at single moments, as a page fault does.
+pub fn is_software_hit(attr: &Attr) -> bool {
+    attr.pmu == pmu::SOFTWARE && attr.config > software::TASK_CLOCK
+}
+
 /// Only a processor's own counters can record branches.
 fn has_branches(attr: &Attr) -> bool {
     !matches!(attr.pmu, pmu::SOFTWARE | pmu::TRACEPOINT | pmu::BREAKPOINT)
 }
 
-fn allowed_frequency(wanted: u64, highest: Option<u64>) -> u64 {
+pub fn allowed_frequency(wanted: u64, highest: Option<u64>) -> u64 {
     let allowed = highest.unwrap_or(wanted).min(wanted);
     if allowed < wanted {
         warn(format_args!(

@@ -47,6 +47,12 @@ impl EventError {
     }
 }
 
+/// The first line of an error, without the argument that caused it.
+pub fn reason_of(error: &anyhow::Error) -> String {
+    let text = error.downcast_ref().map_or(error.to_string(), |it: &EventError| it.message.clone());
+    text.lines().next().unwrap_or_default().to_owned()
+}
+
 impl std::error::Error for EventError {}
 
 impl Display for EventError {

@@ -6,7 +6,7 @@ use probeline_host::pmu::set_config;
 use probeline_host::tracefs::{Tracefs, Tracepoint};
 use probeline_perf_data::attr::{Attr, pmu, software};
 use probeline_syntax::event::{Event, EventSource, Term, TracepointPattern, terms};
-use probeline_syntax::suggestion;
+use probeline_syntax::{probe, suggestion};
 
 use super::{EventError, ResolvedEvent, Span, Writer, times};
 
@@ -60,11 +60,11 @@ pub fn find(span: &Span, typed: &Event, terms: &[&Term]) -> Result<Vec<ResolvedE
     }
 }
 
-/// Whether the kernel has a function of this name, and no built-in program or time has it.
+/// Whether this is a pattern, or the name of a kernel function that no built-in program or time has.
 pub fn is_function(name: &str) -> bool {
     probeline_bpf::builtins::find(name).is_none()
         && times::config(name).is_none()
-        && kernel::function_id(name, None).is_some()
+        && (probe::is_pattern(name) || kernel::function_id(name, None).is_some())
 }
 
 /// The tracepoints that match, of which there must be one at least.

@@ -4,6 +4,7 @@ pub mod attr;
 mod error;
 pub mod lookup;
 pub mod pmus;
+mod tally;
 pub mod times;
 
 use std::ops::Range;
@@ -18,7 +19,8 @@ use probeline_perf_data::attr::{Attr, Flags};
 use probeline_symbols::probes::definition::Definition;
 use probeline_syntax::event::Modifiers;
 
-pub use self::error::{EventError, Span, details, libbpf_reason, with_advice};
+pub use self::error::{EventError, Span, details, libbpf_reason, reason_of, with_advice};
+pub use self::tally::EventTally;
 
 /// The tracepoint that some kernels pass only after they have closed the task's own events.
 pub const EXIT_TRACEPOINT: &str = "sched:sched_process_exit";
@@ -110,9 +112,19 @@ pub struct Event {
     pub cgroup: Option<Arc<Cgroup>>,
     /// Present if its stacks are to start at a function's caller.
     pub caller: Option<Caller>,
+    /// Present if a program totals its hits in the kernel, so that it has no samples.
+    pub tally: Option<Arc<EventTally>>,
 }
 
 impl Event {
+    /// The ids of the formats that a run makes up start here. The kernel hands out its own from 0.
+    pub const FIRST_INVENTED_ID: u64 = 1 << 15;
+
+    /// Whether no perf event stands behind it.
+    pub fn is_never_opened(&self) -> bool {
+        self.attr.pmu == times::PMU || (self.tally.is_some() && self.writer == Writer::Program)
+    }
+
     /// Whether it is a user probe that someone has defined by name.
     pub fn is_named_uprobe(&self) -> bool {
         let Some(Tracepoint { system, format, .. }) = &self.tracepoint else { return false };

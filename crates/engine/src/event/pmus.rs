@@ -12,7 +12,7 @@ use probeline_host::pmu::{self as sysfs, Pmu, set_config};
 use probeline_perf_data::attr::{Attr, Flags, pmu};
 use probeline_syntax::event::terms::Settings;
 use probeline_syntax::event::{self as syntax, EventSource, Item, Term, names};
-use probeline_syntax::suggestion;
+use probeline_syntax::{probe, suggestion};
 use probeline_sys::perf_event::PerfEvent;
 use rustix::io::Errno;
 
@@ -80,7 +80,9 @@ impl Pmus {
             EventSource::Named(name)
                 if times::config(name).is_none()
                     && probeline_bpf::builtins::find(name).is_none()
-                    && (!self.meant_by(name).0.is_empty() || !lookup::is_function(name)) =>
+                    && (!self.meant_by(name).0.is_empty()
+                        || !lookup::is_function(name)
+                        || (probe::is_pattern(name) && !terms()?.is_empty())) =>
             {
                 self.named(span, name, text, &terms()?).map(Some)
             }

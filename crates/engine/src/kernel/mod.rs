@@ -10,6 +10,7 @@ mod perf_events;
 mod programs;
 mod recent;
 mod synthesizer;
+mod tallies;
 mod task_watch;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ use self::arming::UprobeArming;
 use self::hangs::Hangs;
 use self::recent::OverwriteBuffer;
 use self::synthesizer::Synthesizer;
+use self::tallies::Tallies;
 use self::task_watch::TaskWatch;
 use crate::event::{Event, EventId, Evlist, PerEvent, RingKind, Writer};
 use crate::kernel::filters::Filters;
@@ -56,6 +58,8 @@ pub struct Session {
     pub(crate) objects: Vec<RunningObject>,
     pub(crate) ring_buffers: Vec<RingBufferEvent>,
     pub(crate) filters: Filters,
+    /// Present if the kernel totals any event.
+    pub(crate) tallies: Option<Tallies>,
     pub(crate) evlist: Evlist,
     pub(crate) target: Target,
     pub(crate) perf_events: PerfEvents,
@@ -83,7 +87,7 @@ pub struct Session {
 impl Session {
     /// Loads the programs and opens the events, all of them stopped.
     pub(crate) fn open(plan: Plan, target: Target) -> Result<Self> {
-        let Plan { mut evlist, objects, rules, ring_sizing, capabilities, .. } = plan;
+        let Plan { mut evlist, objects, rules, ring_sizing, capabilities, table_rows, .. } = plan;
         let descriptor_limit = RaisedLimit::new()?;
         let deferred = Vec::from_iter(hold_tracepoints(&evlist, &objects));
         let hotplug = Hotplug::listen();
@@ -93,7 +97,9 @@ impl Session {
             || named_uprobes().any(|event| event.attr.flags.contains(Flags::INHERIT));
         let mut uprobes: Vec<_> = named_uprobes().map(|event| event.attr.config).collect();
 
-        let load = |plan| RunningObject::load(plan, &evlist.events, &target, capabilities);
+        let mut tallies = Tallies::create(&evlist.events, table_rows)?;
+        let maps = tallies.as_ref().map(Tallies::maps);
+        let load = |plan| RunningObject::load(plan, &evlist.events, &target, capabilities, maps);
         let mut objects = objects.into_iter().map(load).collect::<Result<Vec<_>, _>>()?;
         let perf_events = PerfEvents::open(&mut evlist, &target, ring_sizing)?;
         for Event { name, attr, .. } in &evlist.events {
@@ -109,6 +115,9 @@ impl Session {
         let mut arming = UprobeArming::new(uprobes, inherit, can_prevent_swaps);
         arming.add(|| target.threads().unwrap_or_default())?;
         let filters = Filters::attach(rules, &evlist.events, &perf_events, &target, capabilities)?;
+        if let Some(tallies) = &mut tallies {
+            tallies.attach_to_samples(&evlist.events, &perf_events, capabilities)?;
+        }
         let mut session = Self {
             samples: SyntheticRecords::new(evlist.first_attr()),
             recent: OverwriteBuffer::new(
@@ -123,6 +132,7 @@ impl Session {
             objects,
             ring_buffers,
             filters,
+            tallies,
             evlist,
             target,
             perf_events,
@@ -141,6 +151,22 @@ impl Session {
         });
         session.lasting_gaps.clone_from(&session.gaps);
         Ok(session)
+    }
+
+    /// Gives each wait that is under way a sample for its time so far, and times the rest anew.
+    pub(crate) fn split_waits(&mut self) {
+        for object in 0..self.objects.len() {
+            if self.objects[object].is_timing_waits() {
+                self.set_running(object, false);
+                self.set_running(object, true);
+            }
+        }
+    }
+
+    /// How often the kernel has skipped the programs that serve only this event.
+    pub(crate) fn skipped(&self, event: EventId) -> u64 {
+        let own = self.objects.iter().filter(|object| object.only_event() == Some(event));
+        own.flat_map(RunningObject::summaries).filter_map(|program| program.missed).sum()
     }
 
     /// Gives `write` the samples of a kind of ring that we have made. False if there are none.

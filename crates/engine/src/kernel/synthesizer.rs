@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use probeline_analysis::LoadedModule;
-use probeline_host::cgroups::Cgroup;
+use probeline_host::cgroups::{Cgroup, Hierarchy};
 use probeline_host::diagnostics::warn;
 use probeline_host::kernel_image::KernelImage;
 use probeline_host::{cgroups, kernel, modules, tasks};
@@ -23,6 +23,8 @@ pub struct Synthesizer {
     sees_kernel: bool,
     /// Whether mappings that hold no code are described too.
     data: bool,
+    /// Whether every cgroup is named.
+    names_cgroups: bool,
     command: Option<u32>,
     /// The target's first processes, unless every task is recorded.
     processes: Option<BTreeSet<u32>>,
@@ -45,6 +47,7 @@ impl Synthesizer {
             first_event: *evlist.first_attr(),
             sees_kernel: evlist.events.iter().any(|event| attr::sees_kernel(&event.attr)),
             data: tracking.attr.flags.contains(Flags::MMAP_DATA),
+            names_cgroups: tracking.attr.flags.contains(Flags::CGROUP),
             command,
             processes,
             cgroups: evlist.tracked_cgroups(),
@@ -68,6 +71,9 @@ impl Synthesizer {
             warn(format_args!(
                 "kernel addresses are hidden ({cause}), so kernel functions will have no names"
             ));
+        }
+        if self.names_cgroups {
+            Hierarchy::find().iter().for_each(Hierarchy::warn_if_dormant);
         }
         let mut records = self.kernel();
         let running = match (self.command, &self.processes) {
@@ -108,6 +114,11 @@ impl Synthesizer {
             && let Some(image) = KernelImage::get()
         {
             describe_kernel(&mut records, image);
+        }
+        if self.names_cgroups {
+            for (id, path) in Hierarchy::find().iter().flat_map(Hierarchy::all) {
+                records.cgroup(id, path.as_os_str().as_encoded_bytes());
+            }
         }
         records
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use probeline_analysis::totals::Query;
 use probeline_perf_data::attr::{Flags, SampleType};
 use probeline_syntax::event::terms::Settings;
 
@@ -21,6 +22,10 @@ pub struct Config {
     pub triggers: Vec<String>,
     /// Filters on both.
     pub filters: Vec<Filter>,
+    /// The totals that are wanted of a run that counts, instead of one count for each event.
+    pub totals: Option<Query>,
+    /// How many rows the kernel's table of totals has room for.
+    pub table_rows: Option<u32>,
     /// The target, unless that is the command.
     pub target: TargetOptions,
     /// A program to run, and its arguments. It may be empty.

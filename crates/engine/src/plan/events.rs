@@ -2,15 +2,17 @@
 
 use std::path::Path;
 
+use probeline_bpf::builtins::{RECORDED_CALLS, TIMED_CALLS};
 use probeline_host::diagnostics::warn;
-use probeline_perf_data::attr::{Flags, SampleType, pmu, software};
+use probeline_perf_data::attr::{Flags, SampleType, software};
 use probeline_syntax::SyntaxError;
 use probeline_syntax::event::terms::{Rate, Settings};
 use probeline_syntax::event::{self as syntax, EventSource, Item, Modifiers, TracepointPattern};
-use probeline_syntax::probe::Probe;
+use probeline_syntax::probe::{Point, Probe};
 
 use super::groups::{self, Group, Member};
 use super::programs::ObjectPlan;
+use super::static_probes::TargetFiles;
 use crate::event::attr::Sampling;
 use crate::event::pmus::Pmus;
 use crate::event::{
@@ -28,6 +30,7 @@ pub fn resolve(
     sampling: &Sampling,
     pmus: Pmus,
     planner: programs::ProgramPlanner,
+    files: TargetFiles,
 ) -> Result<(Evlist, Vec<ObjectPlan>), EventError> {
     let items = arguments.iter().chain(triggers).flat_map(|it| parse(it).unwrap_or_default());
     let is_program = |typed: &syntax::Event| {
@@ -40,6 +43,7 @@ pub fn resolve(
         sampling,
         pmus: Pmus { has_programs, ..pmus },
         planner,
+        files,
         place: 0,
         is_trigger: false,
         ignoring_rate: Vec::new(),
@@ -74,7 +78,7 @@ pub fn resolve(
     builder.finish()
 }
 
-fn parse(argument: &str) -> Result<Vec<Item>, SyntaxError> {
+pub fn parse(argument: &str) -> Result<Vec<Item>, SyntaxError> {
     syntax::parse(argument, |path| Path::new(path).is_file())
 }
 
@@ -84,6 +88,7 @@ struct Builder<'a, 'b> {
     sampling: &'a Sampling,
     pmus: Pmus,
     planner: programs::ProgramPlanner<'b>,
+    files: TargetFiles<'a>,
     /// How many events have been typed so far.
     place: usize,
     /// Whether the argument at hand is a trigger.
@@ -104,7 +109,13 @@ impl Builder<'_, '_> {
 
     fn add_member(&mut self, argument: &Span, member: Member) -> Result<(), EventError> {
         let Member { typed, place, found, has_copies } = member;
-        let Some(found) = found else { return self.add(argument, &typed, place) };
+        let Some(found) = found else {
+            let span = argument.at(typed.span.start);
+            let mut sources = self.sources(&typed).map_err(|error| span.error(error))?.into_iter();
+            return sources.try_for_each(|source| {
+                self.add(argument, &syntax::Event { source, ..typed.clone() }, place)
+            });
+        };
         let span = argument.at(typed.span.start);
         let (settings, _) = Settings::take(&typed.terms).map_err(|error| span.syntax(error))?;
         let event = self.configure(found, &settings, &typed.modifiers);
@@ -122,6 +133,45 @@ impl Builder<'_, '_> {
         Ok(())
     }
 
+    /// What a name stands for: itself, a kernel function, or some USDT probes.
+    fn sources(&self, typed: &syntax::Event) -> anyhow::Result<Vec<EventSource>> {
+        let probes = match &typed.source {
+            EventSource::Named(name) if lookup::is_function(name) => {
+                vec![Probe::function(name, false)]
+            }
+            EventSource::Probe(probe) if matches!(probe.point, Point::Static { .. }) => {
+                self.files.expand(probe)?
+            }
+            // As in perf, a USDT probe that has been added by name is a tracepoint.
+            EventSource::Tracepoint(pattern)
+                if let Some(point) = Point::of_static(&pattern.to_string())
+                    && lookup::tracepoints(pattern).is_err() =>
+            {
+                self.files.expand(&Probe { point, ..Probe::function("", false) })?
+            }
+            other => return Ok(vec![other.clone()]),
+        };
+        Ok(probes.into_iter().map(|probe| EventSource::Probe(probe.into())).collect())
+    }
+
+    /// The program behind an event, if it has one.
+    fn program<'s>(&self, source: &'s EventSource) -> Option<programs::Program<'s>> {
+        let Sampling { is_for_totals, counts_only, .. } = *self.sampling;
+        match source {
+            EventSource::Named(name) if is_for_totals && name == TIMED_CALLS.name => {
+                Some(programs::Program::Builtin(if counts_only {
+                    &TIMED_CALLS
+                } else {
+                    &RECORDED_CALLS
+                }))
+            }
+            EventSource::Tracepoint(pattern) if is_for_totals && counts_only => {
+                Some(programs::Program::Tracepoint(pattern))
+            }
+            _ => programs::Program::named(source),
+        }
+    }
+
     /// Adds the events of a name, pattern or program that is of no PMU.
     fn add(
         &mut self,
@@ -130,13 +180,7 @@ impl Builder<'_, '_> {
         place: usize,
     ) -> Result<(), EventError> {
         let span = argument.at(typed.span.start);
-        if let EventSource::Named(name) = &typed.source
-            && lookup::is_function(name)
-        {
-            let source = EventSource::Probe(Probe::function(name, false).into());
-            return self.add(argument, &syntax::Event { source, ..typed.clone() }, place);
-        }
-        let program = programs::Program::named(&typed.source);
+        let program = self.program(&typed.source);
         let terms = match &program {
             Some(program) => program.terms(&span, typed, self.sampling)?,
             None => typed.terms.clone(),
@@ -255,9 +299,8 @@ impl Builder<'_, '_> {
         // The rate of the samples is not meant to make a trigger miss its moment.
         let mut rate =
             own.rate.or(self.sampling.defaults.rate.filter(|_| ring_kind != RingKind::Trigger));
-        if ring_kind == RingKind::Trigger
-            && attr.pmu == pmu::SOFTWARE
-            && attr.config > software::TASK_CLOCK
+        if (ring_kind == RingKind::Trigger || self.sampling.is_for_totals)
+            && attr::is_software_hit(&attr)
         {
             rate = rate.or(Some(Rate::Period(1)));
         }

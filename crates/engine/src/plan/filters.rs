@@ -1,13 +1,15 @@
 //! From the options to each event's rule. Nothing is put into the kernel.
 
 use anyhow::{Result, bail, ensure};
+use probeline_ctypes::payload::Payload;
 use probeline_host::cgroups::Hierarchy;
-use probeline_host::diagnostics::{note, verbose, warn};
+use probeline_host::diagnostics::{note, verbose};
 use probeline_host::tasks;
 use probeline_perf_data::attr::SampleType;
 use probeline_syntax::SyntaxError;
-use probeline_syntax::filter::{Expression, Rule, fields, sample};
+use probeline_syntax::filter::{Expression, Rule, fields, payload, sample};
 
+use super::programs::ObjectPlan;
 use super::{Filter, FilterCondition, FilterSubject};
 use crate::event::{Event, Events, Evlist, PerEvent, RingKind, Span, Writer};
 
@@ -16,7 +18,7 @@ pub struct Rules(pub PerEvent<Option<Rule>>);
 
 impl Rules {
     /// Also makes each event sample the fields that its rule needs, wherever that will run.
-    pub fn new(filters: &[Filter], evlist: &mut Evlist) -> Result<Self> {
+    pub fn new(filters: &[Filter], evlist: &mut Evlist, objects: &[ObjectPlan]) -> Result<Self> {
         let mut rules: PerEvent<_> = evlist.events.iter().map(|_| None).collect();
         for (argument, ids) in evlist.arguments.iter().enumerate() {
             let own = filters.iter().filter(|filter| match filter.subject {
@@ -35,7 +37,8 @@ impl Rules {
                 if (event.attr.sample_period != 0 || event.ring_kind == RingKind::Counted)
                     && !is_printed_text
                 {
-                    let rule = parse(&conditions, event)?;
+                    let rule =
+                        parse(&conditions, event, ObjectPlan::payload_in(objects, event_id))?;
                     prepare(event, &rule)?;
                     rules[event_id] = Some(rule);
                 }
@@ -59,9 +62,7 @@ impl Rules {
                     )
                 }
                 (Some(rule), RingKind::Ordinary) if rule.needs_names() => {
-                    bail!(
-                        "cannot filter {name} by comm while counting\nTest it in a program, or use -p."
-                    )
+                    bail!("cannot filter {name} by comm while only counting\nAdd --by comm.")
                 }
                 _ => {}
             }
@@ -70,12 +71,19 @@ impl Rules {
     }
 }
 
-fn parse(conditions: &[&FilterCondition], event: &Event) -> Result<Rule> {
+fn parse(conditions: &[&FilterCondition], event: &Event, sent: Option<&Payload>) -> Result<Rule> {
     let own = std::process::id();
     let Some(tracepoint) = &event.tracepoint else {
         let cgroup_id = |path: &str| cgroup_id(path).map_err(|error| format!("{error:#}"));
-        let parse = |text: &str| sample::parse(text, &cgroup_id);
-        return parse_each(conditions, || Ok(format!("pid != {own}")), parse).map(Rule::Terms);
+        let others = || Ok(format!("pid != {own}"));
+        return match sent {
+            Some(sent) => {
+                parse_each(conditions, others, |text| payload::parse(text, sent, &cgroup_id))
+                    .map(Rule::Payload)
+            }
+            None => parse_each(conditions, others, |text| sample::parse(text, &cgroup_id))
+                .map(Rule::Terms),
+        };
     };
     let others = || {
         if tasks::in_first_pid_namespace()? {
@@ -105,12 +113,7 @@ fn parse(conditions: &[&FilterCondition], event: &Event) -> Result<Rule> {
 fn cgroup_id(path: &str) -> Result<u64> {
     let hierarchy = Hierarchy::find()?;
     let id = hierarchy.id(path)?;
-    if hierarchy.may_be_dormant() {
-        let root = hierarchy.root.display();
-        warn(format_args!(
-            "no cgroup controller is enabled, so every sample may be marked with the root cgroup; run: echo +pids > {root}/cgroup.subtree_control"
-        ));
-    }
+    hierarchy.warn_if_dormant();
     Ok(id)
 }
 
@@ -141,8 +144,8 @@ fn prepare(event: &mut Event, rule: &Rule) -> Result<()> {
         );
     }
     let needed: Vec<_> = match rule {
-        Rule::Terms(filter) => {
-            filter.tests().iter().map(|test| (test.term.name, test.term.word.field())).collect()
+        Rule::Terms(_) | Rule::Payload(_) => {
+            rule.terms().iter().map(|test| (test.term.name, test.term.word.field())).collect()
         }
         Rule::Fields(_) if *writer != Writer::Kernel && rule.needs_names() => {
             vec![("comm", SampleType::TIME)]

@@ -99,7 +99,14 @@ impl Machine {
         let config = self.config();
         let sampling = sampling(&config, self.target.as_ref(), Capabilities::default());
         let planner = ProgramPlanner::new(&config.compile, Capabilities::default(), false);
-        let resolved = events::resolve(&[argument.into()], &[], &sampling, self.pmus(), planner);
+        let resolved = events::resolve(
+            &[argument.into()],
+            &[],
+            &sampling,
+            self.pmus(),
+            planner,
+            Default::default(),
+        );
         let events = resolved.map_err(|error| error.to_string())?.0.events;
         Ok(events.into_iter().filter(|event| event.role == Role::Requested).collect())
     }

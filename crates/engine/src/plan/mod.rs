@@ -1,5 +1,6 @@
 //! From a [`Config`] to the events, programs and filters of a run.
 
+mod attachments;
 mod cgroups;
 mod config;
 mod events;
@@ -11,6 +12,9 @@ mod names;
 pub mod programs;
 mod ring_sizes;
 mod side_band;
+mod static_probes;
+mod tallies;
+mod totals;
 
 use anyhow::Result;
 use probeline_host::capabilities::Capabilities;
@@ -24,9 +28,11 @@ pub use self::filters::Rules;
 use self::programs::{ObjectPlan, ProgramPlanner};
 use self::ring_sizes::RingDemand;
 pub use self::ring_sizes::{BySize, RingSizing};
+use self::static_probes::TargetFiles;
+pub use self::totals::RecordedTotals;
 use crate::event::attr::Sampling;
 use crate::event::pmus::Pmus;
-use crate::event::{Event, Evlist};
+use crate::event::{Event, Evlist, Writer};
 use crate::target::Target;
 
 /// All that a run will put into the kernel.
@@ -38,20 +44,46 @@ pub struct Plan {
     pub(crate) target: Option<Target>,
     pub(crate) ring_sizing: RingSizing,
     pub(crate) capabilities: Capabilities,
+    pub(crate) table_rows: Option<u32>,
+    /// Present if totals are wanted, and the kernel cannot make them.
+    pub recorded_totals: Option<RecordedTotals>,
 }
 
 impl Plan {
     /// Resolves the target and the events, and compiles the programs.
     pub fn new(config: &Config, capabilities: Capabilities) -> Result<Self> {
+        let config = Config { target: config.target.without_unit()?, ..config.clone() };
+        match config.totals {
+            Some(_) => totals::plan(config, |config| Self::build(config, capabilities)),
+            None => Self::build(&config, capabilities),
+        }
+    }
+
+    fn build(config: &Config, capabilities: Capabilities) -> Result<Self> {
         let target = config.target.resolve(!config.command.is_empty())?;
         let sampling = sampling(config, target.as_ref(), capabilities);
         let planner = ProgramPlanner::new(&config.compile, capabilities, !config.is_dry_run)
             .with_calls(config.system_calls.clone());
         let pmus = pmus(config, target.as_ref(), &sampling);
+        let files = TargetFiles {
+            target: target.as_ref(),
+            cgroups: &config.target.cgroup,
+            command: config.command.first(),
+        };
         let (mut evlist, mut objects) =
-            events::resolve(&config.events, &config.triggers, &sampling, pmus, planner)?;
+            events::resolve(&config.events, &config.triggers, &sampling, pmus, planner, files)?;
         evlist.confine(&config.target.cgroup, &mut objects)?;
-        let rules = Rules::new(&config.filters, &mut evlist)?;
+        let mut rules = Rules::new(&config.filters, &mut evlist, &objects)?;
+        if let Some(query) = &config.totals {
+            totals::check(query, &evlist.events, &objects)?;
+        }
+        if let Mode::Count = config.mode {
+            let query = config.totals.as_ref();
+            tallies::plan(query, &mut evlist.events, &mut objects, &mut rules, capabilities)?;
+        }
+        if !config.is_dry_run {
+            attachments::choose(&mut objects, &evlist.events, sampling.follows_tasks, capabilities);
+        }
         let is_bulky = |event: &Event| {
             event.attr.sample_type.intersects(SampleType::RAW | SampleType::STACK_USER)
         };
@@ -62,12 +94,23 @@ impl Plan {
             }
             (Mode::Count, _) => {
                 rules.check_for_counting(&evlist.events)?;
-                RingDemand::Counting { has_programs: !objects.is_empty() }
+                let has_samples = |it: &Event| it.writer != Writer::Kernel && it.tally.is_none();
+                RingDemand::Counting { has_programs: evlist.events.iter().any(has_samples) }
             }
         };
         let page_kib = rustix::param::page_size() as u64 >> 10;
         let ring_sizing = RingSizing::new(demand, page_kib, capabilities);
-        Ok(Self { evlist, objects, rules, target, ring_sizing, capabilities })
+        let (table_rows, recorded_totals) = (config.table_rows, None);
+        Ok(Self {
+            evlist,
+            objects,
+            rules,
+            target,
+            ring_sizing,
+            capabilities,
+            table_rows,
+            recorded_totals,
+        })
     }
 }
 
@@ -94,6 +137,7 @@ fn sampling(config: &Config, target: Option<&Target>, capabilities: Capabilities
         keeps_tasks: false,
         build_ids_in_mappings: samples.build_ids_in_mappings,
         counts_only: matches!(config.mode, Mode::Count),
+        is_for_totals: config.totals.is_some(),
         capabilities,
     };
     sampling.defaults.inherit = Some(config.target.inherits());

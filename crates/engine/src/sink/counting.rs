@@ -1,6 +1,7 @@
 //! The sink that only counts.
 //!
-//! The kernel does not count a program's events. Their count is that of their samples, lost ones included.
+//! The kernel does not count a program's events. Their count is that of their tally or, if they can
+//! have none, that of their samples, lost ones included.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
@@ -8,6 +9,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use probeline_host::cpus;
 use probeline_host::diagnostics::UsageError;
 use probeline_host::pmu::Unit;
 use probeline_output::stat::{Counter, Reading, Table};
@@ -90,7 +92,7 @@ impl<'a> CountingSink<'a> {
                      Give it a rate, with the term freq= or period=."
                 ))
             );
-            let is_supported = !session.perf_events.is_absent(id) || attr.pmu == times::PMU;
+            let is_supported = !session.perf_events.is_absent(id) || event.is_never_opened();
             let sum_name = event.sum_name.as_ref().filter(|_| !options.is_per_cpu && is_supported);
             let has_copy = |(ids, line): &&mut (Vec<EventId>, Counter)| {
                 session.evlist.events[ids[0]].place == event.place && Some(&line.name) == sum_name
@@ -117,6 +119,13 @@ impl<'a> CountingSink<'a> {
             };
             let mut cpus: Vec<_> =
                 session.perf_events.descriptors(id).iter().map(|it| Some(it.cpu)).collect();
+            if event.tally.is_some() {
+                cpus = cpus::online()?
+                    .into_iter()
+                    .filter(|&it| session.target.has_cpu(it))
+                    .map(Some)
+                    .collect();
+            }
             if !options.is_per_cpu || cpus.is_empty() {
                 cpus = vec![None];
             }
@@ -146,7 +155,8 @@ impl<'a> CountingSink<'a> {
             self.end_interval(session, &clocks)?;
         }
         let readings = self.read(session, &clocks)?;
-        let (lines, warnings) = (self.between(&[], &readings), self.warnings(session)?);
+        let (lines, warnings) =
+            (self.between(&[], &readings), warnings(session, self.options.is_per_cpu)?);
         Ok(Totals { lines, elapsed, times, warnings })
     }
 
@@ -163,15 +173,8 @@ impl<'a> CountingSink<'a> {
 
     /// Counts the samples that wait in the rings.
     fn count_samples(&mut self, session: &mut Session) -> io::Result<()> {
-        session.follow_cpus();
         self.records.clear();
-        for _ in 0..2 {
-            session.drain(RingKind::Ordinary, |records| self.records.write_all(records))?;
-            session.drain(RingKind::Tasks, |_| Ok(()))?;
-            if !session.needs_another_round() {
-                break;
-            }
-        }
+        drain(session, |records| self.records.write_all(records))?;
         let samples =
             Records::new(&self.records).map_while(Result::ok).filter(|it| it.kind == kind::SAMPLE);
         for id in samples.filter_map(|sample| sample.body.first_chunk().copied()) {
@@ -188,7 +191,12 @@ impl<'a> CountingSink<'a> {
         let elapsed = nanoseconds(0).unwrap_or(0);
         let throughout = |count| Reading { count, enabled: elapsed, running: elapsed };
         let of_event = |id: EventId, cpu: Option<u32>| -> io::Result<Vec<Reading>> {
-            let Event { attr, ring_kind, .. } = &session.evlist.events[id];
+            let Event { attr, ring_kind, tally, .. } = &session.evlist.events[id];
+            if let Some((planned, tallies)) = tally.as_ref().zip(session.tallies.as_ref()) {
+                let counts = (0..).zip(tallies.counts(planned)?);
+                let own = counts.filter(|&(own, _)| cpu.is_none_or(|cpu| cpu == own));
+                return Ok(vec![throughout(own.map(|(_, count)| count).sum())]);
+            }
             if attr.pmu == times::PMU {
                 return Ok(Vec::from_iter(nanoseconds(attr.config).map(throughout)));
             }
@@ -242,54 +250,73 @@ impl<'a> CountingSink<'a> {
             });
         lines.collect()
     }
+}
 
-    fn warnings(&self, session: &mut Session) -> Result<Vec<String>> {
-        let (mut warnings, gaps) = (Vec::new(), session.take_gaps());
-        let is_absent = |event| session.perf_events.is_absent(event);
-        for (id, counts) in session.counts()?.into_iter_enumerated() {
-            let Event { name, ring_kind, leader, .. } = &session.evlist.events[id];
-            if leader.is_some_and(is_absent) && !is_absent(id) {
-                warnings.push(format!(
-                    "{name} is not counted, since the leader of its group is not supported"
-                ));
-            }
-            if counts.is_evicted {
-                warnings
-                    .push(format!("{name} is pinned and found no counter, so its count is short"));
-            }
-            let left_out = match ring_kind {
-                RingKind::Ordinary if session.filters.applies_to(id) => counts.lost(),
-                RingKind::Ordinary if self.options.is_per_cpu => counts.unsent + counts.oversized,
-                _ => 0,
-            };
-            if left_out > 0 {
-                warnings.push(format!(
-                    "{left_out} samples of {name} were lost, and are not in its count"
-                ));
-            }
+/// Empties the rings, and gives `write` what may hold samples.
+pub(super) fn drain(
+    session: &mut Session,
+    mut write: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    session.follow_cpus();
+    for _ in 0..2 {
+        session.drain(RingKind::Ordinary, &mut write)?;
+        session.drain(RingKind::Tasks, |_| Ok(()))?;
+        if !session.needs_another_round() {
+            break;
         }
-        warnings.extend(gap_warnings(&session.evlist, gaps.into_iter()));
-        for object in session.object_reports() {
-            for ProgramSummary { name, missed, .. } in object.programs {
-                if let Some(count @ 1..) = missed {
-                    warnings.push(format!(
-                        "the kernel skipped program '{name}' {count} times, in any task"
-                    ));
-                }
-            }
-            warnings.extend(object.failures);
-        }
-        if !session.saved_maps().is_empty() {
-            warnings.push("stat shows no maps; record saves them".into());
-        }
-        Ok(warnings)
     }
+    Ok(())
+}
+
+/// A task can lose its counters, and only the records of tasks show that.
+pub(super) fn longest_wait(session: &Session) -> Option<Duration> {
+    (!matches!(session.target, Target::Cpus(_))).then_some(LONGEST_WAIT)
+}
+
+/// What the counts leave out.
+pub(super) fn warnings(session: &mut Session, is_per_cpu: bool) -> Result<Vec<String>> {
+    let (mut warnings, gaps) = (Vec::new(), session.take_gaps());
+    let is_absent = |event| session.perf_events.is_absent(event);
+    for (id, counts) in session.counts()?.into_iter_enumerated() {
+        let Event { name, ring_kind, leader, .. } = &session.evlist.events[id];
+        if leader.is_some_and(is_absent) && !is_absent(id) {
+            warnings.push(format!(
+                "{name} is not counted, since the leader of its group is not supported"
+            ));
+        }
+        if counts.is_evicted {
+            warnings.push(format!("{name} is pinned and found no counter, so its count is short"));
+        }
+        let left_out = match ring_kind {
+            RingKind::Ordinary if session.filters.applies_to(id) => counts.lost(),
+            RingKind::Ordinary if is_per_cpu => counts.unsent + counts.oversized,
+            _ => 0,
+        };
+        if left_out > 0 {
+            warnings
+                .push(format!("{left_out} samples of {name} were lost, and are not in its count"));
+        }
+    }
+    warnings.extend(gap_warnings(&session.evlist, gaps.into_iter()));
+    for object in session.object_reports() {
+        for ProgramSummary { name, missed, .. } in object.programs {
+            if let Some(count @ 1..) = missed {
+                warnings.push(format!(
+                    "the kernel skipped program '{name}' {count} times, in any task"
+                ));
+            }
+        }
+        warnings.extend(object.failures);
+    }
+    if !session.saved_maps().is_empty() {
+        warnings.push("stat shows no maps; record saves them".into());
+    }
+    Ok(warnings)
 }
 
 impl Sink<Session> for CountingSink<'_> {
-    /// A task can lose its counters, and only the records of tasks show that.
     fn longest_wait(&self, session: &Session) -> Option<Duration> {
-        (!matches!(session.target, Target::Cpus(_))).then_some(LONGEST_WAIT)
+        longest_wait(session)
     }
 
     fn drain(&mut self, session: &mut Session) -> Result<ControlFlow<()>> {

@@ -1,7 +1,9 @@
 //! Where a run's records go.
 
 pub mod counting;
+pub mod live;
 pub mod recording;
+pub mod totals;
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -20,6 +22,16 @@ pub struct Stopped {
     pub has_target_exited: bool,
     /// Whether a trigger was pulled too soon after another to fire.
     pub has_held_back_trigger: bool,
+}
+
+/// Counts an interval off. The last is ended by a sink's `finish`, when the events have stopped.
+fn is_last_interval(left: &mut Option<u64>) -> bool {
+    *left = left.map(|left| left.saturating_sub(1));
+    *left == Some(0)
+}
+
+fn unfinished_warning(calls: &str) -> String {
+    format!("some calls did not return: {calls}")
 }
 
 /// Takes records from a source when the run loop says so. Each sink has a `finish` of its own, which

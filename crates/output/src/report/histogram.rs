@@ -9,6 +9,7 @@ use probeline_analysis::profile::{KeyValue, Unit};
 use probeline_ctypes::payload::write_bars;
 
 use super::Table;
+use crate::text::Text;
 
 /// Writes a histogram for each distinct set of cells in each table, the fullest first.
 /// The tables' last column holds the slot.
@@ -40,22 +41,21 @@ pub fn write_histograms(out: &mut dyn Write, tables: &[Table]) -> io::Result<()>
             if let names @ [_, ..] = &names.collect::<Vec<_>>()[..] {
                 writeln!(out, "{}:", names.join(", "))?;
             }
-            write_slots(out, &slots, field)?;
+            let mut bars = Vec::new();
+            write_slots(&mut bars, &slots, field, Unit::of_field(field));
+            out.write_all(&bars)?;
         }
         writeln!(out)?;
     }
     Ok(())
 }
 
-fn write_slots(out: &mut dyn Write, slots: &BTreeMap<i128, u64>, field: &str) -> io::Result<()> {
-    let mut text = Vec::new();
+/// Draws the counts by powers of two. Slot -1 has the negative values, and -2 the missing ones.
+pub(crate) fn write_slots(out: &mut Vec<u8>, slots: &BTreeMap<i128, u64>, field: &str, unit: Unit) {
     let counts = slots.range(0..).map(|(&slot, &count)| (slot.cast_unsigned(), count.into()));
-    let is_time = Unit::of_field(field) == Unit::Nanoseconds;
-    write_bars(&mut text, counts, if is_time { "ns" } else { field });
-    out.write_all(&text)?;
+    write_bars(out, counts, if unit == Unit::Nanoseconds { "ns" } else { field });
     for (&slot, count) in slots.range(..0) {
         let what = if slot == -1 { "a negative value" } else { "no value" };
-        writeln!(out, "  and {count} with {what}")?;
+        out.put(format!("  and {count} with {what}\n"));
     }
-    Ok(())
 }

@@ -19,6 +19,7 @@ pub use self::calls::{CallSegment, CallTree};
 pub use self::graph_style::{GraphStyle, Order, Shape};
 pub use self::grid::Grid;
 pub use self::histogram::write_histograms;
+pub(crate) use self::histogram::write_slots;
 pub use self::options::{Options, SortKeys};
 pub use self::stats::Stats;
 pub use self::table::{Row, Table};

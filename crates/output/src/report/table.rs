@@ -75,6 +75,11 @@ impl Table {
         })
     }
 
+    /// The same with their keys. Rows of two reports that have the same are about the same thing.
+    pub fn cells(&self, row: &Row) -> Vec<(Key, KeyValue)> {
+        self.columns.iter().map(|(_, key)| key.clone()).zip(self.values(row).cloned()).collect()
+    }
+
     /// A weight as a percentage of the first event's total.
     pub fn percent(&self, weight: u128) -> f64 {
         percent(weight, self.totals[0].weight)

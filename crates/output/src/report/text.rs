@@ -13,12 +13,13 @@ const ROWS_AT_ONCE: usize = 256;
 /// Drawing a row's graph requires memory for each of its stacks, so this limits those too.
 const STACKS_AT_ONCE: usize = 1 << 20;
 
-/// Writes each table with its call graphs. `lost` is the number of samples that were lost.
-pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: u64) -> io::Result<()> {
+/// Writes each table with its call graphs. With the number of samples that were `lost`, the text
+/// starts as perf's does.
+pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: Option<u64>) -> io::Result<()> {
     for (index, table) in tables.iter().enumerate() {
         let (grid, is_quiet) = (Grid::new(table), table.shared.options.quiet);
         if !is_quiet {
-            if index == 0 {
+            if let (0, Some(lost)) = (index, lost) {
                 write_opening(out, table, lost)?;
             }
             write_title(out, table)?;

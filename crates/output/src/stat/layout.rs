@@ -114,6 +114,16 @@ impl Layout {
     }
 }
 
+/// Puts commas between the thousands of a number.
+pub(crate) fn group_digits(mut number: String) -> String {
+    let (first, end) =
+        (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
+    for at in (first + 1..end).rev().skip(2).step_by(3) {
+        number.insert(at, ',');
+    }
+    number
+}
+
 impl CounterLine<'_> {
     fn number(&self) -> String {
         let decimals = if self.row.counter.scale.fract() == 0.0 { 0 } else { 2 };
@@ -123,10 +133,7 @@ impl CounterLine<'_> {
     fn text(&self, unit_width: usize, groups_digits: bool) -> String {
         let (counter, mut number) = (&self.row.counter, self.number());
         if groups_digits && self.value.is_ok() {
-            let whole = number.find('.').unwrap_or(number.len());
-            for at in (1..whole).rev().skip(2).step_by(3) {
-                number.insert(at, ',');
-            }
+            number = group_digits(number);
         }
         let mut text = self.time.as_ref().map(|time| format!("{time:>16} ")).unwrap_or_default();
         if let Some(cpu) = counter.cpu {

@@ -249,7 +249,7 @@ impl Trace {
         let Origin { time, tid, .. } = sample.origin;
         timeline.epoch.get_or_insert(if self.options.absolute_times { 0 } else { time });
         if self.options.summary {
-            timeline.summary.count(tid, &sample.shown_thread_name());
+            timeline.summary.count(sample.origin.pid, tid, &sample.shown_thread_name());
         }
     }
 

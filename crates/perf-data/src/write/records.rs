@@ -134,6 +134,11 @@ impl SyntheticRecords {
         self.push(kind::COMM, 0, Vec::new().put(&[pid, tid]).put_text(name));
     }
 
+    /// A cgroup that exists, by its path below the root of its hierarchy.
+    pub fn cgroup(&mut self, id: u64, path: &[u8]) {
+        self.push(kind::CGROUP, 0, Vec::new().put(&id).put_text(path));
+    }
+
     /// One of a process's mappings.
     pub fn mapping(&mut self, pid: u32, mapping: &Mapping) {
         let mut body = Vec::new();

@@ -9,12 +9,14 @@ pub mod flamegraph;
 pub mod generate;
 pub mod inject;
 pub mod list;
+mod live;
 pub mod probe;
 pub mod record;
 pub mod report;
 pub mod script;
 pub mod stat;
 pub mod test;
+pub mod top;
 pub mod trace;
 pub mod version;
 

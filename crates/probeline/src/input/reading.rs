@@ -77,13 +77,25 @@ impl Reading {
     /// The same, for a caller that has looked at the recording's description first.
     pub fn walk_on<'a, C: Consumer>(
         &'a self,
-        mut reader: Reader<'a>,
+        reader: Reader<'a>,
         consumer: C,
         merge: &mut Merge<'_, C::Chunk>,
     ) -> Result<FinishedWalk<'a, C>> {
+        self.follow(reader, consumer, merge, &mut |_, _| {})
+    }
+
+    /// The same, for a caller that uses the walk after each step, given the offset that it has reached.
+    pub fn follow<'a, C: Consumer>(
+        &'a self,
+        mut reader: Reader<'a>,
+        consumer: C,
+        merge: &mut Merge<'_, C::Chunk>,
+        after_step: &mut dyn FnMut(&mut Walk<'a, C>, u64),
+    ) -> Result<FinishedWalk<'a, C>> {
         let mut walk = Walk::new(consumer, self.selection.clone(), &self.machine);
         let bar = self.progress_bar()?;
-        let outcome = walk.read(&mut reader, merge, &|offset| {
+        let outcome = walk.follow(&mut reader, merge, &mut |walk, offset| {
+            after_step(walk, offset);
             if bar.elapsed() >= PATIENCE {
                 bar.set_position(offset);
             }

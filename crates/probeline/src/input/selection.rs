@@ -35,6 +35,10 @@ pub struct SelectionArgs {
     #[arg(short = 'C', long, value_name = "CPUS", value_parser = cpus)]
     cpu: Option<Cpus>,
 
+    /// Only the samples that pass this, as for record: 'count >= 4k && comm == make'
+    #[arg(long, value_name = "EXPRESSION")]
+    filter: Vec<String>,
+
     /// Cut call chains after N addresses
     #[arg(long, value_name = "N")]
     max_stack: Option<usize>,
@@ -61,6 +65,7 @@ impl SelectionArgs {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             cpus: self.cpu.clone().map_or_else(Vec::new, |cpus| cpus.0),
+            expressions: self.filter.clone(),
             max_stack: self.max_stack,
             inline: match (self.inline, self.no_inline) {
                 (true, _) => Inline::Always,

@@ -1,5 +1,7 @@
 //! The result of resolving a probe.
 
+use probeline_syntax::probe::Probe;
+
 use crate::probes::arguments::types::Type;
 use crate::probes::fetch::{Argument, Fetch, Shape};
 use crate::probes::{Architecture, Breakpoint, Declaration, Error, MAX_PLACES};
@@ -27,6 +29,8 @@ pub enum ProbeAddress {
 pub struct Site {
     /// Where it is.
     pub place: ProbeAddress,
+    /// Its address in the running kernel, if it was found in the symbol list and that shows it.
+    pub address: Option<u64>,
     /// The function that it is in, for messages.
     pub function: String,
     /// Whether it is a function's first instruction, where the return address is not yet saved.
@@ -88,6 +92,7 @@ impl Site {
     pub fn bare(place: ProbeAddress, function: String) -> Self {
         Self {
             place,
+            address: None,
             function,
             is_entry: false,
             arguments: Vec::new(),
@@ -197,6 +202,13 @@ pub(crate) fn outside(function: &str, offset: u64, size: u64) -> Error {
     Error::place(
         format!("{function}+{offset} is outside the function, which is {size} bytes long"),
         "Use a smaller offset.",
+    )
+}
+
+pub(crate) fn not_a_function(probe: &Probe) -> Error {
+    Error::place(
+        format!("{} is a USDT probe, and here a function is required", probe.point),
+        format!("Give it to -e by itself, as in 'exec=FILE;{}'.", probe.point),
     )
 }
 

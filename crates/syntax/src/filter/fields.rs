@@ -21,18 +21,24 @@ const LONGEST_STRING: usize = 255;
 pub struct Test {
     /// The comparison in the kernel's filter language.
     pub text: String,
-    condition: Condition,
+    /// What is compared, and how.
+    pub condition: Condition,
     /// A probe's argument that could not be read passes no comparison.
     fault_mark: Option<FaultMark>,
 }
 
+/// The meaning of a [`Test`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Condition {
+pub enum Condition {
+    /// On an integer field, with a value that the field can hold.
     Number(Field, Operator, i128),
+    /// On the number of the CPU.
     Cpu(Operator, i128),
     /// On the id that the sample gives its thread.
     Thread(Operator, i128),
+    /// On a string field.
     Text(Field, TextTest),
+    /// On the name of the running thread.
     Name(TextTest),
     /// It follows a pointer, or names a kernel function or a set of CPUs.
     ForKernel,
@@ -124,7 +130,7 @@ fn quoted(typed: &Comparison) -> Result<String, SyntaxError> {
 }
 
 /// Here a leading zero means octal, as in `mode == 0644`.
-fn integer(typed: &Comparison, signed: bool) -> Result<i128, SyntaxError> {
+pub(super) fn integer(typed: &Comparison, signed: bool) -> Result<i128, SyntaxError> {
     typed.require_numeric_operator()?;
     let (name, text) = (typed.name.text, typed.value.text);
     let dimension = Dimension::of_name(name);

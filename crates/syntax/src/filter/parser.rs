@@ -9,7 +9,9 @@ const LONGEST_TEXT: usize = 64 << 10;
 const MOST_COMPARISONS: usize = 256;
 const DEEPEST_NESTING: usize = 32;
 
+/// How two values are compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "`symbol` gives the spelling of each")]
 pub enum Operator {
     Equal,
     NotEqual,
@@ -34,14 +36,16 @@ const OPERATORS: [(&str, Operator); 8] = [
 ];
 
 impl Operator {
+    /// How it is written.
     pub fn symbol(self) -> &'static str {
         OPERATORS[self as usize].0
     }
 
-    pub fn is_equality(self) -> bool {
+    pub(super) fn is_equality(self) -> bool {
         matches!(self, Self::Equal | Self::NotEqual)
     }
 
+    /// Applies it to two numbers.
     pub fn compare(self, left: i128, right: i128) -> bool {
         let accepts = match self {
             Self::Equal | Self::Matches => Ordering::is_eq,

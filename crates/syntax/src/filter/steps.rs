@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use crate::filter::Expression;
 use crate::filter::parser::Operator;
 use crate::filter::sample::{Condition, Term, Test, Word};
-use crate::filter::value::{LONGEST_NAME, TextTest};
+use crate::filter::value::LONGEST_NAME;
 
 /// Whether `word & mask` is from `low` to `high`. Every comparison becomes one or two of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,18 +95,11 @@ fn append(steps: &mut Vec<Step>, expression: &Expression<Check>, yes: Next, no: 
 
 /// `None` for a pattern that is more than a name or the start of one.
 fn checks(test: &Test) -> Option<Expression<Check>> {
-    let whole = |name: &str| name_starts(&[name.as_bytes(), &[0]].concat());
     match &test.condition {
         &Condition::Number(operator, value) => Some(range(test.term, operator, value)),
-        Condition::Name(TextTest::Is(name)) => whole(name),
-        Condition::Name(TextTest::IsNot(name)) => whole(name).map(|checks| !checks),
-        Condition::Name(TextTest::Matches(pattern)) => {
-            let pattern = pattern.as_str();
-            match pattern.split_at(pattern.find(['*', '?', '[']).unwrap_or(pattern.len())) {
-                (name, "") => whole(name),
-                (start, "*") => name_starts(start.as_bytes()),
-                _ => None,
-            }
+        Condition::Name(test) => {
+            let (start, wanted) = test.as_prefix()?;
+            name_starts(&start).map(|checks| if wanted { checks } else { !checks })
         }
     }
 }

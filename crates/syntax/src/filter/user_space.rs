@@ -7,7 +7,7 @@ use probeline_perf_data::{
 
 use crate::filter::names::Names;
 use crate::filter::sample::Word;
-use crate::filter::{Expression, fields, sample};
+use crate::filter::{Expression, fields, payload, sample};
 
 /// The filter of one event.
 #[derive(Clone, Debug)]
@@ -16,33 +16,46 @@ pub enum Rule {
     Terms(Expression<sample::Test>),
     /// On the fields of its payloads.
     Fields(Expression<fields::Test>),
+    /// On the terms of its samples, and the fields of what a program has sent.
+    Payload(Expression<payload::Test>),
 }
 
 impl Rule {
+    /// Its tests of a sample's terms.
+    pub fn terms(&self) -> Vec<&sample::Test> {
+        match self {
+            Self::Terms(filter) => filter.tests(),
+            Self::Fields(_) => Vec::new(),
+            Self::Payload(filter) => (filter.tests().into_iter())
+                .filter_map(|it| if let payload::Test::Term(test) = it { Some(test) } else { None })
+                .collect(),
+        }
+    }
+
     /// The first term or comparison that only the kernel can evaluate.
     pub fn needs_kernel(&self) -> Option<&str> {
         match self {
-            Self::Terms(filter) => {
-                filter.tests().into_iter().find(|test| test.needs_kernel()).map(|t| t.term.name)
-            }
             Self::Fields(filter) => {
                 filter.tests().into_iter().find(|test| test.needs_kernel()).map(|t| t.text.trim())
             }
+            _ => self.terms().into_iter().find(|test| test.needs_kernel()).map(|t| t.term.name),
         }
     }
 
     /// Whether it tests the name of the running thread.
     pub fn needs_names(&self) -> bool {
         match self {
-            Self::Terms(filter) => filter.tests().iter().any(|t| t.term.word == Word::NameStart),
             Self::Fields(filter) => filter.tests().iter().any(|test| test.needs_name()),
+            _ => self.terms().iter().any(|test| test.term.word == Word::NameStart),
         }
     }
 
-    fn keeps(&self, sample: &Sample, name: &[u8]) -> bool {
+    /// Tests a sample of the thread with this name. It must not [need the kernel](Self::needs_kernel).
+    pub fn keeps(&self, sample: &Sample, name: &[u8]) -> bool {
         match self {
             Self::Terms(filter) => filter.holds(&|test| test.passes(sample, name)),
             Self::Fields(filter) => filter.holds(&|test| test.passes(sample, name)),
+            Self::Payload(filter) => filter.holds(&|test| test.passes(sample, name)),
         }
     }
 }

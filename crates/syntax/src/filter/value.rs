@@ -10,6 +10,7 @@ pub const LONGEST_NAME: usize = 15;
 
 /// A test of a text.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "they stand for ==, != and ~")]
 pub enum TextTest {
     Is(String),
     IsNot(String),
@@ -17,7 +18,7 @@ pub enum TextTest {
 }
 
 impl TextTest {
-    pub fn new(typed: &Comparison) -> Result<Self, SyntaxError> {
+    pub(super) fn new(typed: &Comparison) -> Result<Self, SyntaxError> {
         let mut text = typed.value.text.to_owned();
         match typed.operator {
             Operator::Equal => Ok(Self::Is(text)),
@@ -32,6 +33,24 @@ impl TextTest {
                 pattern.map(Self::Matches).map_err(|error| typed.value.fault(error.msg))
             }
             _ => Err(typed.wrong_operator("==, != and ~")),
+        }
+    }
+
+    /// Some bytes, and whether a text passes by starting with them or by not doing so. A text
+    /// includes its NUL. `None` for a pattern that is more than a text or the start of one.
+    pub fn as_prefix(&self) -> Option<(Vec<u8>, bool)> {
+        let whole = |text: &str| [text.as_bytes(), &[0]].concat();
+        match self {
+            Self::Is(text) => Some((whole(text), true)),
+            Self::IsNot(text) => Some((whole(text), false)),
+            Self::Matches(pattern) => {
+                let pattern = pattern.as_str();
+                match pattern.split_at(pattern.find(['*', '?', '[']).unwrap_or(pattern.len())) {
+                    (text, "") => Some((whole(text), true)),
+                    (start, "*") if !start.is_empty() => Some((start.into(), true)),
+                    _ => None,
+                }
+            }
         }
     }
 

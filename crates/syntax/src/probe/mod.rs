@@ -12,6 +12,7 @@ use crate::{SyntaxError, number};
 pub const MAX_ARGUMENTS: usize = 128;
 const MAX_TEXT: usize = 16 << 10;
 const MAX_NAME: usize = 63;
+const STATIC_PREFIX: &str = "sdt_";
 
 /// Where to probe, and what to read there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +52,20 @@ pub enum Point {
     Line(String, u32),
     /// `0xADDR`.
     Address(u64),
+    /// `sdt_PROVIDER:NAME`, a USDT probe. Each half may hold wildcards.
+    #[expect(missing_docs, reason = "the form shows them")]
+    Static { provider: String, name: String },
+}
+
+impl Point {
+    /// The USDT probe that this text names, with or without perf's `%` in front.
+    pub fn of_static(text: &str) -> Option<Self> {
+        let named = text.strip_prefix('%').unwrap_or(text).strip_prefix(STATIC_PREFIX)?;
+        let (provider, name) = named.split_once(':')?;
+        let is_name = |half: &str| !half.is_empty() && !half.contains([':', '%', '=']);
+        (is_name(provider) && is_name(name) && name.parse::<u32>().is_err())
+            .then(|| Self::Static { provider: provider.into(), name: name.into() })
+    }
 }
 
 /// A place in a function.
@@ -87,6 +102,11 @@ impl Probe {
 pub const GROUP: &str = "probe";
 
 impl Probe {
+    /// Whether it names functions by a pattern.
+    pub fn is_wildcard(&self) -> bool {
+        matches!(&self.point, Point::Function { name, .. } if is_pattern(name))
+    }
+
     /// Its event's group, as `perf probe` chooses it.
     pub fn event_group(&self) -> String {
         let of_file = |path: &String| {
@@ -94,19 +114,25 @@ impl Probe {
             let stem = file.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
             as_identifier(&format!("{GROUP}_{}", stem.unwrap_or(file)))
         };
-        self.group.clone().or_else(|| self.exec.as_ref().map(of_file)).unwrap_or(GROUP.into())
+        match (&self.group, &self.point) {
+            (Some(group), _) => group.clone(),
+            (_, Point::Static { provider, .. }) => {
+                as_identifier(&format!("{STATIC_PREFIX}{provider}"))
+            }
+            _ => self.exec.as_ref().map_or(GROUP.into(), of_file),
+        }
     }
 
     /// Its event's name. That of `function`, if given, stands in for a pattern.
     pub fn event_name(&self, function: Option<&str>) -> String {
         let name = match (&self.name, &self.point) {
-            (Some(name), _) => name.clone(),
+            (Some(name), _) | (None, Point::Static { name, .. }) => name.clone(),
             (None, Point::Address(address)) => format!("abs_{address:x}"),
             (None, Point::Line(file, line)) => {
                 format!("{}_L{line}", file.rsplit('/').next().unwrap_or(file))
             }
             (None, Point::Function { name, position, .. }) => {
-                let name = function.filter(|_| name.contains(['*', '?', '['])).unwrap_or(name);
+                let name = function.filter(|_| is_pattern(name)).unwrap_or(name);
                 let name = name.split(['.', '(', ' ']).next().unwrap_or(name).replace("::", "_");
                 match position {
                     Position::Line(line @ 1..) => format!("{name}_L{line}"),
@@ -121,6 +147,11 @@ impl Probe {
     }
 }
 
+/// Whether a name holds wildcards.
+pub fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?', '['])
+}
+
 /// The nearest name that the kernel takes for an event or a group.
 pub fn as_identifier(text: &str) -> String {
     let lead = text.starts_with(|c: char| c.is_ascii_digit()).then_some('_');
@@ -132,6 +163,7 @@ impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Address(address) => write!(f, "{address:#x}"),
+            Self::Static { provider, name } => write!(f, "{STATIC_PREFIX}{provider}:{name}"),
             Self::Line(file, line) => write!(f, "{file}:{line}"),
             Self::Function { name, file, position } => {
                 f.write_str(name)?;
@@ -179,13 +211,14 @@ fn definition(mut text: &str) -> Result<Probe, Fault<'_>> {
         probe.name = Some(identifier(name)?);
         place = rest;
     }
-    if let Some((before, suffix)) = place.split_once('%') {
+    let named_static = Point::of_static(place);
+    if let Some((before, suffix)) = place.split_once('%').filter(|_| named_static.is_none()) {
         if suffix != "return" {
             return Err((suffix, "expected 'return' after '%', and nothing more".into()));
         }
         (place, probe.is_return) = (before, true);
     }
-    probe.point = point(place)?;
+    probe.point = named_static.map_or_else(|| point(place), Ok)?;
     let is_entry = matches!(
         probe.point,
         Point::Function { position: Position::ENTRY, .. } | Point::Address(_)
@@ -319,6 +352,9 @@ mod tests {
             ("exec=/lib/libc.so.6;malloc:3", "probe_libc:malloc_L3"),
             ("exec=a;ns::f(int)", "probe_a:ns_f"),
             ("fs/9p.c:7", "probe:_9p_c_L7"),
+            ("exec=a;%sdt_shop:placed id=arg1", "sdt_shop:placed"),
+            ("g:n=sdt_shop:placed", "g:n"),
+            ("sdt_init:12", "probe:sdt_init_L12"),
         ] {
             let probe = parse(text).unwrap();
             let name = probe.event_name(Some("vfs_open.isra.0"));

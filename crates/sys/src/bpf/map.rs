@@ -16,6 +16,7 @@ pub mod map_type {
     pub const PROG_ARRAY: u32 = ffi::BPF_MAP_TYPE_PROG_ARRAY;
     pub const PERF_EVENT_ARRAY: u32 = ffi::BPF_MAP_TYPE_PERF_EVENT_ARRAY;
     pub const PERCPU_ARRAY: u32 = ffi::BPF_MAP_TYPE_PERCPU_ARRAY;
+    pub const PERCPU_HASH: u32 = ffi::BPF_MAP_TYPE_PERCPU_HASH;
     pub const STACK_TRACE: u32 = ffi::BPF_MAP_TYPE_STACK_TRACE;
     pub const CGROUP_ARRAY: u32 = ffi::BPF_MAP_TYPE_CGROUP_ARRAY;
     pub const RINGBUF: u32 = ffi::BPF_MAP_TYPE_RINGBUF;
@@ -23,8 +24,7 @@ pub mod map_type {
     /// The types in which every index has a value.
     pub const ARRAYS: [u32; 2] = [ARRAY, PERCPU_ARRAY];
     /// The types that have a value for each CPU.
-    pub const PER_CPU: [u32; 3] =
-        [PERCPU_ARRAY, ffi::BPF_MAP_TYPE_PERCPU_HASH, ffi::BPF_MAP_TYPE_LRU_PERCPU_HASH];
+    pub const PER_CPU: [u32; 3] = [PERCPU_ARRAY, PERCPU_HASH, ffi::BPF_MAP_TYPE_LRU_PERCPU_HASH];
     /// The types that hold plain data by key.
     pub const DATA: [u32; 8] = [
         ARRAY,

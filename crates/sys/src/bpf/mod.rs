@@ -3,6 +3,7 @@
 mod c_header;
 pub mod instruction;
 mod map;
+mod multi_link;
 mod object;
 mod program;
 mod ring_buffer;
@@ -17,6 +18,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 pub use c_header::{LIBBPF_HEADERS, c_declarations};
 use libbpf_rs::libbpf_sys as ffi;
 pub use map::{Map, MapDefinition, map_type};
+pub use multi_link::has_multi_link;
 pub use object::{
     Function, LibbpfError, LoadedObject, OpenObject, PreparedObject, ProgramInfo, SourceLine,
 };

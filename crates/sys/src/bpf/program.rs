@@ -13,6 +13,10 @@ use crate::perf_event::PerfEvent;
 pub enum ProgramType {
     /// Kprobes and uprobes.
     Probe,
+    /// Many kernel functions at once, through [`Program::attach_to_functions`].
+    KprobeMulti,
+    /// Many places in a file at once, through [`Program::attach_to_offsets`].
+    UprobeMulti,
     /// Tracepoints, seeing their records.
     Tracepoint,
     /// Tracepoints, seeing their arguments.
@@ -36,6 +40,8 @@ impl ProgramType {
     pub(super) fn numbers(self) -> (u32, u32) {
         match self {
             Self::Probe => (ffi::BPF_PROG_TYPE_KPROBE, 0),
+            Self::KprobeMulti => (ffi::BPF_PROG_TYPE_KPROBE, ffi::BPF_TRACE_KPROBE_MULTI),
+            Self::UprobeMulti => (ffi::BPF_PROG_TYPE_KPROBE, ffi::BPF_TRACE_UPROBE_MULTI),
             Self::Tracepoint => (ffi::BPF_PROG_TYPE_TRACEPOINT, 0),
             Self::RawTracepoint => (ffi::BPF_PROG_TYPE_RAW_TRACEPOINT, 0),
             Self::BtfTracepoint => (ffi::BPF_PROG_TYPE_TRACING, ffi::BPF_TRACE_RAW_TP),
@@ -58,7 +64,7 @@ pub struct Program {
 
 /// An attachment, which ends when this is dropped or the process dies. On a kernel without links to
 /// perf events, one to an event ends only when that is closed.
-pub struct Link(Option<OwnedFd>);
+pub struct Link(pub(super) Option<OwnedFd>);
 
 /// The link through which a [`ProgramType::Iterator`] is run.
 pub struct IteratorLink(OwnedFd);
@@ -299,6 +305,11 @@ impl Link {
         // integers, so any member can be read.
         unsafe {
             check(ffi::bpf_link_get_info_by_fd(link.as_raw_fd(), &mut info, &mut size))?;
+            if info.type_ == ffi::BPF_LINK_TYPE_KPROBE_MULTI {
+                let missed = &info.__bindgen_anon_1.kprobe_multi.missed;
+                let offset = (&raw const *missed).addr() - (&raw const info).addr();
+                return Ok((offset < size as usize).then_some(*missed));
+            }
             let event = &info.__bindgen_anon_1.perf_event;
             let is_kprobe = info.type_ == ffi::BPF_LINK_TYPE_PERF_EVENT
                 && [ffi::BPF_PERF_EVENT_KPROBE, ffi::BPF_PERF_EVENT_KRETPROBE]

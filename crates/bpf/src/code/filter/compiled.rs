@@ -29,41 +29,9 @@ pub fn assemble(
     counts: RawFd,
 ) -> Result<Vec<Instruction>, MissingMember> {
     let mut code = Assembler::default();
-    let source = |step: &Step| kernel.source(step.check.word).expect("the word is known");
-    code.set(CONTEXT, R1);
-    if steps.iter().any(|step| matches!(source(step), WordSource::Sample { .. })) {
-        kernel.find_sample(&mut code)?;
-    }
-
-    let starts: Vec<_> = steps.iter().map(|_| code.label()).collect();
     let [dropped, kept, decided] = [(); 3].map(|()| code.label());
-    let label = |next| match next {
-        Next::Step(index) => starts[index],
-        Next::Verdict(true) => kept,
-        Next::Verdict(false) => dropped,
-    };
-    for (index, step) in steps.iter().enumerate() {
-        code.place(starts[index]);
-        let leads_here = |s: &&Step| [s.if_inside, s.if_outside].contains(&Next::Step(index));
-        let is_at_hand = |earlier: &Step| match (source(earlier).whole(), source(step).whole()) {
-            (WordSource::Helper(called), WordSource::Helper(wanted)) => called == wanted,
-            _ => earlier.check.word == step.check.word,
-        };
-        if index == 0 || !steps.iter().filter(leads_here).all(is_at_hand) {
-            kernel.fetch(&mut code, step.check.word, source(step).whole())?;
-            code.set(WORD, R0);
-        }
-        code.set(R0, WORD);
-        source(step).keep_own_half(&mut code);
-        if step.if_inside == Next::Step(index + 1) {
-            jump_on(&mut code, step.check, false, label(step.if_outside));
-        } else {
-            jump_on(&mut code, step.check, true, label(step.if_inside));
-            if step.if_outside != Next::Step(index + 1) {
-                code.jump(label(step.if_outside));
-            }
-        }
-    }
+    code.set(CONTEXT, R1);
+    test(&mut code, steps, kernel, kept, dropped)?;
 
     code.place(kept);
     code.set(WORD, 1);
@@ -79,6 +47,50 @@ pub fn assemble(
     code.set(R0, WORD);
     code.count_and_return();
     Ok(code.finish())
+}
+
+/// Jumps to the verdict of the steps. The context is in `r6`, and no other register is preserved.
+pub(in crate::code) fn test(
+    code: &mut Assembler,
+    steps: &[Step],
+    kernel: &KernelFacts,
+    kept: Label,
+    dropped: Label,
+) -> Result<(), MissingMember> {
+    let source = |step: &Step| kernel.source(step.check.word).expect("the word is known");
+    if steps.iter().any(|step| matches!(source(step), WordSource::Sample { .. })) {
+        kernel.find_sample(code)?;
+    }
+
+    let starts: Vec<_> = steps.iter().map(|_| code.label()).collect();
+    let label = |next| match next {
+        Next::Step(index) => starts[index],
+        Next::Verdict(true) => kept,
+        Next::Verdict(false) => dropped,
+    };
+    for (index, step) in steps.iter().enumerate() {
+        code.place(starts[index]);
+        let leads_here = |s: &&Step| [s.if_inside, s.if_outside].contains(&Next::Step(index));
+        let is_at_hand = |earlier: &Step| match (source(earlier).whole(), source(step).whole()) {
+            (WordSource::Helper(called), WordSource::Helper(wanted)) => called == wanted,
+            _ => earlier.check.word == step.check.word,
+        };
+        if index == 0 || !steps.iter().filter(leads_here).all(is_at_hand) {
+            kernel.fetch(code, step.check.word, source(step).whole())?;
+            code.set(WORD, R0);
+        }
+        code.set(R0, WORD);
+        source(step).keep_own_half(code);
+        if step.if_inside == Next::Step(index + 1) {
+            jump_on(code, step.check, false, label(step.if_outside));
+        } else {
+            jump_on(code, step.check, true, label(step.if_inside));
+            if step.if_outside != Next::Step(index + 1) {
+                code.jump(label(step.if_outside));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Jumps if the word in `r0` is `inside` the range, or else if it is outside.

@@ -9,4 +9,5 @@ pub mod pinned;
 pub mod registration;
 mod words;
 
+pub(super) use words::PERIOD;
 pub use words::{KernelFacts, MissingMember};

@@ -14,7 +14,7 @@ use crate::helper::Helper;
 /// The 16 bytes of stack through which helpers return values.
 pub(super) const SPARE: i16 = -16;
 /// In a program's context the period and the address follow the registers.
-const PERIOD: i16 = Architecture::NATIVE.registers_size;
+pub(in crate::code) const PERIOD: i16 = Architecture::NATIVE.registers_size;
 const ADDRESS: i16 = PERIOD + 8;
 /// What a sample says when its PMU knows of no data source.
 const NO_DATA_SOURCE: i32 = 0x0508_0021;

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R6};
 
 use super::Wrapper;
-use super::verdict::SavedContext;
+use super::verdict::{SavedContext, Verdict};
 use crate::code::assembler::Condition::*;
 use crate::code::assembler::Width::*;
 use crate::code::assembler::{Assembler, Label};
@@ -51,7 +51,9 @@ impl Wrapper<'_> {
         if self.gate != Gate::Open || *self.context == Context::Sample {
             self.change_nesting(code, frame, 1)?;
         }
-        self.stats.count(code, Statistic::Runs);
+        if !matches!(self.verdict, Verdict::Tallied) {
+            self.stats.count(code, Statistic::Runs);
+        }
         match kept {
             Some(SavedContext::Register(register)) => code.set(register, R6),
             Some(SavedContext::Stack(offset)) => code.store(U64, FRAME, offset, R6),

@@ -32,6 +32,9 @@ pub enum Verdict {
     /// Like `Emitted`, but each variant's emitter is inlined, because the program may not make a
     /// tail call.
     EmittedInPlace,
+    /// Like `EmittedInPlace`, for a program of ours whose emitters are tallies. They get all 64 bits
+    /// of its result in `r7`, and its runs are not counted.
+    Tallied,
 }
 
 /// Where the context is saved until the program's result is handled.
@@ -67,7 +70,11 @@ impl Wrapper<'_> {
             Some(SavedContext::Stack(offset)) => code.load(U64, R6, FRAME, offset),
             None => {}
         }
-        code.set_32(R7, R0); // The result is an `int`: the high half may hold anything.
+        match self.verdict {
+            Verdict::Tallied => code.set(R7, R0),
+            // The result is an `int`: the high half may hold anything.
+            _ => code.set_32(R7, R0),
+        }
         self.change_nesting(code, frame, -1)?;
         match self.verdict {
             Verdict::Ignored => {}
@@ -89,13 +96,15 @@ impl Wrapper<'_> {
                 code.set_map(R2, emitters);
                 code.call(Helper::bpf_tail_call);
             }
-            Verdict::EmittedInPlace => {
+            Verdict::EmittedInPlace | Verdict::Tallied => {
                 code.jump_if(R7, Equal, 0, leave);
                 for variant in self.variants.iter().filter(|it| !it.emitter.is_empty()) {
                     let next = code.label();
-                    code.set(R1, R6);
-                    code.cookie_slot();
-                    code.jump_if(R0, NotEqual, variant.cookie as i32, next);
+                    if self.variants.len() > 1 {
+                        code.set(R1, R6);
+                        code.cookie_slot();
+                        code.jump_if(R0, NotEqual, variant.cookie as i32, next);
+                    }
                     code.set(R1, R6);
                     for &instruction in &variant.emitter {
                         code.copy(instruction);

@@ -1,7 +1,6 @@
 //! Applies `--filter`: in the kernel where it can be, and otherwise on the way out of the rings.
 
 mod compiled;
-mod facts;
 mod pinned;
 mod placement;
 pub mod setup;
@@ -16,6 +15,7 @@ use probeline_syntax::filter::UserSpaceFilter;
 pub use self::pinned::Pinned;
 use self::placement::{FilterPlacer, InKernel};
 use crate::event::{EventId, Events, RingKind};
+use crate::facts;
 use crate::kernel::perf_events::{DescriptorId, PerfEvents};
 use crate::plan::Rules;
 use crate::source::FilterOutcome;

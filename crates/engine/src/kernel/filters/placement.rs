@@ -95,6 +95,7 @@ impl<'a> FilterPlacer<'a> {
                 set_field_filter(&text, all)?;
                 Ok((Some(InKernel::Fields(text)), rest))
             }
+            Rule::Payload(_) => Ok((None, Some(rule))),
             Rule::Terms(filter) => self.place_terms(filter, all),
         }
     }

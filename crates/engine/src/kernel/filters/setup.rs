@@ -18,8 +18,8 @@ use rustix::mount::{
 };
 use rustix::thread::CapabilitySet;
 
-use super::facts::with_kernel;
 use super::pinned::{FILTER, FOLDER, REGISTRATION};
+use crate::facts::with_kernel;
 
 const BPF_FILESYSTEM: u32 = 0xcafe_4a11;
 /// An entry takes memory only once it has been used.

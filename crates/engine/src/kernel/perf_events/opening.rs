@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::rings::{RingGroup, Rings};
 use super::{Descriptor, errors};
-use crate::event::{Event, EventId, Events, PerEvent, RingKind, Writer, attr, times};
+use crate::event::{Event, EventId, Events, PerEvent, RingKind, Writer, attr};
 use crate::target::Target;
 
 /// Larger writes are no cheaper.
@@ -63,7 +63,7 @@ impl<'a> Opener<'a> {
                 starts_at_exec: first.attr.flags.contains(Flags::ENABLE_ON_EXEC)
                     && !first.every_task,
                 is_settled: false,
-                is_absent: event.attr.pmu == times::PMU,
+                is_absent: event.is_never_opened(),
             }
         };
         let states = events.iter().zip(groups).map(state).collect();

@@ -1,11 +1,12 @@
 //! Leads each program to its events, and attaches it to its hooks.
 
 use std::collections::HashSet;
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::AsFd;
 
 use anyhow::{Context as _, Result, anyhow};
-use probeline_bpf::code::fallback::Substitutes;
+use probeline_bpf::code::fallback::{Source, Substitutes};
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::code::{Context, address_request};
 use probeline_host::diagnostics::{verbose, warn};
@@ -20,9 +21,10 @@ use super::cookies::CookieSource;
 use super::fallbacks::Fallbacks;
 use super::semaphore::RunningRepair;
 use super::{RunningObject, RunningProgram};
-use crate::event::{EventError, Events};
+use crate::event::{EventError, EventId, Events};
 use crate::kernel::perf_events::{DescriptorId, PerfEvents};
 use crate::kernel::programs::opener::{Hook, ProbeOpener};
+use crate::plan::programs::Trampolines;
 use crate::plan::programs::point::{Point, ProbePoint, any_cpu};
 use crate::target::Target;
 
@@ -102,45 +104,44 @@ impl RunningProgram {
             self.attached.repairs.extend(RunningRepair::start(repair, open));
         }
         let count = self.plan.hooks.probes().count();
-        // The breakpoints that stand for one function count as one place.
-        let place_of = |probe: &ProbePoint| match probe.site.place {
-            ProbeAddress::FileOffset(at) => {
-                ProbeAddress::FileOffset(at.wrapping_add_signed(probe.to_function.into()))
-            }
-            ref other => other.clone(),
-        };
-        let places: HashSet<_> = self.plan.hooks.probes().map(place_of).collect();
-        let (mut first_error, mut refused) = (None, HashSet::new());
-        for route in 0..self.plan.hooks.routes.len() {
-            for point in std::mem::take(&mut self.plan.hooks.routes[route].points) {
-                let slot = self.first_slot + route as u32;
-                let cookie = point.cookie(slot);
-                let substitutes = fallbacks.at(&point, slot, &self.plan)?;
-                let mut probe = match point {
-                    Point::Probe(probe) => probe,
-                    Point::Tracepoint(id, name) => {
-                        self.attach_to_tracepoint(id, &name, cookie, substitutes)?;
-                        continue;
-                    }
-                    _ => {
-                        self.attach_to(&point, route, attacher.perf_events, fallbacks)?;
-                        continue;
-                    }
-                };
-                let on_trampoline = self.try_trampoline(&probe, route, attacher, fallbacks);
-                let attached = on_trampoline.unwrap_or_else(|| {
-                    let hook = attacher.opener.open(&mut probe, is_for_tasks, count)?;
-                    self.attach_to_hook(hook, cookie, substitutes).map_err(|error| {
-                        attach_error(&self.plan.name, &probe.site.function, &error)
-                    })
-                });
-                if let Err(error) = attached
-                    && refused.insert(place_of(&probe))
-                {
-                    verbose(format_args!("{error:#}"));
-                    first_error.get_or_insert(error);
+        let places: HashSet<_> = self.plan.hooks.probes().map(ProbePoint::place).collect();
+        let mut points = Vec::new();
+        for (index, route) in self.plan.hooks.routes.iter_mut().enumerate() {
+            points.extend(route.points.drain(..).map(|point| (index, point)));
+        }
+        let mut failures = Vec::new();
+        if self.plan.hooks.has_one_link() {
+            self.attach_together(&std::mem::take(&mut points), &mut failures);
+        }
+        for (route, point) in points {
+            let slot = self.first_slot + route as u32;
+            let cookie = point.cookie(slot);
+            let substitutes = fallbacks.at(&point, slot, &self.plan)?;
+            match point {
+                Point::Probe(mut probe) => {
+                    let on_trampoline =
+                        self.try_trampoline(&probe, route, cookie, attacher, fallbacks);
+                    let attached = on_trampoline.unwrap_or_else(|| {
+                        let hook = attacher.opener.open(&mut probe, is_for_tasks, count)?;
+                        self.attach_to_hook(hook, cookie, substitutes).map_err(|error| {
+                            attach_error(&self.plan.name, &probe.site.function, &error)
+                        })
+                    });
+                    failures.extend(attached.err().map(|error| (probe.place(), error)));
                 }
+                Point::Tracepoint(id, name) => {
+                    self.attach_to_tracepoint(id, &name, cookie, substitutes)?
+                }
+                Point::RawTracepoint(target) | Point::Typed(target) => {
+                    self.attach_by_name(&target, route, fallbacks)?;
+                }
+                Point::Sample(_, event) => self.attach_to_samples(event, attacher.perf_events)?,
             }
+        }
+        let (mut first_error, mut refused) = (None, HashSet::new());
+        for (_, error) in failures.into_iter().filter(|(place, _)| refused.insert(place.clone())) {
+            verbose(format_args!("{error:#}"));
+            first_error.get_or_insert(error);
         }
         match first_error {
             Some(first) if refused.len() == places.len() => return Err(first),
@@ -161,17 +162,22 @@ impl RunningProgram {
         &mut self,
         probe: &ProbePoint,
         route: usize,
+        cookie: u64,
         attacher: &mut Attacher,
         fallbacks: &Fallbacks,
     ) -> Option<Result<()>> {
         let (code, place) = (self.trampoline_code.get(route)?, &probe.site.place);
         let ProbeAddress::KernelSymbol { module, name, offset: 0 } = place else { return None };
-        if !probe.is_return && !attacher.on_trampolines.contains(place) {
+        let must_follow = self.plan.trampolines == Trampolines::Paired && !probe.is_return;
+        if must_follow && !attacher.on_trampolines.contains(place) {
             return None;
         }
         let id = kernel::function_id(name, module.as_deref())?;
-        let code =
-            &fallbacks.at_function(name, module.as_deref(), true).ok()?.apply(code).ok()?.code;
+        let substitutes = Substitutes {
+            cookie: Some(Source::Constant(cookie)),
+            ..fallbacks.at_function(name, module.as_deref(), true).ok()?
+        };
+        let code = &substitutes.apply(code).ok()?.code;
         let program_type = if probe.is_return { ProgramType::Fexit } else { ProgramType::Fentry };
         let copy =
             Program::load_for_function(&self.plan.name, program_type, code, id, module.as_deref());
@@ -182,8 +188,8 @@ impl RunningProgram {
                 self.attached.copies.push(copy);
                 Some(Ok(()))
             }
-            Err(error) if probe.is_return => {
-                verbose(format_args!("timing {name} with kprobes, since fexit fails: {error}"));
+            Err(error) if !must_follow => {
+                verbose(format_args!("{name} gets a kprobe, since its trampoline fails: {error}"));
                 None
             }
             Err(error) => Some(Err(attach_error(&self.plan.name, name, &error))),
@@ -225,41 +231,27 @@ impl RunningProgram {
         })
     }
 
-    /// Attaches to a point that has no cookie.
-    fn attach_to(
-        &mut self,
-        point: &Point,
-        route: usize,
-        perf_events: &PerfEvents,
-        fallbacks: &Fallbacks,
-    ) -> Result<()> {
-        let (program, name, attached) = (&self.program, &self.plan.name, &mut self.attached);
-        let hooks = &self.plan.hooks;
-        match point {
-            Point::Probe(_) | Point::Tracepoint(..) => {}
-            Point::RawTracepoint(target) | Point::Typed(target) => {
-                let refused = |error| attach_error(name, &target.to_string_lossy(), &error);
-                let named = (hooks.program_type == ProgramType::RawTracepoint).then_some(&**target);
-                attached.links.push(program.attach_raw(named).map_err(refused)?);
-                if let (Context::Trampoline { .. }, Some(_)) =
-                    (&hooks.context, hooks.routes[route].event)
-                    && fallbacks.capabilities.has(Feature::FunctionAddress)
-                {
-                    let request = program.load_sibling("probeline_ip", &address_request());
-                    attached
-                        .links
-                        .push(request.and_then(|it| it.attach_raw(None)).map_err(refused)?);
-                }
-            }
-            Point::Sample(_, event) => {
-                attached.filtered_event = Some(*event);
-                for descriptor in perf_events.descriptors(*event) {
-                    let link = program.attach(&descriptor.event, 0);
-                    attached
-                        .links
-                        .push(link.map_err(|error| attach_error(name, "its event", &error))?);
-                }
-            }
+    /// Attaches to a raw tracepoint, or to what the program was loaded for.
+    fn attach_by_name(&mut self, target: &CStr, route: usize, fallbacks: &Fallbacks) -> Result<()> {
+        let (program, hooks, links) = (&self.program, &self.plan.hooks, &mut self.attached.links);
+        let refused = |error| attach_error(&self.plan.name, &target.to_string_lossy(), &error);
+        let named = (hooks.program_type == ProgramType::RawTracepoint).then_some(target);
+        links.push(program.attach_raw(named).map_err(refused)?);
+        if let (Context::Trampoline { .. }, Some(_)) = (&hooks.context, hooks.routes[route].event)
+            && fallbacks.capabilities.has(Feature::FunctionAddress)
+        {
+            let request = program.load_sibling("probeline_ip", &address_request());
+            links.push(request.and_then(|it| it.attach_raw(None)).map_err(refused)?);
+        }
+        Ok(())
+    }
+
+    fn attach_to_samples(&mut self, event: EventId, perf_events: &PerfEvents) -> Result<()> {
+        self.attached.filtered_event = Some(event);
+        for descriptor in perf_events.descriptors(event) {
+            let link = self.program.attach(&descriptor.event, 0);
+            let link = link.map_err(|error| attach_error(&self.plan.name, "its event", &error))?;
+            self.attached.links.push(link);
         }
         Ok(())
     }

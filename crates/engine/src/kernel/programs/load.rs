@@ -6,8 +6,9 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use probeline_bpf::code::fallback::Substitutes;
+use probeline_bpf::code::tally::TallyMaps;
 use probeline_bpf::code::wrapper::{self, Variant, Verdict, Wrapper};
-use probeline_bpf::code::{Context, ProgramStats, tracker, usdt};
+use probeline_bpf::code::{Context, Cookie, ProgramStats, tracker, usdt};
 use probeline_bpf::object::link_legacy_maps;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::features::Feature;
@@ -29,7 +30,7 @@ use super::timer::Timer;
 use super::{Attachments, RunningObject, RunningProgram};
 use crate::event::{EventError, EventId, Events};
 use crate::plan::programs::point::Point;
-use crate::plan::programs::{ObjectPlan, PRINTK, ProgramPlan, printk_fields};
+use crate::plan::programs::{ObjectPlan, PRINTK, ProgramPlan, Route, Trampolines, printk_fields};
 use crate::target::Target;
 
 /// How many calls can have a mark at once.
@@ -60,9 +61,10 @@ impl RunningObject {
         events: &Events,
         target: &Target,
         capabilities: Capabilities,
+        tally_maps: Option<TallyMaps>,
     ) -> Result<Self, EventError> {
         let span = plan.span.clone();
-        Self::try_load(plan, events, target, capabilities)
+        Self::try_load(plan, events, target, capabilities, tally_maps)
             .map_err(|error| span.error(rejection::with_advice_on_memory(error)))
     }
 
@@ -71,7 +73,9 @@ impl RunningObject {
         events: &Events,
         target: &Target,
         capabilities: Capabilities,
+        tally_maps: Option<TallyMaps>,
     ) -> Result<Self> {
+        let has_tail_calls = plan.has_tail_calls();
         let ObjectPlan { span, path, mut object, image, programs, maps, printk, timer, .. } = plan;
         for program in &programs {
             set_type(&mut object, program, capabilities)?;
@@ -88,14 +92,13 @@ impl RunningObject {
         for map in &plan.thread_maps {
             gate.track(tracker::freed_tasks(maps.named(map)?.as_raw_fd()))?;
         }
-        let has_tail_calls =
-            maps.plan.definitions.iter().any(|map| map.map_type == map_type::PROG_ARRAY);
         let mut fallbacks = Fallbacks::new(capabilities, has_tail_calls);
         let nesting_counter =
             printk.map(|_| Map::array("probeline_print", map_type::PERCPU_ARRAY, 8, 1));
         let (nesting_counter, marks) = (nesting_counter.transpose()?, make_marks(&programs)?);
         let (mut held_maps, arrays) = make_emitter_arrays(&programs)?;
-        let (mut emitters, every_cpu) = (Emitters::new(capabilities), target.has_every_cpu());
+        let (mut emitters, every_cpu) =
+            (Emitters::new(capabilities, tally_maps), target.has_every_cpu());
         let chooses =
             |program: &ProgramPlan| wrapper::chooses_its_cpus(&object.code(program.index));
         let mut wrapping = Wrapping {
@@ -208,7 +211,7 @@ impl Wrapping<'_> {
             let event = route.event.filter(|_| !program.is_sleepable);
             let emitter = event.map(|index| {
                 let event = (index, &self.events[index]);
-                self.emitters.assemble(stats, &hooks.context, event, &route.fields, None)
+                self.emitters.assemble_for(stats, &hooks.context, event, (program, route))
             });
             variants.push(Variant {
                 cookie,
@@ -221,6 +224,7 @@ impl Wrapping<'_> {
         }
         let verdict = match array {
             _ if hooks.program_type == ProgramType::Sample => Verdict::Returned,
+            None if program.is_tallied_in_place => Verdict::Tallied,
             None if program.overrides_return => Verdict::EmittedInPlace,
             None => Verdict::Ignored,
             Some(emitters) => {
@@ -263,18 +267,26 @@ impl Wrapping<'_> {
             usdt::mark_address_lookups(&mut code, addresses);
         }
         let starts: Vec<_> = functions.iter().map(|function| function.code.start).collect();
-        let for_trampoline = |variant: &Variant| {
-            let registers = Some(variant.registers.clone().unwrap_or_default());
-            let wrapper = Wrapper {
-                context: &Context::Trampoline { is_return: hooks.are_returns() },
-                variants: &[Variant { registers, ..variant.clone() }],
-                hides_cookie: false,
-                ..wrapper
-            };
-            wrapper.wrap(&code, &starts).map(|wrapped| wrapped.code)
+        let context = &Context::Trampoline { is_return: hooks.are_returns() };
+        let mut for_trampoline = |(variant, route): (&Variant, &Route)| -> Result<_> {
+            let mut variant = variant.clone();
+            if program.trampolines == Trampolines::Paired {
+                variant.registers.get_or_insert_default();
+            }
+            if let Some(event) = route.event.map(|index| (index, &self.events[index])) {
+                variant.emitter =
+                    self.emitters.assemble_for(stats, context, event, (program, route))?;
+            }
+            let wrapper = Wrapper { context, variants: &[variant], hides_cookie: false, ..wrapper };
+            Ok(wrapper.wrap(&code, &starts)?.code)
         };
-        let timing = variants.iter().filter(|_| program.times_kernel);
-        let trampoline_code = timing.map(for_trampoline).collect::<Result<_, _>>()?;
+        let mut each = variants.iter().zip(&hooks.routes).map(&mut for_trampoline);
+        let trampoline_code = match program.trampolines {
+            Trampolines::Never => Vec::new(),
+            // What needs a register that a trampoline lacks stays on its kprobe.
+            Trampolines::Alone => each.next().and_then(Result::ok).into_iter().collect(),
+            Trampolines::Paired => each.collect::<Result<_>>()?,
+        };
 
         let wrapped = wrapper.wrap(&code, &starts)?;
         let wrapped = wrapped.then(substitutes.apply(&wrapped.code)?);
@@ -372,13 +384,15 @@ fn typed_target(program: &ProgramPlan) -> Option<&CStr> {
 ///
 /// An array holds programs of one kind. Those that may tail-call one another share theirs.
 fn make_emitter_arrays(programs: &[ProgramPlan]) -> Result<(Vec<Map>, Vec<Option<usize>>)> {
-    let slots = programs.iter().map(|program| program.hooks.routes.len() as u32).sum();
+    let slots: u32 = programs.iter().map(|program| program.hooks.routes.len() as u32).sum();
+    ensure!(slots as usize <= Cookie::LIMIT, "an object may have at most {} hooks", Cookie::LIMIT);
     let (mut arrays, mut by_kind) = (Vec::new(), BTreeMap::new());
     let mut array_of = |program: &ProgramPlan| {
         let program_type = program.hooks.program_type;
         let selects = program.hooks.routes.iter().any(|route| route.event.is_some());
         let is_tail_called = program.gate == wrapper::Gate::Open && program.hooks.has_cookies();
-        if program.is_sleepable || program.overrides_return || !(selects || is_tail_called) {
+        let is_in_place = program.overrides_return || program.is_tallied_in_place;
+        if program.is_sleepable || is_in_place || !(selects || is_tail_called) {
             return Ok(None);
         }
         let kind = (program_type, (!program.hooks.has_cookies()).then_some(program.index));

@@ -8,6 +8,7 @@ mod fallbacks;
 mod gate;
 mod load;
 mod maps;
+mod multi_link;
 mod opener;
 mod pagers;
 mod rejection;
@@ -100,6 +101,12 @@ impl RunningObject {
     pub fn events(&self) -> BTreeSet<EventId> {
         let sent = self.maps.plan.connections.iter().filter(|it| it.is_output).map(|it| it.event);
         self.emitters.outputs.iter().map(|(event, _)| *event).chain(sent).collect()
+    }
+
+    /// The event that all of its hits go to, as samples or as totals, if there is only one.
+    pub fn only_event(&self) -> Option<EventId> {
+        let all = &self.events() | &self.emitters.tallied;
+        all.first().copied().filter(|_| all.len() == 1)
     }
 
     /// Whether one of its programs keeps or drops the samples of this event.

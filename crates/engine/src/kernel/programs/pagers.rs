@@ -27,8 +27,10 @@ pub fn attach(
     }
     let wrapper = Wrapper { stats, verdict: Verdict::Ignored, nesting_counter: None, ..*wrapper };
     let mut links = Vec::new();
-    for event in program.hooks.routes.iter().filter_map(|route| Some(&events[route.event?])) {
-        let Some(format) = event.tracepoint.as_ref().map(|it| &it.format) else { continue };
+    let selected = program.hooks.routes.iter().filter_map(|route| Some(&events[route.event?]));
+    for event in selected.filter(|event| event.tally.is_none()) {
+        let of_call = event.tracepoint.as_ref().filter(|it| it.system == "syscalls");
+        let Some(format) = of_call.map(|it| &it.format) else { continue };
         let Some(code) = pager(format, tracefs::call_data_limit()) else { continue };
         let code = wrapper.wrap(&code, &[])?.code;
         match Program::load_sleepable("probeline_page", ProgramType::Tracepoint, &code) {

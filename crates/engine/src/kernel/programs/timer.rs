@@ -99,6 +99,11 @@ impl RunningObject {
         Ok(ended)
     }
 
+    /// Whether it is timing the waits of threads now.
+    pub fn is_timing_waits(&self) -> bool {
+        self.gate.is_open() && self.timer.as_ref().is_some_and(|it| it.timing == Timing::Waits)
+    }
+
     /// What has passed its threshold since the last call, and has not ended.
     pub fn overdue(&mut self, target: &Target) -> Result<Vec<Unfinished>> {
         let Self { timer, maps, gate, .. } = self;

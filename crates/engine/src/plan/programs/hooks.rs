@@ -1,7 +1,7 @@
 //! From a program's section and terms to the places where it runs, and the events that it selects.
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use probeline_bpf::builtins::Timing;
+use probeline_bpf::builtins::{LATENCY_FIELD, Timing};
 use probeline_bpf::code::Context;
 use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_bpf::code::wrapper::Gate;
@@ -36,10 +36,24 @@ pub struct ProgramPlan {
     /// Whether it overrides a function's result, and so may make no tail call.
     pub overrides_return: bool,
     pub throws: bool,
-    /// Whether it is one of a pair that times kernel functions, and so prefers fentry or fexit.
-    pub times_kernel: bool,
+    pub trampolines: Trampolines,
+    /// Whether it names its functions by a pattern.
+    pub is_wildcard: bool,
+    /// Whether its events' tallies are part of its own code, and not behind a tail call.
+    pub is_tallied_in_place: bool,
+    /// The field of its event whose value is its result.
+    pub result_field: Option<&'static str>,
     pub gate: Gate,
     pub hooks: Hooks,
+}
+
+/// Whether a program for kprobes is attached with fentry or fexit instead, where that works.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trampolines {
+    Never,
+    Alone,
+    /// It is one of two that time calls, and each function must get the same kind for both.
+    Paired,
 }
 
 /// Where a program runs.
@@ -60,6 +74,12 @@ impl Hooks {
     /// Whether their attachments have cookies, and those are ours to choose.
     pub fn has_cookies(&self) -> bool {
         matches!(self.program_type, ProgramType::Tracepoint | ProgramType::Probe)
+            || self.has_one_link()
+    }
+
+    /// Whether one link attaches a program to all of them.
+    pub fn has_one_link(&self) -> bool {
+        matches!(self.program_type, ProgramType::KprobeMulti | ProgramType::UprobeMulti)
     }
 
     /// Whether they are where functions return.
@@ -97,6 +117,8 @@ pub struct HookPlanner<'a> {
     pub events: &'a mut ObjectEvents,
     /// What its object times, once one of its programs has found that.
     pub timed: &'a mut Option<TimedFunctions>,
+    /// Becomes true if its probe is a pattern.
+    pub is_wildcard: bool,
 }
 
 impl HookPlanner<'_> {
@@ -122,7 +144,7 @@ impl HookPlanner<'_> {
             (_, None) => {}
         }
         let is_sleepable = matches!(section, Section::Libbpf { is_sleepable: true, .. });
-        let mut times_kernel = false;
+        let (mut trampolines, mut result_field) = (Trampolines::Never, None);
         let hooks = match section {
             Section::Libbpf { kind: Kind::Kprobe { is_return }, target: Some(target), .. }
                 if took_default && self.source.timing() == Some(Timing::Calls) =>
@@ -134,8 +156,15 @@ impl HookPlanner<'_> {
                             &function_named(name, Kind::Kprobe { is_return }, &target)?,
                         )?),
                     };
-                times_kernel = functions.file.is_none() && self.resolver.has_safe_trampolines();
-                functions.hooks(is_return)
+                if functions.file.is_none() && self.resolver.has_safe_trampolines() {
+                    trampolines = Trampolines::Paired;
+                }
+                let mut hooks = functions.hooks(is_return);
+                if is_return && self.source.returns_latency() {
+                    functions.add_event(&mut hooks, self.events)?;
+                    result_field = Some(LATENCY_FIELD);
+                }
+                hooks
             }
             _ if let Program::Tracepoint(pattern) = self.source => {
                 self.on_tracepoints(pattern, true)?
@@ -176,7 +205,10 @@ impl HookPlanner<'_> {
             is_sleepable,
             overrides_return,
             throws,
-            times_kernel,
+            trampolines,
+            is_wildcard: self.is_wildcard,
+            is_tallied_in_place: false,
+            result_field,
             gate,
             hooks,
         };
@@ -254,7 +286,7 @@ impl HookPlanner<'_> {
             Kind::Usdt | Kind::PerfEvent => {
                 let parts: Vec<_> = target.rsplitn(3, ':').collect();
                 let &[probe, provider, file] = &parts[..] else { return Err(malformed()) };
-                let mut hooks = usdt::place(file, provider, probe)?;
+                let mut hooks = usdt::place(file, provider, probe, None)?;
                 let (heading, fields) = probes::heading(&hooks.context, false);
                 let event = event.map(|name| self.events.add_probe(name, heading, &fields, true));
                 let event = event.transpose()?;
@@ -301,6 +333,7 @@ impl HookPlanner<'_> {
 
     fn on_probe(&mut self, probe: &Probe, event: Option<&str>) -> Result<Hooks> {
         let mut hooks = self.resolver.place(probe, self.survey)?;
+        self.is_wildcard = probe.is_wildcard();
         let (heading, mut headed) = probes::heading(&hooks.context, probe.is_return);
         if let (Context::Kprobe, [_, caller]) = (&hooks.context, &mut headed[..])
             && self.resolver.lacks(Feature::ReturnAddress)

@@ -22,6 +22,7 @@ use probeline_bpf::catalog::Catalog;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::object::{Object, ObjectError};
 use probeline_bpf::survey::Survey;
+use probeline_ctypes::payload::Payload;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::cgroups::Cgroup;
 use probeline_host::diagnostics::{note, warn};
@@ -32,12 +33,12 @@ use probeline_perf_data::attr::{pmu, software};
 use probeline_syntax::event::Term;
 use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_syntax::section;
-use probeline_sys::bpf::OpenObject;
+use probeline_sys::bpf::{OpenObject, map_type};
 
 use self::events::ObjectEvents;
 pub(crate) use self::events::{PRINTK, printk_fields};
 use self::hooks::HookPlanner;
-pub(crate) use self::hooks::{Hooks, ProgramPlan, Route};
+pub(crate) use self::hooks::{Hooks, ProgramPlan, Route, Trampolines};
 pub(crate) use self::maps::{Connection, MapPlan};
 pub use self::outline::Outline;
 use self::point::Point;
@@ -56,6 +57,8 @@ use crate::event::{
 pub struct ObjectPlan {
     pub(crate) span: Span,
     pub(crate) path: String,
+    /// Whether it ships inside probeline.
+    pub(crate) is_built_in: bool,
     pub(crate) object: OpenObject,
     /// The ELF file, for explaining why it is refused.
     pub(crate) image: Vec<u8>,
@@ -92,6 +95,29 @@ impl ObjectPlan {
     /// Whether one of the object's maps leads to the event with this index.
     pub fn uses(&self, event: EventId) -> bool {
         self.maps.connections.iter().any(|connection| connection.event == event)
+    }
+
+    /// The types that these objects send to an event, if they are known and all the same.
+    pub(crate) fn payload_in(objects: &[Self], event: EventId) -> Option<&Payload> {
+        let mut sent = objects.iter().flat_map(|Self { maps, .. }| {
+            let own = maps.connections.iter().filter(move |it| it.event == event);
+            own.map(|connection| maps.payloads.get(&connection.map))
+        });
+        let first = sent.next()?;
+        first.filter(|_| sent.all(|other| other == first))
+    }
+
+    /// Whether one of its programs keeps or drops the samples of this event.
+    pub(crate) fn runs_on_samples_of(&self, event: EventId) -> bool {
+        let routes = self.programs.iter().flat_map(|program| &program.hooks.routes);
+        routes
+            .flat_map(|it| &it.points)
+            .any(|it| matches!(*it, Point::Sample(_, own) if own == event))
+    }
+
+    /// Whether its programs can jump to one another, and so must all be of one type.
+    pub(crate) fn has_tail_calls(&self) -> bool {
+        self.maps.definitions.iter().any(|map| map.map_type == map_type::PROG_ARRAY)
     }
 
     /// Whether it can give samples of tasks outside the target.
@@ -283,6 +309,7 @@ impl<'a> ProgramPlanner<'a> {
                 resolver: &self.resolver,
                 events: &mut events,
                 timed: &mut timed,
+                is_wildcard: false,
             };
             let (plan, took_default) = planner.plan(index).map_err(at_span)?;
             for event in plan.hooks.routes.iter().filter_map(|route| route.event) {
@@ -332,6 +359,7 @@ impl<'a> ProgramPlanner<'a> {
         let plan = ObjectPlan {
             span: span.clone(),
             path: path.to_owned(),
+            is_built_in: !matches!(program, Program::Source(_) | Program::Object(_)),
             label: label(program, &terms),
             object,
             image,

@@ -39,6 +39,8 @@ pub struct ProbePoint {
     pub guard: Guard,
     /// What to add to its address to get its function's.
     pub to_function: i32,
+    /// The index of its function among those of its event, if that is totalled by function.
+    pub function: u16,
     /// The probe, if it was made to find out whether it can be. Closing one is slow.
     pub opened: Option<PerfEvent>,
 }
@@ -53,7 +55,8 @@ impl Point {
     pub fn cookie(&self, slot: u32) -> u64 {
         let Self::Probe(probe) = self else { return slot.into() };
         let is_after_return = probe.is_return && probe.file.is_some();
-        Cookie { slot, guard: probe.guard, is_after_return, to_function: probe.to_function }.into()
+        let ProbePoint { guard, to_function, function, .. } = **probe;
+        Cookie { slot, guard, is_after_return, to_function, function }.into()
     }
 }
 
@@ -61,7 +64,26 @@ impl ProbePoint {
     /// A plain probe, each hit of which counts.
     pub fn new(site: Site, file: Option<PathBuf>) -> Self {
         let (guard, to_function) = (Guard::None, 0);
-        Self { site, file, is_return: false, semaphore: None, guard, to_function, opened: None }
+        Self {
+            site,
+            file,
+            is_return: false,
+            semaphore: None,
+            guard,
+            to_function,
+            function: 0,
+            opened: None,
+        }
+    }
+
+    /// The place that it stands for. The breakpoints that stand for one function share one.
+    pub fn place(&self) -> ProbeAddress {
+        match self.site.place {
+            ProbeAddress::FileOffset(at) => {
+                ProbeAddress::FileOffset(at.wrapping_add_signed(self.to_function.into()))
+            }
+            ref other => other.clone(),
+        }
     }
 
     /// Opens it for every task.

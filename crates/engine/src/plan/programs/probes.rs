@@ -18,7 +18,7 @@ use probeline_symbols::probes::{
     Architecture, Breakpoint, Guard, Lookup, ProbeAddress, Resolved, Site, resolve_kernel,
     resolve_user,
 };
-use probeline_syntax::probe::Probe;
+use probeline_syntax::probe::{self, Probe};
 use probeline_sys::bpf::ProgramType;
 use rustix::io::Errno;
 
@@ -60,6 +60,9 @@ impl ProbeResolver {
     }
 
     pub fn place(&self, probe: &Probe, program: &survey::ProgramFacts) -> Result<Hooks> {
+        if let (probe::Point::Static { provider, name }, Some(file)) = (&probe.point, &probe.exec) {
+            return super::usdt::place(file, provider, name, Some(probe));
+        }
         let (is_return, reads_context) = (probe.is_return, program.reads_context);
         let (context, points): (_, Vec<_>) = if let Some(name) = &probe.exec {
             let file = files::find(name)?;

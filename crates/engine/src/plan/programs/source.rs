@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_bpf::builtins::{Builtin, Timing};
+use probeline_bpf::builtins::{Builtin, TIMED_CALLS, Timing};
 use probeline_bpf::object::SIZE_LIMIT;
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
 use probeline_syntax::event::{self as syntax, EventSource, Item, Term, TracepointPattern};
@@ -64,6 +64,11 @@ impl<'a> Program<'a> {
         if let Self::Builtin(builtin) = self { builtin.timing } else { None }
     }
 
+    /// Whether the time of each call is its result, for a tally.
+    pub fn returns_latency(self) -> bool {
+        matches!(self, Self::Builtin(builtin) if builtin.source == TIMED_CALLS.source)
+    }
+
     /// The terms that were typed. A built-in program's follow its defaults, and are spelled out.
     pub fn terms(
         self,
@@ -103,7 +108,7 @@ impl<'a> Program<'a> {
         span: &Span,
         terms: &[&Term],
     ) -> Result<Vec<(Span, ObjectTerm)>, EventError> {
-        if let Self::Probe(_) = self {
+        if let Self::Probe(_) | Self::Tracepoint(_) = self {
             return crate::event::lookup::apply(span, terms, &[], |_| Ok(false))
                 .map(|()| Vec::new());
         }

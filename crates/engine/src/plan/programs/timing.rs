@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
-use probeline_bpf::builtins::Timing;
+use anyhow::Result;
+use probeline_bpf::builtins::{LATENCY_FIELD, TIMED_CALLS, Timing};
 use probeline_bpf::code::Context;
-use probeline_symbols::probes::fetch::{Fetch, Start};
+use probeline_bpf::probe_format::Heading;
+use probeline_symbols::probes::fetch::{Argument, Fetch, Shape, Start};
 use probeline_symbols::probes::{Architecture, ResultType, Site};
 
+use super::events::ObjectEvents;
 use super::hooks::Hooks;
 use super::probes::{user_context, user_points};
 use crate::plan::programs::point::ProbePoint;
@@ -43,6 +46,31 @@ impl TimedFunctions {
             }
         };
         Hooks::of_probes(context, points, |site| is_return.then(|| self.registers_at_return(site)))
+    }
+
+    /// Gives the hooks at the returns an event with the time of each call, and its result if every
+    /// function has one.
+    pub fn add_event(&self, hooks: &mut Hooks, events: &mut ObjectEvents) -> Result<()> {
+        let results = || self.sites.iter().map(|site| &site.result);
+        let has_no_sign =
+            results().all(|it| matches!(it, ResultType::Unsigned(_) | ResultType::Pointer));
+        let shape = if has_no_sign { Shape::Unsigned(8) } else { Shape::Signed(8) };
+        let shape = results().all(|it| *it != ResultType::None).then_some(shape);
+        let field = |name: &str, fetch, shape| Argument { name: name.into(), fetch, shape };
+        for route in &mut hooks.routes {
+            let from_result = Fetch { start: Start::Constant(0), steps: Vec::new() };
+            route.fields = vec![field(LATENCY_FIELD, from_result, Shape::Unsigned(8))];
+            let result =
+                route.registers.iter().flatten().find(|(it, _)| *it == NATIVE.return_value);
+            route.fields.extend(
+                result.zip(shape).map(|((_, it), shape)| field("result", it.clone(), shape)),
+            );
+        }
+        let fields = hooks.routes.first().map_or(&[][..], |route| &route.fields);
+        let event =
+            events.add_probe(TIMED_CALLS.name, Heading::None, fields, self.file.is_some())?;
+        hooks.routes.iter_mut().for_each(|route| route.event = Some(event));
+        Ok(())
     }
 
     /// The result, extended to a whole register, and its `enum result_type` as the second argument.

@@ -1,14 +1,16 @@
-//! From a `usdt/` section to plain uprobes, one at each place of the probe.
+//! From a USDT probe to plain uprobes, one at each of its places.
 
 use anyhow::{Context as _, Result, ensure};
 use probeline_bpf::catalog::Catalog;
 use probeline_bpf::code::Context;
 use probeline_bpf::code::usdt::UsdtArguments;
+use probeline_host::diagnostics::note;
 use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
 use probeline_symbols::probes::usdt::{Miscounted, Operand};
 use probeline_symbols::probes::{Architecture, ProbeAddress, Site, usdt};
+use probeline_syntax::probe::Probe;
 use probeline_sys::bpf::ProgramType;
 
 use super::hooks::{Hooks, Route};
@@ -27,8 +29,9 @@ pub struct SemaphoreRepair {
     pub point: Option<ProbePoint>,
 }
 
-/// The places that have the same operands share a route.
-pub fn place(file: &str, provider: &str, name: &str) -> Result<Hooks> {
+/// The places that have the same operands share a route. A probe that was `typed` has arguments, and
+/// a `usdt/` program reads the operands by itself.
+pub fn place(file: &str, provider: &str, name: &str, typed: Option<&Probe>) -> Result<Hooks> {
     let (file, probe) = (files::find(file)?, format!("{provider}:{name}"));
     let is_wanted =
         |own_provider: &str, own_name: &str| (own_provider, own_name) == (provider, name);
@@ -48,14 +51,21 @@ pub fn place(file: &str, provider: &str, name: &str) -> Result<Hooks> {
         ProbePoint { semaphore, ..ProbePoint::new(site, Some(file.clone())) }
     };
 
+    let mut sites = Vec::new().into_iter();
+    if let Some(typed) = typed {
+        let resolved = usdt::resolve_static(typed, &places, &kernel, Architecture::NATIVE)?;
+        resolved.notes.iter().for_each(note);
+        sites = resolved.sites.into_iter();
+    }
     let mut routes = Vec::<Route>::new();
     for found in places {
+        let arguments = sites.next().map(|site| site.arguments).unwrap_or_default();
         let point = Point::Probe(point_at(found.offset, found.semaphore).into());
         let usdt =
             Some(UsdtArguments { probe: probe.clone(), spec_id: 0, operands: found.operands });
         match routes.iter_mut().find(|route| route.usdt == usdt) {
             Some(route) => route.points.push(point),
-            None => routes.push(Route { points: vec![point], usdt, ..Route::default() }),
+            None => routes.push(Route { points: vec![point], usdt, arguments, ..Route::default() }),
         }
     }
     for semaphore in miscounted {

@@ -100,6 +100,14 @@ impl RecordingSink {
         Self { live_reader: Some(has_enough), ..self }
     }
 
+    /// Writes the rounds after which a live reader has every record so far. Returns the stream's size.
+    pub(super) fn release(&mut self, source: &mut impl Source) -> io::Result<u64> {
+        // The second releases what the first has closed.
+        self.write_round(source)?;
+        self.write_round(source)?;
+        Ok(self.file.size())
+    }
+
     /// How often it has found records since the last switch.
     pub fn wakeups(&self) -> u64 {
         self.wakeups

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::json::{Json, key};
 use crate::text::Text;
@@ -18,6 +18,7 @@ const HEADING: &str = "
 pub struct Summary {
     /// By tid.
     threads: BTreeMap<i32, ThreadSummary>,
+    processes: BTreeSet<i32>,
 }
 
 #[derive(Default)]
@@ -50,6 +51,16 @@ impl CallTotals {
         self.most = self.most.max(time);
     }
 
+    fn merge(&mut self, more: &Self) {
+        self.calls += more.calls;
+        self.errors += more.errors;
+        self.timed += more.timed;
+        self.total = self.total.saturating_add(more.total);
+        self.squares += more.squares;
+        self.least = self.least.into_iter().chain(more.least).min();
+        self.most = self.most.max(more.most);
+    }
+
     fn mean(&self) -> f64 {
         self.total as f64 / self.timed.max(1) as f64
     }
@@ -75,11 +86,51 @@ impl ThreadSummary {
         calls.sort_by_key(|(_, totals)| Reverse(totals.total));
         calls
     }
+
+    fn write_text(&self, out: &mut Vec<u8>) {
+        out.put(if self.calls.is_empty() { "" } else { HEADING });
+        for (call, totals) in self.slowest_first() {
+            let times = [totals.total, totals.least.unwrap_or(0), totals.most];
+            let [total, least, most] = times.map(|time| time as f64 / 1e6);
+            out.put(format!(
+                "   {:<15} {:8} {:6} {total:9.3} {least:9.3} {:9.3} {most:9.3} {:9.2}%\n",
+                call,
+                totals.calls,
+                totals.errors,
+                totals.mean() / 1e6,
+                totals.deviation(),
+            ));
+        }
+    }
+
+    /// `tid` is `None` for the total of all threads.
+    fn write_json(&self, out: &mut Vec<u8>, tid: Option<i32>) {
+        for (call, totals) in self.slowest_first() {
+            out.put(if tid.is_some() { "{\"type\":\"summary\"" } else { "{\"type\":\"total\"" });
+            if let Some(tid) = tid {
+                key(out, "tid").decimal(tid, 0, b' ');
+                key(out, "comm").string(&self.name);
+            }
+            key(out, "name").string(call);
+            let numbers = [
+                ("calls", totals.calls),
+                ("errors", totals.errors),
+                ("total", totals.total),
+                ("min", totals.least.unwrap_or(0)),
+                ("max", totals.most),
+            ];
+            for (name, number) in numbers {
+                key(out, name).decimal(number, 0, b' ');
+            }
+            out.put("}\n");
+        }
+    }
 }
 
 impl Summary {
     /// Counts one sample.
-    pub fn count(&mut self, tid: i32, thread_name: &str) {
+    pub fn count(&mut self, pid: i32, tid: i32, thread_name: &str) {
+        self.processes.insert(pid);
         let thread = self.thread(tid);
         thread.events += 1;
         thread_name.clone_into(&mut thread.name);
@@ -89,7 +140,19 @@ impl Summary {
         self.threads.entry(tid).or_default()
     }
 
-    /// The busiest thread comes last, as in perf.
+    /// Of all threads together, if there are several processes.
+    fn total(&self) -> Option<ThreadSummary> {
+        let mut total = ThreadSummary::default();
+        for thread in self.threads.values() {
+            total.events += thread.events;
+            for (name, more) in &thread.calls {
+                total.calls.entry(name.clone()).or_default().merge(more);
+            }
+        }
+        (self.processes.len() > 1).then_some(total)
+    }
+
+    /// The busiest thread comes last, as in perf, and then the total.
     pub fn write_text(&self, out: &mut Vec<u8>) {
         let mut threads: Vec<_> = self.threads.iter().collect();
         threads.sort_by_key(|(_, thread)| thread.events);
@@ -98,41 +161,18 @@ impl Summary {
         for (tid, thread @ ThreadSummary { name, events, .. }) in threads {
             let share = 100.0 * *events as f64 / all as f64;
             out.put(format!("\n {name} ({tid}), {events} events, {share:.1}%\n"));
-            out.put(if thread.calls.is_empty() { "" } else { HEADING });
-            for (call, totals) in thread.slowest_first() {
-                let times = [totals.total, totals.least.unwrap_or(0), totals.most];
-                let [total, least, most] = times.map(|time| time as f64 / 1e6);
-                out.put(format!(
-                    "   {:<15} {:8} {:6} {total:9.3} {least:9.3} {:9.3} {most:9.3} {:9.2}%\n",
-                    call,
-                    totals.calls,
-                    totals.errors,
-                    totals.mean() / 1e6,
-                    totals.deviation(),
-                ));
-            }
+            thread.write_text(out);
+        }
+        if let Some(total) = self.total() {
+            out.put(format!("\n Total of {} processes, {all} events\n", self.processes.len()));
+            total.write_text(out);
         }
     }
 
     pub fn write_json(&self, out: &mut Vec<u8>) {
         for (&tid, thread) in &self.threads {
-            for (call, totals) in thread.slowest_first() {
-                out.put("{\"type\":\"summary\"");
-                key(out, "tid").decimal(tid, 0, b' ');
-                key(out, "comm").string(&thread.name);
-                key(out, "name").string(call);
-                let numbers = [
-                    ("calls", totals.calls),
-                    ("errors", totals.errors),
-                    ("total", totals.total),
-                    ("min", totals.least.unwrap_or(0)),
-                    ("max", totals.most),
-                ];
-                for (name, number) in numbers {
-                    key(out, name).decimal(number, 0, b' ');
-                }
-                out.put("}\n");
-            }
+            thread.write_json(out, Some(tid));
         }
+        self.total().iter().for_each(|total| total.write_json(out, None));
     }
 }

@@ -13,7 +13,7 @@ use super::sample_args::SampleArgs;
 use crate::messages::Verbosity;
 use crate::options::{BuildIdArgs, CompileArgs, FilterArgs, TargetArgs};
 
-const DEFAULT_EVENT: &str = "cycles:P";
+pub const DEFAULT_EVENT: &str = "cycles:P";
 
 const HELP: &str = "\
 Events:
@@ -146,10 +146,10 @@ impl Args {
             samples,
             ring_pages: self.mmap_pages,
             compile: self.compile.options(),
-            system_calls: Default::default(),
             schedule: self.flight.schedule(),
             control: self.flight.control.clone(),
             is_dry_run: self.dry_run,
+            ..Config::default()
         })
     }
 

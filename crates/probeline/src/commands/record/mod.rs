@@ -7,14 +7,14 @@ mod summary;
 
 use anyhow::Result;
 use probeline_engine::{
-    Config, Interrupts, Plan, RecordingSink, Run, Session, Stopped, pinned_filter,
+    Config, Interrupts, Plan, RecordingSink, Run, Session, Sink, Stopped, pinned_filter,
 };
 use probeline_host::capabilities::Capabilities;
 use probeline_host::destination::Destination;
 
 use self::args::Setup;
-pub use self::args::{Args, parse_pages};
-pub use self::sample_args::parse_call_graph;
+pub use self::args::{Args, DEFAULT_EVENT, parse_pages};
+pub use self::sample_args::{parse_call_graph, parse_frequency};
 pub use self::summary::print_warnings;
 use super::Ending;
 use crate::messages::{self, note, say, warn};
@@ -44,7 +44,7 @@ pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
         let run = Run::open(&config, plan, destination.takes_stdout())?;
         Ok(Some((RecordingSink::new(args.output_options(), destination, &run.source)?, run)))
     };
-    execute(open, |sink, session, stopped| {
+    execute(&mut Signals::catch()?, open, |sink, session, stopped| {
         // Scripts look for the first line and the last, so they are perf's to the letter.
         say(format_args!("[ perf record: Woken up {} times to write data ]", sink.wakeups()));
         let summary = sink.finish(session)?;
@@ -59,22 +59,21 @@ pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
     })
 }
 
-/// Opens a recording, runs it and has `finish` end its output, while signals are caught.
-/// If `open` returns `None`, there is nothing to run.
-pub fn execute<'a>(
-    open: impl FnOnce() -> Result<Option<(RecordingSink, Run<'a>)>>,
-    finish: impl FnOnce(RecordingSink, &mut Session, &Stopped) -> Result<()>,
+/// Opens a run, runs it and has `finish` end its output. If `open` returns `None`, there is nothing to run.
+pub fn execute<'a, S: Sink<Session>>(
+    signals: &mut Signals,
+    open: impl FnOnce() -> Result<Option<(S, Run<'a>)>>,
+    finish: impl FnOnce(S, &mut Session, &Stopped) -> Result<()>,
 ) -> Result<Ending> {
-    let mut signals = Signals::catch()?;
     let opened = open();
     // A Ctrl-C also ends clang, whose failure must then not be reported.
     if let Some(signal) = signals.take().stop {
         return Ok(Ending::Signal(signal));
     }
     let Some((mut sink, mut run)) = opened? else { return Ok(Ending::Status(0)) };
-    let stopped = run.execute(&mut sink, &mut signals).and_then(|stopped| {
+    let stopped = run.execute(&mut sink, signals).and_then(|stopped| {
         finish(sink, &mut run.source, &stopped)?;
         Ok(stopped.signal)
     });
-    Ending::after(stopped, run.close(), &mut signals)
+    Ending::after(stopped, run.close(), signals)
 }

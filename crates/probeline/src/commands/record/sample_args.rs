@@ -58,6 +58,10 @@ pub struct SampleArgs {
     #[arg(long)]
     sample_cpu: bool,
 
+    /// Record each sample's cgroup, and the paths of all cgroups
+    #[arg(long)]
+    all_cgroups: bool,
+
     /// Record each sample's raw data and CPU, as is always done for tracepoints
     #[arg(short = 'R', long)]
     raw_samples: bool,
@@ -105,6 +109,7 @@ impl SampleArgs {
             (self.code_page_size, SampleType::CODE_PAGE_SIZE),
             (self.weight, SampleType::WEIGHT_STRUCT),
             (self.sample_cpu, SampleType::CPU),
+            (self.all_cgroups, SampleType::CGROUP),
             (self.raw_samples, SampleType::RAW | SampleType::CPU),
         ];
         let mut excluded = Flags::empty();
@@ -124,7 +129,7 @@ impl SampleArgs {
     }
 }
 
-fn parse_frequency(text: &str) -> Result<u64, String> {
+pub fn parse_frequency(text: &str) -> Result<u64, String> {
     let frequency = if text.eq_ignore_ascii_case("max") {
         Capabilities::detect().max_sample_rate
     } else {

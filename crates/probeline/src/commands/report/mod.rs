@@ -1,18 +1,19 @@
 //! `probeline report`: adds up the samples of a recording.
 
-mod browser;
-mod outline;
+mod totals;
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use probeline_analysis::profile::Profiler;
 use probeline_output::report::{self, GraphStyle, Options, Order, SortKeys, Stats};
 
+use crate::browser::{self, View};
 use crate::input::{self, ReadingArgs};
 use crate::messages;
 use crate::messages::UsageError;
+use crate::options::TotalsArgs;
 
 /// The options that only tables can honour.
 const SHAPE_TABLES: [&str; 14] = [
@@ -34,11 +35,19 @@ const SHAPE_TABLES: [&str; 14] = [
 
 /// Show where a recording's samples were taken, heaviest first
 #[derive(clap::Args)]
+#[command(group(
+    clap::ArgGroup::new("as_totals")
+        .args(["by", "sum", "min", "max", "avg", "hist", "field_separator", "json"])
+        .multiple(true)
+        .conflicts_with_all(&SHAPE_TABLES[1..])
+        .conflicts_with_all(["tui", "stats", "dump_raw_trace"])
+))]
 #[command(after_help = "\
 Examples:
   probeline report                                      # Browse perf.data
   probeline report --stdio --no-children -n             # Each function's own samples and callers
   probeline report -e 'syscalls:*' -s fd --weight count # Add up a field, by another
+  probeline report -e 'syscalls:*' --by comm --avg count -x,  # Totals by key, as CSV
   probeline report -e 'syscalls:*' --histogram count    # Draw a field's values")]
 pub struct Args {
     /// Print text, even on a terminal
@@ -54,7 +63,7 @@ pub struct Args {
     /// Keys: comm, pid, tgid, cpu, time, cgroup, dso, sym, symoff, addr, srcline, srcfile, trace,
     /// trace_fields; FIELD, .FIELD or EVENT.FIELD of a tracepoint or typed payload; and for branches dso_from,
     /// dso_to, symbol_from, symbol_to, addr_from, addr_to, cycles, mispredict.
-    #[arg(short, long, value_name = "KEY,...")]
+    #[arg(short, long, value_name = "KEY,...", conflicts_with = "by")]
     sort: Option<SortKeys>,
 
     /// Add each sample to its callers too [default with call chains]
@@ -149,6 +158,17 @@ pub struct Args {
     quiet: bool,
 
     #[command(flatten)]
+    totals: TotalsArgs,
+
+    /// Print totals as CSV, with this between the values
+    #[arg(short = 'x', long, short_alias = 't', value_name = "SEPARATOR", help_heading = "Totals")]
+    field_separator: Option<String>,
+
+    /// Print totals as a JSON object on each line
+    #[arg(long, conflicts_with = "field_separator", help_heading = "Totals")]
+    json: bool,
+
+    #[command(flatten)]
     reading: ReadingArgs,
 }
 
@@ -192,8 +212,7 @@ impl Args {
     }
 
     fn browses(&self) -> Result<bool> {
-        let is_usable =
-            io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|it| it != "dumb");
+        let is_usable = browser::is_usable();
         anyhow::ensure!(
             is_usable || !self.tui,
             UsageError("--tui requires a terminal; use --stdio".into())
@@ -228,6 +247,9 @@ fn show(args: &Args) -> Result<()> {
         written.and_then(|()| out.flush()).context(UNWRITTEN)?;
         return walked.finish();
     }
+    if let Some(query) = totals::query(args)? {
+        return totals::write(args, query, &reading, reader, &mut out);
+    }
     let options = args.options(&reading.selection.comms);
     let mut walked = reading.walk_on(reader, Profiler::new(options.profile()), &mut |()| Ok(()))?;
     let mut profile = Profiler::snapshot(&walked.walk);
@@ -239,11 +261,15 @@ fn show(args: &Args) -> Result<()> {
     if tables.is_empty() {
         messages::warn("there are no samples to report");
     } else if browses {
-        browser::browse(&tables, walked.walk.lost_samples()).context("cannot use the terminal")?;
+        let lost = Some(walked.walk.lost_samples()).filter(|&lost| lost > 0);
+        let view = View { tables, remarks: Vec::from_iter(lost.map(|it| format!("Lost: {it}"))) };
+        if let Some(signal) = browser::browse(view, None).context("cannot use the terminal")? {
+            signal_hook::low_level::emulate_default_handler(signal)?;
+        }
     } else {
         let written = match args.histogram {
             Some(_) => report::write_histograms(&mut out, &tables),
-            None => report::write_tables(&mut out, &tables, walked.walk.lost_samples()),
+            None => report::write_tables(&mut out, &tables, Some(walked.walk.lost_samples())),
         };
         written.and_then(|()| out.flush()).context(UNWRITTEN)?;
     }

@@ -1,6 +1,5 @@
 //! `stat`'s command line, and what it means.
 
-use std::env;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,11 +11,12 @@ use clap::{ArgAction, value_parser};
 use probeline_engine::{
     Action, Config, CountOptions, Mode, Schedule, TargetOptions, require_whole_cpus,
 };
-use probeline_output::stat::{Layout, Style};
+use probeline_output::stat::Layout;
 use probeline_sys::inherited;
 
+use crate::commands::live;
 use crate::messages::UsageError;
-use crate::options::{CompileArgs, FilterArgs, TargetArgs};
+use crate::options::{self, CompileArgs, FilterArgs, TargetArgs, TotalsArgs};
 
 const DEFAULT_EVENTS: &str =
     "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
@@ -27,7 +27,7 @@ const DETAILS: [&str; 3] = [
     "L1-dcache-prefetches,L1-dcache-prefetch-misses",
 ];
 
-/// Count events, and how often BPF programs select them
+/// Count events, or total them by key
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
@@ -36,6 +36,8 @@ Examples:
   probeline stat -d -r 5 ./workload
   probeline stat -e large_writes.c -e syscalls:sys_enter_write -- ./workload
   probeline stat -e 'vfs_read count' --filter 'count > 4096' -a -I 1000
+  probeline stat -a -e syscalls:sys_enter_write --by comm --sum count
+  probeline stat -e latency/func=vfs_read/ --by comm -p 1234 --tree
   probeline stat -x, -e '{cycles,instructions}:u' -p 1234 sleep 10"
 )]
 pub struct Args {
@@ -48,15 +50,16 @@ pub struct Args {
     event: Vec<String>,
 
     /// Also count cache events; twice for TLBs, and three times for prefetches
-    #[arg(short, long, action = ArgAction::Count)]
+    #[arg(short, long, action = ArgAction::Count, conflicts_with = "totals")]
     detailed: u8,
 
     /// Count nothing, and only time the command
-    #[arg(short, long, conflicts_with_all = ["event", "detailed", "filter", "exclude-perf"])]
+    #[arg(short, long, conflicts_with_all = ["event", "detailed", "filter", "exclude-perf", "totals"])]
     null: bool,
 
     /// Run the command this many times, and print the means; 0 prints each run until Ctrl-C
     #[arg(short, long, value_name = "RUNS", default_value_t = 1, requires = "command")]
+    #[arg(conflicts_with = "totals")]
     pub repeat: u32,
 
     /// Print the counts of each period of this length
@@ -84,6 +87,14 @@ pub struct Args {
     pub command: Vec<OsString>,
 
     #[command(flatten)]
+    totals: TotalsArgs,
+
+    /// Make room for this many rows in the kernel [default: 4096, and more with --hist]
+    #[arg(long, value_name = "N", requires = "totals", help_heading = "Totals")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1 << 24))]
+    rows: Option<u32>,
+
+    #[command(flatten)]
     pub target: TargetArgs,
 
     /// Leave out the threads and processes that the target starts
@@ -91,7 +102,13 @@ pub struct Args {
     pub no_inherit: bool,
 
     /// Give each CPU and each uncore PMU its own line
-    #[arg(short = 'A', long, visible_alias = "no-merge", help_heading = "Output")]
+    #[arg(
+        short = 'A',
+        long,
+        visible_alias = "no-merge",
+        conflicts_with = "totals",
+        help_heading = "Output"
+    )]
     pub no_aggr: bool,
 
     /// Print values with this between them
@@ -129,7 +146,7 @@ pub struct Args {
     no_big_num: bool,
 
     /// Show what a multiplexed counter saw, and no estimate for the whole time
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, conflicts_with = "totals", help_heading = "Output")]
     pub no_scale: bool,
 
     #[command(flatten)]
@@ -140,7 +157,10 @@ impl Args {
     pub fn config(&self) -> Result<Config> {
         ensure!(!self.no_aggr || self.is_system_wide(), UsageError("-A requires -a or -C".into()));
         let mut events = self.event.clone();
-        if events.is_empty() && !self.null {
+        let totals = self.totals.query()?;
+        if events.is_empty() && totals.is_some() {
+            events.push("cpu-clock".into());
+        } else if events.is_empty() && !self.null {
             let clock = if self.is_system_wide() { "cpu-clock" } else { "task-clock" };
             events.push(format!("{clock},{DEFAULT_EVENTS}"));
         }
@@ -159,6 +179,10 @@ impl Args {
             mode: Mode::Count,
             events,
             filters: self.filters.0.clone(),
+            // This matters only if the recorder makes the totals.
+            ring_pages: if totals.is_some() { live::ring_pages()? } else { None },
+            totals,
+            table_rows: self.rows,
             target: self.target_options(),
             command: self.command.clone(),
             compile: self.compile.options(),
@@ -180,8 +204,8 @@ impl Args {
     /// As in perf, a command only sets the time if none of the events can follow it.
     fn target_options(&self) -> TargetOptions {
         let mut target = self.target.options(self.no_inherit);
-        let names_tasks = !target.pid.is_empty() || !target.tid.is_empty();
-        target.all_cpus |= !names_tasks && self.detailed == 0 && require_whole_cpus(&self.event);
+        target.all_cpus |=
+            !target.names_tasks() && self.detailed == 0 && require_whole_cpus(&self.event);
         target
     }
 
@@ -192,29 +216,26 @@ impl Args {
     /// What the heading says was counted.
     pub fn subject(&self) -> String {
         let ids = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
-        match &self.target {
-            TargetArgs { pid, .. } if !pid.is_empty() => format!("process id '{}'", ids(pid)),
-            TargetArgs { tid, .. } if !tid.is_empty() => format!("thread id '{}'", ids(tid)),
-            TargetArgs { cpu: Some(list), .. } => format!("'CPU(s) {list}'"),
+        match &self.target_options() {
+            TargetOptions { programs, .. } if !programs.is_empty() => {
+                format!("'{}'", programs.join(","))
+            }
+            TargetOptions { pid, .. } if !pid.is_empty() => format!("process id '{}'", ids(pid)),
+            TargetOptions { tid, .. } if !tid.is_empty() => format!("thread id '{}'", ids(tid)),
+            TargetOptions { user: Some(name), .. } => format!("user '{name}'"),
+            TargetOptions { unit: Some(name), .. } => format!("unit '{name}'"),
+            TargetOptions { cpu: Some(list), .. } => format!("'CPU(s) {list}'"),
             _ if self.is_system_wide() => "'system wide'".into(),
             _ => format!("'{}'", self.command.join(" ".as_ref()).display()),
         }
     }
 
     pub fn layout(&self) -> Layout {
-        let style = match &self.field_separator {
-            Some(separator) => Style::Separated(separator.replace("\\t", "\t")),
-            None if self.json => Style::Json,
-            None => Style::Text,
-        };
-        let variables = ["LC_ALL", "LC_NUMERIC", "LANG"].into_iter().flat_map(env::var);
-        let locale = variables.into_iter().find(|name| !name.is_empty());
-        let has_locale =
-            locale.is_some_and(|name| !matches!(name.split('.').next(), Some("C" | "POSIX")));
-        Layout { style, groups_digits: self.big_num || (has_locale && !self.no_big_num) }
+        let usual = options::layout(self.field_separator.as_deref(), self.json);
+        Layout { groups_digits: self.big_num || (usual.groups_digits && !self.no_big_num), ..usual }
     }
 
-    pub fn open_output(&self) -> Result<Box<dyn Write>> {
+    pub fn open_output(&self) -> Result<Box<dyn Write + Send>> {
         if let Some(fd) = self.log_fd {
             let copy =
                 inherited::descriptor(fd).with_context(|| format!("--log-fd cannot use {fd}"))?;
@@ -224,7 +245,10 @@ impl Args {
             return Ok(Box::new(io::stderr()));
         };
         let mut file = probeline_host::text_file::open(path, self.append)?;
-        if !self.json {
+        // Totals that programs read have no comments.
+        let is_data =
+            self.json || (self.field_separator.is_some() && self.totals.query()?.is_some());
+        if !is_data {
             let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
             writeln!(file, "# started on {}\n", now.strftime("%a %b %e %T %Y"))?;
         }

@@ -1,9 +1,10 @@
 //! `probeline stat`.
 
 mod args;
+mod totals;
 
-use std::cell::RefCell;
 use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use probeline_engine::{CountingSink, Interrupts, Plan, Run, Totals};
@@ -17,19 +18,23 @@ use crate::signals::Signals;
 
 /// Where the counts go. It is opened late, so that a mistyped event leaves an earlier file as it was.
 #[derive(Default)]
-struct Output(RefCell<Option<Box<dyn Write>>>);
+struct Output(Mutex<Option<Box<dyn Write + Send>>>);
 
 impl Output {
+    fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Write + Send>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn open(&self, args: &Args) -> Result<()> {
-        if self.0.borrow().is_none() {
-            self.0.replace(Some(args.open_output()?));
+        if let unopened @ None = &mut *self.lock() {
+            *unopened = Some(args.open_output()?);
         }
         Ok(())
     }
 
-    fn write(&self, text: &str) -> Result<()> {
-        let Some(output) = &mut *self.0.borrow_mut() else { return Ok(()) };
-        output.write_all(text.as_bytes()).context("cannot write the counts")
+    fn write(&self, text: impl AsRef<[u8]>) -> Result<()> {
+        let Some(output) = &mut *self.lock() else { return Ok(()) };
+        output.write_all(text.as_ref()).context("cannot write the counts")
     }
 }
 
@@ -37,9 +42,12 @@ pub fn run(args: &Args) -> Result<Ending> {
     messages::set_verbosity(if args.verbose > 0 { Verbosity::Verbose } else { Verbosity::Normal });
     let (config, layout) = (args.config()?, args.layout());
     let mut signals = Signals::catch()?;
+    if config.totals.is_some() {
+        return totals::run(args, &config, &mut signals);
+    }
     let (output, mut table, mut runs) = (Output::default(), Table::default(), 0);
     let print_interval =
-        |table: &Table, number, end| output.write(&layout.interval(table, number, end));
+        |table: &Table, number, end| output.write(layout.interval(table, number, end));
     let ending = loop {
         let prepared = Plan::new(&config, Capabilities::detect()).and_then(|plan| {
             let run = Run::open(&config, plan, false)?;
@@ -63,11 +71,7 @@ pub fn run(args: &Args) -> Result<Ending> {
             let is_table_whole =
                 args.repeat <= 1 || runs == args.repeat || stopped.signal.is_some();
             if args.interval_print.is_none() && is_table_whole {
-                output.write(&layout.totals(
-                    &std::mem::take(&mut table),
-                    &args.subject(),
-                    times,
-                ))?;
+                output.write(layout.totals(&std::mem::take(&mut table), &args.subject(), times))?;
             }
             Ok(stopped.signal)
         });
@@ -79,7 +83,7 @@ pub fn run(args: &Args) -> Result<Ending> {
     };
     // The signal came between two runs.
     if args.repeat > 1 {
-        output.write(&layout.totals(&table, &args.subject(), None))?;
+        output.write(layout.totals(&table, &args.subject(), None))?;
     }
     Ok(ending)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use probeline_engine::{CallRequest, Config, Mode, OutputOptions, SampleOptions, Span};
+use probeline_host::kernel;
 use probeline_output::trace::{Calls, Choice, Options, capture};
 use probeline_syntax::event::terms::{CallGraph, Settings};
 
@@ -37,12 +38,16 @@ pub struct Args {
 
     /// Show this recording, or - for standard input
     #[arg(short, long, value_name = "FILE")]
-    #[arg(conflicts_with_all = ["command", "cgroup", "call_graph", "mmap_pages", "max_bytes", "no_inherit", "clang_path", "clang_opt"])]
+    #[arg(conflicts_with_all = ["command", "cgroup", "uid", "unit", "tree", "call_graph", "mmap_pages", "max_bytes", "no_inherit", "clang_path", "clang_opt"])]
     pub input: Option<PathBuf>,
 
     /// Read it even if another user owns it
     #[arg(short, long, requires = "input")]
     pub force: bool,
+
+    /// Show only its samples that pass this, as for record
+    #[arg(long, value_name = "EXPRESSION", requires = "input")]
+    pub filter: Vec<String>,
 
     /// The file to write, or - for stdout [default: stderr; stdout with -i or --json]
     #[arg(short, long, value_name = "FILE")]
@@ -219,7 +224,8 @@ impl TraceEvents {
                 excludes |= glob.is_some();
                 if is_inside || !wanted.calls.add(glob.unwrap_or(word.trim()), excludes, calls) {
                     let is_glob = word.contains(['*', '?']) && !word.contains([':', '/', '.']);
-                    if !is_inside && (glob.is_some() || is_glob) {
+                    let matches_nothing = || is_glob && !kernel::has_function_like(word.trim());
+                    if !is_inside && (glob.is_some() || matches_nothing()) {
                         let message = "no system call matches this\n`man 2 syscalls` lists them.";
                         return Err(span.error(message).into());
                     }

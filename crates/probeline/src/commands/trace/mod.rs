@@ -5,21 +5,16 @@ mod downstream;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
 use probeline_analysis::walk::SampleFilter;
 use probeline_analysis::{EventList, Warning};
-use probeline_engine::{Config, OutputOptions, Plan, RecordingSink, Run};
+use probeline_engine::{Config, Plan, Run};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::destination::Destination;
 use probeline_host::tasks::Thread;
-use probeline_host::{cpus, tasks, text_file};
+use probeline_host::{tasks, text_file};
 use probeline_output::json::{Lines, Text};
 use probeline_output::script::Script;
 use probeline_output::trace::{CALL_EVENTS, Calls, Options, Trace};
@@ -28,15 +23,11 @@ use probeline_syntax::number;
 
 pub use self::args::Args;
 use self::args::{Action, RecordArgs, TraceEvents};
+use super::live::{self, Stream};
 use super::{Ending, record};
 use crate::input::{self, Reading, Recording};
 use crate::messages::{self, UsageError, Verbosity, note, warn};
-use crate::signals::write_patiently;
-
-/// Calls come in bursts, so rings are larger than `record`'s: each up to one size, all up to another.
-const LARGEST_RING: u64 = 8 << 20;
-const ALL_RINGS: u64 = 128 << 20;
-const PIPE_SIZE: usize = 1 << 20;
+use crate::signals::{Signals, write_patiently};
 
 pub fn run(mut args: Args) -> Result<Ending> {
     if let Some(Action::Record(args)) = args.action.take() {
@@ -57,7 +48,7 @@ fn save(RecordArgs { calls, record }: RecordArgs) -> Result<Ending> {
     );
     let mut config = record.config_for(&wanted.events)?;
     config.system_calls = calls.request(&wanted);
-    config.ring_pages = config.ring_pages.or(default_ring_pages()?);
+    config.ring_pages = config.ring_pages.or(live::ring_pages()?);
     if !calls.filter_pids.is_empty() && !wanted.events.is_empty() {
         warn("--filter-pids keeps only system calls out of a file; give it to trace -i too");
     }
@@ -69,21 +60,19 @@ fn save(RecordArgs { calls, record }: RecordArgs) -> Result<Ending> {
     record::run_with(&record, config)
 }
 
-/// `None` for a user who may not lock so much.
-fn default_ring_pages() -> Result<Option<u64>> {
-    let share = ALL_RINGS / cpus::online()?.len().max(1) as u64;
-    let bytes = 1 << share.clamp(512 << 10, LARGEST_RING).ilog2();
-    Ok(Capabilities::detect().may_lock_memory.then_some(bytes / rustix::param::page_size() as u64))
-}
-
 fn replay(args: &Args, path: &Path) -> Result<()> {
     let recording = Recording::open(Some(path), args.force)?;
-    let target = &args.target;
+    let target = args.target.options(false);
+    ensure!(
+        target.programs.is_empty(),
+        UsageError("in a recording, -p accepts only the ids of processes".into())
+    );
     let cpus = target.cpu.as_deref().map_or(Some(Vec::new()), number::ranges);
     let selection = SampleFilter {
         pids: target.pid.iter().map(|&pid| pid as i32).collect(),
         tids: target.tid.iter().map(|&tid| tid as i32).collect(),
         cpus: cpus.context("-C requires CPUs such as 0,2-3")?,
+        expressions: args.filter.clone(),
         max_stack: args.max_stack,
         ..SampleFilter::default()
     };
@@ -113,74 +102,36 @@ fn watch(args: Args) -> Result<Ending> {
     let wanted = TraceEvents::parse(&args.event, &Calls::native())?;
     let output = open_output(&args)?;
     let mut config = args.config(&wanted);
-    config.ring_pages = config.ring_pages.or(default_ring_pages()?);
+    config.ring_pages = config.ring_pages.or(live::ring_pages()?);
     let readers = readers_in_target(&config, &output.file)?;
     config.system_calls.ignored.extend(readers);
     let options = args.options(wanted.calls, config.system_calls.ignored.clone());
     let has_enough = options.has_enough.clone();
 
-    let (from, to) = io::pipe()?;
-    // An ordinary user may be refused, and then has only less room for bursts.
-    let _ = rustix::pipe::fcntl_setpipe_size(&to, PIPE_SIZE);
-    let (mut from, pipe) = (File::from(OwnedFd::from(from)), File::from(OwnedFd::from(to)));
-    let recording = Recording::new("the trace".into(), from.try_clone()?)?;
-    let selection = SampleFilter { max_stack: args.max_stack, ..SampleFilter::default() };
-    let reading = Reading::new(recording, selection, args.symbols.open()?);
-
     let takes_stdout = args.json && output.takes_stdout();
-    let is_reader_done = has_enough.clone();
-    let reader = thread::spawn(move || {
-        let is_shown = |warning: &Warning| !is_told_by_recorder(warning);
-        let reader = reading.recording.reader();
-        let shown = reader.map(|reader| show(&reading, reader, options, output, is_shown));
-        is_reader_done.store(true, Relaxed);
-        io::copy(&mut from, &mut io::sink())?;
-        shown.map(input::unless_pipe_closed)
-    });
-    let ending = record_live(&config, pipe, takes_stdout, has_enough);
-    let shown = reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-    match (ending?, shown) {
-        // A run that a signal ends before it begins leaves nothing to read.
-        (ending @ Ending::Signal(_), Err(_)) => Ok(ending),
-        (ending, shown) => shown?.map(|()| ending),
-    }
-}
-
-/// Records into `pipe` until the run ends, or until the reader `has_enough`.
-fn record_live(
-    config: &Config,
-    pipe: File,
-    takes_stdout: bool,
-    has_enough: Arc<AtomicBool>,
-) -> Result<Ending> {
-    let open = || {
-        let run = Run::open(config, Plan::new(config, Capabilities::detect())?, takes_stdout)?;
-        let stream = Destination::stream("the trace", &pipe)?;
-        let sink = RecordingSink::new(OutputOptions::default(), stream, &run.source)?;
-        Ok(Some((sink.live(has_enough), run)))
+    let record = |stream: &Stream| {
+        let open = || {
+            let run =
+                Run::open(&config, Plan::new(&config, Capabilities::detect())?, takes_stdout)?;
+            Ok(Some((stream.sink(&run.source)?, run)))
+        };
+        record::execute(&mut Signals::catch()?, open, |sink, session, _| {
+            sink.finish(session).map(|it| record::print_warnings(&it))
+        })
     };
-    record::execute(open, |sink, session, _| {
-        sink.finish(session).map(|it| record::print_warnings(&it))
+    let selection = SampleFilter { max_stack: args.max_stack, ..SampleFilter::default() };
+    live::record_and_read((selection, &args.symbols), has_enough, record, |reading, reader| {
+        let is_shown = |warning: &Warning| !live::is_told_by_recorder(warning);
+        input::unless_pipe_closed(show(reading, reader, options, output, is_shown))
     })
-}
-
-/// The recorder's summary has these, with their causes.
-fn is_told_by_recorder(warning: &Warning) -> bool {
-    matches!(
-        warning,
-        Warning::LostRecords(_)
-            | Warning::LostOfEvent { .. }
-            | Warning::LostWhilePaused { .. }
-            | Warning::Missed { .. }
-            | Warning::Evicted(_)
-    )
 }
 
 /// Finds the traced processes that read the output, and so would keep the trace going for ever.
 fn readers_in_target(Config { target, command, .. }: &Config, output: &File) -> Result<Vec<u32>> {
     let named = target.pid.iter().chain(&target.tid).filter_map(|&id| tasks::process_of(id));
     let named: Vec<_> = named.collect();
-    if named.is_empty() && !target.is_system_wide(!command.is_empty()) {
+    let is_broad = target.user.is_some() || target.has_descendants || !target.programs.is_empty();
+    if named.is_empty() && !is_broad && !target.is_system_wide(!command.is_empty()) {
         return Ok(Vec::new());
     }
     let readers = downstream::readers_of(output);
@@ -189,7 +140,7 @@ fn readers_in_target(Config { target, command, .. }: &Config, output: &File) -> 
             "process {pid} passes this output on, so its trace would never end\nName a file with -o."
         );
     }
-    let readers: Vec<_> = readers.into_iter().filter(|_| named.is_empty()).collect();
+    let readers: Vec<_> = readers.into_iter().filter(|_| named.is_empty() || is_broad).collect();
     let label = |&pid: &u32| {
         let name = Thread { pid, tid: pid }.name().unwrap_or_default();
         format!("{}/{pid}", String::from_utf8_lossy(&name))

@@ -50,6 +50,8 @@ pub(crate) struct Scope<'a> {
     pub old_registers: Vec<(u16, Fetch)>,
     /// Whether this is a system call, whose pointers lead to user memory.
     pub is_syscall: bool,
+    /// Whether this is a USDT probe, whose arguments are its variables.
+    pub is_static: bool,
     /// The offset of `comm` in `task_struct`.
     pub comm_offset: &'a dyn Fn() -> Option<u32>,
 }
@@ -254,6 +256,15 @@ impl Scope<'_> {
                     _ => {}
                 }
                 Fetch::register(architecture.return_value)
+            }
+            Base::Argument(number) if self.is_static => {
+                let operand = self.variable(&format!("arg{number}"), false)?;
+                ty = operand.ty;
+                match operand.location {
+                    Location::Value(value) => value,
+                    Location::Missing(why) => return Err(why),
+                    _ => return Err(Unreadable::new("it is no value", "Leave it out.")),
+                }
             }
             Base::Argument(_) if is_return => return Err(gone_at_return()),
             Base::Argument(_) if !self.is_entry => {

@@ -21,6 +21,8 @@ pub(super) struct Target<'a> {
     pub symbol: &'a str,
     pub module: Option<&'a str>,
     pub offset: u64,
+    /// The address of that place, if it is known.
+    pub address: Option<u64>,
     /// Whether the user knows the function by an older name.
     pub is_renamed: bool,
     pub place: Result<ProbeAddress, Error>,
@@ -64,7 +66,7 @@ impl Resolver<'_> {
 
     /// The functions that match, by name.
     pub(super) fn describe(&self, pattern: &Pattern) -> Vec<Function> {
-        let mut lines = self.symbols.matching(pattern);
+        let (mut lines, _) = self.symbols.matching(pattern);
         lines.sort_by_key(|line| (line.module, line.name));
         lines.dedup_by_key(|line| (line.module, line.name));
         let mut found = Vec::new();
@@ -152,6 +154,7 @@ impl Resolver<'_> {
             returns: prototype.map_or(Type::Opaque, |prototype| prototype.returns),
             old_registers: Vec::new(),
             is_syscall: false,
+            is_static: false,
             comm_offset: &|| btf?.offset_of("task_struct", "comm"),
         };
         let call = target.symbol.strip_prefix(architecture.syscall_prefix);
@@ -208,6 +211,7 @@ impl Resolver<'_> {
         }
         let result = is_described.then(|| ResultType::of(&scope.returns, architecture));
         Ok(Site {
+            address: target.address,
             is_entry,
             arguments,
             variables: scope.declarations(),

@@ -67,6 +67,7 @@ pub fn resolve_kernel(
         Point::Function { name, file: None, position: Position::Offset(offset) } => {
             resolver.by_name(name, *offset, lookup)
         }
+        Point::Static { .. } => return Err(site::not_a_function(probe)),
         Point::Address(address) => return resolver.by_address(*address),
         _ => return resolver.by_source().unwrap_or_else(|| Err(no_dwarf(probe))),
     };
@@ -158,6 +159,7 @@ impl Resolver<'_> {
                 symbol: found,
                 module: self.module,
                 offset,
+                address: None,
                 is_renamed: found != name,
                 place: Ok(place),
             };
@@ -168,12 +170,18 @@ impl Resolver<'_> {
         }
 
         for candidate in &names {
-            let functions = self.symbols.matching(&Pattern::new(candidate)?);
+            let (functions, untraceable) = self.symbols.matching(&Pattern::new(candidate)?);
             if functions.is_empty() {
                 continue;
             }
             site::check_count(functions.len())?;
             let mut notes = renaming(candidate);
+            if untraceable > 0 {
+                let all = functions.len() + untraceable;
+                notes.push(format!(
+                    "the kernel allows no probe on {untraceable} of the {all} functions that match {name}"
+                ));
+            }
             let copies = functions.iter().filter(|line| !is_wild && line.name != candidate);
             notes.extend(
                 copies.map(|copy| {
@@ -194,6 +202,7 @@ impl Resolver<'_> {
                     symbol: line.name,
                     module: line.module,
                     offset,
+                    address: line.address.checked_add(offset).filter(|_| line.address != 0),
                     is_renamed: candidate != name,
                     place,
                 }
@@ -220,6 +229,7 @@ impl Resolver<'_> {
                 symbol: line.name,
                 module: line.module,
                 offset,
+                address: Some(address),
                 is_renamed: false,
                 place,
             }],

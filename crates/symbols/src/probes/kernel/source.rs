@@ -31,7 +31,7 @@ impl Host for Resolver<'_> {
     }
 
     fn place(&self, elf: &Elf, function: &Symbol, address: u64) -> Result<ProbeAddress, Error> {
-        let mut running = self.symbols.matching(&Pattern::new(function.name)?);
+        let (mut running, _) = self.symbols.matching(&Pattern::new(function.name)?);
         running.retain(|line| line.name == function.name && line.module == self.module);
         running.sort_by_key(|line| line.address);
         let linked: Vec<_> = elf.functions.iter().filter(|f| f.name == function.name).collect();

@@ -1,7 +1,9 @@
 //! Finding functions in the kernel's symbol list.
 
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Kernel;
 use crate::kallsyms;
@@ -15,7 +17,7 @@ pub(super) struct Symbols<'a> {
     /// The module that the probe is confined to.
     module: Option<&'a str>,
     lines: OnceCell<Vec<KallsymsLine<'a>>>,
-    name_counts: OnceCell<HashMap<&'a str, usize>>,
+    name_counts: OnceCell<FxHashMap<&'a str, usize>>,
 }
 
 impl<'a> Symbols<'a> {
@@ -37,24 +39,37 @@ impl<'a> Symbols<'a> {
         })
     }
 
-    /// The entries of the matching functions, each once.
-    pub fn matching(&self, pattern: &Pattern) -> Vec<KallsymsLine<'a>> {
+    /// The entries of the matching functions, each once, and how many more a wildcard leaves out
+    /// because they cannot be traced.
+    pub fn matching(&self, pattern: &Pattern) -> (Vec<KallsymsLine<'a>>, usize) {
         let mut found: Vec<_> =
             self.functions().filter(|line| pattern.matches_symbol(line.name)).collect();
+        let mut seen = HashSet::new();
+        found.retain(|line| line.address == 0 || seen.insert(line.address));
+        let all = found.len();
         if pattern.is_wild()
+            && all > 0
             && let Some(list) = self.kernel.traceable_functions()
         {
             // The list has one name for each address, which may be an alias of the one matched.
-            let names: HashSet<_> =
-                list.lines().filter_map(|line| line.split(' ').next()).collect();
-            let listed =
-                self.functions().filter(|line| line.address != 0 && names.contains(line.name));
-            let addresses: HashSet<_> = listed.map(|line| line.address).collect();
-            found.retain(|line| names.contains(line.name) || addresses.contains(&line.address));
+            let mut aliases = FxHashMap::<_, Vec<_>>::default();
+            let addresses: FxHashSet<_> = found.iter().map(|line| line.address).collect();
+            for line in self.functions().filter(|it| it.address != 0) {
+                if addresses.contains(&line.address) {
+                    aliases.entry(line.address).or_default().push(line.name);
+                }
+            }
+            let names_of = |line: &KallsymsLine<'a>| {
+                aliases.get(&line.address).cloned().unwrap_or_else(|| vec![line.name])
+            };
+            let mut unlisted: FxHashSet<_> = found.iter().flat_map(names_of).collect();
+            for line in list.lines() {
+                unlisted.remove(line.split_once(' ').map_or(line, |(name, _)| name));
+            }
+            found.retain(|line| names_of(line).iter().any(|name| !unlisted.contains(name)));
         }
-        let mut seen = HashSet::new();
-        found.retain(|line| line.address == 0 || seen.insert(line.address));
-        found
+        let untraceable = all - found.len();
+        (found, untraceable)
     }
 
     /// The function that holds an address.
@@ -92,7 +107,8 @@ impl<'a> Symbols<'a> {
     /// By name if that is unique, and otherwise by address.
     pub fn place(&self, function: &KallsymsLine, offset: u64) -> Result<ProbeAddress, Error> {
         let counts = self.name_counts.get_or_init(|| {
-            let mut counts = HashMap::new();
+            let mut counts =
+                FxHashMap::with_capacity_and_hasher(self.lines().len(), <_>::default());
             for line in self.lines() {
                 *counts.entry(line.name).or_default() += 1;
             }

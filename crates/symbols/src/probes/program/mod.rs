@@ -141,6 +141,7 @@ impl<'a> ElfResolver<'a> {
             returns: instance.map_or(Type::Opaque, |instance| self.debug.returns(instance)),
             old_registers: Vec::new(),
             is_syscall: false,
+            is_static: false,
             comm_offset: &|| self.host.comm_offset(),
         };
         let arguments = scope.arguments_allowing_missing(self.probe, notes, unavailable)?;

@@ -33,6 +33,7 @@ impl<'a> ElfResolver<'a> {
             return Err(self.no_debug_information());
         }
         match point {
+            Point::Static { .. } => Err(site::not_a_function(self.probe)),
             &Point::Address(address) => Ok(vec![self.at_address(address)]),
             Point::Line(file, line) => self.at_line(file, (*line).into(), None, notes),
             Point::Function { name, file, position } => {

@@ -1,11 +1,13 @@
 //! The static probes that `<sys/sdt.h>` notes in a program or library.
 
+mod arguments;
 mod operand;
 mod resolve;
 mod semaphore;
 
 use std::path::Path;
 
+pub use self::arguments::resolve_static;
 use self::operand::Dialect;
 use self::resolve::Resolver;
 pub use self::semaphore::{Miscounted, Start, miscounted};

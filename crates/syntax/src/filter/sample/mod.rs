@@ -30,19 +30,24 @@ pub fn parse(
     text: &str,
     cgroup_id: &dyn Fn(&str) -> Result<u64, String>,
 ) -> Result<Expression<Test>, SyntaxError> {
-    parser::parse(text, |typed| {
-        let term = term(typed)?;
-        let condition = match term.word {
-            Word::NameStart => Condition::Name(name(typed)?),
-            Word::Cgroup if typed.operator.is_equality() => {
-                let id = cgroup_id(typed.value.text).map_err(|reason| typed.value.fault(reason))?;
-                Condition::Number(typed.operator, id)
-            }
-            Word::Cgroup => return Err(typed.wrong_operator("== and !=")),
-            _ => Condition::Number(typed.operator, number(term, typed)?),
-        };
-        Ok(Test { term, condition })
-    })
+    parser::parse(text, |typed| bind(typed, cgroup_id))
+}
+
+pub(super) fn bind(
+    typed: &Comparison,
+    cgroup_id: &dyn Fn(&str) -> Result<u64, String>,
+) -> Result<Test, SyntaxError> {
+    let term = term(typed)?;
+    let condition = match term.word {
+        Word::NameStart => Condition::Name(name(typed)?),
+        Word::Cgroup if typed.operator.is_equality() => {
+            let id = cgroup_id(typed.value.text).map_err(|reason| typed.value.fault(reason))?;
+            Condition::Number(typed.operator, id)
+        }
+        Word::Cgroup => return Err(typed.wrong_operator("== and !=")),
+        _ => Condition::Number(typed.operator, number(term, typed)?),
+    };
+    Ok(Test { term, condition })
 }
 
 fn term(typed: &Comparison) -> Result<&'static Term, SyntaxError> {

@@ -1,6 +1,6 @@
 //! The lines of one table in the browser: rows, and the parts of call graphs that are open.
 
-use probeline_output::report::{CallSegment, CallTree, Grid, Table};
+use probeline_output::report::{CallSegment, CallTree, Grid, Row, Table};
 
 /// Opening a whole graph leaves out the branches below this percentage of the line it starts from.
 const LEAST_OPENED: u128 = 1;
@@ -98,6 +98,26 @@ impl<'a> Outline<'a> {
             Item::CallSegment(call) => call.names.len() > 1 || !call.further.is_empty(),
             Item::Name(_) => false,
         }
+    }
+
+    /// The row that the cursor is on, or in the graph of.
+    pub fn row(&self) -> Option<&'a Row> {
+        self.lines.get(..=self.cursor)?.iter().rev().find_map(|line| self.row_of(line))
+    }
+
+    fn row_of(&self, line: &Line<'_>) -> Option<&'a Row> {
+        if let Item::Row(row) = line.item { Some(&self.table.rows[row]) } else { None }
+    }
+
+    /// Moves to the first row that `is_wanted`, if there is one.
+    pub fn move_to(&mut self, is_wanted: impl Fn(&Row) -> bool) {
+        let found = self.lines.iter().position(|line| self.row_of(line).is_some_and(&is_wanted));
+        self.cursor = found.unwrap_or(self.cursor);
+    }
+
+    /// Whether any call graph is open.
+    pub fn has_open_lines(&self) -> bool {
+        self.lines.iter().any(|line| line.is_open)
     }
 
     pub fn move_by(&mut self, lines: isize) {

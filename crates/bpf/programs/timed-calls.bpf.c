@@ -1,0 +1,23 @@
+// Hands the time of each call to a tally. It stands in for latency when totals are made by key.
+#include <probeline/unfinished.h>
+
+SEC("kprobe")
+int on_entry(struct pt_regs *ctx)
+{
+	start_call(ctx);
+	return 0;
+}
+
+// The result is one more than the time, since zero selects nothing.
+SEC("kretprobe")
+__u64 on_return(struct pt_regs *ctx)
+{
+	__u64 latency_ns, caller;
+
+	return end_call(ctx, &latency_ns, &caller) ? latency_ns + 1 : 0;
+}
+
+// Such calls are only counted.
+static __always_inline void report_unfinished(void *ctx, __u64 latency_ns)
+{
+}

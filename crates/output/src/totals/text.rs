@@ -1,0 +1,137 @@
+//! Aligned tables with units, each followed by its histograms.
+
+use probeline_analysis::escaped;
+use probeline_analysis::profile::Unit;
+use probeline_analysis::totals::{Cell, Statistic, Table};
+
+use super::{Figure, Keyless, Line, figure_names, lines};
+use crate::report::write_slots;
+use crate::stat::group_digits;
+use crate::text::Text;
+
+const NO_VALUE: &str = "-";
+
+pub fn write(tables: &[Table], end: Option<&str>, groups_digits: bool) -> Vec<u8> {
+    let mut out = Vec::new();
+    let time = end.map(|end| format!(", until {end} s")).unwrap_or_default();
+    let filled: Vec<_> = tables.iter().filter(|table| lines(table).next().is_some()).collect();
+    for table in &filled {
+        out.put(format!("\n {}{time}\n\n", table.event));
+        write_rows(&mut out, table, groups_digits);
+        write_histograms(&mut out, table);
+    }
+    let empty = match (tables, tables.len() - filled.len()) {
+        (_, 0) => return [out, b"\n".into()].concat(),
+        ([only], _) => only.event.clone(),
+        (_, count) => format!("{count} of the {} events", tables.len()),
+    };
+    out.put(format!("\n {empty}{time}: no hits\n\n"));
+    out
+}
+
+/// The figures come first, since a key can be long. A stack follows its row.
+fn write_rows(out: &mut Vec<u8>, table: &Table, groups_digits: bool) {
+    let is_stack = |key: usize| table.rows.iter().any(|row| matches!(row.key[key], Cell::Stack(_)));
+    let in_line: Vec<_> = (0..table.keys.len()).filter(|&key| !is_stack(key)).collect();
+    let mut headings = vec!["count".to_owned()];
+    for column in &table.columns {
+        let (names, field) =
+            (figure_names(column.measure.statistic), escaped(&column.measure.field));
+        headings.extend(names.iter().map(|name| format!("{name}({field})")));
+    }
+    let figures = headings.len();
+    headings.extend(in_line.iter().map(|&key| escaped(&table.keys[key])));
+
+    let lines: Vec<_> = lines(table).collect();
+    let cells = |line: &Line<'_>| {
+        let mut cells =
+            vec![with_unit(Figure::Whole(line.count.into()), Unit::Count, groups_digits)];
+        for column in &table.columns {
+            let text = |it: Option<_>| {
+                it.map_or(NO_VALUE.into(), |it| with_unit(it, column.unit, groups_digits))
+            };
+            cells.extend(line.figures(column).into_iter().map(text));
+        }
+        if let (Some(row), None) = (line.row, line.keyless) {
+            cells.extend(in_line.iter().map(|&key| cell(&row.key[key])));
+        }
+        cells
+    };
+    let grid: Vec<_> = [headings].into_iter().chain(lines.iter().map(cells)).collect();
+    let width =
+        |column: usize| grid.iter().filter_map(|it| Some(it.get(column)?.chars().count())).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    for (cells, line) in grid.iter().zip([None].into_iter().chain(lines.iter().map(Some))) {
+        let mut text = String::new();
+        for (column, (cell, width)) in cells.iter().zip(&widths).enumerate() {
+            let padding = " ".repeat(width - cell.chars().count());
+            text += &if column < figures {
+                format!("  {padding}{cell}")
+            } else {
+                format!("  {cell}{padding}")
+            };
+        }
+        text += match line.and_then(|line| line.keyless) {
+            Some(Keyless::Other) => "  [other keys, for which the table had no room]",
+            Some(Keyless::Lost) => "  [lost]",
+            Some(Keyless::Skipped) => "  [skipped by the kernel, in any task]",
+            None => "",
+        };
+        out.put(format!("{}\n", text.trim_end()));
+        for cell in line.and_then(|line| line.row).iter().flat_map(|row| &row.key) {
+            if let Cell::Stack(frames) = cell {
+                frames.iter().for_each(|frame| out.put(format!("          {frame}\n")));
+                out.push(b'\n');
+            }
+        }
+    }
+}
+
+fn write_histograms(out: &mut Vec<u8>, table: &Table) {
+    let Some(column) = table.columns.iter().find(|it| it.measure.statistic == Statistic::Hist)
+    else {
+        return;
+    };
+    for line in lines(table) {
+        let (Some(row), Some(bars)) = (line.row, line.histogram(table)) else { continue };
+        let named = table
+            .keys
+            .iter()
+            .zip(&row.key)
+            .map(|(name, it)| format!("{} = {}", escaped(name), cell(it)));
+        let names = Vec::from_iter(named).join(", ");
+        out.put(if names.is_empty() { "\n".into() } else { format!("\n {names}:\n") });
+        let slots =
+            bars.into_iter().map(|(exponent, count)| (exponent.map_or(-1, i128::from), count));
+        write_slots(out, &slots.collect(), &column.measure.field, column.unit);
+    }
+}
+
+fn cell(cell: &Cell) -> String {
+    match cell {
+        Cell::Number(number) => number.to_string(),
+        Cell::Text(text) => text.clone(),
+        Cell::Stack(frames) => frames.join(" <- "),
+        Cell::Missing => NO_VALUE.into(),
+    }
+}
+
+/// A time is rounded, in the largest unit that it has one of. Every other figure is exact.
+fn with_unit(figure: Figure, unit: Unit, groups_digits: bool) -> String {
+    if let Some(each) = unit.nanoseconds() {
+        let time = f64::from(each)
+            * match figure {
+                Figure::Whole(number) => number as f64,
+                Figure::Mean(mean) => mean,
+            };
+        return match [(1e9, "s"), (1e6, "ms"), (1e3, "us")]
+            .into_iter()
+            .find(|it| time.abs() >= it.0)
+        {
+            Some((scale, name)) => format!("{:.2} {name}", time / scale),
+            None => format!("{time:.0} ns"),
+        };
+    }
+    let number = if groups_digits { group_digits(figure.to_string()) } else { figure.to_string() };
+    if unit == Unit::Bytes { number + " B" } else { number }
+}
