@@ -49,6 +49,7 @@ fn stat_counts_what_programs_send() {
     assert_eq!(counts("-e perf_hello.c writes 5"), ["0", "15"]);
     assert_eq!(counts("-e execs sh -c '/bin/true; /bin/true; :'"), ["3"]);
     assert_eq!(counts("-e 'vfs_write count' --filter 'count > 4096' writes"), ["100"]);
+    assert_eq!(counts("-a -e vfs_write --filter 'comm == writes' writes"), ["1000"]);
 }
 
 fn stat_follows_running_tasks_and_cpus() {
@@ -180,7 +181,7 @@ fn stat_refuses_what_it_cannot_do() {
         ("-A true", "-A requires -a or -C"),
         ("-e cs --filter 'cpu == 0' true", "a counter takes none"),
         ("-e cs/call-graph=fp/ true", "for sampling"),
-        ("-e return_two.o --filter 'comm == a' true", "by comm while counting"),
+        ("-e return_two.o --filter 'comm ~ *a' true", "Add --by comm"),
         ("--log-fd 9 true", "--log-fd cannot use 9"),
         ("-I 0 true", "expected milliseconds"),
         ("-r 2 -a", "required"),

@@ -1,5 +1,6 @@
 //! The kernel tests, one module to a topic. See `docs/testing.md`.
 
+mod aiming;
 mod arm64;
 mod builtins;
 mod changed_code;
@@ -44,8 +45,11 @@ mod survival;
 mod switching;
 mod system_calls;
 mod targets;
+mod top;
+mod totals;
 mod tracing;
 mod usdt;
+mod wildcards;
 mod workloads;
 mod wrapping;
 
@@ -74,6 +78,10 @@ fn main() -> std::process::ExitCode {
         events::CASES,
         filters::CASES,
         counting::CASES,
+        totals::CASES,
+        wildcards::CASES,
+        aiming::CASES,
+        top::CASES,
         hardware::CASES,
         listing::CASES,
         probing::CASES,

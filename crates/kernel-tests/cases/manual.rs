@@ -52,7 +52,7 @@ fn run_all(texts: impl Iterator<Item = String>) -> usize {
         }
         for example in examples(&text) {
             let words: Vec<_> = example.split(' ').collect();
-            let needs_ending = ["record", "trace", "stat"].contains(&words[1])
+            let needs_ending = ["record", "trace", "stat", "top"].contains(&words[1])
                 && !words.iter().any(|it| *it == "-i" || ENDINGS.split(' ').any(|end| end == *it));
             let ending = if needs_ending { " -- ./workload" } else { "" };
             let line = example.replace("1234", &running.pid().to_string());

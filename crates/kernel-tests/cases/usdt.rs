@@ -3,8 +3,10 @@
 use probeline_kernel_tests::*;
 
 use crate::reading::*;
+use crate::totals::{counts_by, totals};
 
 cases![
+    a_usdt_probe_is_an_ordinary_event,
     usdt_operands_of_every_form_are_read,
     named_usdt_probes_read_symbols,
     usdt_semaphores_are_raised_and_lowered_after_any_linker
@@ -76,4 +78,32 @@ fn usdt_semaphores_are_raised_and_lowered_after_any_linker() {
 
     let messages = sh("probeline probe -n -x operands-lld %sdt_demo:guarded").ok().stderr;
     assert_has(&messages, "the kernel misplaces its semaphore");
+}
+
+fn a_usdt_probe_is_an_ordinary_event() {
+    let typed = "sdt_jobs:done kind=arg1:string first=+0($arg1):u8 weight=$arg2";
+    for event in [format!("exec=/usr/bin/workers;{typed}"), format!("%{typed}")] {
+        let rows = totals(&format!("-e '{event}' --by kind,first --sum weight workers 2 10"));
+        let row = |kind, first, sum| serde_json::json!({"key": {"kind": kind, "first": first}, "count": 10, "sum": sum});
+        assert_eq!(rows, [row("odd", b'o', 50), row("even", b'e', 40)]);
+    }
+    sh(format!("probeline record -e '{typed}' --filter 'weight > 7' workers 1 10")).ok();
+    let text = agreed_script();
+    assert_eq!((samples_of("sdt_jobs:done", &text), values(&text, "kind")), (2, vec!["\"even\"", "\"odd\""]));
+    assert_has(&sh("probeline trace -e 'sdt_jobs:*' workers 1 3").ok().stderr, "arg2");
+
+    // The probe is found among the files that a running process has mapped.
+    let running = spawn("exec workers 1 1000000000");
+    let counted = format!("-e sdt_jobs:done --filter 'arg2 == 4' --by arg2 -p {} --timeout 1000", running.pid());
+    sh(format!("until grep -q worker-0 /proc/{}/task/*/comm; do :; done", running.pid())).ok();
+    assert!(counts_by("arg2", &totals(&counted))["4"].as_u64() > Some(0));
+
+    for (event, expected) in [
+        ("sdt_jobs:absent", "no file of the target has the USDT probe sdt_jobs:absent"),
+        ("exec=/usr/bin/workers;sdt_jobs:absent", "has no USDT probe"),
+        ("sdt_jobs:done arg3", "arg1, arg2"),
+        ("latency/func=/usr/bin/workers:sdt_jobs:done/", "function"),
+    ] {
+        assert_has(&sh(format!("probeline record -e '{event}' workers 1 1")).fails().stderr, expected);
+    }
 }

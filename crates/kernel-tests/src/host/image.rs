@@ -33,6 +33,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("requests", "crates/kernel-tests/workloads/requests.c", &[]),
     ("numbered", "crates/kernel-tests/workloads/numbered.c", &[]),
     ("orders", "crates/kernel-tests/workloads/orders.c", &[]),
+    ("workers", "crates/kernel-tests/workloads/workers.c", &[]),
     ("operands", "crates/kernel-tests/workloads/operands.c", &["-O2"]),
     ("operands-fixed", "crates/kernel-tests/workloads/operands.c", &["-O2", "-fno-pie", "-no-pie"]),
     ("operands-intel", "crates/kernel-tests/workloads/operands.c", &["-O2", "-masm=intel"]),
