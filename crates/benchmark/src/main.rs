@@ -1,10 +1,11 @@
 //! Runs probeline beside its peers, in turns, and prints medians, spreads and ratios.
 //!
-//! It traces the kernel that it runs on. `scripts/bench-recording` runs it in a guest.
+//! It traces the kernel that it runs on. `scripts/bench-recording` and `scripts/bench-totals` run it in a guest.
 
 mod floor;
 mod run;
 mod table;
+mod totals;
 mod trials;
 mod workload;
 
@@ -18,7 +19,7 @@ struct Options {
     #[arg(value_enum)]
     trials: Vec<trials::Trial>,
     /// How often each tool does each piece of work
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, global = true, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     #[command(subcommand)]
     part: Option<Part>,
@@ -27,6 +28,12 @@ struct Options {
 /// The other parts that this program plays.
 #[derive(Subcommand)]
 enum Part {
+    /// Compare the cost of totals by key with probeline and bpftrace 0.27
+    Totals {
+        /// The trials to run [default: all]
+        #[arg(value_enum)]
+        trials: Vec<totals::Trial>,
+    },
     /// Make large writes, and store the time that one takes in `cost`
     #[command(hide = true)]
     Writes { count: u64 },
@@ -44,6 +51,7 @@ fn main() -> Result<()> {
         Some(Part::Writes { count }) => workload::writes(count),
         Some(Part::Flood { rate }) => workload::flood(rate),
         Some(Part::Floor { tracepoints }) => floor::record_true(&tracepoints),
-        None => trials::run(&trials, rounds.into()),
+        Some(Part::Totals { trials }) => run::each(&trials, rounds.into(), totals::run),
+        None => run::each(&trials, rounds.into(), trials::run),
     }
 }

@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::process::{Child, Command, Stdio};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use probeline_host::tasks::{self, Thread};
 use probeline_perf_data::{Reader, kind};
 use probeline_sys::mapped_file::MappedFile;
@@ -20,6 +21,24 @@ const TEXT: &str = "stdout";
 
 pub fn cpus() -> usize {
     thread::available_parallelism().map_or(1, Into::into)
+}
+
+/// Runs the chosen trials, or all of them, in a folder where `./this` is this program.
+pub fn each<T: ValueEnum + Copy + PartialEq>(
+    chosen: &[T],
+    rounds: usize,
+    run: fn(T, usize) -> Result<()>,
+) -> Result<()> {
+    // In memory, so that no disk is measured.
+    let folder = tempfile::tempdir_in(if fs::exists("/dev/shm")? { "/dev/shm" } else { "/tmp" })?;
+    env::set_current_dir(&folder)?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    std::os::unix::fs::symlink(env::current_exe()?, "this")?;
+    let uname = rustix::system::uname();
+    println!("Linux {}, {} CPUs, {rounds} rounds", uname.release().to_string_lossy(), cpus());
+
+    let is_chosen = |trial: &&T| chosen.is_empty() || chosen.contains(trial);
+    T::value_variants().iter().filter(is_chosen).try_for_each(|&trial| run(trial, rounds))
 }
 
 pub struct Running {
@@ -129,6 +148,11 @@ pub fn run_checked(line: &str, events: u64) -> Result<Cost> {
     let (cost, delivered) = (run(line)?, delivered()?);
     ensure!(delivered == events, "`{line}` delivered {delivered} events, not {events}");
     Ok(cost)
+}
+
+/// All that the last tool printed.
+pub fn printed() -> Result<String> {
+    Ok(fs::read_to_string(TEXT)? + &fs::read_to_string("stderr")?)
 }
 
 /// A number that a workload has left in a file.

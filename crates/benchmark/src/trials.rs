@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Stdio;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -32,26 +32,11 @@ pub enum Trial {
     Idle,
 }
 
-pub fn run(chosen: &[Trial], rounds: usize) -> Result<()> {
-    // In memory, so that no disk is measured.
-    let folder = tempfile::tempdir_in(if fs::exists("/dev/shm")? { "/dev/shm" } else { "/tmp" })?;
-    env::set_current_dir(&folder)?;
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    std::os::unix::fs::symlink(env::current_exe()?, "this")?;
-    fs::write("select.c", include_str!("../../../examples/large_writes.c"))?;
-    fs::write("send.c", include_str!("../programs/send.c"))?;
-    let clang = format!("clang -target bpf -O2 -g -c -DCPUS={}", run::cpus());
-    for rest in ["select.c", "-DPAYLOAD=16 send.c -o small.o", "-DPAYLOAD=2048 send.c -o large.o"] {
-        run::run(&format!("{clang} {rest}"))?;
+pub fn run(trial: Trial, rounds: usize) -> Result<()> {
+    if !fs::exists("select.c")? {
+        compile_programs()?;
     }
-    println!(
-        "Linux {}, {} CPUs, {rounds} rounds",
-        rustix::system::uname().release().to_string_lossy(),
-        run::cpus()
-    );
-
-    let is_chosen = |trial: &&Trial| chosen.is_empty() || chosen.contains(trial);
-    Trial::value_variants().iter().filter(is_chosen).try_for_each(|trial| match trial {
+    match trial {
         Trial::Object => object(rounds),
         Trial::Source => source(rounds),
         Trial::Tracepoints => tracepoints(rounds),
@@ -61,7 +46,17 @@ pub fn run(chosen: &[Trial], rounds: usize) -> Result<()> {
         Trial::Filter => filter(rounds),
         Trial::Memory => memory(rounds),
         Trial::Idle => idle(),
-    })
+    }
+}
+
+fn compile_programs() -> Result<()> {
+    fs::write("select.c", include_str!("../../../examples/large_writes.c"))?;
+    fs::write("send.c", include_str!("../programs/send.c"))?;
+    let clang = format!("clang -target bpf -O2 -g -c -DCPUS={}", run::cpus());
+    for rest in ["select.c", "-DPAYLOAD=16 send.c -o small.o", "-DPAYLOAD=2048 send.c -o large.o"] {
+        run::run(&format!("{clang} {rest}"))?;
+    }
+    Ok(())
 }
 
 /// Shows once that a recorder delivers a workload's events, which also fills its caches.

@@ -57,6 +57,7 @@ helpers! {
     bpf_get_task_stack = 141,
     bpf_copy_from_user = 148,
     bpf_task_storage_get = 156,
+    bpf_get_current_task_btf = 158,
     bpf_get_func_ip = 173,
     bpf_get_attach_cookie = 174,
     bpf_task_pt_regs = 175,

@@ -20,3 +20,9 @@ pub fn with_kernel<T>(
         offset_of: &offset_of,
     })
 }
+
+/// Where a task has its name, if a program can load from the running task directly.
+pub fn name_offset(capabilities: Capabilities) -> Option<i16> {
+    capabilities.has(Feature::TaskStorageAndLoops).then_some(())?;
+    kernel::offset_of("task_struct", "comm").ok()?.try_into().ok()
+}

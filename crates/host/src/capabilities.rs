@@ -16,6 +16,8 @@ pub struct Capabilities {
     pub has_btf: bool,
     /// Whether it has kprobes.
     pub has_kprobes: bool,
+    /// Whether it is known not to preempt its own code.
+    pub is_never_preempted: bool,
     /// Whether it is the running kernel, which can be asked for its features. Any other has none.
     pub is_running: bool,
     /// `kernel.perf_event_max_sample_rate`.
@@ -45,6 +47,7 @@ impl Capabilities {
             may_lock_memory: kernel::may_lock_memory(),
             has_btf: kernel::has_btf(),
             has_kprobes: Pmu::named("kprobe").is_some(),
+            is_never_preempted: kernel::is_never_preempted(),
             is_running: true,
             max_sample_rate: setting("perf_event_max_sample_rate"),
             max_stack: setting("perf_event_max_stack").and_then(|depth| depth.try_into().ok()),

@@ -77,6 +77,17 @@ pub fn version_code() -> u32 {
     numbers.chain([0, 0]).take(3).fold(0, |code, part: u32| code << 8 | part.min(255))
 }
 
+/// Whether the kernel's own code is known to run until it gives up the CPU.
+pub fn is_never_preempted() -> bool {
+    let uname = rustix::system::uname();
+    let version = uname.version().to_string_lossy();
+    if !version.contains("PREEMPT_DYNAMIC") {
+        return !version.contains("PREEMPT");
+    }
+    let modes = super::read_line("/sys/kernel/debug/sched/preempt").unwrap_or_default();
+    modes.contains("(none)") || modes.contains("(voluntary)")
+}
+
 /// The running kernel's build id.
 pub fn build_id() -> Option<Vec<u8>> {
     build_id::of_notes(&fs::read("/sys/kernel/notes").ok()?).map(<[u8]>::to_vec)

@@ -100,7 +100,7 @@ impl Tracefs {
             ids.get(&super::read_line(folder.join("id")).ok()?.parse().ok()?)?;
             Tracepoint::parse(system, fs::read_to_string(folder.join("format")).ok()?).ok()
         };
-        self.names().iter().filter_map(|name| found(name)).collect()
+        self.names().iter().flatten().filter_map(|name| found(name)).collect()
     }
 
     /// The `system:name` of each probe or other event that anyone has defined by name.
@@ -112,10 +112,15 @@ impl Tracefs {
     }
 
     /// Every `system:name`.
-    pub fn names(&self) -> Vec<String> {
-        let list = fs::read_to_string(self.0.join("available_events")).unwrap_or_default();
+    pub fn names(&self) -> Result<Vec<String>> {
+        let list = match fs::read_to_string(self.0.join("available_events")) {
+            Err(e) if e.kind() == ErrorKind::PermissionDenied => {
+                return Err(no_permission(&self.0));
+            }
+            list => list.context("cannot list the tracepoints")?,
+        };
         let is_private = |name: &str| name.split(':').next() == Some(PRIVATE_GROUP);
-        list.lines().filter(|name| !is_private(name)).map(str::to_owned).collect()
+        Ok(list.lines().filter(|name| !is_private(name)).map(str::to_owned).collect())
     }
 
     /// The functions that ftrace can hook, as the kernel lists them.

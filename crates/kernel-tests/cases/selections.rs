@@ -28,7 +28,7 @@ pub const SELECTIONS: Selections = Selections {
         "returns::tail_calls_and_loops_count_once",
         "snapshots::a_program_pulls_the_trigger",
         "system_calls::",
-        "totals::a_preempted_count_is_exact_or_shows_its_skips",
+        "totals::a_preempted_count_is_exact",
         "totals::a_tracepoint_is_totalled_by_every_key",
         "totals::latency_is_totalled_by_key",
         "totals::probes_are_totalled_exactly_on_all_cpus",

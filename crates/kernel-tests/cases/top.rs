@@ -74,7 +74,8 @@ fn top_shows_who_waits_and_what_it_lost() {
     // It began to wait before the run, and never stops.
     let server = spawn("server 1");
     server.await_stdout("ready");
-    let top = spawn(format!("probeline top -d 0.3 -z -e off-cpu --sort comm -g -p {}", server.pid()));
+    let top =
+        spawn(format!("probeline top -d 0.3 -z -e off-cpu --sort comm -g -p {}", server.pid()));
     for _ in 0..3 {
         top.await_stdout("server");
         top.await_stdout("# top: ");
@@ -82,28 +83,34 @@ fn top_shows_who_waits_and_what_it_lost() {
     top.ctrl_c();
     assert_eq!(top.wait().signal, Some(Signal::INT));
 
-    let weighed = format!("-d 1000 -e {WRITE} --sort comm,count --weight count --show-total-period");
+    let weighed =
+        format!("-d 1000 -e {WRITE} --sort comm,count --weight count --show-total-period");
     let text = sh(format!("probeline top {weighed} writes")).ok().stdout;
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_has(&words, "93.43% 819200 writes 8192 6.57% 57600 writes 64");
 
     let flood = "taskset -c 1 sh -c 'kill -STOP $PPID; writes 3000; kill -CONT $PPID'";
-    let text = sh(format!("probeline top -d 1000 -m 4 -n -e {WRITE} --sort comm {flood}")).ok().stdout;
-    let after = |mark| text.split(mark).nth(1).and_then(|it| it.split_whitespace().next()?.parse().ok());
+    let text =
+        sh(format!("probeline top -d 1000 -m 4 -n -e {WRITE} --sort comm {flood}")).ok().stdout;
+    let after =
+        |mark| text.split(mark).nth(1).and_then(|it| it.split_whitespace().next()?.parse().ok());
     let [lost, shown]: [u64; 2] = ["Lost: ", "100.00%"].map(|mark| after(mark).expect(&text));
     assert!(lost > 0 && lost + shown == 3000, "{text}");
 }
 
-/// Each process runs a new copy of a program, which is mapped for its symbols.
+/// Each process runs a new copy of a program, which is large enough to be mapped for its symbols.
 fn top_forgets_the_processes_that_have_gone() {
     let top = spawn(format!("exec probeline top -d 0.2 -z -e {WRITE} --sort comm,dso,sym -g"));
     top.await_stdout("# top: ");
-    sh("for i in $(seq 40); do cp /usr/bin/writes copy$i; ./copy$i 3; done").ok();
-    top.await_stdout("copy40");
+    let run_copy = |name: &str| {
+        sh(format!("cp /usr/bin/writes {name}; truncate -s 8M {name}; ./{name} 3")).ok();
+        top.await_stdout(&format!(" {name} "));
+        top.await_stdout("# top: ");
+        sh(format!("cat /proc/{}/maps", top.pid())).ok().stdout
+    };
+    assert_has(&run_copy("first"), "/first");
     // One thread's exit is held back for each of so many later ones.
-    sh("threads 400 0; threads 400 0; threads 400 0; cp /usr/bin/writes last; ./last 3").ok();
-    top.await_stdout(" last ");
-    top.await_stdout("# top: ");
-    let maps = sh(format!("cat /proc/{}/maps", top.pid())).ok().stdout;
-    assert!(maps.contains("/last") && !maps.contains("/copy"), "{maps}");
+    sh("threads 400 0; threads 400 0; threads 400 0").ok();
+    let maps = run_copy("last");
+    assert!(maps.contains("/last") && !maps.contains("/first"), "{maps}");
 }

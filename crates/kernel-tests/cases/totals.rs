@@ -16,7 +16,7 @@ cases![
     the_recorder_totals_what_the_kernel_cannot,
     intervals_add_up,
     a_full_table_keeps_the_rest,
-    a_preempted_count_is_exact_or_shows_its_skips,
+    a_preempted_count_is_exact,
     totals_have_three_layouts,
     bad_questions_get_the_choices,
 ];
@@ -69,7 +69,8 @@ fn a_tracepoint_is_totalled_by_every_key() {
     let key = json!({"pid": pid, "tid": pid, "cpu": 1, "uid": 7, "cgroup": "/a/below", "fd": 3, "count": 64});
     assert_eq!(rows_in(&run.stderr), [json!({"key": key, "count": 5})]);
 
-    let hist = json!([{"from": 64, "to": 128, "count": 900}, {"from": 8192, "to": 16384, "count": 100}]);
+    let hist =
+        json!([{"from": 64, "to": 128, "count": 900}, {"from": 8192, "to": 16384, "count": 100}]);
     assert_eq!(
         totals(&format!("-e {WRITE} --min count --max count --avg count --hist count writes")),
         [json!({
@@ -88,7 +89,8 @@ fn a_tracepoint_is_totalled_by_every_key() {
     let selected = totals("-e large_writes.o --by comm --sum count writes");
     assert_eq!(selected, [json!({"key": {"comm": "writes"}, "count": 100, "sum": 819_200})]);
     let each = totals("-e 'syscalls:sys_e*_write' --by ret writes 10 1");
-    let seen: Vec<_> = each.iter().map(|it| json!([it["event"], it["key"]["ret"], it["count"]])).collect();
+    let seen: Vec<_> =
+        each.iter().map(|it| json!([it["event"], it["key"]["ret"], it["count"]])).collect();
     let exit = "syscalls:sys_exit_write";
     assert_eq!(seen, [json!([WRITE, null, 10]), json!([exit, 64, 9]), json!([exit, 8192, 1])]);
 }
@@ -101,7 +103,8 @@ fn probes_are_totalled_exactly_on_all_cpus() {
     let results = totals("-e 'vfs_write%return size=$retval' --by size,func writes");
     assert_eq!(results[0], json!({"key": {"size": 64, "func": "vfs_write"}, "count": 900}));
 
-    let loads = format!("-e '{HANDLE} load=job->weight' --filter 'load < 3' --by load workers 4 500");
+    let loads =
+        format!("-e '{HANDLE} load=job->weight' --filter 'load < 3' --by load workers 4 500");
     assert_eq!(counts_by("load", &totals(&loads)), json!({"0": 200, "1": 200, "2": 200}));
 
     // The sums are beyond 64 bits.
@@ -109,13 +112,19 @@ fn probes_are_totalled_exactly_on_all_cpus() {
     let text = sh(format!("probeline stat -x, {balances} workers 2 400")).ok().stderr;
     let unit = 1_i128 << 61;
     let row = |name| format!("{name},400,{},{},{unit},\n", -200 * unit, -2 * unit);
-    assert_eq!(text, format!("comm,count,sum,min,max,kind\n{}{}", row("worker-0"), row("worker-1")));
+    assert_eq!(
+        text,
+        format!("comm,count,sum,min,max,kind\n{}{}", row("worker-0"), row("worker-1"))
+    );
 
     let notes = totals(&format!("-e '{HANDLE} note=job->note:string' --by note workers 1 20"));
     let cut = "n".repeat(471) + "...";
     assert_eq!(counts_by("note", &notes), json!({cut: 18, "(fault)": 2}));
     let unread = totals(&format!("-e '{HANDLE} n=job->note[0]' --avg n --hist n workers 1 20"));
-    assert_eq!([&unread[0]["count"], &unread[0]["avg"], &unread[0]["p50"]], [&json!(20), &json!(110.0), &json!(110)]);
+    assert_eq!(
+        [&unread[0]["count"], &unread[0]["avg"], &unread[0]["p50"]],
+        [&json!(20), &json!(110.0), &json!(110)]
+    );
 }
 
 /// The same question must have the same answer, live or stored.
@@ -129,7 +138,7 @@ fn the_kernel_and_a_recording_agree() {
         ("'vfs_write count'", "--by count,cpu", "taskset -c 1 writes 100"),
         ("kmem:kmalloc --filter 'bytes_req == 4321'", "--by bytes_req", "true"),
         ("'vfs_write count'", "--by kstack --sum count", "writes 100"),
-        ("task:task_rename", "--by newcomm,kstack", "workers 2 0"),
+        ("sched:sched_process_fork", "--by parent_comm,kstack", "forks 3"),
     ] {
         sh(format!("probeline record -g -e {events} -- {command}")).ok();
         let stored = rows_in(&sh(format!("probeline report --json {question}")).ok().stdout);
@@ -144,7 +153,9 @@ fn random_filter(random: &mut fastrand::Rng, depth: u32) -> String {
     match random.u8(..if depth == 0 { 5 } else { 9 }) {
         0 => format!("w {order} {}", random.i32(-1..11)),
         1 => format!("b {order} {}", random.i64(-2..3) << 61),
-        2 => format!("kind {text} {}", random.choice(["odd", "even", "eve", "e*", "oddly"]).unwrap()),
+        2 => {
+            format!("kind {text} {}", random.choice(["odd", "even", "eve", "e*", "oddly"]).unwrap())
+        }
         3 => format!("comm {text} {}", random.choice(["worker-1", "worker-", "worker*"]).unwrap()),
         4 => format!("note {text} n*"),
         5 => format!("!({})", random_filter(random, depth - 1)),
@@ -208,7 +219,8 @@ fn samples_are_totalled() {
 
     // Each sample of a clock stands for its period.
     for (is_in_kernel, key, name) in [(true, "comm", "spin"), (false, "func", "spin_inner")] {
-        let rows = totals_made(is_in_kernel, &format!("-e cpu-clock/period=1000000/ --by {key} spin 300"));
+        let rows =
+            totals_made(is_in_kernel, &format!("-e cpu-clock/period=1000000/ --by {key} spin 300"));
         assert_eq!(rows[0]["key"][key], name);
         assert_eq!(rows[0]["sum"], rows[0]["count"].as_u64().unwrap() * 1_000_000);
     }
@@ -217,17 +229,23 @@ fn samples_are_totalled() {
 fn the_recorder_totals_what_the_kernel_cannot() {
     let _cgroups = Cgroups::new();
     let in_recorder = |arguments: &str| totals_made(false, arguments);
-    let pattern = format!("-a -e {WRITE} --filter 'comm ~ \"*rites\"' --by comm,cgroup --sum count");
+    let pattern =
+        format!("-a -e {WRITE} --filter 'comm ~ \"*rites\"' --by comm,cgroup --sum count");
     assert_eq!(
         in_recorder(&format!("{pattern} within b writes")),
         [json!({"key": {"comm": "writes", "cgroup": "/b"}, "count": 1000, "sum": 876_800})]
     );
-    let calls = in_recorder("-e slow-syscalls/min=0/ --filter 'syscall == write' --by syscall,result writes");
+    let calls = in_recorder(
+        "-e slow-syscalls/min=0/ --filter 'syscall == write' --by syscall,result writes",
+    );
     assert_eq!(calls[0]["key"], json!({"syscall": "write", "result": 64}));
     assert_eq!(sum_of("count", &calls), 1000);
 
     let stacks = in_recorder(&format!("-e '{HANDLE}' --by ustack workers 1 10"));
-    assert_eq!((stacks.len(), &stacks[0]["key"]["ustack"][0], &stacks[0]["count"]), (1, &json!("handle"), &json!(10)));
+    assert_eq!(
+        (stacks.len(), &stacks[0]["key"]["ustack"][0], &stacks[0]["count"]),
+        (1, &json!("handle"), &json!(10))
+    );
     sh("probeline probe vfs_write").ok();
     let named = in_recorder("-e probe:vfs_write --by comm writes 7");
     sh("probeline probe -d vfs_write").ok();
@@ -240,7 +258,8 @@ fn the_recorder_totals_what_the_kernel_cannot() {
 
     sysctl("kernel.perf_event_paranoid", 2);
     let own = "--filter 'addr >= 0x10000000, addr < 0x10100000'";
-    let theirs = sh_as_nobody(format!("probeline stat --json -e page-faults:u {own} --by pid faults"));
+    let theirs =
+        sh_as_nobody(format!("probeline stat --json -e page-faults:u {own} --by pid faults"));
     assert_eq!(sum_of("count", &rows_in(&theirs.ok().stderr)), 320);
 }
 
@@ -258,7 +277,8 @@ fn intervals_add_up() {
 }
 
 fn a_full_table_keeps_the_rest() {
-    let text = sh(format!("probeline stat --json --rows 3 -e {WRITE} --by tid --sum count threads 8 100"));
+    let text =
+        sh(format!("probeline stat --json --rows 3 -e {WRITE} --by tid --sum count threads 8 100"));
     let text = text.ok().stderr;
     let rows = rows_in(&text);
     assert!(rows[..3].iter().all(|row| row["count"] == 100), "{text}");
@@ -267,10 +287,16 @@ fn a_full_table_keeps_the_rest() {
 }
 
 /// A real-time thread keeps preempting another that is in the same function.
-fn a_preempted_count_is_exact_or_shows_its_skips() {
-    for event in ["sys_getppid", "syscalls:sys_enter_getppid"] {
-        let run = sh(format!("probeline stat --json -e {event} --by comm taskset -c 1 rivals 300")).ok();
-        assert_eq!(sum_of("count", &rows_in(&run.stderr)).to_string(), run.stdout.trim(), "{}", run.stderr);
+fn a_preempted_count_is_exact() {
+    for event in ["sys_getppid", "syscalls:sys_enter_getppid", "latency/func=sys_getppid/"] {
+        let run =
+            sh(format!("probeline stat --json -e {event} --by comm taskset -c 1 rivals 300")).ok();
+        assert_eq!(
+            sum_of("count", &rows_in(&run.stderr)).to_string(),
+            run.stdout.trim(),
+            "{}",
+            run.stderr
+        );
     }
 }
 
@@ -304,7 +330,10 @@ fn bad_questions_get_the_choices() {
         (format!("-e {WRITE} --by size"), "the fields are __syscall_nr, fd, buf, count"),
         ("-e task:task_rename --sum newcomm".into(), "no integer field 'newcomm'"),
         ("-e execs --by size".into(), "the fields are "),
-        ("-e execs --by uid".into(), "only the kernel can total by it, and here it cannot: execs is what a program sends"),
+        (
+            "-e execs --by uid".into(),
+            "only the kernel can total by it, and here it cannot: execs is what a program sends",
+        ),
         ("-e runqueue-latency --by comm".into(), "no event to total"),
         ("-e absent:event --by uid".into(), "unknown tracepoint"),
         ("-e cycles --by comm".into(), "this machine cannot sample cycles"),
@@ -313,7 +342,10 @@ fn bad_questions_get_the_choices() {
         (format!("-e {WRITE} --by fd -r 2"), "cannot be used with"),
         (format!("-e {WRITE} --rows 5"), "required"),
     ] {
-        assert_has(&sh(format!("probeline stat {arguments} -- touch ran")).fails().stderr, expected);
+        assert_has(
+            &sh(format!("probeline stat {arguments} -- touch ran")).fails().stderr,
+            expected,
+        );
     }
     sh("test ! -e ran").ok();
 }

@@ -89,12 +89,18 @@ fn a_usdt_probe_is_an_ordinary_event() {
     }
     sh(format!("probeline record -e '{typed}' --filter 'weight > 7' workers 1 10")).ok();
     let text = agreed_script();
-    assert_eq!((samples_of("sdt_jobs:done", &text), values(&text, "kind")), (2, vec!["\"even\"", "\"odd\""]));
+    assert_eq!(
+        (samples_of("sdt_jobs:done", &text), values(&text, "kind")),
+        (2, vec!["\"even\"", "\"odd\""])
+    );
     assert_has(&sh("probeline trace -e 'sdt_jobs:*' workers 1 3").ok().stderr, "arg2");
 
     // The probe is found among the files that a running process has mapped.
     let running = spawn("exec workers 1 1000000000");
-    let counted = format!("-e sdt_jobs:done --filter 'arg2 == 4' --by arg2 -p {} --timeout 1000", running.pid());
+    let counted = format!(
+        "-e sdt_jobs:done --filter 'arg2 == 4' --by arg2 -p {} --timeout 1000",
+        running.pid()
+    );
     sh(format!("until grep -q worker-0 /proc/{}/task/*/comm; do :; done", running.pid())).ok();
     assert!(counts_by("arg2", &totals(&counted))["4"].as_u64() > Some(0));
 
@@ -104,6 +110,9 @@ fn a_usdt_probe_is_an_ordinary_event() {
         ("sdt_jobs:done arg3", "arg1, arg2"),
         ("latency/func=/usr/bin/workers:sdt_jobs:done/", "function"),
     ] {
-        assert_has(&sh(format!("probeline record -e '{event}' workers 1 1")).fails().stderr, expected);
+        assert_has(
+            &sh(format!("probeline record -e '{event}' workers 1 1")).fails().stderr,
+            expected,
+        );
     }
 }

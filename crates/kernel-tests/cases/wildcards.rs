@@ -14,7 +14,9 @@ cases![
 
 /// The kinds of link that a run has while its command runs.
 fn links_of(arguments: &str) -> String {
-    sh(format!("probeline {arguments} -- sh -c 'grep -h link_type /proc/$PPID/fdinfo/*; :'")).ok().stdout
+    sh(format!("probeline {arguments} -- sh -c 'grep -h link_type /proc/$PPID/fdinfo/*; :'"))
+        .ok()
+        .stdout
 }
 
 fn a_wildcard_is_totalled_by_function() {
@@ -34,7 +36,9 @@ fn a_wildcard_is_totalled_by_function() {
 fn a_wildcard_records_what_single_probes_do() {
     let stacks = |events: &str| {
         sh(format!("probeline record -g {events} writes 20")).ok();
-        let mut lines = Vec::from_iter(sh("probeline flamegraph --folded -o -").ok().stdout.lines().map(str::to_owned));
+        let mut lines = Vec::from_iter(
+            sh("probeline flamegraph --folded -o -").ok().stdout.lines().map(str::to_owned),
+        );
         lines.sort();
         (lines, values(&script(), "count").len())
     };
@@ -54,7 +58,13 @@ fn a_user_wildcard_serves_every_target() {
     for target in ["", "-a"] {
         let rows = totals(&format!("{target} {event} --by func workers 2 50"));
         assert_eq!(counts_by("func", &rows), json!({"handle": 100, "handle_odd": 50}));
-        assert_eq!(recorded("probe_workers:handle_", &format!("{target} {event} workers 2 50")), 150);
+        assert_eq!(
+            recorded("probe_workers:handle_", &format!("{target} {event} workers 2 50")),
+            150
+        );
     }
-    assert_eq!(links_of(&format!("record -a {event}")).contains("uprobe_multi"), kernel() >= (6, 12));
+    assert_eq!(
+        links_of(&format!("record -a {event}")).contains("uprobe_multi"),
+        kernel() >= (6, 12)
+    );
 }

@@ -60,11 +60,13 @@ pub fn find(span: &Span, typed: &Event, terms: &[&Term]) -> Result<Vec<ResolvedE
     }
 }
 
-/// Whether this is a pattern, or the name of a kernel function that no built-in program or time has.
+/// Whether this is a pattern, or a name of a system call or a kernel function that no built-in program or time has.
 pub fn is_function(name: &str) -> bool {
     probeline_bpf::builtins::find(name).is_none()
         && times::config(name).is_none()
-        && (probe::is_pattern(name) || kernel::function_id(name, None).is_some())
+        && (probe::is_pattern(name)
+            || name.starts_with("sys_")
+            || kernel::function_id(name, None).is_some())
 }
 
 /// The tracepoints that match, of which there must be one at least.
@@ -72,7 +74,7 @@ pub fn tracepoints(pattern: &TracepointPattern) -> Result<Vec<Tracepoint>> {
     let tracefs = Tracefs::find()?;
     let found = tracefs.matching(pattern)?;
     if found.is_empty() {
-        let advice = suggestion(&pattern.to_string(), tracefs.names())
+        let advice = suggestion(&pattern.to_string(), tracefs.names().unwrap_or_default())
             .unwrap_or_else(|| "'probeline list tracepoint' shows this kernel's.".into());
         bail!("unknown tracepoint '{pattern}'\n{advice}");
     }

@@ -5,11 +5,11 @@ use probeline_bpf::code::tally::layout::KeySource;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_host::capabilities::Capabilities;
 use probeline_host::features::Feature;
-use probeline_symbols::probes::Guard;
+use probeline_symbols::probes::{Architecture, Guard};
 use probeline_sys::bpf::ProgramType;
 
 use super::programs::point::ProbePoint;
-use super::programs::{ObjectPlan, ProgramPlan, Trampolines};
+use super::programs::{Hooks, ObjectPlan, ProgramPlan, Trampolines};
 use crate::event::{EventTally, Events};
 
 /// With more routes, a tail call finds the right tally sooner than a test of each.
@@ -44,13 +44,42 @@ pub fn choose(
             } else if program.is_tallied_in_place
                 && !times_calls
                 && suits_trampoline(program, &tallies)
-                && capabilities.has_btf
-                && capabilities.has(Feature::FunctionArguments)
             {
-                program.trampolines = Trampolines::Alone;
+                program.trampolines = for_one_function(&program.hooks, capabilities);
             }
         }
+        let is_tallied = object.programs.iter().any(|program| program.is_tallied_in_place);
+        if times_calls && is_tallied && !capabilities.is_never_preempted {
+            object.programs.iter_mut().for_each(|it| it.trampolines = Trampolines::Never);
+        }
     }
+}
+
+/// While a task is preempted in fentry or fexit, the CPU's other tasks skip the program. Totals
+/// must be exact, so they use those only in a kernel that does not preempt itself.
+fn for_one_function(hooks: &Hooks, capabilities: Capabilities) -> Trampolines {
+    if capabilities.is_never_preempted
+        && capabilities.has_btf
+        && capabilities.has(Feature::FunctionArguments)
+    {
+        Trampolines::Alone
+    } else if !hooks.are_returns() && suits_fprobe(hooks) && capabilities.has(Feature::KprobeLinks)
+    {
+        Trampolines::Fprobe
+    } else {
+        Trampolines::Never
+    }
+}
+
+/// A multi-kprobe link saves only the registers with which a function is called or returns.
+fn suits_fprobe(hooks: &Hooks) -> bool {
+    let native = Architecture::NATIVE;
+    let is_saved = |register| {
+        [native.sp, native.ip, native.return_value].contains(&register)
+            || native.arguments.contains(&register)
+    };
+    let arguments = hooks.routes.iter().flat_map(|it| it.fields.iter().chain(&it.arguments));
+    arguments.flat_map(|argument| argument.fetch.registers()).all(is_saved)
 }
 
 /// The type of program that one link can attach to all of a program's probes, and what that requires.
@@ -64,6 +93,7 @@ fn multi_link(
     let is_plain = |probe: &ProbePoint| probe.guard == Guard::None && !probe.is_return;
     match hooks.context {
         _ if program.is_sleepable || program.overrides_return || hooks.probes().count() < 2 => None,
+        Context::Kprobe if !suits_fprobe(hooks) => None,
         // At a return, such a link gives too few registers for a sample.
         Context::Kprobe if hooks.probes().all(is_entry) && (is_tallied || !hooks.are_returns()) => {
             Some((ProgramType::KprobeMulti, Feature::KprobeLinks))

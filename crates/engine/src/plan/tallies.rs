@@ -157,7 +157,7 @@ impl TallyPlanner<'_> {
                 bail!("the stacks of {} must be named as they come", self.event.name)
             }
             Grouping::Key(Key::Sample(sample)) => match sample {
-                SampleKey::Comm => KeySource::Name,
+                SampleKey::Comm => KeySource::Name(facts::name_offset(self.capabilities)),
                 SampleKey::Cpu => KeySource::Cpu,
                 SampleKey::Process if has_own_ids() => KeySource::Process,
                 SampleKey::Thread if has_own_ids() => KeySource::Thread,

@@ -144,7 +144,7 @@ impl Image {
 
     /// It comes with a folder of its own libraries.
     fn add_newest_perf(&self, checkout: &Path) -> Result<()> {
-        let perf = find_perf(checkout, "PROBELINE_NEWEST_PERF", "scripts/fetch-perf")?;
+        let perf = find_perf(checkout, "PROBELINE_NEWEST_PERF", "scripts/fetch-newest")?;
         let mut copy = Command::new("cp");
         output_of(
             copy.arg("-r").arg(perf.with_file_name(".")).arg(self.place("/opt/newest-perf")?),

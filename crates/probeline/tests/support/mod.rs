@@ -63,7 +63,7 @@ pub fn perf_6_12() -> PathBuf {
     env::var_os("PROBELINE_PERF_6_12").map_or_else(|| tool("perf-6.12"), PathBuf::from)
 }
 
-/// The perf that `scripts/fetch-perf` prints.
+/// The perf that `scripts/fetch-newest` prints.
 pub fn newest_perf() -> PathBuf {
     env::var_os("PROBELINE_NEWEST_PERF").map_or_else(|| tool("newest-perf/perf"), PathBuf::from)
 }

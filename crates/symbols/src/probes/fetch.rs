@@ -26,6 +26,16 @@ impl Fetch {
         Self { start: Start::Constant(u64::MAX), steps: vec![Step::Load(Memory::User, 1)] }
     }
 
+    /// The registers that it reads.
+    pub fn registers(&self) -> impl Iterator<Item = u16> {
+        let first = if let Start::Register(register) = self.start { Some(register) } else { None };
+        let added = self.steps.iter().filter_map(|step| match *step {
+            Step::AddRegister { register, .. } => Some(register),
+            _ => None,
+        });
+        first.into_iter().chain(added)
+    }
+
     /// Whether it reads memory, and so can fail.
     pub fn can_fail(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Load(..)))

@@ -19,6 +19,16 @@ impl Program {
         self.link(options)
     }
 
+    /// The same for the entry of one function, whose address the kernel looks up.
+    pub fn attach_to_function(&self, name: &CStr, cookie: u64) -> io::Result<Link> {
+        let mut names = [name.as_ptr()];
+        let mut options = ffi::bpf_link_create_opts::default();
+        options.__bindgen_anon_1.kprobe_multi.cnt = 1;
+        options.__bindgen_anon_1.kprobe_multi.syms = names.as_mut_ptr();
+        options.__bindgen_anon_1.kprobe_multi.cookies = &cookie;
+        self.link(options)
+    }
+
     /// Attaches a [`ProgramType::UprobeMulti`] to offsets in a file, each with a cookie, in every process.
     pub fn attach_to_offsets(&self, file: &CStr, places: &[(u64, u64)]) -> io::Result<Link> {
         let (offsets, cookies): (Vec<_>, Vec<_>) = places.iter().copied().unzip();

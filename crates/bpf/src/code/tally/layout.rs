@@ -71,7 +71,8 @@ impl FixedRow {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the rest are facts of the running thread")]
 pub enum KeySource {
-    Name,
+    /// With its offset in `task_struct`, if a program can load it from there. That saves a call.
+    Name(Option<i16>),
     Process,
     Thread,
     Cpu,
@@ -100,7 +101,7 @@ impl KeySource {
     fn size(&self) -> Option<usize> {
         match self {
             Self::Absent => Some(0),
-            Self::Name => Some(16),
+            Self::Name(_) => Some(16),
             Self::KernelStack => None,
             Self::Field(field) => match field.kind {
                 FieldKind::DataLoc | FieldKind::RelLoc => None,

@@ -249,7 +249,15 @@ impl Adder<'_> {
             KeySource::Field(field) => {
                 return self.fields.copy(code, field, (to, part.size), failed);
             }
-            KeySource::Name => {
+            &KeySource::Name(Some(offset)) => {
+                code.call(Helper::bpf_get_current_task_btf);
+                for half in [0, 8] {
+                    code.load(U64, R1, R0, offset + half);
+                    code.store(U64, FRAME, to + half, R1);
+                }
+                return Ok(());
+            }
+            KeySource::Name(None) => {
                 fields::copy_name(code, to);
                 return Ok(());
             }

@@ -25,7 +25,7 @@ use crate::event::{EventError, EventId, Events};
 use crate::kernel::perf_events::{DescriptorId, PerfEvents};
 use crate::kernel::programs::opener::{Hook, ProbeOpener};
 use crate::plan::programs::Trampolines;
-use crate::plan::programs::point::{Point, ProbePoint, any_cpu};
+use crate::plan::programs::point::{Point, ProbePoint, any_cpu, c_string};
 use crate::target::Target;
 
 /// What is needed to attach one of an object's programs.
@@ -157,7 +157,7 @@ impl RunningProgram {
         Ok(())
     }
 
-    /// Attaches a copy with fentry or fexit. `None` if the function is to get a kprobe instead.
+    /// Attaches a copy with fentry, fexit or a link. `None` if the function is to get a kprobe instead.
     fn try_trampoline(
         &mut self,
         probe: &ProbePoint,
@@ -172,16 +172,24 @@ impl RunningProgram {
         if must_follow && !attacher.on_trampolines.contains(place) {
             return None;
         }
-        let id = kernel::function_id(name, module.as_deref())?;
-        let substitutes = Substitutes {
-            cookie: Some(Source::Constant(cookie)),
-            ..fallbacks.at_function(name, module.as_deref(), true).ok()?
+        let attached = if self.plan.trampolines == Trampolines::Fprobe {
+            let function = c_string(name).ok().filter(|_| module.is_none())?;
+            let code = &Substitutes::default().apply(code).ok()?.code;
+            let copy = Program::load(&self.plan.name, ProgramType::KprobeMulti, code);
+            copy.and_then(|copy| Ok((copy.attach_to_function(&function, cookie)?, copy)))
+        } else {
+            let (module, name) = (module.as_deref(), name.as_str());
+            let id = kernel::function_id(name, module)?;
+            let substitutes = Substitutes {
+                cookie: Some(Source::Constant(cookie)),
+                ..fallbacks.at_function(name, module, true).ok()?
+            };
+            let code = &substitutes.apply(code).ok()?.code;
+            let kind = if probe.is_return { ProgramType::Fexit } else { ProgramType::Fentry };
+            let copy = Program::load_for_function(&self.plan.name, kind, code, id, module);
+            copy.and_then(|copy| Ok((copy.attach_raw(None)?, copy)))
         };
-        let code = &substitutes.apply(code).ok()?.code;
-        let program_type = if probe.is_return { ProgramType::Fexit } else { ProgramType::Fentry };
-        let copy =
-            Program::load_for_function(&self.plan.name, program_type, code, id, module.as_deref());
-        match copy.and_then(|copy| Ok((copy.attach_raw(None)?, copy))) {
+        match attached {
             Ok((link, copy)) => {
                 attacher.on_trampolines.insert(place.clone());
                 self.attached.links.push(link);

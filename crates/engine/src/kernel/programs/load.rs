@@ -280,15 +280,16 @@ impl Wrapping<'_> {
             let wrapper = Wrapper { context, variants: &[variant], hides_cookie: false, ..wrapper };
             Ok(wrapper.wrap(&code, &starts)?.code)
         };
+        let wrapped = wrapper.wrap(&code, &starts)?;
         let mut each = variants.iter().zip(&hooks.routes).map(&mut for_trampoline);
         let trampoline_code = match program.trampolines {
             Trampolines::Never => Vec::new(),
             // What needs a register that a trampoline lacks stays on its kprobe.
             Trampolines::Alone => each.next().and_then(Result::ok).into_iter().collect(),
             Trampolines::Paired => each.collect::<Result<_>>()?,
+            Trampolines::Fprobe => vec![wrapped.code.clone()],
         };
 
-        let wrapped = wrapper.wrap(&code, &starts)?;
         let wrapped = wrapped.then(substitutes.apply(&wrapped.code)?);
         let lines = object.source_lines(program.index);
         object.set_code(program.index, &wrapped.code, &wrapped.places)?;

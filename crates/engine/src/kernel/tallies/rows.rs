@@ -70,7 +70,7 @@ pub fn cells(planned: &EventTally, key: &[u8], names: &mut Names) -> Vec<Cell> {
             _ if faults >> index & 1 != 0 => Cell::Text(FAULT_TEXT.into()),
             (KeySource::Field(field), Some(of)) => field_cell(field, of, bytes),
             (KeySource::Field(_) | KeySource::Absent, _) => Cell::Missing,
-            (KeySource::Name, _) => Cell::Text(escaped(until_nul(bytes))),
+            (KeySource::Name(_), _) => Cell::Text(escaped(until_nul(bytes))),
             (KeySource::Cgroup, _) => Cell::Text(names.cgroup(word(bytes, 0))),
             (KeySource::Function, _) => (planned.functions.get(word(bytes, 0) as usize))
                 .map_or(Cell::Missing, |name| Cell::Text(escaped(name))),

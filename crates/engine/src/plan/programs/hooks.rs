@@ -47,13 +47,16 @@ pub struct ProgramPlan {
     pub hooks: Hooks,
 }
 
-/// Whether a program for kprobes is attached with fentry or fexit instead, where that works.
+/// Whether a program for kprobes is attached in a cheaper way instead, where that works.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Trampolines {
     Never,
+    /// With fentry or fexit.
     Alone,
-    /// It is one of two that time calls, and each function must get the same kind for both.
+    /// The same for one of two that time calls. Each function must get the same kind for both.
     Paired,
+    /// With a multi-kprobe link, in which no task is preempted.
+    Fprobe,
 }
 
 /// Where a program runs.

@@ -85,7 +85,7 @@ pub fn tracepoints(
     with_fields: bool,
 ) -> Result<Vec<ListItem>> {
     let tracefs = Tracefs::find()?;
-    let mut names = tracefs.names();
+    let mut names = tracefs.names()?;
     names.sort();
     let all = names.into_iter().map(|name| ListItem::new(name, "Tracepoint event"));
     let mut items: Vec<_> = all.filter(is_wanted).collect();

@@ -147,7 +147,7 @@ fn selecting() -> Result<String> {
 }
 
 fn tracefs() -> Result<String> {
-    let count = Tracefs::find()?.names().len();
+    let count = Tracefs::find()?.names()?.len();
     ensure!(count > 0, "it lists no tracepoints\nRun as root, on a kernel with CONFIG_FTRACE.");
     Ok(format!("{count} tracepoints"))
 }

@@ -72,7 +72,14 @@ impl Reporter {
     }
 
     pub fn view(&self, window: &Window) -> View {
-        let missing = || window.intervals.iter().flat_map(|it| &it.end.missing);
+        // The event that only follows tasks and mappings has no weight, and loses no samples.
+        let missing = || {
+            let events = window
+                .intervals
+                .iter()
+                .flat_map(|it| it.profile.events.iter().zip(&it.end.missing));
+            events.filter(|(event, _)| event.weight.is_some()).map(|(_, missing)| missing)
+        };
         let (lost, skipped): (u64, u64) =
             (missing().map(|it| it.lost).sum(), missing().map(|it| it.skipped).sum());
         let length =
