@@ -6,7 +6,11 @@ use probeline_kernel_tests::*;
 
 use crate::reading::*;
 
-cases![the_manuals_examples_run => 1200, the_examples_in_help_run => 900];
+cases![
+    the_manuals_examples_run => 1200,
+    the_examples_in_help_run => 900,
+    bpftraces_questions_are_answered => 600,
+];
 
 /// What the examples call the user's own programs and files.
 const STAND_INS: &str = r#"
@@ -71,6 +75,30 @@ fn the_manuals_examples_run() {
     let pages = sh("ls /opt/manual/*.md").ok().stdout;
     let count = run_all(pages.lines().map(|page| fs::read_to_string(page).unwrap()));
     assert!(count > 80, "{count}");
+}
+
+/// The workload gives every question an answer, except those about disks and hardware counters.
+fn bpftraces_questions_are_answered() {
+    let _cgroups = crate::confinement::Cgroups::new();
+    let page = fs::read_to_string("/opt/manual/from-bpftrace.md").unwrap();
+    let commands: Vec<_> =
+        page.lines().filter_map(|row| row.split_once(" | `")?.1.strip_suffix("` |")).collect();
+    assert!(commands.len() > 25, "{commands:?}");
+    let running = spawn("while :; do head -c1 /dev/zero >/dev/null; spin 20; done");
+    let workload = "-- within a sh -c 'threads 1 1; spin 200; sleep 0.3'";
+    for command in commands {
+        let line = command.replace("1234", &running.pid().to_string());
+        let line = line.replace("system.slice/nginx.service", "a");
+        let run = sh(format!("{line} {}", if line.contains(" list ") { "" } else { workload }));
+        if line.contains("cache-misses") {
+            assert_has(&run.fails().stderr, "this machine cannot sample cache-misses");
+            continue;
+        }
+        let run = run.ok();
+        let text = run.stdout + &run.stderr;
+        let has_answer = !text.contains("no hits") && text.lines().any(|it| it.starts_with("  "));
+        assert!(has_answer || line.contains("block:") || line.contains("major-"), "{line}");
+    }
 }
 
 fn the_examples_in_help_run() {

@@ -98,19 +98,21 @@ fn top_shows_who_waits_and_what_it_lost() {
     assert!(lost > 0 && lost + shown == 3000, "{text}");
 }
 
-/// Each process runs a new copy of a program, which is large enough to be mapped for its symbols.
+/// A program's file is mapped for its symbols.
 fn top_forgets_the_processes_that_have_gone() {
-    let top = spawn(format!("exec probeline top -d 0.2 -z -e {WRITE} --sort comm,dso,sym -g"));
+    let top = spawn(format!("exec probeline top -d 0.2 -z -e {WRITE} --sort sym,dso -g -E 99"));
     top.await_stdout("# top: ");
-    let run_copy = |name: &str| {
-        sh(format!("cp /usr/bin/writes {name}; truncate -s 8M {name}; ./{name} 3")).ok();
-        top.await_stdout(&format!(" {name} "));
-        top.await_stdout("# top: ");
-        sh(format!("cat /proc/{}/maps", top.pid())).ok().stdout
-    };
-    assert_has(&run_copy("first"), "/first");
+    let maps = || sh(format!("cat /proc/{}/maps", top.pid())).ok().stdout;
+    let server = spawn("cp /usr/bin/server copy; exec ./copy 3");
+    server.await_stdout("ready");
+    server.send("main");
+    top.await_stdout(" copy");
+    assert_has(&maps(), "/copy");
+
+    server.signal(Signal::KILL);
     // One thread's exit is held back for each of so many later ones.
-    sh("threads 400 0; threads 400 0; threads 400 0").ok();
-    let maps = run_copy("last");
-    assert!(maps.contains("/last") && !maps.contains("/first"), "{maps}");
+    sh("threads 400 0; threads 400 0; threads 400 0; cp /usr/bin/writes last; ./last 3").ok();
+    top.await_stdout(" last");
+    top.await_stdout("# top: ");
+    assert!(!maps().contains("/copy"));
 }

@@ -235,6 +235,9 @@ fn the_recorder_totals_what_the_kernel_cannot() {
         in_recorder(&format!("{pattern} within b writes")),
         [json!({"key": {"comm": "writes", "cgroup": "/b"}, "count": 1000, "sum": 876_800})]
     );
+    sh("cp /usr/bin/writes 7zip").ok();
+    let digit = in_recorder(&format!("-e {WRITE} --filter 'comm ~ \"7?ip\"' --by comm ./7zip 7"));
+    assert_eq!(counts_by("comm", &digit), json!({"7zip": 7}));
     let calls = in_recorder(
         "-e slow-syscalls/min=0/ --filter 'syscall == write' --by syscall,result writes",
     );

@@ -50,7 +50,13 @@ fn a_wildcard_records_what_single_probes_do() {
     let has_one_link = links_of("record -e 'vfs_*'").contains("kprobe_multi");
     assert_eq!(has_one_link, kernel() >= (6, 12));
     let traced = sh("probeline trace -e '[kv]*s_write' writes 3").ok().stderr;
-    assert_eq!(traced.matches("probe:").count(), 6, "{traced}");
+    for function in ["ksys_write", "vfs_write"] {
+        assert_eq!(
+            traced.matches(&format!("probe:[kv]*s_write(func: {function})")).count(),
+            3,
+            "{traced}"
+        );
+    }
 }
 
 fn a_user_wildcard_serves_every_target() {
@@ -59,7 +65,7 @@ fn a_user_wildcard_serves_every_target() {
         let rows = totals(&format!("{target} {event} --by func workers 2 50"));
         assert_eq!(counts_by("func", &rows), json!({"handle": 100, "handle_odd": 50}));
         assert_eq!(
-            recorded("probe_workers:handle_", &format!("{target} {event} workers 2 50")),
+            recorded("probe_workers:handle*", &format!("{target} {event} workers 2 50")),
             150
         );
     }

@@ -68,7 +68,7 @@ fn what_the_table_lists_is_accepted_or_said_to_be_absent() {
     let stat = |words| text(run(PROBELINE, &format!("stat -e 1bad/ {words}")).stderr);
     assert!(stat("record ls").contains("'stat record' is absent"));
     assert!(stat("-- record ls").contains("1bad/"));
-    assert!(text(run(PROBELINE, "trace record --uid=0 --help").stderr).contains("absent"));
+    assert!(text(run(PROBELINE, "trace record --realtime=1 --help").stderr).contains("absent"));
 }
 
 /// Programs that drive perf look for a feature's line as perf would print it.

@@ -12,7 +12,7 @@ use probeline_perf_data::{Origin, Record, Sample, SideBand, Word};
 
 use super::chain::Unwinding;
 use super::parallel::Context;
-use crate::Resolver;
+use crate::{EventFields, Resolver};
 
 /// A selected sample. Its [frames](Self::frames) and [fields](Self::fields) are worked out on request.
 pub struct ResolvedSample<'a> {
@@ -104,6 +104,14 @@ impl<'a> ResolvedSample<'a> {
     /// The names, not yet escaped, and values of its tracepoint's or typed payload's own fields.
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
         self.context.events.fields[self.event].values(self.raw)
+    }
+
+    /// The function that its probe is in, if its event is a pattern and so does not tell.
+    pub fn function_of_pattern(&self) -> Option<&'a str> {
+        probeline_syntax::probe::is_pattern(self.event_name()).then_some(())?;
+        let (_, address) = self.fields().find(|(name, _)| EventFields::describes_probe(name))?;
+        let (Value::Unsigned(address) | Value::Pointer(address)) = address else { return None };
+        Some(self.resolver.locate(self.resolver.cpumode_of(address), address).symbol?.0)
     }
 
     /// The same as [`Self::fields`], but a probe's argument that could not be read has no value.

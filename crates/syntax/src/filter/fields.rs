@@ -121,12 +121,25 @@ fn is_dynamic(field: &Field) -> bool {
 }
 
 fn quoted(typed: &Comparison) -> Result<String, SyntaxError> {
-    let text = typed.value.text;
+    let text = match typed.operator {
+        Operator::Matches => as_glob(typed.value.text),
+        _ => typed.value.text.to_owned(),
+    };
     if text.len() > LONGEST_STRING {
         return Err(typed.value.fault(format!("a string has at most {LONGEST_STRING} bytes")));
     }
     let quote = if text.contains('"') { '\'' } else { '"' };
     Ok(format!("{quote}{text}{quote}"))
+}
+
+/// Keeps the kernel from two wrong shortcuts. It compares a pattern that starts with a digit as plain
+/// text, and older kernels look for `*SUFFIX` at the end of a whole array.
+fn as_glob(pattern: &str) -> String {
+    match pattern.as_bytes() {
+        [b'*', .., last] if *last != b'*' => format!("*{pattern}"),
+        [b'0'..=b'9', ..] => format!("[{}]{}", &pattern[..1], &pattern[1..]),
+        _ => pattern.to_owned(),
+    }
 }
 
 /// Here a leading zero means octal, as in `mode == 0644`.

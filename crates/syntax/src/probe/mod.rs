@@ -107,6 +107,14 @@ impl Probe {
         matches!(&self.point, Point::Function { name, .. } if is_pattern(name))
     }
 
+    /// The whole name of a pattern's event, unless it was given one. tracefs would not accept it.
+    pub fn pattern_name(&self) -> Option<String> {
+        let Point::Function { name, .. } = &self.point else { return None };
+        let suffix = if self.is_return { "__return" } else { "" };
+        (self.name.is_none() && is_pattern(name))
+            .then(|| format!("{}:{name}{suffix}", self.event_group()))
+    }
+
     /// Its event's group, as `perf probe` chooses it.
     pub fn event_group(&self) -> String {
         let of_file = |path: &String| {

@@ -175,6 +175,11 @@ impl HookPlanner<'_> {
             _ if let Program::Probe(probe) = self.source => {
                 self.events.group = probe.event_group();
                 let mut hooks = self.on_probe(probe, Some(&probe.event_name(None)))?;
+                if let (Some(name), Some(event)) =
+                    (probe.pattern_name(), hooks.routes.first().and_then(|route| route.event))
+                {
+                    self.events.get(event).name = name;
+                }
                 // Only the sample needs them.
                 hooks.routes.iter_mut().for_each(|route| route.arguments.clear());
                 hooks

@@ -173,7 +173,10 @@ pub fn event(out: &mut Vec<u8>, epoch: u64, sample: &ResolvedSample<'_>, payload
         _ if all.peek().is_some() => {
             let own = all.filter(|(name, _)| !EventFields::describes_probe(name));
             let fault = || Decoded::Words(FAULT_TEXT.into());
-            members(out, own.map(|(name, value)| (name, value.map_or_else(fault, Decoded::Plain))));
+            let own = own.map(|(name, value)| (name, value.map_or_else(fault, Decoded::Plain)));
+            let function =
+                sample.function_of_pattern().map(|it| ("func", Decoded::Words(escaped(it))));
+            members(out, function.into_iter().chain(own));
         }
         _ if raw.is_empty() => {
             let place = sample.resolver.locate(sample.cpumode, sample.ip).symbol;
