@@ -51,7 +51,7 @@ fn top_is_browsed_in_a_terminal() {
 }
 
 fn top_always_restores_the_terminal() {
-    for signal in [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT] {
+    for signal in [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT, Signal::USR1] {
         let mut top = start("-F 99");
         top.press("", &["Samples: "], &[]);
         kill_process(Pid::from_child(&top.child), signal).unwrap();

@@ -194,6 +194,8 @@ fn latency_is_totalled_by_key() {
     assert_eq!(sum_of("count", of_kernel[0]["hist"].as_array().unwrap()), 900);
     let of_call = totals("-e latency/func=sys_write/ --by comm writes 30");
     assert_eq!(counts_by("comm", &of_call), json!({"writes": 30}));
+    let mixed = totals(&format!("-e latency/func=vfs_write/,{WRITE} --by comm writes 30"));
+    assert!(mixed[0]["max"].as_u64() > Some(0) && mixed[1]["count"] == 30, "{mixed:?}");
     let of_several = totals("-e 'latency/func=[kv]*s_write/' --by func writes 30");
     assert_eq!(counts_by("func", &of_several), json!({"vfs_write": 30, "ksys_write": 30}));
 
@@ -238,6 +240,9 @@ fn the_recorder_totals_what_the_kernel_cannot() {
     sh("cp /usr/bin/writes 7zip").ok();
     let digit = in_recorder(&format!("-e {WRITE} --filter 'comm ~ \"7?ip\"' --by comm ./7zip 7"));
     assert_eq!(counts_by("comm", &digit), json!({"7zip": 7}));
+    sh(r"cp /usr/bin/writes 'a\b'").ok();
+    let escaped = totals(&format!(r#"-e {WRITE} --filter 'comm ~ "a\\b"' --by fd './a\b' 7"#));
+    assert_eq!(sum_of("count", &escaped), 7);
     let calls = in_recorder(
         "-e slow-syscalls/min=0/ --filter 'syscall == write' --by syscall,result writes",
     );
@@ -287,6 +292,9 @@ fn a_full_table_keeps_the_rest() {
     assert!(rows[..3].iter().all(|row| row["count"] == 100), "{text}");
     assert_eq!(rows[3..], [json!({"key": null, "kind": "other", "count": 500, "sum": 500 * 8192})]);
     assert_has(&text, "give it more room with --rows");
+
+    let rows = totals(&format!("--rows 4 -I 20 -e {WRITE} --by tid threads 4 20000"));
+    assert!(rows.iter().all(|row| row["kind"] != "other"), "{rows:?}");
 }
 
 /// A real-time thread keeps preempting another that is in the same function.

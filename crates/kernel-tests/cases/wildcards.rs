@@ -24,6 +24,9 @@ fn a_wildcard_is_totalled_by_function() {
     for event in ["'[kv]*s_write'", "'[kv]*s_write%return'"] {
         assert_eq!(counts_by("func", &totals(&format!("-e {event} --by func writes 50"))), both);
     }
+    let sleepers = "sh -c 'for i in $(seq 40); do sleep 3 & done; wait'";
+    let returns = totals(&format!("-e 'hrtimer_nanos*leep%return' --by comm -- {sleepers}"));
+    assert_eq!(returns, [json!({"key": {"comm": "sleep"}, "count": 40})]);
     let many = totals("-e 'vfs_*' --by func writes 50");
     assert_eq!(many[0], json!({"key": {"func": "vfs_write"}, "count": 50}));
 

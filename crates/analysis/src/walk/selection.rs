@@ -52,7 +52,9 @@ pub enum SampleFilterError {
     NoEvent { pattern: String, known: String },
     #[error("cannot apply {option}: event '{event}' did not sample it; {advice}")]
     NotSampled { option: &'static str, event: String, advice: &'static str },
-    #[error("cannot filter {event}: {reason}")]
+    #[error(
+        "cannot filter {event}: {reason}\nThe filter applies to each event that is read, and -e chooses those."
+    )]
     Expression { event: String, reason: String },
     #[error("the recording does not say when its samples begin and end; give --time in seconds")]
     NoTimeSpan,

@@ -87,7 +87,7 @@ pub struct Session {
 impl Session {
     /// Loads the programs and opens the events, all of them stopped.
     pub(crate) fn open(plan: Plan, target: Target) -> Result<Self> {
-        let Plan { mut evlist, objects, rules, ring_sizing, capabilities, table_rows, .. } = plan;
+        let Plan { mut evlist, objects, rules, ring_sizing, capabilities, table_size, .. } = plan;
         let descriptor_limit = RaisedLimit::new()?;
         let deferred = Vec::from_iter(hold_tracepoints(&evlist, &objects));
         let hotplug = Hotplug::listen();
@@ -97,7 +97,7 @@ impl Session {
             || named_uprobes().any(|event| event.attr.flags.contains(Flags::INHERIT));
         let mut uprobes: Vec<_> = named_uprobes().map(|event| event.attr.config).collect();
 
-        let mut tallies = Tallies::create(&evlist.events, table_rows)?;
+        let mut tallies = Tallies::create(&evlist.events, table_size)?;
         let maps = tallies.as_ref().map(Tallies::maps);
         let load = |plan| RunningObject::load(plan, &evlist.events, &target, capabilities, maps);
         let mut objects = objects.into_iter().map(load).collect::<Result<Vec<_>, _>>()?;

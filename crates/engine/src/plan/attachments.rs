@@ -37,7 +37,7 @@ pub fn choose(
 
             if program.is_wildcard && !has_tail_calls {
                 let is_armed_by_task = follows_tasks && program.gate == Gate::Target;
-                let link = multi_link(program, is_tallied, is_armed_by_task);
+                let link = multi_link(program, is_armed_by_task);
                 if let Some((program_type, _)) = link.filter(|&(_, it)| capabilities.has(it)) {
                     program.hooks.program_type = program_type;
                 }
@@ -71,31 +71,26 @@ fn for_one_function(hooks: &Hooks, capabilities: Capabilities) -> Trampolines {
     }
 }
 
-/// A multi-kprobe link saves only the registers with which a function is called or returns.
+/// A multi-kprobe link saves only the registers with which a function is called.
 fn suits_fprobe(hooks: &Hooks) -> bool {
     let native = Architecture::NATIVE;
     let is_saved = |register| {
-        [native.sp, native.ip, native.return_value].contains(&register)
-            || native.arguments.contains(&register)
+        [native.sp, native.ip].contains(&register) || native.arguments.contains(&register)
     };
     let arguments = hooks.routes.iter().flat_map(|it| it.fields.iter().chain(&it.arguments));
     arguments.flat_map(|argument| argument.fetch.registers()).all(is_saved)
 }
 
 /// The type of program that one link can attach to all of a program's probes, and what that requires.
-fn multi_link(
-    program: &ProgramPlan,
-    is_tallied: bool,
-    is_armed_by_task: bool,
-) -> Option<(ProgramType, Feature)> {
+fn multi_link(program: &ProgramPlan, is_armed_by_task: bool) -> Option<(ProgramType, Feature)> {
     let hooks = &program.hooks;
     let is_entry = |probe: &ProbePoint| probe.site.is_entry && probe.site.address.is_some();
     let is_plain = |probe: &ProbePoint| probe.guard == Guard::None && !probe.is_return;
     match hooks.context {
         _ if program.is_sleepable || program.overrides_return || hooks.probes().count() < 2 => None,
         Context::Kprobe if !suits_fprobe(hooks) => None,
-        // At a return, such a link gives too few registers for a sample.
-        Context::Kprobe if hooks.probes().all(is_entry) && (is_tallied || !hooks.are_returns()) => {
+        // For returns, such a link gives too few registers, and on most kernels too few slots.
+        Context::Kprobe if hooks.probes().all(is_entry) && !hooks.are_returns() => {
             Some((ProgramType::KprobeMulti, Feature::KprobeLinks))
         }
         // Such a link cannot follow a process into its children.

@@ -29,6 +29,7 @@ use self::programs::{ObjectPlan, ProgramPlanner};
 use self::ring_sizes::RingDemand;
 pub use self::ring_sizes::{BySize, RingSizing};
 use self::static_probes::TargetFiles;
+pub use self::tallies::TableSize;
 pub use self::totals::RecordedTotals;
 use crate::event::attr::Sampling;
 use crate::event::pmus::Pmus;
@@ -44,7 +45,7 @@ pub struct Plan {
     pub(crate) target: Option<Target>,
     pub(crate) ring_sizing: RingSizing,
     pub(crate) capabilities: Capabilities,
-    pub(crate) table_rows: Option<u32>,
+    pub(crate) table_size: TableSize,
     /// Present if totals are wanted, and the kernel cannot make them.
     pub recorded_totals: Option<RecordedTotals>,
 }
@@ -100,7 +101,7 @@ impl Plan {
         };
         let page_kib = rustix::param::page_size() as u64 >> 10;
         let ring_sizing = RingSizing::new(demand, page_kib, capabilities);
-        let (table_rows, recorded_totals) = (config.table_rows, None);
+        let has_intervals = config.schedule.period.is_some();
         Ok(Self {
             evlist,
             objects,
@@ -108,8 +109,8 @@ impl Plan {
             target,
             ring_sizing,
             capabilities,
-            table_rows,
-            recorded_totals,
+            table_size: TableSize { rows: config.table_rows, has_intervals },
+            recorded_totals: None,
         })
     }
 }

@@ -23,6 +23,14 @@ use super::{Rules, totals};
 use crate::event::{Event, EventId, EventTally, Events, RingKind, Role, Writer, attr, times};
 use crate::facts;
 
+/// What decides the size of the tallies' table.
+#[derive(Clone, Copy)]
+pub struct TableSize {
+    /// The rows that the user has asked for.
+    pub rows: Option<u32>,
+    pub has_intervals: bool,
+}
+
 /// Gives every event a tally that answers the `query`, or fails with the reason. Without a query, it
 /// gives one to each event of a program that can have it, since that is cheaper than samples.
 pub fn plan(
@@ -154,7 +162,7 @@ impl TallyPlanner<'_> {
             Grouping::User => KeySource::User,
             Grouping::Stack(StackPart::Kernel) if self.has_plain_stacks() => KeySource::KernelStack,
             Grouping::Stack(_) => {
-                bail!("the stacks of {} must be named as they come", self.event.name)
+                bail!("the stacks of {} need symbols that the kernel lacks", self.event.name)
             }
             Grouping::Key(Key::Sample(sample)) => match sample {
                 SampleKey::Comm => KeySource::Name(facts::name_offset(self.capabilities)),
@@ -166,9 +174,9 @@ impl TallyPlanner<'_> {
                 SampleKey::Field(path) => {
                     self.field(path)?.map_or(KeySource::Absent, KeySource::Field)
                 }
-                _ => bail!("a program cannot know '{}' here", key.name),
+                _ => bail!("the kernel does not know '{}' here", key.name),
             },
-            Grouping::Key(_) => bail!("a program cannot know '{}'", key.name),
+            Grouping::Key(_) => bail!("the kernel does not know '{}'", key.name),
         })
     }
 
@@ -197,13 +205,17 @@ impl TallyPlanner<'_> {
         let field = found.in_record().zip(format).filter(|(field, format)| {
             self.hooks().all(|hooks| tally::can_read(format, field, &hooks.context))
         });
-        let (field, _) = field.with_context(|| format!("a program cannot read '{path}'"))?;
+        let (field, _) = field.with_context(|| format!("the kernel cannot read '{path}'"))?;
         Ok(Some(field))
     }
 
     fn measured(&self, query: &Query, name: &str) -> Result<Measured> {
         let source = if name == MeasuredField::PERIOD {
-            ensure!(self.is_sampled(), "a program does not see the period of {}", self.event.name);
+            ensure!(
+                self.is_sampled(),
+                "the kernel does not give BPF the period of {}",
+                self.event.name
+            );
             ValueSource::Period
         } else {
             self.field(name)?
@@ -224,7 +236,7 @@ impl TallyPlanner<'_> {
                 for test in filter.tests() {
                     let format = &tracepoint.format;
                     let can_test = |hooks: &Hooks| tally::can_test(test, format, &hooks.context);
-                    ensure!(self.hooks().all(can_test), "a program cannot judge '{}'", test.text);
+                    ensure!(self.hooks().all(can_test), "BPF cannot test '{}'", test.text);
                 }
                 tally.filter = filter.clone();
             }
@@ -233,10 +245,10 @@ impl TallyPlanner<'_> {
                     Ok(steps::divide(filter, &|word| kernel.knows(word)))
                 })?;
                 let deferred = division.deferred.join(", ");
-                ensure!(deferred.is_empty(), "a program cannot judge {deferred} here");
+                ensure!(deferred.is_empty(), "BPF cannot test {deferred} here");
                 tally.steps = division.steps;
             }
-            _ => bail!("a program cannot judge the filter"),
+            _ => bail!("BPF cannot test the filter"),
         }
         Ok(())
     }

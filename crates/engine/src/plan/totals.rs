@@ -7,9 +7,10 @@ use probeline_analysis::EventFields;
 use probeline_analysis::profile::{self, Key, SampleKey};
 use probeline_analysis::totals::{Grouping, Measure, Query, Statistic};
 use probeline_bpf::builtins::{LATENCY_FIELD, TIMED_CALLS};
-use probeline_host::diagnostics::{self, Diagnostic, UsageError, warn};
+use probeline_host::diagnostics::{self, Diagnostic, UsageError, note, warn};
+use probeline_host::tracefs::Tracepoint;
 use probeline_perf_data::attr::SampleType;
-use probeline_perf_data::tracepoint::Machine;
+use probeline_perf_data::tracepoint::{Field, Machine};
 use probeline_syntax::event::terms::CallGraph;
 use probeline_syntax::event::{Event as TypedEvent, EventSource};
 
@@ -30,7 +31,7 @@ pub struct RecordedTotals {
 /// Whatever stops the first plan, the second either gets past it or fails in the user's own terms.
 pub fn plan(mut config: Config, build: impl Fn(&Config) -> Result<Plan>) -> Result<Plan> {
     let mut query = config.totals.take().unwrap_or_default();
-    if query.measures.is_empty() && config.events.iter().all(|it| is_latency(it)) {
+    if query.measures.is_empty() && config.events.iter().any(|it| latencies(it).contains(&true)) {
         let measure = |statistic| Measure { statistic, field: LATENCY_FIELD.into() };
         query.measures = [Statistic::Max, Statistic::Avg, Statistic::Hist].map(measure).into();
     }
@@ -50,9 +51,10 @@ pub fn plan(mut config: Config, build: impl Fn(&Config) -> Result<Plan>) -> Resu
     Ok(Plan { recorded_totals: Some(RecordedTotals { query, profile, reason }), ..plan })
 }
 
-fn is_latency(argument: &str) -> bool {
+/// Whether each event of an argument is `latency`.
+fn latencies(argument: &str) -> Vec<bool> {
     let is_it = |it: &TypedEvent| it.source == EventSource::Named(TIMED_CALLS.name.into());
-    events::parse(argument).is_ok_and(|items| items.iter().flat_map(|it| it.events()).all(is_it))
+    events::parse(argument).iter().flatten().flat_map(|it| it.events()).map(is_it).collect()
 }
 
 fn for_recorder(mut config: Config, query: &Query) -> Config {
@@ -63,8 +65,9 @@ fn for_recorder(mut config: Config, query: &Query) -> Config {
     config.samples.defaults.call_graph =
         Some(if query.has_stacks() { CallGraph::FramePointer } else { CallGraph::Off });
     // A call that has not returned has no latency yet.
-    let latencies = (0..config.events.len()).filter(|&it| is_latency(&config.events[it]));
-    config.filters.extend(latencies.map(|position| Filter {
+    let timed =
+        (0..config.events.len()).filter(|&it| !latencies(&config.events[it]).contains(&false));
+    config.filters.extend(timed.map(|position| Filter {
         subject: FilterSubject::Event(position),
         condition: FilterCondition::Expression("!(unfinished == true)".into()),
     }));
@@ -80,7 +83,20 @@ pub fn check(query: &Query, events: &Events, objects: &[ObjectPlan]) -> Result<(
         !described.is_empty(),
         UsageError("there is no event to total, since its programs only fill maps\nUse record, which saves them.".into())
     );
-    Ok(query.check(&described).map_err(UsageError)?)
+    query.check(&described).map_err(UsageError)?;
+    let formats = events.iter().filter_map(|event| event.tracepoint.as_ref());
+    let is_key = |name: &str| query.keys.iter().any(|key| key.field() == Some(name));
+    for Tracepoint { format, .. } in formats.filter(|it| it.system == "syscalls") {
+        let call = format.name.replacen("_enter", "", 1);
+        for Field { name, .. } in
+            format.fields.iter().filter(|it| it.type_name.ends_with("char *") && is_key(&it.name))
+        {
+            note(format_args!(
+                "{name} is an address; for its text, give -e '{call} {name}:string'"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// The fields that the event would have in a recording.

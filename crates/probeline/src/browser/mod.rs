@@ -11,7 +11,7 @@ use std::time::Duration;
 use probeline_output::report::{Row, Table};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGXCPU};
 
 use self::screen::{Place, Request, Screen};
 
@@ -52,7 +52,7 @@ pub fn is_usable() -> bool {
 /// has ended it, if one has, since the terminal must be put back before that ends the process.
 pub fn browse(view: View, live: Option<&mut dyn Live>) -> io::Result<Option<i32>> {
     let caught = Arc::new(AtomicUsize::new(0));
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGALRM, SIGXCPU] {
         signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;
     }
     let outcome = ratatui::try_init().and_then(|terminal| show(terminal, view, live, &caught));

@@ -1,5 +1,6 @@
 //! What the commands share that record and read at once.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use probeline_perf_data::Reader;
 
 use super::{Ending, record};
 use crate::input::{Reading, Recording, SymbolArgs};
+use crate::messages::warn;
 use crate::signals::Signals;
 
 /// Hits come in bursts, so rings are larger than `record`'s: each up to one size, all up to another.
@@ -135,6 +137,7 @@ impl LiveProfile<'_> {
         let mut divider = Divider {
             ends,
             next: None,
+            warned: BTreeSet::new(),
             each,
             outcome: Ok(()),
             has_enough: self.has_enough.clone(),
@@ -162,6 +165,8 @@ impl LiveProfile<'_> {
 struct Divider<F> {
     ends: Receiver<IntervalEnd>,
     next: Option<IntervalEnd>,
+    /// The events of which some samples have been left out, which is said only once.
+    warned: BTreeSet<String>,
     each: F,
     outcome: Result<()>,
     has_enough: Arc<AtomicBool>,
@@ -173,6 +178,16 @@ impl<F: FnMut(Interval) -> Result<()>> Divider<F> {
             self.next = self.next.take().or_else(|| self.ends.try_recv().ok());
             let Some(end) = self.next.take_if(|end| end.offset <= offset) else { return };
             let profile = Profiler::take(walk);
+            for warning in &profile.warnings {
+                let subject = match warning {
+                    Warning::EventLacksField { event, .. }
+                    | Warning::SampleLacksWeight { event, .. } => event.clone(),
+                    other => other.to_string(),
+                };
+                if self.warned.insert(subject) {
+                    warn(warning);
+                }
+            }
             walk.forget_unused();
             if self.outcome.is_ok() {
                 self.outcome = (self.each)(Interval { profile, end });

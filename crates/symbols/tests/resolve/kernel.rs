@@ -246,8 +246,12 @@ fn wildcards_namesakes_and_copies() {
         wild.sites.iter().all(|site| site.arguments[0].shape == wild.sites[0].arguments[0].shape)
     );
     let notes = kernel.resolve(X86, "vfs_* buf").unwrap().notes;
-    assert!(notes[0].starts_with("BTF describes only one of the functions named vfs_read"));
-    assert!(notes[1].starts_with("leaving out 1 of 3"));
+    assert!(
+        notes[0].starts_with("the kernel allows no probe on 1 of the 4 functions"),
+        "{notes:?}"
+    );
+    assert!(notes[1].starts_with("BTF describes only one of the functions named vfs_read"));
+    assert!(notes[2].starts_with("leaving out 1 of 3"));
 
     assert!(kernel.resolve(X86, "helper").unwrap().is_unchecked);
     let both = resolve_kernel(&probe::parse("helper").unwrap(), &kernel, X86, Lookup::Thorough);

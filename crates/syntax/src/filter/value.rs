@@ -17,6 +17,20 @@ pub enum TextTest {
     Matches(glob::Pattern),
 }
 
+/// In the kernel's patterns, a backslash outside brackets makes the next character plain.
+fn without_escapes(pattern: &str) -> String {
+    let (mut plain, mut rest, mut is_in_brackets) = (String::new(), pattern.chars(), false);
+    while let Some(next) = rest.next() {
+        if next == '\\' && !is_in_brackets {
+            plain += &glob::Pattern::escape(&String::from_iter(rest.next()));
+        } else {
+            is_in_brackets = next == '[' || (is_in_brackets && next != ']');
+            plain.push(next);
+        }
+    }
+    plain
+}
+
 impl TextTest {
     pub(super) fn new(typed: &Comparison) -> Result<Self, SyntaxError> {
         let mut text = typed.value.text.to_owned();
@@ -29,7 +43,7 @@ impl TextTest {
                 while text.contains("**") {
                     text = text.replace("**", "*");
                 }
-                let pattern = glob::Pattern::new(&text);
+                let pattern = glob::Pattern::new(&without_escapes(&text));
                 pattern.map(Self::Matches).map_err(|error| typed.value.fault(error.msg))
             }
             _ => Err(typed.wrong_operator("==, != and ~")),

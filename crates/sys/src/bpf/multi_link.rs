@@ -8,11 +8,9 @@ use super::{Link, Program, ProgramType, ffi, new_descriptor, trial};
 
 impl Program {
     /// Attaches a [`ProgramType::KprobeMulti`] to the functions at some addresses, each with a cookie.
-    pub fn attach_to_functions(&self, places: &[(u64, u64)], is_return: bool) -> io::Result<Link> {
+    pub fn attach_to_functions(&self, places: &[(u64, u64)]) -> io::Result<Link> {
         let (addresses, cookies): (Vec<_>, Vec<_>) = places.iter().copied().unzip();
         let mut options = ffi::bpf_link_create_opts::default();
-        options.__bindgen_anon_1.kprobe_multi.flags =
-            if is_return { ffi::BPF_F_KPROBE_MULTI_RETURN } else { 0 };
         options.__bindgen_anon_1.kprobe_multi.cnt = places.len() as u32;
         options.__bindgen_anon_1.kprobe_multi.addrs = addresses.as_ptr();
         options.__bindgen_anon_1.kprobe_multi.cookies = cookies.as_ptr();

@@ -26,7 +26,7 @@ pub const ROW_COUNT: usize = 0;
 pub enum RowWord {
     /// The hits in which it could not be read.
     Missing,
-    /// The sum of the values' low halves. Adding the halves apart leaves room for every carry.
+    /// The sum of the values' low halves. Adding the halves apart leaves room for 2³² carries.
     SumLow,
     /// The sum of their high halves.
     SumHigh,

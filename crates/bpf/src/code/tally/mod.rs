@@ -331,10 +331,17 @@ impl Adder<'_> {
         }
         if value.has_sum {
             let is_small = self.code.label();
-            self.code.set_32(R1, VALUE);
-            self.add(RowWord::SumLow.of(index), R1);
+            let shift = if value.is_signed() { ShiftRightSigned } else { ShiftRight };
+            // With its sign, the low half of a small negative value is small too.
             self.code.set(R1, VALUE);
-            self.code.apply(if value.is_signed() { ShiftRightSigned } else { ShiftRight }, R1, 32);
+            self.code.apply(ShiftLeft, R1, 32);
+            self.code.apply(shift, R1, 32);
+            self.code.set(R3, R1);
+            self.add(RowWord::SumLow.of(index), R1);
+            self.code.apply(ShiftRight, R3, 63);
+            self.code.set(R1, VALUE);
+            self.code.apply(shift, R1, 32);
+            self.code.apply(Add, R1, R3);
             self.code.jump_if(R1, Equal, 0, is_small);
             self.add(RowWord::SumHigh.of(index), R1);
             self.code.place(is_small);

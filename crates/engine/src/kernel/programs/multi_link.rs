@@ -43,7 +43,7 @@ impl RunningProgram {
         };
         let places: Vec<_> = points.iter().filter_map(place).collect();
         let Some(file) = &first.file else {
-            return self.program.attach_to_functions(&places, first.is_return);
+            return self.program.attach_to_functions(&places);
         };
         // The kernel tells that it cannot step over an instruction only when it arms a mapping that exists.
         let _mapping = MappedFile::private(&open_regular(file)?)?;

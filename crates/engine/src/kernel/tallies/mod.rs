@@ -22,6 +22,7 @@ use self::names::Names;
 use super::perf_events::{DescriptorId, PerfEvents};
 use crate::event::{Event, EventId, EventTally, Events, Writer};
 use crate::facts;
+use crate::plan::TableSize;
 
 /// The kernel sets up every row of the table at the start, which takes time.
 const USUAL_ROWS: u32 = 4096;
@@ -45,7 +46,7 @@ fn tallied(events: &Events) -> impl Iterator<Item = (EventId, &Event, &EventTall
 
 impl Tallies {
     /// Makes the maps, if any event has a tally.
-    pub fn create(events: &Events, rows: Option<u32>) -> Result<Option<Self>> {
+    pub fn create(events: &Events, size: TableSize) -> Result<Option<Self>> {
         let all: Vec<_> = tallied(events).map(|(.., planned)| &planned.tally).collect();
         let Some(value_size) = all.iter().map(|it| row_size(it.values.len()) as u32).max() else {
             return Ok(None);
@@ -56,7 +57,9 @@ impl Tallies {
             let has_slots = all.iter().flat_map(|it| &it.values).any(|value| value.has_slots);
             let wanted = if has_slots { ROWS_WITH_SLOTS } else { USUAL_ROWS };
             let affordable = USUAL_BYTES / value_size / cpus::possible()?;
-            let max_entries = rows.unwrap_or(affordable.clamp(USUAL_ROWS, wanted));
+            let rows = size.rows.unwrap_or(affordable.clamp(USUAL_ROWS, wanted));
+            // An interval's rows stay until they are taken, while the next one's are added.
+            let max_entries = rows.saturating_mul(1 + u32::from(size.has_intervals));
             let made = Map::create(MapDefinition {
                 name: "probeline_rows".into(),
                 map_type: map_type::PERCPU_HASH,
@@ -66,7 +69,7 @@ impl Tallies {
                 flags: 0,
             });
             table = Some(made.with_context(|| {
-                format!("cannot make a table of {max_entries} rows (--rows sets their number)")
+                format!("cannot make a table of {rows} rows (--rows sets their number)")
             })?);
         }
         let fixed = all.len() as u32 * FixedRow::COUNT;
@@ -148,6 +151,19 @@ impl Tallies {
         Ok(self.copies(&row).map(|copy| rows::word(copy, ROW_COUNT)).sum())
     }
 
+    /// The keys and rows of an epoch. Programs that `are_running` get the room back.
+    fn take_rows(&self, epoch: u32, are_running: bool) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let Some(table) = &self.table else { return Ok(Vec::new()) };
+        let mut rows = Vec::new();
+        for key in table.keys()? {
+            if rows::word(&key, KEY_TALLY) as u32 % 2 == epoch {
+                let row = if are_running { table.take(&key)? } else { table.get(&key)? };
+                rows.extend(row.map(|row| (key, row)));
+            }
+        }
+        Ok(rows)
+    }
+
     /// Each event's totals since the last call. If the programs `are_running`, they go on meanwhile.
     pub fn take(&mut self, events: &Events, are_running: bool) -> Result<Vec<(EventId, Table)>> {
         let epoch = self.shared.1.word(EPOCH).fetch_xor(1, SeqCst);
@@ -163,22 +179,11 @@ impl Tallies {
             })
         };
         let mut builders: Vec<_> = all.iter().map(builder).collect();
-        if let Some(table) = &self.table {
-            for key in table.keys().context("cannot read the totals")? {
-                let owner = rows::word(&key, KEY_TALLY) as u32;
-                let (number, own_epoch) = (owner as usize / 2, owner % 2);
-                let taken = if own_epoch != epoch {
-                    None
-                } else if are_running {
-                    table.take(&key)?
-                } else {
-                    table.get(&key)?
-                };
-                let Some(row) = taken else { continue };
-                let planned = all[number].2;
-                let (count, values) = rows::totals(planned, rows::slot(&key), self.copies(&row));
-                builders[number].add(rows::cells(planned, &key, &mut self.names), count, &values);
-            }
+        for (key, row) in self.take_rows(epoch, are_running).context("cannot read the totals")? {
+            let number = rows::word(&key, KEY_TALLY) as u32 as usize / 2;
+            let planned = all[number].2;
+            let (count, values) = rows::totals(planned, rows::slot(&key), self.copies(&row));
+            builders[number].add(rows::cells(planned, &key, &mut self.names), count, &values);
         }
         let mut tables = Vec::new();
         for ((id, _, planned), mut builder) in all.into_iter().zip(builders) {

@@ -54,7 +54,7 @@ fn summary(row: &[u8], index: usize, measured: &Measured) -> Option<Summary> {
     let count = word(row, ROW_COUNT).saturating_sub(read(RowWord::Missing));
     (count > 0 && !matches!(measured.source, ValueSource::Absent)).then(|| Summary {
         count,
-        sum: (number(read(RowWord::SumHigh)) << 32) + i128::from(read(RowWord::SumLow)),
+        sum: (number(read(RowWord::SumHigh)) << 32) + number(read(RowWord::SumLow)),
         least: number(!read(RowWord::Least) ^ sign),
         most: number(read(RowWord::Most) ^ sign),
     })

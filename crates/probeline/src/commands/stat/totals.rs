@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use probeline_analysis::totals::{self, Table};
+use probeline_analysis::totals::{self, Statistic, Table};
 use probeline_engine::{Config, Interrupts, IntervalOptions, Plan, Run, TotalsSink};
 use probeline_host::capabilities::Capabilities;
 use probeline_host::diagnostics::verbose;
+use probeline_host::features::Feature;
 use probeline_output::stat::Style;
 use probeline_output::totals::TotalsWriter;
 
@@ -27,13 +28,20 @@ pub fn run(args: &Args, config: &Config, signals: &mut Signals) -> Result<Ending
         }
         Ok(())
     };
-    let plan = Plan::new(config, Capabilities::detect());
+    let capabilities = Capabilities::detect();
+    let plan = Plan::new(config, capabilities);
     // A Ctrl-C also ends clang, whose failure must then not be reported.
     if let Some(signal) = signals.take().stop {
         return Ok(Ending::Signal(signal));
     }
     let mut plan = plan?;
+    // A program that reads the totals from stderr has no use for notes.
+    let say =
+        |text: &str| if args.layout().style == Style::Text { note(text) } else { verbose(text) };
     let Some(recorded) = plan.recorded_totals.take() else {
+        if !capabilities.has(Feature::MissedHits) {
+            say("this kernel does not tell of all hits that it skips, so those may have no row");
+        }
         let open = || {
             let run = Run::open(config, plan, false)?;
             output.open(args)?;
@@ -44,13 +52,13 @@ pub fn run(args: &Args, config: &Config, signals: &mut Signals) -> Result<Ending
         });
     };
 
-    // A program that reads the totals from stderr has no use for the reason.
-    let say = if args.layout().style == Style::Text { note } else { verbose };
-    say(format!("totalling in the recorder, which costs more, since {}", recorded.reason));
+    say(&format!("totalling in the recorder, which costs more, since {}", recorded.reason));
+    // A wait that is split keeps its sum, but none of its other figures.
+    let splits_waits = recorded.query.measures.iter().all(|it| it.statistic == Statistic::Sum);
     let live = LiveProfile {
         options: recorded.profile,
         symbols: &SymbolArgs::default(),
-        intervals: IntervalOptions { most: args.interval_count, splits_waits: false },
+        intervals: IntervalOptions { most: args.interval_count, splits_waits },
         has_enough: Default::default(),
     };
     let print_profile = |Interval { profile, end }| {

@@ -72,21 +72,20 @@ impl Reporter {
     }
 
     pub fn view(&self, window: &Window) -> View {
-        // The event that only follows tasks and mappings has no weight, and loses no samples.
-        let missing = || {
-            let events = window
-                .intervals
-                .iter()
-                .flat_map(|it| it.profile.events.iter().zip(&it.end.missing));
-            events.filter(|(event, _)| event.weight.is_some()).map(|(_, missing)| missing)
-        };
-        let (lost, skipped): (u64, u64) =
-            (missing().map(|it| it.lost).sum(), missing().map(|it| it.skipped).sum());
+        let (mut lost, mut skipped, mut lost_others) = (0, 0, 0);
+        for Interval { profile, end } in window.intervals.iter().map(|it| &**it) {
+            for (event, missing) in profile.events.iter().zip(&end.missing) {
+                // The event that follows tasks and mappings has no weight.
+                *if event.weight.is_some() { &mut lost } else { &mut lost_others } += missing.lost;
+                skipped += missing.skipped;
+            }
+        }
         let length =
             window.intervals.back().map(|last| last.end.elapsed.saturating_sub(window.start));
         let remarks = [
             length.map(|length| format!("in {:.1} s", length.as_secs_f64())),
             Some(format!("Lost: {lost}")),
+            (lost_others > 0).then(|| format!("Other records lost: {lost_others}")),
             (skipped > 0).then(|| format!("Skipped: {skipped}")),
             self.thread.as_ref().map(|thread| format!("Thread: {}", thread.text.trim_start())),
             self.options.objects.first().map(|object| format!("Object: {object}")),
