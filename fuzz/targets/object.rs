@@ -53,7 +53,7 @@ fn wrap(code: &[u8]) {
     let control = Control { map: 3, layout };
     let sinks = &[0, 1].map(|event| Sink { map: 4 + event as i32, event, longest: 4096 });
     let fetch = Fetch { start: Start::Register(8), steps: vec![Step::Load(Memory::Kernel, 8)] };
-    let arguments = vec![Argument { name: "count".into(), fetch, shape: Shape::Signed(8) }];
+    let arguments = vec![Argument::new("count", fetch, Shape::Signed(8))];
     let probe = [Variant {
         cookie: 0,
         arguments,

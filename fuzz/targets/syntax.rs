@@ -60,7 +60,7 @@ fn sample_filter(text: &str) -> Result<(), SyntaxError> {
         };
         let steps = steps::divide(&filter, &|word| kernel.knows(word)).steps;
         if !steps.is_empty() {
-            assert!(compiled::assemble(&steps, &kernel, 3).is_ok());
+            assert!(compiled::assemble(&steps, &kernel, 3, None).is_ok());
             pinned::Table::new(&steps);
         }
     }

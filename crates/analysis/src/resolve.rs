@@ -2,9 +2,10 @@
 
 use probeline_ctypes::arch::Architecture;
 use probeline_perf_data::kind::misc;
+use probeline_perf_data::stacks::ScriptFrame;
 use probeline_perf_data::{Metadata, Origin, Sample};
 use probeline_symbols::unwind::{self, Registers};
-use probeline_symbols::{Detail, SourceFrame};
+use probeline_symbols::{Detail, Excerpt, SourceFrame, SourceLine};
 
 use crate::state::{Code, Object, ProcessMemory, RecordedFile, State, SymbolSources, TaskView};
 use crate::{CodeAddress, Frame, Host, Location};
@@ -41,12 +42,46 @@ impl<'a> Resolver<'a> {
     pub fn locate(&self, cpumode: u16, address: u64) -> Location<'a> {
         match cpumode {
             misc::KERNEL => self.state.kernel.locate(address, self.sources),
-            misc::USER => self.code_at(address).map_or_else(Location::default, |code| Location {
-                object: Some(code.object()),
-                symbol: code.symbol().map(|it| (it.name, it.offset)),
-            }),
+            misc::USER => self.locate_in_process(address).unwrap_or_default(),
             _ => Location::default(),
         }
+    }
+
+    /// The recording's own names come first. A file at hand may know more, from a better debug file.
+    fn locate_in_process(&self, address: u64) -> Option<Location<'a>> {
+        if let Some(frame) = self.script_frame(address) {
+            return Some(Location {
+                object: Some(&frame.file),
+                symbol: Some((&frame.function, 0)),
+            });
+        }
+        let carried = self.carried(address).and_then(|(object, excerpt, offset)| {
+            Some((&*object.name, Some(excerpt.lookup(offset)?)))
+        });
+        let (object, symbol) =
+            carried.or_else(|| self.code_at(address).map(|it| (it.object(), it.symbol())))?;
+        Some(Location { object: Some(object), symbol: symbol.map(|it| (it.name, it.offset)) })
+    }
+
+    /// How far an address lies into a function of a file, even if that function has no name.
+    pub(crate) fn offset_in_function(&self, address: u64) -> Option<u64> {
+        match self.carried(address) {
+            Some((_, excerpt, offset)) => excerpt.offset_in_function(offset),
+            None => match self.code_at(address)? {
+                Code::InFile { binary, offset, .. } => binary.offset_in_function(offset),
+                _ => None,
+            },
+        }
+    }
+
+    fn script_frame(&self, address: u64) -> Option<&'a ScriptFrame> {
+        self.sources.metadata.attachments.script_frames.get(ScriptFrame::number(address)?)
+    }
+
+    /// The object at an address and the offset in it, if the recording carries its names there.
+    fn carried(&self, address: u64) -> Option<(&'a Object, &'a Excerpt, u64)> {
+        let (object, offset) = self.mapped_at(address)?;
+        Some((object, object.excerpt(offset, self.sources)?, offset))
     }
 
     /// Decides whether an address belongs to the kernel or to the process.
@@ -82,7 +117,11 @@ impl<'a> Resolver<'a> {
             misc::KERNEL => self.state.kernel.offset_in_extension(address),
             misc::USER => {
                 let in_file = |(object, _): &(&Object, u64)| object.has_offsets();
-                self.mapped_at(address).filter(in_file).map(|(_, offset)| offset)
+                let first_line = || Some(self.script_frame(address)?.first_line.into());
+                self.mapped_at(address)
+                    .filter(in_file)
+                    .map(|(_, offset)| offset)
+                    .or_else(first_line)
             }
             _ => None,
         };
@@ -118,8 +157,18 @@ impl<'a> Resolver<'a> {
         let address = site.address.wrapping_sub(u64::from(site.inline && site.follows_call));
         match site.cpumode {
             misc::KERNEL => self.state.kernel.source_frames(address, detail, self.sources),
-            misc::USER => (self.code_at(address))
-                .map_or_else(Vec::new, |code| code.source_frames(self.sources.host, detail)),
+            misc::USER if let Some(frame) = self.script_frame(site.address) => {
+                let line = SourceLine { path: &frame.file, line: frame.line };
+                vec![SourceFrame {
+                    function: None,
+                    line: (detail == Detail::Lines).then_some(line),
+                }]
+            }
+            misc::USER => {
+                let carried = self.carried(address).map(|(_, it, at)| it.source_frames(at, detail));
+                let own = || Some(self.code_at(address)?.source_frames(self.sources.host, detail));
+                carried.filter(|frames| !frames.is_empty()).or_else(own).unwrap_or_default()
+            }
             _ => Vec::new(),
         }
     }
@@ -142,7 +191,10 @@ impl<'a> Resolver<'a> {
         match self.code_at(address)? {
             Code::InFile { binary, offset, .. } => Some(unwind::Code::InFile(binary, offset)),
             Code::Generated { .. } => Some(unwind::Code::Generated),
-            Code::Unnamed { .. } => None,
+            Code::Unnamed { .. } => {
+                self.mapped_at(address)?.0.note_missed();
+                None
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use probeline_perf_data::Metadata;
 use probeline_perf_data::attachment::Gap;
 use probeline_perf_data::attr::software;
+use probeline_perf_data::kind::CutMark;
 
 use crate::escaped;
 
@@ -121,6 +122,17 @@ pub enum Truncation {
         "their user frames were deferred, and the thread exited or the recording ended first, or the frames were lost"
     )]
     Deferred,
+}
+
+impl From<CutMark> for Truncation {
+    fn from(mark: CutMark) -> Self {
+        match mark {
+            CutMark::FrameLimit => Self::FrameLimit,
+            CutMark::EndOfCopy => Self::EndOfCopy,
+            CutMark::Unreadable => Self::Unreadable,
+            CutMark::NoWayOn => Self::Unwinder,
+        }
+    }
 }
 
 impl Truncation {

@@ -1,9 +1,11 @@
 //! Runs probeline beside its peers, in turns, and prints medians, spreads and ratios.
 //!
-//! It traces the kernel that it runs on. `scripts/bench-recording` and `scripts/bench-totals` run it in a guest.
+//! It traces the kernel that it runs on. The scripts `bench-recording`, `bench-totals` and `bench-stacks`
+//! run it in a guest.
 
 mod floor;
 mod run;
+mod stacks;
 mod table;
 mod totals;
 mod trials;
@@ -34,9 +36,20 @@ enum Part {
         #[arg(value_enum)]
         trials: Vec<totals::Trial>,
     },
+    /// Compare the cost of whole stacks with probeline and perf-6.12
+    Stacks {
+        /// The trials to run [default: all]
+        #[arg(value_enum)]
+        trials: Vec<stacks::Trial>,
+    },
     /// Make large writes, and store the time that one takes in `cost`
     #[command(hide = true)]
-    Writes { count: u64 },
+    Writes {
+        count: u64,
+        /// Make them from a stack of 30 frames
+        #[arg(long)]
+        deep: bool,
+    },
     /// Make large writes on every CPU for a second, and store their number in `made`
     #[command(hide = true)]
     Flood { rate: u64 },
@@ -48,7 +61,9 @@ enum Part {
 fn main() -> Result<()> {
     let Options { trials, rounds, part } = Options::parse();
     match part {
-        Some(Part::Writes { count }) => workload::writes(count),
+        Some(Part::Writes { count, deep: false }) => workload::writes(count),
+        Some(Part::Writes { count, deep: true }) => workload::deep_writes(count),
+        Some(Part::Stacks { trials }) => run::each(&trials, rounds.into(), stacks::run),
         Some(Part::Flood { rate }) => workload::flood(rate),
         Some(Part::Floor { tracepoints }) => floor::record_true(&tracepoints),
         Some(Part::Totals { trials }) => run::each(&trials, rounds.into(), totals::run),

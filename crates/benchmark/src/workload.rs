@@ -23,6 +23,16 @@ pub fn writes(count: u64) -> Result<()> {
     Ok(fs::write("cost", median(&times).to_string())?)
 }
 
+pub fn deep_writes(count: u64) -> Result<()> {
+    /// The frames from `_start` to here, and from `writes` to the system call, make up the rest.
+    const ADDED_FRAMES: u32 = 20;
+    #[inline(never)]
+    fn descend(depth: u32, count: u64) -> Result<()> {
+        std::hint::black_box(if depth == 1 { writes(count) } else { descend(depth - 1, count) })
+    }
+    descend(ADDED_FRAMES, count)
+}
+
 pub fn flood(rate: u64) -> Result<()> {
     let (threads, start) = (crate::run::cpus(), Instant::now());
     let write = || -> io::Result<u64> {

@@ -1,4 +1,6 @@
 // A sample for each call of a function that takes min_ns or longer.
+static inline void report_at(void *ctx, unsigned long latency_ns, long function, long caller);
+#define report_goroutine report_at
 #include <probeline/unfinished.h>
 
 const volatile __u64 min_ns = 1000000;
@@ -90,8 +92,13 @@ int on_return(struct pt_regs *ctx)
 	return 0;
 }
 
-static __always_inline void report_unfinished(void *ctx, __u64 latency_ns)
+static __always_inline void report_at(void *ctx, unsigned long latency_ns, long function, long caller)
 {
 	if (latency_ns >= min_ns)
-		emit_with_caller(ctx, unfinished_call, 0, 0, sent.event.unfinished = true);
+		emit_with_caller(ctx, unfinished_call, function, caller, sent.event.unfinished = true);
+}
+
+static __always_inline void report_unfinished(void *ctx, __u64 latency_ns)
+{
+	report_at(ctx, latency_ns, 0, 0);
 }

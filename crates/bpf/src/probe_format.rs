@@ -53,7 +53,7 @@ pub fn text(name: &str, id: u16, heading: Heading, fields: &[Argument]) -> Strin
     layout.text.push('\n');
 
     let (mut values, mut has_faults) = (String::new(), false);
-    for (number, Argument { name, fetch, shape }) in fields.iter().enumerate() {
+    for (number, Argument { name, fetch, shape, .. }) in fields.iter().enumerate() {
         let long = |size| if size == 8 { "L" } else { "" };
         let (c_type, size, conversion) = match *shape {
             Shape::Signed(size) => {

@@ -8,8 +8,9 @@
 //! 4. The sink's `finish` returns the result, and [`Run::close`] leaves the kernel as it was.
 //!
 //! The run loop and the recording sink know the kernel only as a [`Source`]. So tests give them a
-//! simulated one, and a stage that rewrites records is a source that wraps another.
+//! simulated one.
 
+mod code_map;
 pub mod compile;
 mod event;
 mod facts;
@@ -21,6 +22,7 @@ mod schedule;
 mod simulation;
 mod sink;
 mod source;
+mod stacks;
 mod target;
 
 pub use self::event::pmus::require_whole_cpus;
@@ -40,4 +42,5 @@ pub use self::sink::recording::{OutputTotals, PIPE_CHUNK, RecordingSink, Summary
 pub use self::sink::totals::TotalsSink;
 pub use self::sink::{Sink, Stopped};
 pub use self::source::Source;
+pub use self::stacks::StackCounts;
 pub use self::target::TargetOptions;

@@ -68,13 +68,13 @@ impl TargetOptions {
         for name in &self.programs {
             processes.extend(services::of_program(name)?);
         }
-        if !self.has_descendants {
-            note_children(&processes);
-        }
+        let named = processes.len();
         processes
             .extend(self.user.as_deref().map(services::of_user).transpose()?.unwrap_or_default());
         if self.has_descendants {
             processes.extend(services::descendants(&processes));
+        } else {
+            note_children(&processes[..named], &processes);
         }
         let mut running = RunningTasks { processes, threads, other_children: None };
         if self.inherits() {
@@ -130,13 +130,13 @@ impl TargetOptions {
 }
 
 /// A server's work is often done by children that were started long ago.
-fn note_children(processes: &[u32]) {
+fn note_children(parents: &[u32], processes: &[u32]) {
     let is_left_out = |&pid: &u32| {
         pid != std::process::id()
             && !processes.contains(&pid)
             && Thread { pid, tid: pid }.is_alive()
     };
-    let threads = processes.iter().flat_map(|&pid| tasks::threads(pid));
+    let threads = parents.iter().flat_map(|&pid| tasks::threads(pid));
     match threads.flat_map(Thread::children).filter(is_left_out).count() {
         0 => {}
         1 => note("-p leaves out a child that is already running; add --tree to include it"),

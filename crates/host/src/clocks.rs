@@ -21,3 +21,11 @@ pub fn event_time(id: i32) -> io::Result<u64> {
     });
     Ok(clock::now(id)?.wrapping_sub_signed(offset.unwrap_or(0)))
 }
+
+/// What [`event_time`] was at a moment that is given in nanoseconds since 1970.
+///
+/// A moment in the future is from another machine, or from before the clock was set back, and gives 0.
+pub fn event_time_at(id: i32, wall_time: u64) -> io::Result<u64> {
+    let (now, time) = (clock::now(clock::REALTIME)?, event_time(id)?);
+    Ok(now.checked_sub(wall_time).map_or(0, |age| time.saturating_sub(age)))
+}

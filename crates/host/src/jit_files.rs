@@ -27,13 +27,15 @@ pub struct JitFileSearch<'a> {
     pub symfs: Option<&'a Path>,
     /// Whether to trust a file whoever owns it.
     pub force: bool,
+    /// The users that the process was seen to run as earlier.
+    pub users: &'a [u32],
 }
 
 impl JitFileSearch<'_> {
     /// Looks on this machine, and believes only what is safe to.
     pub fn of(process: Process) -> Self {
         let (pid, root) = (process.pid.cast_unsigned(), ProcessRoot::if_running(process));
-        Self { pid, root, symfs: None, force: false }
+        Self { pid, root, symfs: None, force: false, users: &[] }
     }
 
     /// Opens the file, if it can be trusted.
@@ -96,6 +98,7 @@ impl JitFileSearch<'_> {
     fn check(&self, status: &Metadata) -> io::Result<()> {
         let mut trusted = vec![0, rustix::process::geteuid().as_raw()];
         trusted.extend(self.root.iter().flat_map(|_| tasks::users_of(self.pid)));
+        trusted.extend(self.users);
         let reason = match status.uid() {
             _ if self.force => return Ok(()),
             uid if !trusted.contains(&uid) => {

@@ -25,15 +25,21 @@ pub struct MappedFileHandle {
 }
 
 /// Some of the processes that mapped a file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mappers(Vec<Mapper>);
 
+#[derive(Clone)]
 struct Mapper {
     pid: u32,
     addresses: Range<u64>,
 }
 
 impl Mappers {
+    /// One process, which has the file at these addresses.
+    pub fn one(pid: u32, addresses: Range<u64>) -> Self {
+        Self(vec![Mapper { pid, addresses }])
+    }
+
     /// Notes the process that made this mapping.
     pub fn add(&mut self, mmap: &Mmap<'_>) {
         if self.0.len() == MAX_MAPPERS {

@@ -82,7 +82,10 @@ pub fn unit(name: &str) -> Result<Unit> {
         "several units are named {name}\nGive one of these to -G: {paths}"
     );
     let (cgroup, processes) = by_cgroup.pop_first().with_context(|| {
-        format!("the unit {name} has no process\n'systemctl list-units' shows those that run.")
+        format!(
+            "no unit named {name} has a process\n'systemctl list-units' shows those that run. \
+             An instance has its whole name, such as postgresql@15-main."
+        )
     })?;
     Ok(Unit { cgroup, processes })
 }

@@ -188,7 +188,13 @@ pub struct PidNamespace {
 
 /// The namespace in which we see process ids.
 pub fn pid_namespace() -> Result<PidNamespace> {
-    let file = fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self/ns/pid")?;
+    pid_namespace_of("self")
+}
+
+/// The namespace in which a process sees them.
+pub fn pid_namespace_of(process: impl std::fmt::Display) -> Result<PidNamespace> {
+    let path = format!("/proc/{process}/ns/pid");
+    let file = fs::metadata(&path).with_context(|| format!("cannot read {path}"))?;
     // The kernel packs a device's two numbers differently inside than it does for `stat`.
     let device = u64::from(rustix::fs::major(file.dev()) << 20 | rustix::fs::minor(file.dev()));
     Ok(PidNamespace { device, inode: file.ino() })

@@ -62,7 +62,7 @@ fn a_service_is_named_in_many_ways() {
         ("-p ''", "it names no process"),
         ("-u absent", "there is no user 'absent'"),
         ("-u nobody", "has no process"),
-        ("--unit absent", "the unit absent.service has no process"),
+        ("--unit absent", "no unit named absent.service has a process"),
         ("--tree", "required"),
     ] {
         assert_has(&sh(format!("probeline record {target} true")).fails().stderr, expected);

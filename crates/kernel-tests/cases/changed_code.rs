@@ -95,9 +95,12 @@ fn a_rebuilt_program_never_lends_its_names() {
         // The first way keeps the file's inode, size and time of modification.
         for replace in ["cp -p new app", "rm app; cp new app"] {
             sh(replace).ok();
-            // All that have the id find the copy that the finished file's recorder kept.
+            // A pipe with the id finds the copy that the finished file's recorder kept. The killed
+            // recorder may or may not have stored the names.
             let kept = if has_id { "descend" } else { "[unknown]" };
-            assert_eq!(all(), [kept, "[unknown]", kept, kept, kept]);
+            let [others @ .., killed] = all();
+            assert_eq!(others, ["descend", "[unknown]", "descend", kept]);
+            assert!(killed == kept || killed == "descend", "{killed}");
             let piped = sh("cat piped.data | PERF_BUILDID_DIR=/dev/null probeline script").ok();
             assert_eq!(innermost(&piped.stdout), ["[unknown]"; 10]);
             assert_has(&piped.stderr, "no symbols for /case/work/app: it");
@@ -113,11 +116,12 @@ fn a_pipe_and_a_killed_recording_have_build_ids() {
     record_and_kill();
     let id = sh("probeline buildid-list -i app; rm app").ok().stdout;
     for file in ["piped.data", "killed.data"] {
-        let warnings = sh(format!("probeline script -i {file}")).ok().stderr;
-        assert_has(
-            &warnings,
-            &format!("/case/work/app: it is missing, and no copy has its build id {}", id.trim()),
-        );
+        // The killed recorder may have stored the names already.
+        if file == "piped.data" || caller("-i killed.data") != "descend" {
+            let missing = "/case/work/app: it is missing, and no copy has its build id";
+            let warnings = sh(format!("probeline script -i {file}")).ok().stderr;
+            assert_has(&warnings, &format!("{missing} {}", id.trim()));
+        }
         for reader in ["perf", "perf-6.12"] {
             assert_eq!(sh(format!("{reader} script -G -i {file} | wc -l")).ok().stdout, "10\n");
         }
@@ -159,15 +163,17 @@ fn the_cache_survives_its_programs() {
             "rm -rf ~/.debug; cp /usr/bin/stacks app; probeline record {options} {CALLS} ./app 1 0"
         ))
         .ok();
+        // A pipe carries no names, and adds nothing to the cache.
+        sh(format!("probeline record {options} {CALLS} -o- ./app 1 0 > piped.data")).ok();
         sh("cp /usr/bin/stacks-new app").ok();
-        assert_eq!(caller(""), "descend");
+        assert_eq!(caller("-i piped.data"), "descend");
         assert_has(&sh("perf-6.12 script").ok().stdout, " descend+0x");
     }
     // A copy that is spoilt is not used, and the next recording makes it anew.
     sh("for copy in ~/.debug/.probeline/*/elf; do cp /usr/bin/stacks-new $copy; done").ok();
-    assert_eq!(caller(""), "[unknown]");
+    assert_eq!(caller("-i piped.data"), "[unknown]");
     sh(format!("cp /usr/bin/stacks app; probeline record {CALLS} ./app 1 0; rm app")).ok();
-    assert_eq!(caller(""), "descend");
+    assert_eq!(caller("-i piped.data"), "descend");
 }
 
 fn the_cache_is_bounded_and_leaves_others_files_alone() {
@@ -179,10 +185,9 @@ fn the_cache_is_bounded_and_leaves_others_files_alone() {
     write("~/.perfconfig", "[buildid]\nmax-size = 13M\n");
     for build in 1..=3 {
         copy_with_changed_note("/usr/bin/stacks", "app", ID, build);
-        sh(format!(
-            "truncate -s 5M app; probeline record {CALLS} -o {build}.data ./app 1 0; rm app"
-        ))
-        .ok();
+        sh(format!("truncate -s 5M app; probeline record {CALLS} ./app 1 0")).ok();
+        // A pipe has only the cache for its names.
+        sh(format!("probeline record {CALLS} -o- ./app 1 0 > {build}.data; rm app")).ok();
     }
     let names = [1, 2, 3].map(|build| caller(&format!("-i {build}.data")));
     assert_eq!(names, ["[unknown]", "descend", "descend"]);

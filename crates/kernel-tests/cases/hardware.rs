@@ -238,5 +238,8 @@ fn programs_work_without_lost_counts() {
     let counts = sh(format!("{stat} writes")).ok().stderr;
     assert!(counts.starts_with("1000,") && !counts.contains("warning"), "{counts}");
     let flood = "sh -c 'kill -STOP $PPID; taskset -c 1 writes 30000; kill -CONT $PPID'";
-    assert_has(&sh(format!("{stat} {flood}")).ok().stderr, "may have met a full or paused ring");
+    assert!(sh(format!("{stat} {flood}")).ok().stderr.starts_with("30000,"));
+    // What a program sends is counted by its samples, which a full ring drops.
+    let sent = sh(format!("no-lost-counts probeline stat -x, -e slow-syscalls/min=0/ {flood}"));
+    assert_has(&sent.ok().stderr, "may have met a full or paused ring");
 }

@@ -20,6 +20,7 @@ mod hardware;
 mod harness;
 mod headers;
 mod kernels;
+mod languages;
 mod leaving;
 mod libbpf;
 mod lifecycle;
@@ -48,6 +49,7 @@ mod targets;
 mod top;
 mod totals;
 mod tracing;
+mod unwinding;
 mod usdt;
 mod wildcards;
 mod workloads;
@@ -95,6 +97,8 @@ fn main() -> std::process::ExitCode {
         errors::CASES,
         names::CASES,
         stacks::CASES,
+        unwinding::CASES,
+        languages::CASES,
         changed_code::CASES,
         generated_code::CASES,
         exporting::CASES,

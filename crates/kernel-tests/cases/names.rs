@@ -160,8 +160,9 @@ fn a_replaced_program_comes_from_the_cache_or_is_refused() {
     sh("rm app; cp /usr/bin/requests app").ok();
     assert_eq!(agreed_script(), before);
 
-    sh(format!("rm -r app ~/.debug; cp /usr/bin/spin app; probeline record -N {CLOCK} ./app 100"))
-        .ok();
+    // A pipe carries no names.
+    let record = format!("probeline record -o- {CLOCK} ./app 1500 | cat > perf.data");
+    sh(format!("rm -r app ~/.debug; cp /usr/bin/spin app; {record}")).ok();
     sh("cp /usr/bin/requests app").ok();
     let run = sh("probeline script").ok();
     assert_has(&run.stderr, "no symbols for /case/work/app: its build id is ");
@@ -181,11 +182,13 @@ fn programs_that_share_a_path_are_told_apart() {
             format!("cp /usr/bin/spin app; ./app 100; {replace} /usr/bin/jit app; ./new map");
         sh(format!("rm -f app; probeline record -g {CLOCK} sh -c '{builds}'")).ok();
         let run = sh("probeline script").ok();
-        assert_has(&run.stderr, "no symbols for /case/work/app: it");
-        assert_eq!(
-            functions_in("/app", "probeline script --comms app"),
-            ["app [unknown]".into()].into()
-        );
+        // The first has its names only if the recorder has read them before it was replaced.
+        let first = functions_in("/app", "probeline script --comms app");
+        if !first.contains("app spin_inner") {
+            assert_has(&run.stderr, "no symbols for /case/work/app: it");
+            assert_eq!(first, ["app [unknown]".into()].into());
+        }
+        assert!(!first.contains("app run_generated"), "{first:?}");
         assert_has(&run.stdout, " run_generated+0x");
     }
 

@@ -49,7 +49,7 @@ fn old_function_names_find_todays() {
     let notes = sh("probeline record -g -e old_names.nobtf.o forks 7 3").ok().stderr;
     assert_has(&notes, "no do_fork; probing kernel_clone");
     assert_has(&notes, "no _do_fork; probing kernel_clone");
-    assert_has(&notes, "no sys_write; probing __x64_sys_write");
+    assert!(!notes.contains("sys_write"), "{notes}");
     let text = agreed_script();
     let counts = ["oldest", "fork", "write"]
         .map(|name| samples_of(&format!("perf_bpf_probe:{name}"), &text));

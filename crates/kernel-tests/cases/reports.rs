@@ -17,12 +17,19 @@ fn both(arguments: &str) -> [String; 2] {
     ["probeline", perf].map(|reader| sh(format!("{reader} {arguments}")).ok().stdout)
 }
 
+/// A line without its padding, and with `?` for each frame that has no name. For such a frame perf
+/// gives its address, and we give its file and the start of its function.
+fn without_addresses(line: &str) -> String {
+    let words = line.split([' ', '|', ';', '-']);
+    words.map(|it| if it.starts_with("0x") || it.contains("+0x") { "?" } else { it }).collect()
+}
+
 /// Checks the rows that `keep` likes and their graphs, but for padding and the order of equals.
 #[track_caller]
 fn agreed_report(arguments: &str, keep: fn(&str) -> bool) -> String {
     let texts = both(&format!("report --stdio -q {arguments}"));
     let [ours, theirs] = texts.each_ref().map(|text| {
-        let bare = text.lines().filter(|line| keep(line)).map(|line| line.replace([' ', '|'], ""));
+        let bare = text.lines().filter(|line| keep(line)).map(without_addresses);
         let mut lines: Vec<_> = bare.filter(|line| !line.is_empty()).collect();
         lines.sort();
         lines.join("\n")
@@ -35,7 +42,7 @@ fn agreed_report(arguments: &str, keep: fn(&str) -> bool) -> String {
 fn call_graphs_are_perfs() {
     // perf 6.12 gives an unnamed caller another row than a sample at the same address, and marks it
     // as the kernel's if the sample was.
-    sh("probeline record -e cpu-clock:u -F 500 -g maze 600").ok();
+    sh("probeline record -e cpu-clock:u -F 500 --call-graph fp maze 600").ok();
     let is_named = |line: &str| !line.contains("] 0");
     assert_has(&agreed_report("-s dso,sym -g graph,3", is_named), "room_0");
     agreed_report("-s dso,sym --no-children -n -g folded,0,count", |_| true);

@@ -17,6 +17,8 @@ pub const SELECTIONS: Selections = Selections {
         "hangs::open_calls_have_samples_with_stacks",
         "hardware::missing_features_are_named",
         "hardware::default_rings_fit_a_low_limit",
+        "languages::go_strings_have_their_lengths",
+        "languages::python_frames_lie_among_native_ones",
         "output::payloads_print_by_field",
         "output::the_summary_counts_runs",
         "probing::a_system_call_has_only_its_own_parameters",
@@ -56,5 +58,6 @@ pub const SELECTIONS: Selections = Selections {
         "targets::a_command_and_its_children",
         "totals::a_tracepoint_is_totalled_by_every_key",
         "tracing::calls_agree_with_strace",
+        "unwinding::samples_are_whole_without_frame_pointers",
     ],
 };

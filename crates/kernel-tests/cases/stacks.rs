@@ -29,11 +29,11 @@ fn depth(stack: &[String]) -> usize {
 }
 
 fn the_kernels_frame_limit_is_marked() {
-    let (stack, warnings) = stack_of("-g stacks 100 0");
+    let (stack, warnings) = stack_of("--call-graph fp stacks 100 0");
     assert!(!stack.contains(&"[truncated]".into()) && stack.contains(&"main".into()), "{stack:?}");
     assert_eq!((depth(&stack), &*warnings), (100, ""));
 
-    let (stack, warnings) = stack_of("-g stacks 200 0");
+    let (stack, warnings) = stack_of("--call-graph fp stacks 200 0");
     assert_eq!((&*stack[0], &*stack[1], stack.len()), ("[truncated]", "descend", 128));
     assert_has(&warnings, "10 of 10 stacks are truncated: they have as many frames as");
     assert!(!agreed_script().contains("truncated"));
@@ -51,7 +51,7 @@ fn the_kernels_frame_limit_is_marked() {
 
     // The recording says what the limit was.
     sysctl("kernel.perf_event_max_stack", "150");
-    let (stack, _) = stack_of("-g stacks 200 0");
+    let (stack, _) = stack_of("--call-graph fp stacks 200 0");
     assert_eq!((&*stack[0], stack.len()), ("[truncated]", 151));
 }
 
@@ -68,7 +68,7 @@ fn the_end_of_the_copy_is_marked() {
 }
 
 fn a_missing_file_ends_a_stack_with_a_mark() {
-    sh(format!("cp /usr/bin/stacks app; probeline record -N --call-graph dwarf {CALLS} ./app 3 0"))
+    sh(format!("cp /usr/bin/stacks app; probeline record -B --call-graph dwarf {CALLS} ./app 3 0"))
         .ok();
     sh("rm app").ok();
     let (stack, warnings) = recorded_stack();

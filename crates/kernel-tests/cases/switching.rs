@@ -47,7 +47,7 @@ fn every_file_stands_alone() {
     sh("mkfifo first second").ok();
     let command = "sh -c 'server 3 <first & (server 3 <second &); exec cat'";
     let recorder = spawn(format!(
-        "probeline record -g --switch-output -e legacy_maps.o/map:limit.value=1/ {command}"
+        "probeline record --call-graph fp --switch-output -e legacy_maps.o/map:limit.value=1/ {command}"
     ));
     let inputs = spawn("exec 3>first 4>second; while read; do echo main >&3; echo child >&4; done");
     recorder.await_stdout("ready");

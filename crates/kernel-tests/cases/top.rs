@@ -100,7 +100,8 @@ fn top_shows_who_waits_and_what_it_lost() {
 
 /// A program's file is mapped for its symbols.
 fn top_forgets_the_processes_that_have_gone() {
-    let top = spawn(format!("exec probeline top -d 0.2 -z -e {WRITE} --sort sym,dso -g -E 99"));
+    let event = format!("-e {WRITE} --filter 'comm == copy || comm == last'");
+    let top = spawn(format!("exec probeline top -d 0.2 -z {event} --sort dso --call-graph dwarf"));
     top.await_stdout("# top: ");
     let maps = || sh(format!("cat /proc/{}/maps", top.pid())).ok().stdout;
     let server = spawn("cp /usr/bin/server copy; exec ./copy 3");

@@ -194,6 +194,8 @@ fn latency_is_totalled_by_key() {
     assert_eq!(sum_of("count", of_kernel[0]["hist"].as_array().unwrap()), 900);
     let of_call = totals("-e latency/func=sys_write/ --by comm writes 30");
     assert_eq!(counts_by("comm", &of_call), json!({"writes": 30}));
+    let renamed = totals("-e latency/func=sys_uname/ --by comm uname");
+    assert_eq!(counts_by("comm", &renamed), json!({"uname": 1}));
     let mixed = totals(&format!("-e latency/func=vfs_write/,{WRITE} --by comm writes 30"));
     assert!(mixed[0]["max"].as_u64() > Some(0) && mixed[1]["count"] == 30, "{mixed:?}");
     let of_several = totals("-e 'latency/func=[kv]*s_write/' --by func writes 30");

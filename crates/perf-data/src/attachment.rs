@@ -20,6 +20,12 @@ pub(crate) const OBSERVATIONS: u16 = 8;
 pub(crate) const MAP_EXCERPTS: u16 = 9;
 /// Marks a file that a later run with `--max-total-size` may delete.
 pub(crate) const CAPPED_SERIES: u16 = 10;
+pub(crate) const FILE_EXCERPTS: u16 = 11;
+pub(crate) const DUMP_EXCERPTS: u16 = 12;
+pub(crate) const SCRIPT_FRAMES: u16 = 13;
+/// The topics that [`crate::Names`] holds.
+pub(crate) const OF_NAMES: [u16; 5] =
+    [NAMES, OBSERVATIONS, MAP_EXCERPTS, FILE_EXCERPTS, DUMP_EXCERPTS];
 /// The size of a signpost's record: a header, the update's kind and id, a part and the distance.
 pub(crate) const SIGNPOST_SIZE: usize = 24 + size_of::<Part>() + 8;
 

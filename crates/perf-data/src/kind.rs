@@ -68,3 +68,37 @@ pub mod misc {
     /// On LOST_SAMPLES: a BPF filter dropped them on purpose.
     pub const LOST_SAMPLES_BPF: u16 = 1 << 15;
 }
+
+/// Why the recorder could not finish a chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CutMark {
+    /// It has as many frames as were asked for, or as a sample can hold.
+    FrameLimit = 1,
+    /// It goes on past the copy of the stack, in code that keeps no frame pointer.
+    EndOfCopy = 2,
+    /// The kernel could not copy the stack.
+    Unreadable = 3,
+    /// It leads into code whose file or unwind table is missing.
+    NoWayOn = 4,
+}
+
+impl CutMark {
+    /// A mark is in three bits of a sample's `misc`, which the kernel leaves zero and perf ignores.
+    const SHIFT: u16 = 8;
+
+    pub(crate) fn bits(self) -> u16 {
+        (self as u16) << Self::SHIFT
+    }
+
+    /// The mark in a sample's `misc`.
+    #[inline]
+    pub fn of(misc: u16) -> Option<Self> {
+        match misc >> Self::SHIFT & 7 {
+            0 => None,
+            1 => Some(Self::FrameLimit),
+            2 => Some(Self::EndOfCopy),
+            3 => Some(Self::Unreadable),
+            _ => Some(Self::NoWayOn),
+        }
+    }
+}

@@ -18,6 +18,7 @@ mod record;
 pub mod rings;
 mod sample;
 mod side_band;
+pub mod stacks;
 pub mod tracepoint;
 pub mod write;
 
@@ -26,11 +27,11 @@ pub use cursor::Word;
 pub use error::{Corruption, Error};
 pub use events::{Event, Events};
 pub use limit::Limit;
-pub use names::{Identity, MapExcerpt, Names};
+pub use names::{FileExcerpt, Identity, MapExcerpt, NamedFile, Names};
 pub use observations::{FileVersion, MapSize, ModuleChange, Observations};
 pub use read::{
     Attachments, Batch, Capabilities, ClockReference, Entry, Group, Header, KERNEL_PATH, Metadata,
-    RawRecording, Reader, Warning,
+    RawRecording, Reader, Unpacker, Warning,
 };
 pub use record::{Record, Records};
 pub use sample::{Count, Origin, ReadValues, Registers, Sample, context};

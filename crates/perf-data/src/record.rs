@@ -3,9 +3,11 @@
 use crate::cursor::Cursor;
 use crate::error::Corruption;
 use crate::kind;
+use crate::put::Put;
 
 /// The size of the header that starts each record.
 pub const HEADER_SIZE: usize = 8;
+pub(crate) const MAX_RECORD: usize = u16::MAX as usize & !7;
 
 /// One record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,12 @@ impl<'a> Record<'a> {
     /// The record's size, header included.
     pub fn size(&self) -> usize {
         HEADER_SIZE + self.body.len()
+    }
+
+    /// Appends it as it was stored.
+    #[inline]
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.put(&self.kind).put(&[self.misc, self.size() as u16]).put(self.body);
     }
 
     /// Where the CPU was running: [`kind::misc::KERNEL`], [`kind::misc::USER`] and so on.

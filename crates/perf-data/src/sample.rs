@@ -3,7 +3,7 @@
 use crate::attr::{Attr, Flags, ReadFormat, SampleType};
 use crate::cursor::{Cursor, Word};
 use crate::error::Corruption;
-use crate::kind;
+use crate::kind::{self, CutMark};
 use crate::record::Record;
 
 const BRANCH_HW_INDEX: u64 = 1 << 17;
@@ -37,6 +37,8 @@ pub mod context {
 #[expect(missing_docs, reason = "perf_event_open(2) describes each field")]
 pub struct Sample<'a> {
     pub cpumode: u16,
+    /// Present if the recorder could not finish its call chain.
+    pub cut: Option<CutMark>,
     pub origin: Origin,
     pub ip: u64,
     pub addr: u64,
@@ -143,7 +145,8 @@ impl<'a> Sample<'a> {
     fn fields(record: Record<'a>, attr: &Attr) -> Option<Self> {
         let has = |field| attr.sample_type.intersects(field);
         let mut body = Cursor(record.body);
-        let mut sample = Self { cpumode: record.cpumode(), ..Self::default() };
+        let mut sample =
+            Self { cpumode: record.cpumode(), cut: CutMark::of(record.misc), ..Self::default() };
 
         sample.origin.id = body.read_if(has(SampleType::IDENTIFIER))?;
         sample.ip = body.read_if(has(SampleType::IP))?;

@@ -115,7 +115,9 @@ pub struct Mmap<'a> {
 
 /// Which file was mapped.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, FromBytes, IntoBytes, Immutable,
+)]
 #[expect(missing_docs, reason = "perf_event_open(2) describes each field")]
 pub struct Inode {
     pub major: u32,

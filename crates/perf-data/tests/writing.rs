@@ -175,11 +175,12 @@ fn names_are_known_before_the_samples_that_they_follow() {
     let sizes = vec![probeline_perf_data::MapSize { time: 1, size: 2, checksum: 3 }];
     let excerpt = probeline_perf_data::MapExcerpt { text: noise(99), modified: 4, sizes };
     let names = Names {
-        kernel_symbols: Some(noise(70_000).into()),
+        kernel_symbols: vec![noise(70_000).into()],
         vdso: None,
         files: (1..).map(|number| (b"/app".to_vec(), inode(number))).zip(identities).collect(),
         observations: Some(probeline_perf_data::Observations::default()),
         perf_maps: [(7, excerpt)].into(),
+        ..Names::default()
     };
     let mut ending = SyntheticRecords::new(&attrs()[0]);
     ending.names(&names).unwrap();

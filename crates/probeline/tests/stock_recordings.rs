@@ -109,6 +109,8 @@ fn report_lines(text: &str) -> Vec<String> {
         |line: &str| ["To display", "tips.txt", "Tip:", "....."].iter().any(|it| line.contains(it));
     // perf adds a column for IPC, which is empty here.
     let bare = |line: &str| {
+        // For code without a name, perf gives the address, and we give the start of its function.
+        let line = line.split_once("[.] 0x").map_or(line, |(before, _)| before);
         line.replace([' ', '|', '#'], "")
             .replace("IPC[IPCCoverage]", "")
             .trim_end_matches('-')

@@ -95,7 +95,10 @@ pub(crate) fn find(files: &dyn Files, path: &Path, image: &Image) -> Option<Byte
         let debug = (**file).as_ref();
         let belongs = match id {
             Some(id) => build_id::of_elf(debug) == Some(id),
-            None => link.as_ref().is_some_and(|link| link.checksum == crc32fast::hash(debug)),
+            // A checksum reads all of a file, and a sparse one can be of any size.
+            None => link.as_ref().is_some_and(|link| {
+                u32::try_from(debug.len()).is_ok() && link.checksum == crc32fast::hash(debug)
+            }),
         };
         belongs && has_symbols(file)
     })

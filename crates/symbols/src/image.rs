@@ -32,6 +32,13 @@ impl Slice {
     }
 }
 
+impl Slice {
+    /// The rest of it, from an offset on.
+    pub fn skip(&self, offset: usize) -> Self {
+        Self { file: self.file.clone(), range: self.range.start + offset..self.range.end }
+    }
+}
+
 impl From<Vec<u8>> for Slice {
     fn from(bytes: Vec<u8>) -> Self {
         Self { range: 0..bytes.len(), file: Arc::new(bytes) }
@@ -66,7 +73,7 @@ pub(crate) fn string_at(strings: &[u8], offset: u32) -> &[u8] {
 }
 
 pub(crate) struct Segment {
-    offset: u64,
+    pub offset: u64,
     size: u64,
     address: u64,
     pub is_code: bool,
@@ -76,6 +83,11 @@ impl Segment {
     pub fn address_of(&self, file_offset: u64) -> Option<u64> {
         let within = file_offset.checked_sub(self.offset).filter(|&within| within < self.size)?;
         self.address.checked_add(within)
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let within = address.checked_sub(self.address).filter(|&within| within < self.size)?;
+        self.offset.checked_add(within)
     }
 }
 

@@ -7,8 +7,10 @@
 //! | Find its inlined calls and source line | [`Binary::source_frames`] |
 //! | Find its debug file, `dwz` supplement or MiniDebugInfo | [`debug_file`] |
 //! | Name a kernel address | [`kallsyms`], [`KernelTable`], [`Vmlinux`] |
+//! | Store the names of some offsets, and read them again | [`Excerpt`] |
 //! | Name generated code | [`jit`] |
-//! | Walk a `--call-graph dwarf` sample | [`unwind`] |
+//! | Find CPython's state, and name its frames | [`python`] |
+//! | Walk a copy of a stack | [`unwind`] |
 //! | Find where a probe goes, and how to read its arguments | [`probes`] |
 //!
 //! Names are spelled as perf spells them, except that Rust names are always demangled. They come
@@ -22,13 +24,16 @@ pub mod debug_file;
 mod demangle;
 mod dwarf;
 mod error;
+mod excerpt;
 mod files;
+mod go;
 mod image;
 pub mod jit;
 pub mod kallsyms;
 mod kernel;
 mod packed;
 pub mod probes;
+pub mod python;
 mod range_map;
 mod source;
 pub mod unwind;
@@ -36,6 +41,7 @@ pub mod unwind;
 pub use binary::{Binary, Symbol};
 pub use demangle::{Signature, Spelling, demangle};
 pub use error::LoadError;
+pub use excerpt::Excerpt;
 pub use files::{Bytes, Files, MappedAs, Stored};
 pub use kernel::{KernelSymbol, KernelTable, Vmlinux};
 pub use source::{Detail, SourceFrame, SourceLine};

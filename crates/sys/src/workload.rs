@@ -25,12 +25,23 @@ pub struct Workload {
 
 impl HeldWorkload {
     /// Forks. `stdout_to_stderr` keeps the command's output out of a recording that goes to our
-    /// stdout.
-    pub fn fork(command: &[OsString], stdout_to_stderr: bool) -> io::Result<Self> {
+    /// stdout. `variables` are set in its environment.
+    pub fn fork(
+        command: &[OsString],
+        variables: &[(&str, OsString)],
+        stdout_to_stderr: bool,
+    ) -> io::Result<Self> {
         let words = command.iter().map(|word| CString::new(word.as_bytes()));
         let words = words.collect::<Result<Vec<_>, _>>()?;
-        let argv: Vec<_> =
-            words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let kept =
+            std::env::vars_os().filter(|(name, _)| variables.iter().all(|(own, _)| name != own));
+        let all = kept.chain(variables.iter().map(|(name, value)| (name.into(), value.clone())));
+        let settings =
+            all.map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')));
+        let settings = settings.collect::<Result<Vec<_>, _>>()?;
+        let [argv, envp] = [&words, &settings].map(|list| {
+            Vec::from_iter(list.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]))
+        });
         if words.is_empty() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
@@ -41,8 +52,15 @@ impl HeldWorkload {
         let pid = unsafe { libc::fork() };
         if pid == 0 {
             drop(release);
-            // SAFETY: `argv` holds a program and ends with a null, and `words` is still alive.
-            unsafe { run_child(&argv, released.as_raw_fd(), report.as_raw_fd(), stdout_to_stderr) }
+            // SAFETY: `argv` holds a program, both lists end with a null, and their strings are alive.
+            unsafe {
+                run_child(
+                    [&argv, &envp],
+                    released.as_raw_fd(),
+                    report.as_raw_fd(),
+                    stdout_to_stderr,
+                )
+            }
         }
         let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
         Ok(Self { pid, release: Some(release), exec_error })
@@ -77,9 +95,9 @@ impl Drop for HeldWorkload {
 }
 
 /// # Safety
-/// `argv` must be a null-terminated array of at least one C string.
+/// Both lists must be null-terminated arrays of C strings, and `argv` must have one at least.
 unsafe fn run_child(
-    argv: &[*const libc::c_char],
+    [argv, envp]: [&[*const libc::c_char]; 2],
     released: RawFd,
     report: RawFd,
     redirect: bool,
@@ -95,7 +113,7 @@ unsafe fn run_child(
         }
         let mut byte = 0_u8;
         if libc::read(released, (&raw mut byte).cast(), 1) == 1 {
-            libc::execvp(argv[0], argv.as_ptr());
+            libc::execvpe(argv[0], argv.as_ptr(), envp.as_ptr());
             libc::write(report, libc::__errno_location().cast(), size_of::<libc::c_int>());
         }
         libc::_exit(127)

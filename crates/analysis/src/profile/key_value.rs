@@ -65,7 +65,11 @@ impl KeyValue {
             FrameKey::Symbol | FrameKey::SymbolOffset => {
                 let level = level(frame.cpumode);
                 let Some(name) = &frame.symbol else {
-                    let address = frame.object_address;
+                    let address = if key == FrameKey::Symbol {
+                        frame.function_start()
+                    } else {
+                        frame.object_address
+                    };
                     let prefix = if address == 0 { "" } else { "0x" };
                     let text = format!("[{level}] {prefix}{address:016x}");
                     return Self::new(address, text).in_function(frame, 0);
@@ -82,6 +86,10 @@ impl KeyValue {
     /// A frame as a node of a call graph whose nodes are told apart by `detail`.
     pub fn of_call(detail: FrameDetail, frame: &StackFrame) -> Self {
         let Some(name) = &frame.symbol else {
+            if frame.has_bounds && detail == FrameDetail::Function {
+                let start = frame.function_start();
+                return Self::new(start, frame.label()).in_function(frame, start);
+            }
             return Self::new(frame.address, alternate_hex(frame.address)).in_function(frame, 0);
         };
         let position = match frame.line {

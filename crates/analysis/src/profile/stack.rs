@@ -134,8 +134,10 @@ pub struct StackFrame {
     pub object_address: u64,
     /// The offset of the address in its file, its module or the kernel's image.
     pub object_offset: Option<u64>,
-    /// The offset of the address in the function that has a symbol.
+    /// The offset of the address in the function that has a symbol or bounds.
     pub symbol_offset: u64,
+    /// Whether its function has no name, but an unwind table says where that starts.
+    pub has_bounds: bool,
     /// The path of a source file, and a line in it.
     pub line: Option<(String, u32)>,
     /// The line of the function's first instruction, or 0.
@@ -160,7 +162,13 @@ impl StackFrame {
             line: frame.line.map(|source| (escaped(source.path), source.line)),
             ..Self::default()
         };
-        if detail == FrameDetail::Function && new.symbol.is_some() {
+        if new.symbol.is_none()
+            && frame.cpumode == misc::USER
+            && let Some(offset) = resolver.offset_in_function(frame.address)
+        {
+            (new.symbol_offset, new.has_bounds) = (offset, true);
+        }
+        if detail == FrameDetail::Function && (new.symbol.is_some() || new.has_bounds) {
             new =
                 Self { object_address: new.function_start(), address: 0, symbol_offset: 0, ..new };
         }
@@ -202,11 +210,15 @@ impl StackFrame {
         if self.inlined { 0 } else { self.object_address.wrapping_sub(self.symbol_offset) }
     }
 
-    /// The name of the function or, without one, the name of the file in brackets.
+    /// The name of the function. Without one, it is that of the file in brackets, with the start of
+    /// the function if that is known.
     pub fn label(&self) -> String {
         match (&self.symbol, self.object.as_deref().map(file_name)) {
             (Some(name), _) => name.clone(),
             (None, Some(file)) if file.starts_with('[') => file.into(),
+            (None, Some(file)) if self.has_bounds => {
+                format!("[{file}+{:#x}]", self.function_start())
+            }
             (None, file) => format!("[{}]", file.unwrap_or("unknown")),
         }
     }

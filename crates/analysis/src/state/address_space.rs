@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 /// What is mapped where.
 #[derive(Clone)]
-pub(crate) struct AddressSpace<T> {
+pub struct AddressSpace<T> {
     by_start: BTreeMap<u64, Mapping<T>>,
 }
 
@@ -33,10 +33,17 @@ impl<T: Clone> AddressSpace<T> {
         }
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.by_start.len()
     }
 
+    /// What is mapped in any of `len` bytes from `start` on.
+    pub fn within(&self, start: u64, len: u64) -> impl Iterator<Item = &T> {
+        let before_end = self.by_start.range(..start.saturating_add(len)).rev();
+        before_end.take_while(move |(_, it)| it.end > start).map(|(_, it)| &it.target)
+    }
+
+    /// Removes whatever is mapped there.
     pub fn unmap(&mut self, start: u64, len: u64) {
         let end = start.saturating_add(len);
         self.split_at(start);

@@ -1,17 +1,17 @@
 //! Names for generated code: which perf maps and jitdump files describe each process.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use probeline_perf_data::Metadata;
 use probeline_symbols::jit::{JitDump, MapLookup};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::SymbolSources;
 use super::jit_dump::DumpFile;
 use super::object::Code;
 use super::perf_map::MapFile;
+use super::{SymbolSources, set_flag};
 use crate::{Process, Warning};
 
 /// The most files that are searched for a process's names: its own and its nearest ancestors'.
@@ -166,12 +166,5 @@ impl JitFiles {
             .map(|first| Warning::NoJitFile { pid: first.process.pid, others: missed.count() });
         let of_dumps = self.dumps.iter().filter_map(|(_, dump)| dump.warning());
         missing.into_iter().chain(maps().filter_map(MapFile::warning)).chain(of_dumps)
-    }
-}
-
-/// Sets a flag that all cores share, without taking its cache line from them each time.
-pub(super) fn set_flag(flag: &AtomicBool) {
-    if !flag.load(Ordering::Relaxed) {
-        flag.store(true, Ordering::Relaxed);
     }
 }

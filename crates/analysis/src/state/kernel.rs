@@ -6,9 +6,9 @@ use probeline_perf_data::{KERNEL_PATH, Metadata, Mmap, ModuleChange};
 use probeline_symbols::{Detail, KernelSymbol, SourceFrame};
 
 use super::address_space::AddressSpace;
-use super::generated::set_flag;
 use super::kernel_symbols::{Anchor, KernelSymbols};
 use super::modules::{Module, Modules};
+use super::set_flag;
 use super::{RecordedFile, SymbolSources};
 use crate::text::escaped;
 use crate::{KernelIdentity, Location, Warning};

@@ -160,12 +160,18 @@ fn load_list(anchor: &Anchor, sources: SymbolSources<'_>) -> Result<SymbolList, 
     if let Some(text) = sources.host.chosen_kallsyms() {
         return relocate_list(parse(text)?, anchor, ListedModules::Recorded);
     }
-    let Some(carried) = &names.kernel_symbols else {
+    if names.kernel_symbols.is_empty() {
         return running_list(anchor, sources)
             .or_else(|why| cached_list(anchor, sources).ok_or(why));
-    };
+    }
+    // What an unfinished recording carries can lack the newest symbols.
+    let running = sources.metadata.is_checkpoint.then(|| running_list(anchor, sources));
+    if let Some(Ok(list @ SymbolList { shift: 0, .. })) = running {
+        return Ok(list);
+    }
     let damaged = || Warning::BadKallsyms("those in the recording are damaged".into());
-    let table = KernelTable::decode(carried.clone()).ok_or_else(damaged)?;
+    let tables = names.kernel_symbols.iter().map(|table| KernelTable::decode(table.clone()));
+    let table = KernelTable::join(tables.collect::<Option<_>>().ok_or_else(damaged)?);
     let modules = if names.observations.is_some() {
         ListedModules::marked(table.marks())
     } else {

@@ -15,10 +15,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use probeline_perf_data::{Metadata, Mmap, SideBand, Task};
 use probeline_symbols::jit;
 
+pub use self::address_space::AddressSpace;
 use self::generated::JitFiles;
 pub use self::jit_dump::{load_dump, shares_clock};
 pub(crate) use self::kernel::Kernel;
@@ -171,4 +173,11 @@ impl State {
 /// Converts a recorded path to a [`Path`].
 pub fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
+}
+
+/// Sets a flag that all cores share, without taking its cache line from them each time.
+fn set_flag(flag: &AtomicBool) {
+    if !flag.load(Ordering::Relaxed) {
+        flag.store(true, Ordering::Relaxed);
+    }
 }

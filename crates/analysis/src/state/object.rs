@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use probeline_perf_data::{Identity, Inode, Metadata, Mmap};
+use probeline_perf_data::{Identity, Inode, Metadata, Mmap, NamedFile};
 use probeline_symbols::{
-    Binary, Detail, Files, LoadError, MappedAs, SourceFrame, Symbol, build_id, jit,
+    Binary, Detail, Excerpt, Files, LoadError, MappedAs, SourceFrame, Symbol, build_id, jit,
 };
 use rustc_hash::FxHashMap;
 
-use super::{SymbolSources, path_of};
+use super::{SymbolSources, path_of, set_flag};
 use crate::text::escaped;
 use crate::{Host, Process, Warning};
 
@@ -31,6 +32,10 @@ pub(crate) struct Object {
     loaded: OnceLock<Result<Arc<Binary>, LoadError>>,
     /// The build id that its file was looked for by.
     sought_id: OnceLock<String>,
+    /// The names that the recording carries.
+    excerpt: OnceLock<Option<Excerpt>>,
+    /// Whether something was needed that those lack.
+    was_missed: AtomicBool,
 }
 
 /// Identifies an object. A path is not enough: files in two containers, or before and after a
@@ -41,6 +46,8 @@ struct ObjectKey {
     /// The id that the file had when it was mapped, which outranks the recording's list of ids.
     build_id: Option<Vec<u8>>,
     inode: Option<Inode>,
+    /// What the recording calls it, if it has no build id and its names are carried.
+    plain: Option<NamedFile>,
     source: ObjectSource,
 }
 
@@ -156,8 +163,12 @@ impl Objects {
         let observed =
             || metadata.attachments.names.observations.as_ref()?.build_id(&path, inode?, time);
         let build_id = mmap.build_id.or_else(observed).map(<[u8]>::to_vec);
-        let known =
-            self.all.entry(ObjectKey { path, build_id, inode, source }).or_insert_with_key(|key| {
+        let names = &metadata.attachments.names;
+        let plain = names.plain_file(&path, inode, time).filter(|_| build_id.is_none()).cloned();
+        let known = self
+            .all
+            .entry(ObjectKey { path, build_id, inode, plain, source })
+            .or_insert_with_key(|key| {
                 let object = Object {
                     name: escaped(&key.path),
                     key: key.clone(),
@@ -165,6 +176,8 @@ impl Objects {
                     first_mapped: clock.map(|clock| clock.wall_time_of(time)),
                     loaded: OnceLock::new(),
                     sought_id: OnceLock::new(),
+                    excerpt: OnceLock::new(),
+                    was_missed: AtomicBool::new(false),
                 };
                 KnownObject { object: Arc::new(object), has_code: false }
             });
@@ -179,6 +192,7 @@ impl Objects {
             path: mmap.path.to_vec(),
             build_id: None,
             inode: mmap.inode,
+            plain: None,
             source: ObjectSource::File,
         };
         let Some(known) = self.all.get(&key) else { return };
@@ -262,7 +276,7 @@ impl KnownObject {
                 Some(Warning::MissingDebugFile { path, file })
             }
             Err(LoadError::NotElf) => None,
-            Err(_) if !self.has_code => None,
+            Err(_) if !self.has_code || object.has_all_names() => None,
             Err(LoadError::Changed) => Some(Warning::ChangedBinary(path)),
             Err(LoadError::Read(error)) if error.kind() == ErrorKind::NotFound => {
                 Some(Warning::MissingBinary { path, build_id: object.sought_id.get().cloned() })
@@ -281,6 +295,30 @@ impl Object {
     #[inline]
     pub fn is_generated(&self) -> bool {
         self.key.source == ObjectSource::Generated
+    }
+
+    /// The names that the recording carries, if they include those of this offset.
+    pub fn excerpt(&self, offset: u64, sources: SymbolSources<'_>) -> Option<&Excerpt> {
+        let load = || {
+            let id = self.file(sources.metadata).build_id.map(|id| NamedFile::Build(id.to_vec()));
+            let file = id.as_ref().or(self.key.plain.as_ref())?;
+            let pieces = &sources.metadata.attachments.names.excerpts.get(file)?.pieces;
+            Some(Excerpt::decode(pieces.iter().map(Vec::as_slice), sources.host.spelling()))
+        };
+        let excerpt = self.excerpt.get_or_init(load).as_ref()?;
+        excerpt.has(offset).then_some(excerpt).or_else(|| {
+            self.note_missed();
+            None
+        })
+    }
+
+    /// Notes that the names which the recording carries were not enough.
+    pub fn note_missed(&self) {
+        set_flag(&self.was_missed);
+    }
+
+    fn has_all_names(&self) -> bool {
+        matches!(self.excerpt.get(), Some(Some(_))) && !self.was_missed.load(Ordering::Relaxed)
     }
 
     /// The recorded path and build id.

@@ -8,7 +8,7 @@ use probeline_perf_data::{MapSize, Metadata};
 use probeline_symbols::jit::{MapLookup, PerfMap, Written};
 
 use super::SymbolSources;
-use super::generated::set_flag;
+use super::set_flag;
 use crate::{Appended, JitFile, Process, Warning};
 
 /// A file's time comes from a coarse clock, which can lag by this many nanoseconds on a busy machine.
@@ -28,7 +28,7 @@ pub(super) struct MapFile {
     refreshes: usize,
     /// Whether an address went unnamed because there is no map at all.
     pub was_missed: AtomicBool,
-    /// Whether an address went unnamed because several functions matches it.
+    /// Whether an address went unnamed because several functions had it.
     was_ambiguous: AtomicBool,
     /// Whether an address went unnamed because the file is not the one that the process wrote.
     was_foreign: AtomicBool,
@@ -59,24 +59,37 @@ impl MapFile {
         observed.and_then(|it| it.perf_maps.get(&self.process.pid)).map_or(&[], Vec::as_slice)
     }
 
-    /// A number that grows with each look that the recorder matches taken at the map by this time.
+    /// A number that grows with each look that the recorder had taken at the map by this time.
     pub fn generation(&self, time: u64, sources: SymbolSources<'_>) -> usize {
         self.refreshes + self.sizes(sources.metadata).partition_point(|size| size.time <= time)
     }
 
     pub fn lookup(&self, address: u64, time: u64, sources: SymbolSources<'_>) -> MapLookup<'_> {
-        let metadata = sources.metadata;
-        if let Some(excerpt) = metadata.attachments.names.perf_maps.get(&self.process.pid) {
-            let carried = self.carried.get_or_init(|| {
-                let (map, appended) = (PerfMap::parse(&excerpt.text), Appended::default());
-                LoadedMap { map, modified: excerpt.modified, is_process_running: false, appended }
-            });
-            let listed = self.find(carried, &excerpt.sizes, address, time, metadata);
-            if listed != MapLookup::Nothing {
-                return listed;
-            }
+        let carried = || self.look_in_recording(address, time, sources.metadata);
+        let own = || self.look_in_file(address, time, sources);
+        // A compiler can write its map after the recording has ended, and what an unfinished
+        // recording carries can lack the newest lines.
+        let is_checkpoint = sources.metadata.is_checkpoint;
+        match if is_checkpoint { own() } else { carried() } {
+            MapLookup::Nothing if is_checkpoint => carried(),
+            MapLookup::Nothing => own(),
+            listed => listed,
         }
-        // A compiler can write its map after the recording has ended.
+    }
+
+    fn look_in_recording(&self, address: u64, time: u64, metadata: &Metadata) -> MapLookup<'_> {
+        let Some(excerpt) = metadata.attachments.names.perf_maps.get(&self.process.pid) else {
+            return MapLookup::Nothing;
+        };
+        let carried = self.carried.get_or_init(|| {
+            let (map, appended) = (PerfMap::parse(&excerpt.text), Appended::default());
+            LoadedMap { map, modified: excerpt.modified, is_process_running: false, appended }
+        });
+        self.find(carried, &excerpt.sizes, address, time, metadata)
+    }
+
+    fn look_in_file(&self, address: u64, time: u64, sources: SymbolSources<'_>) -> MapLookup<'_> {
+        let metadata = sources.metadata;
         let file = self.file.get_or_init(|| {
             let contents = sources.host.jit_file(self.process, JitFile::Map)?;
             Ok(LoadedMap {
@@ -111,7 +124,7 @@ impl MapFile {
         listed
     }
 
-    /// How much of the map matches been written at this time, or `None` if it is not that time's map.
+    /// How much of the map had been written at this time, or `None` if it is not that time's map.
     fn written_at(
         &self,
         loaded: &LoadedMap,

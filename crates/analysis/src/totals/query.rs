@@ -151,11 +151,16 @@ impl Query {
             });
             profile::list_fields(wanted.map(|(name, _)| name))
         };
+        let mut names = events.iter().flat_map(|(_, fields)| fields.types());
+        let advice = match names.any(|(name, _)| EventFields::describes_probe(name)) {
+            true => "\nA probe has only the arguments that it names, as in -e 'vfs_write count'.",
+            false => "",
+        };
         if let Some(path) =
             self.keys.iter().filter_map(GroupKey::field).find(|it| found(it).count() == 0)
         {
             return Err(format!(
-                "there is no key or field '{}'\nThe keys are {USUAL_KEYS}; {}.",
+                "there is no key or field '{}'\nThe keys are {USUAL_KEYS}; {}.{advice}",
                 escaped(path),
                 listed(false)
             ));
@@ -165,7 +170,7 @@ impl Query {
         };
         match self.fields().into_iter().find(|path| !is_known(path)) {
             Some(path) => Err(format!(
-                "there is no integer field '{}'\nA sample's period can be measured too; {}.",
+                "there is no integer field '{}'\nBesides a sample's period, {}.{advice}",
                 escaped(path),
                 listed(true)
             )),

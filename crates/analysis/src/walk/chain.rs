@@ -92,6 +92,9 @@ impl ResolvedSample<'_> {
         if depth == max_stack {
             return Ok(());
         }
+        if let Some(mark) = self.cut {
+            return Err(mark.into());
+        }
         // A kernel thread has no user registers.
         let has_user_stack = !self.user_stack.is_empty()
             || attr.sample_type.contains(SampleType::STACK_USER) && self.user_regs.abi != 0;

@@ -401,6 +401,11 @@ impl<'a, C: Consumer> Walk<'a, C> {
         if let SideBand::Mmap(mmap) = record
             && self.host.is_live()
         {
+            // We map each file that we load, and to follow that mapping would keep it for ever.
+            let mut fields = metadata.events.iter().map(|event| event.attr.sample_type);
+            if !mmap.executable && !fields.any(|it| it.contains(SampleType::ADDR)) {
+                return;
+            }
             self.state.check_again(mmap);
         }
         self.window.invalidate(record);

@@ -7,11 +7,18 @@
 //
 // The stack pointer tells apart the calls that a process has under way, even in coroutines that
 // move between threads. After a tail call, two functions share one.
+//
+// Go moves a goroutine's stack as it grows, so there each pointer into the stack is kept as its
+// distance from the stack's end.
 struct call {
 	__u64 process;
 	__u64 stack_pointer;
 	__u64 function;
+	__u64 goroutine;
 };
+
+// probeline sets this for functions that Go has compiled.
+const volatile bool has_goroutines = false;
 
 struct call_start {
 	__u64 time;
@@ -37,7 +44,8 @@ static __always_inline void unlink_call(const struct call *call, const struct ca
 	struct call *link = find_for(current_task(), &innermost_calls);
 
 	for (int step = 0; link && step < MOST_STEPS; step++) {
-		if (link->stack_pointer == call->stack_pointer && link->function == call->function) {
+		if (link->stack_pointer == call->stack_pointer && link->function == call->function &&
+		    link->goroutine == call->goroutine) {
 			*link = start->outer;
 			return;
 		}
@@ -72,6 +80,29 @@ static __always_inline void count_unfinished(enum unfinished cause)
 		__sync_fetch_and_add(count, 1);
 }
 
+// Go's description of a goroutine starts with the bounds of its stack. Zero if it cannot be read.
+static __always_inline __u64 stack_end_of(__u64 goroutine)
+{
+	__u64 end;
+
+	bpf_probe_read_user(&end, sizeof(end), (void *)goroutine + 8);
+	return end;
+}
+
+// Gives a call its goroutine, and returns the end of that one's stack.
+static __always_inline __u64 enter_goroutine(struct pt_regs *ctx, struct call *call)
+{
+#ifdef __TARGET_ARCH_arm64
+	call->goroutine = ((__u64 *)ctx)[28];
+#else
+	call->goroutine = ((__u64 *)ctx)[1]; // This is r14.
+#endif
+	__u64 end = stack_end_of(call->goroutine);
+
+	call->stack_pointer = end - call->stack_pointer;
+	return end;
+}
+
 static __always_inline void start_call(struct pt_regs *ctx)
 {
 	__u64 pid_tgid = bpf_get_current_pid_tgid();
@@ -88,6 +119,8 @@ static __always_inline void start_call(struct pt_regs *ctx)
 		bpf_probe_read_kernel(&start.return_address, 8, (void *)call.stack_pointer);
 #endif
 #endif
+	if (has_goroutines)
+		start.frame_pointer = enter_goroutine(ctx, &call) - start.frame_pointer;
 	struct call_start *abandoned = bpf_map_lookup_elem(&call_starts, &call);
 	if (abandoned) {
 		__sync_fetch_and_add(open_calls_of(abandoned->pid_tgid), -1);
@@ -124,8 +157,10 @@ static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns, __u
 		PT_REGS_SP(ctx) - RETURN_ADDRESS_SIZE,
 		bpf_get_func_ip(ctx),
 	};
-	struct call_start *start = bpf_map_lookup_elem(&call_starts, &call);
 
+	if (has_goroutines)
+		enter_goroutine(ctx, &call);
+	struct call_start *start = bpf_map_lookup_elem(&call_starts, &call);
 	if (!start)
 		return false;
 	*latency_ns = now - start->time;

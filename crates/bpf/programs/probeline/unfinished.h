@@ -8,6 +8,11 @@
 
 static __always_inline void report_unfinished(void *ctx, __u64 latency_ns);
 
+// A goroutine's call is not on its thread's stack, so a program that makes samples says where it is.
+#ifndef report_goroutine
+#define report_goroutine(ctx, latency_ns, function, caller) report_unfinished(ctx, latency_ns)
+#endif
+
 // Calls are kept in a hash, which probeline reads by itself.
 static __always_inline void on_thread(struct task_struct *task, enum request request,
 				      struct thread *thread)
@@ -21,9 +26,11 @@ static __always_inline bool is_on_stack(const struct call *call, const struct ca
 
 	if (!is_user_address(call->function))
 		return true;
-	if (PT_REGS_SP_CORE(registers) > call->stack_pointer)
+	if (!has_goroutines && PT_REGS_SP_CORE(registers) > call->stack_pointer)
 		return false;
 #ifdef __TARGET_ARCH_arm64
+	if (has_goroutines)
+		return true;
 	// The return address is in its register or, as each function saves it, in a frame record.
 	__u64 record[2] = { PT_REGS_FP_CORE(registers), PT_REGS_RET_CORE(registers) };
 	for (int depth = 0; depth < MOST_FRAMES; depth++) {
@@ -35,9 +42,11 @@ static __always_inline bool is_on_stack(const struct call *call, const struct ca
 	}
 	return false;
 #else
-	__u64 return_address = 0;
+	__u64 return_address = 0, slot = call->stack_pointer;
 
-	bpf_probe_read_user(&return_address, 8, (void *)call->stack_pointer);
+	if (has_goroutines)
+		slot = stack_end_of(call->goroutine) - slot;
+	bpf_probe_read_user(&return_address, 8, (void *)slot);
 	return return_address == start->return_address;
 #endif
 }
@@ -50,8 +59,13 @@ end_own_call(void *map, const struct call *call, struct call_start *start, void 
 	if (!is_on_stack(call, start)) {
 		count_unfinished(left_without_returning);
 	} else if (is_recorded_cpu()) {
+		__u64 latency_ns = bpf_ktime_get_ns() - start->time;
+
 		count_unfinished(thread_exited);
-		report_unfinished(*ctx, bpf_ktime_get_ns() - start->time);
+		if (has_goroutines)
+			report_goroutine(*ctx, latency_ns, call->function, start->return_address);
+		else
+			report_unfinished(*ctx, latency_ns);
 	}
 	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
 	bpf_map_delete_elem(&call_starts, call);

@@ -112,10 +112,13 @@ const SLOW_CALLS: Builtin = Builtin {
     ..builtin!(
         "slow-calls",
         "The slow calls of a function, with their stacks",
-        "name=slow-calls,call-graph=fp,var:is_built_in=1,map:unfinished_calls.save",
+        "name=slow-calls,call-graph=auto,var:is_built_in=1,map:unfinished_calls.save",
         &[FUNCTION, MINIMUM]
     )
 };
+
+/// The object that reads Python's frames for the recorder. It is no event, and needs no fallbacks.
+pub const PYTHON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/python.fallback.o"));
 
 /// Every program.
 pub const ALL: &[Builtin] = &[
@@ -136,7 +139,7 @@ pub const ALL: &[Builtin] = &[
         ..builtin!(
             "off-cpu",
             "Where threads wait, and for how long",
-            "name=offcpu-time,call-graph=fp",
+            "name=offcpu-time,call-graph=auto",
             &[MINIMUM]
         )
     },
@@ -157,7 +160,7 @@ pub const ALL: &[Builtin] = &[
         ..builtin!(
             "slow-syscalls",
             "The slow system calls, with their stacks",
-            "name=slow-syscalls,call-graph=fp",
+            "name=slow-syscalls,call-graph=auto",
             &[MINIMUM]
         )
     },

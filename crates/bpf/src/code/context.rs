@@ -1,13 +1,13 @@
 //! What a hook gives its programs, and the code that fetches a value from there.
 
 use probeline_symbols::probes::Architecture;
-use probeline_symbols::probes::fetch::{Fetch, Memory, Start, Step};
-use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6};
+use probeline_symbols::probes::fetch::{Argument, Fetch, Memory, Start, Step};
+use probeline_sys::bpf::instruction::{FRAME, Instruction, R0, R1, R2, R3, R6, Register};
 
 use super::Error;
 use super::assembler::Condition::*;
 use super::assembler::Operation::*;
-use super::assembler::Width::U64;
+use super::assembler::Width::{U32, U64};
 use super::assembler::{Assembler, Label};
 use crate::helper::Helper;
 
@@ -75,6 +75,45 @@ impl Context {
         for &step in &fetch.steps {
             code.step(step, spare, failed);
         }
+        Ok(())
+    }
+
+    /// Puts a string's address in `r3`, and in `r2` how many of `most` bytes it takes with its NUL.
+    /// The four bytes at `held` keep its length meanwhile, and are zero afterwards.
+    pub(super) fn fetch_string(
+        &self,
+        code: &mut Assembler,
+        argument: &Argument,
+        (most, (base, held)): (i32, (Register, i16)),
+        spare: i16,
+        failed: Label,
+    ) -> Result<(), Error> {
+        let Some(length) = &argument.length else {
+            self.fetch(code, &argument.fetch, spare, failed)?;
+            code.set(R3, R0);
+            code.set(R2, most);
+            return Ok(());
+        };
+        let (has_text, unreadable, found) = (code.label(), code.label(), code.label());
+        self.fetch(code, length, spare, failed)?;
+        code.limit(R0, most - 1);
+        code.store(U32, base, held, R0);
+        code.jump_if(R0, NotEqual, 0, has_text);
+        // An empty string may point nowhere, so its one byte is read from the stack.
+        self.register(code, NATIVE.sp, spare, unreadable)?;
+        code.jump(found);
+        code.place(has_text);
+        self.fetch(code, &argument.fetch, spare, unreadable)?;
+        code.jump_if(R0, NotEqual, 0, found);
+        code.place(unreadable);
+        code.store(U32, base, held, 0);
+        code.jump(failed);
+        code.place(found);
+        code.set(R3, R0);
+        code.load(U32, R2, base, held);
+        code.store(U32, base, held, 0);
+        code.limit(R2, most - 1);
+        code.apply(Add, R2, 1);
         Ok(())
     }
 

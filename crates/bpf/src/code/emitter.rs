@@ -220,10 +220,13 @@ impl Emitter<'_> {
             // if nothing can fail.
             code.set(R0, 0);
             code.jump_if(R0, NotEqual, 0, failed);
-            self.context.fetch(code, &argument.fetch, SPARE, failed)?;
-            match argument.shape {
-                Shape::String(memory) => append_string(code, memory, offset, failed),
-                _ => code.store(Width::of(field.size as u8), PAYLOAD, offset, R0),
+            if let Shape::String(memory) = argument.shape {
+                let room = (LONGEST_STRING, (PAYLOAD, offset));
+                self.context.fetch_string(code, argument, room, SPARE, failed)?;
+                append_string(code, memory, offset, failed);
+            } else {
+                self.context.fetch(code, &argument.fetch, SPARE, failed)?;
+                code.store(Width::of(field.size as u8), PAYLOAD, offset, R0);
             }
             code.jump(next);
             code.place(failed);
@@ -252,15 +255,13 @@ fn dynamic_base(field: &Field) -> Option<usize> {
     }
 }
 
-/// Appends the string at `r0`, and notes its place in the field at `offset`.
+/// Appends the string at `r3`, of at most `r2` bytes, and notes its place in the field at `offset`.
 fn append_string(code: &mut Assembler, memory: Memory, offset: i16, failed: Label) {
     let (has_room, fits) = (code.label(), code.label());
     code.jump_if(LENGTH, AtMost, LONGEST_PAYLOAD, has_room);
     code.jump(failed);
     code.place(has_room);
-    code.set(R3, R0);
     code.set_sum(R1, PAYLOAD, LENGTH);
-    code.set(R2, LONGEST_STRING);
     code.read_string(memory);
     code.jump_if(R0, AtMost, LONGEST_STRING, fits);
     code.jump(failed);

@@ -142,6 +142,20 @@ impl Prologue {
         Ok(())
     }
 
+    /// Fills the places of some arguments with zeros.
+    fn clear(&self, code: &mut Assembler, is_chosen: impl Fn(usize) -> bool) {
+        for (_, &(place, string)) in self.places.iter().enumerate().filter(|it| is_chosen(it.0)) {
+            code.set(R3, 0);
+            let Some(memory) = string else {
+                code.store(U64, FRAME, place, R3);
+                continue;
+            };
+            code.set_sum(R1, FRAME, i32::from(place));
+            code.set(R2, i32::from(self.string_size));
+            code.read_string(memory); // A failed read leaves zeros.
+        }
+    }
+
     /// Leaves `err` in `r2`.
     fn fetch_arguments(
         &self,
@@ -150,23 +164,22 @@ impl Prologue {
         context: &Context,
     ) -> Result<(), Error> {
         let (failed, done) = (code.label(), code.label());
-        let copy_string = |code: &mut Assembler, place, memory| {
-            code.set(R3, R0);
-            code.set_sum(R1, FRAME, i32::from(place));
-            code.set(R2, i32::from(self.string_size));
-            code.read_string(memory);
-        };
+        // The program may read all of a copy, and a length leaves the rest of it unwritten.
+        self.clear(code, |number| variant.arguments[number].length.is_some());
         // The verifier refuses code that nothing leads to, so this jump is always there.
         code.set(R2, 0);
         code.jump_if(R2, NotEqual, 0, failed);
         for (argument, &(place, string)) in variant.arguments.iter().zip(&self.places) {
-            let mut fetch = argument.fetch.clone();
-            fetch.steps.retain(|step| !matches!(step, Step::SwapBytes(_)));
-            context.fetch(code, &fetch, self.spare, failed)?;
             if let Some(memory) = string {
-                copy_string(code, place, memory);
+                let room = (self.string_size.into(), (FRAME, place));
+                context.fetch_string(code, argument, room, self.spare, failed)?;
+                code.set_sum(R1, FRAME, i32::from(place));
+                code.read_string(memory);
                 code.jump_if(R0, BelowSigned, 0, failed);
             } else {
+                let mut fetch = argument.fetch.clone();
+                fetch.steps.retain(|step| !matches!(step, Step::SwapBytes(_)));
+                context.fetch(code, &fetch, self.spare, failed)?;
                 code.store(U64, FRAME, place, R0);
             }
         }
@@ -174,13 +187,7 @@ impl Prologue {
         code.jump(done);
 
         code.place(failed);
-        for &(place, string) in &self.places {
-            code.set(R0, 0);
-            match string {
-                Some(memory) => copy_string(code, place, memory), // A failed read leaves zeros.
-                None => code.store(U64, FRAME, place, R0),
-            }
-        }
+        self.clear(code, |_| true);
         code.set(R2, 1);
         code.place(done);
         Ok(())

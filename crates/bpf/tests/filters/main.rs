@@ -177,7 +177,7 @@ fn the_compiled_pinned_and_user_space_forms_agree() {
         if division.steps.is_empty() {
             continue;
         }
-        let code = compiled::assemble(&division.steps, &kernel, ARRAY as i32).unwrap();
+        let code = compiled::assemble(&division.steps, &kernel, ARRAY as i32, None).unwrap();
         let mut bench = Bench::new(&kernel);
         assert_eq!(bench.take(0, &division.steps), Answer::Done);
         let mut counts = [0; 2];

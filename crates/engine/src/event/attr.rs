@@ -9,7 +9,11 @@ use probeline_perf_data::attr::{Attr, Flags, ReadFormat, SampleType, pmu, softwa
 use probeline_syntax::event::Modifiers;
 use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
 
+use super::Unwinding;
+
 pub const DEFAULT_FREQUENCY: u64 = 4000;
+/// Whole stacks cost more, and a rate that is not round does not beat with periodic work.
+const FREQUENCY_WITH_STACKS: u64 = 999;
 const DEFAULT_STACK_SIZE: u32 = 8192;
 
 /// The flags that make an event report tasks and mappings.
@@ -52,7 +56,7 @@ impl Sampling {
     /// The attr of the event that reports tasks and mappings to the reader of `events`.
     ///
     /// It is an event of its own so that each other event's count of losses is of samples alone.
-    pub fn tracking<'a>(&self, events: impl Iterator<Item = &'a Attr>) -> Attr {
+    pub fn tracking(&self, events: impl Iterator<Item = Attr>) -> Attr {
         let mut attr = Attr { sample_period: 1, ..Attr::new(pmu::SOFTWARE, software::DUMMY) };
         self.set_basics(&mut attr);
         attr.sample_type |= self.fields & SampleType::CPU;
@@ -94,12 +98,25 @@ impl Sampling {
         own.inherit.or(self.defaults.inherit).unwrap_or(true)
     }
 
+    /// How the recorder unwinds an event's stacks, if it does. `is_rare` tells that the event cannot
+    /// come in bursts.
+    pub fn unwinding(&self, own: &Settings, is_rare: bool) -> Option<Unwinding> {
+        let is_whole = match own.call_graph.or(self.defaults.call_graph)? {
+            _ if self.counts_only => return None,
+            CallGraph::Full => true,
+            CallGraph::Auto => is_rare,
+            _ => return None,
+        };
+        Some(Unwinding { is_whole, most_frames: own.max_stack.or(self.defaults.max_stack) })
+    }
+
     /// Completes an attr of which only the type and configs are set.
     pub fn configure(
         &self,
         mut attr: Attr,
         own: &Settings,
         rate: Option<Rate>,
+        unwinding: Option<Unwinding>,
         modifiers: &Modifiers,
     ) -> Result<Attr> {
         self.set_basics(&mut attr);
@@ -114,6 +131,8 @@ impl Sampling {
         let is_discrete = has_payload || attr.pmu == pmu::BREAKPOINT;
         match rate.unwrap_or(if is_discrete {
             Rate::Period(1)
+        } else if unwinding.is_some_and(|it| it.is_whole) {
+            Rate::Frequency(FREQUENCY_WITH_STACKS)
         } else {
             Rate::Frequency(DEFAULT_FREQUENCY)
         }) {
@@ -138,7 +157,7 @@ impl Sampling {
             attr.sample_type |= SampleType::BRANCH_STACK;
             attr.branch_sample_type = branches;
         }
-        self.set_call_graph(&mut attr, own)?;
+        self.set_call_graph(&mut attr, own, unwinding)?;
         attr.flags |= self.excluded;
         set_modifiers(&mut attr, modifiers);
         Ok(attr)
@@ -155,19 +174,25 @@ impl Sampling {
         let Settings { name, rate, inherit, .. } = own.clone();
         let kept = Settings { name, rate, inherit, ..Settings::default() };
         ensure!(kept == *own, "its terms are for sampling, not for counting");
-        let mut attr = self.configure(attr, own, rate.or(Some(Rate::Period(0))), modifiers)?;
+        let mut attr =
+            self.configure(attr, own, rate.or(Some(Rate::Period(0))), None, modifiers)?;
         attr.sample_type = SampleType::IDENTIFIER;
         attr.read_format |= ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
         Ok(attr)
     }
 
-    fn set_call_graph(&self, attr: &mut Attr, own: &Settings) -> Result<()> {
+    fn set_call_graph(
+        &self,
+        attr: &mut Attr,
+        own: &Settings,
+        unwinding: Option<Unwinding>,
+    ) -> Result<()> {
         let implied = own.max_stack.map(|_| CallGraph::FramePointer);
         let mode =
             own.call_graph.or(self.defaults.call_graph).or(implied).unwrap_or(CallGraph::Off);
         ensure!(
-            own.stack_size.is_none() || mode == CallGraph::Dwarf,
-            "stack-size requires call-graph=dwarf"
+            own.stack_size.is_none() || mode == CallGraph::Dwarf || unwinding.is_some(),
+            "stack-size requires call-graph=dwarf or call-graph=full"
         );
         if mode != CallGraph::Off {
             attr.sample_type |= SampleType::CALLCHAIN;
@@ -175,6 +200,11 @@ impl Sampling {
             let limit = self.capabilities.max_stack.filter(|&limit| limit != DEFAULT_MAX_STACK);
             attr.sample_max_stack =
                 own.max_stack.or(self.defaults.max_stack).or(limit).unwrap_or(0);
+        }
+        if let Some(unwinding) = unwinding {
+            unwinding.ask_for_copies(attr, own.stack_size.or(self.defaults.stack_size));
+            let most = self.capabilities.max_stack.unwrap_or(DEFAULT_MAX_STACK);
+            attr.sample_max_stack = attr.sample_max_stack.min(most);
         }
         if mode == CallGraph::Branches && (own.call_graph.is_some() || has_branches(attr)) {
             const USER_WITHOUT_FLAGS_OR_CYCLES: u64 = 1 | 1 << 14 | 1 << 15;
@@ -204,6 +234,11 @@ pub fn sees_kernel(attr: &Attr) -> bool {
 /// Whether it is a software event that happens at single moments, as a page fault does.
 pub fn is_software_hit(attr: &Attr) -> bool {
     attr.pmu == pmu::SOFTWARE && attr.config > software::TASK_CLOCK
+}
+
+/// Whether it is a clock or a hardware counter, whose samples come at a steady rate.
+pub fn is_steady(attr: &Attr) -> bool {
+    has_branches(attr) || (attr.pmu == pmu::SOFTWARE && !is_software_hit(attr))
 }
 
 /// Only a processor's own counters can record branches.

@@ -6,6 +6,7 @@ pub mod lookup;
 pub mod pmus;
 mod tally;
 pub mod times;
+mod unwinding;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use probeline_syntax::event::Modifiers;
 
 pub use self::error::{EventError, Span, details, libbpf_reason, reason_of, with_advice};
 pub use self::tally::EventTally;
+pub use self::unwinding::Unwinding;
 
 /// The tracepoint that some kernels pass only after they have closed the task's own events.
 pub const EXIT_TRACEPOINT: &str = "sched:sched_process_exit";
@@ -84,7 +86,7 @@ pub enum RingKind {
 #[derive(Clone, Default)]
 pub struct Event {
     pub name: String,
-    /// The attr that the recording shows.
+    /// The attr that describes its samples as they come from the kernel.
     pub attr: Attr,
     pub role: Role,
     pub writer: Writer,
@@ -114,11 +116,36 @@ pub struct Event {
     pub caller: Option<Caller>,
     /// Present if a program totals its hits in the kernel, so that it has no samples.
     pub tally: Option<Arc<EventTally>>,
+    /// Present if the recorder unwinds its stacks.
+    pub unwinding: Option<Unwinding>,
+    /// Whether each sample is of a thread that has not run its own code since it left its CPU.
+    pub is_off_cpu: bool,
 }
 
 impl Event {
     /// The ids of the formats that a run makes up start here. The kernel hands out its own from 0.
     pub const FIRST_INVENTED_ID: u64 = 1 << 15;
+
+    /// The attr that the recording shows.
+    pub fn stored_attr(&self) -> Attr {
+        self.unwinding.map_or(self.attr, |unwinding| unwinding.stored_attr(self.attr))
+    }
+
+    /// Whether the recorder unwinds its whole stacks.
+    pub fn has_whole_stacks(&self) -> bool {
+        self.unwinding.is_some_and(|unwinding| unwinding.is_whole)
+    }
+
+    /// Whether it is a clock or a counter with whole stacks, on whose samples a program can run.
+    pub fn is_profile(&self) -> bool {
+        self.has_whole_stacks() && self.writer == Writer::Kernel && attr::is_steady(&self.attr)
+    }
+
+    /// Whether the kernel overwrites its samples. Whole stacks would fill a ring in milliseconds, so
+    /// the recorder unwinds those as they come, and overwrites the results.
+    pub fn is_overwritten_in_kernel(&self) -> bool {
+        self.ring_kind == RingKind::Overwritten && !self.has_whole_stacks()
+    }
 
     /// Whether no perf event stands behind it.
     pub fn is_never_opened(&self) -> bool {
@@ -161,6 +188,9 @@ pub struct ResolvedEvent {
     pub in_user_space: Option<bool>,
     /// Whether it is beside what was asked for, so that `name=` does not mean it.
     pub is_incidental: bool,
+    /// Whether its program passes only what takes long, and so is rare.
+    pub has_threshold: bool,
+    pub is_off_cpu: bool,
     pub caller: Option<Caller>,
     /// The program that selects its samples.
     pub program: Option<String>,

@@ -88,6 +88,9 @@ impl Session {
 
     fn start_added(&mut self, added: &[DescriptorId], cpu: Option<u32>) -> Result<()> {
         self.filters.attach_again(&mut self.perf_events, added)?;
+        if let Some(hook) = &self.sample_hook {
+            hook.attach_again(&mut self.perf_events, added)?;
+        }
         if let Some(tallies) = &self.tallies {
             tallies.attach_again(&mut self.perf_events, added)?;
         }

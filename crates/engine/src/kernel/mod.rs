@@ -8,7 +8,7 @@ mod hangs;
 mod hotplug;
 mod perf_events;
 mod programs;
-mod recent;
+mod sample_hook;
 mod synthesizer;
 mod tallies;
 mod task_watch;
@@ -29,12 +29,13 @@ use probeline_output::evlist;
 use probeline_perf_data::attachment::Gap;
 use probeline_perf_data::attr::Flags;
 use probeline_perf_data::write::SyntheticRecords;
+use probeline_sys::bpf::Program;
 use probeline_sys::deferred_close::DeferredClose;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::arming::UprobeArming;
 use self::hangs::Hangs;
-use self::recent::OverwriteBuffer;
+use self::sample_hook::SampleHook;
 use self::synthesizer::Synthesizer;
 use self::tallies::Tallies;
 use self::task_watch::TaskWatch;
@@ -46,7 +47,8 @@ use crate::kernel::programs::{ProbeOpener, RingBufferEvent, RunningObject};
 use crate::plan::Plan;
 use crate::plan::programs::{ObjectPlan, any_cpu};
 use crate::source::{
-    EventCounts, FilterOutcome, ObjectReport, RingSizes, Scope, Snapshot, Source, Synthesized,
+    EventCounts, FilterOutcome, ObjectReport, OverwriteBuffer, RingSizes, Scope, Snapshot, Source,
+    Synthesized,
 };
 use crate::target::Target;
 
@@ -58,6 +60,7 @@ pub struct Session {
     pub(crate) objects: Vec<RunningObject>,
     pub(crate) ring_buffers: Vec<RingBufferEvent>,
     pub(crate) filters: Filters,
+    sample_hook: Option<SampleHook>,
     /// Present if the kernel totals any event.
     pub(crate) tallies: Option<Tallies>,
     pub(crate) evlist: Evlist,
@@ -114,7 +117,21 @@ impl Session {
         let can_prevent_swaps = !uprobes.is_empty() && capabilities.has(Feature::InheritedReads);
         let mut arming = UprobeArming::new(uprobes, inherit, can_prevent_swaps);
         arming.add(|| target.threads().unwrap_or_default())?;
-        let filters = Filters::attach(rules, &evlist.events, &perf_events, &target, capabilities)?;
+        let mut sample_hook = SampleHook::new(&evlist.events, capabilities);
+        let filters = Filters::attach(
+            rules,
+            &evlist.events,
+            &perf_events,
+            &target,
+            capabilities,
+            sample_hook.as_ref(),
+        )?;
+        // A task that has inherited an event never gets a program that is attached later.
+        if let (Some(hook), Target::Command(_) | Target::Running(_)) = (&mut sample_hook, &target)
+            && !objects.iter().any(RunningObject::hides_samples)
+        {
+            hook.attach(&evlist.events, &perf_events, |event| filters.is_compiled(event));
+        }
         if let Some(tallies) = &mut tallies {
             tallies.attach_to_samples(&evlist.events, &perf_events, capabilities)?;
         }
@@ -132,6 +149,7 @@ impl Session {
             objects,
             ring_buffers,
             filters,
+            sample_hook,
             tallies,
             evlist,
             target,
@@ -325,13 +343,23 @@ impl Source for Session {
     fn snapshot(&mut self) -> io::Result<Snapshot> {
         let mut snapshot = self.perf_events.rings.snapshot()?;
         // This also teaches the filters the names of the threads.
-        self.drain(RingKind::Overwritten, |_| Ok(()))?;
+        let mut drained = Vec::new();
+        self.drain(RingKind::Overwritten, |piece| io::Write::write_all(&mut drained, piece))?;
         self.filters.apply_in_place(&mut snapshot.records)?;
+        snapshot.records.append(&mut drained);
         self.recent.take_into(&mut snapshot);
         if let Some(watch) = &mut self.task_watch {
             watch.read(&snapshot.records);
         }
         Ok(snapshot)
+    }
+
+    fn run_on_samples(&mut self, program: &Program) -> io::Result<Vec<EventId>> {
+        let Some(hook) = &mut self.sample_hook else { return Ok(Vec::new()) };
+        hook.fill(program)?;
+        Ok(hook.attach(&self.evlist.events, &self.perf_events, |event| {
+            self.filters.is_compiled(event)
+        }))
     }
 
     /// An event that several maps lead to has types only if theirs are the same.

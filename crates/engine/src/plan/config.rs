@@ -30,6 +30,8 @@ pub struct Config {
     pub target: TargetOptions,
     /// A program to run, and its arguments. It may be empty.
     pub command: Vec<OsString>,
+    /// Whether Node and Java are told to describe their code, if the command starts them.
+    pub describes_jit: bool,
     /// What samples hold, and how often they are taken.
     pub samples: SampleOptions,
     /// The pages in each CPU's ring. The default depends on the events, and on what may be locked.

@@ -188,7 +188,13 @@ impl Builder<'_, '_> {
         let (settings, terms) = Settings::take(&terms).map_err(|error| span.syntax(error))?;
         let first = self.evlist.events.next_idx();
         let found = match program {
-            Some(program) => self.plan(&span, program, &terms, first, &settings)?,
+            Some(program) => {
+                let is_off_cpu =
+                    matches!(program, programs::Program::Builtin(it) if it.name == "off-cpu");
+                let has_threshold = program.has_threshold(&typed.terms);
+                let found = self.plan(&span, program, &terms, first, &settings)?.into_iter();
+                found.map(|found| ResolvedEvent { has_threshold, is_off_cpu, ..found }).collect()
+            }
             None => {
                 let found = lookup::find(&span, typed, &terms)?;
                 self.keep_exits(&span, found, &settings, &typed.modifiers)?
@@ -318,16 +324,19 @@ impl Builder<'_, '_> {
             }
         }
         self.is_rate_used |= own.rate.is_none() && rate.is_some() && ring_kind != RingKind::Trigger;
+        let is_rare =
+            ring_kind != RingKind::Overwritten && (found.has_threshold || attr::is_steady(&attr));
+        let has_samples = !attr.is_software(software::DUMMY);
+        let unwinding = self.sampling.unwinding(own, is_rare).filter(|_| has_samples);
         let mut attr = match ring_kind {
             RingKind::Counted => self.sampling.configure_counter(attr, own, modifiers)?,
-            _ => self.sampling.configure(attr, own, rate, modifiers)?,
+            _ => self.sampling.configure(attr, own, rate, unwinding, modifiers)?,
         };
         if let Some(option) = self.sampling.branch_option(own)
             && !attr.sample_type.contains(SampleType::BRANCH_STACK)
         {
             warn(format_args!("{name} is no hardware event, so {option} gives it no branches"));
         }
-        attr.flags.set(Flags::WRITE_BACKWARD, ring_kind == RingKind::Overwritten);
         if let (Writer::Program, Some(tracepoint)) = (writer, &tracepoint) {
             // The kernel gives a program's samples period 0. Without the field, the attr's counts.
             attr.sample_type -= SampleType::PERIOD;
@@ -345,9 +354,10 @@ impl Builder<'_, '_> {
                 attr.flags |= Flags::EXCLUDE_USER | Flags::EXCLUDE_KERNEL;
             }
         }
-        Ok(Event {
+        let mut event = Event {
             name,
             attr,
+            unwinding,
             writer,
             ring_kind,
             modifiers: modifiers.clone(),
@@ -358,8 +368,11 @@ impl Builder<'_, '_> {
             cpus,
             every_task: writer != Writer::Kernel,
             caller: found.caller,
+            is_off_cpu: found.is_off_cpu,
             ..Event::default()
-        })
+        };
+        event.attr.flags.set(Flags::WRITE_BACKWARD, event.is_overwritten_in_kernel());
+        Ok(event)
     }
 
     fn add_group(&mut self, span: &Span, group: Group) -> Result<(), EventError> {
@@ -390,7 +403,9 @@ impl Builder<'_, '_> {
         for object in &mut objects {
             object.find_events(&mut evlist.events)?;
         }
-        for (event_id, event) in evlist.events.iter_enumerated() {
+        for (event_id, event) in evlist.events.iter_mut_enumerated() {
+            // The records of a ring buffer and the members of a sampled group have no stacks.
+            event.unwinding.take_if(|_| !event.attr.sample_type.contains(SampleType::STACK_USER));
             if event.attr.is_software(software::BPF_OUTPUT)
                 && !objects.iter().any(|o| o.uses(event_id))
             {

@@ -11,6 +11,7 @@ mod mock_machines;
 mod names;
 pub mod programs;
 mod ring_sizes;
+mod runtimes;
 mod side_band;
 mod static_probes;
 mod tallies;
@@ -28,6 +29,7 @@ pub use self::filters::Rules;
 use self::programs::{ObjectPlan, ProgramPlanner};
 use self::ring_sizes::RingDemand;
 pub use self::ring_sizes::{BySize, RingSizing};
+pub use self::runtimes::Runtime;
 use self::static_probes::TargetFiles;
 pub use self::tallies::TableSize;
 pub use self::totals::RecordedTotals;
@@ -90,9 +92,10 @@ impl Plan {
         };
         let demand = match (config.mode, config.ring_pages) {
             (Mode::Record(_), Some(pages)) => RingDemand::Pages(pages),
-            (Mode::Record(_), None) => {
-                RingDemand::Recording { has_bursts: evlist.events.iter().any(is_bulky) }
-            }
+            (Mode::Record(_), None) => RingDemand::Recording {
+                has_bursts: evlist.events.iter().any(is_bulky),
+                unwinds: evlist.events.iter().any(|it| it.unwinding.is_some()),
+            },
             (Mode::Count, _) => {
                 rules.check_for_counting(&evlist.events)?;
                 let has_samples = |it: &Event| it.writer != Writer::Kernel && it.tally.is_none();
@@ -100,6 +103,10 @@ impl Plan {
             }
         };
         let page_kib = rustix::param::page_size() as u64 >> 10;
+        if let RingDemand::Pages(pages) = demand {
+            let ring_size = pages.next_power_of_two().saturating_mul(page_kib << 10);
+            evlist.events.iter_mut().for_each(|event| ring_sizes::fit_copies(event, ring_size));
+        }
         let ring_sizing = RingSizing::new(demand, page_kib, capabilities);
         let has_intervals = config.schedule.period.is_some();
         Ok(Self {

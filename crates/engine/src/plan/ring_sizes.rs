@@ -1,11 +1,15 @@
 //! How large the rings are: as large as is useful, and no larger than may be locked.
 
 use probeline_host::capabilities::Capabilities;
-use probeline_host::diagnostics::note;
+use probeline_host::diagnostics::{note, warn};
+
+use crate::event::Event;
 
 const DEFAULT_KIB: u64 = 512;
 /// For events that come in bursts, if we may lock so much and all rings take under 1/256 of memory.
 const BURST_KIB: u64 = 2048;
+/// Copies of stacks make samples about this many times as large, or far more for whole stacks.
+const STACKS_FACTOR: usize = 4;
 /// While counting, a ring holds the samples of programs, or else only the records of tasks.
 const COUNTED_SAMPLES_KIB: u64 = 512;
 const COUNTED_TASKS_KIB: u64 = 64;
@@ -19,6 +23,8 @@ pub enum RingDemand {
     Pages(u64),
     Recording {
         has_bursts: bool,
+        /// Whether the recorder unwinds copies of stacks.
+        unwinds: bool,
     },
     Counting {
         has_programs: bool,
@@ -54,15 +60,18 @@ impl RingSizing {
         let pages_in = |kib: u64| 1 << (kib / page_kib).max(1).ilog2();
         let samples = match demand {
             RingDemand::Pages(pages) => pages.next_power_of_two() as usize,
-            RingDemand::Recording { has_bursts } => {
+            RingDemand::Recording { has_bursts, unwinds } => {
                 let burst_kib = (memory_per_cpu_kib / 256).min(BURST_KIB);
-                let least = if has_bursts && may_lock_memory { burst_kib } else { 0 };
+                let least = if has_bursts && (may_lock_memory || unwinds) { burst_kib } else { 0 };
                 pages_in(mlock_kib.saturating_sub(page_kib).max(least))
             }
             RingDemand::Counting { has_programs: true } => pages_in(COUNTED_SAMPLES_KIB),
             RingDemand::Counting { has_programs: false } => pages_in(COUNTED_TASKS_KIB),
         };
-        let wanted = BySize { samples, side: pages_in(SIDE_KIB).max(samples / 2) };
+        let mut wanted = BySize { samples, side: pages_in(SIDE_KIB).max(samples / 2) };
+        if let RingDemand::Recording { unwinds: true, .. } = demand {
+            wanted.samples *= STACKS_FACTOR;
+        }
         let allowed = mlock_kib / page_kib + memlock_per_cpu_kib / page_kib;
         let allowance = if may_lock_memory { usize::MAX } else { allowed as usize };
         Self { demand, page_kib, wanted, allowance }
@@ -99,7 +108,7 @@ impl RingSizing {
             RingDemand::Pages(asked) if asked != pages as u64 => {
                 note(format_args!("rings have {pages} pages ({kib} KiB), the next power of two"));
             }
-            RingDemand::Recording { .. } if pages < self.wanted.samples => {
+            RingDemand::Recording { .. } if pages < self.wanted.samples && kib < DEFAULT_KIB => {
                 note(format_args!("rings have only {kib} KiB, to fit the limit on locked memory"));
             }
             _ => {}
@@ -108,6 +117,19 @@ impl RingSizing {
 }
 
 /// The pages that one CPU's rings lock. Each has one more, for its positions.
+/// Makes an event's copies of the stack so small that a ring of this many bytes holds several.
+pub(super) fn fit_copies(event: &mut Event, ring_size: u64) {
+    const LEAST_SAMPLES: u64 = 8;
+    let (most, size) = (ring_size / LEAST_SAMPLES, &mut event.attr.sample_stack_user);
+    if event.unwinding.is_some() && u64::from(*size) > most {
+        *size = most as u32;
+        warn(format_args!(
+            "{} copies only {most} bytes of stack, to fit the rings of -m",
+            event.name
+        ));
+    }
+}
+
 fn locked(rings: BySize, pages: BySize) -> usize {
     rings.samples * (pages.samples + 1) + rings.side * (pages.side + 1)
 }
@@ -116,7 +138,7 @@ fn locked(rings: BySize, pages: BySize) -> usize {
 mod tests {
     use super::*;
 
-    const RECORDING: RingDemand = RingDemand::Recording { has_bursts: true };
+    const RECORDING: RingDemand = RingDemand::Recording { has_bursts: true, unwinds: false };
 
     /// An ordinary user, on a kernel with its default `perf_event_mlock_kb`.
     fn user(cpus: u64, page_kib: u64, ulimit_kib: u64) -> Capabilities {
@@ -136,7 +158,7 @@ mod tests {
             let ulimit_kib = random.choice([0, 64, 256, 8 << 10, u64::MAX >> 10]).unwrap();
             let mlock_kib = if random.bool() { 512 + page_kib } else { random.u64(..20_000) };
             let demand = match random.bool() {
-                true => RingDemand::Recording { has_bursts: random.bool() },
+                true => RingDemand::Recording { has_bursts: random.bool(), unwinds: random.bool() },
                 false => RingDemand::Counting { has_programs: random.bool() },
             };
             let rings = BySize { samples: random.usize(..5), side: random.usize(..3) };

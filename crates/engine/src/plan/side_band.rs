@@ -13,7 +13,7 @@ const NAME: &str = "dummy:u";
 impl Evlist {
     /// Adds them behind the requested events.
     pub(super) fn add_side_band(&mut self, sampling: &Sampling, objects: &[ObjectPlan]) {
-        let attr = sampling.tracking(self.events.iter().map(|event| &event.attr));
+        let attr = sampling.tracking(self.events.iter().map(Event::stored_attr));
         // New processes must then be heard of at once, without waking for every sample.
         let is_urgent = sampling.follows_tasks
             && (objects.iter().any(ObjectPlan::probes_target)

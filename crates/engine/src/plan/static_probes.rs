@@ -81,7 +81,8 @@ impl TargetFiles<'_> {
             ),
             (0, None) => bail!(
                 "no file of the target has the USDT probe {wanted}\n\
-                 Name its program or library, as in 'exec=FILE;{wanted}'."
+                 'probeline list -x FILE sdt' lists a file's probes, in whose names a dash is __. \
+                 To look in another file, write 'exec=FILE;{wanted}'."
             ),
             _ => Ok(probes),
         }

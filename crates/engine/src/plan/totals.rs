@@ -63,7 +63,7 @@ fn for_recorder(mut config: Config, query: &Query) -> Config {
     config.samples.fields.set(SampleType::CPU, groups_by(SampleKey::Cpu));
     config.samples.fields.set(SampleType::CGROUP, groups_by(SampleKey::Cgroup));
     config.samples.defaults.call_graph =
-        Some(if query.has_stacks() { CallGraph::FramePointer } else { CallGraph::Off });
+        Some(if query.has_stacks() { CallGraph::Auto } else { CallGraph::Off });
     // A call that has not returned has no latency yet.
     let timed =
         (0..config.events.len()).filter(|&it| !latencies(&config.events[it]).contains(&false));

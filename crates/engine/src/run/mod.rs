@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use probeline_host::diagnostics::{reply, say, warn};
+use probeline_host::diagnostics::{note, reply, say, warn};
 use probeline_output::evlist::describe;
 use probeline_perf_data::attr::Flags;
 use probeline_sys::workload::{HeldWorkload, Workload};
@@ -18,7 +18,7 @@ use self::control::{Command, Control};
 use crate::event::{Event, Role};
 use crate::kernel::Session;
 use crate::plan::programs::Program;
-use crate::plan::{Config, Mode, Plan};
+use crate::plan::{Config, Mode, Plan, Runtime};
 use crate::schedule::{Action, Timers};
 use crate::sink::{Sink, Stopped};
 use crate::source::{Scope, Source};
@@ -66,7 +66,11 @@ impl<'a> Run<'a> {
         let control = config.control.as_deref().map(Control::open).transpose()?;
         let mut held = None;
         if !config.command.is_empty() {
-            held = Some(HeldWorkload::fork(&config.command, takes_stdout).context("cannot fork")?);
+            let variables = if config.describes_jit { Runtime::environment() } else { Vec::new() };
+            held = Some(
+                HeldWorkload::fork(&config.command, &variables, takes_stdout)
+                    .context("cannot fork")?,
+            );
         }
         let is_command_the_target = plan.target.is_none();
         let command = held.as_ref().map(|held| Target::Command(held.pid()));
@@ -195,7 +199,11 @@ impl<'a, S: Source> Run<'a, S> {
         }
         // A command's events hang up a moment before its status is ready.
         let has_target_gone = !self.is_command_the_target && !self.source.has_tasks();
-        Ok(self.has_command_exited()? || has_target_gone)
+        let has_command_exited = self.has_command_exited()?;
+        if has_target_gone && !has_command_exited && self.workload.is_some() {
+            note("every process of the target has exited, so the run ends before its command");
+        }
+        Ok(has_command_exited || has_target_gone)
     }
 
     /// Does what is due. A flush comes first, since its rings are being overwritten meanwhile.

@@ -16,6 +16,7 @@ use probeline_perf_data::attachment::Gap;
 use probeline_perf_data::attr::{Attr, Flags, SampleType};
 use probeline_perf_data::write::SyntheticRecords;
 use probeline_perf_data::{Origin, Sample, kind};
+use probeline_sys::bpf::Program;
 
 use crate::event::{Event, EventId, Evlist, PerEvent, RingKind, Role};
 use crate::plan::{BySize, Plan};
@@ -141,6 +142,10 @@ impl Source for Simulation {
 
     fn ids(&self, event: EventId) -> Vec<u64> {
         vec![100 + u64::from(event.raw())]
+    }
+
+    fn run_on_samples(&mut self, _: &Program) -> io::Result<Vec<EventId>> {
+        Ok(Vec::new())
     }
 
     fn ring_sizes(&self) -> RingSizes {

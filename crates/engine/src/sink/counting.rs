@@ -309,7 +309,9 @@ pub(super) fn warnings(session: &mut Session, is_per_cpu: bool) -> Result<Vec<St
         warnings.extend(object.failures);
     }
     if !session.saved_maps().is_empty() {
-        warnings.push("stat shows no maps; record saves them".into());
+        warnings.push(
+            "stat shows no maps; record saves them, and stat --by comm shows a latency".into(),
+        );
     }
     Ok(warnings)
 }

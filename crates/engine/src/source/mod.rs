@@ -1,7 +1,9 @@
 //! The seam between a run and the kernel.
 
+mod event_index;
 mod filter_outcome;
 mod reassembly;
+mod recent;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,9 +14,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use probeline_ctypes::payload::SavedMap;
 use probeline_perf_data::attachment::{Gap, ProgramSummary};
+use probeline_sys::bpf::Program;
 
+pub use self::event_index::EventIndex;
 pub use self::filter_outcome::FilterOutcome;
 pub use self::reassembly::Reassembler;
+pub use self::recent::OverwriteBuffer;
 use crate::event::{EventId, Evlist, PerEvent, RingKind, Role};
 
 /// Rings wake us as they fill. This bounds how long a sparse record waits to be read.
@@ -64,6 +69,10 @@ pub trait Source {
 
     /// What has been kept of the overwritten events since the last snapshot.
     fn snapshot(&mut self) -> io::Result<Snapshot>;
+
+    /// Runs a program before each sample of a clock or a counter that has whole stacks, unless a
+    /// filter drops the sample. Returns the events that cannot have it.
+    fn run_on_samples(&mut self, program: &Program) -> io::Result<Vec<EventId>>;
 
     /// Records that give the types of the events' payloads.
     fn describe_payloads(&self) -> Result<Vec<u8>>;

@@ -55,6 +55,7 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("maze", "crates/kernel-tests/workloads/maze.c", &[]),
     ("spin", "crates/kernel-tests/workloads/spin.c", &[]),
     ("spin-nofp", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer"]),
+    ("spin-stripped", "crates/kernel-tests/workloads/spin.c", &["-fomit-frame-pointer", "-s"]),
     ("faults", "crates/kernel-tests/workloads/faults.c", &["-fno-pie", "-no-pie"]),
     ("stores", "crates/kernel-tests/workloads/stores.c", &["-fno-pie", "-no-pie"]),
 ];
@@ -77,9 +78,10 @@ impl Image {
         let mut copy = Command::new("cp");
         copy.current_dir(checkout).args(["-r", "docs/.", "README.md", "packaging"]);
         output_of(copy.arg(image.place("/opt/manual")?))?;
-        let perf = find_perf(checkout, "PROBELINE_PERF_6_12", "scripts/build-perf")?;
+        let perf = find_tool(checkout, "PROBELINE_PERF_6_12", "scripts/build-perf")?;
         image.add_program(&perf, "/usr/bin/perf-6.12")?;
         image.add_newest_perf(checkout)?;
+        image.add_runtimes(checkout)?;
         // perf runs addr2line to find inlined frames.
         for program in ["/usr/bin/perf", "/usr/bin/addr2line", "/usr/bin/strace"] {
             image.add_program(Path::new(program), program).context("scripts/test installs it")?;
@@ -144,7 +146,7 @@ impl Image {
 
     /// It comes with a folder of its own libraries.
     fn add_newest_perf(&self, checkout: &Path) -> Result<()> {
-        let perf = find_perf(checkout, "PROBELINE_NEWEST_PERF", "scripts/fetch-newest")?;
+        let perf = find_tool(checkout, "PROBELINE_NEWEST_PERF", "scripts/fetch-newest")?;
         let mut copy = Command::new("cp");
         output_of(
             copy.arg("-r").arg(perf.with_file_name(".")).arg(self.place("/opt/newest-perf")?),
@@ -152,6 +154,37 @@ impl Image {
         let command = self.place("/usr/bin")?.join("newest-perf");
         fs::write(&command, "#!/bin/sh\nexec /opt/newest-perf/perf \"$@\"\n")?;
         Ok(fs::set_permissions(command, fs::Permissions::from_mode(0o755))?)
+    }
+
+    /// Adds the runtimes of other languages, and the workloads that have to be compiled for them.
+    fn add_runtimes(&self, checkout: &Path) -> Result<()> {
+        let runtimes = find_tool(checkout, "PROBELINE_RUNTIMES", "scripts/fetch-runtimes")?;
+        let mut copy = Command::new("cp");
+        output_of(copy.arg("-r").arg(runtimes.join("guest/.")).arg(self.place("/opt/runtimes")?))?;
+        // Debian's Node keeps parts of itself in files.
+        for part in ["acorn", "acorn-walk", "cjs-module-lexer", "undici"] {
+            let (folder, mut copy) = (Path::new("/usr/share/nodejs"), Command::new("cp"));
+            if folder.join(part).exists() {
+                output_of(copy.arg("-rL").arg(folder.join(part)).arg(self.place(folder)?))?;
+            }
+        }
+
+        let programs = self.place("/opt/runtimes/bin")?;
+        let workloads = checkout.join("crates/kernel-tests/workloads");
+        let mut javac = Command::new("javac");
+        javac.args(["-Xlint:all", "-Werror", "--release", "17", "-d"]).arg(&programs);
+        output_of(javac.arg(workloads.join("Layers.java")))?;
+        let newest = Some(runtimes.join("newest-go/bin/go")).filter(|it| it.exists());
+        for (go, age) in [(Some("/usr/lib/go-1.19/bin/go".into()), ""), (newest, "-newest")] {
+            let Some(go) = go else { continue };
+            for (flags, kind) in [("-ldflags=", ""), ("-ldflags=-s -w", "-stripped")] {
+                let mut build = Command::new(&go);
+                build.env("CGO_ENABLED", "0").args(["build", flags, "-o"]);
+                build.arg(programs.join(format!("goroutines{age}{kind}")));
+                output_of(build.arg(workloads.join("goroutines.go")))?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes a directory of the guest's, and returns where it is on the host.
@@ -199,7 +232,7 @@ impl Image {
 }
 
 /// The path in `variable`, or else the one that `script` prints.
-fn find_perf(checkout: &Path, variable: &str, script: &str) -> Result<PathBuf> {
+fn find_tool(checkout: &Path, variable: &str, script: &str) -> Result<PathBuf> {
     Ok(match env::var_os(variable) {
         Some(path) => checkout.join(path),
         None => output_of(&mut Command::new(checkout.join(script)))?.trim_end().into(),

@@ -20,10 +20,13 @@ pub fn write(tables: &[Table], end: Option<&str>, groups_digits: bool) -> Vec<u8
         write_rows(&mut out, table, groups_digits);
         write_histograms(&mut out, table);
     }
-    let empty = match (tables, tables.len() - filled.len()) {
-        (_, 0) => return [out, b"\n".into()].concat(),
-        ([only], _) => only.event.clone(),
-        (_, count) => format!("{count} of the {} events", tables.len()),
+    let empty = match tables.len() - filled.len() {
+        0 => return [out, b"\n".into()].concat(),
+        1..=3 => {
+            let empty = tables.iter().filter(|table| lines(table).next().is_none());
+            Vec::from_iter(empty.map(|table| &*table.event)).join(", ")
+        }
+        count => format!("{count} of the {} events", tables.len()),
     };
     out.put(format!("\n {empty}{time}: no hits\n\n"));
     out

@@ -8,6 +8,7 @@ use crate::attachment::{self, EventAccount, Gap, Part, ProgramSummary, SIZE_LIMI
 use crate::cursor::Cursor;
 use crate::error::Corruption;
 use crate::limit::{self, Limit};
+use crate::stacks::ScriptFrame;
 use crate::{Names, Record, Records, kind};
 
 /// What probeline added to a recording. The ctypes crate decodes types and maps.
@@ -26,6 +27,8 @@ pub struct Attachments {
     /// Symbols and build ids from the recorded machine. For a stored file they are available before
     /// any record is read.
     pub names: Names,
+    /// The frames of interpreted code, by their numbers. Each comes before the samples that have it.
+    pub script_frames: Vec<ScriptFrame>,
     /// The name that the files of this series share, if it was recorded with `--max-total-size`.
     pub capped_series: Option<Vec<u8>>,
     /// Whether the reading has come to the signpost, which is the recorder's last record.
@@ -52,7 +55,7 @@ impl Attachments {
         let is_any = |names: &Names| *names != Names::default();
         let mut names = names_at_end(records).filter(is_any);
         if names.is_none() && is_checkpoint {
-            names = scattered_observations(records).filter(is_any);
+            names = scattered_names(records).filter(is_any);
         }
         if let Some(names) = names {
             (self.names, self.has_all_names) = (names, true);
@@ -94,7 +97,11 @@ impl Attachments {
             attachment::PROGRAM_SUMMARY => {
                 self.programs.push(summary(Cursor(&whole)).ok_or(Corruption::Attachment)?);
             }
-            attachment::NAMES | attachment::OBSERVATIONS | attachment::MAP_EXCERPTS => {
+            attachment::SCRIPT_FRAMES => {
+                let frames = Cursor(&whole).list(ScriptFrame::decode);
+                self.script_frames.extend(frames.ok_or(Corruption::Attachment)?);
+            }
+            topic if attachment::OF_NAMES.contains(&topic) => {
                 // A pipe reports the same files again and again, which takes no more memory.
                 self.memory_used -= whole.len() + limit::OVERHEAD;
                 if !self.has_all_names {
@@ -127,11 +134,11 @@ fn names_at_end(records: &[u8]) -> Option<Names> {
     Some(attachments.names)
 }
 
-/// The observations that are scattered among the records of a file that was never finished.
-fn scattered_observations(records: &[u8]) -> Option<Names> {
+/// The names that are scattered among the records of a file that was never finished.
+fn scattered_names(records: &[u8]) -> Option<Names> {
     let mut attachments = Attachments::default();
     for part in Records::new(records).map_while(Result::ok).filter_map(part_in) {
-        if { part }.read::<Part>()?.topic == attachment::OBSERVATIONS {
+        if attachment::OF_NAMES.contains(&{ part }.read::<Part>()?.topic) {
             attachments.add(0, part).ok()?;
         }
     }

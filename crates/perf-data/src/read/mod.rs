@@ -26,6 +26,7 @@ use self::queue::Queue;
 pub use self::raw::RawRecording;
 use self::source::{Input, Step};
 use self::stream::RecordStream;
+pub use self::unpack::Unpacker;
 use crate::attr::Flags;
 use crate::error::Error;
 use crate::record::HEADER_SIZE;
@@ -48,7 +49,7 @@ pub enum Warning {
     #[error("skipped {0} records of types, maps or summaries that need a newer probeline")]
     NewerAttachments(u64),
     #[error(
-        "the recorder was killed or is still running: this is all up to its last flush, without its last losses, saved maps and kernel symbols"
+        "the recorder was killed or is still running: this is all up to its last flush, without its last losses, saved maps and newest names"
     )]
     Checkpoint,
 }

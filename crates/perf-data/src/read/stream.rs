@@ -36,7 +36,8 @@ impl<'a> RecordStream<'a> {
     pub fn next(&mut self) -> Result<Step<'_>, Error> {
         let offset = self.offset();
         if self.is_unpacking() {
-            let Some(record) = self.unpacker.next().map_err(|damage| damage.at(offset))? else {
+            let Some(record) = self.unpacker.next_record().map_err(|damage| damage.at(offset))?
+            else {
                 self.unpacking = None;
                 return Ok(Step::EndOfCompressed);
             };

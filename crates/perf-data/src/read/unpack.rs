@@ -10,8 +10,9 @@ use crate::record::Record;
 
 const MIN_GROWTH: usize = 128 << 10;
 
+/// Unpacks the compressed records of one recording, in turn.
 #[derive(Default)]
-pub(super) struct Unpacker {
+pub struct Unpacker {
     decoder: Option<Decoder<'static>>,
     unpacked: Vec<u8>,
     /// How much of it has been handed out.
@@ -24,7 +25,7 @@ pub(super) struct Unpacker {
 }
 
 impl Unpacker {
-    /// Unpacks a compressed record, for [`Self::next`] to hand out.
+    /// Unpacks a compressed record, for [`Self::next_record`] to hand out.
     pub fn feed(&mut self, record: Record<'_>) {
         self.unpacked.drain(..std::mem::take(&mut self.taken));
         let mut body = Cursor(record.body);
@@ -38,7 +39,7 @@ impl Unpacker {
 
     /// The next whole record among the unpacked bytes.
     #[inline]
-    pub fn next(&mut self) -> Result<Option<Record<'_>>, Corruption> {
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>, Corruption> {
         let Some(record) = Record::first(&self.unpacked[self.taken..])? else {
             return self.damage.map_or(Ok(None), Err);
         };

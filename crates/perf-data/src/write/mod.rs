@@ -12,7 +12,7 @@ use crate::attr::{Attr, software};
 use crate::events::STORED_OFF_CPU_NAME;
 use crate::kind::misc;
 use crate::put::Put;
-use crate::record::HEADER_SIZE;
+use crate::record::{HEADER_SIZE, MAX_RECORD};
 pub use compress::Compressor;
 pub use copying::{TimedMapping, put_stored};
 pub use features::Features;
@@ -24,7 +24,6 @@ pub use records::{
 pub use sample::longest_payload;
 
 /// The largest record that is a whole number of words.
-const MAX_RECORD: usize = u16::MAX as usize & !7;
 /// A pipe lists all of an event's ids in one record, after its attr.
 const MOST_PIPE_IDS: usize = (MAX_RECORD - HEADER_SIZE - Attr::PORTABLE_SIZE) / size_of::<u64>();
 

@@ -5,6 +5,7 @@ use crate::attachment::{self, EventAccount, Part, ProgramSummary};
 use crate::attr::{Attr, SampleType};
 use crate::kind::{self, misc};
 use crate::sample::size_of_fields;
+use crate::stacks::ScriptFrame;
 use crate::{Names, Origin, Sample};
 
 /// Follows each pass over the rings, and lets a reader release the records of earlier passes.
@@ -229,11 +230,21 @@ impl SyntheticRecords {
     /// Stores symbols and build ids from this machine. These must be the last records of a file.
     pub fn names(&mut self, names: &Names) -> Result<(), TooLong> {
         let start = self.bytes.len();
-        for (topic, contents) in names.encode() {
-            self.attach(FIRST_EVENT, topic, &contents)?;
-        }
+        self.more_names(names)?;
         let distance = (self.bytes.len() - start) as u64;
         self.attach(FIRST_EVENT, attachment::SIGNPOST, &distance.to_le_bytes())
+    }
+
+    /// Stores some names among the samples, for a file that may never be finished.
+    pub fn more_names(&mut self, names: &Names) -> Result<(), TooLong> {
+        names.encode().iter().try_for_each(|(topic, bytes)| self.attach(FIRST_EVENT, *topic, bytes))
+    }
+
+    /// Stores the frames of interpreted code that have the next numbers.
+    pub fn script_frames(&mut self, frames: &[ScriptFrame]) -> Result<(), TooLong> {
+        let mut bytes = (frames.len() as u32).to_le_bytes().to_vec();
+        frames.iter().for_each(|frame| frame.encode(&mut bytes));
+        self.attach(FIRST_EVENT, attachment::SCRIPT_FRAMES, &bytes)
     }
 
     fn attach(&mut self, id: u64, topic: u16, bytes: &[u8]) -> Result<(), TooLong> {

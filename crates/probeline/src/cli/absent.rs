@@ -37,7 +37,13 @@ pub fn explain(error: &Error, words: &[OsString]) -> Option<Error> {
         [first, second, ..] if first == "trace" && second == "record" => "record",
         _ => words.first()?.to_str()?,
     };
-    error_if_absent(command, word.split('=').next()?)
+    let word = word.split('=').next()?;
+    let advice = match (command, word) {
+        ("top", "--by" | "--sum") => "It has --sort and --weight instead",
+        ("stat", "--sort" | "-g") => "It has --by instead, as in --by comm or --by stack",
+        _ => return error_if_absent(command, word),
+    };
+    Some(Error::raw(ErrorKind::UnknownArgument, format!("{command} has no '{word}'\n{advice}.\n")))
 }
 
 /// perf takes a `workload` such as `record` for a command of its own, unless it follows `--`.

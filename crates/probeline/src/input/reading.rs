@@ -206,7 +206,7 @@ fn advice(warning: &Warning) -> &'static str {
             "; see kernel.perf_event_max_stack and the max-stack term"
         }
         Warning::TruncatedStacks { why: Truncation::EndOfCopy, .. } => {
-            "; copy more, up to --call-graph dwarf,65528"
+            "; record with --call-graph full, or for the largest copy full,65528"
         }
         Warning::ChangedBinary(_) => "; if it is the same, pass --symfs /",
         Warning::MissingBinary { .. } => {

@@ -3,6 +3,7 @@
 mod plt;
 mod table;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use table::Table;
 
 use crate::cfi::FrameInfo;
+use crate::go::GoTable;
 use crate::image::{Image, Segment};
 use crate::source::DebugInfo;
 use crate::{Bytes, Detail, Files, LoadError, SourceFrame, Spelling, Stored, build_id, debug_file};
@@ -38,6 +40,7 @@ pub struct Binary {
     segments: Vec<Segment>,
     is_program: bool,
     symbols: Table,
+    go: Option<GoTable>,
     frame_info: OnceLock<FrameInfo>,
     debug_info: OnceLock<Option<DebugInfo>>,
     missing_supplement: OnceLock<PathBuf>,
@@ -51,6 +54,15 @@ impl Binary {
         expected_build_id: Option<&[u8]>,
     ) -> Result<Self, LoadError> {
         Self::new(files.read(path)?, expected_build_id, Some((files, path)))
+    }
+
+    /// The same for a file that has been opened in another way.
+    pub fn with_contents(
+        files: &dyn Files,
+        path: &Path,
+        contents: Bytes,
+    ) -> Result<Self, LoadError> {
+        Self::new(contents, None, Some((files, path)))
     }
 
     /// Loads a stored copy of the file that was at `path`.
@@ -82,6 +94,7 @@ impl Binary {
         let debug_image = debug_file.as_ref().map(Image::parse).transpose()?;
         let symtab = debug_image.as_ref().unwrap_or(&image).symtab()?;
         let symbols = Table::new(symtab, image.dynsym()?, plt::stubs(&image)?);
+        let go = GoTable::find(&image);
         let (segments, is_program) = (image.segments, image.is_program);
         let (frame_info, debug_info, missing_supplement, has_withheld_names) = Default::default();
         let path = place.map_or("/".as_ref(), |(_, path)| path).to_owned();
@@ -94,6 +107,7 @@ impl Binary {
             debug_file,
             segments,
             symbols,
+            go,
             frame_info,
             debug_info,
             missing_supplement,
@@ -114,7 +128,32 @@ impl Binary {
     /// The symbol at `file_offset`, which for a mapped address is `address - start + pgoff`.
     /// A name is demangled on first use.
     pub fn lookup(&self, file_offset: u64) -> Option<Symbol<'_>> {
-        self.symbols.lookup(self.link_address(file_offset)?).filter(|_| self.may_give_names())
+        let address = self.link_address(file_offset)?;
+        let symbol = self.symbols.lookup(address).or_else(|| self.go.as_ref()?.lookup(address));
+        symbol.filter(|_| self.may_give_names())
+    }
+
+    /// How far `file_offset` lies into its function, by the unwind tables, which stripping leaves.
+    pub fn offset_in_function(&self, file_offset: u64) -> Option<u64> {
+        let address = self.link_address(file_offset).filter(|_| self.is_intact())?;
+        self.frame_info().offset_in_function(address)
+    }
+
+    /// Makes it give the linker's name for the alias that is shown, so that either spelling can follow.
+    pub fn for_excerpt(mut self) -> Self {
+        self.symbols.ranking = Some(Spelling::Demangled);
+        self.spelled(Spelling::Mangled)
+    }
+
+    /// The address of a symbol, and the file's contents from there on.
+    pub(crate) fn variable(&self, name: &str) -> Option<(u64, &[u8])> {
+        let address = self.symbols.address_of(name)?;
+        let offset = self.segments.iter().find_map(|segment| segment.offset_of(address));
+        Some((address, offset.and_then(|offset| self.bytes_at(offset)).unwrap_or_default()))
+    }
+
+    pub(crate) fn go(&self) -> Option<&GoTable> {
+        self.go.as_ref()
     }
 
     /// Whether the file is still as it was when it was loaded. It is mapped and read on demand, so
@@ -134,6 +173,11 @@ impl Binary {
             self.has_withheld_names.store(true, Ordering::Relaxed);
         }
         is_intact
+    }
+
+    /// Whether it can be run, and is not only a library.
+    pub fn is_program(&self) -> bool {
+        self.is_program
     }
 
     /// Whether it is a program, which unlike a library is never unloaded, and has code at this offset.
@@ -170,6 +214,12 @@ impl Binary {
     ) -> Vec<SourceFrame<'_>> {
         let debug_info = self.debug_info.get_or_init(|| self.load_debug_info(files)).as_ref();
         let frames = debug_info.map(|debug_info| debug_info.frames(files, address, detail));
+        let of_go = || {
+            let function = self.go.as_ref()?.function_at(address)?;
+            let line = function.line(address).filter(|_| detail == Detail::Lines);
+            Some(vec![SourceFrame { function: Some(function.name()), line }])
+        };
+        let frames = frames.filter(|frames| !frames.is_empty()).or_else(of_go);
         frames.filter(|_| self.may_give_names()).unwrap_or_default()
     }
 
@@ -195,6 +245,15 @@ impl Binary {
     /// The address that the file's own symbols and debug information give to `file_offset`.
     pub fn link_address(&self, file_offset: u64) -> Option<u64> {
         self.segments.iter().find_map(|segment| segment.address_of(file_offset))
+    }
+
+    /// The first of these offsets that holds code, and its address.
+    pub fn first_code(&self, offsets: Range<u64>) -> Option<(u64, u64)> {
+        self.segments.iter().filter(|it| it.is_code).find_map(|segment| {
+            let offset =
+                Some(segment.offset.max(offsets.start)).filter(|it| offsets.contains(it))?;
+            Some((offset, segment.address_of(offset)?))
+        })
     }
 
     /// The file's contents from `file_offset` on.

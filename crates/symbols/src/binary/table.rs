@@ -15,6 +15,8 @@ const PAGE: u64 = 4096;
 
 pub(super) struct Table {
     pub spelling: Spelling,
+    /// The spelling by which one of several aliases is chosen, if that is another.
+    pub ranking: Option<Spelling>,
     symtab_strings: Slice,
     dynsym_strings: Slice,
     aliases: Vec<Alias>,
@@ -74,6 +76,7 @@ impl Table {
         }
         Self {
             spelling: Spelling::default(),
+            ranking: None,
             symtab_strings: symtab.strings,
             dynsym_strings: dynsym.strings,
             aliases,
@@ -106,13 +109,23 @@ impl Table {
 
     /// The name with the fewest leading underscores, then the longest, then the first.
     fn best_name(&self, entry: &TableSymbol) -> String {
-        let names = self.aliases[entry.candidates.clone()].iter().map(|alias| {
-            let strings =
-                if alias.is_dynamic { &self.dynsym_strings } else { &self.symtab_strings };
-            self.spelling.apply(string_at(strings, alias.name))
-        });
-        let underscores = |name: &str| name.bytes().take_while(|&byte| byte == b'_').count();
-        names.min_by_key(|name| (underscores(name), Reverse(name.len()))).unwrap_or_default()
+        let mut names =
+            self.aliases[entry.candidates.clone()].iter().map(|alias| self.name_of(alias));
+        let rank = |name: &&[u8]| {
+            let name = self.ranking.unwrap_or(self.spelling).apply(name);
+            (name.bytes().take_while(|&byte| byte == b'_').count(), Reverse(name.len()))
+        };
+        let best = if names.len() == 1 { names.next() } else { names.min_by_key(rank) };
+        self.spelling.apply(best.unwrap_or_default())
+    }
+
+    fn name_of(&self, alias: &Alias) -> &[u8] {
+        let strings = if alias.is_dynamic { &self.dynsym_strings } else { &self.symtab_strings };
+        string_at(strings, alias.name)
+    }
+
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        Some(self.aliases.iter().find(|alias| self.name_of(alias) == name.as_bytes())?.address)
     }
 
     fn stub_name(&self, stub: &Stub) -> String {

@@ -91,6 +91,11 @@ impl FrameInfo {
         }
     }
 
+    /// How far an address lies into the code that one entry of `.eh_frame` describes.
+    pub(crate) fn offset_in_function(&self, address: u64) -> Option<u64> {
+        self.eh_frame.fdes.find(address).next().map(|(_, offset)| offset)
+    }
+
     fn load_debug_frame(&self) -> Option<Table> {
         let in_file = |file| Image::parse(file).ok()?.unpacked(".debug_frame");
         let (bytes, bases) = (self.files.iter().find_map(in_file)?, BaseAddresses::default());

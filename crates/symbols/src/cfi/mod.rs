@@ -39,7 +39,7 @@ impl Stack<'_> {
     const LARGEST: u64 = 8 << 20;
 
     #[inline]
-    fn read(self, address: u64) -> Result<u64, Cut> {
+    pub fn read(self, address: u64) -> Result<u64, Cut> {
         let offset = address.wrapping_sub(self.start);
         if offset > Self::LARGEST {
             return Err(Cut::NoWayOn);

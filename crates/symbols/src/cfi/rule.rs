@@ -24,6 +24,8 @@ pub(crate) enum Rule {
     /// The code has no table, in a file where other code has. It may be a stub that makes no frame.
     Uncovered,
     FramePointer,
+    /// A Go function that has moved the stack pointer by this many bytes.
+    Go(u32),
     /// The table is damaged here.
     Unknown,
 }
@@ -118,8 +120,27 @@ impl Rule {
                 None => follow_frame_pointer(registers, stack),
             },
             Self::FramePointer => follow_frame_pointer(registers, stack),
+            &Self::Go(depth) => leave_go_frame(registers, stack, depth.into()),
             Self::Unknown => Err(Cut::NoWayOn),
         }
+    }
+
+    /// Whether the frame pointer leads to the caller. Code without a table is taken to keep one.
+    pub fn keeps_frame_pointer(&self, arch: &Architecture) -> bool {
+        let row = match self {
+            Self::Row(row) => row,
+            Self::Uncovered | Self::FramePointer | Self::Go(1..) => return true,
+            _ => return false,
+        };
+        let place_of = |wanted| match row.saved.iter().find(|(number, _)| *number == wanted)? {
+            &(_, Recovery::AtOffsetFromCfa(offset)) => Some(offset),
+            _ => None,
+        };
+        let places = place_of(arch.frame.fp).zip(place_of(row.return_register));
+        // On arm64 the frame's base stays relative to the stack pointer.
+        let is_base = matches!(row.cfa, Recovery::OffsetFromRegister(it, _) if it == arch.frame.fp);
+        places.is_some_and(|(fp, address)| fp.wrapping_add(8) == address)
+            && (is_base || arch.family == Family::Arm64)
     }
 }
 
@@ -222,6 +243,28 @@ fn follow_frame_pointer(registers: &mut Registers, stack: Stack) -> Result<Reach
     let reached = return_to(registers, address, sp);
     registers.is_from_frame_pointer = true;
     reached
+}
+
+/// Go keeps the return address at the top of a frame on x86-64, and at its bottom on arm64.
+fn leave_go_frame(registers: &mut Registers, stack: Stack, depth: u64) -> Result<Reached, Cut> {
+    let (arch, sp) = (registers.arch, registers.sp());
+    let top = sp.wrapping_add(depth);
+    let (address, fp) = match arch.frame.lr {
+        None => {
+            // In a prologue or an epilogue, the frame pointer is still the caller's.
+            let fp = registers.get(arch.frame.fp);
+            let own = fp.filter(|&fp| depth > 0 && fp == top.wrapping_sub(8));
+            (stack.read(top)?, own.map(|own| stack.read(own)).transpose()?.or(fp))
+        }
+        Some(lr) if depth == 0 && !registers.is_return => {
+            (registers.get(lr).ok_or(Cut::NoWayOn)?, registers.get(arch.frame.fp))
+        }
+        Some(_) if depth == 0 => return Err(Cut::NoWayOn),
+        Some(_) => (stack.read(sp)?, Some(top.wrapping_sub(8))),
+    };
+    *registers = Registers::unknown(arch);
+    registers.set(arch.frame.fp, fp);
+    return_to(registers, address, top.wrapping_add_signed(arch.return_address_size))
 }
 
 /// Where the sampled code returns to, if it seems to have made no frame.

@@ -117,6 +117,26 @@ impl JitDump {
         self.by_address.find(address).map(|(&index, offset)| (&self.log.code[index], offset))
     }
 
+    /// A dump with only the functions that were ever at addresses which `is_needed`.
+    pub fn excerpt(&self, is_needed: impl Fn(&Range<u64>) -> bool) -> Vec<u8> {
+        let mut out = self.file[..FILE_HEADER_SIZE].to_vec();
+        out[8..12].copy_from_slice(&(FILE_HEADER_SIZE as u32).to_ne_bytes());
+        let whole = |body: &Range<usize>| &self.file[body.start - RECORD_HEADER_SIZE..body.end];
+        for code in self.code().iter().filter(|code| is_needed(&code.addresses)) {
+            let Parts { lines, unwinding, load, .. } = &code.parts;
+            for part in [lines, unwinding].into_iter().filter(|part| !part.is_empty()) {
+                out.extend_from_slice(whole(part));
+            }
+            // A function that has moved is loaded anew at that time and place.
+            let start = out.len();
+            out.extend_from_slice(whole(load));
+            out[start + 8..][..8].copy_from_slice(&code.time.to_ne_bytes());
+            out[start + RECORD_HEADER_SIZE + 16..][..8]
+                .copy_from_slice(&code.addresses.start.to_ne_bytes());
+        }
+        out
+    }
+
     /// [`Self::image`], made and loaded on first use.
     pub fn binary<'a>(&self, code: &'a JitCode, spelling: Spelling) -> Option<&'a Binary> {
         let load = || Binary::from_bytes(Arc::new(self.image(code)?), None).ok();

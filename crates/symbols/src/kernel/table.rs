@@ -1,5 +1,6 @@
 //! Kernel symbols in a form that is searched where it lies: in memory, a cache or a recording.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -61,6 +62,28 @@ impl KernelTable {
         let [symbols, marks] = [symbols, marks].map(|count| u32::from_le_bytes(count) as usize);
         let size = HEADER_SIZE + (symbols + marks) * size_of::<EncodedSymbol>();
         (size <= (*bytes).as_ref().len()).then_some(Self { bytes, symbols, marks })
+    }
+
+    /// One table with the symbols of all. It keeps only the modules of the last table that has any,
+    /// since others may have lain at the same addresses.
+    pub fn join(mut tables: Vec<Self>) -> Self {
+        if let [_] = tables[..] {
+            return tables.remove(0);
+        }
+        let module_of = |(mark, _): (&'_ str, u64)| mark.split(' ').next().map(str::to_owned);
+        let last = tables.iter().rfind(|table| table.marks > 0);
+        let marks: BTreeSet<_> = last.into_iter().flat_map(Self::marks).collect();
+        let mut symbols = Vec::new();
+        for table in &tables {
+            let current: BTreeSet<_> =
+                table.marks().filter(|it| marks.contains(it)).map(module_of).collect();
+            let is_current =
+                |it: &KernelSymbol| it.module.is_none_or(|it| current.contains(&Some(it.into())));
+            symbols.extend(table.symbols().filter(is_current));
+        }
+        symbols.sort_by_key(|symbol| symbol.addresses.start);
+        symbols.dedup();
+        Self::new(symbols, marks)
     }
 
     /// The table as it is stored.

@@ -70,7 +70,7 @@ pub fn argument(
     at: &ProbeAddress,
     architecture: &Architecture,
 ) -> Option<String> {
-    let Argument { fetch, shape, .. } = argument;
+    let Argument { fetch, shape, length: None, .. } = argument else { return None };
     let mut value = match fetch.start {
         Start::Register(offset) => {
             Some(format!("%{}", architecture.register_names().nth(usize::from(offset) / 8)?))
@@ -176,7 +176,7 @@ mod tests {
             (swapped(di().load(Kernel, 2)), Shape::Unsigned(2), Some("+0(%di):u8[2]")),
             (swapped(di().bits(0, 16, false)), Shape::Unsigned(2), None),
         ] {
-            let wanted = Argument { name: String::new(), fetch, shape };
+            let wanted = Argument::new("", fetch, shape);
             assert_eq!(argument(&wanted, &symbol, &Architecture::X86_64).as_deref(), expected);
         }
     }
@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn a_programs_global_is_read_from_the_instruction_pointer() {
         let fetch = Fetch::new(Start::ProbedAddress).plus(0x2e00).load(User, 4);
-        let global = Argument { name: String::new(), fetch, shape: Shape::Signed(4) };
+        let global = Argument::new("", fetch, Shape::Signed(4));
         let spelled = argument(&global, &ProbeAddress::FileOffset(0x1230), &Architecture::X86_64);
         assert_eq!(spelled.as_deref(), Some("+11776(%ip):s32"));
     }

@@ -9,6 +9,15 @@ pub struct Argument {
     pub fetch: Fetch,
     /// What the value is.
     pub shape: Shape,
+    /// How to fetch the length of a string that has no NUL, as in Go and Rust.
+    pub length: Option<Fetch>,
+}
+
+impl Argument {
+    /// One that is a number, or a string with a NUL.
+    pub fn new(name: impl Into<String>, fetch: Fetch, shape: Shape) -> Self {
+        Self { name: name.into(), fetch, shape, length: None }
+    }
 }
 
 /// A 64-bit value, and what is done to it in turn.
@@ -92,6 +101,6 @@ pub enum Shape {
     Unsigned(u8),
     /// An unsigned integer of this many bytes, shown in hexadecimal.
     Hex(u8),
-    /// Text that ends with a NUL.
+    /// Text that ends with a NUL, or after [`Argument::length`] bytes.
     String(Memory),
 }

@@ -27,5 +27,5 @@ pub use error::{Error, MAX_PLACES};
 pub use kernel::{Kernel, Lookup, kernel_functions, kernel_lines, resolve_kernel};
 pub use probeline_ctypes::arch::Architecture;
 pub use program::Listing;
-pub use site::{Function, ProbeAddress, Resolved, ResultType, Site};
+pub use site::{Function, Language, ProbeAddress, Resolved, ResultType, Site};
 pub use user::{resolve_named, resolve_user, user_function_at, user_functions, user_lines};

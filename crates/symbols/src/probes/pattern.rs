@@ -1,5 +1,7 @@
 //! Function names, with or without wildcards.
 
+use probeline_syntax::probe::is_pattern;
+
 use crate::probes::Error;
 
 pub(crate) struct Pattern<'a> {
@@ -9,7 +11,7 @@ pub(crate) struct Pattern<'a> {
 
 impl<'a> Pattern<'a> {
     pub fn new(text: &'a str) -> Result<Self, Error> {
-        let glob = text.contains(['*', '?', '[']).then(|| glob::Pattern::new(text)).transpose();
+        let glob = is_pattern(text).then(|| glob::Pattern::new(text)).transpose();
         let advice = "Wildcards are *, ? and [a-z].";
         let bad = |e: glob::PatternError| {
             Error::place(format!("bad pattern '{text}': {}", e.msg), advice)

@@ -42,7 +42,7 @@ pub struct Site {
     pub old_registers: Vec<(u16, Fetch)>,
     /// The parameters and locals that can be read there, if an argument names any variable.
     pub variables: Vec<Declaration>,
-    /// The breakpoints that replace a probe at the entry of a user function that loops back to it.
+    /// The breakpoints that replace a probe at the entry of a user function that jumps back to it.
     /// Empty for other functions.
     pub entries: Vec<Breakpoint>,
     /// For `%return` in a user function, the breakpoints that replace the return probe.
@@ -52,6 +52,20 @@ pub struct Site {
     pub is_reentered: bool,
     /// For `%return`, what the function leaves in the register for results.
     pub result: ResultType,
+    /// What made its function.
+    pub language: Language,
+}
+
+/// What made a function, as far as that decides how its calls are told apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Language {
+    /// Its frame stays where it is.
+    #[default]
+    Other,
+    /// Go's compiler. The frame can move, and a register holds the goroutine.
+    Go,
+    /// Go's assembler, or a Go older than 1.18. The frame can move, and nothing says where to.
+    UnknownInGo,
 }
 
 /// The type of a function's result.
@@ -102,6 +116,7 @@ impl Site {
             returns: Vec::new(),
             is_reentered: false,
             result: ResultType::Unknown,
+            language: Language::Other,
         }
     }
 }
@@ -127,8 +142,6 @@ pub struct Resolved {
     /// Whether the function was taken from BTF unchecked. If the kernel then answers `ENOENT` or
     /// `EADDRNOTAVAIL`, resolve it again with [`crate::probes::Lookup::Thorough`].
     pub is_unchecked: bool,
-    /// Whether a call's frame can move while it runs, as in Go.
-    pub has_moving_stacks: bool,
 }
 
 pub(crate) fn check_count(places: usize) -> Result<(), Error> {

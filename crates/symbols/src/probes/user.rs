@@ -5,6 +5,8 @@ use std::path::Path;
 use probeline_ctypes::btf::Btf;
 use probeline_syntax::probe::{ArgumentSource, Base, Probe};
 
+use crate::go::GoTable;
+use crate::image::Image;
 use crate::probes::dwarf::{DebugInfo, Sections};
 use crate::probes::elf::{Elf, Symbol};
 use crate::probes::error::Unreadable;
@@ -108,8 +110,12 @@ pub(crate) fn with_elf<T>(
     let supplement = debug_file::supplement_of(files, path, debug.as_ref().unwrap_or(&file));
     let debug = debug.or_else(|| debug_file::mini_debug_info(&file));
     let [debug, supplement] = [&debug, &supplement].map(|file| file.as_ref().map(contents));
+    let go = Image::parse(&file).ok().and_then(|image| GoTable::find(&image));
     let mut elf = Elf::parse(&name, contents(&file), debug, supplement, architecture)?;
     elf.origin = Some((path, files));
+    if let Some(table) = &go {
+        elf.add_go(table);
+    }
     if elf.is_relocatable() {
         return Err(Error::File { file: name.into(), cause: "it is not linked".into() });
     }
@@ -140,8 +146,7 @@ impl Process<'_> {
             if elf.is_go() {
                 check_go(self.probe)?;
             }
-            let resolved = ElfResolver::resolve(elf, self.probe, self.architecture, self)?;
-            Ok(Resolved { has_moving_stacks: elf.is_go(), ..resolved })
+            ElfResolver::resolve(elf, self.probe, self.architecture, self)
         })
     }
 }

@@ -398,7 +398,8 @@ fn mistakes_are_explained() {
     Program::c("gcc -O2 -g").refuses("inlines=no;program.c:44", "only inlined code");
 
     run(program.folder.path(), "objcopy --add-section .go.buildinfo=breakpoints.o program");
-    assert!(program.resolve("walk%return").unwrap().has_moving_stacks);
+    let language = program.resolve("walk%return").unwrap().sites[0].language;
+    assert_eq!(language, probeline_symbols::probes::Language::UnknownInGo);
 }
 
 #[test]

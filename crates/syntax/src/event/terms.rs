@@ -61,6 +61,11 @@ pub enum Rate {
 pub enum CallGraph {
     /// They are not.
     Off,
+    /// As [`Self::Full`] for an event that can afford that. For any other, the recorder unwinds a
+    /// small copy, and follows frame pointers from there.
+    Auto,
+    /// The recorder unwinds a large copy of the stack.
+    Full,
     /// The kernel follows frame pointers.
     FramePointer,
     /// The top of the stack is copied, and unwound when it is read.
@@ -88,22 +93,28 @@ impl CallGraph {
     /// Parses a mode's name.
     pub fn parse(mode: &str) -> Result<Self, String> {
         match mode {
+            "auto" => Ok(Self::Auto),
+            "full" => Ok(Self::Full),
             "fp" => Ok(Self::FramePointer),
             "dwarf" => Ok(Self::Dwarf),
             "no" => Ok(Self::Off),
             "lbr" => Ok(Self::Branches),
-            _ => Err(format!("unknown call graph mode '{mode}'; use fp, dwarf or lbr")),
+            _ => Err(format!("unknown call graph mode '{mode}'; use full, auto, fp, dwarf or lbr")),
         }
     }
 }
 
+/// The most bytes of stack that a sample can copy.
+pub const LARGEST_STACK: u32 = u16::MAX as u32 & !7;
+
 /// Checks how many bytes of stack a sample copies, and rounds up to whole words.
 pub fn stack_size(text: &str) -> Result<u32, String> {
-    const LARGEST: u64 = u16::MAX as u64 & !7;
     number::unsigned(text)
-        .filter(|size| (1..=LARGEST).contains(size))
+        .filter(|size| (1..=LARGEST_STACK.into()).contains(size))
         .map(|size| size.next_multiple_of(8) as u32)
-        .ok_or_else(|| format!("the stack size must be from 1 to {LARGEST} bytes"))
+        .ok_or_else(|| {
+            format!("the stack size must be from 1 to {LARGEST_STACK} bytes, without a unit")
+        })
 }
 
 impl Settings {

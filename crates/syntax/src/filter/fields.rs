@@ -64,7 +64,16 @@ fn bind(typed: &Comparison, format: &Format) -> Result<Test, SyntaxError> {
     if field.is_none() && !CPU_NAMES.contains(&name) && !THREAD_NAMES.contains(&name) {
         let own = format.fields.iter().map(|field| &*field.name);
         let names: Vec<_> = own.chain([CPU_NAMES[1], THREAD_NAMES[1]]).collect();
-        let advice = suggestion(name, &names)
+        let advice = (names.iter().any(|it| it.starts_with("__probe_")))
+            .then(|| {
+                format!("A probe has only the arguments that it names, as in 'FUNCTION {name}'.")
+            })
+            .into_iter()
+            .chain(
+                suggestion(name, &names)
+                    .filter(|it| name.starts_with("common") || !it.contains("common_")),
+            )
+            .last()
             .unwrap_or_else(|| format!("Its fields are {}.", names.join(", ")));
         return Err(typed.name.fault(format!("{} has no field '{name}'\n{advice}", format.name)));
     }

@@ -155,9 +155,9 @@ impl Probe {
     }
 }
 
-/// Whether a name holds wildcards.
+/// Whether a name holds wildcards. The star in Go's `main.(*Server).Serve` is none.
 pub fn is_pattern(name: &str) -> bool {
-    name.contains(['*', '?', '['])
+    name.replace(".(*", "").contains(['*', '?', '['])
 }
 
 /// The nearest name that the kernel takes for an event or a group.

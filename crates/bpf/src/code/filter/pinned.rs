@@ -242,7 +242,8 @@ fn follow_table(code: &mut Assembler) {
     code.set(R0, next);
     code.apply(And, R0, 1);
     code.set_sum(R1, ENTRY, offset_of!(FilterSlot, counts) as i32);
-    code.count_and_return();
+    code.count_verdict();
+    code.exit();
     code.place(unfinished);
     code.apply(Add, steps_left, -1);
     code.jump_if(steps_left, NotEqual, 0, again);

@@ -189,13 +189,12 @@ impl Assembler {
         self.load(Width::of(size), R0, FRAME, SPARE);
     }
 
-    /// Counts the verdict in `r0` in the pair of counts at `r1`, and returns it.
-    pub(super) fn count_and_return(&mut self) {
+    /// Counts the verdict in `r0` in the pair of counts at `r1`.
+    pub(super) fn count_verdict(&mut self) {
         self.set(R2, R0);
         self.apply(ShiftLeft, R2, 3);
         self.apply(Add, R1, R2);
         self.set(R2, 1);
         self.atomic_add(U64, R1, 0, R2);
-        self.exit();
     }
 }

@@ -102,12 +102,17 @@ impl Fields<'_> {
             code.store(Width::U64, FRAME, to, R0);
             return Ok(());
         }
-        let (mut memory, mut size) = (Memory::Kernel, room);
+        let mut memory = Memory::Kernel;
         match (self.argument(field), field.kind) {
-            (Some(Argument { fetch, shape, .. }), _) => {
-                self.context.fetch(code, fetch, SPARE, failed)?;
-                code.set(R3, R0);
-                memory = if let Shape::String(own) = shape { *own } else { memory };
+            (Some(argument), _) => {
+                self.context.fetch_string(
+                    code,
+                    argument,
+                    (room as i32, (FRAME, to)),
+                    SPARE,
+                    failed,
+                )?;
+                memory = if let Shape::String(own) = argument.shape { own } else { memory };
             }
             (_, FieldKind::DataLoc | FieldKind::RelLoc) => {
                 code.load(Width::U16, R0, CONTEXT, field.offset as i16);
@@ -115,14 +120,14 @@ impl Fields<'_> {
                     code.apply(Add, R0, (field.offset + field.size) as i32);
                 }
                 code.set_sum(R3, CONTEXT, R0);
+                code.set(R2, room as i32);
             }
             _ => {
                 code.set_sum(R3, CONTEXT, field.offset as i32);
-                size = room.min(field.size + usize::from(field.is_string()));
+                code.set(R2, room.min(field.size + usize::from(field.is_string())) as i32);
             }
         }
         code.set_sum(R1, FRAME, i32::from(to));
-        code.set(R2, size as i32);
         if field.is_string() {
             code.read_string(memory);
         } else {

@@ -1,6 +1,6 @@
 //! A filter with a program of its own.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
@@ -13,9 +13,13 @@ use probeline_sys::shared_memory::SharedMemory;
 /// They are mapped, since the kernel discards the samples that interrupt a map's system call.
 pub struct Counts(SharedMemory);
 
-pub fn load(steps: &[Step], kernel: &KernelFacts) -> Result<(Program, Counts)> {
+pub fn load(
+    steps: &[Step],
+    kernel: &KernelFacts,
+    next: Option<RawFd>,
+) -> Result<(Program, Counts)> {
     let (map, memory) = Map::shared("probeline_count", compiled::COUNTS_SIZE)?;
-    let code = compiled::assemble(steps, kernel, map.as_raw_fd())?;
+    let code = compiled::assemble(steps, kernel, map.as_raw_fd(), next)?;
     Ok((Program::load("probeline_keep", ProgramType::Sample, &code)?, Counts(memory)))
 }
 

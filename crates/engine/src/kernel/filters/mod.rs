@@ -17,6 +17,7 @@ use self::placement::{FilterPlacer, InKernel};
 use crate::event::{EventId, Events, RingKind};
 use crate::facts;
 use crate::kernel::perf_events::{DescriptorId, PerfEvents};
+use crate::kernel::sample_hook::SampleHook;
 use crate::plan::Rules;
 use crate::source::FilterOutcome;
 use crate::target::Target;
@@ -39,6 +40,7 @@ impl Filters {
         perf_events: &PerfEvents,
         target: &Target,
         capabilities: Capabilities,
+        hook: Option<&SampleHook>,
     ) -> Result<Self> {
         let mut filters = Self::default();
         if rules.0.iter().all(Option::is_none) {
@@ -47,6 +49,7 @@ impl Filters {
         facts::with_kernel(capabilities, |kernel| {
             let mut placer = FilterPlacer::new(kernel, target, capabilities.may_load_bpf);
             for ((event_id, event), rule) in events.iter_enumerated().zip(rules.0) {
+                placer.next = hook.and_then(|hook| hook.place_for(event));
                 let placed =
                     rule.map(|rule| placer.place(rule, event, perf_events.descriptors(event_id)));
                 let (in_kernel, rest) = placed
@@ -63,6 +66,13 @@ impl Filters {
 
     pub fn applies_to(&self, event: EventId) -> bool {
         self.placed.iter().any(|(own, _)| *own == event)
+    }
+
+    /// Whether an event's filter has a program of its own.
+    pub fn is_compiled(&self, event: EventId) -> bool {
+        self.placed
+            .iter()
+            .any(|(own, it)| *own == event && matches!(it, Some(InKernel::Compiled { .. })))
     }
 
     /// Takes the names of the threads that were already running from their description.

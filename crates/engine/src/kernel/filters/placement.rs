@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
+use std::os::fd::RawFd;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -62,13 +63,15 @@ pub struct FilterPlacer<'a> {
     target: &'a Target,
     may_load_bpf: bool,
     pinned: Option<Rc<Pinned>>,
+    /// The program array that a compiled filter is to call for each sample that it keeps.
+    pub next: Option<RawFd>,
     /// What the user should know, each thing once however many events it concerns.
     pub notes: BTreeSet<String>,
 }
 
 impl<'a> FilterPlacer<'a> {
     pub fn new(kernel: &'a KernelFacts, target: &'a Target, may_load_bpf: bool) -> Self {
-        Self { kernel, target, may_load_bpf, pinned: None, notes: BTreeSet::new() }
+        Self { kernel, target, may_load_bpf, pinned: None, next: None, notes: BTreeSet::new() }
     }
 
     /// The event must still be disabled.
@@ -168,8 +171,8 @@ impl<'a> FilterPlacer<'a> {
     }
 
     fn compile(&self, steps: &[Step], all: &[Descriptor]) -> Result<InKernel> {
-        let (program, counts) =
-            compiled::load(steps, self.kernel).context("its program cannot be loaded")?;
+        let (program, counts) = compiled::load(steps, self.kernel, self.next)
+            .context("its program cannot be loaded")?;
         Ok(InKernel::Compiled { counts, _links: attach(&program, 0, all)?, program })
     }
 

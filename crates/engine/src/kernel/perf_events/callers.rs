@@ -57,7 +57,12 @@ impl CallerFixups {
         };
         let (mut callchain, mut values) =
             (sample.callchain.to_vec(), sample.user_regs.values.to_vec());
-        if caller != 0 && sample.ip != caller {
+        if sample.cpumode == misc::KERNEL && function.cast_signed() > 0 && caller != 0 {
+            // A thread that exits reports a goroutine's call, and its own stack has no part in that.
+            callchain = [context::USER, function, caller].map(Word::new).into();
+            (sample.cpumode, sample.ip, sample.user_stack) = (misc::USER, function, &[]);
+            (sample.user_regs.abi, values) = (0, Vec::new());
+        } else if caller != 0 && sample.ip != caller {
             let first = callchain.iter_mut().find(|entry| entry.get() < context::MAX);
             first.into_iter().for_each(|first| first.set(caller));
             sample.ip = caller;
@@ -131,6 +136,7 @@ mod tests {
     #[test]
     fn every_kind_of_return_starts_at_the_caller() {
         use context::{KERNEL, USER};
+        const KERNEL_FUNCTION: u64 = 0xffff_ffff_8100_0100;
         let in_user_space = (0x250, vec![USER, 0x250, 0x350], 12);
         assert_eq!(fixed(misc::USER, &[USER, 0x150, 0x350], [0x100, 0x250]), in_user_space);
         assert_eq!(fixed(misc::USER, &[USER, 0x250, 0x350], [0x100, 0x250]), in_user_space);
@@ -139,7 +145,10 @@ mod tests {
         assert_eq!(fixed(misc::KERNEL, &fexit, [0x100, 0]), in_kernel);
         let by_jump = [KERNEL, 0x900, 0x950, 0x250, USER, 0x50];
         assert_eq!(fixed(misc::KERNEL, &by_jump, [0x100, 0]), in_kernel);
-        assert_eq!(fixed(misc::KERNEL, &in_kernel.1, [0x100, 0x250]), in_kernel);
-        assert_eq!(fixed(misc::KERNEL, &[KERNEL, 0x900, USER, 0x50], [0x100, 0x250]), in_kernel);
+        assert_eq!(fixed(misc::KERNEL, &in_kernel.1, [KERNEL_FUNCTION, 0x250]), in_kernel);
+        let by_kretprobe = [KERNEL, 0x900, USER, 0x50];
+        assert_eq!(fixed(misc::KERNEL, &by_kretprobe, [KERNEL_FUNCTION, 0x250]), in_kernel);
+        let of_goroutine = (0x100, vec![USER, 0x100, 0x250], 12);
+        assert_eq!(fixed(misc::KERNEL, &by_kretprobe, [0x100, 0x250]), of_goroutine);
     }
 }

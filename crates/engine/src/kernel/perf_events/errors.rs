@@ -102,6 +102,13 @@ pub fn fall_back(event: &mut Event, error: &io::Error, for_tasks: bool) -> bool 
         }
         attr.flags |= Flags::EXCLUDE_KERNEL | Flags::EXCLUDE_HV;
         *name += if name.contains([':', '/']) { "u" } else { ":u" };
+    } else if errno == Errno::ACCESS
+        && attr.sample_type.contains(SampleType::CALLCHAIN)
+        && attr.flags.contains(Flags::EXCLUDE_KERNEL)
+        && !attr.flags.contains(Flags::EXCLUDE_CALLCHAIN_KERNEL)
+    {
+        // Some kernels guard these frames even for an event that has no samples in the kernel.
+        attr.flags |= Flags::EXCLUDE_CALLCHAIN_KERNEL;
     } else if is_invalid && can_include_guests {
         attr.flags -= Flags::EXCLUDE_GUEST; // Some PMUs cannot exclude anything.
     } else if is_invalid && modifiers.has('W') && event.leader.take().is_some() {

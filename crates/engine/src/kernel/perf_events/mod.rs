@@ -396,10 +396,7 @@ impl PerfEvents {
 fn wakers(events: &Events, groups: &PerEvent<RingGroup>, lifeline: EventId) -> Vec<EventId> {
     let place = |event_id: EventId| (groups[event_id], &events[event_id].cpus);
     let is_drained = |&event_id: &EventId| {
-        matches!(
-            groups[event_id].ring_kind,
-            RingKind::Ordinary | RingKind::Tasks | RingKind::Trigger
-        )
+        groups[event_id].ring_kind != RingKind::Counted && !groups[event_id].is_overwritten
     };
     let places: BTreeSet<_> = events.indices().filter(is_drained).map(place).collect();
     let waker = |own| {

@@ -54,7 +54,7 @@ impl<'a> Opener<'a> {
             // Waking early leaves most of a ring for the time that we take to arrive.
             let watermark = match event.ring_kind {
                 RingKind::Trigger => 1,
-                RingKind::Overwritten => u32::MAX >> 1,
+                _ if group.is_overwritten => u32::MAX >> 1,
                 _ if event.wakes_at_once => 1,
                 _ => (rings.size(group) / 4).min(LARGEST_BATCH) as u32,
             };

@@ -25,6 +25,8 @@ const MOST_SEPARATE_EVENTS: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RingGroup {
     pub ring_kind: RingKind,
+    /// Whether it is never drained, and the kernel writes over its oldest records.
+    pub is_overwritten: bool,
     /// The event that has it to itself, if any.
     owner: Option<EventId>,
     /// Whether that is a twin of another.
@@ -59,7 +61,12 @@ impl RingGroup {
             let mut others = events.iter_enumerated().filter(|&(other, _)| other != event_id);
             let is_twin = takes_samples(event) && others.any(|(_, other)| are_twins(event, other));
             let is_alone = is_twin || (are_few && needs_own_count(event));
-            Self { ring_kind: event.ring_kind, owner: is_alone.then_some(event_id), is_twin }
+            Self {
+                ring_kind: event.ring_kind,
+                is_overwritten: event.is_overwritten_in_kernel(),
+                owner: is_alone.then_some(event_id),
+                is_twin,
+            }
         };
         events.iter_enumerated().map(group).collect()
     }
@@ -181,7 +188,9 @@ impl Rings {
         let pages = self.pages(group);
         let memory = match group.ring_kind {
             RingKind::Counted => return Ok(()),
-            RingKind::Overwritten => OverwrittenRing::map(event, pages).map(Memory::Overwritten),
+            _ if group.is_overwritten => {
+                OverwrittenRing::map(event, pages).map(Memory::Overwritten)
+            }
             _ => Ring::map(event, pages).map(Memory::Drained),
         };
         let count = || cpus::online().map_or(1, |online| online.len());
@@ -210,7 +219,8 @@ impl Rings {
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
         let mut found = false;
-        let size = self.size(RingGroup { ring_kind, owner: None, is_twin: false });
+        let size =
+            self.size(RingGroup { ring_kind, is_overwritten: false, owner: None, is_twin: false });
         for (_, ring) in
             self.mapped.iter_mut().filter(|((group, _), _)| group.ring_kind == ring_kind)
         {

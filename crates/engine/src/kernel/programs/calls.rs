@@ -18,6 +18,7 @@ struct Key {
     process: u64,
     stack_pointer: u64,
     function: u64,
+    goroutine: u64,
 }
 
 /// `struct call_start`.
@@ -91,6 +92,15 @@ impl OpenCall {
         self.key.function.cast_signed() >= 0
     }
 
+    /// Where a pointer into the stack, as the call stores it, points now.
+    fn in_stack(&self, stored: u64, snapshot: &ThreadSnapshot) -> u64 {
+        if self.key.goroutine == 0 {
+            return stored;
+        }
+        let end = snapshot.read(self.key.goroutine.wrapping_add(8), 8);
+        u64::read_from_bytes(&end).unwrap_or(0).wrapping_sub(stored)
+    }
+
     /// Takes it from the programs. False if it has returned meanwhile, and they have reported it.
     pub fn claim(&self, maps: &Maps) -> Result<bool> {
         let taken = maps.named(STARTS)?.take(self.key.as_bytes())?;
@@ -102,29 +112,32 @@ impl OpenCall {
         const MOST_FRAMES: usize = 1024;
         let return_address = self.start.return_address;
         let is_same = |address: u64| (address ^ return_address) & NATIVE.address_bits == 0;
+        let slot = self.in_stack(self.key.stack_pointer, snapshot);
+        let is_go = self.key.goroutine != 0;
         let has_return_address = || match NATIVE.frame.lr {
-            _ if snapshot.thread.is_on_cpu() && NATIVE.frame.lr.is_some() => true,
+            Some(_) if is_go || snapshot.thread.is_on_cpu() => true,
             Some(link) => snapshot
                 .register(link)
                 .into_iter()
                 .chain(snapshot.user_frames(MOST_FRAMES))
                 .any(is_same),
-            None => snapshot.read(self.key.stack_pointer, 8) == return_address.to_ne_bytes(),
+            None => snapshot.read(slot, 8) == return_address.to_ne_bytes(),
         };
         !self.is_in_user_space()
-            || (snapshot.register(NATIVE.frame.sp) <= Some(self.key.stack_pointer)
-                && has_return_address())
+            || ((is_go || snapshot.register(NATIVE.frame.sp) <= Some(slot)) && has_return_address())
     }
 
-    /// What is known of where the call is. The stack of a running thread holds still only from the call up.
+    /// What is known of where the call is. The stack of a running thread or of a goroutine is known
+    /// only from the call up.
     pub fn locate(&self, mut snapshot: ThreadSnapshot) -> ThreadSnapshot {
         let Self { key, start } = self;
-        if snapshot.thread.is_on_cpu() && self.is_in_user_space() {
+        if key.goroutine != 0 || (snapshot.thread.is_on_cpu() && self.is_in_user_space()) {
+            snapshot.kernel_stack.clear();
             let frame = &NATIVE.frame;
             let known = [
                 (frame.pc, key.function),
-                (frame.sp, key.stack_pointer),
-                (frame.fp, start.frame_pointer),
+                (frame.sp, self.in_stack(key.stack_pointer, &snapshot)),
+                (frame.fp, self.in_stack(start.frame_pointer, &snapshot)),
             ];
             snapshot.user_registers.fill(0);
             for (number, value) in

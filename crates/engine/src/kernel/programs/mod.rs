@@ -97,6 +97,13 @@ impl RunningObject {
         hooks.filter(|hook| hook.kretprobe.is_none()).map(|hook| &hook.event)
     }
 
+    /// Whether the kernel would drop the samples that interrupt it, if their event had a program.
+    pub fn hides_samples(&self) -> bool {
+        self.programs
+            .iter()
+            .any(|it| matches!(it.plan.hooks.context, Context::Kprobe | Context::Tracepoint))
+    }
+
     /// The events that it writes to.
     pub fn events(&self) -> BTreeSet<EventId> {
         let sent = self.maps.plan.connections.iter().filter(|it| it.is_output).map(|it| it.event);

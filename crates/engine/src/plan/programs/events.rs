@@ -92,5 +92,5 @@ fn described(tracepoint: Tracepoint) -> ResolvedEvent {
 
 pub fn printk_fields() -> [Argument; 1] {
     let fetch = Fetch { start: Start::Register(0), steps: Vec::new() };
-    [Argument { name: "bpf_string".into(), fetch, shape: Shape::String(Memory::Kernel) }]
+    [Argument::new("bpf_string", fetch, Shape::String(Memory::Kernel))]
 }

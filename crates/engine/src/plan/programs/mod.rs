@@ -327,6 +327,9 @@ impl<'a> ProgramPlanner<'a> {
                  Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
             )));
         }
+        if timed.is_some_and(|functions| functions.are_go()) {
+            variables::switch_on(&mut object, &catalog, "has_goroutines").map_err(at_span)?;
+        }
         usdt::describe_arguments(&mut programs, &mut maps, &catalog).map_err(at_span)?;
         maps.connect_outputs(span, &survey, &programs, &mut events);
         if program.timing() == Some(Timing::Calls) {

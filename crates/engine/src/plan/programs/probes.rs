@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use probeline_bpf::code::{Context, ReturnProbeState};
 use probeline_bpf::probe_format::Heading;
 use probeline_bpf::survey;
@@ -15,8 +15,8 @@ use probeline_host::probing::RunningKernel;
 use probeline_host::{files, kernel};
 use probeline_symbols::probes::fetch::{Argument, Fetch, Memory, Shape, Start, Step};
 use probeline_symbols::probes::{
-    Architecture, Breakpoint, Guard, Lookup, ProbeAddress, Resolved, Site, resolve_kernel,
-    resolve_user,
+    Architecture, Breakpoint, Guard, Language, Lookup, ProbeAddress, Resolved, Site,
+    resolve_kernel, resolve_user,
 };
 use probeline_syntax::probe::{self, Probe};
 use probeline_sys::bpf::ProgramType;
@@ -114,11 +114,21 @@ impl ProbeResolver {
             Some(file) => resolve_user(probe, file, &LocalFiles, &self.kernel, NATIVE)?,
             None => resolve_kernel(probe, &self.kernel, NATIVE, Lookup::Thorough)?,
         };
-        ensure!(
-            !resolved.has_moving_stacks,
-            "a Go function cannot be timed, since its stack can move while it runs\n\
-             Record its entry and its %return as two events."
-        );
+        let first_in = |language| resolved.sites.iter().find(|site| site.language == language);
+        if let Some(site) = first_in(Language::UnknownInGo) {
+            bail!(
+                "{} cannot be timed, since it is in Go's assembly, or from a Go older than 1.18\n\
+                 Time one of its callers, or record its entry and its %return as two events.",
+                site.function
+            );
+        }
+        if let Some((go, other)) = first_in(Language::Go).zip(first_in(Language::Other)) {
+            bail!(
+                "{} is in Go and {} is not, so one event cannot time both\nGive each its own -e.",
+                go.function,
+                other.function
+            );
+        }
         if let Some(site) = resolved.sites.iter().find(|site| site.is_reentered) {
             bail!(
                 "{} cannot be timed, since it and another function end by jumping to each other\n\
@@ -257,11 +267,8 @@ fn return_probe_state() -> ReturnProbeState {
 
 /// The fields that a probe's sample starts with.
 pub fn heading(context: &Context, is_return: bool) -> (Heading, Vec<Argument>) {
-    let field = |name: &str, start| Argument {
-        name: name.into(),
-        fetch: Fetch { start, steps: Vec::new() },
-        shape: Shape::Hex(8),
-    };
+    let field =
+        |name: &str, start| Argument::new(name, Fetch { start, steps: Vec::new() }, Shape::Hex(8));
     let caller = match context {
         Context::Trampoline { is_return: true } => Start::Constant(0), // fexit does not tell.
         _ if is_return => Start::Register(NATIVE.ip),

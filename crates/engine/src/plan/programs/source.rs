@@ -8,6 +8,7 @@ use probeline_bpf::builtins::{Builtin, TIMED_CALLS, Timing};
 use probeline_bpf::object::SIZE_LIMIT;
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
 use probeline_syntax::event::{self as syntax, EventSource, Item, Term, TracepointPattern};
+use probeline_syntax::number::{self, Dimension};
 use probeline_syntax::probe::Probe;
 
 use crate::compile::Compiler;
@@ -100,6 +101,17 @@ impl<'a> Program<'a> {
             Term { key: setting.map_or(&*term.key, |s| s.stands_for).into(), ..term.clone() }
         };
         Ok(defaults.chain(typed.terms.iter().map(spell_out)).collect())
+    }
+
+    /// Whether it is built in, and its `min=` is long enough to keep its samples from coming in bursts.
+    pub(crate) fn has_threshold(self, terms: &[Term]) -> bool {
+        const SHORTEST_NS: u64 = 100_000;
+        let Self::Builtin(builtin) = self else { return false };
+        let given = terms.iter().rfind(|term| term.key == "min" || term.key == "var:min_ns");
+        let nanoseconds =
+            given.and_then(|it| number::quantity(it.value.as_ref()?, Dimension::of_name("min_ns")));
+        builtin.settings.iter().any(|setting| setting.term == "min")
+            && nanoseconds.is_none_or(|it| it >= SHORTEST_NS)
     }
 
     /// Parses the terms that are not common to all events.

@@ -7,7 +7,7 @@ use probeline_bpf::builtins::{LATENCY_FIELD, TIMED_CALLS, Timing};
 use probeline_bpf::code::Context;
 use probeline_bpf::probe_format::Heading;
 use probeline_symbols::probes::fetch::{Argument, Fetch, Shape, Start};
-use probeline_symbols::probes::{Architecture, ResultType, Site};
+use probeline_symbols::probes::{Architecture, Language, ResultType, Site};
 
 use super::events::ObjectEvents;
 use super::hooks::Hooks;
@@ -32,6 +32,11 @@ pub struct TimedFunctions {
 }
 
 impl TimedFunctions {
+    /// Whether their calls belong to goroutines. It holds for all of them or for none.
+    pub fn are_go(&self) -> bool {
+        self.sites.iter().any(|site| site.language == Language::Go)
+    }
+
     pub fn hooks(&self, is_return: bool) -> Hooks {
         let sites = self.sites.iter().cloned();
         let (context, points) = match &self.file {
@@ -56,14 +61,15 @@ impl TimedFunctions {
             results().all(|it| matches!(it, ResultType::Unsigned(_) | ResultType::Pointer));
         let shape = if has_no_sign { Shape::Unsigned(8) } else { Shape::Signed(8) };
         let shape = results().all(|it| *it != ResultType::None).then_some(shape);
-        let field = |name: &str, fetch, shape| Argument { name: name.into(), fetch, shape };
         for route in &mut hooks.routes {
             let from_result = Fetch { start: Start::Constant(0), steps: Vec::new() };
-            route.fields = vec![field(LATENCY_FIELD, from_result, Shape::Unsigned(8))];
+            route.fields = vec![Argument::new(LATENCY_FIELD, from_result, Shape::Unsigned(8))];
             let result =
                 route.registers.iter().flatten().find(|(it, _)| *it == NATIVE.return_value);
             route.fields.extend(
-                result.zip(shape).map(|((_, it), shape)| field("result", it.clone(), shape)),
+                result
+                    .zip(shape)
+                    .map(|((_, it), shape)| Argument::new("result", it.clone(), shape)),
             );
         }
         let fields = hooks.routes.first().map_or(&[][..], |route| &route.fields);

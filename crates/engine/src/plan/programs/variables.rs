@@ -20,6 +20,11 @@ pub fn assign(
     Ok(())
 }
 
+/// Sets a `bool` of a built-in program.
+pub fn switch_on(object: &mut OpenObject, catalog: &Catalog, name: &str) -> Result<()> {
+    assign_one(object, catalog, name, &Assignment { path: Default::default(), text: "1".into() })
+}
+
 fn assign_one(
     object: &mut OpenObject,
     catalog: &Catalog,

@@ -3,7 +3,6 @@
 mod capped;
 mod disk;
 mod features;
-mod kernel_addresses;
 mod loss_accounting;
 mod names;
 mod perf_data;
@@ -21,6 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use probeline_host::clocks::event_time;
 use probeline_host::destination::Destination;
 use probeline_host::diagnostics::{reply, say, warn};
 use probeline_perf_data::write::FINISHED_ROUND;
@@ -36,17 +36,22 @@ use super::Sink;
 use crate::event::RingKind;
 use crate::plan::OutputOptions;
 use crate::source::{LONGEST_WAIT, Source};
+use crate::stacks::Stacks;
 
 /// Checkpoints take room, so a busy file gets them no more often than this.
 const CHECKPOINT_SPACING: Duration = Duration::from_millis(100);
 /// A record reaches a live reader after two rounds at most.
 const LIVE_ROUND: Duration = Duration::from_millis(20);
+/// While a thread has work for the file, or stacks need the files of new processes, we look this often.
+const BUSY_ROUND: Duration = Duration::from_millis(50);
 
 /// Writes a run's records to the present file, and goes on from one file to the next.
 pub struct RecordingSink {
     options: OutputOptions,
     rotation: Rotation,
     file: PerfData,
+    /// Present if the recorder unwinds any event's stacks.
+    stacks: Option<Stacks>,
     accounting: LossAccounting,
     /// What each file starts with.
     opening: Vec<u8>,
@@ -67,6 +72,13 @@ pub struct RecordingSink {
     wakeups: u64,
 }
 
+/// Whether a round waits for its samples to be unwound.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Quick,
+    Whole,
+}
+
 impl RecordingSink {
     /// Starts the first file, under a temporary name.
     pub fn new(
@@ -81,6 +93,7 @@ impl RecordingSink {
             options,
             file: rotation.start(destination)?,
             rotation,
+            stacks: Stacks::start(source)?,
             accounting: LossAccounting::new(source.evlist()),
             opening: source.describe_payloads()?,
             history: None,
@@ -103,8 +116,8 @@ impl RecordingSink {
     /// Writes the rounds after which a live reader has every record so far. Returns the stream's size.
     pub(super) fn release(&mut self, source: &mut impl Source) -> io::Result<u64> {
         // The second releases what the first has closed.
-        self.write_round(source)?;
-        self.write_round(source)?;
+        self.write_round(source, Pace::Whole)?;
+        self.write_round(source, Pace::Whole)?;
         Ok(self.file.size())
     }
 
@@ -116,12 +129,14 @@ impl RecordingSink {
     /// Writes what is left, finishes the last file, and sums up all of them.
     pub fn finish(mut self, source: &mut impl Source) -> Result<Summary> {
         source.follow_cpus();
-        source.drain_triggers(|records| self.file.write_events(records))?;
+        source.drain_triggers(|records| self.store(records))?;
         self.write_last_rounds(source)?;
         self.write_snapshot(source)?;
+        self.write_unwound(source, u64::MAX, Pace::Whole)?;
         self.file.write(self.accounting.close_file(source, true)?.as_bytes())?;
         let written = self.rotation.finish(self.file)?;
-        Summary::new(written, &self.accounting, source)
+        let stacks = self.stacks.map(|it| it.counts.clone()).unwrap_or_default();
+        Summary::new(written, &self.accounting, stacks, source)
     }
 
     fn write_opening(&mut self) -> io::Result<()> {
@@ -129,6 +144,8 @@ impl RecordingSink {
         if !self.holds_tasks {
             self.write_tasks()?;
         }
+        let frames = self.stacks.as_ref().map_or(&[][..], |stacks| &stacks.script_frames);
+        self.file.write_script_frames(frames)?;
         self.file.end_opening()?;
         self.file.commit()
     }
@@ -143,28 +160,59 @@ impl RecordingSink {
         })
     }
 
+    /// Writes a source's records, or sets them aside to be unwound.
+    fn store(&mut self, records: &[u8]) -> io::Result<()> {
+        self.file.write_events(self.stacks.as_mut().map_or(records, |stacks| stacks.sift(records)))
+    }
+
+    /// Has the samples up to `horizon` unwound, and writes those that are done. False if none are.
+    fn write_unwound(
+        &mut self,
+        source: &mut impl Source,
+        horizon: u64,
+        pace: Pace,
+    ) -> io::Result<bool> {
+        let Some(stacks) = &mut self.stacks else { return Ok(false) };
+        stacks.send(horizon);
+        let mut found = false;
+        while let Some(samples) = stacks.receive(source, pace == Pace::Whole)? {
+            found |= !samples.is_empty();
+            self.file.write_script_frames(&stacks.script_frames)?;
+            self.file.write_events(&samples)?;
+        }
+        Ok(found)
+    }
+
     /// Writes one round of all that is neither a trigger nor overwritten. False if it was empty.
-    fn write_round(&mut self, source: &mut impl Source) -> io::Result<bool> {
-        let mut found =
-            source.drain(RingKind::Ordinary, |records| self.file.write_events(records))?;
+    fn write_round(&mut self, source: &mut impl Source, pace: Pace) -> io::Result<bool> {
+        let clock = source.evlist().first_attr().clockid;
+        let horizon = if self.stacks.is_some() { event_time(clock)? } else { 0 };
+        let mut found = source.drain(RingKind::Ordinary, |records| self.store(records))?;
         if let Some(history) = &mut self.history {
-            source.drain(RingKind::Overwritten, |_| Ok(()))?;
+            source.drain(RingKind::Overwritten, |records| {
+                self.stacks.iter_mut().for_each(|stacks| stacks.sift_overwritten(records));
+                Ok(())
+            })?;
             self.changes.clear();
             source.drain(RingKind::Tasks, |records| self.changes.write_all(records))?;
-            history.add(&self.changes);
+            history.add(self.stacks.as_mut().map_or(&self.changes, |it| it.sift(&self.changes)));
             if !self.holds_tasks {
                 found |= !self.changes.is_empty();
                 self.write_tasks()?;
             }
         } else if source.evlist().has_ring(RingKind::Tasks) {
-            found |= source.drain(RingKind::Tasks, |records| self.file.write_events(records))?;
+            found |= source.drain(RingKind::Tasks, |records| self.store(records))?;
         }
+        found |= self.write_unwound(source, horizon, pace)?;
         if let Some(history) = &mut self.history {
             history.trim(self.history_limit);
         }
         self.file.observe()?;
         // A live reader gets empty rounds too: they release the last records, and tell it the time.
-        if (found || self.live_reader.is_some()) && self.has_rounds {
+        if (found || self.live_reader.is_some())
+            && self.has_rounds
+            && self.stacks.as_mut().is_none_or(Stacks::close_round)
+        {
             self.file.write(&FINISHED_ROUND)?;
         }
         if source.now() - self.last_checkpoint >= CHECKPOINT_SPACING && self.file.needs_commit() {
@@ -176,9 +224,9 @@ impl RecordingSink {
 
     /// Writes rounds until it is known whether the processes that seem to have exited have.
     fn write_last_rounds(&mut self, source: &mut impl Source) -> io::Result<()> {
-        self.write_round(source)?;
+        self.write_round(source, Pace::Whole)?;
         if source.needs_another_round() {
-            self.write_round(source)?;
+            self.write_round(source, Pace::Whole)?;
         }
         Ok(())
     }
@@ -186,8 +234,12 @@ impl RecordingSink {
     /// Writes all that there is, overwritten events too.
     fn write_snapshot(&mut self, source: &mut impl Source) -> io::Result<()> {
         let enough_from_now = self.history.as_mut().map_or(0, TaskHistory::newest_finished);
-        let snapshot = source.snapshot()?;
+        let mut snapshot = source.snapshot()?;
+        if let Some(stacks) = &mut self.stacks {
+            snapshot.records = stacks.sift(&snapshot.records).to_vec();
+        }
         self.write_last_rounds(source)?;
+        self.stacks.iter_mut().for_each(|stacks| stacks.recent.take_into(&mut snapshot));
         self.write_tasks()?;
         if let Some(history) = &mut self.history {
             history.forget_before(enough_from_now);
@@ -232,12 +284,15 @@ impl RecordingSink {
 impl<S: Source> Sink<S> for RecordingSink {
     fn begin(&mut self, source: &mut S) -> Result<()> {
         let synthesized = source.synthesize()?;
+        self.stacks.iter_mut().for_each(|stacks| _ = stacks.sift(&synthesized.records));
         if source.evlist().keeps_tasks {
             self.history = Some(TaskHistory::new(synthesized));
         } else {
             self.opening.extend(synthesized.records);
         }
-        Ok(self.write_opening()?)
+        self.write_opening()?;
+        // An interpreter that is already running then has its frames from the first sample on.
+        Ok(self.write_unwound(source, 0, Pace::Whole).map(drop)?)
     }
 
     /// Only now does the file get its name, so that a failed start changes nothing.
@@ -254,16 +309,21 @@ impl<S: Source> Sink<S> for RecordingSink {
         if self.live_reader.is_some() {
             return Some(LIVE_ROUND);
         }
+        if self.file.is_naming()
+            || self.stacks.as_ref().is_some_and(|it| it.has_flow || it.is_busy())
+        {
+            return Some(BUSY_ROUND);
+        }
         (source.evlist().has_ring(RingKind::Ordinary) || self.file.needs_commit())
             .then_some(LONGEST_WAIT)
     }
 
     fn drain_triggers(&mut self, source: &mut S) -> Result<bool> {
-        Ok(source.drain_triggers(|records| self.file.write_events(records))?)
+        Ok(source.drain_triggers(|records| self.store(records))?)
     }
 
     fn drain(&mut self, source: &mut S) -> Result<ControlFlow<()>> {
-        self.wakeups += u64::from(self.write_round(source)?);
+        self.wakeups += u64::from(self.write_round(source, Pace::Quick)?);
         let total = self.rotation.retired_size() + self.file.size();
         if self.options.stop_size.is_some_and(|most| total >= most) {
             let kib = total >> 10;

@@ -1,5 +1,6 @@
 //! One recording. As a file, it is whole at every moment up to its last checkpoint.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::io;
 
@@ -7,17 +8,18 @@ use anyhow::Result;
 use probeline_host::destination::Destination;
 use probeline_host::kernel;
 use probeline_perf_data::KERNEL_PATH;
+use probeline_perf_data::attr::Attr;
+use probeline_perf_data::stacks::ScriptFrame;
 use probeline_perf_data::write::{
     BuildId, Compressor, EventEntry, FINISHED_INIT, Features, FileLayout, Patch, PipeIds,
     SyntheticRecords, pipe_start,
 };
-use probeline_sys::mapped_file::MappedFile;
 
 use super::disk::Disk;
 use super::names;
 use super::writer::FileWriter;
 use crate::plan::OutputOptions;
-use crate::source::Reassembler;
+use crate::source::{EventIndex, Reassembler};
 
 pub struct PerfData {
     pub destination: Destination,
@@ -31,6 +33,19 @@ pub struct PerfData {
     pipe_ids: Option<(Reassembler, PipeIds)>,
     compressor: Option<Compressor>,
     observer: names::Observer,
+    /// Present for a file, whose records it reads back.
+    namer: Option<names::BackgroundNamer>,
+    /// Whether the last checkpoint has records of the kernel's that the namer has not begun on.
+    has_unnamed: bool,
+    /// Whether names have to wait for the end, because the mappings come only there.
+    names_at_end: bool,
+    /// Whether the kernel's records have been written since the last checkpoint.
+    has_new_events: bool,
+    /// Where the records ended at the last checkpoint.
+    records_end: u64,
+    first_attr: Attr,
+    /// How many frames of interpreted code it has.
+    script_frames: usize,
     size: u64,
     /// The sizes at the last checkpoint, and before the first sample.
     committed: u64,
@@ -48,6 +63,8 @@ pub struct OutputTotals {
     pub samples: Option<Vec<u64>>,
     /// The bytes that were compressed, before and after.
     pub compressed: Option<(u64, u64)>,
+    /// What the user can do to get the names that are missing.
+    pub advice: BTreeSet<String>,
 }
 
 impl PerfData {
@@ -58,6 +75,7 @@ impl PerfData {
         entries: &[EventEntry],
         mut features: Features,
         options: OutputOptions,
+        has_snapshots: bool,
     ) -> Result<Self> {
         let writer = FileWriter::new(&destination, options.waiting_writes)?;
         let compressor = options.compression.map(Compressor::new).transpose()?;
@@ -84,7 +102,28 @@ impl PerfData {
             (start, Some((layout, features)))
         };
         let pipe_ids = destination.is_stream().then(|| PipeIds::new(entries)).flatten();
+        let namer = frame.as_ref().map(|(layout, _): &(FileLayout, _)| {
+            let events = EventIndex::new(entries.iter().map(|it| (*it.attr, it.ids.to_vec())));
+            let file = destination.file.try_clone()?;
+            io::Result::Ok(
+                names::Namer::new(
+                    file,
+                    layout.data_offset,
+                    events,
+                    options.build_ids,
+                    has_snapshots,
+                )
+                .into(),
+            )
+        });
         let mut output = Self {
+            namer: namer.transpose()?,
+            has_unnamed: false,
+            names_at_end: options.tail_synthesize,
+            has_new_events: false,
+            records_end: 0,
+            first_attr: *entries[0].attr,
+            script_frames: 0,
             destination,
             writer,
             disk,
@@ -112,6 +151,9 @@ impl PerfData {
 
     /// Writes records of our own, as they are.
     pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
         let claimed = self.disk.claim(records.len() as u64);
         claimed.map_err(|error| self.writer.fail(&self.destination, self.committed, &error))?;
         self.writer.append(records)?;
@@ -125,17 +167,45 @@ impl PerfData {
         self.write(records)
     }
 
-    /// Writes what has changed about the mapped files, the modules and the perf maps.
+    /// Writes what has changed about the mapped files, the modules and the perf maps, and the names
+    /// that have been found since.
     pub fn observe(&mut self) -> io::Result<()> {
-        let records = self.observer.look()?;
-        if self.frame.is_none() {
+        let mut records = self.observer.look()?;
+        let Some(namer) = &mut self.namer else {
             self.observer.forget();
+            return self.write(&records);
+        };
+        if let Some(names) = namer.take_piece() {
+            let mut piece = SyntheticRecords::new(&self.first_attr);
+            piece.more_names(&names).map_err(io::Error::other)?;
+            records.extend_from_slice(piece.as_bytes());
         }
-        if records.is_empty() { Ok(()) } else { self.write(&records) }
+        let is_readable = self.writer.is_whole_up_to(self.committed);
+        if self.has_unnamed && is_readable && !namer.is_busy() {
+            self.has_unnamed = false;
+            namer.start(self.records_end, self.observer.perf_maps());
+        }
+        self.write(&records)
+    }
+
+    /// Whether names are still to come for the records up to the last checkpoint.
+    pub fn is_naming(&self) -> bool {
+        self.namer.as_ref().is_some_and(|namer| namer.is_busy() || self.has_unnamed)
+    }
+
+    /// Writes those of the run's frames of interpreted code that it does not have yet.
+    pub fn write_script_frames(&mut self, all: &[ScriptFrame]) -> io::Result<()> {
+        let new = &all[std::mem::replace(&mut self.script_frames, all.len())..];
+        let mut records = SyntheticRecords::new(&self.first_attr);
+        if !new.is_empty() {
+            records.script_frames(new).map_err(io::Error::other)?;
+        }
+        self.write(records.as_bytes())
     }
 
     /// Writes the kernel's records, compressed if that was asked for.
     pub fn write_events(&mut self, records: &[u8]) -> io::Result<()> {
+        self.has_new_events |= !records.is_empty();
         self.observer.scan(records);
         let Some((reassembler, ids)) = &mut self.pipe_ids else { return self.pack(records) };
         let mut listed = Vec::with_capacity(records.len());
@@ -157,7 +227,7 @@ impl PerfData {
             if self.frame.is_none() { self.observer.look_at_all() } else { self.observer.look() };
         self.write(&observed?)?;
         self.write(&FINISHED_INIT)?;
-        self.opening = self.size;
+        (self.opening, self.has_new_events) = (self.size, false);
         Ok(())
     }
 
@@ -176,6 +246,8 @@ impl PerfData {
             return Ok(());
         };
         let checkpoint = layout.checkpoint(self.size - layout.data_offset);
+        self.records_end = self.size;
+        self.has_unnamed |= std::mem::take(&mut self.has_new_events) && !self.names_at_end;
         self.append_then_write_header(&checkpoint.table, &checkpoint.header)?;
         self.cover = Some(checkpoint.cover);
         Ok(())
@@ -190,19 +262,16 @@ impl PerfData {
     }
 
     /// Completes the recording.
-    pub(super) fn finish(&mut self, build_ids: crate::plan::BuildIds) -> Result<OutputTotals> {
+    pub(super) fn finish(&mut self) -> Result<OutputTotals> {
         let observed = self.observer.look_at_all()?;
         self.write(&observed)?;
         self.commit()?;
-        let mut samples = None;
-        if let Some((layout, mut features)) = self.frame.take() {
-            let ending = names::complete(
-                &MappedFile::new(&self.destination.file)?,
-                &mut features,
-                build_ids,
-                self.observer.take_all(),
-            )?;
+        let (mut samples, mut advice) = (None, BTreeSet::new());
+        if let Some(((layout, mut features), namer)) = self.frame.take().zip(self.namer.take()) {
+            let ending =
+                namer.complete(self.records_end, &mut features, self.observer.take_all())?;
             samples = Some(ending.samples);
+            advice.extend(ending.advice);
             self.write(&ending.records)?;
             if let Some(compressor) = &self.compressor {
                 compressor.describe(&mut features);
@@ -222,6 +291,7 @@ impl PerfData {
             bytes: self.size,
             samples,
             compressed,
+            advice,
         })
     }
 }
@@ -229,6 +299,7 @@ impl PerfData {
 impl OutputTotals {
     pub(super) fn add(&mut self, other: Self) {
         self.bytes += other.bytes;
+        self.advice.extend(other.advice);
         for (index, count) in other.samples.into_iter().flatten().enumerate() {
             let own = self.samples.get_or_insert_default();
             own.resize(own.len().max(index + 1), 0);

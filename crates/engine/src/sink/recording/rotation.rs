@@ -15,6 +15,7 @@ use super::disk::Disk;
 use super::perf_data::{OutputTotals, PerfData};
 use super::stamps::Stamps;
 use super::{capped, features};
+use crate::event::RingKind;
 use crate::plan::OutputOptions;
 use crate::source::Source;
 
@@ -22,6 +23,7 @@ pub struct Rotation {
     options: OutputOptions,
     events: Vec<(Attr, String, Vec<u64>)>,
     features: Features,
+    has_snapshots: bool,
     disk: Disk,
     stamps: Stamps,
     /// Where the file that is being written was published.
@@ -44,7 +46,7 @@ impl Finisher {
         let finish = move || {
             let mut total = OutputTotals::default();
             for (mut output, path) in files {
-                let written = output.finish(options.build_ids)?;
+                let written = output.finish()?;
                 disk.close(path, written.bytes)?;
                 say(format_args!("[ perf record: Dump {} ]", written.name));
                 total.add(written);
@@ -84,12 +86,13 @@ impl Rotation {
         let evlist = source.evlist();
         let events = evlist.events.iter_enumerated();
         let events: Vec<_> = events
-            .map(|(index, event)| (event.attr, event.name.clone(), source.ids(index)))
+            .map(|(index, event)| (event.stored_attr(), event.name.clone(), source.ids(index)))
             .collect();
         Ok(Self {
             options,
             features: features::describe(evlist, &entries(&events))?,
             events,
+            has_snapshots: evlist.has_ring(RingKind::Overwritten),
             disk: Disk::new(options.most_files, options.most_bytes),
             stamps: Stamps::default(),
             open_path: None,
@@ -102,7 +105,14 @@ impl Rotation {
         let mut features = self.features.clone();
         features::describe_clock(&mut features, &self.events[0].0)?;
         let (disk, entries) = (self.disk.clone(), entries(&self.events));
-        let mut output = PerfData::start(destination, disk, &entries, features, self.options)?;
+        let mut output = PerfData::start(
+            destination,
+            disk,
+            &entries,
+            features,
+            self.options,
+            self.has_snapshots,
+        )?;
         if self.options.most_bytes.is_some()
             && let Some(name) = output.destination.path().and_then(Path::file_name)
         {
@@ -172,7 +182,7 @@ impl Rotation {
     /// Finishes the last file, and sums up all.
     pub fn finish(mut self, mut last: PerfData) -> Result<OutputTotals> {
         if !self.options.stamps_names() {
-            return last.finish(self.options.build_ids);
+            return last.finish();
         }
         let name = format!("{}.<timestamp>", last.destination.name);
         last.commit()?;

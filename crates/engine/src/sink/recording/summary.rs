@@ -7,8 +7,9 @@ use probeline_perf_data::attr::{Flags, software};
 
 use super::loss_accounting::LossAccounting;
 use super::perf_data::OutputTotals;
-use crate::event::{Event, RingKind, Writer};
+use crate::event::{Event, Writer};
 use crate::source::{EventCounts, Source, gap_warnings};
+use crate::stacks::StackCounts;
 
 /// What a run has recorded, in all of its files.
 #[derive(Default)]
@@ -23,7 +24,9 @@ pub struct Summary {
     pub programs: Vec<ProgramSummary>,
     /// For each object that timed calls which did not return: how many, and why.
     pub unfinished_calls: Vec<String>,
-    /// What programs made that nobody asked to record.
+    /// What became of the stacks that the recorder unwound.
+    pub stacks: StackCounts,
+    /// What programs made that nobody asked to record, and how to get better stacks.
     pub notes: Vec<String>,
     /// What is missing, and why.
     pub warnings: Vec<String>,
@@ -33,15 +36,22 @@ impl Summary {
     pub(super) fn new(
         written: OutputTotals,
         accounting: &LossAccounting,
+        stacks: StackCounts,
         source: &impl Source,
     ) -> Result<Self> {
         let evlist = source.evlist();
-        let mut summary =
-            Self { written, warnings: accounting.map_errors.clone(), ..Self::default() };
+        let notes = stacks.remarks.iter().chain(&written.advice).cloned().collect();
+        let mut summary = Self {
+            written,
+            stacks,
+            notes,
+            warnings: accounting.map_errors.clone(),
+            ..Self::default()
+        };
         let mut had_full_rings = false;
         for (id, event) in evlist.events.iter_enumerated() {
             let (counts, gap) = (accounting.events[id].counts, accounting.events[id].gap_in_run);
-            had_full_rings |= counts.lost_in_rings > 0 && event.ring_kind != RingKind::Overwritten;
+            had_full_rings |= counts.lost_in_rings > 0 && !event.is_overwritten_in_kernel();
             summary.warn_of_losses(event, counts);
             if !event.attr.is_software(software::DUMMY) {
                 let samples = summary.written.samples.as_ref();
@@ -86,9 +96,9 @@ impl Summary {
             self.warnings
                 .push(format!("{name} is pinned and found no counter, so it stopped early"));
         }
-        let in_rings = match event.ring_kind {
-            RingKind::Overwritten => "while their rings were paused for a snapshot",
-            _ => "to full rings",
+        let in_rings = match event.is_overwritten_in_kernel() {
+            true => "while their rings were paused for a snapshot",
+            false => "to full rings",
         };
         let unsent = match event.writer {
             Writer::Recorder => {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -23,7 +24,7 @@ pub fn bytes_written() -> u64 {
 pub enum FileWriter {
     Direct(OpenFile),
     /// A failure ends the thread, and is returned by the next call.
-    Threaded(SyncSender<Job>, Option<JoinHandle<io::Result<()>>>),
+    Threaded(SyncSender<Job>, Option<JoinHandle<io::Result<()>>>, Arc<AtomicU64>),
 }
 
 pub enum Job {
@@ -38,7 +39,7 @@ pub struct OpenFile {
     longest_write: usize,
     size: u64,
     /// The size at which the header was last written.
-    whole: u64,
+    whole: Arc<AtomicU64>,
 }
 
 impl FileWriter {
@@ -46,7 +47,8 @@ impl FileWriter {
     pub fn new(destination: &Destination, waiting: Option<usize>) -> io::Result<Self> {
         let (file, name) = (destination.file.try_clone()?, destination.name.clone());
         let longest_write = if destination.is_stream() { PIPE_CHUNK } else { usize::MAX };
-        let mut file = OpenFile { file, name, longest_write, size: 0, whole: 0 };
+        let whole = Arc::<AtomicU64>::default();
+        let mut file = OpenFile { file, name, longest_write, size: 0, whole: whole.clone() };
         let Some(waiting) = waiting else { return Ok(Self::Direct(file)) };
         let (queue, jobs) = sync_channel(waiting);
         let work = move || {
@@ -56,13 +58,13 @@ impl FileWriter {
                 Job::Answer(asker) => asker.send(()).map_err(io::Error::other),
             })
         };
-        Ok(Self::Threaded(queue, Some(thread::Builder::new().spawn(work)?)))
+        Ok(Self::Threaded(queue, Some(thread::Builder::new().spawn(work)?), whole))
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Direct(file) => file.append(bytes),
-            Self::Threaded(queue, _) => {
+            Self::Threaded(queue, ..) => {
                 queue.send(Job::Append(bytes.into())).or_else(|_| self.thread_error())
             }
         }
@@ -73,22 +75,28 @@ impl FileWriter {
     pub fn write_header(&mut self, cover: Option<Patch>, header: &[u8]) -> io::Result<()> {
         match self {
             Self::Direct(file) => file.write_header(cover, header),
-            Self::Threaded(queue, _) => {
+            Self::Threaded(queue, ..) => {
                 queue.send(Job::WriteHeader(cover, header.into())).or_else(|_| self.thread_error())
             }
         }
     }
 
+    /// Whether the header has been written that points at this many bytes.
+    pub fn is_whole_up_to(&self, size: u64) -> bool {
+        let (Self::Direct(OpenFile { whole, .. }) | Self::Threaded(.., whole)) = self;
+        whole.load(Ordering::Acquire) >= size
+    }
+
     /// Waits until the file has it all.
     pub fn flush(&mut self) -> io::Result<()> {
-        let Self::Threaded(queue, _) = self else { return Ok(()) };
+        let Self::Threaded(queue, ..) = self else { return Ok(()) };
         let (asker, answer) = sync_channel(1);
         let is_done = queue.send(Job::Answer(asker)).is_ok() && answer.recv().is_ok();
         if is_done { Ok(()) } else { self.thread_error() }
     }
 
     fn thread_error(&mut self) -> io::Result<()> {
-        let ended = if let Self::Threaded(_, thread) = self { thread.take() } else { None };
+        let ended = if let Self::Threaded(_, thread, _) = self { thread.take() } else { None };
         let failure = ended.and_then(|thread| thread.join().ok()?.err());
         Err(failure.unwrap_or_else(|| io::Error::other("the thread that writes has ended")))
     }
@@ -106,7 +114,12 @@ impl OpenFile {
         for chunk in bytes.chunks(self.longest_write) {
             let written = self.file.write_all(chunk);
             written.map_err(|error| {
-                truncate_after_error(&self.file, &self.name, self.whole, &error)
+                truncate_after_error(
+                    &self.file,
+                    &self.name,
+                    self.whole.load(Ordering::Relaxed),
+                    &error,
+                )
             })?;
             self.size += chunk.len() as u64;
             WRITTEN.fetch_add(chunk.len() as u64, Ordering::Relaxed);
@@ -116,9 +129,10 @@ impl OpenFile {
 
     fn write_header(&mut self, cover: Option<Patch>, header: &[u8]) -> io::Result<()> {
         let written = file_header::write(&self.file, cover, header);
-        written
-            .map_err(|error| truncate_after_error(&self.file, &self.name, self.whole, &error))?;
-        self.whole = self.size;
+        written.map_err(|error| {
+            truncate_after_error(&self.file, &self.name, self.whole.load(Ordering::Relaxed), &error)
+        })?;
+        self.whole.store(self.size, Ordering::Release);
         Ok(())
     }
 }

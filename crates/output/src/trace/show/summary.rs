@@ -140,7 +140,7 @@ impl Summary {
         self.threads.entry(tid).or_default()
     }
 
-    /// Of all threads together, if there are several processes.
+    /// Of all threads together, if there are several processes, and several threads made calls.
     fn total(&self) -> Option<ThreadSummary> {
         let mut total = ThreadSummary::default();
         for thread in self.threads.values() {
@@ -149,7 +149,8 @@ impl Summary {
                 total.calls.entry(name.clone()).or_default().merge(more);
             }
         }
-        (self.processes.len() > 1).then_some(total)
+        let callers = self.threads.values().filter(|thread| !thread.calls.is_empty());
+        (self.processes.len() > 1 && callers.count() > 1).then_some(total)
     }
 
     /// The busiest thread comes last, as in perf, and then the total.

@@ -59,6 +59,10 @@ pub struct Args {
     #[arg(long)]
     off_cpu: bool,
 
+    /// Have Node and Java name the code that they compile, if the command starts them
+    #[arg(long, requires = "command", conflicts_with_all = ["pid", "tid"])]
+    jit: bool,
+
     /// The file to write, or - for stdout [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -143,6 +147,7 @@ impl Args {
             filters: self.filters.0.clone(),
             target: self.target.options(self.no_inherit),
             command: self.command.clone(),
+            describes_jit: self.jit,
             samples,
             ring_pages: self.mmap_pages,
             compile: self.compile.options(),

@@ -18,11 +18,11 @@ pub struct SampleArgs {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency)]
     freq: Option<u64>,
 
-    /// Record call chains, by frame pointers unless --call-graph says otherwise
+    /// Record call chains, with or without frame pointers. The same as --call-graph auto
     #[arg(short = 'g')]
     call_chains: bool,
 
-    /// Record call chains: fp[,DEPTH], dwarf[,STACK_BYTES] or lbr
+    /// Record call chains: full[,STACK_BYTES], auto, fp[,DEPTH], dwarf[,STACK_BYTES] or lbr
     #[arg(long, value_name = "MODE", value_parser = parse_call_graph)]
     pub call_graph: Option<Settings>,
 
@@ -98,8 +98,7 @@ pub struct SampleArgs {
 impl SampleArgs {
     pub fn options(&self) -> SampleOptions {
         let mut defaults = self.call_graph.clone().unwrap_or_default();
-        defaults.call_graph =
-            defaults.call_graph.or(self.call_chains.then_some(CallGraph::FramePointer));
+        defaults.call_graph = defaults.call_graph.or(self.call_chains.then_some(CallGraph::Auto));
         defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
         defaults.branch_type = self.branch_filter.or(self.branch_any.then_some(terms::ANY_BRANCH));
         let fields = [
@@ -145,12 +144,13 @@ pub fn parse_call_graph(text: &str) -> Result<Settings, String> {
     let mut settings =
         Settings { call_graph: Some(CallGraph::parse(mode)?), ..Settings::default() };
     match (settings.call_graph, size) {
-        (Some(CallGraph::Dwarf), Some(size)) => {
+        (Some(CallGraph::Dwarf | CallGraph::Full | CallGraph::Auto), Some(size)) => {
             settings.stack_size = Some(terms::stack_size(size)?)
         }
         (Some(CallGraph::Branches), Some(_)) => return Err("lbr accepts no size".into()),
         (_, Some(depth)) => {
-            settings.max_stack = Some(depth.parse().map_err(|_| "the depth must be at most 65535")?)
+            settings.max_stack =
+                Some(depth.parse().map_err(|_| "the depth must be a number up to 65535")?)
         }
         (_, None) => {}
     }

@@ -25,6 +25,9 @@ pub fn print(summary: &Summary) {
             "[ program {name}: {runs} runs, {emitted} emitted, {lost} lost, {missed} missed ]"
         ));
     }
+    if summary.stacks.has_cut() {
+        say(format_args!("[ stacks: {} ]", summary.stacks));
+    }
     for calls in &summary.unfinished_calls {
         say(format_args!("[ unfinished calls: {calls} ]"));
     }

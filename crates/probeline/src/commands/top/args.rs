@@ -74,11 +74,11 @@ pub struct Args {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = record::parse_frequency)]
     freq: Option<u64>,
 
-    /// Take call chains, by frame pointers unless --call-graph says otherwise
+    /// Take call chains, with or without frame pointers. The same as --call-graph auto
     #[arg(short = 'g')]
     call_chains: bool,
 
-    /// Take call chains: fp[,DEPTH], dwarf[,STACK_BYTES] or lbr
+    /// Take call chains: full[,STACK_BYTES], auto, fp[,DEPTH], dwarf[,STACK_BYTES] or lbr
     #[arg(long, value_name = "MODE", value_parser = record::parse_call_graph)]
     call_graph: Option<Settings>,
 
@@ -115,8 +115,7 @@ pub struct Args {
 impl Args {
     pub fn config(&self) -> Config {
         let mut defaults = self.call_graph.clone().unwrap_or_default();
-        defaults.call_graph =
-            defaults.call_graph.or(self.call_chains.then_some(CallGraph::FramePointer));
+        defaults.call_graph = defaults.call_graph.or(self.call_chains.then_some(CallGraph::Auto));
         defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
         let keys = self.report_options().profile().keys;
         let mut fields = SampleType::empty();

@@ -81,7 +81,7 @@ pub struct Args {
     #[arg(short = 'T', long)]
     time: bool,
 
-    /// Show call chains: fp[,DEPTH] or dwarf[,STACK_BYTES]
+    /// Show call chains: full[,STACK_BYTES], auto, fp[,DEPTH] or dwarf[,STACK_BYTES]
     #[arg(long, value_name = "MODE", value_parser = record::parse_call_graph)]
     pub call_graph: Option<Settings>,
 

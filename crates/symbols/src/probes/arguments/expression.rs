@@ -4,9 +4,10 @@ use probeline_syntax::probe::{Access, Cast, Style};
 
 use super::types::{Location, Type, Types};
 use crate::probes::error::Unreadable;
-use crate::probes::fetch::{Fetch, Memory, Shape, Step};
+use crate::probes::fetch::{Argument, Fetch, Memory, Shape, Step};
 
 /// A value of some type, somewhere within a location.
+#[derive(Clone)]
 pub(super) struct Object {
     ty: Type,
     location: Location,
@@ -129,6 +130,28 @@ impl Object {
             (Location::Missing(why), _) => Err(why.clone()),
             _ => Err(Unreadable::new("the array is in registers", "Read one element, as in a[0].")),
         }
+    }
+
+    /// Reads it as a field. Go's `string` and Rust's `&str` are text without being told so.
+    pub fn field(
+        self,
+        name: &str,
+        cast: Option<Cast>,
+        types: &dyn Types,
+    ) -> Result<Argument, Unreadable> {
+        const STRINGS: [[&str; 2]; 2] = [["str", "len"], ["data_ptr", "length"]];
+        if let Type::Composite { id, size: 16 } = self.ty
+            && matches!(cast, None | Some(Cast::String | Cast::UserString))
+            && let [text, length] = &types.members(id)[..]
+            && STRINGS.contains(&[&text.name, &length.name])
+            && matches!(&text.ty, Type::Pointer { target, .. } if target.size() == 1)
+        {
+            let member = |name: &str| self.clone().member(&Access::Member(name.into()), types);
+            let (fetch, shape) = member(&text.name)?.string(cast == Some(Cast::UserString))?;
+            let length = Some(member(&length.name)?.integer(64, false)?);
+            return Ok(Argument { length, ..Argument::new(name, fetch, shape) });
+        }
+        self.read(cast).map(|(fetch, shape)| Argument::new(name, fetch, shape))
     }
 
     pub fn read(self, cast: Option<Cast>) -> Result<(Fetch, Shape), Unreadable> {

@@ -25,9 +25,6 @@ const RESERVED_NAMES: [&str; 7] = [
     "__probe_ret_ip",
 ];
 
-/// A name that may yet clash with another, and how to read its value.
-type Field = (String, (Fetch, Shape));
-
 /// An argument that has no value at one place.
 pub(crate) struct MissingArgument {
     pub name: String,
@@ -98,13 +95,14 @@ impl Scope<'_> {
                     (Err(why), ArgumentSource::Variable(name, path)) if why.is_elsewhere => {
                         let name = typed.alias.as_deref().unwrap_or(last_name(name, path));
                         (
-                            vec![(name.to_owned(), (Fetch::failing(), Shape::Hex(8)))],
+                            vec![Argument::new(name, Fetch::failing(), Shape::Hex(8))],
                             Some(fail(why)),
                         )
                     }
                     (fields, _) => (fields.map_err(fail)?, None),
                 };
-            for (name, (fetch, shape)) in fields {
+            for field in fields {
+                let name = &field.name;
                 let is_free = |name: &String| {
                     let is_anothers = |other: &probe::Argument| {
                         other.alias.as_ref() == Some(name) && other != typed
@@ -123,7 +121,7 @@ impl Scope<'_> {
                 unavailable.extend(
                     error.take().map(|error| MissingArgument { name: name.clone(), error }),
                 );
-                all.push(Argument { name, fetch, shape });
+                all.push(Argument { name, ..field });
             }
         }
         Ok(all)
@@ -136,15 +134,16 @@ impl Scope<'_> {
             .collect()
     }
 
+    /// The fields for what was typed, whose names may yet clash with others.
     fn expand(
         &self,
         typed: &probe::Argument,
         index: usize,
         is_return: bool,
         notes: &mut Vec<String>,
-    ) -> Result<Vec<Field>, Unreadable> {
+    ) -> Result<Vec<Argument>, Unreadable> {
         let pointers = if typed.user || self.is_syscall { Memory::User } else { self.memory };
-        let (name, value) = match &typed.value {
+        let field = match &typed.value {
             ArgumentSource::Parameters | ArgumentSource::Variables if is_return => {
                 return Err(gone_at_return());
             }
@@ -160,7 +159,7 @@ impl Scope<'_> {
                     Unreadable::new("the kernel has no BTF", "Use the sample's own command name.");
                 let address = Fetch::new(Start::CurrentTask)
                     .plus((self.comm_offset)().ok_or(missing)?.into());
-                ("comm".into(), (address, Shape::String(Memory::Kernel)))
+                Argument::new("comm", address, Shape::String(Memory::Kernel))
             }
             ArgumentSource::Variable(name, path) => {
                 let Variable { ty, location, .. } = self.variable(name, is_return)?;
@@ -168,7 +167,7 @@ impl Scope<'_> {
                 for access in path {
                     object = object.access(access, self.types)?;
                 }
-                (last_name(name, path).to_owned(), object.read(typed.cast)?)
+                object.field(last_name(name, path), typed.cast, self.types)?
             }
             ArgumentSource::Raw(base, dereferences) => {
                 let name = match base {
@@ -179,10 +178,11 @@ impl Scope<'_> {
                     Base::StackPointer => "stack".into(),
                     Base::StackWord(word) => format!("stack{word}"),
                 };
-                (name, self.raw(base, dereferences, typed, is_return)?)
+                let (fetch, shape) = self.raw(base, dereferences, typed, is_return)?;
+                Argument::new(name, fetch, shape)
             }
         };
-        Ok(vec![(typed.alias.clone().unwrap_or(name), value)])
+        Ok(vec![Argument { name: typed.alias.clone().unwrap_or(field.name), ..field }])
     }
 
     fn every_variable(
@@ -190,7 +190,7 @@ impl Scope<'_> {
         with_locals: bool,
         pointers: Memory,
         notes: &mut Vec<String>,
-    ) -> Result<Vec<Field>, Unreadable> {
+    ) -> Result<Vec<Argument>, Unreadable> {
         let mut found = Vec::new();
         for Variable { name, ty, location, is_parameter, .. } in self.variables.clone()? {
             if !is_parameter && !with_locals {
@@ -198,8 +198,8 @@ impl Scope<'_> {
             }
             // Other languages allow more in a name than a field may hold.
             let field = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            match Object::new(ty, location, pointers).read(None) {
-                Ok(value) => found.push((field, value)),
+            match Object::new(ty, location, pointers).field(&field, None, self.types) {
+                Ok(field) => found.push(field),
                 Err(why) => {
                     notes.push(format!("leaving out '{name}' in {}: {}", self.function, why.cause))
                 }

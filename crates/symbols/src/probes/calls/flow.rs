@@ -7,7 +7,7 @@ use super::Code;
 use super::branches::{self, Instruction, Kind};
 use super::imports::{Destination, Import};
 use crate::probes::elf::Symbol;
-use crate::probes::names;
+use crate::probes::{Language, names};
 
 /// A function may reach this many others by jumps.
 const MOST_PARTS: usize = 256;
@@ -129,6 +129,8 @@ impl<'a, 'b> Flow<'a, 'b> {
         destination: Destination<'a>,
     ) -> Result<(), String> {
         match self.code.has_frame_at(address) {
+            // Go's compiler makes such jumps only for a `switch`.
+            _ if self.code.elf.language_at(address) == Language::Go => Ok(()),
             Some(true) => Ok(()),
             frame => {
                 let is_tail_call = frame.is_some() || destination != Destination::Unknown;
@@ -172,6 +174,25 @@ impl<'a, 'b> Flow<'a, 'b> {
 }
 
 impl<'a> Code<'a> {
+    /// The instruction behind a Go function's check of its stack. When the stack has to grow or the
+    /// goroutine has to yield, the function calls the runtime and starts again, so only this
+    /// instruction is reached once for each call. The arguments and the stack are as at the entry.
+    pub fn after_stack_check(&self, function: &Symbol<'a>) -> Option<u64> {
+        const LONGEST_CHECK: usize = 8;
+        if self.elf.language_at(function.address) != Language::Go {
+            return None;
+        }
+        let all = self.instructions(function.addresses())?;
+        let starts_again = |target: u64| {
+            let from = all.iter().skip_while(|it| it.address < target);
+            let mut branches = from.filter(|it| !matches!(it.kind, Kind::Plain | Kind::Padding));
+            let mut next = || branches.next().map(|it| it.kind);
+            [next(), next()] == [Some(Kind::Call), Some(Kind::Jump(function.address))]
+        };
+        let is_check = |it: &&Instruction| it.target().is_some_and(starts_again);
+        all.iter().take(LONGEST_CHECK).rfind(is_check)?.if_not_taken()
+    }
+
     /// The function's own code: the part with its entry, and those that the compiler moved away.
     fn own_parts(&self, function: &Symbol<'a>) -> Vec<Range<u64>> {
         let is_cold_part = |symbol: &&Symbol| {

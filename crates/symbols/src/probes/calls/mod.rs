@@ -18,7 +18,7 @@ use crate::probes::{Architecture, Error, names};
 pub struct Breakpoint {
     /// Its offset in the file.
     pub offset: u64,
-    /// What to add to its address to get the function's.
+    /// What to add to its address to get that of the probe at the function's entry.
     pub to_function: i32,
     /// What decides whether a hit counts.
     pub guard: Guard,
@@ -68,7 +68,7 @@ impl<'a> Code<'a> {
     /// The breakpoints for the function's entry. There are none if a probe there is enough.
     pub fn entries(&self, function: &Symbol<'a>) -> Vec<Breakpoint> {
         let loops = Flow::loops_to_entry(self, function);
-        if loops.is_empty() || !self.has_marks {
+        if loops.is_empty() || !self.has_marks || self.after_stack_check(function).is_some() {
             return Vec::new();
         }
         let mut guarded = vec![(function.address, Guard::UnlessSet)];
@@ -126,8 +126,9 @@ impl<'a> Code<'a> {
         Ok(Returns { breakpoints, is_reentered })
     }
 
-    fn breakpoint(&self, function: &Symbol, address: u64, guard: Guard) -> Option<Breakpoint> {
-        let to_function = (function.address.wrapping_sub(address) as i64).try_into().ok()?;
+    fn breakpoint(&self, function: &Symbol<'a>, address: u64, guard: Guard) -> Option<Breakpoint> {
+        let entry = self.after_stack_check(function).unwrap_or(function.address);
+        let to_function = (entry.wrapping_sub(address) as i64).try_into().ok()?;
         let (offset, _) = self.elf.code(address)?;
         Some(Breakpoint { offset, to_function, guard, is_tail_jump: false })
     }

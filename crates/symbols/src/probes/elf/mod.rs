@@ -20,7 +20,8 @@ use self::dynamic::GotSlot;
 pub(crate) use self::dynamic::Version;
 pub(crate) use self::linking::Binding;
 use crate::Files;
-use crate::probes::{Architecture, Error};
+use crate::go::{GoFunction, GoTable};
+use crate::probes::{Architecture, Error, Language};
 
 type File<'a> = ElfFile64<'a, Endianness>;
 
@@ -47,6 +48,7 @@ pub(crate) struct Elf<'a> {
     pub variables: Vec<Symbol<'a>>,
     /// The path that it was read from, and the way to the files around it. The kernel has none.
     pub origin: Option<(&'a Path, &'a dyn Files)>,
+    go: Option<&'a GoTable>,
     file: File<'a>,
     debug: Option<File<'a>>,
     supplement: Option<File<'a>>,
@@ -96,8 +98,33 @@ impl<'a> Elf<'a> {
             symbols.sort_by_key(|symbol| (symbol.address, symbol.name.len(), symbol.name));
             symbols.dedup_by_key(|symbol| (symbol.address, symbol.name));
         }
-        let got_slots = OnceCell::new();
-        Ok(Self { name, functions, variables, origin: None, file, debug, supplement, got_slots })
+        let (origin, go, got_slots) = (None, None, OnceCell::new());
+        Ok(Self { name, functions, variables, origin, go, file, debug, supplement, got_slots })
+    }
+
+    /// Adds the functions that only Go's own table names.
+    pub fn add_go(&mut self, table: &'a GoTable) {
+        let is_new = |it: &GoFunction| {
+            self.functions.binary_search_by_key(&it.addresses.start, |it| it.address).is_err()
+        };
+        let symbol = |it: GoFunction<'a>| {
+            let (name, address, size) = (it.name(), it.addresses.start, it.size());
+            Symbol { name, address, size, is_indirect: false }
+        };
+        let new: Vec<_> = table.functions().filter(is_new).map(symbol).collect();
+        self.functions.extend(new);
+        self.functions.sort_by_key(|symbol| symbol.address);
+        self.go = Some(table);
+    }
+
+    /// What made the function at an address.
+    pub fn language_at(&self, address: u64) -> Language {
+        match self.go.map(|table| table.function_at(address)) {
+            Some(Some(function)) if !function.is_assembly() => Language::Go,
+            Some(None) => Language::Other,
+            _ if self.is_go() => Language::UnknownInGo,
+            _ => Language::Other,
+        }
     }
 
     pub fn is_relocatable(&self) -> bool {

@@ -143,7 +143,7 @@ impl Resolver<'_> {
         let is_wild = Pattern::new(name)?.is_wild();
         let renaming = |found: &str| {
             let note = format!("this kernel has no {name}; probing {found}, which took its place");
-            Vec::from_iter((found != name).then_some(note))
+            Vec::from_iter((found != name && !name.starts_with("sys_")).then_some(note))
         };
         if lookup == Lookup::Quick
             && offset == 0

@@ -31,7 +31,14 @@ pub(super) fn later_names(name: &str, architecture: &Architecture) -> Vec<String
         return FORK_NAMES[age..].iter().map(ToString::to_string).collect();
     }
     let call = name.strip_prefix("sys_").or_else(|| name.strip_prefix("SyS_"));
-    let wrapper = call.map(|call| format!("{}{call}", architecture.syscall_prefix));
+    // The functions with these calls' own names serve only 32-bit programs.
+    let function = call.map(|call| match call {
+        "stat" | "lstat" | "fstat" | "uname" => format!("new{call}"),
+        "sendfile" => "sendfile64".into(),
+        "umount2" => "umount".into(),
+        _ => call.into(),
+    });
+    let wrapper = function.map(|function| format!("{}{function}", architecture.syscall_prefix));
     [name.to_owned()].into_iter().chain(wrapper).collect()
 }
 

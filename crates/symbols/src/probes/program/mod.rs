@@ -93,7 +93,10 @@ impl<'a> ElfResolver<'a> {
             return Err(site::not_an_entry(&function));
         }
 
-        let probed = std::cell::Cell::new(address);
+        let Self { elf, debug, architecture, .. } = *self;
+        let code = Code { elf, debug, architecture, has_marks: !self.host.is_named() };
+        let checked = starts_function(address).then(|| code.after_stack_check(&symbol)).flatten();
+        let probed = std::cell::Cell::new(checked.unwrap_or(address));
         let locate = |target| self.locate(target, probed.get());
         let frame = |address| Frame {
             debug: self.debug,
@@ -126,8 +129,8 @@ impl<'a> ElfResolver<'a> {
                 "Install its debug package or rebuild it with -g, or use $argN or registers.",
             )),
         };
-        let place = self.host.place(self.elf, &symbol, address)?;
-        let frame = frame(address);
+        let (frame, address) = (frame(address), probed.get());
+        let (is_entry, place) = (frame.is_entry, self.host.place(self.elf, &symbol, address)?);
         let scope = Scope {
             architecture: self.architecture,
             function: &function,
@@ -145,15 +148,19 @@ impl<'a> ElfResolver<'a> {
             comm_offset: &|| self.host.comm_offset(),
         };
         let arguments = scope.arguments_allowing_missing(self.probe, notes, unavailable)?;
-        let (is_entry, variables) = (frame.is_entry, scope.declarations());
+        let (variables, language) = (scope.declarations(), elf.language_at(address));
         let typed = instance.filter(|it| self.probe.is_return && self.debug.has_types(it));
         let result = typed.map(|_| ResultType::of(&scope.returns, self.architecture));
         let result = result.unwrap_or_default();
-        let mut site =
-            Site { is_entry, arguments, variables, result, ..Site::bare(place, function) };
+        let mut site = Site {
+            is_entry,
+            arguments,
+            variables,
+            result,
+            language,
+            ..Site::bare(place, function)
+        };
         if is_entry && self.host.memory() == Memory::User {
-            let Self { elf, debug, architecture, .. } = *self;
-            let code = Code { elf, debug, architecture, has_marks: !self.host.is_named() };
             site.entries = code.entries(&symbol);
             if self.probe.is_return {
                 let returns = code.returns(&symbol)?;

@@ -93,11 +93,9 @@ pub fn in_file(
 fn place(elf: &Elf, resolver: &Resolver, note: Note) -> Option<Usdt> {
     let (offset, _) = elf.code(note.address).filter(|_| note.address != 0)?;
     let operands = (1..).zip(note.operands).map(|(number, text)| {
-        let argument = resolver.read(&text, note.address).map(|(fetch, shape)| Argument {
-            name: format!("arg{number}"),
-            fetch,
-            shape,
-        });
+        let argument = resolver
+            .read(&text, note.address)
+            .map(|(fetch, shape)| Argument::new(format!("arg{number}"), fetch, shape));
         Operand { text, argument }
     });
     Some(Usdt {

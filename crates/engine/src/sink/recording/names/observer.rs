@@ -13,14 +13,15 @@ use std::{io, mem};
 
 use probeline_analysis::Process;
 use probeline_analysis::state::{is_code_in_file, is_generated_code, path_of};
-use probeline_host::clocks::event_time;
+use probeline_host::clocks::{event_time, event_time_at};
 use probeline_host::files::build_id_of;
 use probeline_host::mapped;
 use probeline_host::mapped::Mappers;
 use probeline_perf_data::attr::Attr;
 use probeline_perf_data::write::SyntheticRecords;
-use probeline_perf_data::{FileVersion, Inode, Names, Observations, Record, SideBand, kind};
-use probeline_sys::clock;
+use probeline_perf_data::{
+    FileVersion, Inode, MapSize, Names, Observations, Record, SideBand, kind,
+};
 
 use super::map_sizes::MapSizes;
 use super::module_changes::ModuleChanges;
@@ -141,6 +142,11 @@ impl Observer {
         }
     }
 
+    /// The sizes that each perf map has had.
+    pub fn perf_maps(&self) -> BTreeMap<i32, Vec<MapSize>> {
+        self.seen.as_ref().map(|seen| seen.perf_maps.clone()).unwrap_or_default()
+    }
+
     /// All that was seen, from the start.
     pub fn take_all(&mut self) -> Observations {
         self.seen.take().unwrap_or_default()
@@ -190,10 +196,7 @@ impl Observer {
         // The time is read after the id, so that it is no earlier than the change that brought it.
         let build_id = build_id_of(&found.file);
         let stamp = Stamp::of(&found.file.metadata().ok()?);
-        let (wall_time, time) =
-            (clock::now(clock::REALTIME).ok()?, event_time(self.first_event.clockid).ok()?);
-        // A file from the future got its time from another machine, or before the clock was set back.
-        let since = wall_time.checked_sub(stamp.changed).map_or(0, |age| time.saturating_sub(age));
+        let since = event_time_at(self.first_event.clockid, stamp.changed).ok()?;
         let version = build_id.map(|build_id| FileVersion { build_id, since, until: now });
         if found.is_at_path {
             if self.known.len() == MOST_KNOWN {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::source::Snapshot;
+use super::Snapshot;
 
 #[derive(Default)]
 pub struct OverwriteBuffer {
