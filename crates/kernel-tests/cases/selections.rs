@@ -33,6 +33,7 @@ pub const SELECTIONS: Selections = Selections {
         "totals::a_preempted_count_is_exact",
         "totals::a_tracepoint_is_totalled_by_every_key",
         "totals::latency_is_totalled_by_key",
+        "totals::preempted_user_probes_are_exact",
         "totals::probes_are_totalled_exactly_on_all_cpus",
         "totals::samples_are_totalled",
         "totals::the_kernel_and_a_recording_agree",

@@ -16,6 +16,7 @@ cases![
     the_recorder_totals_what_the_kernel_cannot,
     intervals_add_up,
     a_full_table_keeps_the_rest,
+    preempted_user_probes_are_exact,
     a_preempted_count_is_exact,
     totals_have_three_layouts,
     bad_questions_get_the_choices,
@@ -311,6 +312,22 @@ fn a_preempted_count_is_exact() {
             run.stderr
         );
     }
+}
+
+/// Two runs of one program must not share a stack.
+fn preempted_user_probes_are_exact() {
+    let rivals = "taskset -c 1 rivals 1000";
+    for event in ["'exec=libc.so.6;getppid'", "latency/func=libc.so.6:getppid/"] {
+        let run = sh(format!("probeline stat --json -e {event} --by tid {rivals}")).ok();
+        let mut counts: Vec<_> =
+            rows_in(&run.stderr).iter().map(|row| row["count"].as_u64().unwrap()).collect();
+        counts.sort_unstable();
+        let mut expected = [1000, run.stdout.trim().parse::<u64>().unwrap() - 1000];
+        expected.sort_unstable();
+        assert_eq!(counts, expected, "{}", run.stderr);
+    }
+    let run = sh(format!("probeline record -e latency/func=libc.so.6:getppid/ {rivals}")).ok();
+    assert!(!run.stderr.contains("unfinished"), "{}", run.stderr);
 }
 
 fn totals_have_three_layouts() {

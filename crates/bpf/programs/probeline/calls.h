@@ -147,6 +147,19 @@ static __always_inline void start_call(struct pt_regs *ctx)
 #endif
 }
 
+// Takes a call out of the table. False if probeline has ended it first, since only one of us may report it.
+static __always_inline bool claim_call(const struct call *call, const struct call_start *start)
+{
+	enum { ENOENT = 2 };
+
+	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
+	// Newer kernels give up on a lock that they cannot get in time, so that is tried once more.
+	int error = bpf_map_delete_elem(&call_starts, call);
+	if (error && error != -ENOENT)
+		error = bpf_map_delete_elem(&call_starts, call);
+	return error != -ENOENT;
+}
+
 // False if the call began before the recording, was dropped, or ends on a CPU that is not recorded.
 // `caller` becomes the return address, or 0 under fexit.
 static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns, __u64 *caller)
@@ -171,12 +184,5 @@ static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns, __u
 		*caller = start->return_address;
 	unlink_call(&call, start);
 #endif
-	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
-	// Newer kernels give up on a lock that they cannot get in time, so that is tried once more.
-	enum { ENOENT = 2 };
-	int error = bpf_map_delete_elem(&call_starts, &call);
-	if (error && error != -ENOENT)
-		error = bpf_map_delete_elem(&call_starts, &call);
-	// probeline may be ending it too, and only one of us may report it.
-	return error != -ENOENT && is_recorded_cpu();
+	return claim_call(&call, start) && is_recorded_cpu();
 }

@@ -56,19 +56,21 @@ end_own_call(void *map, const struct call *call, struct call_start *start, void 
 {
 	if (start->pid_tgid != bpf_get_current_pid_tgid())
 		return 0;
-	if (!is_on_stack(call, start)) {
+	__u64 latency_ns = bpf_ktime_get_ns() - start->time;
+	__u64 function = call->function, caller = start->return_address;
+	bool is_open = is_on_stack(call, start);
+
+	if (!claim_call(call, start))
+		return 0;
+	if (!is_open) {
 		count_unfinished(left_without_returning);
 	} else if (is_recorded_cpu()) {
-		__u64 latency_ns = bpf_ktime_get_ns() - start->time;
-
 		count_unfinished(thread_exited);
 		if (has_goroutines)
-			report_goroutine(*ctx, latency_ns, call->function, start->return_address);
+			report_goroutine(*ctx, latency_ns, function, caller);
 		else
 			report_unfinished(*ctx, latency_ns);
 	}
-	__sync_fetch_and_add(open_calls_of(start->pid_tgid), -1);
-	bpf_map_delete_elem(&call_starts, call);
 	return 0;
 }
 

@@ -58,6 +58,21 @@ impl Context {
         matches!(self, Self::Uprobe | Self::UserReturn(_))
     }
 
+    /// Makes a program that starts here use its task's stack, if it needs that. It changes `r0`.
+    ///
+    /// From Linux 6.13 a program can get a stack of its own on each CPU. A user probe's program can be
+    /// preempted, and another task's run of it then overwrites that stack. The kernel gives none to a
+    /// program that has a tail call, even one that is never made.
+    pub(super) fn choose_stack(&self, code: &mut Assembler) {
+        if self.is_in_user_space() {
+            let behind = code.label();
+            code.set(R0, 0);
+            code.jump_if(R0, Equal, 0, behind);
+            code.call(Helper::bpf_tail_call);
+            code.place(behind);
+        }
+    }
+
     /// Puts a value in `r0`. The context is in `r6`, and the 8 bytes of stack at `spare` are free.
     pub(super) fn fetch(
         &self,

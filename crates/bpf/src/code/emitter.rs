@@ -68,6 +68,7 @@ impl Emitter<'_> {
         let mut code = Assembler::default();
         let done = code.label();
         let written = OutputMaps { sinks: &[self.output], saved: 0 };
+        self.context.choose_stack(&mut code);
         code.set(CONTEXT, R1);
         self.choose_hits(&mut code, done);
 

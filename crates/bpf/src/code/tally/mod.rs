@@ -128,6 +128,7 @@ impl Tally {
     ) -> Result<Vec<Instruction>, Error> {
         let mut code = Assembler::default();
         let (kept, done) = (code.label(), code.label());
+        fields.context.choose_stack(&mut code);
         code.set(CONTEXT, R1);
         if fields.result.is_some() {
             code.store(U64, FRAME, RESULT, ROW);

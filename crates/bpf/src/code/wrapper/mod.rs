@@ -81,6 +81,7 @@ impl Wrapper<'_> {
             if is_entry {
                 kept = self.save_context(&mut frame)?;
                 prologue = Prologue::plan(self.variants, &mut frame)?;
+                self.context.choose_stack(&mut code);
                 self.enter(&mut code, &frame, kept, prologue.as_ref())?;
             }
             for (at, &instruction) in function.clone().zip(&program[function]) {
