@@ -137,6 +137,16 @@ static __always_inline __u64 mix(__u64 hash, __u64 word)
 	return hash ^ hash >> 32;
 }
 
+// A size that is less than `room`, which is a power of two. It stays a multiple of a character's.
+static __always_inline __u64 below(__u64 size, __u64 room)
+{
+	if (size >= room)
+		size = room - 4;
+	// An old verifier loses the comparison if the compiler has made a copy, but it follows a mask.
+	asm volatile("" : "+r"(size));
+	return size & (room - 1);
+}
+
 static __always_inline __u64 *cached(void *cache, __u64 hash)
 {
 	__u32 index = hash % CACHE_SIZE;
@@ -187,11 +197,9 @@ static __always_inline long copy_text(struct text *text, __u64 string, struct la
 {
 	__u64 state = word_at(string + STRING_STATE);
 	__u64 width = state >> 2 & 7;
-	__u64 size = word_at(string + OBJECT_LENGTH) * width;
+	__u64 size = below(word_at(string + OBJECT_LENGTH) * width, sizeof(text->bytes));
 	bool is_ascii = state >> 6 & 1;
 
-	if (size > sizeof(text->bytes))
-		size = sizeof(text->bytes);
 	text->size = size;
 	text->width = width;
 	return bpf_probe_read_user(text->bytes, size,
@@ -216,9 +224,7 @@ static __always_inline __u32 stamp_code(struct walk *walk, __u64 address)
 	code->first_line = first_line;
 	code->serial = walk->process.serial;
 	code->frame = (struct frame){ address, stamp };
-	__u64 size = word_at(lines + OBJECT_LENGTH);
-	if (size > sizeof(code->lines))
-		size = sizeof(code->lines);
+	__u64 size = below(word_at(lines + OBJECT_LENGTH), sizeof(code->lines));
 	if (!copy_text(&code->name, name, layout) && !copy_text(&code->file, file, layout) &&
 	    !bpf_probe_read_user(code->lines, size, (void *)lines + BYTES_DATA) &&
 	    !bpf_ringbuf_output(&records, code, __builtin_offsetof(struct code, lines) + size,

@@ -98,8 +98,9 @@ impl Walker {
         }
         let object = object.prepare()?;
         let mut maps = object.maps()?;
-        let object =
-            object.load().inspect_err(|error| probeline_host::diagnostics::verbose(&error.log))?;
+        let object = (object.load())
+            .inspect_err(|error| probeline_host::diagnostics::verbose(&error.log))
+            .context("the kernel refuses the program that reads them, and -v shows why")?;
         let mut map = |name| {
             let position = maps.iter().position(|map| map.definition().name == name);
             position
