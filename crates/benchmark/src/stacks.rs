@@ -54,7 +54,7 @@ fn cpu(rounds: usize) -> Result<()> {
         let recording = run_checked(&recording(recorder, SAMPLES), SAMPLES)?;
         fs::rename(DATA, "kept.data")?;
         let reading = run::run(&format!("{reader} -i kept.data"))?;
-        ensure!(run::printed()?.contains("_start"), "the stacks of `{recorder}` are not whole");
+        ensure!(run::printed()?.contains("descend"), "`{reader}` has not unwound the stacks");
         Ok((recording.cpu_seconds + reading.cpu_seconds) * 1e3)
     };
     compare(

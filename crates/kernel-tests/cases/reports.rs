@@ -20,7 +20,11 @@ fn both(arguments: &str) -> [String; 2] {
 /// A line without its padding, and with `?` for each frame that has no name. For such a frame perf
 /// gives its address, and we give its file and the start of its function.
 fn without_addresses(line: &str) -> String {
-    let words = line.split([' ', '|', ';', '-']);
+    // A dash draws a graph's lines, and can also be in the name of a file.
+    let words = line.split([' ', '|', ';']).flat_map(|word| match word.split_once('[') {
+        Some((graph, file)) if file.contains("+0x") => graph.split('-').chain(Some("0x")),
+        _ => word.split('-').chain(None),
+    });
     words.map(|it| if it.starts_with("0x") || it.contains("+0x") { "?" } else { it }).collect()
 }
 
