@@ -8,7 +8,7 @@ use probeline_perf_data::tracepoint::{Printer, Tracepoint, TracingData};
 use probeline_perf_data::{Event, Metadata};
 
 use crate::text::escaped;
-use crate::{EventFields, Warning, event_name};
+use crate::{EventFields, ResolvedField, Warning, event_name};
 
 /// A few forged bytes can describe a large type, so the types of all events share one limit.
 const MAX_PAYLOAD_PARTS: usize = 1 << 20;
@@ -18,6 +18,36 @@ const FAILURE_PARTS: usize = MAX_PAYLOAD_PARTS / 16;
 /// Any number of events can share a format, and it is compiled for each, so the sum is limited.
 const MAX_FORMATS_SIZE: usize = 16 << 20;
 
+/// What an event of the built-in programs times. It is known by its fields, since users can rename it.
+pub(crate) enum Timed {
+    Nothing,
+    /// A wait off the CPU, with the field that has its length.
+    Wait(ResolvedField),
+    LockWait(ResolvedField),
+    /// The moment at which a thread ends another's wait on a futex.
+    LockRelease {
+        waiter: ResolvedField,
+    },
+}
+
+impl Timed {
+    fn of(name: &str, fields: &Arc<EventFields>) -> Self {
+        match (fields.resolve("off_cpu_ns"), fields.resolve("waiter_tid")) {
+            (Some(length), _) if fields.resolve("releaser_tid").is_some() => Self::LockWait(length),
+            (Some(length), _) => Self::Wait(length),
+            // Only its name tells it from `wakeups`, and no term changes that.
+            (_, Some(waiter)) if name.starts_with("lock-releases") => Self::LockRelease { waiter },
+            _ => Self::Nothing,
+        }
+    }
+
+    /// How long the wait was that a sample ends.
+    pub fn wait_ns(&self, raw: &[u8]) -> Option<u64> {
+        let (Self::Wait(length) | Self::LockWait(length)) = self else { return None };
+        length.integer(raw)?.try_into().ok()
+    }
+}
+
 /// What is known of each event, in the order of [`Metadata::events`].
 #[derive(Default)]
 pub struct EventList {
@@ -25,6 +55,7 @@ pub struct EventList {
     pub names: Vec<String>,
     /// The fields of its tracepoint or typed payload.
     pub fields: Vec<Arc<EventFields>>,
+    pub(crate) timed: Vec<Timed>,
     pub(crate) formats: Option<TracingData>,
     /// Why there are no formats, if the recording has some.
     pub(crate) warning: Option<Warning>,
@@ -54,7 +85,21 @@ impl EventList {
         });
         list.names = names.collect();
         list.read_fields(metadata);
+        list.timed =
+            list.names.iter().zip(&list.fields).map(|(name, it)| Timed::of(name, it)).collect();
         list
+    }
+
+    /// The names of the arguments that `args=` gave an event of `slow-calls`.
+    pub(crate) fn arguments(
+        &self,
+        event: usize,
+        metadata: &Metadata,
+    ) -> impl Iterator<Item = &str> {
+        let fields =
+            metadata.attachments.timed_calls.get(&event).map(|_| self.fields[event].types());
+        let names = fields.into_iter().flatten().map(|(name, _)| name);
+        names.filter(|name| !matches!(*name, "latency_ns" | "result" | "unfinished"))
     }
 
     fn read_fields(&mut self, metadata: &Metadata) {

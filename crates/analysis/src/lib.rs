@@ -6,13 +6,17 @@
 //! taken. Everything that is read from this machine comes through [`Host`].
 
 mod account;
+pub mod calls;
 pub mod distribution;
 mod event_fields;
 mod event_list;
 pub mod event_name;
+pub mod explain;
+pub mod foresight;
 mod frame;
 mod host;
 pub mod inventory;
+mod locks;
 pub mod loss;
 pub mod profile;
 mod resolve;

@@ -21,6 +21,14 @@ pub enum Warning {
     LostWhilePaused { event: String, count: u64 },
     #[error("a filter dropped {count} samples of event '{event}'")]
     Filtered { event: String, count: u64 },
+    #[error("left out {0} idle waits, whose stacks show no lock; --idle-waits shows them")]
+    IdleWaits(u64),
+    #[error(
+        "a stream is read only once, so samples lack the arguments of their calls, and releases that end idle waits are kept"
+    )]
+    NoForesight,
+    #[error("goroutines share threads, so other samples do not get the arguments of '{0}'")]
+    GoroutineArguments(String),
     #[error("the kernel throttled event '{event}' {count} times, taking no samples meanwhile")]
     Throttled { event: String, count: u64 },
     #[error("the kernel skipped program '{program}' {count} times, in any task")]
@@ -122,6 +130,10 @@ pub enum Truncation {
         "their user frames were deferred, and the thread exited or the recording ended first, or the frames were lost"
     )]
     Deferred,
+    #[error("each stands for several paths to one allocation, and ends where those part")]
+    Merged,
+    #[error("a ring or the table of allocation sites was full when they were to be taken")]
+    NoCopy,
 }
 
 impl From<CutMark> for Truncation {
@@ -131,11 +143,20 @@ impl From<CutMark> for Truncation {
             CutMark::EndOfCopy => Self::EndOfCopy,
             CutMark::Unreadable => Self::Unreadable,
             CutMark::NoWayOn => Self::Unwinder,
+            CutMark::Merged => Self::Merged,
+            CutMark::NoCopy => Self::NoCopy,
         }
     }
 }
 
 impl Truncation {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::FrameLimit, Self::EndOfCopy, Self::Unreadable, Self::Unwinder, Self::Deferred];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::FrameLimit,
+        Self::EndOfCopy,
+        Self::Unreadable,
+        Self::Unwinder,
+        Self::Deferred,
+        Self::Merged,
+        Self::NoCopy,
+    ];
 }

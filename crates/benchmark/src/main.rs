@@ -36,7 +36,7 @@ enum Part {
         #[arg(value_enum)]
         trials: Vec<totals::Trial>,
     },
-    /// Compare the cost of whole stacks with probeline and perf-6.12
+    /// Compare the cost of whole stacks with probeline and perf
     Stacks {
         /// The trials to run [default: all]
         #[arg(value_enum)]

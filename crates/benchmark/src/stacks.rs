@@ -18,7 +18,8 @@ pub enum Trial {
 
 const FULL: &str = "probeline record --call-graph full";
 const FRAME_POINTERS: &str = "probeline record --call-graph fp";
-const DWARF: &str = "perf-6.12 record --call-graph dwarf";
+/// This is perf 6.1, since perf 6.12 with libdw cannot unwind this program.
+const DWARF: &str = "perf record --no-bpf-event --call-graph dwarf";
 
 pub fn run(trial: Trial, rounds: usize) -> Result<()> {
     match trial {
@@ -44,7 +45,7 @@ fn size(rounds: usize) -> Result<()> {
     compare(
         "File size, from 500 samples of 30 frames (bytes a sample)",
         rounds,
-        &[("probeline", &|| of(FULL)), ("perf 6.12, dwarf", &|| of(DWARF))],
+        &[("probeline", &|| of(FULL)), ("perf, dwarf", &|| of(DWARF))],
     )
 }
 
@@ -62,7 +63,7 @@ fn cpu(rounds: usize) -> Result<()> {
         rounds,
         &[
             ("probeline", &|| of(FULL, "probeline flamegraph -o -")),
-            ("perf 6.12, dwarf and script", &|| of(DWARF, "perf-6.12 script --no-inline")),
+            ("perf, dwarf and script", &|| of(DWARF, "perf script --no-inline")),
         ],
     )
 }
@@ -78,7 +79,7 @@ fn overhead(rounds: usize) -> Result<()> {
             ("probeline, full", &|| of(FULL)),
             ("probeline, -g", &|| of("probeline record -g")),
             ("probeline, fp", &|| of(FRAME_POINTERS)),
-            ("perf 6.12, dwarf", &|| of(DWARF)),
+            ("perf, dwarf", &|| of(DWARF)),
             ("floor: untraced", &|| run::run("./this writes --deep 2000").and_then(cost)),
         ],
     )

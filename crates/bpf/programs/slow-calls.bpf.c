@@ -1,6 +1,4 @@
 // A sample for each call of a function that takes min_ns or longer.
-static inline void report_at(void *ctx, unsigned long latency_ns, long function, long caller);
-#define report_goroutine report_at
 #include <probeline/unfinished.h>
 
 const volatile __u64 min_ns = 1000000;
@@ -47,9 +45,17 @@ ALSO_SENT(unsigned_result);
 ALSO_SENT(pointer_result);
 ALSO_SENT(unfinished_call);
 
+#ifdef KEEPS_ARGUMENTS
+#include <probeline/arguments.h>
+#else
+#define keep_arguments(call, has_failed)
+#define emit_with_arguments(ctx, call, event, size, addresses) false
+#define forget_arguments(call)
+#endif
+
 // Sends a payload, and behind it the function and its caller. probeline takes those off again, and
 // makes the stack start at the caller.
-#define emit_with_caller(ctx, type, function, caller, ...) \
+#define emit_with_caller(ctx, call, type, function, caller, ...) \
 	do { \
 		struct { \
 			struct type event; \
@@ -60,45 +66,54 @@ ALSO_SENT(unfinished_call);
 		__VA_ARGS__; \
 		sent.addresses[0] = function; \
 		sent.addresses[1] = caller; \
-		bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, &sent, \
-				      is_built_in ? sizeof(sent) : sizeof(sent.event)); \
+		if (!emit_with_arguments(ctx, call, &sent.event, sizeof(sent.event), sent.addresses)) \
+			bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, &sent, \
+					      is_built_in ? sizeof(sent) : sizeof(sent.event)); \
 	} while (0)
 
 SEC("kprobe")
-int on_entry(struct pt_regs *ctx)
+int on_entry(struct pt_regs *ctx, int err)
 {
-	start_call(ctx);
+	struct call call = entered_call(ctx);
+
+	keep_arguments(&call, err);
+	start_call(ctx, &call);
 	return 0;
+}
+
+static __always_inline void report(struct pt_regs *ctx, const struct call *call, __u64 caller, __u64 latency_ns)
+{
+	__u64 function = is_span ? 0 : call->function, result = is_span ? 0 : PT_REGS_RC(ctx);
+	enum result_type type = is_span ? NO_RESULT : is_built_in ? PT_REGS_PARM2(ctx) : SIGNED;
+
+	if (type == SIGNED)
+		emit_with_caller(ctx, call, event, function, caller, sent.event.result = result);
+	else if (type == UNSIGNED)
+		emit_with_caller(ctx, call, unsigned_result, function, caller, sent.event.result = result);
+	else if (type == POINTER)
+		emit_with_caller(ctx, call, pointer_result, function, caller, sent.event.result = (void *)result);
+	else
+		emit_with_caller(ctx, call, no_result, function, caller);
 }
 
 SEC("kretprobe")
 int on_return(struct pt_regs *ctx)
 {
+	struct call call = returning_call(ctx);
 	__u64 latency_ns, caller;
 
-	if (!end_call(ctx, &latency_ns, &caller) || latency_ns < min_ns)
-		return 0;
-	__u64 function = bpf_get_func_ip(ctx), result = PT_REGS_RC(ctx);
-	enum result_type type = is_built_in ? PT_REGS_PARM2(ctx) : SIGNED;
-
-	if (type == SIGNED)
-		emit_with_caller(ctx, event, function, caller, sent.event.result = result);
-	else if (type == UNSIGNED)
-		emit_with_caller(ctx, unsigned_result, function, caller, sent.event.result = result);
-	else if (type == POINTER)
-		emit_with_caller(ctx, pointer_result, function, caller, sent.event.result = (void *)result);
-	else
-		emit_with_caller(ctx, no_result, function, caller);
+	if (end_call(ctx, &call, &latency_ns, &caller) && latency_ns >= min_ns)
+		report(ctx, &call, caller, latency_ns);
+	forget_arguments(&call);
 	return 0;
 }
 
-static __always_inline void report_at(void *ctx, unsigned long latency_ns, long function, long caller)
+// A goroutine's call is not on its thread's stack, so its sample says where it is.
+static __always_inline void
+report_unfinished(void *ctx, const struct call *call, __u64 caller, __u64 latency_ns)
 {
 	if (latency_ns >= min_ns)
-		emit_with_caller(ctx, unfinished_call, function, caller, sent.event.unfinished = true);
-}
-
-static __always_inline void report_unfinished(void *ctx, __u64 latency_ns)
-{
-	report_at(ctx, latency_ns, 0, 0);
+		emit_with_caller(ctx, call, unfinished_call, has_goroutines ? call->function : 0,
+				 has_goroutines ? caller : 0, sent.event.unfinished = true);
+	forget_arguments(call);
 }

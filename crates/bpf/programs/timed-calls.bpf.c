@@ -4,7 +4,9 @@
 SEC("kprobe")
 int on_entry(struct pt_regs *ctx)
 {
-	start_call(ctx);
+	struct call call = entered_call(ctx);
+
+	start_call(ctx, &call);
 	return 0;
 }
 
@@ -12,12 +14,14 @@ int on_entry(struct pt_regs *ctx)
 SEC("kretprobe")
 __u64 on_return(struct pt_regs *ctx)
 {
+	struct call call = returning_call(ctx);
 	__u64 latency_ns, caller;
 
-	return end_call(ctx, &latency_ns, &caller) ? latency_ns + 1 : 0;
+	return end_call(ctx, &call, &latency_ns, &caller) ? latency_ns + 1 : 0;
 }
 
 // Such calls are only counted.
-static __always_inline void report_unfinished(void *ctx, __u64 latency_ns)
+static __always_inline void
+report_unfinished(void *ctx, const struct call *call, __u64 caller, __u64 latency_ns)
 {
 }

@@ -114,6 +114,7 @@ fn off_cpu_has_the_waiters_stack() {
     let text = record("off-cpu/min=150ms/", "requests");
     assert_eq!(text.matches(" offcpu-time:").count(), 5, "{text}");
     assert_eq!(values(&text, "state"), ["sleeping"; 5]);
+    assert_eq!(values(&text, "waker"), ["\"[timer]\""; 5]);
     // The timer starts a moment before the thread leaves the CPU.
     assert!(times(&text, "off_cpu_ns").iter().all(|&time| time > SLEEP_NS * 2 / 3), "{text}");
     assert_every_stack_has(&text, "do_nanosleep");

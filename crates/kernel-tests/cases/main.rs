@@ -10,6 +10,7 @@ mod counting;
 mod dialect;
 mod errors;
 mod events;
+mod explaining;
 mod exporting;
 mod extra;
 mod filters;
@@ -21,6 +22,7 @@ mod harness;
 mod headers;
 mod kernels;
 mod languages;
+mod leaks;
 mod leaving;
 mod libbpf;
 mod lifecycle;
@@ -69,6 +71,8 @@ fn main() -> std::process::ExitCode {
         builtins::CASES,
         returns::CASES,
         hangs::CASES,
+        explaining::CASES,
+        leaks::CASES,
         compiling::CASES,
         headers::CASES,
         targets::CASES,

@@ -6,6 +6,7 @@
 
 pub mod ctf;
 pub mod evlist;
+pub mod explain;
 pub mod firefox;
 pub mod flame;
 pub mod header;

@@ -23,6 +23,7 @@ pub(crate) const CAPPED_SERIES: u16 = 10;
 pub(crate) const FILE_EXCERPTS: u16 = 11;
 pub(crate) const DUMP_EXCERPTS: u16 = 12;
 pub(crate) const SCRIPT_FRAMES: u16 = 13;
+pub(crate) const TIMED_CALL: u16 = 14;
 /// The topics that [`crate::Names`] holds.
 pub(crate) const OF_NAMES: [u16; 5] =
     [NAMES, OBSERVATIONS, MAP_EXCERPTS, FILE_EXCERPTS, DUMP_EXCERPTS];
@@ -58,6 +59,27 @@ pub struct ProgramSummary {
     pub lost: Option<u64>,
     /// How often its hook was hit and it did not run.
     pub missed: Option<u64>,
+}
+
+/// What the samples of an event that times calls are of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TimedCall {
+    /// The function, or the event at which a span begins. It is not yet escaped.
+    pub name: String,
+    /// How its calls relate to their threads.
+    pub kind: CallKind,
+}
+
+/// How a call relates to its thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CallKind {
+    /// It lasts from one event on a thread to another.
+    #[default]
+    Span = 0,
+    /// It is a function's, and its sample's stack starts at the caller.
+    Function = 1,
+    /// It is a goroutine's, which shares its threads with others.
+    Goroutine = 2,
 }
 
 /// Facts about one event's samples that the file's records do not show.

@@ -80,6 +80,10 @@ pub enum CutMark {
     Unreadable = 3,
     /// It leads into code whose file or unwind table is missing.
     NoWayOn = 4,
+    /// It stands for several paths, and ends where they part.
+    Merged = 5,
+    /// No copy of its stack has reached the recorder.
+    NoCopy = 6,
 }
 
 impl CutMark {
@@ -98,6 +102,8 @@ impl CutMark {
             1 => Some(Self::FrameLimit),
             2 => Some(Self::EndOfCopy),
             3 => Some(Self::Unreadable),
+            5 => Some(Self::Merged),
+            6 => Some(Self::NoCopy),
             _ => Some(Self::NoWayOn),
         }
     }

@@ -26,6 +26,8 @@ const MISSING_SLOT: i32 = -2;
 pub(super) struct KeyReader {
     /// Each key of the profile, with its field if it names one that this event has.
     pub keys: Vec<(Key, Option<ResolvedField>)>,
+    /// For each key that is an argument of calls, and no field of this event, where those have it.
+    pub arguments: Vec<Vec<(usize, ResolvedField)>>,
     pub tracepoint: Option<Printer>,
     pub payload: Option<PayloadPrinter>,
     /// One for each measured field.
@@ -50,6 +52,25 @@ impl ValueSource {
 }
 
 impl KeyReader {
+    /// The field of the key at this index and the data that has it, which may be those of the call
+    /// that the sample was taken in.
+    #[inline]
+    fn field<'a>(
+        &'a self,
+        key: usize,
+        sample: &ResolvedSample<'a>,
+    ) -> Option<(&'a ResolvedField, &'a [u8])> {
+        match (&self.keys[key].1, &self.arguments[key][..]) {
+            (Some(own), _) => Some((own, sample.raw)),
+            (None, []) => None,
+            (None, fields @ [(_, any), ..]) => {
+                let of_call =
+                    |(event, raw)| Some((&fields.iter().find(|it| it.0 == event)?.1, raw));
+                Some(sample.enclosing_calls().find_map(of_call).unwrap_or((any, &[])))
+            }
+        }
+    }
+
     /// Appends bytes that differ whenever [`Self::values`] would.
     #[inline]
     pub fn identify(
@@ -60,8 +81,10 @@ impl KeyReader {
     ) {
         let origin = &sample.origin;
         out.extend_from_slice(&(sample.event as u32).to_ne_bytes());
-        for (key, field) in &self.keys {
+        for (index, (key, _)) in self.keys.iter().enumerate() {
             let Key::Sample(key) = key else { continue };
+            let (field, raw) = self.field(index, sample).unzip();
+            let raw = raw.unwrap_or_default();
             let start = out.len();
             let word = match (key, field) {
                 (SampleKey::Comm, _) if let Some(name) = sample.thread_name => {
@@ -78,15 +101,13 @@ impl KeyReader {
                     (out.len() - start) as u64
                 }
                 (SampleKey::Function, field) => {
-                    out.extend_from_slice(
-                        function(field.as_ref(), sample).unwrap_or("").as_bytes(),
-                    );
+                    out.extend_from_slice(function(field, sample).unwrap_or("").as_bytes());
                     (out.len() - start) as u64
                 }
                 (SampleKey::Log2(_), Some(field)) => log2_slot(field.integer(sample.raw)) as u64,
-                (SampleKey::Field(_), Some(field)) if field.is_fault(sample.raw) => u64::MAX,
+                (SampleKey::Field(_), Some(field)) if field.is_fault(raw) => u64::MAX,
                 (SampleKey::Field(_), Some(field)) => {
-                    if let Some(value) = field.read(sample.raw) {
+                    if let Some(value) = field.read(raw) {
                         value.write(out);
                     }
                     (out.len() - start) as u64
@@ -106,11 +127,16 @@ impl KeyReader {
 
     /// A value for each key. It is blank for the keys of frames, and for fields that the event lacks.
     pub fn values(&self, sample: &ResolvedSample<'_>, branch: Option<&Branch>) -> Vec<KeyValue> {
-        let values = self.keys.iter().map(|(key, field)| match (key, branch) {
-            (Key::Sample(key), _) => self.sample_value(key, field.as_ref(), sample),
-            (Key::Branch(key), Some(branch)) => branch_value(*key, branch, sample),
-            _ => KeyValue::default(),
-        });
+        let values =
+            self.keys.iter().enumerate().map(|(index, (key, field))| match (key, branch) {
+                (Key::Sample(SampleKey::Field(_)), _) => self
+                    .field(index, sample)
+                    .map(|(it, raw)| field_value(it, raw))
+                    .unwrap_or_default(),
+                (Key::Sample(key), _) => self.sample_value(key, field.as_ref(), sample),
+                (Key::Branch(key), Some(branch)) => branch_value(*key, branch, sample),
+                _ => KeyValue::default(),
+            });
         values.collect()
     }
 
@@ -144,8 +170,7 @@ impl KeyReader {
             (SampleKey::Log2(_), Some(field)) => {
                 KeyValue::new(log2_slot(field.integer(sample.raw)), "")
             }
-            (SampleKey::Field(_), Some(field)) => field_value(field, sample.raw),
-            (SampleKey::Field(_) | SampleKey::Log2(_), None) => KeyValue::default(),
+            (SampleKey::Field(_) | SampleKey::Log2(_), _) => KeyValue::default(),
         }
     }
 

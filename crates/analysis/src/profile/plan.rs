@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use probeline_ctypes::payload::{PayloadPrinter, Type};
+use probeline_perf_data::attachment::CallKind;
 use probeline_perf_data::attr::{Attr, SampleType, pmu, software};
 use probeline_perf_data::{Metadata, feature};
 
@@ -84,6 +85,8 @@ pub(super) struct Plan {
     pub detail: FrameDetail,
     pub needs_thread_names: bool,
     pub warnings: Vec<Warning>,
+    /// Each argument that the samples in a call get, with the index of that call's event.
+    arguments: IndexSet<(String, usize)>,
 }
 
 impl ProfileEvent {
@@ -143,6 +146,7 @@ impl Plan {
             return Err("no selected event has stacks; record with -g".into());
         }
         plan.choose_branches(options, metadata)?;
+        plan.find_arguments(&options.keys, metadata, list);
         plan.choose_keys(options)?;
         plan.make_readers(list, &options.measured);
         plan.detail = plan.keys.iter().map(required_detail).fold(options.detail, Ord::max);
@@ -199,6 +203,20 @@ impl Plan {
         Ok(())
     }
 
+    fn find_arguments(&mut self, keys: &[Key], metadata: &Metadata, list: &EventList) {
+        for event in 0..self.events.len() {
+            let is_asked =
+                |name: &&str| keys.contains(&Key::Sample(SampleKey::Field((*name).into())));
+            for name in IndexSet::from_iter(list.arguments(event, metadata).filter(is_asked)) {
+                if metadata.attachments.timed_calls[&event].kind != CallKind::Goroutine {
+                    self.arguments.insert((name.into(), event));
+                } else if self.counted().any(|it| it.field(name).is_none()) {
+                    self.warnings.push(Warning::GoroutineArguments(list.names[event].clone()));
+                }
+            }
+        }
+    }
+
     fn default_keys(&self) -> &'static [&'static str] {
         // If a field is the weight, it varies and is part of the text, so the text would group nothing.
         let is_grouped_by_text = |event: &ProfileEvent| {
@@ -240,7 +258,8 @@ impl Plan {
                 return Err(format!("the key '{name}' requires a report of branch stacks"));
             }
             Key::Sample(SampleKey::Field(path))
-                if self.counted().all(|event| event.field(path).is_none()) =>
+                if self.counted().all(|event| event.field(path).is_none())
+                    && self.arguments.iter().all(|(name, _)| name != path) =>
             {
                 let (keys, fields) = (Key::all_names(), self.list_fields(|_| true));
                 return Err(format!(
@@ -276,7 +295,15 @@ impl Plan {
                         Key::Sample(SampleKey::Function) => event.function_field(),
                         _ => key.field_path().and_then(|path| event.field(path)),
                     };
-                    event.has_key.push(key.field_path().is_none() || field.is_some());
+                    let calls = self.arguments.iter().filter(|it| key.field_path() == Some(&it.0));
+                    let arguments = calls.filter_map(|(name, call)| {
+                        Some((*call, list.fields[*call].resolve(name)?))
+                    });
+                    let arguments = Vec::from_iter(arguments);
+                    event.has_key.push(
+                        key.field_path().is_none() || field.is_some() || !arguments.is_empty(),
+                    );
+                    reader.arguments.push(arguments);
                     reader.keys.push((key.clone(), field));
                 }
                 let source = |MeasuredField { name, .. }: &MeasuredField| match &**name {

@@ -10,6 +10,8 @@ use crate::{ResolvedField, escaped};
 
 /// The fields in which the built-in programs say how long something took.
 const DURATIONS: [&str; 2] = ["off_cpu_ns", "latency_ns"];
+/// The fields in which they give another amount that a sample stands for.
+const AMOUNTS: [&str; 2] = ["leaked_bytes", "waited_ns"];
 /// perf's own event of this name has the time as its period.
 const OFF_CPU_EVENT: &str = "offcpu-time";
 
@@ -100,7 +102,7 @@ impl Weight {
         let has_period =
             has(SampleType::PERIOD | SampleType::READ) || !attr.flags.contains(Flags::FREQ);
         let (source, unit) = match asked {
-            None if let Some(duration) = DURATIONS.into_iter().find_map(field) => duration,
+            None if let Some(own) = DURATIONS.into_iter().chain(AMOUNTS).find_map(field) => own,
             None | Some("period") if has_period => period,
             None | Some("samples") => (WeightSource::Samples, Unit::Count),
             Some("period") => return None,

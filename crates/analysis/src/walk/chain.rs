@@ -28,6 +28,9 @@ pub(super) struct Unwinding {
 #[derive(Clone, Copy, Default)]
 pub(super) struct StackCounts {
     could_not_unwind: bool,
+    pub lacked_foresight: bool,
+    /// The waits that were left out because their stacks show no lock.
+    pub idle_waits: u64,
     walked: u64,
     /// There is a count for each [`Truncation`].
     truncated: [u64; Truncation::ALL.len()],
@@ -38,6 +41,12 @@ pub(super) fn warnings(cores: impl Iterator<Item = StackCounts> + Clone) -> Vec<
     let mut warnings = Vec::new();
     if cores.clone().any(|core| core.could_not_unwind) {
         warnings.push(Warning::CannotUnwind);
+    }
+    if cores.clone().any(|core| core.lacked_foresight) {
+        warnings.push(Warning::NoForesight);
+    }
+    if let count @ 1.. = cores.clone().map(|core| core.idle_waits).sum() {
+        warnings.push(Warning::IdleWaits(count));
     }
     let total = cores.clone().map(|core| core.walked).sum();
     for why in Truncation::ALL {
@@ -69,7 +78,7 @@ impl ResolvedSample<'_> {
     }
 
     #[inline]
-    fn walk_chain(&self, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
+    pub(super) fn walk_chain(&self, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
         let attr = self.attr();
         let max_stack = self.context.filter.options.max_stack.unwrap_or(usize::MAX);
         let inline = self.context.filter.options.inline == Inline::Always;

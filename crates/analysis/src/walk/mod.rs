@@ -11,6 +11,7 @@ mod frames;
 mod parallel;
 mod sample;
 mod selection;
+mod surroundings;
 mod times;
 mod window;
 

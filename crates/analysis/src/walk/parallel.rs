@@ -161,6 +161,14 @@ impl Context<'_> {
                 space_version: thread.space_version + (resolver.generation << 34),
                 unwinding: &core.unwinding,
             };
+            if !self.filter.options.keeps_idle_waits {
+                if resolved.is_idle_wait() {
+                    core.unwinding.counts.borrow_mut().idle_waits += 1;
+                    return Ok(());
+                } else if resolved.ends_idle_wait() {
+                    return Ok(());
+                }
+            }
             if self.filter.keeps_thread(&sample.origin, thread_name) {
                 consumer.sample(&mut core.worker, chunk, &resolved)
             } else {

@@ -1,6 +1,7 @@
 //! Which samples a command looks at, and how much of their stacks.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use probeline_perf_data::attr::{SampleType, software};
 use probeline_perf_data::{Event, Metadata, Origin};
@@ -8,6 +9,7 @@ use probeline_syntax::filter::Rule;
 
 use super::{TimeRanges, expression};
 use crate::EventList;
+use crate::foresight::Foresight;
 
 /// The options that all reading commands share. An empty list keeps everything.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +32,10 @@ pub struct SampleFilter {
     pub max_stack: Option<usize>,
     /// Where inlined functions get frames of their own.
     pub inline: Inline,
+    /// Whether the samples of `lock-waits` that are not about a lock are kept.
+    pub keeps_idle_waits: bool,
+    /// What a first pass has learned, if the recording needs one and can be read twice.
+    pub foresight: Option<Arc<Foresight>>,
 }
 
 /// Where inlined functions get frames of their own.

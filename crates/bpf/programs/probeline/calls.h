@@ -19,6 +19,10 @@ struct call {
 
 // probeline sets this for functions that Go has compiled.
 const volatile bool has_goroutines = false;
+// probeline sets this if a call is the span between two events. A thread is in one at a time.
+const volatile bool is_span = false;
+
+#define SPAN (~0ULL)
 
 struct call_start {
 	__u64 time;
@@ -89,39 +93,53 @@ static __always_inline __u64 stack_end_of(__u64 goroutine)
 	return end;
 }
 
-// Gives a call its goroutine, and returns the end of that one's stack.
-static __always_inline __u64 enter_goroutine(struct pt_regs *ctx, struct call *call)
-{
-#ifdef __TARGET_ARCH_arm64
-	call->goroutine = ((__u64 *)ctx)[28];
-#else
-	call->goroutine = ((__u64 *)ctx)[1]; // This is r14.
-#endif
-	__u64 end = stack_end_of(call->goroutine);
-
-	call->stack_pointer = end - call->stack_pointer;
-	return end;
-}
-
-static __always_inline void start_call(struct pt_regs *ctx)
+// The call whose return address is `popped` bytes below the stack pointer.
+static __always_inline struct call call_at(struct pt_regs *ctx, __u64 popped)
 {
 	__u64 pid_tgid = bpf_get_current_pid_tgid();
-	struct call call = { pid_tgid >> 32, PT_REGS_SP(ctx), bpf_get_func_ip(ctx) };
-	struct call_start start = { .pid_tgid = pid_tgid, .frame_pointer = PT_REGS_FP(ctx) };
 
+	if (is_span)
+		return (struct call){ pid_tgid >> 32, pid_tgid, SPAN };
+	struct call call = { pid_tgid >> 32, PT_REGS_SP(ctx) - popped, bpf_get_func_ip(ctx) };
+	if (has_goroutines) {
 #ifdef __TARGET_ARCH_arm64
-	start.return_address = PT_REGS_RET(ctx);
+		call.goroutine = ((__u64 *)ctx)[28];
 #else
-	if (is_user_address(call.function))
-		bpf_probe_read_user(&start.return_address, 8, (void *)call.stack_pointer);
+		call.goroutine = ((__u64 *)ctx)[1]; // This is r14.
+#endif
+		call.stack_pointer = stack_end_of(call.goroutine) - call.stack_pointer;
+	}
+	return call;
+}
+
+#define entered_call(ctx) call_at(ctx, 0)
+#define returning_call(ctx) call_at(ctx, RETURN_ADDRESS_SIZE)
+
+static __always_inline void note_frame(struct pt_regs *ctx, const struct call *call, struct call_start *start)
+{
+	start->frame_pointer = PT_REGS_FP(ctx);
+#ifdef __TARGET_ARCH_arm64
+	start->return_address = PT_REGS_RET(ctx);
+#else
+	if (is_user_address(call->function))
+		bpf_probe_read_user(&start->return_address, 8, (void *)PT_REGS_SP(ctx));
 #ifdef FALLBACKS
 	else
-		bpf_probe_read_kernel(&start.return_address, 8, (void *)call.stack_pointer);
+		bpf_probe_read_kernel(&start->return_address, 8, (void *)PT_REGS_SP(ctx));
 #endif
 #endif
 	if (has_goroutines)
-		start.frame_pointer = enter_goroutine(ctx, &call) - start.frame_pointer;
-	struct call_start *abandoned = bpf_map_lookup_elem(&call_starts, &call);
+		start->frame_pointer = stack_end_of(call->goroutine) - start->frame_pointer;
+}
+
+static __always_inline void start_call(struct pt_regs *ctx, const struct call *call)
+{
+	__u64 pid_tgid = bpf_get_current_pid_tgid();
+	struct call_start start = { .pid_tgid = pid_tgid };
+
+	if (!is_span)
+		note_frame(ctx, call, &start);
+	struct call_start *abandoned = bpf_map_lookup_elem(&call_starts, call);
 	if (abandoned) {
 		__sync_fetch_and_add(open_calls_of(abandoned->pid_tgid), -1);
 		count_unfinished(left_without_returning);
@@ -133,17 +151,17 @@ static __always_inline void start_call(struct pt_regs *ctx)
 		return;
 	}
 	if (abandoned)
-		unlink_call(&call, abandoned);
+		unlink_call(call, abandoned);
 	start.outer = *innermost;
 #endif
 	start.time = bpf_ktime_get_ns();
-	if (bpf_map_update_elem(&call_starts, &call, &start, BPF_ANY)) {
+	if (bpf_map_update_elem(&call_starts, call, &start, BPF_ANY)) {
 		drop();
 		return;
 	}
 	__sync_fetch_and_add(open_calls_of(pid_tgid), 1);
 #ifdef FALLBACKS
-	*innermost = call;
+	*innermost = *call;
 #endif
 }
 
@@ -162,27 +180,20 @@ static __always_inline bool claim_call(const struct call *call, const struct cal
 
 // False if the call began before the recording, was dropped, or ends on a CPU that is not recorded.
 // `caller` becomes the return address, or 0 under fexit.
-static __always_inline bool end_call(struct pt_regs *ctx, __u64 *latency_ns, __u64 *caller)
+static __always_inline bool
+end_call(struct pt_regs *ctx, const struct call *call, __u64 *latency_ns, __u64 *caller)
 {
 	__u64 now = bpf_ktime_get_ns();
-	struct call call = {
-		bpf_get_current_pid_tgid() >> 32,
-		PT_REGS_SP(ctx) - RETURN_ADDRESS_SIZE,
-		bpf_get_func_ip(ctx),
-	};
-
-	if (has_goroutines)
-		enter_goroutine(ctx, &call);
-	struct call_start *start = bpf_map_lookup_elem(&call_starts, &call);
+	struct call_start *start = bpf_map_lookup_elem(&call_starts, call);
 	if (!start)
 		return false;
 	*latency_ns = now - start->time;
-	*caller = PT_REGS_IP(ctx);
+	*caller = is_span ? 0 : PT_REGS_IP(ctx);
 #ifdef FALLBACKS
 	// An old kernel's kretprobe shows its own trampoline.
-	if (*caller && !is_user_address(call.function))
+	if (*caller && !is_user_address(call->function))
 		*caller = start->return_address;
-	unlink_call(&call, start);
+	unlink_call(call, start);
 #endif
-	return claim_call(&call, start) && is_recorded_cpu();
+	return claim_call(call, start) && is_recorded_cpu();
 }

@@ -55,8 +55,17 @@ struct stacks {
 MAP(thread_orders, ARRAY, __u32, struct orders, 1);
 MAP(thread_stacks, PERCPU_ARRAY, __u32, struct stacks, 1);
 
+struct ns_common {
+	unsigned int inum;
+} RELOCATED;
+
+struct pid_namespace {
+	struct ns_common ns;
+} RELOCATED;
+
 struct upid {
 	int nr;
+	struct pid_namespace *ns;
 } RELOCATED;
 
 struct pid {
@@ -104,12 +113,15 @@ static __always_inline __u64 switches_of(struct task_struct *task)
 #define runs_32_bit_code(registers) ((__u16)FIELD(registers, cs) == 0x23) // __USER32_CS
 #endif
 
+static __always_inline struct upid *number_at(struct pid *pid, __u32 level)
+{
+	return (void *)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid);
+}
+
 // The number that a task has in the pid namespace of the thread that reads the iterator.
 static __always_inline __u32 own_number(struct pid *pid)
 {
-	__u32 level = FIELD(FIELD(current_task(), thread_pid), level);
-	void *numbers = (void *)pid + bpf_core_field_offset(pid->numbers);
-	struct upid *own = numbers + level * bpf_core_type_size(struct upid);
+	struct upid *own = number_at(pid, FIELD(FIELD(current_task(), thread_pid), level));
 
 	return BPF_CORE_READ(own, nr);
 }

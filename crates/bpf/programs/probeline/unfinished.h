@@ -6,12 +6,8 @@
 #include <probeline/calls.h>
 #include <probeline/threads.h>
 
-static __always_inline void report_unfinished(void *ctx, __u64 latency_ns);
-
-// A goroutine's call is not on its thread's stack, so a program that makes samples says where it is.
-#ifndef report_goroutine
-#define report_goroutine(ctx, latency_ns, function, caller) report_unfinished(ctx, latency_ns)
-#endif
+static __always_inline void
+report_unfinished(void *ctx, const struct call *call, __u64 caller, __u64 latency_ns);
 
 // Calls are kept in a hash, which probeline reads by itself.
 static __always_inline void on_thread(struct task_struct *task, enum request request,
@@ -57,7 +53,9 @@ end_own_call(void *map, const struct call *call, struct call_start *start, void 
 	if (start->pid_tgid != bpf_get_current_pid_tgid())
 		return 0;
 	__u64 latency_ns = bpf_ktime_get_ns() - start->time;
-	__u64 function = call->function, caller = start->return_address;
+	__u64 caller = start->return_address;
+	// The table's own copy goes with the claim.
+	struct call ended = *call;
 	bool is_open = is_on_stack(call, start);
 
 	if (!claim_call(call, start))
@@ -66,10 +64,7 @@ end_own_call(void *map, const struct call *call, struct call_start *start, void 
 		count_unfinished(left_without_returning);
 	} else if (is_recorded_cpu()) {
 		count_unfinished(thread_exited);
-		if (has_goroutines)
-			report_goroutine(*ctx, latency_ns, function, caller);
-		else
-			report_unfinished(*ctx, latency_ns);
+		report_unfinished(*ctx, &ended, caller, latency_ns);
 	}
 	return 0;
 }

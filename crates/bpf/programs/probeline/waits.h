@@ -1,6 +1,7 @@
 // Times something that a thread is in once at a time, such as a wait or a system call.
 //
-// A program that includes this defines the three functions that are declared here.
+// A program that includes this defines the three functions that are declared here. With
+// WAIT_DETAILS, it has already declared `struct details`, and note_details() to fill one.
 #pragma once
 
 #include <probeline/threads.h>
@@ -14,6 +15,11 @@ struct wait {
 	__u32 what;
 	// Whether it was under way when the recording started.
 	bool began_earlier;
+#ifdef WAIT_DETAILS
+	struct details details;
+#else
+#define note_details(task, what, details)
+#endif
 };
 
 THREAD_MAP(waits, struct wait);
@@ -32,6 +38,7 @@ static __always_inline int begin_wait(struct task_struct *task, __u32 what)
 
 	if (!wait)
 		return drop();
+	note_details(task, what, &wait->details);
 	wait->what = what;
 	wait->began_earlier = false;
 	wait->switches = switches_of(task);
@@ -65,6 +72,7 @@ static __always_inline void adopt_wait(struct task_struct *task)
 		drop();
 	} else if (!wait->since) {
 		*wait = (struct wait){ bpf_ktime_get_ns(), switches, what, .began_earlier = true };
+		note_details(task, what, &wait->details);
 		// If it has woken meanwhile, nothing will end this wait.
 		order_memory(&wait->switches);
 		if ((is_on_cpu(task) || switches_of(task) != switches) && wait->began_earlier)

@@ -23,8 +23,21 @@ pub struct Builtin {
     pub timing: Option<Timing>,
     /// The types that it sends to its map `events`, unless its terms name the only one.
     pub payloads: &'static [&'static str],
+    /// The events that it has beside that one.
+    pub side_events: &'static [SideEvent],
     /// The saved maps that a recording gets only if they have counted something.
     pub rare_maps: &'static [&'static str],
+}
+
+/// An event that a program sends to through a further map.
+#[derive(Debug)]
+pub struct SideEvent {
+    /// The event's name. Its map has the same, with underscores for dashes.
+    pub name: &'static str,
+    /// The type that is sent.
+    pub payload: &'static str,
+    /// Whether its samples have stacks, if the program's own do.
+    pub has_stacks: bool,
 }
 
 /// How a program keeps track of what is under way.
@@ -34,6 +47,8 @@ pub enum Timing {
     Calls,
     /// It times the waits of threads, with `waits.h`.
     Waits,
+    /// It times the waits that threads spend off the CPU, with `sleeps.h`.
+    Sleeps,
 }
 
 /// A short term, such as `min=`.
@@ -43,9 +58,9 @@ pub struct Setting {
     pub term: &'static str,
     /// What it sets.
     pub meaning: &'static str,
-    /// The general term that gets its value.
+    /// The general term that gets its value. It is the short one itself if there is no such term.
     pub stands_for: &'static str,
-    /// Whether the program cannot run without it.
+    /// Whether the program cannot run without it, or without a [`FROM`] in its place.
     pub required: bool,
 }
 
@@ -58,6 +73,9 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/unfinished.h", include_str!("../../programs/probeline/unfinished.h")),
     ("probeline/waits.h", include_str!("../../programs/probeline/waits.h")),
     ("probeline/syscalls.h", include_str!("../../programs/probeline/syscalls.h")),
+    ("probeline/interrupts.h", include_str!("../../programs/probeline/interrupts.h")),
+    ("probeline/sleeps.h", include_str!("../../programs/probeline/sleeps.h")),
+    ("probeline/off_cpu.h", include_str!("../../programs/probeline/off_cpu.h")),
     probeline_ctypes::arch::syscalls::HEADERS[0],
     probeline_ctypes::arch::syscalls::HEADERS[1],
     probeline_ctypes::arch::syscalls::HEADERS[2],
@@ -66,6 +84,33 @@ pub const HEADERS: &[(&str, &str)] = &[
 
 /// The fallback of `THREAD_MAP` declares a variable whose name is the map's with this behind it.
 pub const THREAD_MAP_MARK: &str = "__is_by_task";
+
+/// A program whose name starts with this only keeps notes for the others. It sends nothing.
+pub const NOTING_PREFIX: &str = "note_";
+
+/// The map of a program's own event.
+pub const EVENTS_MAP: &str = "events";
+
+const fn own_setting(term: &'static str, meaning: &'static str) -> Setting {
+    Setting { term, meaning, stands_for: term, required: false }
+}
+
+/// The arguments that `slow-calls` keeps.
+pub const ARGUMENTS: Setting = own_setting("args", "the arguments to keep, written as for a probe");
+/// The event at which a span of `slow-calls` begins.
+pub const FROM: Setting = own_setting("from", "an event that begins a call, in place of func=");
+/// The event at which it ends.
+pub const TO: Setting = own_setting("to", "the event that ends it on the same thread");
+/// A further file whose allocator `leaks` watches.
+pub const ALLOCATOR: Setting =
+    own_setting("allocator", "a library with its own malloc, if that is not found by itself");
+
+const AGE: Setting = Setting {
+    term: "age",
+    meaning: "the least age of an allocation that counts (default 0)",
+    stands_for: "var:age_ns",
+    required: false,
+};
 
 const FUNCTION: Setting = Setting {
     term: "func",
@@ -100,6 +145,7 @@ macro_rules! builtin {
             settings: $settings,
             timing: None,
             payloads: &[],
+            side_events: &[],
             rare_maps: &[],
         }
     };
@@ -113,7 +159,47 @@ const SLOW_CALLS: Builtin = Builtin {
         "slow-calls",
         "The slow calls of a function, with their stacks",
         "name=slow-calls,call-graph=auto,var:is_built_in=1,map:unfinished_calls.save",
-        &[FUNCTION, MINIMUM]
+        &[FUNCTION, MINIMUM, ARGUMENTS, FROM, TO]
+    )
+};
+
+/// The program behind `slow-calls` when it has `args=`.
+pub const SLOW_CALLS_WITH_ARGUMENTS: Builtin = {
+    let Builtin { object, fallback_object, .. } =
+        builtin!("slow-calls-with-arguments", "", "", &[]);
+    Builtin { object, fallback_object, ..SLOW_CALLS }
+};
+
+const OFF_CPU: Builtin = Builtin {
+    timing: Some(Timing::Sleeps),
+    payloads: &["event", "partial_wait", "unfinished_lock_wait", "woken", "woken_from_earlier"],
+    ..builtin!(
+        "off-cpu",
+        "Where threads wait, for how long, and who wakes them",
+        "name=offcpu-time,call-graph=auto,all-tasks:note_*",
+        &[MINIMUM]
+    )
+};
+
+/// The program that `record --explain` adds. It has no name that users can choose it by.
+pub const SCHEDULER: Builtin = Builtin {
+    timing: OFF_CPU.timing,
+    payloads: OFF_CPU.payloads,
+    side_events: &[
+        SideEvent { name: "switches", payload: "context_switch", has_stacks: false },
+        SideEvent { name: "wakeups", payload: "wakeup", has_stacks: true },
+    ],
+    ..builtin!("scheduler", "", "name=offcpu-time,all-tasks", &[MINIMUM])
+};
+
+/// The program that finds leaks, whose samples the recorder makes at the end.
+pub const LEAKS: Builtin = Builtin {
+    payloads: &["event", "merged_leak"],
+    ..builtin!(
+        "leaks",
+        "The allocations that are still live at the end, by stack",
+        "name=leaks,call-graph=full,overwrite",
+        &[AGE, ALLOCATOR]
     )
 };
 
@@ -133,16 +219,19 @@ pub const ALL: &[Builtin] = &[
             &[FUNCTION]
         )
     },
+    OFF_CPU,
     Builtin {
-        timing: Some(Timing::Waits),
-        payloads: &["event", "partial_wait"],
+        timing: Some(Timing::Sleeps),
+        payloads: &["event", "earlier_wait", "unfinished_lock_wait"],
+        side_events: &[SideEvent { name: "lock-releases", payload: "wakeup", has_stacks: true }],
         ..builtin!(
-            "off-cpu",
-            "Where threads wait, and for how long",
-            "name=offcpu-time,call-graph=auto",
+            "lock-waits",
+            "The waits for locks, with the stacks of the waiter and of the releaser",
+            "name=lock-waits,call-graph=auto,all-tasks:note_*",
             &[MINIMUM]
         )
     },
+    LEAKS,
     Builtin {
         timing: Some(Timing::Waits),
         rare_maps: &["runqueue_latency_partial"],

@@ -120,6 +120,10 @@ pub struct Event {
     pub unwinding: Option<Unwinding>,
     /// Whether each sample is of a thread that has not run its own code since it left its CPU.
     pub is_off_cpu: bool,
+    /// Whether its samples are the stacks of allocation sites, which the recorder keeps to give them totals.
+    pub is_leaks: bool,
+    /// Whether `--explain` has added it, so that no target confines it.
+    pub is_for_explaining: bool,
 }
 
 impl Event {
@@ -191,6 +195,9 @@ pub struct ResolvedEvent {
     /// Whether its program passes only what takes long, and so is rare.
     pub has_threshold: bool,
     pub is_off_cpu: bool,
+    pub is_leaks: bool,
+    /// Whether it has no stacks, whatever the other events of its program have.
+    pub has_no_stacks: bool,
     pub caller: Option<Caller>,
     /// The program that selects its samples.
     pub program: Option<String>,

@@ -17,6 +17,10 @@ impl Session {
         event: EventId,
         filters: &[FilterOutcome],
     ) -> io::Result<EventCounts> {
+        // A stack that is lost takes no bytes with it, and its sample is marked as cut.
+        if self.evlist.events[event].is_leaks {
+            return Ok(EventCounts::default());
+        }
         let read = self.perf_events.counts(event, &self.evlist.events[event].attr)?;
         let own_filters = filters.iter().filter(|filter| filter.event == event);
         Ok(EventCounts {

@@ -39,14 +39,29 @@ impl Session {
     pub(super) fn set_running(&mut self, object: usize, running: bool) {
         let ended = self.objects[object].set_running(running, &self.target);
         if let Some(event) = self.objects[object].timed_event() {
-            for (_, sample) in self.with_samples(event, ended) {
-                self.hangs.samples.push((self.evlist.events[event].ring_kind, sample));
-            }
+            self.queue_samples(event, ended);
         } else if let Err(error) = ended {
             warn_of_missing(&error);
         }
         if !running {
             self.hangs.have_pulled.retain(|(own, _), _| *own != object);
+        }
+    }
+
+    /// Gives samples to the waits that go on, without which a file could not explain a hang.
+    pub(super) fn sample_open_waits(&mut self) {
+        for object in 0..self.objects.len() {
+            let timed = self.objects[object].timed_event();
+            if let Some(event) = timed.filter(|&it| self.evlist.events[it].is_for_explaining) {
+                let open = self.objects[object].open_waits(&self.target);
+                self.queue_samples(event, open);
+            }
+        }
+    }
+
+    fn queue_samples(&mut self, event: EventId, unfinished: Result<Vec<Unfinished>>) {
+        for (_, sample) in self.with_samples(event, unfinished) {
+            self.hangs.samples.push((self.evlist.events[event].ring_kind, sample));
         }
     }
 

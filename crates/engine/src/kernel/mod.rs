@@ -342,6 +342,10 @@ impl Source for Session {
 
     fn snapshot(&mut self) -> io::Result<Snapshot> {
         let mut snapshot = self.perf_events.rings.snapshot()?;
+        self.sample_open_waits();
+        for object in &self.objects {
+            snapshot.live_sites.extend(object.live_sites().map_err(io::Error::other)?);
+        }
         // This also teaches the filters the names of the threads.
         let mut drained = Vec::new();
         self.drain(RingKind::Overwritten, |piece| io::Write::write_all(&mut drained, piece))?;
@@ -365,6 +369,9 @@ impl Source for Session {
     /// An event that several maps lead to has types only if theirs are the same.
     fn describe_payloads(&self) -> Result<Vec<u8>> {
         let mut records = SyntheticRecords::new(self.evlist.first_attr());
+        for (event, call) in self.objects.iter().filter_map(RunningObject::timed_call) {
+            records.timed_call(self.perf_events.ids(event)[0], call)?;
+        }
         let mut by_event = BTreeMap::new();
         for (event, payload) in self.objects.iter().flat_map(RunningObject::payloads) {
             let agreed = by_event.entry(event).or_insert(payload);

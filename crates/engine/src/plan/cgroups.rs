@@ -40,7 +40,9 @@ impl Evlist {
                 "-G can confine BPF programs only under cgroup v2, and the perf_event controller is mounted as v1\n\
                  Name the container's processes with -p."
             );
-            objects.iter_mut().for_each(|object| object.cgroup = Some(only.clone()));
+            for object in objects.iter_mut().filter(|it| !it.is_for_explaining) {
+                object.cgroup = Some(only.clone());
+            }
         } else {
             ensure!(
                 objects.is_empty(),
@@ -54,7 +56,7 @@ impl Evlist {
                 ))
             );
         }
-        for event in &mut self.events {
+        for event in self.events.iter_mut().filter(|it| !it.is_for_explaining) {
             if event.role == Role::Requested || has_switches(event) {
                 event.cgroup = cgroups[places.range(..event.place).count() % cgroups.len()].clone();
             }

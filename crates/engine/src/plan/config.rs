@@ -20,6 +20,8 @@ pub struct Config {
     pub events: Vec<String>,
     /// More such lists, whose samples switch files.
     pub triggers: Vec<String>,
+    /// Whether the events that `explain` reads are added.
+    pub explains: bool,
     /// Filters on both.
     pub filters: Vec<Filter>,
     /// The totals that are wanted of a run that counts, instead of one count for each event.

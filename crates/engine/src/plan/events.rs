@@ -2,14 +2,18 @@
 
 use std::path::Path;
 
-use probeline_bpf::builtins::{RECORDED_CALLS, TIMED_CALLS};
+use probeline_bpf::builtins::{
+    ARGUMENTS, LEAKS, RECORDED_CALLS, SCHEDULER, SLOW_CALLS_WITH_ARGUMENTS, TIMED_CALLS, Timing,
+};
 use probeline_host::diagnostics::warn;
 use probeline_perf_data::attr::{Flags, SampleType, software};
 use probeline_syntax::SyntaxError;
-use probeline_syntax::event::terms::{Rate, Settings};
+use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
 use probeline_syntax::event::{self as syntax, EventSource, Item, Modifiers, TracepointPattern};
 use probeline_syntax::probe::{Point, Probe};
 
+use super::config::Config;
+use super::explaining;
 use super::groups::{self, Group, Member};
 use super::programs::ObjectPlan;
 use super::static_probes::TargetFiles;
@@ -21,17 +25,20 @@ use crate::event::{
 };
 use crate::plan::programs;
 
-/// Parses and resolves `arguments`, compiling what requires it.
+/// A `min=` of this many nanoseconds keeps a program's samples from coming in bursts.
+const RARE_NS: u64 = 100_000;
+
+/// Parses and resolves the events and the triggers, compiling what requires it.
 ///
-/// A trigger that is spelled like one of the `arguments` is that one, and no second event.
+/// A trigger that is spelled like one of the events is that one, and no second event.
 pub fn resolve(
-    arguments: &[String],
-    triggers: &[String],
+    config: &Config,
     sampling: &Sampling,
     pmus: Pmus,
     planner: programs::ProgramPlanner,
     files: TargetFiles,
 ) -> Result<(Evlist, Vec<ObjectPlan>), EventError> {
+    let Config { events: arguments, triggers, .. } = config;
     let items = arguments.iter().chain(triggers).flat_map(|it| parse(it).unwrap_or_default());
     let is_program = |typed: &syntax::Event| {
         matches!(typed.source, EventSource::BpfSource(_) | EventSource::BpfObject(_))
@@ -46,6 +53,8 @@ pub fn resolve(
         files,
         place: 0,
         is_trigger: false,
+        is_explaining: false,
+        shortest_call_ns: None,
         ignoring_rate: Vec::new(),
         is_rate_used: false,
         labels: Vec::new(),
@@ -71,9 +80,22 @@ pub fn resolve(
         }
         builder.evlist.arguments.push(added);
     }
+    builder.is_trigger = false;
     if let Some(argument) = builder.planner.implied_event() {
-        builder.is_trigger = false;
         builder.add_argument(&Span { argument, offset: 0 })?;
+    }
+    if config.explains {
+        builder.is_explaining = true;
+        for argument in
+            explaining::events(builder.shortest_call_ns, sampling.defaults.rate.is_some())
+        {
+            let span = Span { argument, offset: 0 };
+            let items = parse(&span.argument).map_err(|error| span.syntax(error))?;
+            for typed in items.iter().flat_map(Item::events) {
+                builder.place += 1;
+                builder.add(&span, typed, builder.place)?;
+            }
+        }
     }
     builder.finish()
 }
@@ -93,6 +115,10 @@ struct Builder<'a, 'b> {
     place: usize,
     /// Whether the argument at hand is a trigger.
     is_trigger: bool,
+    /// Whether it is one that `--explain` adds.
+    is_explaining: bool,
+    /// The lowest threshold among the programs so far.
+    shortest_call_ns: Option<u64>,
     /// The events that `-F` or `-c` cannot apply to, and whether it applies to any other.
     ignoring_rate: Vec<String>,
     is_rate_used: bool,
@@ -155,9 +181,16 @@ impl Builder<'_, '_> {
     }
 
     /// The program behind an event, if it has one.
-    fn program<'s>(&self, source: &'s EventSource) -> Option<programs::Program<'s>> {
+    fn program<'s>(&self, typed: &'s syntax::Event) -> Option<programs::Program<'s>> {
         let Sampling { is_for_totals, counts_only, .. } = *self.sampling;
-        match source {
+        let has_arguments = typed.terms.iter().any(|term| term.key == ARGUMENTS.term);
+        match &typed.source {
+            EventSource::Named(name) if self.is_explaining && name == SCHEDULER.name => {
+                Some(programs::Program::Builtin(&SCHEDULER))
+            }
+            EventSource::Named(name) if has_arguments && name == SLOW_CALLS_WITH_ARGUMENTS.name => {
+                Some(programs::Program::Builtin(&SLOW_CALLS_WITH_ARGUMENTS))
+            }
             EventSource::Named(name) if is_for_totals && name == TIMED_CALLS.name => {
                 Some(programs::Program::Builtin(if counts_only {
                     &TIMED_CALLS
@@ -168,7 +201,7 @@ impl Builder<'_, '_> {
             EventSource::Tracepoint(pattern) if is_for_totals && counts_only => {
                 Some(programs::Program::Tracepoint(pattern))
             }
-            _ => programs::Program::named(source),
+            source => programs::Program::named(source),
         }
     }
 
@@ -180,7 +213,7 @@ impl Builder<'_, '_> {
         place: usize,
     ) -> Result<(), EventError> {
         let span = argument.at(typed.span.start);
-        let program = self.program(&typed.source);
+        let program = self.program(typed);
         let terms = match &program {
             Some(program) => program.terms(&span, typed, self.sampling)?,
             None => typed.terms.clone(),
@@ -189,11 +222,16 @@ impl Builder<'_, '_> {
         let first = self.evlist.events.next_idx();
         let found = match program {
             Some(program) => {
-                let is_off_cpu =
-                    matches!(program, programs::Program::Builtin(it) if it.name == "off-cpu");
-                let has_threshold = program.has_threshold(&typed.terms);
-                let found = self.plan(&span, program, &terms, first, &settings)?.into_iter();
-                found.map(|found| ResolvedEvent { has_threshold, is_off_cpu, ..found }).collect()
+                let threshold = program.threshold_ns(&typed.terms);
+                self.shortest_call_ns = self.shortest_call_ns.into_iter().chain(threshold).min();
+                let mut found = self.plan(&span, program, &terms, first, &settings)?;
+                for found in &mut found {
+                    found.has_threshold = threshold >= Some(RARE_NS);
+                    found.is_off_cpu =
+                        program.timing() == Some(Timing::Sleeps) && !found.is_incidental;
+                    found.is_leaks = program.is(&LEAKS) && !found.is_incidental;
+                }
+                found
             }
             None => {
                 let found = lookup::find(&span, typed, &terms)?;
@@ -289,6 +327,8 @@ impl Builder<'_, '_> {
                 warn(format_args!("every hit of {name} is counted, whatever its sampling rate"));
             }
             &Settings::default()
+        } else if found.has_no_stacks {
+            &Settings { call_graph: Some(CallGraph::Off), ..own.clone() }
         } else {
             own
         };
@@ -366,11 +406,21 @@ impl Builder<'_, '_> {
             unit: found.unit,
             sum_name: found.sum_name,
             cpus,
-            every_task: writer != Writer::Kernel,
+            every_task: writer != Writer::Kernel || self.is_explaining,
+            is_for_explaining: self.is_explaining,
+            is_leaks: found.is_leaks,
             caller: found.caller,
             is_off_cpu: found.is_off_cpu,
             ..Event::default()
         };
+        if self.is_explaining {
+            event.attr.sample_type |= SampleType::CPU;
+        }
+        anyhow::ensure!(
+            !event.is_leaks || (event.has_whole_stacks() && ring_kind == RingKind::Overwritten),
+            "leaks has its answer only at the end of a recording, and requires whole stacks\n\
+             Give it to record, without the terms call-graph and no-overwrite."
+        );
         event.attr.flags.set(Flags::WRITE_BACKWARD, event.is_overwritten_in_kernel());
         Ok(event)
     }

@@ -100,8 +100,7 @@ impl Machine {
         let sampling = sampling(&config, self.target.as_ref(), Capabilities::default());
         let planner = ProgramPlanner::new(&config.compile, Capabilities::default(), false);
         let resolved = events::resolve(
-            &[argument.into()],
-            &[],
+            &Config { events: vec![argument.into()], ..config.clone() },
             &sampling,
             self.pmus(),
             planner,

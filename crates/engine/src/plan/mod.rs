@@ -4,6 +4,7 @@ mod attachments;
 mod cgroups;
 mod config;
 mod events;
+mod explaining;
 mod filters;
 mod groups;
 #[cfg(test)]
@@ -19,6 +20,7 @@ mod totals;
 
 use anyhow::Result;
 use probeline_host::capabilities::Capabilities;
+use probeline_host::diagnostics::UsageError;
 use probeline_perf_data::attr::SampleType;
 use probeline_sys::clock;
 
@@ -65,16 +67,21 @@ impl Plan {
     fn build(config: &Config, capabilities: Capabilities) -> Result<Self> {
         let target = config.target.resolve(!config.command.is_empty())?;
         let sampling = sampling(config, target.as_ref(), capabilities);
-        let planner = ProgramPlanner::new(&config.compile, capabilities, !config.is_dry_run)
-            .with_calls(config.system_calls.clone());
+        anyhow::ensure!(
+            !config.explains || config.target.cpu.is_none(),
+            UsageError(
+                "--explain follows threads on every CPU, so it cannot be used with -C".into()
+            )
+        );
         let pmus = pmus(config, target.as_ref(), &sampling);
         let files = TargetFiles {
             target: target.as_ref(),
             cgroups: &config.target.cgroup,
             command: config.command.first(),
         };
-        let (mut evlist, mut objects) =
-            events::resolve(&config.events, &config.triggers, &sampling, pmus, planner, files)?;
+        let planner = ProgramPlanner::new(&config.compile, capabilities, !config.is_dry_run)
+            .for_run(config.system_calls.clone(), files);
+        let (mut evlist, mut objects) = events::resolve(config, &sampling, pmus, planner, files)?;
         evlist.confine(&config.target.cgroup, &mut objects)?;
         let mut rules = Rules::new(&config.filters, &mut evlist, &objects)?;
         if let Some(query) = &config.totals {

@@ -25,7 +25,7 @@ pub struct TargetFiles<'a> {
 
 impl TargetFiles<'_> {
     /// The programs and libraries that running tasks have mapped, or else the command's program.
-    fn paths(self) -> Vec<PathBuf> {
+    pub fn paths(self) -> Vec<PathBuf> {
         let processes: BTreeSet<_> = match self.target {
             None => return Vec::from_iter(self.command.and_then(files::executable)),
             Some(Target::Cpus(_)) => {

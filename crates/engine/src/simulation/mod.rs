@@ -198,7 +198,11 @@ impl Source for Simulation {
 
     fn snapshot(&mut self) -> io::Result<Snapshot> {
         let has_gap = std::mem::take(&mut self.has_overwritten);
-        Ok(Snapshot { records: self.empty_rings(RingKind::Overwritten), has_gap })
+        Ok(Snapshot {
+            records: self.empty_rings(RingKind::Overwritten),
+            has_gap,
+            live_sites: Vec::new(),
+        })
     }
 
     fn describe_payloads(&self) -> Result<Vec<u8>> {

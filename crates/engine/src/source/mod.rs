@@ -116,6 +116,22 @@ pub struct Snapshot {
     pub records: Vec<u8>,
     /// Whether any ring has overwritten a record since the last one.
     pub has_gap: bool,
+    /// What the program `leaks` has found.
+    pub live_sites: Vec<LiveSite>,
+}
+
+/// A place in a process that has live allocations.
+#[derive(Default)]
+pub struct LiveSite {
+    pub event: EventId,
+    /// The number that is the payload of its samples.
+    pub id: u64,
+    pub bytes: u64,
+    pub allocations: u64,
+    /// The thread, time and return address of its first allocation, or zeros.
+    pub pid_tgid: u64,
+    pub time: u64,
+    pub caller: u64,
 }
 
 /// Records for the code and the tasks that were there before the run began.

@@ -43,6 +43,8 @@ impl Display for StackCounts {
                 CutMark::EndOfCopy => "at the end of the copy",
                 CutMark::Unreadable => "by unreadable memory",
                 CutMark::NoWayOn => "by a missing file or unwind table",
+                CutMark::Merged => "where paths have merged",
+                CutMark::NoCopy => "for want of room in a ring or a table",
             };
             write!(f, ", {count} cut {cause}")
         })

@@ -5,6 +5,7 @@
 
 mod counts;
 mod python;
+mod sites;
 mod unwinder;
 
 use std::io;
@@ -16,6 +17,7 @@ use probeline_perf_data::stacks::{ScriptFrame, StackSample};
 use probeline_perf_data::{Record, kind};
 
 pub use self::counts::StackCounts;
+use self::sites::Sites;
 use self::unwinder::{Batch, Unwinder, Unwound};
 use crate::code_map::CodeMap;
 use crate::event::{Event, RingKind};
@@ -46,6 +48,9 @@ pub struct Stacks {
     backlog: usize,
     /// The unwound samples of overwritten events.
     pub recent: OverwriteBuffer,
+    pub sites: Sites,
+    /// The events with the attrs that their samples have once they are unwound.
+    stored_events: EventIndex,
     /// The frames of interpreted code that samples have had, by their numbers.
     pub script_frames: Vec<ScriptFrame>,
     pub counts: StackCounts,
@@ -88,6 +93,10 @@ impl Stacks {
             backlog: 0,
             recent: OverwriteBuffer::new(
                 ring_size * probeline_host::cpus::online().map_or(1, |it| it.len()),
+            ),
+            sites: Sites::default(),
+            stored_events: EventIndex::new(
+                all.iter_enumerated().map(|(id, it)| (it.stored_attr(), source.ids(id))),
             ),
             script_frames: Vec::new(),
             counts: StackCounts::default(),
@@ -149,6 +158,7 @@ impl Stacks {
         self.returned += 1;
         self.backlog -= unwound.input_size;
         self.recent.add(&unwound.overwritten);
+        self.sites.add(&unwound.sites, &self.stored_events);
         self.script_frames.append(&mut unwound.script_frames);
         self.counts.add(unwound.counts);
         if let Some(program) = unwound.program_for_samples {

@@ -37,6 +37,8 @@ pub struct Unwound {
     pub samples: Vec<u8>,
     /// The samples that are kept for a snapshot.
     pub overwritten: Vec<u8>,
+    /// The samples of allocation sites.
+    pub sites: Vec<u8>,
     /// The bytes that all of them had before.
     pub input_size: usize,
     /// The frames of interpreted code that have the next numbers.
@@ -140,11 +142,12 @@ impl Unwinder {
             unwound.counts.remarks.insert(format!("some stacks go on past the part that was copied; --call-graph full{size} copies more"));
         }
         let is_kept = event.ring_kind == RingKind::Overwritten && event.has_whole_stacks();
-        sample.put_unwound(
-            &self.chain,
-            mark,
-            if is_kept { &mut unwound.overwritten } else { &mut unwound.samples },
-        );
+        let out = match is_kept {
+            true if event.is_leaks => &mut unwound.sites,
+            true => &mut unwound.overwritten,
+            false => &mut unwound.samples,
+        };
+        sample.put_unwound(&self.chain, mark, out);
     }
 
     /// Finds the sample's frames in user space.

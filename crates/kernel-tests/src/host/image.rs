@@ -48,6 +48,8 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ),
     ("no-lost-counts", "crates/kernel-tests/workloads/no_lost_counts.c", &[]),
     ("stuck", "crates/kernel-tests/workloads/stuck.c", &[]),
+    ("stalls", "crates/kernel-tests/workloads/stalls.c", &["-fomit-frame-pointer"]),
+    ("leaky", "crates/kernel-tests/workloads/leaky.cc", &["-fno-builtin", "-lstdc++"]),
     ("jit", "crates/kernel-tests/workloads/jit.c", &[]),
     ("compiler", "crates/kernel-tests/workloads/compiler.c", &[]),
     ("stacks-new", "crates/kernel-tests/workloads/stacks.c", &["-Ddescend=not_run"]),
@@ -64,7 +66,7 @@ const WORKLOAD_FLAGS: &str =
 
 /// The workloads that cannot be built for arm64, or not with Debian's cross compiler for C alone.
 const ONLY_X86: &str =
-    "calls32 unpaired operands-intel operands-lld operands-mold throws jit compiler";
+    "calls32 unpaired operands-intel operands-lld operands-mold throws leaky jit compiler";
 
 /// A tree of files to lay over the guest's root.
 pub struct Image(TempDir);
@@ -85,6 +87,10 @@ impl Image {
         // perf runs addr2line to find inlined frames.
         for program in ["/usr/bin/perf", "/usr/bin/addr2line", "/usr/bin/strace"] {
             image.add_program(Path::new(program), program).context("scripts/test installs it")?;
+        }
+        for library in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
+            let path = format!("/usr/lib/x86_64-linux-gnu/{library}");
+            image.add_program(Path::new(&path), &path).context("scripts/test installs it")?;
         }
         let mut copy = Command::new("cp");
         copy.args(["-r", "/usr/share/doc/linux-perf/examples/bpf/."]);
@@ -128,8 +134,8 @@ impl Image {
     }
 
     /// The options that make `scripts/guest` boot with these files.
-    pub fn guest_options(&self) -> [OsString; 4] {
-        ["--clang".into(), "--copy".into(), self.0.path().into(), "/".into()]
+    pub fn guest_options(&self) -> [OsString; 5] {
+        ["--clang".into(), "--slow-disk".into(), "--copy".into(), self.0.path().into(), "/".into()]
     }
 
     /// Unpacks the Debian package, which is built every time so that it is never stale.

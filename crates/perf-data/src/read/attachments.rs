@@ -4,7 +4,9 @@ use std::mem;
 
 use rustc_hash::FxHashMap;
 
-use crate::attachment::{self, EventAccount, Gap, Part, ProgramSummary, SIZE_LIMIT, UNKNOWN};
+use crate::attachment::{
+    self, CallKind, EventAccount, Gap, Part, ProgramSummary, SIZE_LIMIT, TimedCall, UNKNOWN,
+};
 use crate::cursor::Cursor;
 use crate::error::Corruption;
 use crate::limit::{self, Limit};
@@ -16,6 +18,8 @@ use crate::{Names, Record, Records, kind};
 pub struct Attachments {
     /// The types of `bpf-output` payloads, by the index of their event.
     pub payload_types: FxHashMap<usize, Vec<u8>>,
+    /// What the events that time calls are of, by their indices.
+    pub timed_calls: FxHashMap<usize, TimedCall>,
     /// The kernel's types that the arguments of system calls point to.
     pub kernel_types: Vec<u8>,
     /// BPF maps as they were at the end. They follow the samples.
@@ -92,6 +96,10 @@ impl Attachments {
         }
         match part.topic {
             attachment::PAYLOAD_TYPES => drop(self.payload_types.insert(event, whole)),
+            attachment::TIMED_CALL => {
+                let call = timed_call(Cursor(&whole)).ok_or(Corruption::Attachment)?;
+                self.timed_calls.insert(event, call);
+            }
             attachment::KERNEL_TYPES => self.kernel_types = whole,
             attachment::SAVED_MAP => self.saved_maps.push(whole),
             attachment::PROGRAM_SUMMARY => {
@@ -159,6 +167,15 @@ fn account(mut body: Cursor<'_>) -> Option<EventAccount> {
     let [produced, gap]: [u64; 2] = body.read()?;
     let gap = Gap::from_number(gap);
     Some(EventAccount { produced: (produced != UNKNOWN).then_some(produced), gap })
+}
+
+fn timed_call(mut body: Cursor<'_>) -> Option<TimedCall> {
+    let kind = match body.read::<u32>()? {
+        0 => CallKind::Span,
+        1 => CallKind::Function,
+        _ => CallKind::Goroutine,
+    };
+    Some(TimedCall { name: String::from_utf8_lossy(body.string()?).into(), kind })
 }
 
 fn summary(mut body: Cursor<'_>) -> Option<ProgramSummary> {

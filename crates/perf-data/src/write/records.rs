@@ -193,6 +193,13 @@ impl SyntheticRecords {
         self.attach(id, attachment::PAYLOAD_TYPES, encoded)
     }
 
+    /// What the event with this id times. It belongs before the types of its payloads.
+    pub fn timed_call(&mut self, id: u64, call: &attachment::TimedCall) -> Result<(), TooLong> {
+        let mut body = Vec::new();
+        body.put(&(call.kind as u32)).put_string(call.name.as_bytes());
+        self.attach(id, attachment::TIMED_CALL, &body)
+    }
+
     /// Encoded types of the kernel's, which belong in the same place. `id` is that of any event.
     pub fn kernel_types(&mut self, id: u64, encoded: &[u8]) -> Result<(), TooLong> {
         self.attach(id, attachment::KERNEL_TYPES, encoded)

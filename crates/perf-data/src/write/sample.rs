@@ -2,7 +2,7 @@
 
 use super::{MAX_RECORD, Put, TooLong};
 use crate::attr::{Attr, SampleType as S};
-use crate::kind;
+use crate::kind::{self, CutMark};
 use crate::record::HEADER_SIZE;
 use crate::sample::{Registers, Sample, size_of_fields};
 
@@ -31,7 +31,7 @@ impl Sample<'_> {
             }
         };
         let (start, origin) = (out.len(), self.origin);
-        out.put(&kind::SAMPLE).put(&[self.cpumode, 0]);
+        out.put(&kind::SAMPLE).put(&[self.cpumode | self.cut.map_or(0, CutMark::bits), 0]);
         let fields = [
             (S::IDENTIFIER, origin.id),
             (S::IP, self.ip),

@@ -30,6 +30,7 @@ pub struct Cli {
 pub enum Command {
     Record(Box<commands::record::Args>),
     Trace(Box<commands::trace::Args>),
+    Explain(commands::explain::Args),
     Top(Box<commands::top::Args>),
     Script(commands::script::Args),
     Report(Box<commands::report::Args>),

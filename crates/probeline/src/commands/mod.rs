@@ -5,6 +5,7 @@ pub mod config;
 pub mod data;
 mod ending;
 pub mod evlist;
+pub mod explain;
 pub mod flamegraph;
 pub mod generate;
 pub mod inject;

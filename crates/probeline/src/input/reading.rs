@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use probeline_analysis::calls::Lookahead;
+use probeline_analysis::foresight::Foresight;
 use probeline_analysis::walk::{Consumer, Error, Merge, SampleFilter, Walk};
 use probeline_analysis::{Truncation, Warning};
 use probeline_perf_data::Reader;
@@ -92,7 +95,9 @@ impl Reading {
         merge: &mut Merge<'_, C::Chunk>,
         after_step: &mut dyn FnMut(&mut Walk<'a, C>, u64),
     ) -> Result<FinishedWalk<'a, C>> {
-        let mut walk = Walk::new(consumer, self.selection.clone(), &self.machine);
+        let foresight = self.look_ahead(&reader)?.map(Arc::new);
+        let selection = SampleFilter { foresight, ..self.selection.clone() };
+        let mut walk = Walk::new(consumer, selection, &self.machine);
         let bar = self.progress_bar()?;
         let outcome = walk.follow(&mut reader, merge, &mut |walk, offset| {
             after_step(walk, offset);
@@ -116,6 +121,28 @@ impl Reading {
             Err(unsuitable) => return Err(messages::UsageError(unsuitable.to_string()).into()),
         };
         Ok(FinishedWalk { walk, reader, fault })
+    }
+
+    /// Reads the recording once in advance, if it needs that and is not a stream.
+    fn look_ahead(&self, reader: &Reader<'_>) -> Result<Option<Foresight>> {
+        let Some(lookahead) =
+            self.recording.bytes().and_then(|_| Lookahead::new(reader.metadata()))
+        else {
+            return Ok(None);
+        };
+        let (all, mut findings) =
+            (SampleFilter { keeps_idle_waits: true, ..SampleFilter::default() }, Vec::new());
+        let mut merge = |found: &mut _| {
+            findings.append(found);
+            Ok(())
+        };
+        // The second pass meets the same damage, and reports it.
+        let _ = Walk::new(lookahead, all, &self.machine).read(
+            &mut self.recording.reader()?,
+            &mut merge,
+            &|_| {},
+        );
+        Ok(Some(Lookahead::foresight(findings)))
     }
 
     fn progress_bar(&self) -> Result<ProgressBar> {
@@ -179,7 +206,7 @@ impl<C: Consumer> FinishedWalk<'_, C> {
 /// Says a warning, with what to do about it.
 pub fn warn(warning: Warning) {
     match warning {
-        Warning::Filtered { .. } => messages::note(warning),
+        Warning::Filtered { .. } | Warning::IdleWaits(_) => messages::note(warning),
         _ => messages::warn(format_args!("{warning}{}", advice(&warning))),
     }
 }
@@ -212,6 +239,7 @@ fn advice(warning: &Warning) -> &'static str {
         Warning::MissingBinary { .. } => {
             "; pass a copy of the recorded machine's root with --symfs"
         }
+        Warning::NoForesight => "; record to a file",
         Warning::UntimedJitDump(_) => "; record with -k mono",
         Warning::HiddenKernelAddresses => "; run as root, or see kernel.kptr_restrict",
         Warning::KernelNotPlaced => "; record as root, or see kernel.kptr_restrict",

@@ -39,6 +39,10 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "EXPRESSION")]
     filter: Vec<String>,
 
+    /// Keep the waits of lock-waits whose stacks show no lock, such as those on a condition variable
+    #[arg(long)]
+    idle_waits: bool,
+
     /// Cut call chains after N addresses
     #[arg(long, value_name = "N")]
     max_stack: Option<usize>,
@@ -66,6 +70,8 @@ impl SelectionArgs {
             tids: self.tid.clone(),
             cpus: self.cpu.clone().map_or_else(Vec::new, |cpus| cpus.0),
             expressions: self.filter.clone(),
+            keeps_idle_waits: self.idle_waits,
+            foresight: None,
             max_stack: self.max_stack,
             inline: match (self.inline, self.no_inline) {
                 (true, _) => Inline::Always,

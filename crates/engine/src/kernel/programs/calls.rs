@@ -6,9 +6,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::maps::Maps;
 use super::threads::{ThreadSnapshot, register_index};
+use crate::plan::programs::LARGEST_PAYLOAD;
 
 const NATIVE: &Architecture = Architecture::NATIVE;
 pub const STARTS: &str = "call_starts";
+const ARGUMENTS: &str = "call_arguments";
+/// The function of a call that is a span.
+const SPAN: u64 = u64::MAX;
 const UNFINISHED: &str = "unfinished_calls";
 
 /// `struct call`.
@@ -78,12 +82,22 @@ pub fn describe_unfinished(maps: &Maps) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
-/// `struct unfinished_call` of `slow-calls`.
-pub fn payload(time: u64) -> Vec<u8> {
-    [time, 1, 0, 0, 0].as_bytes().to_vec()
-}
-
 impl OpenCall {
+    /// `struct unfinished_call` of `slow-calls`, and the arguments in its `struct kept`.
+    pub fn payload(&self, time: u64, maps: &Maps) -> Vec<u8> {
+        let arguments = maps.plan.arguments_size.and_then(|size| {
+            let kept = maps.named(ARGUMENTS).ok()?.get(self.key.as_bytes()).ok()??;
+            let are_read = *kept.last_chunk()? != [0; 8];
+            Some(
+                kept.get(LARGEST_PAYLOAD as usize..)?
+                    .get(..size as usize)
+                    .filter(|_| are_read)?
+                    .to_vec(),
+            )
+        });
+        [[time, 1, 0, 0, 0].as_bytes(), &arguments.unwrap_or_default()].concat()
+    }
+
     pub fn kernel_tid(&self) -> u32 {
         self.start.pid_tgid as u32
     }
@@ -150,7 +164,7 @@ impl OpenCall {
                     .for_each(|it| *it = value);
             }
             snapshot.caller = Some(start.return_address);
-        } else if snapshot.thread.is_on_cpu() {
+        } else if snapshot.thread.is_on_cpu() && key.function != SPAN {
             snapshot.kernel_stack = vec![key.function];
         }
         snapshot

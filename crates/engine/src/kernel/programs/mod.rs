@@ -6,7 +6,9 @@ mod cookies;
 mod emitters;
 mod fallbacks;
 mod gate;
+mod leaks;
 mod load;
+mod locks;
 mod maps;
 mod multi_link;
 mod opener;
@@ -25,7 +27,7 @@ use probeline_bpf::code::Context;
 use probeline_bpf::control::PidNamespace;
 use probeline_ctypes::payload::Payload;
 use probeline_host::tasks;
-use probeline_perf_data::attachment::Gap;
+use probeline_perf_data::attachment::{Gap, TimedCall};
 use probeline_sys::bpf::instruction::Instruction;
 use probeline_sys::bpf::{Link, LoadedObject, Map, Program};
 use probeline_sys::perf_event::PerfEvent;
@@ -124,6 +126,11 @@ impl RunningObject {
     /// The encoded types of the kernel's that its system calls are shown through.
     pub fn kernel_types(&self) -> Option<&[u8]> {
         self.maps.plan.kernel_types.as_deref()
+    }
+
+    /// The event that gets the calls that it times, and what they are of.
+    pub fn timed_call(&self) -> Option<(EventId, &TimedCall)> {
+        self.maps.plan.own_event().zip(self.maps.plan.timed_call.as_ref())
     }
 
     /// Each event that a map leads to, with the types that are sent there.

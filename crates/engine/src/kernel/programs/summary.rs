@@ -32,7 +32,8 @@ impl RunningObject {
                 missed: missed.filter(|_| self.gaps.is_empty()),
             }
         };
-        (0..).zip(&self.programs).map(summary).collect()
+        let all = (0..).zip(&self.programs).map(|it| (it.1.plan.only_notes, summary(it)));
+        all.filter(|(only_notes, it)| !only_notes || it.missed > Some(0)).map(|it| it.1).collect()
     }
 
     /// How many samples its programs have made, if all of those are of one event.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use probeline_bpf::builtins::Timing;
+use probeline_bpf::builtins::{EVENTS_MAP, Timing};
 use probeline_ctypes::payload::Value;
 use probeline_host::cpus;
 use probeline_host::diagnostics::warn;
@@ -14,6 +14,7 @@ use probeline_sys::clock;
 use super::RunningObject;
 use super::calls::{self, Cause, OpenCall};
 use super::gate::Gate;
+use super::locks;
 use super::maps::Maps;
 use super::threads::{self, Request, ThreadSnapshot};
 use crate::event::EventId;
@@ -77,11 +78,14 @@ impl Timer {
 impl RunningObject {
     /// The event that gets the samples of what it times.
     pub fn timed_event(&self) -> Option<EventId> {
-        self.timer.as_ref().and(self.maps.plan.connections.last()).map(|it| it.event)
+        self.timer.as_ref().and(self.maps.plan.own_event())
     }
 
     /// Starts or stops its programs. Stopping ends what they are timing, and gives that.
     pub fn set_running(&mut self, running: bool, target: &Target) -> Result<Vec<Unfinished>> {
+        if running && !self.gate.is_open() {
+            self.forget_allocations()?;
+        }
         let Self { timer, maps, gate, .. } = self;
         let Some(timer) = timer.as_mut().filter(|_| gate.is_open() != running) else {
             gate.set_open(running);
@@ -101,7 +105,18 @@ impl RunningObject {
 
     /// Whether it is timing the waits of threads now.
     pub fn is_timing_waits(&self) -> bool {
-        self.gate.is_open() && self.timer.as_ref().is_some_and(|it| it.timing == Timing::Waits)
+        self.gate.is_open() && self.timer.as_ref().is_some_and(|it| it.timing != Timing::Calls)
+    }
+
+    /// The waits that have passed their threshold and go on.
+    pub fn open_waits(&mut self, target: &Target) -> Result<Vec<Unfinished>> {
+        let Self { timer, maps, gate, .. } = self;
+        let Some(timer) = timer.as_mut().filter(|_| gate.is_open()) else { return Ok(Vec::new()) };
+        let inspection = Inspection { timer, maps, gate, target };
+        let found = inspection.visit(Request::Sample, ids(&inspection.list(Request::ListAll)?))?;
+        let open = Vec::from_iter(found.into_iter().filter_map(|it| inspection.of_wait(it)));
+        timer.samples_made += open.len() as u64;
+        Ok(open)
     }
 
     /// What has passed its threshold since the last call, and has not ended.
@@ -124,7 +139,7 @@ impl RunningObject {
 
     /// The time that one of its samples reports, in nanoseconds.
     pub fn duration_in(&self, raw: &[u8]) -> Option<u64> {
-        let payload = self.payloads().last()?.1?;
+        let payload = self.maps.plan.payloads.get(EVENTS_MAP)?;
         let (variant, bytes) = payload.identify(raw)?;
         let of = &payload.variants()[variant].of;
         let field = of.place("latency_ns").or_else(|_| of.place("off_cpu_ns")).ok()?;
@@ -164,7 +179,7 @@ impl Inspection<'_> {
 
     /// Nothing shows whether a thread is in a function, so only waits can be taken up.
     fn begin(&self) -> Result<()> {
-        if self.timer.timing == Timing::Waits {
+        if self.timer.timing != Timing::Calls {
             self.visit(Request::Begin, ids(&self.list(Request::ListAll)?))?;
         }
         Ok(())
@@ -184,14 +199,14 @@ impl Inspection<'_> {
             }
             return Ok(Vec::new());
         }
-        if self.timer.timing == Timing::Waits {
+        if self.timer.timing != Timing::Calls {
             let ended = self.list(Request::ListAll).and_then(|mut listed| {
                 listed.retain(|it| self.is_on_recorded_cpu(it));
                 self.visit(Request::End, ids(&listed))
             });
             close();
             self.visit(Request::Forget, Vec::new())?;
-            return Ok(ended?.into_iter().filter_map(of_wait).collect());
+            return Ok(ended?.into_iter().filter_map(|it| self.of_wait(it)).collect());
         }
 
         let claimed = self.claim_calls();
@@ -207,7 +222,7 @@ impl Inspection<'_> {
                     calls::count(self.maps, Cause::StillRunning, Some(time))?;
                     let is_slow = self.timer.threshold.is_some_and(|least| time >= least);
                     if is_slow {
-                        ended.push(of_call(&call, snapshot, now));
+                        ended.push(self.of_call(&call, snapshot, now));
                     }
                 }
                 Some(_) => {}
@@ -257,15 +272,17 @@ impl Inspection<'_> {
     fn overdue(&self, latest: u64) -> Result<(HashSet<Open>, Vec<Unfinished>)> {
         let is_news = |id: &Open| !self.timer.overdue.contains(id);
         let (open, mut new): (HashSet<_>, Vec<_>) = match self.timer.timing {
-            Timing::Waits => {
+            Timing::Waits | Timing::Sleeps => {
                 let id = |it: &ThreadSnapshot| (it.thread.kernel_tid(), it.thread.since);
                 let listed = self.list(Request::ListOverdue)?;
                 let open: HashSet<_> =
                     listed.iter().map(id).filter(|(_, since)| *since <= latest).collect();
                 let chosen = open.iter().filter(|id| is_news(id)).map(|(tid, _)| *tid);
                 let snapshots = self.visit(Request::Sample, chosen.collect())?.into_iter();
-                let new =
-                    snapshots.filter(|it| open.contains(&id(it))).filter_map(of_wait).collect();
+                let new = snapshots
+                    .filter(|it| open.contains(&id(it)))
+                    .filter_map(|it| self.of_wait(it))
+                    .collect();
                 (open, new)
             }
             Timing::Calls => {
@@ -275,25 +292,29 @@ impl Inspection<'_> {
                 let open = calls.iter().map(id).collect();
                 calls.retain(|call| is_news(&id(call)));
                 let (found, now) = (self.find_threads(calls)?, clock::now(clock::MONOTONIC)?);
-                let new = found.into_iter().filter_map(|(call, it)| Some(of_call(&call, it?, now)));
+                let new =
+                    found.into_iter().filter_map(|(call, it)| Some(self.of_call(&call, it?, now)));
                 (open, new.collect())
             }
         };
         new.retain(|it| self.is_on_recorded_cpu(&it.snapshot));
         Ok((open, new))
     }
+
+    fn of_wait(&self, snapshot: ThreadSnapshot) -> Option<Unfinished> {
+        let (mut payload, since) = (snapshot.thread.payload().to_vec(), snapshot.thread.since);
+        if self.timer.timing == Timing::Sleeps {
+            locks::name_holder(&mut payload, &snapshot);
+        }
+        (!payload.is_empty()).then_some(Unfinished { snapshot, payload, since })
+    }
+
+    fn of_call(&self, call: &OpenCall, snapshot: ThreadSnapshot, now: u64) -> Unfinished {
+        let since = call.start.time;
+        Unfinished { snapshot, payload: call.payload(now.saturating_sub(since), self.maps), since }
+    }
 }
 
 fn ids(snapshots: &[ThreadSnapshot]) -> Vec<u32> {
     snapshots.iter().map(|it| it.thread.kernel_tid()).collect()
-}
-
-fn of_wait(snapshot: ThreadSnapshot) -> Option<Unfinished> {
-    let (payload, since) = (snapshot.thread.payload().to_vec(), snapshot.thread.since);
-    (!payload.is_empty()).then_some(Unfinished { snapshot, payload, since })
-}
-
-fn of_call(call: &OpenCall, snapshot: ThreadSnapshot, now: u64) -> Unfinished {
-    let since = call.start.time;
-    Unfinished { snapshot, payload: calls::payload(now.saturating_sub(since)), since }
 }

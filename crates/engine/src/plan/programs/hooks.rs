@@ -1,7 +1,7 @@
 //! From a program's section and terms to the places where it runs, and the events that it selects.
 
-use anyhow::{Context as _, Result, anyhow, bail};
-use probeline_bpf::builtins::{LATENCY_FIELD, Timing};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use probeline_bpf::builtins::{LATENCY_FIELD, LEAKS, NOTING_PREFIX, Timing};
 use probeline_bpf::code::Context;
 use probeline_bpf::code::usdt::UsdtArguments;
 use probeline_bpf::code::wrapper::Gate;
@@ -13,14 +13,16 @@ use probeline_host::{files, modules};
 use probeline_symbols::probes::Architecture;
 use probeline_symbols::probes::fetch::{Argument, Fetch, Start};
 use probeline_syntax::event::TracepointPattern;
-use probeline_syntax::probe::Probe;
+use probeline_syntax::probe::{self, Probe};
 use probeline_syntax::section::{self, Kind, Section};
 use probeline_sys::bpf::{ProgramInfo, ProgramType};
 
+use super::allocators::Allocators;
+use super::arguments;
 use super::choice::ProgramChoice;
 use super::events::ObjectEvents;
 use super::probes::{self, ProbeResolver};
-use super::timing::TimedFunctions;
+use super::request::{BuiltinRequest, Findings};
 use super::usdt;
 use crate::event::lookup::tracepoints;
 use crate::event::{Caller, EventId};
@@ -36,6 +38,8 @@ pub struct ProgramPlan {
     /// Whether it overrides a function's result, and so may make no tail call.
     pub overrides_return: bool,
     pub throws: bool,
+    /// Whether it is built in, and only keeps notes for the other programs of its object.
+    pub only_notes: bool,
     pub trampolines: Trampolines,
     /// Whether it names its functions by a pattern.
     pub is_wildcard: bool,
@@ -118,8 +122,8 @@ pub struct HookPlanner<'a> {
     pub source: Program<'a>,
     pub resolver: &'a ProbeResolver,
     pub events: &'a mut ObjectEvents,
-    /// What its object times, once one of its programs has found that.
-    pub timed: &'a mut Option<TimedFunctions>,
+    pub request: &'a BuiltinRequest<'a>,
+    pub findings: &'a mut Findings,
     /// Becomes true if its probe is a pattern.
     pub is_wildcard: bool,
 }
@@ -152,14 +156,16 @@ impl HookPlanner<'_> {
             Section::Libbpf { kind: Kind::Kprobe { is_return }, target: Some(target), .. }
                 if took_default && self.source.timing() == Some(Timing::Calls) =>
             {
-                let functions =
-                    match self.timed {
-                        Some(known) => known,
-                        None => self.timed.insert(self.resolver.timed_functions(
-                            &function_named(name, Kind::Kprobe { is_return }, &target)?,
-                        )?),
-                    };
-                if functions.file.is_none() && self.resolver.has_safe_trampolines() {
+                let functions = match &mut self.findings.timed {
+                    Some(known) => known,
+                    unknown => {
+                        let probe = function_named(name, Kind::Kprobe { is_return }, &target)?;
+                        self.findings.call_name = Some(probe.point.to_string());
+                        let probe = arguments::add_to(probe, self.request.arguments)?;
+                        unknown.insert(self.resolver.timed_functions(&probe)?)
+                    }
+                };
+                if functions.suit_trampolines() && self.resolver.has_safe_trampolines() {
                     trampolines = Trampolines::Paired;
                 }
                 let mut hooks = functions.hooks(is_return);
@@ -167,7 +173,21 @@ impl HookPlanner<'_> {
                     functions.add_event(&mut hooks, self.events)?;
                     result_field = Some(LATENCY_FIELD);
                 }
-                hooks
+                self.keeping_arguments(hooks, is_return)
+            }
+            Section::Libbpf { kind: Kind::Kprobe { is_return }, target: None, .. }
+                if let Some(ends) = self.request.span =>
+            {
+                let hooks = self.on_end_of_span(ends[usize::from(is_return)], is_return)?;
+                self.keeping_arguments(hooks, is_return)
+            }
+            Section::Libbpf { kind: Kind::Uprobe { is_return }, .. } if self.source.is(&LEAKS) => {
+                let allocators = match &mut self.findings.allocators {
+                    Some(known) => known,
+                    unknown => unknown
+                        .insert(Allocators::find(self.request.files, self.request.allocator)?),
+                };
+                allocators.take_hooks(is_return)
             }
             _ if let Program::Tracepoint(pattern) = self.source => {
                 self.on_tracepoints(pattern, true)?
@@ -206,10 +226,11 @@ impl HookPlanner<'_> {
             Gate::Target
         };
         let survey::ProgramFacts { overrides_return, throws, .. } = *self.survey;
-        let name = name.clone();
         let plan = ProgramPlan {
             index,
-            name,
+            name: name.clone(),
+            only_notes: matches!(self.source, Program::Builtin(_))
+                && name.starts_with(NOTING_PREFIX),
             is_sleepable,
             overrides_return,
             throws,
@@ -221,6 +242,53 @@ impl HookPlanner<'_> {
             hooks,
         };
         Ok((plan, took_default))
+    }
+
+    /// Has the program at a call's beginning called as `arguments.h` expects, if it keeps any.
+    fn keeping_arguments(&mut self, mut hooks: Hooks, is_end: bool) -> Hooks {
+        if self.request.arguments.is_some() && !is_end {
+            for route in &mut hooks.routes {
+                self.findings.arguments.clone_from(&route.arguments);
+                route.arguments = arguments::for_program(&route.arguments);
+            }
+        }
+        hooks
+    }
+
+    /// The hooks of `from=` or `to=`, which is a USDT probe, a tracepoint or any other probe.
+    fn on_end_of_span(&mut self, text: &str, is_end: bool) -> Result<Hooks> {
+        let wanted = self.request.arguments.filter(|_| !is_end);
+        let is_static = probe::Point::of_static(text).is_some();
+        let parsed = match section::parse(text) {
+            Ok(Section::Tracepoint(pattern)) if !is_static => {
+                ensure!(
+                    wanted.is_none(),
+                    "args= requires a probe in from=, and {text} is a tracepoint"
+                );
+                self.findings.call_name.get_or_insert(text.into());
+                return self.on_tracepoints(&pattern, false);
+            }
+            _ => probe::parse(text).map_err(|error| anyhow!("in '{text}', {}", error.message))?,
+        };
+        let mut probe = arguments::add_to(parsed, wanted)?;
+        if let probe::Point::Static { .. } = probe.point {
+            let mut found = self.request.files.expand(&probe)?;
+            ensure!(
+                found.len() == 1,
+                "{text} matches {} probes, and a span has one at each end\nName its file too, as in 'exec=FILE;{}'.",
+                found.len(),
+                probe.point
+            );
+            probe = found.swap_remove(0);
+        }
+        self.findings.call_name.get_or_insert(match &probe.point {
+            probe::Point::Static { name, .. } => name.clone(),
+            other => other.to_string(),
+        });
+        let mut hooks = self.resolver.place(&probe, &survey::ProgramFacts::default())?;
+        // A USDT probe that names no arguments gets them all.
+        hooks.routes.iter_mut().filter(|_| wanted.is_none()).for_each(|it| it.arguments.clear());
+        Ok(hooks)
     }
 
     fn on_libbpf_target(

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_bpf::builtins::Builtin;
+use probeline_bpf::builtins::{Builtin, EVENTS_MAP};
 use probeline_bpf::catalog::{Catalog, Inference, MapTypes};
 use probeline_bpf::survey::Survey;
 use probeline_ctypes::payload::{MapKind, Payload, SavedMap, Style, Type};
 use probeline_host::cpus;
 use probeline_host::diagnostics::{note, warn};
+use probeline_perf_data::attachment::TimedCall;
 use probeline_perf_data::attr::{Flags, SampleType, software};
 use probeline_syntax::event::object_terms::{Assignment, Keys, MapSetting, ObjectTerm};
 use probeline_sys::bpf::{MapDefinition, OpenObject, map_type};
@@ -41,6 +42,12 @@ pub struct MapPlan {
     pub entries: Vec<(&'static str, u32, Vec<u8>)>,
     /// Each program array, slot and index of a program.
     pub tail_calls: Vec<(&'static str, u32, usize)>,
+    /// How many bytes of arguments `slow-calls` keeps for each call.
+    pub arguments_size: Option<u32>,
+    /// What a built-in program times.
+    pub timed_call: Option<TimedCall>,
+    /// Where `leaks` has its `age=`.
+    pub least_age: Option<(String, usize)>,
     /// Encoded, if the object traces system calls.
     pub kernel_types: Option<Vec<u8>>,
 }
@@ -112,8 +119,12 @@ impl MapPlan {
     /// Adds what a built-in program says of its own maps.
     pub fn complete_for(&mut self, builtin: &Builtin, catalog: &Catalog) -> Result<()> {
         self.rare = builtin.rare_maps;
-        if !builtin.payloads.is_empty() && !self.payloads.contains_key("events") {
-            self.payloads.insert("events".into(), catalog.payloads_named(builtin.payloads)?);
+        if !builtin.payloads.is_empty() && !self.payloads.contains_key(EVENTS_MAP) {
+            self.payloads.insert(EVENTS_MAP.into(), catalog.payloads_named(builtin.payloads)?);
+        }
+        for side in builtin.side_events {
+            self.payloads
+                .insert(side.name.replace('-', "_"), catalog.payloads_named(&[side.payload])?);
         }
         Ok(())
     }
@@ -190,6 +201,11 @@ impl MapPlan {
             }
         }
         Ok(())
+    }
+
+    /// The event that a built-in program calls its own.
+    pub fn own_event(&self) -> Option<EventId> {
+        self.connections.iter().rfind(|it| it.map == EVENTS_MAP).map(|it| it.event)
     }
 
     pub fn definition(&self, name: &str) -> Option<&MapDefinition> {

@@ -1,5 +1,8 @@
 //! Works out what an object and its terms ask for.
 
+mod allocators;
+mod arguments;
+mod builtin;
 mod choice;
 mod events;
 mod hooks;
@@ -7,6 +10,7 @@ mod maps;
 mod outline;
 pub mod point;
 mod probes;
+mod request;
 mod source;
 mod system_calls;
 mod timing;
@@ -17,7 +21,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use probeline_bpf::builtins::{THREAD_MAP_MARK, Timing};
+use probeline_bpf::builtins::{SCHEDULER, THREAD_MAP_MARK, Timing};
 use probeline_bpf::catalog::Catalog;
 use probeline_bpf::code::wrapper::Gate;
 use probeline_bpf::object::{Object, ObjectError};
@@ -35,6 +39,7 @@ use probeline_syntax::event::object_terms::ObjectTerm;
 use probeline_syntax::section;
 use probeline_sys::bpf::{OpenObject, map_type};
 
+pub(crate) use self::arguments::LARGEST_PAYLOAD;
 use self::events::ObjectEvents;
 pub(crate) use self::events::{PRINTK, printk_fields};
 use self::hooks::HookPlanner;
@@ -44,10 +49,12 @@ pub use self::outline::Outline;
 use self::point::Point;
 pub use self::point::any_cpu;
 use self::probes::ProbeResolver;
+use self::request::{BuiltinRequest, Findings};
 pub use self::source::Program;
 pub use self::system_calls::CallRequest;
 pub(crate) use self::timing::TimerPlan;
 pub(crate) use self::usdt::SemaphoreRepair;
+use super::static_probes::TargetFiles;
 use crate::compile::{CompileOptions, Compiler};
 use crate::event::{
     Caller, Event, EventError, EventId, Events, ResolvedEvent, Span, Writer, libbpf_reason,
@@ -59,6 +66,8 @@ pub struct ObjectPlan {
     pub(crate) path: String,
     /// Whether it ships inside probeline.
     pub(crate) is_built_in: bool,
+    /// Whether `--explain` has added it, so that no target confines it.
+    pub(crate) is_for_explaining: bool,
     pub(crate) object: OpenObject,
     /// The ELF file, for explaining why it is refused.
     pub(crate) image: Vec<u8>,
@@ -125,7 +134,9 @@ impl ObjectPlan {
         let sends = self.printk.is_some() || self.maps.connections.iter().any(|it| it.is_output);
         let selects =
             |program: &ProgramPlan| program.hooks.routes.iter().any(|it| it.event.is_some());
-        self.programs.iter().any(|it| it.gate == Gate::Recording && (sends || selects(it)))
+        self.programs
+            .iter()
+            .any(|it| it.gate == Gate::Recording && !it.only_notes && (sends || selects(it)))
     }
 
     /// Whether it has user probes that only the target needs.
@@ -207,6 +218,7 @@ pub struct ProgramPlanner<'a> {
     resolver: ProbeResolver,
     lacks_permission: bool,
     calls: CallRequest,
+    files: TargetFiles<'a>,
 }
 
 impl<'a> ProgramPlanner<'a> {
@@ -218,11 +230,12 @@ impl<'a> ProgramPlanner<'a> {
             resolver: ProbeResolver::new(will_load, capabilities),
             lacks_permission: will_load && !capabilities.may_load_bpf,
             calls: CallRequest::default(),
+            files: TargetFiles::default(),
         }
     }
 
-    pub(crate) fn with_calls(self, calls: CallRequest) -> Self {
-        Self { calls, ..self }
+    pub(crate) fn for_run(self, calls: CallRequest, files: TargetFiles<'a>) -> Self {
+        Self { calls, files, ..self }
     }
 
     /// The event that is still needed for system calls, after all that were typed.
@@ -247,7 +260,8 @@ impl<'a> ProgramPlanner<'a> {
         inherit: bool,
     ) -> Result<(ObjectPlan, Vec<ResolvedEvent>), EventError> {
         let (path, at_span) = (program.name(), |error| span.error(error));
-        let terms = program.object_terms(span, terms)?;
+        let (typed_terms, terms) = (terms, program.object_terms(span, terms)?);
+        let request = BuiltinRequest::new(typed_terms, self.files).map_err(at_span)?;
         let bytes = match program {
             Program::Builtin(builtin) if self.resolver.lacks(Feature::TaskStorageAndLoops) => {
                 builtin.fallback_object.to_vec()
@@ -287,7 +301,7 @@ impl<'a> ProgramPlanner<'a> {
 
         let mut events = ObjectEvents::starting_at(first_event);
         let (mut programs, mut has_taken_default, mut prints) = (Vec::new(), false, false);
-        let mut timed = None;
+        let mut findings = Findings::default();
         for (index, (info, choice)) in infos.iter().zip(&choices).enumerate() {
             if !choice.is_loaded || timer.as_ref().is_some_and(|it| it.iterator == index) {
                 object.skip(index).map_err(|error| span.error(error))?;
@@ -308,7 +322,8 @@ impl<'a> ProgramPlanner<'a> {
                 source: program,
                 resolver: &self.resolver,
                 events: &mut events,
-                timed: &mut timed,
+                request: &request,
+                findings: &mut findings,
                 is_wildcard: false,
             };
             let (plan, took_default) = planner.plan(index).map_err(at_span)?;
@@ -327,11 +342,16 @@ impl<'a> ProgramPlanner<'a> {
                  Put a function in a section named for its hook, such as SEC(\"syscalls:sys_enter_write\")."
             )));
         }
-        if timed.is_some_and(|functions| functions.are_go()) {
-            variables::switch_on(&mut object, &catalog, "has_goroutines").map_err(at_span)?;
+        let call_name = findings.call_name.clone();
+        if let Program::Builtin(own) = program {
+            builtin::complete(&request, own, findings, (&mut object, &catalog), &mut maps)
+                .map_err(at_span)?;
         }
         usdt::describe_arguments(&mut programs, &mut maps, &catalog).map_err(at_span)?;
         maps.connect_outputs(span, &survey, &programs, &mut events);
+        if let Program::Builtin(own) = program {
+            builtin::describe_side_events(own, &mut events);
+        }
         if program.timing() == Some(Timing::Calls) {
             maps.connections.iter_mut().for_each(|it| it.caller = Some(Caller::InTrailer));
         }
@@ -363,7 +383,8 @@ impl<'a> ProgramPlanner<'a> {
             span: span.clone(),
             path: path.to_owned(),
             is_built_in: !matches!(program, Program::Source(_) | Program::Object(_)),
-            label: label(program, &terms),
+            is_for_explaining: program.is(&SCHEDULER),
+            label: call_name.unwrap_or_else(|| label(program, &terms)),
             object,
             image,
             programs,

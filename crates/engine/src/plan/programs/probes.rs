@@ -108,12 +108,23 @@ impl ProbeResolver {
 
     /// The functions that a probe names, for a program that times them.
     pub fn timed_functions(&self, probe: &Probe) -> Result<TimedFunctions> {
-        let probe = &Probe { is_return: true, ..probe.clone() };
         let file = probe.exec.as_deref().map(files::find).transpose()?;
-        let resolved = match &file {
-            Some(file) => resolve_user(probe, file, &LocalFiles, &self.kernel, NATIVE)?,
-            None => resolve_kernel(probe, &self.kernel, NATIVE, Lookup::Thorough)?,
+        let resolve = |probe: Probe| match &file {
+            Some(file) => resolve_user(&probe, file, &LocalFiles, &self.kernel, NATIVE),
+            None => resolve_kernel(&probe, &self.kernel, NATIVE, Lookup::Thorough),
         };
+        let mut resolved =
+            resolve(Probe { is_return: true, arguments: Vec::new(), ..probe.clone() })?;
+        if !probe.arguments.is_empty() {
+            let entries =
+                sites(resolve(Probe { is_return: false, inlines: false, ..probe.clone() })?);
+            for site in &mut resolved.sites {
+                let Some(entry) = entries.iter().find(|entry| entry.place == site.place) else {
+                    bail!("the arguments cannot be read at the entry of {}", site.function);
+                };
+                site.arguments.clone_from(&entry.arguments);
+            }
+        }
         let first_in = |language| resolved.sites.iter().find(|site| site.language == language);
         if let Some(site) = first_in(Language::UnknownInGo) {
             bail!(

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_bpf::builtins::{Builtin, TIMED_CALLS, Timing};
+use probeline_bpf::builtins::{Builtin, FROM, Setting, TIMED_CALLS, Timing};
 use probeline_bpf::object::SIZE_LIMIT;
 use probeline_syntax::event::object_terms::{FORMS, ObjectTerm};
 use probeline_syntax::event::{self as syntax, EventSource, Item, Term, TracepointPattern};
@@ -67,7 +67,12 @@ impl<'a> Program<'a> {
 
     /// Whether the time of each call is its result, for a tally.
     pub fn returns_latency(self) -> bool {
-        matches!(self, Self::Builtin(builtin) if builtin.source == TIMED_CALLS.source)
+        self.is(&TIMED_CALLS)
+    }
+
+    /// Whether it is this built-in program.
+    pub(crate) fn is(self, other: &Builtin) -> bool {
+        matches!(self, Self::Builtin(builtin) if builtin.source == other.source)
     }
 
     /// The terms that were typed. A built-in program's follow its defaults, and are spelled out.
@@ -79,22 +84,26 @@ impl<'a> Program<'a> {
     ) -> Result<Vec<Term>, EventError> {
         let Self::Builtin(builtin) = self else { return Ok(typed.terms.clone()) };
         let is_given = |key| typed.terms.iter().any(|term| term.key == key);
-        if let Some(missing) = builtin.settings.iter().find(|s| s.required && !is_given(s.term)) {
+        let is_missing = |it: &&Setting| it.required && !is_given(it.term) && !is_given(FROM.term);
+        if let Some(missing) = builtin.settings.iter().find(is_missing) {
             let (name, term, meaning) = (builtin.name, missing.term, missing.meaning);
             return Err(span.error(format_args!(
                 "{name} requires {term}=\nWrite {name}/{term}=…/, with {meaning}."
             )));
         }
         let is_bare = |value: &String| value.parse::<u64>().is_ok_and(|number| number > 0);
-        if typed.terms.iter().any(|it| it.key == "min" && it.value.as_ref().is_some_and(is_bare)) {
-            return Err(span.error("min= requires a unit, as in 500us, 10ms or 1s"));
+        let mut times = typed.terms.iter().filter(|it| it.key == "min" || it.key == "age");
+        if let Some(Term { key, .. }) = times.find(|it| it.value.as_ref().is_some_and(is_bare)) {
+            return Err(span.error(format_args!("{key}= requires a unit, as in 500us, 10ms or 1s")));
         }
         let parsed = syntax::parse(&format!("{}/{}/", builtin.name, builtin.terms), |_| false);
         let Ok([Item::Single(defaults)]) = parsed.as_deref() else {
             return Err(span.error("the built-in program's own terms are damaged"));
         };
         let defaults = (defaults.terms.iter())
-            .filter(|term| term.key != "call-graph" || sampling.defaults.call_graph.is_none())
+            .filter(|term| {
+                term.value.as_deref() != Some("auto") || sampling.defaults.call_graph.is_none()
+            })
             .map(|term| Term { offset: span.offset, ..term.clone() });
         let spell_out = |term: &Term| {
             let setting = builtin.settings.iter().find(|setting| setting.term == term.key);
@@ -103,15 +112,15 @@ impl<'a> Program<'a> {
         Ok(defaults.chain(typed.terms.iter().map(spell_out)).collect())
     }
 
-    /// Whether it is built in, and its `min=` is long enough to keep its samples from coming in bursts.
-    pub(crate) fn has_threshold(self, terms: &[Term]) -> bool {
-        const SHORTEST_NS: u64 = 100_000;
-        let Self::Builtin(builtin) = self else { return false };
+    /// Its `min=`, if it is a built-in program that has one.
+    pub(crate) fn threshold_ns(self, terms: &[Term]) -> Option<u64> {
+        const DEFAULT_NS: u64 = 1_000_000;
+        let Self::Builtin(builtin) = self else { return None };
+        builtin.settings.iter().find(|setting| setting.term == "min")?;
         let given = terms.iter().rfind(|term| term.key == "min" || term.key == "var:min_ns");
         let nanoseconds =
             given.and_then(|it| number::quantity(it.value.as_ref()?, Dimension::of_name("min_ns")));
-        builtin.settings.iter().any(|setting| setting.term == "min")
-            && nanoseconds.is_none_or(|it| it >= SHORTEST_NS)
+        Some(nanoseconds.unwrap_or(DEFAULT_NS))
     }
 
     /// Parses the terms that are not common to all events.
@@ -129,6 +138,9 @@ impl<'a> Program<'a> {
             short.iter().map(|s| s.term).chain(FORMS.iter().copied()).map(Into::into).collect();
         let mut parsed = Vec::new();
         crate::event::lookup::apply(span, terms, &known, |term| {
+            if short.iter().any(|setting| setting.term == term.key) {
+                return Ok(term.text().map(|_| true)?);
+            }
             Ok(ObjectTerm::parse(term)?
                 .map(|own| parsed.push((span.at(term.offset), own)))
                 .is_some())

@@ -37,8 +37,17 @@ impl TimedFunctions {
         self.sites.iter().any(|site| site.language == Language::Go)
     }
 
+    /// Whether they are the kernel's, and fentry has the registers that their arguments require.
+    pub fn suit_trampolines(&self) -> bool {
+        let arguments = self.sites.iter().flat_map(|site| &site.arguments);
+        let mut registers = arguments.flat_map(|argument| argument.fetch.registers());
+        self.file.is_none() && registers.all(|it| NATIVE.arguments.contains(&it))
+    }
+
     pub fn hooks(&self, is_return: bool) -> Hooks {
-        let sites = self.sites.iter().cloned();
+        let arguments = |site: &Site| if is_return { Vec::new() } else { site.arguments.clone() };
+        let sites =
+            self.sites.iter().map(|site| Site { arguments: arguments(site), ..site.clone() });
         let (context, points) = match &self.file {
             Some(file) => {
                 let points: Vec<_> =

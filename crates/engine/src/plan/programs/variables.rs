@@ -20,9 +20,15 @@ pub fn assign(
     Ok(())
 }
 
-/// Sets a `bool` of a built-in program.
-pub fn switch_on(object: &mut OpenObject, catalog: &Catalog, name: &str) -> Result<()> {
-    assign_one(object, catalog, name, &Assignment { path: Default::default(), text: "1".into() })
+/// Sets a variable of a built-in program, or the part of it at `path`.
+pub fn set(
+    object: &mut OpenObject,
+    catalog: &Catalog,
+    name: &str,
+    path: &str,
+    value: u64,
+) -> Result<()> {
+    assign_one(object, catalog, name, &Assignment { path: path.into(), text: value.to_string() })
 }
 
 fn assign_one(

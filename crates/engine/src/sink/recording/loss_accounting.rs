@@ -41,7 +41,7 @@ impl LossAccounting {
     /// Notes that a ring has overwritten records since the last snapshot.
     pub fn note_overwritten(&mut self, evlist: &Evlist) {
         for (id, event) in evlist.events.iter_enumerated() {
-            if event.ring_kind == RingKind::Overwritten {
+            if event.ring_kind == RingKind::Overwritten && !event.is_leaks {
                 self.events[id].note(Gap::Overwritten);
             }
         }

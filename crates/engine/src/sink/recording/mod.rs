@@ -239,7 +239,10 @@ impl RecordingSink {
             snapshot.records = stacks.sift(&snapshot.records).to_vec();
         }
         self.write_last_rounds(source)?;
-        self.stacks.iter_mut().for_each(|stacks| stacks.recent.take_into(&mut snapshot));
+        if let Some(stacks) = &mut self.stacks {
+            stacks.recent.take_into(&mut snapshot);
+            stacks.sites.write_leaks(&mut snapshot, source)?;
+        }
         self.write_tasks()?;
         if let Some(history) = &mut self.history {
             history.forget_before(enough_from_now);

@@ -18,8 +18,8 @@ pub const DEFAULT_EVENT: &str = "cycles:P";
 const HELP: &str = "\
 Events:
   prog.c  prog.o  prog.c/TERMS/   a BPF program; terms include var:NAME=VALUE
-  slow-calls/func=vfs_read/       a built-in program: also latency, off-cpu, runqueue-latency,
-                                  slow-syscalls, syscall-counts, opens and execs
+  slow-calls/func=vfs_read/       a built-in program: also latency, off-cpu, lock-waits, leaks,
+                                  runqueue-latency, slow-syscalls, syscall-counts, opens and execs
   cycles  cpu-clock  page-faults  hardware and software events
   L1-dcache-load-misses  r003c    cache and raw events
   cpu/event=0x3c,umask=0/         an event of a PMU
@@ -58,6 +58,10 @@ pub struct Args {
     /// Also record where threads wait, and for how long: the same as -e off-cpu
     #[arg(long)]
     off_cpu: bool,
+
+    /// Also record what the command `explain` needs to say why calls were slow
+    #[arg(long)]
+    explain: bool,
 
     /// Have Node and Java name the code that they compile, if the command starts them
     #[arg(long, requires = "command", conflicts_with_all = ["pid", "tid"])]
@@ -131,7 +135,7 @@ impl Args {
 
     pub fn config(&self) -> Result<Config> {
         let default = [DEFAULT_EVENT.into()];
-        self.config_for(if self.event.is_empty() { &default } else { &self.event })
+        self.config_for(if self.event.is_empty() && !self.explain { &default } else { &self.event })
     }
 
     /// Makes the configuration with these events in place of those of `-e`.
@@ -144,6 +148,7 @@ impl Args {
             mode: Mode::Record(self.output_options()),
             events: events.iter().cloned().chain(self.off_cpu.then(|| "off-cpu".into())).collect(),
             triggers: self.flight.switch_output_event.clone(),
+            explains: self.explain,
             filters: self.filters.0.clone(),
             target: self.target.options(self.no_inherit),
             command: self.command.clone(),

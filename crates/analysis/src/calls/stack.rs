@@ -1,0 +1,93 @@
+//! Stacks that are kept whole beside single samples, each stored only once.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use probeline_perf_data::kind::misc;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::Frame;
+use crate::locks::NamedFrame;
+use crate::profile::{FrameDetail, StackFrame};
+use crate::walk::{FrameCache, ResolvedSample};
+
+/// The frames of a sample, leaf first. It is cheap to clone and to compare.
+#[derive(Clone)]
+pub struct CallStack(Arc<[Arc<StackFrame>]>);
+
+impl PartialEq for CallStack {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for CallStack {}
+
+impl Hash for CallStack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).addr().hash(state);
+    }
+}
+
+impl CallStack {
+    /// Its frames, leaf first.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = &StackFrame> + Clone {
+        self.0.iter().map(|frame| &**frame)
+    }
+
+    /// The names of its functions in the kernel.
+    pub(crate) fn in_kernel(&self) -> impl Iterator<Item = &str> + Clone {
+        self.frames().filter(|it| it.cpumode == misc::KERNEL).filter_map(|it| it.symbol.as_deref())
+    }
+
+    /// Its frames in user space.
+    pub(crate) fn in_user_space(&self) -> impl Iterator<Item = NamedFrame<'_>> {
+        self.frames().filter(|it| it.cpumode == misc::USER && !is_cut(it)).map(|it| NamedFrame {
+            symbol: it.symbol.as_deref().unwrap_or_default(),
+            object: it.object.as_deref().unwrap_or_default(),
+        })
+    }
+
+    /// The named frames of the program's own code.
+    pub(crate) fn in_program(&self) -> impl Iterator<Item = NamedFrame<'_>> {
+        let is_own =
+            |it: &NamedFrame| !(it.symbol.is_empty() || it.is_in_system() || it.is_in_runtime());
+        self.in_user_space().filter(is_own)
+    }
+
+    /// Whether it reaches the thread's first frame.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.0.len() > 1 && !self.0.last().is_some_and(|root| is_cut(root))
+    }
+}
+
+fn is_cut(frame: &StackFrame) -> bool {
+    frame.object.as_deref() == Frame::TRUNCATED.location.object
+}
+
+/// Makes the stacks of one core's samples.
+#[derive(Default)]
+pub(crate) struct StackTable {
+    cache: FrameCache<u32>,
+    frames: indexmap::IndexSet<Arc<StackFrame>, FxBuildHasher>,
+    stacks: FxHashMap<Box<[u32]>, CallStack>,
+    indices: Vec<u32>,
+}
+
+impl StackTable {
+    pub fn of(&mut self, sample: &ResolvedSample<'_>) -> CallStack {
+        let Self { cache, frames, stacks, indices } = self;
+        let intern = |frame: &Frame<'_>| {
+            let frame = StackFrame::new(frame, FrameDetail::Function, sample.resolver);
+            frames.insert_full(frame.into()).0 as u32
+        };
+        indices.clear();
+        sample.frames(cache, intern, |&index| indices.push(index));
+        if let Some(known) = stacks.get(&indices[..]) {
+            return known.clone();
+        }
+        let stack = CallStack(indices.iter().map(|&it| Arc::clone(&frames[it as usize])).collect());
+        stacks.insert(indices[..].into(), stack.clone());
+        stack
+    }
+}
