@@ -1,8 +1,8 @@
 //! Runs probeline beside its peers, in turns, and prints medians, spreads and ratios.
 //!
-//! It traces the kernel that it runs on. The scripts `bench-recording`, `bench-totals` and `bench-stacks`
-//! run it in a guest.
+//! It traces the kernel that it runs on. The scripts whose names start with `bench-` run it in a guest.
 
+mod explaining;
 mod floor;
 mod run;
 mod stacks;
@@ -42,6 +42,15 @@ enum Part {
         #[arg(value_enum)]
         trials: Vec<stacks::Trial>,
     },
+    /// Compare the cost of --explain with perf-6.12, and that of leaks with bpftrace
+    Explaining {
+        /// The trials to run [default: all]
+        #[arg(value_enum)]
+        trials: Vec<explaining::Trial>,
+    },
+    /// Allocate and free, and store the time that one pair takes in `cost`
+    #[command(hide = true)]
+    Allocations { count: u64 },
     /// Make large writes, and store the time that one takes in `cost`
     #[command(hide = true)]
     Writes {
@@ -64,6 +73,8 @@ fn main() -> Result<()> {
         Some(Part::Writes { count, deep: false }) => workload::writes(count),
         Some(Part::Writes { count, deep: true }) => workload::deep_writes(count),
         Some(Part::Stacks { trials }) => run::each(&trials, rounds.into(), stacks::run),
+        Some(Part::Explaining { trials }) => run::each(&trials, rounds.into(), explaining::run),
+        Some(Part::Allocations { count }) => workload::allocations(count),
         Some(Part::Flood { rate }) => workload::flood(rate),
         Some(Part::Floor { tracepoints }) => floor::record_true(&tracepoints),
         Some(Part::Totals { trials }) => run::each(&trials, rounds.into(), totals::run),

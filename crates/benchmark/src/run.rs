@@ -72,6 +72,13 @@ pub fn run(line: &str) -> Result<Cost> {
     start(line, Stdio::null())?.finish()
 }
 
+/// Runs a line while another is running, whose end [`run`] would wait for.
+pub fn run_beside(line: &str) -> Result<()> {
+    let ended = start(line, Stdio::null())?.child.wait()?;
+    ensure!(ended.success(), "`{line}` failed:\n{}", printed()?);
+    Ok(())
+}
+
 impl Running {
     /// The sum of a field over the files of one of its folders in `/proc`.
     pub fn sum(&self, folder: &str, file: &str, field: &str) -> Result<f64> {

@@ -11,16 +11,31 @@ use crate::table::median;
 
 const LARGE: [u8; 8192] = [0; 8192];
 
-/// The median of many short batches leaves out the moments when another task had the CPU.
-pub fn writes(count: u64) -> Result<()> {
+/// Stores the time of one step in `cost`. The median of many short batches leaves out the moments
+/// when another task had the CPU.
+fn measure(count: u64, mut step: impl FnMut() -> io::Result<()>) -> Result<()> {
     const BATCH: u64 = 100;
-    let (mut null, mut times) = (File::create("/dev/null")?, Vec::new());
+    let mut times = Vec::new();
     for _ in 0..count / BATCH {
         let start = Instant::now();
-        (0..BATCH).try_for_each(|_| null.write_all(&LARGE))?;
+        (0..BATCH).try_for_each(|_| step())?;
         times.push(start.elapsed().as_secs_f64() / BATCH as f64);
     }
     Ok(fs::write("cost", median(&times).to_string())?)
+}
+
+pub fn writes(count: u64) -> Result<()> {
+    let mut null = File::create("/dev/null")?;
+    measure(count, || null.write_all(&LARGE))
+}
+
+/// It also leaks one block, which a tool has to find.
+pub fn allocations(count: u64) -> Result<()> {
+    std::mem::forget(std::hint::black_box(Vec::<u8>::with_capacity(4321)));
+    measure(count, || {
+        std::hint::black_box(Box::new([1_u8; 64]));
+        Ok(())
+    })
 }
 
 pub fn deep_writes(count: u64) -> Result<()> {

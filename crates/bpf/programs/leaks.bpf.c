@@ -77,16 +77,16 @@ static __always_inline __u64 this_process(void)
 	return mix(mix(bpf_get_current_pid_tgid() >> 32, FIELD(leader, start_time)), FIELD(leader, self_exec_id));
 }
 
-// A site is a caller and a depth of the stack. Wrappers such as operator new would make many paths
-// alike, so the nearest return addresses into the main program count too.
-static __always_inline __u64 site_of(__u64 process, __u64 caller, __u64 stack_pointer)
+// A site is a process's function, its caller and a depth of the stack. Wrappers such as operator new
+// would make many paths alike, so the nearest return addresses into the main program count too.
+static __always_inline __u64 site_of(__u64 function, __u64 caller, __u64 stack_pointer)
 {
 	enum { WORDS = 16, MOST_CALLERS = 2 };
 	struct mm_struct___code *memory = (void *)FIELD(current_task(), mm);
 	__u64 start = FIELD(memory, start_code), size = FIELD(memory, end_code) - start;
 	__u64 words[WORDS], callers = 0;
 	// The stacks of threads all end at one place in a page.
-	__u64 site = mix(mix(process, caller), stack_pointer % 4096);
+	__u64 site = mix(mix(function, caller), stack_pointer % 4096);
 
 	bpf_probe_read_user(words, sizeof(words), (void *)stack_pointer + RETURN_ADDRESS_SIZE);
 	for (int index = 0; index < WORDS && callers < MOST_CALLERS; index++) {
@@ -146,7 +146,7 @@ int on_call(struct pt_regs *ctx, int err, enum signature signature)
 #else
 	bpf_probe_read_user(&request.caller, 8, (void *)frame.stack_pointer);
 #endif
-	request.site = site_of(block.process, request.caller, frame.stack_pointer);
+	request.site = site_of(mix(block.process, PT_REGS_IP(ctx)), request.caller, frame.stack_pointer);
 	visit_site(ctx, request.site, request.caller);
 	return bpf_map_update_elem(&requests, &frame, &request, BPF_ANY) ? drop() : 0;
 }

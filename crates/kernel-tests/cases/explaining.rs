@@ -154,7 +154,7 @@ fn another_tasks_story_is_never_told() {
     for (function, workload) in
         [(HANDLER.into(), "stalls coroutine"), (format!("func={go}:main.main"), &format!("{go} 5"))]
     {
-        sh(format!("probeline record --explain -e slow-calls/{function},min=0/ -- {workload}"))
+        sh(format!("probeline record --explain -e slow-calls/{function},min=150ms/ -- {workload}"))
             .ok();
         let text = sh("probeline explain").ok().stdout;
         assert_has(text.lines().next().unwrap(), "cannot be followed");

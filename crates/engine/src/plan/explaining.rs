@@ -7,19 +7,19 @@ const WAITS_PER_CALL: u64 = 10;
 const LEAST_WAIT_NS: u64 = 1_000_000;
 const MOST_WAIT_NS: u64 = 100_000_000;
 /// The clock's rate aims at this many samples in such a call.
-const SAMPLES_PER_CALL: u64 = 20;
-/// This stands in for the threshold of a user's program, which is not known.
-const USUAL_CALL_NS: u64 = 20_000_000;
+const SAMPLES_PER_CALL: u64 = 10;
+/// This stands in for a threshold that is not known, or that is zero.
+const USUAL_CALL_NS: u64 = 50_000_000;
 
 /// The events, in the syntax of `-e`. `has_rate` tells that the user has chosen how often to sample.
 pub fn events(shortest_call_ns: Option<u64>, has_rate: bool) -> [String; 2] {
-    let call_ns = shortest_call_ns.unwrap_or(USUAL_CALL_NS).max(1);
+    let call_ns = shortest_call_ns.filter(|&it| it > 0).unwrap_or(USUAL_CALL_NS);
     let wait_ns = (call_ns / WAITS_PER_CALL).clamp(LEAST_WAIT_NS, MOST_WAIT_NS);
     // A rate that is not round does not beat with periodic work.
-    let frequency = (SAMPLES_PER_CALL * 1_000_000_000 / call_ns).clamp(100, 1000) - 1;
+    let frequency = (SAMPLES_PER_CALL * 1_000_000_000 / call_ns).clamp(100, 250) - 1;
     let rate = if has_rate { String::new() } else { format!(",freq={frequency}") };
     [
         format!("{}/min={wait_ns}ns,call-graph=full/", SCHEDULER.name),
-        format!("cpu-clock/call-graph=full{rate}/I"),
+        format!("cpu-clock/name=cpu-clock,call-graph=full{rate}/I"),
     ]
 }

@@ -28,4 +28,6 @@ pub use kernel::{Kernel, Lookup, kernel_functions, kernel_lines, resolve_kernel}
 pub use probeline_ctypes::arch::Architecture;
 pub use program::Listing;
 pub use site::{Function, Language, ProbeAddress, Resolved, ResultType, Site};
-pub use user::{resolve_named, resolve_user, user_function_at, user_functions, user_lines};
+pub use user::{
+    resolve_named, resolve_symbols, resolve_user, user_function_at, user_functions, user_lines,
+};

@@ -28,7 +28,29 @@ pub fn resolve_user(
     Process { probe, kernel, architecture, is_named: false }.resolve(path, files)
 }
 
-/// The same for a probe that is defined in tracefs, where a breakpoint can have no guard.
+/// Resolves several functions while reading the file once. Each is a symbol's exact name, with whether
+/// its returns are wanted. The result is `None` for one that is absent, or is an alias of an earlier one.
+pub fn resolve_symbols(
+    functions: &[(&str, bool)],
+    path: &Path,
+    files: &dyn Files,
+    kernel: &dyn Kernel,
+    architecture: &Architecture,
+) -> Result<Vec<Option<Result<Resolved, Error>>>, Error> {
+    with_elf(path, files, architecture, |elf| {
+        let mut seen = std::collections::HashSet::new();
+        let resolve = |&(name, is_return): &(&str, bool)| {
+            let symbol = elf.functions.iter().find(|symbol| symbol.name == name)?;
+            let probe = &Probe { inlines: false, ..Probe::function(name, is_return) };
+            let process = Process { probe, kernel, architecture, is_named: false };
+            seen.insert(symbol.address)
+                .then(|| ElfResolver::resolve(elf, probe, architecture, &process))
+        };
+        Ok(functions.iter().map(resolve).collect())
+    })
+}
+
+/// The same as [`resolve_user`] for a probe that is defined in tracefs, where a breakpoint can have no guard.
 pub fn resolve_named(
     probe: &Probe,
     path: &Path,

@@ -5,19 +5,19 @@ use std::env;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use probeline_bpf::code::Context;
 use probeline_host::diagnostics::{note, warn};
 use probeline_host::files::{self, LocalFiles};
 use probeline_host::probing::RunningKernel;
 use probeline_symbols::probes::fetch::{Argument, Fetch, Shape, Start};
-use probeline_symbols::probes::{Architecture, Guard, Site, resolve_user};
-use probeline_syntax::probe::Probe;
+use probeline_symbols::probes::{Architecture, Error, Guard, Resolved, Site, resolve_symbols};
 
 use super::hooks::Hooks;
 use super::point::ProbePoint;
 use super::probes::{user_context, user_points};
 use crate::plan::static_probes::TargetFiles;
+use crate::target::Target;
 
 const NATIVE: &Architecture = Architecture::NATIVE;
 
@@ -53,17 +53,26 @@ impl Allocators {
     /// `named` is the value of `allocator=`.
     pub fn find(target: TargetFiles, named: Option<&str>) -> Result<Self> {
         let named = named.map(files::find).transpose()?;
-        if let Some(path) = &named {
-            resolve("malloc", false, path).context("allocator= requires a file that has malloc")?;
-        }
+        ensure!(
+            named.as_deref().is_none_or(has_malloc),
+            "allocator= requires a file that has malloc"
+        );
         let mut paths = Vec::from_iter(named.into_iter().chain(target.paths()));
         let preloaded = env::var("LD_PRELOAD").unwrap_or_default();
-        paths.extend(preloaded.split([' ', ':']).chain(LIBRARIES).flat_map(files::find));
+        // Each probe is slow to open and to close, and a running process shows which it needs.
+        let likely = if matches!(target.target, Some(Target::Running(_))) {
+            &LIBRARIES[..1]
+        } else {
+            &LIBRARIES
+        };
+        paths.extend(
+            preloaded.split([' ', ':']).chain(likely.iter().copied()).flat_map(files::find),
+        );
         let identity = |path: &PathBuf| path.metadata().map(|it| (it.dev(), it.ino())).ok();
         let by_identity: BTreeMap<_, _> = paths.into_iter().map(|it| (identity(&it), it)).collect();
 
         let (mut allocators, mut names) = (Self::default(), Vec::new());
-        for path in by_identity.values().filter(|path| resolve("malloc", false, path).is_ok()) {
+        for path in by_identity.values().filter(|path| has_malloc(path)) {
             let target = path.read_link().unwrap_or(path.clone());
             let name = target.file_name().unwrap_or_default().to_string_lossy().into_owned();
             allocators.add(path, &name);
@@ -79,31 +88,32 @@ impl Allocators {
 
     /// Functions can be aliases, or share their returns, so each instruction is probed once.
     fn add(&mut self, path: &Path, file_name: &str) {
-        let (mut entries, mut returns, mut unseen) = (HashSet::new(), HashSet::new(), Vec::new());
-        for (signature, names) in (0..).zip(FUNCTIONS) {
-            for name in names.split(' ') {
-                let Ok(mut sites) = resolve(name, false, path) else { continue };
-                sites.retain(|site| entries.insert(site.place.clone()));
-                if signature > 0 && !sites.is_empty() {
-                    let Ok(ends) = resolve(name, true, path) else {
-                        unseen.push(name);
-                        continue;
-                    };
-                    let points = ends.into_iter().flat_map(|it| user_points(it, path, true, false));
-                    // The program knows a call by its frame, and so needs no marks.
-                    let points = points.filter(|it| matches!(it.guard, Guard::None | Guard::IfSet));
-                    let points = points.filter(|it| returns.insert(it.site.place.clone()));
-                    self.returns.extend(points.map(|it| ProbePoint { guard: Guard::None, ..it }));
-                }
+        let named = (0..)
+            .zip(FUNCTIONS)
+            .flat_map(|(signature, names)| names.split(' ').map(move |it| (signature, it)));
+        let wanted = Vec::from_iter(named.clone().map(|(signature, name)| (name, signature > 0)));
+        let (mut returns, mut unseen) = (HashSet::new(), Vec::new());
+        for ((signature, name), resolved) in named.zip(resolve(&wanted, path)) {
+            unseen.extend(matches!(resolved, Some(Err(_))).then_some(name));
+            for site in resolved.into_iter().flatten().flat_map(|it| it.sites) {
+                let points = if signature > 0 {
+                    user_points(site.clone(), path, true, false)
+                } else {
+                    Vec::new()
+                };
+                // The program knows a call by its frame, and so needs no marks.
+                let points =
+                    points.into_iter().filter(|it| matches!(it.guard, Guard::None | Guard::IfSet));
+                let points = points.filter(|it| returns.insert(it.site.place.clone()));
+                self.returns.extend(points.map(|it| ProbePoint { guard: Guard::None, ..it }));
                 let fetch = Fetch { start: Start::Constant(signature), steps: Vec::new() };
                 let arguments = vec![Argument::new("signature", fetch, Shape::Unsigned(4))];
-                let sites = sites.into_iter().map(|it| Site { arguments: arguments.clone(), ..it });
-                self.calls.extend(sites.map(|site| ProbePoint::new(site, Some(path.into()))));
+                self.calls.push(ProbePoint::new(Site { arguments, ..site }, Some(path.into())));
             }
         }
         if !unseen.is_empty() {
             warn(format_args!(
-                "leaks misses what {} in {file_name} allocate, since their returns cannot be probed safely",
+                "leaks misses the calls of {} in {file_name}, which cannot be probed safely",
                 unseen.join(", ")
             ));
         }
@@ -120,7 +130,12 @@ impl Allocators {
     }
 }
 
-fn resolve(function: &str, is_return: bool, path: &Path) -> Result<Vec<Site>> {
-    let probe = Probe { inlines: false, ..Probe::function(function, is_return) };
-    Ok(resolve_user(&probe, path, &LocalFiles, &RunningKernel::default(), NATIVE)?.sites)
+fn has_malloc(path: &Path) -> bool {
+    matches!(resolve(&[("malloc", false)], path)[..], [Some(_)])
+}
+
+/// A process also maps files that are not for us to read, and those have no functions.
+fn resolve(functions: &[(&str, bool)], path: &Path) -> Vec<Option<Result<Resolved, Error>>> {
+    resolve_symbols(functions, path, &LocalFiles, &RunningKernel::default(), NATIVE)
+        .unwrap_or_default()
 }
