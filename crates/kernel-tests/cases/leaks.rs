@@ -45,7 +45,9 @@ fn glibcs_leaks_are_exact() {
     assert!(!messages.contains("leaks misses"), "{messages}");
     assert_exact();
     agreed_script();
-    assert_has(&sh("probeline report --stdio").ok().stdout, "leaked_bytes");
+    let bytes: u64 =
+        values(&script(), "leaked_bytes").iter().map(|it| it.parse::<u64>().unwrap()).sum();
+    assert_has(&sh("probeline report --stdio").ok().stdout, &format!("(approx.): {bytes}\n"));
     assert_has(&sh("probeline stat -e leaks true").fails().stderr, "Give it to record");
 }
 
