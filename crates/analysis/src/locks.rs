@@ -40,7 +40,8 @@ impl<'a> NamedFrame<'a> {
 
     /// Whether it is in an interpreter or a virtual machine, and not in the code that that runs.
     pub fn is_in_runtime(self) -> bool {
-        !self.is_in_script() && self.is_in(&["python", "libpython", "libjvm"])
+        let is_jvm_stub = self.symbol == "Interpreter" || self.symbol.starts_with("StubRoutines");
+        is_jvm_stub || (!self.is_in_script() && self.is_in(&["python", "libpython", "libjvm"]))
     }
 
     fn is_in_script(self) -> bool {
@@ -125,7 +126,7 @@ fn in_python(frames: &[NamedFrame<'_>]) -> Purpose {
 }
 
 fn in_java(frames: &[NamedFrame<'_>]) -> Purpose {
-    let (jvm, java) = frames.split_at(frames.iter().take_while(|it| it.is_in_runtime()).count());
+    let (jvm, java) = frames.split_at(frames.iter().take_while(|it| it.is_in(&["libjvm"])).count());
     let jvm_mentions = |parts| jvm.iter().any(|it| it.mentions(parts));
     if jvm_mentions(&["ObjectMonitor::enter", "ObjectMonitor::Enter", "ObjectMonitor::Reenter"]) {
         return Purpose::Lock;

@@ -186,7 +186,7 @@ fn write_stack(out: &mut dyn Write, indent: usize, stack: Option<&CallStack>) ->
 
 /// A stack on one line, leaf first, without the kernel's frames that all waits and wake-ups have.
 fn stack_text(stack: &CallStack) -> String {
-    const PLUMBING: [&str; 12] = [
+    const PLUMBING: [&str; 15] = [
         "finish_task_switch",
         "__schedule",
         "schedule",
@@ -195,6 +195,9 @@ fn stack_text(stack: &CallStack) -> String {
         "__traceiter",
         "try_to_wake_up",
         "wake_up_q",
+        "__wake_up",
+        "syscall_exit",
+        "irqentry_exit",
         "do_syscall_64",
         "entry_SYSCALL",
         "x64_sys_call",
