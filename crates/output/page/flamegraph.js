@@ -2,6 +2,7 @@
 
 /**
  * @typedef {[name: string, file: string | null, kind: string]} Frame
+ * @typedef {[base: number, now: number, noise: number]} Change
  *
  * @typedef {object} Graph Its nodes in preorder. The first is the root, and has no frame.
  * @property {string} event
@@ -11,6 +12,8 @@
  * @property {number[]} depths
  * @property {number[]} weights Of the stacks that end at each node.
  * @property {number[]} samples Likewise.
+ * @property {Change[]} [changes] In a comparison, of the stacks that pass through each node.
+ * @property {string} [note] What the noise of those stands for.
  *
  * @typedef {object} Profile
  * @property {string} title
@@ -28,6 +31,7 @@ const ROOT = ["all", null, "label"];
 /** @type {Record<string, number>} */
 const NANOSECONDS = { nanoseconds: 1, microseconds: 1e3, milliseconds: 1e6 };
 const HELP = "Click a frame to zoom. Keys: arrows move, Enter zooms, Escape resets, / searches.";
+const COLOURS = "Red frames have grown, blue ones have shrunk, and grey ones are within the noise.";
 
 /**
  * @template {HTMLElement} T
@@ -149,6 +153,23 @@ function tint(name) {
   return hash / 100;
 }
 
+/** @param {Change} change */
+function direction([base, now, noise]) {
+  if (Math.abs(now - base) <= noise) return "unchanged";
+  return now > base ? "more" : "less";
+}
+
+/** @param {Change} change */
+function describeChange(change) {
+  const [base, now, noise] = change;
+  const sign = now < base ? "-" : "+";
+  const size = Math.abs(now - base);
+  const share = base > 0 ? `${sign}${percent(size, base)}` : "new";
+  const doubt = direction(change) === "unchanged" ? ", within the noise" : "";
+  const growth = `${sign}${amount(size)} ± ${amount(noise)} (${share}${doubt})`;
+  return `From ${amount(base)} to ${amount(now)}: ${growth}`;
+}
+
 let tree = new Tree(profile.graphs[0]);
 let zoomed = 0;
 let current = 0;
@@ -174,6 +195,12 @@ function addBox(node, left, width, pixels) {
   box.style.width = `${100 * width}%`;
   box.style.setProperty("--depth", String(tree.graph.depths[node]));
   box.style.setProperty("--tint", String(tint(name)));
+  const change = tree.graph.changes?.[node];
+  if (change) {
+    const [base, now] = change;
+    box.classList.add(direction(change));
+    box.style.setProperty("--tint", String(Math.abs(now - base) / Math.max(base, now, 1)));
+  }
   if (width * pixels >= MIN_PIXELS_FOR_TEXT) box.textContent = name;
   boxes.set(node, box);
 }
@@ -228,7 +255,9 @@ function describe(node) {
     samples(tree.samples[node]),
   ];
   const where = `${kind === "inlined" ? " (inlined)" : ""}${file ? ` in ${file}` : ""}`;
-  details.textContent = `${figures.join(", ")}\n${name}${where}`;
+  const change = tree.graph.changes?.[node];
+  const before = change ? `${describeChange(change)}. Here: ` : "";
+  details.textContent = `${before}${figures.join(", ")}\n${name}${where}`;
 }
 
 /** @param {number} node */
@@ -260,7 +289,8 @@ function showGraph() {
   zoom(0);
   element("summary", HTMLElement).textContent =
     `${samples(tree.samples[0])}, weighted by ${tree.graph.measure}: ${amount(tree.weights[0])}`;
-  details.textContent = HELP;
+  const { note } = tree.graph;
+  details.textContent = note ? `${COLOURS} ${note}\n${HELP}` : HELP;
 }
 
 /**

@@ -5,6 +5,7 @@
 //! [`header`] describe a recording, and [`stat`] lays out counts. Nothing here makes a system call.
 
 pub mod ctf;
+pub mod diff;
 pub mod evlist;
 pub mod firefox;
 pub mod flame;

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use probeline_analysis::profile::Unit;
 
 /// A buffer that text is appended to.
 pub trait Text {
@@ -45,6 +46,30 @@ pub(crate) fn date_and_time(time: u64, zone: &TimeZone, nanoseconds: bool) -> St
     let time = Timestamp::from_nanosecond(time.into()).unwrap_or_default();
     let format = if nanoseconds { "%F %T.%9f" } else { "%F %T.%6f" };
     zone.to_datetime(time).strftime(format).to_string()
+}
+
+/// A weight with its unit. A time is in the largest unit that it has one of.
+pub(crate) fn amount(weight: f64, unit: Unit) -> String {
+    let Some(each) = unit.nanoseconds() else {
+        let decimals = usize::from(weight.fract() != 0.0 && weight.abs() < 100.0);
+        return format!("{weight:.decimals$}{}", if unit == Unit::Bytes { " B" } else { "" });
+    };
+    let time = f64::from(each) * weight;
+    match [(1e9, "s"), (1e6, "ms"), (1e3, "us")].into_iter().find(|it| time.abs() >= it.0) {
+        Some((scale, name)) => format!("{:.2} {name}", time / scale),
+        None => format!("{time:.0} ns"),
+    }
+}
+
+/// `1 sample`, or `2 samples`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `format!` cannot pad to more than 65,535.
+pub(crate) fn padded(text: &str, width: usize, is_right_aligned: bool) -> String {
+    let padding = " ".repeat(width.saturating_sub(text.chars().count()));
+    if is_right_aligned { padding + text } else { text.to_owned() + &padding }
 }
 
 #[cfg(test)]

@@ -56,6 +56,7 @@ fn run(command: Command) -> anyhow::Result<Ending> {
         Command::Stat(args) => return commands::stat::run(&args),
         Command::Top(args) => return commands::top::run(&args),
         Command::Test(args) => return commands::test::run(&args),
+        Command::Diff(args) => return commands::diff::run(&args),
         Command::Script(args) => commands::script::run(args),
         Command::Report(args) => commands::report::run(&args),
         Command::Flamegraph(args) => commands::flamegraph::run(args),

@@ -51,6 +51,7 @@ pub struct Worker {
 #[derive(Clone, Copy)]
 struct StackTotal {
     total: Total,
+    squares: f64,
     /// The sequence number of the stack's first sample.
     first: u64,
 }
@@ -158,11 +159,12 @@ impl Profiler {
             sample.frames(frames, intern_frame, |&frame| words.push(frame));
         }
         let index = stacks.get_index_of(&words[..]).unwrap_or_else(|| {
-            let empty = StackTotal { total: Total::default(), first: sample.sequence };
+            let empty = StackTotal { total: Total::default(), squares: 0.0, first: sample.sequence };
             stacks.insert_full(Stack::new(words), empty).0
         });
         let Some((stack, entry)) = stacks.get_index_mut(index) else { return };
         entry.total += total;
+        entry.squares += (total.weight as u64 as f64).powi(2);
         if !self.options.measured.is_empty() {
             self.measure(measured.entry(stack.clone()).or_default(), sample);
         }
@@ -239,6 +241,7 @@ impl Profiler {
             keys: plan.keys.clone(),
             events: plan.events.clone(),
             counts_branches: plan.counts_branches,
+            squares: stacks.iter().map(|(_, entry)| entry.squares).collect(),
             stacks: stacks.into_iter().map(|(stack, entry)| (stack, entry.total)).collect(),
             measured: all.measured,
             frames: lock(frames).iter().cloned().collect(),
@@ -275,6 +278,7 @@ impl Worker {
         for (stack, &more) in &other.stacks {
             let add = |entry: &mut StackTotal| {
                 entry.total += more.total;
+                entry.squares += more.squares;
                 entry.first = entry.first.min(more.first);
             };
             self.stacks.entry(stack.clone()).and_modify(add).or_insert(more);

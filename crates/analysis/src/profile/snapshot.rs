@@ -28,6 +28,8 @@ pub struct Profile {
     pub counts_branches: bool,
     /// Each distinct stack with its total, in the order in which they first occurred.
     pub stacks: Vec<(Stack, Total)>,
+    /// For each stack, the sum of the squares of its samples' weights. A combined profile has none.
+    pub squares: Vec<f64>,
     /// The values of the measured fields in each stack's samples, if any are measured.
     pub measured: FxHashMap<Stack, Vec<Distribution>>,
     /// The frames that stacks refer to. Their order differs from run to run.

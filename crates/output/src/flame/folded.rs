@@ -39,7 +39,7 @@ impl Flames<'_> {
 }
 
 /// The format has no escapes, so what its readers would take for syntax is replaced.
-fn name(node: &Node) -> String {
+pub(super) fn name(node: &Node) -> String {
     let name = node.name.replace(';', ":");
     let is_number = |word: &str| word.chars().all(|it| it.is_ascii_digit() || it == '.');
     match name.rsplit_once(' ') {

@@ -44,6 +44,8 @@ pub enum MixError {
          choose one with -e, or add them up with --combine"
     )]
     SeveralEvents(String),
+    #[error("folded stacks hold one event, and there are samples of {0}; choose one with -e")]
+    SeveralDifferences(String),
     #[error(
         "cannot combine different units: {0}; choose events with -e, or count with --weight samples"
     )]
@@ -188,6 +190,16 @@ impl<'a> Flames<'a> {
         Ok(Self { profile, reverse: options.reverse, graphs, nodes, frame_nodes, roots })
     }
 
+    /// Sets `path` to the indices of a stack's nodes, root first.
+    pub(super) fn find_path(&self, stack: &Stack, path: &mut Vec<u32>) {
+        path.clone_from(&self.roots[&RootKey::of(stack)]);
+        let labels = path.len();
+        path.extend(stack.frames().iter().filter_map(|&it| self.frame_nodes[it as usize]));
+        if !self.reverse {
+            path[labels..].reverse();
+        }
+    }
+
     /// The totals of a graph's stacks, root first. `renumber` replaces the indices of each stack's
     /// nodes with the numbers by which the stacks are merged and ordered.
     pub(super) fn merge(
@@ -198,12 +210,7 @@ impl<'a> Flames<'a> {
         let (mut merged, mut path) = (BTreeMap::<_, Total>::new(), Vec::new());
         let stacks = self.profile.stacks.iter();
         for (stack, total) in stacks.filter(|(stack, _)| graph.events.contains(&stack.event())) {
-            path.clone_from(&self.roots[&RootKey::of(stack)]);
-            let labels = path.len();
-            path.extend(stack.frames().iter().filter_map(|&it| self.frame_nodes[it as usize]));
-            if !self.reverse {
-                path[labels..].reverse();
-            }
+            self.find_path(stack, &mut path);
             renumber(&mut path);
             *merged.entry(path[..].into()).or_default() += *total;
         }

@@ -9,7 +9,7 @@ use probeline_analysis::profile::Total;
 use probeline_perf_data::Metadata;
 use serde_json::{Value, json};
 
-use super::graph::{Flames, NodeKind};
+use super::graph::{Flames, Node, NodeKind};
 use crate::json::{open_object, write_array};
 use crate::{command_line, rank};
 
@@ -27,41 +27,62 @@ impl Flames<'_> {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let (nodes, ranks) = rank(&self.nodes);
-        let frames = nodes.iter().map(|node| {
-            let kind = match node.kind {
-                NodeKind::Label => "label",
-                _ if node.inlined => "inlined",
-                NodeKind::Kernel => "kernel",
-                NodeKind::User => "user",
-            };
-            json!([node.name, node.object, kind])
+        let renumber = |path: &mut [u32]| {
+            for node in path {
+                *node = ranks[*node as usize];
+            }
+        };
+        let graphs = self.graphs.iter().map(|it| {
+            (json!({ "event": it.event, "measure": it.weight, "unit": it.unit.name() }), it)
         });
-        let profile = json!({
-            "title": escaped(title),
-            "command": command_line(metadata),
-            "warnings": warnings,
-            "frames": Value::from_iter(frames),
-        });
-        // Only `<` can end a script element, and in JSON it occurs only inside strings.
-        let open = |object: &Value| open_object(object).replace('<', "\\u003c");
-        let page = PAGE.replacen("<!-- style -->", &format!("<style>\n{STYLE}</style>"), 1);
-        let (start, end) = page.split_once("<!-- scripts -->").unwrap_or((&page, ""));
-        write!(out, "{start}<script type=\"application/json\" id=\"profile\">")?;
-        write!(out, "{},\"graphs\":[", open(&profile))?;
-        for (index, graph) in self.graphs.iter().enumerate() {
-            let names =
-                json!({ "event": graph.event, "measure": graph.weight, "unit": graph.unit.name() });
-            write!(out, "{}{}", if index > 0 { "," } else { "" }, open(&names))?;
-            let renumber = |path: &mut [u32]| {
-                for node in path {
-                    *node = ranks[*node as usize];
-                }
-            };
-            write_tree(&self.merge(graph, renumber), out)?;
-            out.write_all(b"}")?;
-        }
-        write!(out, "]}}</script>\n<script type=\"module\">\n{SCRIPT}</script>{end}")
+        let opening = opening(metadata, title, warnings, nodes);
+        write(&opening, graphs, |graph, out| write_tree(&self.merge(graph, renumber), out), out)
     }
+}
+
+/// All that the page's script is told but the graphs.
+pub(super) fn opening<'a>(
+    metadata: &Metadata,
+    title: &str,
+    warnings: &[String],
+    nodes: impl IntoIterator<Item = &'a Node>,
+) -> Value {
+    let frames = nodes.into_iter().map(|node| {
+        let kind = match node.kind {
+            NodeKind::Label => "label",
+            _ if node.inlined => "inlined",
+            NodeKind::Kernel => "kernel",
+            NodeKind::User => "user",
+        };
+        json!([node.name, node.object, kind])
+    });
+    json!({
+        "title": escaped(title),
+        "command": command_line(metadata),
+        "warnings": warnings,
+        "frames": Value::from_iter(frames),
+    })
+}
+
+/// Each graph comes with its members that are text. `write_arrays` adds those that are numbers.
+pub(super) fn write<G>(
+    opening: &Value,
+    graphs: impl Iterator<Item = (Value, G)>,
+    write_arrays: impl Fn(G, &mut dyn Write) -> io::Result<()>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    // Only `<` can end a script element, and in JSON it occurs only inside strings.
+    let open = |object: &Value| open_object(object).replace('<', "\\u003c");
+    let page = PAGE.replacen("<!-- style -->", &format!("<style>\n{STYLE}</style>"), 1);
+    let (start, end) = page.split_once("<!-- scripts -->").unwrap_or((&page, ""));
+    write!(out, "{start}<script type=\"application/json\" id=\"profile\">")?;
+    write!(out, "{},\"graphs\":[", open(opening))?;
+    for (index, (names, graph)) in graphs.enumerate() {
+        write!(out, "{}{}", if index > 0 { "," } else { "" }, open(&names))?;
+        write_arrays(graph, out)?;
+        out.write_all(b"}")?;
+    }
+    write!(out, "]}}</script>\n<script type=\"module\">\n{SCRIPT}</script>{end}")
 }
 
 #[derive(Default)]

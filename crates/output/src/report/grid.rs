@@ -6,6 +6,7 @@ use probeline_analysis::profile::{FrameKey, Key, SampleKey, Total};
 
 use super::table::percent;
 use super::{Row, Table};
+use crate::text::padded;
 
 /// The text of a table's headings and rows. Headings leave two columns for perf's `# `.
 pub struct Grid<'a> {
@@ -113,11 +114,6 @@ fn heading(key: &Key) -> String {
     probeline_analysis::escaped(key.heading())
 }
 
-/// `format!` cannot pad to more than 65,535.
 fn pad(text: &str, key: &Key, width: usize) -> String {
-    let padding = " ".repeat(width.saturating_sub(text.chars().count()));
-    match key {
-        Key::Sample(SampleKey::Field(_)) => padding + text,
-        _ => text.to_owned() + &padding,
-    }
+    padded(text, width, matches!(key, Key::Sample(SampleKey::Field(_))))
 }

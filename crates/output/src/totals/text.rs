@@ -121,18 +121,10 @@ fn cell(cell: &Cell) -> String {
 
 /// A time is rounded, in the largest unit that it has one of. Every other figure is exact.
 fn with_unit(figure: Figure, unit: Unit, groups_digits: bool) -> String {
-    if let Some(each) = unit.nanoseconds() {
-        let time = f64::from(each)
-            * match figure {
-                Figure::Whole(number) => number as f64,
-                Figure::Mean(mean) => mean,
-            };
-        return match [(1e9, "s"), (1e6, "ms"), (1e3, "us")]
-            .into_iter()
-            .find(|it| time.abs() >= it.0)
-        {
-            Some((scale, name)) => format!("{:.2} {name}", time / scale),
-            None => format!("{time:.0} ns"),
+    if unit.nanoseconds().is_some() {
+        return match figure {
+            Figure::Whole(number) => crate::text::amount(number as f64, unit),
+            Figure::Mean(mean) => crate::text::amount(mean, unit),
         };
     }
     let number = if groups_digits { group_digits(figure.to_string()) } else { figure.to_string() };

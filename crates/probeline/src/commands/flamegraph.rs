@@ -4,10 +4,13 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use probeline_output::flame::{self, Flames};
+use probeline_analysis::diff::Recorded;
+use probeline_analysis::profile;
+use probeline_output::flame::{self, Difference, Flames};
 
-use crate::export::{self, ExportFile, STDOUT_NAME};
-use crate::input::{self, Gathered, ReadingArgs};
+use super::diff::Sides;
+use crate::export::{self, Export, ExportFile, STDOUT_NAME};
+use crate::input::{self, Gathered, Reading, ReadingArgs};
 use crate::messages;
 use crate::messages::UsageError;
 
@@ -22,7 +25,8 @@ Examples:
   probeline flamegraph -e cpu-clock              # From perf.data to flamegraph.html
   probeline flamegraph -e cpu-clock --folded     # Print folded stacks
   probeline flamegraph --combine                 # On-CPU and off-CPU time in one graph
-  probeline flamegraph -e offcpu-time --weight off_cpu_ns --group-by state")]
+  probeline flamegraph -e offcpu-time --weight off_cpu_ns --group-by state
+  probeline flamegraph --base base.data -i new.data    # Colour what has changed")]
 pub struct Args {
     /// The file to write, or - [default: flamegraph.html, or - with --folded]
     #[arg(short, long, value_name = "FILE")]
@@ -39,7 +43,9 @@ pub struct Args {
     weight: Option<String>,
 
     /// The outermost frames: keys as for report --sort, such as comm, tid, tgid, cpu and fields; or none
-    #[arg(long, value_name = "KEY,...", value_delimiter = ',', default_value = "comm")]
+    ///
+    /// The default is comm, or none with --base, since another build can have another name.
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     group_by: Vec<String>,
 
     /// Add up events of one unit in one graph, in place of a graph for each
@@ -49,6 +55,14 @@ pub struct Args {
     /// Merge stacks from the function that was running, with its callers above it
     #[arg(long)]
     reverse: bool,
+
+    /// Colour each frame by how it has changed since these recordings
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "combine")]
+    base: Vec<PathBuf>,
+
+    /// Several recordings to compare with --base, in place of -i
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "base", conflicts_with = "input")]
+    new: Vec<PathBuf>,
 
     /// The page's title [default: the recording's name]
     #[arg(long, value_name = "TEXT", conflicts_with = "folded")]
@@ -69,10 +83,19 @@ fn draw(mut args: Args) -> Result<()> {
         !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")),
         UsageError("the graph is a web page, not SVG; name it .html, or give --folded stacks to flamegraph.pl".into())
     );
-    let mut reading = args.reading.open()?;
+    let mut reading = match args.new.first() {
+        Some(first) => args.reading.open_other(first)?,
+        None => args.reading.open()?,
+    };
     let mut out = ExportFile::create(path, true, false, &mut reading)?;
+    if args.group_by.is_empty() && args.base.is_empty() {
+        args.group_by.push("comm".into());
+    }
     args.group_by.retain(|key| key != NO_GROUP);
-    let gathering = flame::profile_options(args.weight, &args.group_by);
+    let gathering = flame::profile_options(args.weight.take(), &args.group_by);
+    if !args.base.is_empty() {
+        return draw_difference(&args, &reading, &gathering, out);
+    }
     let Gathered { profile, walked, caveats } = reading.gather(gathering)?;
 
     let flames =
@@ -96,6 +119,44 @@ fn draw(mut args: Args) -> Result<()> {
     }
     if let Some(path) = export::publish(out, walked)?.path {
         flames.summaries().for_each(|line| messages::say(format_args!("[ {line} ]")));
+        messages::say(format_args!("[ probeline flamegraph: wrote {} ]", path.display()));
+    }
+    Ok(())
+}
+
+/// `first` is the first of the new recordings.
+fn draw_difference(
+    args: &Args,
+    first: &Reading,
+    options: &profile::Options,
+    mut out: ExportFile,
+) -> Result<()> {
+    let open = |path: &Path| args.reading.open_other(path);
+    let mut sides = Sides::of_base(&args.base, open, options)?;
+    sides.add(first, options)?;
+    args.new.iter().skip(1).try_for_each(|path| sides.add(&open(path)?, options))?;
+    sides.forget_builds();
+    let (events, warnings) = sides.events()?;
+    let difference = Difference::new(&sides.recordings, &events, args.reverse)?;
+    let mut buffered = BufWriter::new(&mut out);
+    if args.folded {
+        difference.check_foldable()?;
+        difference.write_folded(&mut buffered)?;
+    } else {
+        let [base, new] =
+            sides.both().map(|side| Vec::from_iter(side.iter().map(|it| &*it.name)).join(", "));
+        let title = args.title.clone().unwrap_or_else(|| format!("From {base} to {new}"));
+        difference.write_page(&sides.metadata, &title, &warnings, &mut buffered)?;
+    }
+    buffered.into_inner().map_err(io::Error::from)?;
+    for Recorded { name, profile } in &sides.recordings {
+        if !profile.totals.iter().any(|totals| totals.has_chains) {
+            messages::warn(format_args!("{name} has no call chains; record with -g"));
+        }
+    }
+    let path = out.path().map(Path::to_owned);
+    out.publish(path.as_deref())?;
+    if let Some(path) = path {
         messages::say(format_args!("[ probeline flamegraph: wrote {} ]", path.display()));
     }
     Ok(())

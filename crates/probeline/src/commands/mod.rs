@@ -3,6 +3,7 @@
 pub mod buildid_list;
 pub mod config;
 pub mod data;
+pub mod diff;
 mod ending;
 pub mod evlist;
 pub mod flamegraph;

@@ -9,3 +9,4 @@ pub use args::{RecordingArgs, SymbolArgs};
 pub use probeline_host::input::{Recording, ThisMachine};
 pub use profile::Gathered;
 pub use reading::{FinishedWalk, Reading, ReadingArgs, unless_pipe_closed, warn};
+pub use selection::SelectionArgs;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -37,7 +38,7 @@ pub struct Reading {
     pub selection: SampleFilter,
     /// Whether long work shows its progress on a terminal.
     pub progress: bool,
-    machine: ThisMachine,
+    pub machine: ThisMachine,
 }
 
 /// A walk that has reached the end of what can be read.
@@ -57,6 +58,12 @@ impl ReadingArgs {
     pub fn open(&self) -> Result<Reading> {
         let machine = self.symbols.open()?;
         Ok(Reading::new(self.recording.open()?, self.selection.selection(), machine))
+    }
+
+    /// The same for a recording that another option names.
+    pub fn open_other(&self, path: &Path) -> Result<Reading> {
+        let recording = Recording::open(Some(path), self.is_forced())?;
+        Ok(Reading::new(recording, self.selection.selection(), self.symbols.open()?))
     }
 }
 

@@ -173,14 +173,14 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Base {
+pub enum Base {
     /// All samples
     Absolute,
     /// The samples that are shown
     Relative,
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
     percent.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
 }

@@ -1,0 +1,47 @@
+//! Names of functions that stay the same when a program is built again.
+
+use crate::profile::Profile;
+
+/// What compilers add, after a dot, to the names of the copies and pieces of a function.
+const COPIES: [&str; 7] = ["cold", "constprop", "isra", "llvm", "lto_priv", "part", "__uniq"];
+
+/// Removes what belongs to one build from the labels of a profile's frames. All code without a name
+/// in one file then has one label, since its addresses mean nothing in another build.
+pub fn forget_builds(profile: &mut Profile) {
+    for frame in &mut profile.frames {
+        frame.has_bounds = false;
+        if let Some(name) = &mut frame.symbol {
+            name.truncate(original(name).len());
+        }
+    }
+}
+
+fn original(name: &str) -> &str {
+    let name = name.split_once(" [clone .").map_or(name, |(start, _)| start);
+    let is_copy = |word: &str| COPIES.contains(&word);
+    let is_number = |word: &str| word.parse::<u128>().is_ok();
+    let starts_suffix = |&(at, _): &(usize, &str)| {
+        let mut words = name[at + 1..].split('.');
+        let first = words.next().unwrap_or_default();
+        // Without a number, it could be a function of Go or Python that is called `part`.
+        let is_whole = first == "cold" || words.clone().next().is_some_and(is_number);
+        is_copy(first) && is_whole && words.all(|word| is_copy(word) || is_number(word))
+    };
+    name.match_indices('.').find(starts_suffix).map_or(name, |(at, _)| &name[..at])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_have_the_name_of_their_function() {
+        for name in ["f", "f.cold", "f.isra.0", "f.part.1.constprop.2.cold", "f.llvm.81723648172"] {
+            assert_eq!(original(name), "f");
+        }
+        assert_eq!(original("f(int) [clone .isra.0] [clone .cold]"), "f(int)");
+        for name in ["main.part", "main.run.func1", "app.cold.start", "f."] {
+            assert_eq!(original(name), name);
+        }
+    }
+}

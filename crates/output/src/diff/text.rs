@@ -1,0 +1,143 @@
+//! A comparison as a table, with the changes that are within the noise set apart.
+
+use std::io::{self, Write};
+
+use probeline_analysis::diff::{Change, Direction, Row, SharedEvent};
+use probeline_analysis::escaped;
+use probeline_analysis::profile::{FrameKey, Key};
+
+use super::Comparison;
+use crate::text::{amount, counted, padded};
+
+const FIGURES: [&str; 5] = ["Base", "New", "Change", "Noise", "Percent"];
+
+fn percent(change: &Change<'_>) -> String {
+    match change.percent() {
+        Some(percent) => format!("{percent:+.1}%"),
+        None if change.now() > 0.0 => "new".into(),
+        None => "-".into(),
+    }
+}
+
+/// What the noise of an event's changes stands for.
+pub(crate) fn noise_note(event: &SharedEvent<'_>) -> &'static str {
+    match (event.recordings(), event.is_sampled()) {
+        ([1, 1], true) => {
+            "With one recording on each side, only the sampling noise is known, and not how runs differ."
+        }
+        ([1, 1], false) => {
+            "Every event was recorded, so there is no sampling noise. How runs differ is not known from one on each side."
+        }
+        _ => "The noise includes how the runs differ.",
+    }
+}
+
+impl Comparison<'_> {
+    fn amount(&self, weight: f64) -> String {
+        amount(weight, self.event.weight.unit)
+    }
+
+    /// A function is matched by its name alone, so the objects that have it are shown beside it.
+    fn shows_objects(&self) -> bool {
+        self.keys.contains(&Key::Frame(FrameKey::Symbol))
+            && !self.keys.contains(&Key::Frame(FrameKey::Object))
+    }
+
+    fn line(&self, change: &Change<'_>, names: Vec<String>) -> Vec<String> {
+        let sign = if change.growth() < 0.0 { '-' } else { '+' };
+        let figures = [
+            self.amount(change.base()),
+            self.amount(change.now()),
+            format!("{sign}{}", self.amount(change.growth().abs())),
+            format!("±{}", self.amount(change.noise())),
+            percent(change),
+        ];
+        figures.into_iter().chain(names).collect()
+    }
+
+    fn names(&self, row: &Row) -> Vec<String> {
+        let objects = Vec::from_iter(row.objects.iter().map(String::as_str)).join(", ");
+        self.shows_objects().then_some(objects).into_iter().chain(row.cells.clone()).collect()
+    }
+
+    /// Writes the table. Rows that have less than `least` percent of both totals are only counted.
+    pub fn write(&self, out: &mut dyn Write, least: f64, is_quiet: bool) -> io::Result<()> {
+        let total = self.total();
+        let is_shown = |change: &Change<'_>| {
+            let reaches = |part: f64, whole: f64| part > 0.0 && 100.0 * part >= least * whole;
+            least == 0.0
+                || reaches(change.base(), total.base())
+                || reaches(change.now(), total.now())
+                || self.row_fails(change)
+        };
+        let (mut changed, mut unchanged, mut hidden) = (Vec::new(), Vec::new(), 0);
+        let mut add = |change: &Change<'_>, names| {
+            let is_noise = change.direction() == Direction::WithinNoise;
+            if is_noise { &mut unchanged } else { &mut changed }.push(self.line(change, names));
+        };
+        let blank = self.shows_objects().then(String::new);
+        add(&total, blank.into_iter().chain(["[total]".into()]).collect());
+        for (row, change) in self.rows() {
+            if is_shown(&change) { add(&change, self.names(row)) } else { hidden += 1 }
+        }
+
+        let objects = self.shows_objects().then_some(Key::Frame(FrameKey::Object));
+        let keys = objects.iter().chain(self.keys).map(|key| escaped(key.heading().trim()));
+        let headings: Vec<_> = FIGURES.map(String::from).into_iter().chain(keys).collect();
+        let mut widths = vec![0; headings.len()];
+        for line in changed.iter().chain(&unchanged).chain([&headings]) {
+            for (width, cell) in widths.iter_mut().zip(line) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        let lined_up = |line: &[String]| {
+            let cells = line.iter().zip(&widths).enumerate();
+            let cells = cells.map(|(at, (cell, &width))| padded(cell, width, at < FIGURES.len()));
+            cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+        };
+
+        let comment = |out: &mut dyn Write, text: &str| match is_quiet {
+            true => Ok(()),
+            false => writeln!(out, "{text}"),
+        };
+        comment(out, &self.introduction())?;
+        comment(out, &format!("#\n# {}", lined_up(&headings)))?;
+        for (title, lines) in [("Beyond the noise", changed), ("Within the noise", unchanged)] {
+            let none = if lines.is_empty() { " nothing" } else { "" };
+            comment(out, &format!("#\n# {title}:{none}"))?;
+            lines.iter().try_for_each(|line| writeln!(out, "  {}", lined_up(line)))?;
+        }
+        if hidden > 0 {
+            let rows = counted(hidden, "row");
+            comment(out, &format!("#\n# Not shown: {rows} below --percent-limit {least}."))?;
+        }
+        writeln!(out)
+    }
+
+    fn introduction(&self) -> String {
+        let (event, samples) = (self.event, self.total().samples());
+        let [base, new] = [0, 1].map(|side| {
+            let recordings = counted(event.recordings()[side] as u64, "recording");
+            format!("{} in {recordings}", counted(samples[side], "sample"))
+        });
+        let means = if event.recordings() == [1, 1] { "" } else { " Weights are means." };
+        format!(
+            "# Event '{}', weighted by {}\n# The base has {base}, and the new side {new}.{means}\n# {}",
+            event.name,
+            event.weight.name(),
+            noise_note(event)
+        )
+    }
+
+    /// A sentence about the total and about each row, if they are over the limit.
+    pub fn failures(&self) -> Vec<String> {
+        let total = self.total_fails().then(|| ("the total".to_owned(), self.total()));
+        let rows = self.rows().filter(|(_, change)| self.row_fails(change));
+        let rows = rows.map(|(row, change)| (row.cells.join(" "), change));
+        let describe = |(name, change): (String, Change<'_>)| {
+            let (base, new) = (self.amount(change.base()), self.amount(change.now()));
+            format!("{name} grew from {base} to {new} of '{}' ({})", self.event.name, percent(&change))
+        };
+        total.into_iter().chain(rows).map(describe).collect()
+    }
+}

@@ -1,0 +1,69 @@
+//! `probeline diff`: compares recordings.
+
+mod args;
+mod sides;
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result, ensure};
+use probeline_output::diff::{self, Comparison};
+
+pub use self::args::Args;
+pub use self::sides::Sides;
+use super::Ending;
+use crate::{input, messages};
+
+const OVER_THE_LIMIT: u8 = 1;
+/// A recording that has lost more than one sample in so many gets no verdict.
+const SAMPLES_FOR_EACH_LOSS: u64 = 100;
+
+pub fn run(args: &Args) -> Result<Ending> {
+    let ((base, new), grouping) = (args.paths()?, args.grouping()?);
+    let shares = args.shares(base.len() + new.len())?;
+    let options = grouping.profile(args.weight.clone());
+    let mut sides = Sides::of_base(&base, |path| args.open(path), &options)?;
+    new.iter().try_for_each(|path| sides.add(&args.open(path)?, &options))?;
+    if let Some(shares) = shares {
+        let (events, _) = sides.events()?;
+        print(|out| shares.write(out, &sides.recordings, &events, &grouping))?;
+        return Ok(Ending::Status(0));
+    }
+
+    sides.forget_builds();
+    let (events, warnings) = sides.events()?;
+    if args.fail_above.is_some() {
+        check_losses(&sides)?;
+    }
+    let comparisons = events.iter().map(|event| Comparison::new(event, &grouping, args.fail_above));
+    let comparisons: Vec<_> = comparisons.filter(|it| !it.is_empty()).collect();
+    ensure!(!comparisons.is_empty(), "no sample is in the objects and functions that -d and -S name");
+    print(|out| match args.json {
+        true => diff::write_json(out, &comparisons, sides.both(), args.fail_above, &warnings),
+        false => comparisons.iter().try_for_each(|it| it.write(out, args.percent_limit, args.quiet)),
+    })?;
+    let Some(limit) = args.fail_above else { return Ok(Ending::Status(0)) };
+    let failures: Vec<_> = comparisons.iter().flat_map(Comparison::failures).collect();
+    for failure in &failures {
+        messages::always(format_args!("Over the limit of {limit}%: {failure}"));
+    }
+    Ok(Ending::Status(if failures.is_empty() { 0 } else { OVER_THE_LIMIT }))
+}
+
+/// A reader that has seen enough does not change the verdict.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout());
+    let written = write(&mut out).and_then(|()| out.flush());
+    input::unless_pipe_closed(written.context("cannot write the output"))
+}
+
+fn check_losses(sides: &Sides) -> Result<()> {
+    for (recorded, &lost) in sides.recordings.iter().zip(&sides.lost) {
+        ensure!(
+            lost <= recorded.profile.samples() / SAMPLES_FOR_EACH_LOSS,
+            "{} lost {lost} samples, which are too many for a verdict; \
+             record it again with larger buffers (-m) or fewer samples",
+            recorded.name
+        );
+    }
+    Ok(())
+}

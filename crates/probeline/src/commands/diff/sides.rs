@@ -1,0 +1,75 @@
+//! Reads the recordings that are compared.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use probeline_analysis::diff::{self, Recorded, SharedEvent};
+use probeline_analysis::profile::{Options, Profiler};
+use probeline_perf_data::Metadata;
+
+use crate::input::{self, Reading};
+use crate::messages::{self, UsageError};
+
+/// The profiles of the base, followed by the new ones.
+#[derive(Default)]
+pub struct Sides {
+    pub recordings: Vec<Recorded>,
+    /// How many of them are the base.
+    bases: usize,
+    /// For each recording, how many samples it has lost.
+    pub lost: Vec<u64>,
+    /// The description of the last recording.
+    pub metadata: Metadata,
+    /// All that is missing from the profiles.
+    caveats: Vec<String>,
+}
+
+impl Sides {
+    /// Reads the recordings of the base.
+    pub fn of_base(
+        paths: &[PathBuf],
+        open: impl Fn(&Path) -> Result<Reading>,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut sides = Self { bases: paths.len(), ..Self::default() };
+        paths.iter().try_for_each(|path| sides.add(&open(path)?, options))?;
+        Ok(sides)
+    }
+
+    /// Reads another recording. A damaged one is an error, since it would look like a quicker run.
+    pub fn add(&mut self, reading: &Reading, options: &Options) -> Result<()> {
+        let name = reading.recording.name.clone();
+        let walked = reading.walk(Profiler::new(options.clone()), &mut |()| Ok(()));
+        let walked = walked.with_context(|| name.clone())?;
+        let profile = Profiler::snapshot(&walked.walk);
+        let left_out = profile.warnings.iter().map(ToString::to_string);
+        let caveats: Vec<_> = walked.caveats().chain(left_out).collect();
+        if !caveats.is_empty() {
+            messages::say(format_args!("In {name}:"));
+        }
+        profile.warnings.iter().cloned().for_each(input::warn);
+        self.caveats.extend(caveats.iter().map(|caveat| format!("{name}: {caveat}")));
+        self.lost.push(walked.walk.lost_samples());
+        self.metadata.header.command_line.clone_from(&walked.reader.metadata().header.command_line);
+        self.recordings.push(Recorded { name, profile });
+        walked.finish()
+    }
+
+    /// Lets the functions of different builds match.
+    pub fn forget_builds(&mut self) {
+        self.recordings.iter_mut().for_each(|it| diff::forget_builds(&mut it.profile));
+    }
+
+    /// The base, and the new recordings.
+    pub fn both(&self) -> [&[Recorded]; 2] {
+        self.recordings.split_at(self.bases).into()
+    }
+
+    /// The events that can be compared, and every warning that has been given.
+    pub fn events(&self) -> Result<(Vec<SharedEvent<'_>>, Vec<String>)> {
+        let (events, warnings) = diff::shared_events(&self.recordings, self.bases)
+            .map_err(|mismatch| UsageError(mismatch.to_string()))?;
+        warnings.iter().for_each(messages::warn);
+        Ok((events, [self.caveats.clone(), warnings].concat()))
+    }
+}
