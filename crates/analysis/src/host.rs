@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-use probeline_symbols::{Bytes, Files, Spelling, build_id};
+use probeline_symbols::{Binary, Bytes, Files, Spelling, build_id};
 
 /// The machine that reads the recording. By default it has no running processes, and its user gave
 /// no options.
@@ -60,6 +60,17 @@ pub trait Host: Files {
     /// A file in which a process described the code that it generated. Other users can write where
     /// these lie, so one that is not known to be the process's own is `PermissionDenied`.
     fn jit_file(&self, _process: Process, _file: JitFile<'_>) -> io::Result<JitContents> {
+        Err(ErrorKind::NotFound.into())
+    }
+
+    /// A source file of `program`, unless it may differ from what that was built from. `ran` is a
+    /// time at which it had been built, in nanoseconds since 1970.
+    fn source_file(
+        &self,
+        _path: &Path,
+        _program: &Binary,
+        _ran: Option<u64>,
+    ) -> io::Result<Vec<u8>> {
         Err(ErrorKind::NotFound.into())
     }
 }

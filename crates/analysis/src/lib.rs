@@ -6,6 +6,7 @@
 //! taken. Everything that is read from this machine comes through [`Host`].
 
 mod account;
+pub mod annotate;
 pub mod diff;
 pub mod distribution;
 mod event_fields;

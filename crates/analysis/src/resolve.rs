@@ -7,7 +7,9 @@ use probeline_perf_data::{Metadata, Origin, Sample};
 use probeline_symbols::unwind::{self, Registers};
 use probeline_symbols::{Detail, Excerpt, SourceFrame, SourceLine};
 
-use crate::state::{Code, Object, ProcessMemory, RecordedFile, State, SymbolSources, TaskView};
+use crate::state::{
+    Code, CodeFile, Object, ProcessMemory, RecordedFile, State, SymbolSources, TaskView,
+};
 use crate::{CodeAddress, Frame, Host, Location};
 
 /// One process's view of the machine at the moment of a sample.
@@ -111,6 +113,15 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// The file that has the code at an address, and the offset in it.
+    pub(crate) fn code_file(&self, cpumode: u16, address: u64) -> Option<(CodeFile, u64)> {
+        match cpumode {
+            misc::KERNEL => self.state.kernel.code_file(address, self.sources),
+            misc::USER => self.state.code_file(self.space?, address, self.sources),
+            _ => None,
+        }
+    }
+
     /// The frame of the function that holds an address, without a source line.
     pub fn frame(&self, cpumode: u16, address: u64) -> Frame<'a> {
         let offset = match cpumode {
@@ -200,7 +211,8 @@ impl<'a> Resolver<'a> {
 
     #[inline]
     fn mapped_at(&self, address: u64) -> Option<(&'a Object, u64)> {
-        self.state.mapped_at(self.space?, address, self.sources)
+        let (object, offset) = self.state.mapped_at(self.space?, address, self.sources)?;
+        Some((object, offset))
     }
 
     #[inline]

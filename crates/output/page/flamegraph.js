@@ -2,7 +2,7 @@
 
 /**
  * @typedef {[name: string, file: string | null, kind: string]} Frame
- * @typedef {[base: number, now: number, noise: number]} Change
+ * @typedef {[base: number, now: number, interval: [low: number, high: number]]} Change
  *
  * @typedef {object} Graph Its nodes in preorder. The first is the root, and has no frame.
  * @property {string} event
@@ -154,20 +154,18 @@ function tint(name) {
 }
 
 /** @param {Change} change */
-function direction([base, now, noise]) {
-  if (Math.abs(now - base) <= noise) return "unchanged";
-  return now > base ? "more" : "less";
+function direction([, , [low, high]]) {
+  if (low > 0) return "more";
+  return high < 0 ? "less" : "unchanged";
 }
 
 /** @param {Change} change */
 function describeChange(change) {
-  const [base, now, noise] = change;
-  const sign = now < base ? "-" : "+";
-  const size = Math.abs(now - base);
-  const share = base > 0 ? `${sign}${percent(size, base)}` : "new";
+  const [base, now, interval] = change;
+  const [low, high] = interval.map((end) => `${end < 0 ? "-" : "+"}${amount(Math.abs(end))}`);
+  const share = base > 0 ? `${now < base ? "" : "+"}${percent(now - base, base)}` : "new";
   const doubt = direction(change) === "unchanged" ? ", within the noise" : "";
-  const growth = `${sign}${amount(size)} ± ${amount(noise)} (${share}${doubt})`;
-  return `From ${amount(base)} to ${amount(now)}: ${growth}`;
+  return `From ${amount(base)} to ${amount(now)} (${share}, between ${low} and ${high}${doubt})`;
 }
 
 let tree = new Tree(profile.graphs[0]);

@@ -1,9 +1,11 @@
 //! Everything that writes a recording or its counts as text, or in another tool's format.
 //!
 //! [`script`], [`trace`], [`json`] and [`ctf`] turn each sample into bytes as a walk passes it.
-//! [`report`], [`flame`], [`pprof`] and [`firefox`] are written from a profile. [`evlist`] and
-//! [`header`] describe a recording, and [`stat`] lays out counts. Nothing here makes a system call.
+//! [`report`], [`annotate`], [`diff`], [`flame`], [`pprof`] and [`firefox`] are written from
+//! profiles. [`evlist`] and [`header`] describe a recording, and [`stat`] lays out counts. Nothing here
+//! makes a system call.
 
+pub mod annotate;
 pub mod ctf;
 pub mod diff;
 pub mod evlist;

@@ -61,6 +61,14 @@ pub(crate) fn amount(weight: f64, unit: Unit) -> String {
     }
 }
 
+/// A part as a percentage of a whole, which can be zero.
+pub(crate) fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> f64 {
+    match whole.into() {
+        0 => 0.0,
+        whole => 100.0 * part.into() as f64 / whole as f64,
+    }
+}
+
 /// `1 sample`, or `2 samples`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

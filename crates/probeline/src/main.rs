@@ -59,6 +59,7 @@ fn run(command: Command) -> anyhow::Result<Ending> {
         Command::Diff(args) => return commands::diff::run(&args),
         Command::Script(args) => commands::script::run(args),
         Command::Report(args) => commands::report::run(&args),
+        Command::Annotate(args) => commands::annotate::run(&args),
         Command::Flamegraph(args) => commands::flamegraph::run(args),
         Command::Data(args) => commands::data::run(args),
         Command::Evlist(args) => commands::evlist::run(args),

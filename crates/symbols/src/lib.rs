@@ -5,6 +5,7 @@
 //! | Identify a file or the running kernel | [`build_id`] |
 //! | Name an offset in a program or library | [`Binary`] |
 //! | Find its inlined calls and source line | [`Binary::source_frames`] |
+//! | Decode its code | [`Binary::instruction_at`] |
 //! | Find its debug file, `dwz` supplement or MiniDebugInfo | [`debug_file`] |
 //! | Name a kernel address | [`kallsyms`], [`KernelTable`], [`Vmlinux`] |
 //! | Store the names of some offsets, and read them again | [`Excerpt`] |
@@ -22,6 +23,7 @@ pub mod build_id;
 mod cfi;
 pub mod debug_file;
 mod demangle;
+mod disassembly;
 mod dwarf;
 mod error;
 mod excerpt;
@@ -40,6 +42,7 @@ pub mod unwind;
 
 pub use binary::{Binary, Symbol};
 pub use demangle::{Signature, Spelling, demangle};
+pub use disassembly::Instruction;
 pub use error::LoadError;
 pub use excerpt::Excerpt;
 pub use files::{Bytes, Files, MappedAs, Stored};

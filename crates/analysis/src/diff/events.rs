@@ -159,7 +159,8 @@ impl SharedEvent<'_> {
                 groups.sort_unstable();
                 groups.dedup();
                 for group in groups.drain(..) {
-                    let own = &mut measured.entry(group).or_insert_with(|| nothing.clone())[recording];
+                    let own =
+                        &mut measured.entry(group).or_insert_with(|| nothing.clone())[recording];
                     own.samples += total.samples;
                     own.weight += total.weight;
                     own.variance += if is_sampled { *squares } else { 0.0 };

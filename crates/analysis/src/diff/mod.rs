@@ -10,6 +10,6 @@ mod noise;
 mod rows;
 
 pub use self::events::{Mismatch, Recorded, SharedEvent, shared_events};
-pub use self::names::forget_builds;
+pub use self::names::{forget_builds, original_name};
 pub use self::noise::{Change, Direction, Measurement};
 pub use self::rows::{Grouping, Row, Rows};

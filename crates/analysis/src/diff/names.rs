@@ -11,12 +11,13 @@ pub fn forget_builds(profile: &mut Profile) {
     for frame in &mut profile.frames {
         frame.has_bounds = false;
         if let Some(name) = &mut frame.symbol {
-            name.truncate(original(name).len());
+            name.truncate(original_name(name).len());
         }
     }
 }
 
-fn original(name: &str) -> &str {
+/// The name of the function that a compiler made this one from.
+pub fn original_name(name: &str) -> &str {
     let name = name.split_once(" [clone .").map_or(name, |(start, _)| start);
     let is_copy = |word: &str| COPIES.contains(&word);
     let is_number = |word: &str| word.parse::<u128>().is_ok();
@@ -37,11 +38,11 @@ mod tests {
     #[test]
     fn copies_have_the_name_of_their_function() {
         for name in ["f", "f.cold", "f.isra.0", "f.part.1.constprop.2.cold", "f.llvm.81723648172"] {
-            assert_eq!(original(name), "f");
+            assert_eq!(original_name(name), "f");
         }
-        assert_eq!(original("f(int) [clone .isra.0] [clone .cold]"), "f(int)");
+        assert_eq!(original_name("f(int) [clone .isra.0] [clone .cold]"), "f(int)");
         for name in ["main.part", "main.run.func1", "app.cold.start", "f."] {
-            assert_eq!(original(name), name);
+            assert_eq!(original_name(name), name);
         }
     }
 }

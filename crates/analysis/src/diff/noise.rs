@@ -6,6 +6,8 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 const QUANTILE: f64 = 0.975;
 /// A table has hundreds of rows, so the sampling noise gets a wider margin than that.
 const SAMPLING_DEVIATIONS: f64 = 3.0;
+/// Zero has no logarithm, so a run counts as at least this share of the heavier side.
+const LEAST_SHARE: f64 = 0.01;
 /// A part matters if its growth is at least this share of the base's total.
 const SHARE_THAT_MATTERS: f64 = 0.01;
 
@@ -36,6 +38,13 @@ pub struct Change<'a> {
     pub(super) new: &'a [Measurement],
     /// The result of [`deviations`] for these sides.
     pub(super) deviations: f64,
+}
+
+/// The geometric means of the sides, and the factor by which their ratio may be off.
+struct Runs {
+    base: f64,
+    new: f64,
+    factor: f64,
 }
 
 /// How many standard errors an interval reaches, when so many recordings give the noise between runs.
@@ -74,45 +83,65 @@ impl Change<'_> {
         (self.base() > 0.0).then(|| 100.0 * self.growth() / self.base())
     }
 
-    /// How far the true growth may lie from the measured one.
-    pub fn noise(&self) -> f64 {
-        self.noise_against(1.0)
+    /// The least and the greatest growth that the noise leaves likely.
+    pub fn interval(&self) -> [f64; 2] {
+        // The spread of runs includes the sampling noise, but a few runs can agree by luck.
+        let (growth, margin) = (self.growth(), self.sampling_margin(1.0));
+        let [low, high] = match self.between_runs() {
+            None => [growth; 2],
+            Some(Runs { base, new, factor }) if new >= base => {
+                [new / factor - base, new * factor - base]
+            }
+            Some(Runs { base, new, factor }) => [new - base * factor, new - base / factor],
+        };
+        [low.min(growth - margin), high.max(growth + margin)]
     }
 
-    /// The noise of the new weight less `scale` times the base's.
-    fn noise_against(&self, scale: f64) -> f64 {
-        let (mut of_sampling, mut squares, mut shares) = (0.0, 0.0, 0.0);
-        for (side, centre, scale) in [(self.base, self.base(), scale), (self.new, self.now(), 1.0)] {
-            let count = side.len() as f64;
-            of_sampling += scale * scale * mean(side, |it| it.variance) / count;
-            squares += count * mean(side, |it| (scale * (it.weight as f64 - centre)).powi(2));
-            shares += 1.0 / count;
+    /// How far sampling may have moved the new weight less `scale` times the base's.
+    fn sampling_margin(&self, scale: f64) -> f64 {
+        let variance = |side: &[Measurement]| mean(side, |it| it.variance) / side.len() as f64;
+        SAMPLING_DEVIATIONS * (scale * scale * variance(self.base) + variance(self.new)).sqrt()
+    }
+
+    /// A busy machine multiplies times, so this is Student's interval for the logarithms. On a
+    /// linear scale, one very slow run would hide that all of them were slower.
+    fn between_runs(&self) -> Option<Runs> {
+        let freedom = self.base.len() + self.new.len() - 2;
+        let least = LEAST_SHARE * self.base().max(self.now());
+        if freedom == 0 || least == 0.0 {
+            return None;
         }
-        let freedom = (self.base.len() + self.new.len() - 2).max(1) as f64;
-        let between_runs = self.deviations * (shares * squares / freedom).sqrt();
-        // The spread of runs includes the sampling noise, but a few runs can agree by luck.
-        between_runs.max(SAMPLING_DEVIATIONS * of_sampling.sqrt())
+        let logarithm = |it: &Measurement| (it.weight as f64).max(least).ln();
+        let (mut squares, mut shares) = (0.0, 0.0);
+        let [base, new] = [self.base, self.new].map(|side| {
+            let centre = mean(side, logarithm);
+            squares += side.iter().map(|it| (logarithm(it) - centre).powi(2)).sum::<f64>();
+            shares += 1.0 / side.len() as f64;
+            centre.exp()
+        });
+        let error = (shares * squares / freedom as f64).sqrt();
+        Some(Runs { base, new, factor: (self.deviations * error).exp() })
     }
 
     /// Which way it has moved.
     pub fn direction(&self) -> Direction {
-        match self.growth() {
-            growth if growth.abs() <= self.noise() => Direction::WithinNoise,
-            0.0.. => Direction::More,
-            _ => Direction::Less,
+        match self.interval() {
+            [low, _] if low > 0.0 => Direction::More,
+            [_, high] if high < 0.0 => Direction::Less,
+            _ => Direction::WithinNoise,
         }
     }
 
     /// Whether it has grown by more than `percent` beyond the noise.
     pub fn exceeds(&self, percent: f64) -> bool {
         let scale = 1.0 + percent / 100.0;
-        self.direction() == Direction::More
-            && self.now() - scale * self.base() > self.noise_against(scale)
+        self.now() - scale * self.base() > self.sampling_margin(scale)
+            && self.between_runs().is_none_or(|it| it.new / it.factor > scale * it.base)
     }
 
-    /// Whether it has, and is a part of `total` whose growth matters to that.
-    pub fn exceeds_within(&self, total: &Self, percent: f64) -> bool {
-        self.growth() >= SHARE_THAT_MATTERS * total.base() && self.exceeds(percent)
+    /// Whether its growth matters to a `total` that it is a part of.
+    pub fn matters_to(&self, total: &Self) -> bool {
+        self.growth() >= SHARE_THAT_MATTERS * total.base()
     }
 }
 
@@ -128,15 +157,28 @@ mod tests {
 
     #[test]
     fn the_noise_between_runs_is_students_interval() {
-        // Each side deviates by 10, and the table gives 2.776 for four degrees of freedom.
-        let noise = with(&[90, 100, 110], &[190, 200, 210], 0.0, |it| it.noise());
-        assert!((noise - 2.776 * 10.0 * (2.0_f64 / 3.0).sqrt()).abs() < 0.01, "{noise}");
+        // The logarithms deviate by ln 2, and tables give 2.776 for four degrees of freedom.
+        let factor = 2.0_f64.powf(2.776 * (2.0_f64 / 3.0).sqrt());
+        let [low, high] = with(&[50, 100, 200], &[400, 800, 1600], 0.0, |it| it.interval());
+        assert!((low - (800.0 / factor - 100.0)).abs() < 1.0, "{low}");
+        assert!((high - (800.0 * factor - 100.0)).abs() < 2.0, "{high}");
+        assert_eq!(
+            with(&[400, 800, 1600], &[50, 100, 200], 0.0, |it| it.interval()),
+            [-high, -low]
+        );
+    }
+
+    #[test]
+    fn one_very_slow_run_does_not_hide_that_all_were_slower() {
+        assert!(with(&[333, 310, 296], &[991, 4600, 1331], 0.0, |it| it.exceeds(20.0)));
+        assert!(!with(&[333, 310, 296], &[320, 4600, 301], 0.0, |it| it.exceeds(20.0)));
+        assert!(with(&[0, 0, 0], &[991, 4600, 1331], 0.0, |it| it.exceeds(20.0)));
     }
 
     #[test]
     fn runs_that_agree_by_luck_still_have_the_sampling_noise() {
-        assert_eq!(with(&[100], &[120], 50.0, |it| it.noise()), 30.0);
-        assert_eq!(with(&[100, 100], &[120, 120], 100.0, |it| it.noise()), 30.0);
+        assert_eq!(with(&[100], &[120], 50.0, |it| it.interval()), [-10.0, 50.0]);
+        assert_eq!(with(&[100, 100], &[120, 120], 100.0, |it| it.interval()), [-10.0, 50.0]);
     }
 
     #[test]

@@ -98,7 +98,8 @@ impl Grouping {
         });
         let mut take = |group| measured.remove(&group).unwrap_or_else(|| event.nothing());
         let total = take(None);
-        let row = |(cells, (number, objects))| Row { cells, objects, measurements: take(Some(number)) };
+        let row =
+            |(cells, (number, objects))| Row { cells, objects, measurements: take(Some(number)) };
         let unfiltered = event.parts.iter().map(|&(profile, event)| {
             profile.totals[event].counted.weight + profile.totals[event].other_threads.weight
         });

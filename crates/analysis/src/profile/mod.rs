@@ -13,6 +13,7 @@ mod mappings;
 mod plan;
 mod profiler;
 mod snapshot;
+mod spots;
 mod stack;
 mod weight;
 
@@ -23,6 +24,8 @@ pub(crate) use self::plan::list_fields;
 pub use self::plan::{MeasuredField, Options, ProfileEvent};
 pub use self::profiler::Profiler;
 pub use self::snapshot::{EventTotals, Profile, SampledEvent, TimedSample};
+pub(crate) use self::spots::Function;
+pub use self::spots::{Spot, Spots};
 pub use self::stack::{FrameDetail, Stack, StackFrame, Total};
 pub use self::weight::{Unit, Weight};
 

@@ -9,6 +9,7 @@ use probeline_perf_data::{Metadata, feature};
 use super::IndexSet;
 use super::key_reader::{KeyReader, ValueSource};
 use super::keys::{FrameKey, Key, SampleKey};
+use super::spots::Spots;
 use super::stack::FrameDetail;
 use super::weight::Weight;
 use crate::{EventFields, EventList, ResolvedField, Warning, escaped};
@@ -41,6 +42,8 @@ pub struct Options {
     pub measured: Vec<MeasuredField>,
     /// Whether not even the sampled address is looked up.
     pub ignores_addresses: bool,
+    /// Which addresses are kept for annotations.
+    pub spots: Spots,
 }
 
 /// A field whose values are kept.

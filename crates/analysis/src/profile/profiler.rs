@@ -14,6 +14,7 @@ use super::keys::{Key, SampleKey};
 use super::mappings::MappingLog;
 use super::plan::{Options, Plan};
 use super::snapshot::{EventTotals, Profile, TimedSample};
+use super::spots::{SpotTotals, Spots};
 use super::stack::{FrameDetail, Stack, StackFrame, Total};
 use super::{IndexMap, IndexSet};
 use crate::distribution::{Distribution, Summary, slot_of};
@@ -38,6 +39,7 @@ pub struct Worker {
     /// By event.
     totals: Vec<EventTotals>,
     timeline: Vec<TimedSample>,
+    spots: SpotTotals,
     times: Option<RangeInclusive<u64>>,
     /// By tid, the time of the thread's latest sample and its name at that time.
     thread_names: FxHashMap<i32, (u64, String)>,
@@ -142,6 +144,9 @@ impl Profiler {
         total: Total,
     ) {
         let (values, branch_target) = self.find_values(worker, sample, branch);
+        if self.options.spots != Spots::None && branch.is_none() {
+            worker.spots.add(self.options.spots, sample, values, total);
+        }
         let Worker { stacks, measured, frames, words, timeline, .. } = worker;
         let intern_frame = |frame: &Frame<'_>| {
             intern(&self.frames, StackFrame::new(frame, self.plan.detail, sample.resolver))
@@ -159,7 +164,8 @@ impl Profiler {
             sample.frames(frames, intern_frame, |&frame| words.push(frame));
         }
         let index = stacks.get_index_of(&words[..]).unwrap_or_else(|| {
-            let empty = StackTotal { total: Total::default(), squares: 0.0, first: sample.sequence };
+            let empty =
+                StackTotal { total: Total::default(), squares: 0.0, first: sample.sequence };
             stacks.insert_full(Stack::new(words), empty).0
         });
         let Some((stack, entry)) = stacks.get_index_mut(index) else { return };
@@ -225,6 +231,8 @@ impl Profiler {
         let Self { plan, frames, values, mappings, .. } = walk.consumer();
         let mut all = Worker::default();
         walk.for_each_worker(|worker| all.merge(worker));
+        let mut spots = Vec::new();
+        walk.for_each_worker(|worker| spots.extend(worker.spots.spots()));
         all.totals.resize(plan.events.len(), EventTotals::default());
         all.timeline.par_sort_unstable_by_key(|sample| sample.sequence);
         let mut stacks = Vec::from_iter(std::mem::take(&mut all.stacks));
@@ -246,6 +254,7 @@ impl Profiler {
             measured: all.measured,
             frames: lock(frames).iter().cloned().collect(),
             values,
+            spots,
             mappings: lock(mappings).replay(),
             warnings: warnings(plan, &all.totals),
             totals: all.totals,

@@ -10,6 +10,7 @@ use super::key_value::KeyValue;
 use super::keys::Key;
 use super::mappings::Mappings;
 use super::plan::ProfileEvent;
+use super::spots::Spot;
 use super::stack::{Stack, StackFrame, Total};
 use super::weight::Weight;
 use crate::Warning;
@@ -39,6 +40,8 @@ pub struct Profile {
     pub values: Vec<Arc<[KeyValue]>>,
     /// Every sample in order, if a timeline was asked for.
     pub timeline: Vec<TimedSample>,
+    /// Where in their functions the samples lie, if that was asked for.
+    pub spots: Vec<Spot>,
     /// The mapped files, if the frames' detail includes them.
     pub mappings: Mappings,
     /// The times of the first and the last sample.

@@ -9,7 +9,7 @@ use super::address_space::AddressSpace;
 use super::kernel_symbols::{Anchor, KernelSymbols};
 use super::modules::{Module, Modules};
 use super::set_flag;
-use super::{RecordedFile, SymbolSources};
+use super::{CodeFile, RecordedFile, SymbolSources};
 use crate::text::escaped;
 use crate::{KernelIdentity, Location, Warning};
 
@@ -156,6 +156,15 @@ impl Kernel {
         }
         let Some(image) = self.symbols.image(sources) else { return Vec::new() };
         image.vmlinux.source_frames(sources.host, address.wrapping_add(image.shift), detail)
+    }
+
+    /// The image, if it is at hand and holds this address, and the offset in it.
+    pub fn code_file(&self, address: u64, sources: SymbolSources<'_>) -> Option<(CodeFile, u64)> {
+        let is_in_image = self.offset_in_extension(address).is_none();
+        let image = self.symbols.image(sources).filter(|_| is_in_image)?;
+        let binary = image.vmlinux.binary();
+        let offset = binary.file_offset(address.wrapping_add(image.shift))?;
+        Some((CodeFile::Loaded(binary.clone()), offset))
     }
 
     /// Looks an address up in the kernel's image or in its symbol list, which includes the modules'

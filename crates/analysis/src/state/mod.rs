@@ -1,6 +1,7 @@
 //! The recorded machine at one moment: its threads, their mappings and its kernel.
 
 mod address_space;
+mod code_file;
 mod generated;
 mod jit_dump;
 mod kernel;
@@ -21,6 +22,7 @@ use probeline_perf_data::{Metadata, Mmap, SideBand, Task};
 use probeline_symbols::jit;
 
 pub use self::address_space::AddressSpace;
+pub(crate) use self::code_file::CodeFile;
 use self::generated::JitFiles;
 pub use self::jit_dump::{load_dump, shares_clock};
 pub(crate) use self::kernel::Kernel;
@@ -98,7 +100,7 @@ impl State {
         space: &'a ProcessMemory,
         address: u64,
         sources: SymbolSources<'_>,
-    ) -> Option<(&'a Object, u64)> {
+    ) -> Option<(&'a Arc<Object>, u64)> {
         let (object, offset) = space.mappings.find(address)?;
         // To put its code on huge pages, a program moves it to anonymous memory at the same address.
         if object.is_generated()
@@ -111,6 +113,17 @@ impl State {
             return Some((&program.object, in_program));
         }
         Some((object, offset))
+    }
+
+    /// The file that holds an address of a process, and the offset in it.
+    pub fn code_file(
+        &self,
+        space: &ProcessMemory,
+        address: u64,
+        sources: SymbolSources<'_>,
+    ) -> Option<(CodeFile, u64)> {
+        let (object, offset) = self.mapped_at(space, address, sources)?;
+        Some((self.objects.code_file(object, sources)?, offset))
     }
 
     /// What lay at an address of a process at this time.

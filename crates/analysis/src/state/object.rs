@@ -11,7 +11,7 @@ use probeline_symbols::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{SymbolSources, path_of, set_flag};
+use super::{CodeFile, SymbolSources, path_of, set_flag};
 use crate::text::escaped;
 use crate::{Host, Process, Warning};
 
@@ -28,7 +28,7 @@ pub(crate) struct Object {
     /// The first process that mapped it.
     process: Process,
     /// When that was, in nanoseconds since 1970, if the recording says.
-    first_mapped: Option<u64>,
+    pub(super) first_mapped: Option<u64>,
     loaded: OnceLock<Result<Arc<Binary>, LoadError>>,
     /// The build id that its file was looked for by.
     sought_id: OnceLock<String>,
@@ -230,6 +230,16 @@ impl Objects {
         object.loaded.get_or_init(|| self.load(object, sources)).as_deref().ok()
     }
 
+    /// The same, for use after the walk.
+    pub fn code_file(&self, object: &Arc<Object>, sources: SymbolSources<'_>) -> Option<CodeFile> {
+        let build_id = object.file(sources.metadata).build_id;
+        if let (ObjectSource::File, Some(id)) = (object.key.source, build_id) {
+            return Some(CodeFile::Identified(Arc::clone(object), id.into()));
+        }
+        self.binary(object, sources)?;
+        Some(CodeFile::Loaded(Arc::clone(object.loaded.get()?.as_ref().ok()?)))
+    }
+
     fn load(&self, object: &Object, sources: SymbolSources<'_>) -> Result<Arc<Binary>, LoadError> {
         let is_gone = object.identity(sources.metadata) == Some(&Identity::Gone);
         if is_gone && !sources.host.has_chosen_files() {
@@ -345,7 +355,7 @@ impl Object {
 
     /// Loads any file that has the build id. If there is none, the error describes the file at the
     /// recorded path.
-    fn load_identified(&self, id: &[u8], host: &dyn Host) -> Result<Binary, LoadError> {
+    pub(super) fn load_identified(&self, id: &[u8], host: &dyn Host) -> Result<Binary, LoadError> {
         let path = path_of(&self.key.path);
         let loaded = Binary::load(host, path, Some(id)).or_else(|error| {
             let own = host.files_of(self.process);

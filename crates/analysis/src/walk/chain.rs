@@ -69,7 +69,7 @@ impl ResolvedSample<'_> {
     }
 
     #[inline]
-    fn walk_chain(&self, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
+    pub(crate) fn walk_chain(&self, mut each: impl FnMut(CodeAddress)) -> Result<(), Truncation> {
         let attr = self.attr();
         let max_stack = self.context.filter.options.max_stack.unwrap_or(usize::MAX);
         let inline = self.context.filter.options.inline == Inline::Always;

@@ -8,14 +8,15 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use probeline_analysis::{Host, JitContents, JitFile, KernelIdentity, LoadedModule, Process};
-use probeline_symbols::{Bytes, Files, MappedAs, Spelling, Stored};
+use probeline_symbols::{Binary, Bytes, Files, MappedAs, Spelling, Stored};
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 
 use super::recording::Recording;
+use super::source_files::{self, Build, SourceFolder};
 use super::stores::Stores;
 use super::symbols::{SymbolOptions, SymbolSources};
 use crate::build_id_cache::BuildIdCache;
-use crate::files::{LocalFiles, under};
+use crate::files::{LocalFiles, build_id_of, under};
 use crate::jit_files::JitFileSearch;
 use crate::process_root::ProcessRoot;
 use crate::{kernel, mapped, modules};
@@ -28,6 +29,8 @@ pub struct ThisMachine {
     recorded_by: Option<u64>,
     /// Whether other users' files are believed.
     force: bool,
+    /// Where source files are, if they have moved.
+    pub source_folder: Option<SourceFolder>,
 }
 
 impl ThisMachine {
@@ -36,7 +39,7 @@ impl ThisMachine {
         let sources = options.read()?;
         let copied = sources.symfs.as_ref().map(|root| BuildIdCache::at(root.join(".debug")));
         let stores = Stores::new(copied.into_iter().chain(BuildIdCache::configured()).collect());
-        Ok(Self { sources, stores, recorded_by: None, force: false })
+        Ok(Self { sources, stores, recorded_by: None, force: false, source_folder: None })
     }
 
     /// Makes it serve a stored recording, and not live samples.
@@ -50,6 +53,11 @@ impl ThisMachine {
         }
     }
 
+    /// Where a file of the recorded machine is.
+    fn local(&self, path: &Path) -> PathBuf {
+        self.sources.symfs.as_ref().map_or_else(|| path.into(), |root| under(root, path))
+    }
+
     fn is_as_mapped(&self, file: &File, mapped: MappedAs) -> io::Result<bool> {
         let changed = mapped::last_change(&file.metadata()?);
         Ok(mapped.inode.is_none_or(|inode| mapped::has_inode(file, inode))
@@ -59,8 +67,7 @@ impl ThisMachine {
 
 impl Files for ThisMachine {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        let copy: Option<PathBuf> = self.sources.symfs.as_ref().map(|it| under(it, path));
-        LocalFiles.read(copy.as_deref().unwrap_or(path))
+        LocalFiles.read(&self.local(path))
     }
 
     fn stored(&self, id: &[u8], wanted: Stored) -> Box<dyn Iterator<Item = Bytes> + '_> {
@@ -122,6 +129,19 @@ impl Host for ThisMachine {
         let symfs = self.sources.symfs.as_deref();
         JitFileSearch { symfs, force: self.force, ..JitFileSearch::of(process) }
             .read(file, self.is_live())
+    }
+
+    fn source_file(&self, path: &Path, program: &Binary, ran: Option<u64>) -> io::Result<Vec<u8>> {
+        let is_program = |file: &File| build_id_of(file).as_deref() == program.build_id();
+        let file = open_regular(&self.local(program.path())).ok().filter(is_program);
+        let recorded_by = ran.into_iter().chain(self.recorded_by).min();
+        let build = Build { file: file.and_then(|it| it.metadata().ok()), recorded_by };
+        let moved = self.source_folder.as_ref().map(|folder| folder.locate(path));
+        let copied = Some(self.local(path)).filter(|copy| copy.exists());
+        source_files::read(
+            moved.or(copied).as_deref().unwrap_or(path),
+            (!self.force).then_some(&build),
+        )
     }
 }
 

@@ -10,7 +10,7 @@ pub struct Comparison<'a> {
     /// The largest change comes first.
     rows: Rows,
     /// The percentage by which a weight may grow.
-    limit: Option<f64>,
+    pub(super) limit: Option<f64>,
 }
 
 impl<'a> Comparison<'a> {
@@ -40,7 +40,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub(super) fn row_fails(&self, change: &Change<'_>) -> bool {
-        self.limit.is_some_and(|limit| change.exceeds_within(&self.total(), limit))
+        self.limit.is_some_and(|limit| change.matters_to(&self.total()) && change.exceeds(limit))
     }
 
     /// Whether the total or a row is over the limit.

@@ -50,14 +50,14 @@ fn of_event(comparison: &Comparison<'_>) -> Value {
 
 fn of_change(change: &Change<'_>, fails: bool) -> Value {
     let rounded = |number: f64| (100.0 * number).round() / 100.0;
-    let (growth, noise, [base, new]) = (change.growth(), change.noise(), change.samples());
+    let [base, new] = change.samples();
     json!({
         "base": rounded(change.base()),
         "new": rounded(change.now()),
         "base_samples": base,
         "new_samples": new,
-        "change": rounded(growth),
-        "interval": [rounded(growth - noise), rounded(growth + noise)],
+        "change": rounded(change.growth()),
+        "interval": change.interval().map(rounded),
         "percent": change.percent().map(rounded),
         "verdict": match change.direction() {
             Direction::More => "more",

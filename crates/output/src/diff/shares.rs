@@ -7,7 +7,7 @@ use probeline_analysis::diff::{Grouping, Recorded, Row, Rows, SharedEvent};
 use probeline_analysis::escaped;
 use probeline_analysis::profile::{FrameKey, Key};
 
-use crate::text::padded;
+use crate::text::{padded, percent};
 
 /// What is worked out from a row's weight in the first recording and in another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub struct Shares<'a> {
     pub shows_periods: bool,
     /// Whether there are columns that spell out the computation.
     pub shows_formulas: bool,
-    /// Whether rows that the first recording lacks are left out.
+    /// Whether a row must be in the first recording and in another.
     pub baseline_only: bool,
     /// The index of the recording whose column orders the rows.
     pub order: usize,
@@ -70,7 +70,7 @@ struct Share {
 
 impl Share {
     fn percent(self) -> f64 {
-        100.0 * self.weight as f64 / self.total.max(1) as f64
+        percent(self.weight, self.total)
     }
 }
 
@@ -130,7 +130,11 @@ impl Shares<'_> {
             if !self.quiet && recordings.len() > 2 {
                 writeln!(out, "# Data files:")?;
                 for (index, Recorded { name, .. }) in recordings.iter().enumerate() {
-                    writeln!(out, "#  [{index}] {name} {}", if index == 0 { "(Baseline)" } else { "" })?;
+                    writeln!(
+                        out,
+                        "#  [{index}] {name} {}",
+                        if index == 0 { "(Baseline)" } else { "" }
+                    )?;
                 }
                 writeln!(out, "#")?;
             }
@@ -149,8 +153,10 @@ impl Shares<'_> {
         ];
         let mut columns = Vec::new();
         for index in 0..recordings {
-            for (name, width) in if index == 0 { &of_first[..] } else { &of_other }.iter().flatten() {
-                let heading = if recordings > 2 { format!("{name}/{index}") } else { (*name).into() };
+            for (name, width) in if index == 0 { &of_first[..] } else { &of_other }.iter().flatten()
+            {
+                let heading =
+                    if recordings > 2 { format!("{name}/{index}") } else { (*name).into() };
                 let width = heading.len().max(*width);
                 columns.push((heading, width));
             }
@@ -187,7 +193,8 @@ impl Shares<'_> {
 
     fn write_table(&self, out: &mut dyn Write, rows: Rows, grouping: &Grouping) -> io::Result<()> {
         let Rows { rows, total, unfiltered } = rows;
-        let totals = if self.relative { total.iter().map(|it| it.weight).collect() } else { unfiltered };
+        let totals =
+            if self.relative { total.iter().map(|it| it.weight).collect() } else { unfiltered };
         let with_shares = |row: Row| {
             let shares = row.measurements.iter().zip(&totals).map(|(own, &total)| Share {
                 weight: own.weight,
@@ -197,7 +204,9 @@ impl Shares<'_> {
             (shares.collect::<Vec<_>>(), row.cells)
         };
         let mut rows: Vec<_> = rows.into_iter().map(with_shares).collect();
-        rows.retain(|(shares, _)| shares[0].has_samples || !self.baseline_only);
+        let is_matched =
+            |it: &[Share]| it[0].has_samples && it[1..].iter().any(|other| other.has_samples);
+        rows.retain(|(shares, _)| !self.baseline_only || is_matched(shares));
         rows.sort_by(|(a, _), (b, _)| {
             self.rank(b).total_cmp(&self.rank(a)).then(b[0].weight.cmp(&a[0].weight))
         });
@@ -222,7 +231,8 @@ impl Shares<'_> {
             Some(it) => Vec::from_iter(cells.iter().map(|cell| cell.replace(it, "."))).join(it),
             None => {
                 let cells = cells.iter().zip(&columns).enumerate();
-                let cells = cells.map(|(at, (cell, (_, width)))| padded(cell, *width, at < figures));
+                let cells =
+                    cells.map(|(at, (cell, (_, width)))| padded(cell, *width, at < figures));
                 cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
             }
         };

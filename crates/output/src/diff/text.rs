@@ -9,7 +9,7 @@ use probeline_analysis::profile::{FrameKey, Key};
 use super::Comparison;
 use crate::text::{amount, counted, padded};
 
-const FIGURES: [&str; 5] = ["Base", "New", "Change", "Noise", "Percent"];
+const FIGURES: [&str; 6] = ["Base", "New", "Percent", "Change", "At least", "At most"];
 
 fn percent(change: &Change<'_>) -> String {
     match change.percent() {
@@ -44,13 +44,16 @@ impl Comparison<'_> {
     }
 
     fn line(&self, change: &Change<'_>, names: Vec<String>) -> Vec<String> {
-        let sign = if change.growth() < 0.0 { '-' } else { '+' };
+        let signed =
+            |it: f64| format!("{}{}", if it < 0.0 { '-' } else { '+' }, self.amount(it.abs()));
+        let [low, high] = change.interval();
         let figures = [
             self.amount(change.base()),
             self.amount(change.now()),
-            format!("{sign}{}", self.amount(change.growth().abs())),
-            format!("±{}", self.amount(change.noise())),
             percent(change),
+            signed(change.growth()),
+            signed(low),
+            signed(high),
         ];
         figures.into_iter().chain(names).collect()
     }
@@ -129,15 +132,21 @@ impl Comparison<'_> {
         )
     }
 
-    /// A sentence about the total and about each row, if they are over the limit.
-    pub fn failures(&self) -> Vec<String> {
-        let total = self.total_fails().then(|| ("the total".to_owned(), self.total()));
-        let rows = self.rows().filter(|(_, change)| self.row_fails(change));
+    /// A sentence about the total and about each row that matters, if they seem to be over the limit.
+    /// Each comes with whether that is beyond the noise.
+    pub fn excesses(&self) -> Vec<(String, bool)> {
+        let (Some(limit), total) = (self.limit, self.total()) else { return Vec::new() };
+        let rows = self.rows().filter(|(_, change)| change.matters_to(&total));
         let rows = rows.map(|(row, change)| (row.cells.join(" "), change));
         let describe = |(name, change): (String, Change<'_>)| {
             let (base, new) = (self.amount(change.base()), self.amount(change.now()));
-            format!("{name} grew from {base} to {new} of '{}' ({})", self.event.name, percent(&change))
+            let (event, percent) = (self.event.name, percent(&change));
+            (
+                format!("{name} grew from {base} to {new} of '{event}' ({percent})"),
+                change.exceeds(limit),
+            )
         };
-        total.into_iter().chain(rows).map(describe).collect()
+        let all = [("the total".to_owned(), total)].into_iter().chain(rows);
+        all.filter(|(_, it)| it.now() > (1.0 + limit / 100.0) * it.base()).map(describe).collect()
     }
 }

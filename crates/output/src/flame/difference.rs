@@ -134,7 +134,7 @@ impl Tree<'_> {
         write_array(out, "weights", weights)?;
         write_array(out, "samples", own().map(|own| own.map_or(0, |it| it.samples()[side])))?;
         let changes = branches().map(|it| self.event.change(&it.all));
-        write_array(out, "changes", changes.map(|it| json!([it.base(), it.now(), it.noise()])))
+        write_array(out, "changes", changes.map(|it| json!([it.base(), it.now(), it.interval()])))
     }
 }
 

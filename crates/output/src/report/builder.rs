@@ -47,7 +47,8 @@ pub fn tables(profile: &Profile, metadata: &Metadata, options: &Options) -> Vec<
         let (title, columns) =
             (title(events, profile, metadata), columns(events, profile, options));
         let (shared, (rows, nodes, stacks)) = (Arc::clone(&shared), Default::default());
-        let table = Table { title, totals, rows, columns, children, shared, nodes, stacks };
+        let event = events[0];
+        let table = Table { title, event, totals, rows, columns, children, shared, nodes, stacks };
         builders.push(Builder {
             table,
             order,

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use probeline_analysis::profile::{FrameKey, Key, Total};
 
 use super::graph_style::{BranchValue, GraphStyle, Shape};
-use super::table::percent;
 use super::{CallSegment, Row, Table};
+use crate::text::percent;
 
 const DEFAULT_THRESHOLD: f64 = 0.5;
 const MARGIN: &str = "            ";

@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use probeline_analysis::profile::{FrameKey, Key, SampleKey, Total};
 
-use super::table::percent;
 use super::{Row, Table};
 use crate::text::padded;
+use crate::text::percent;
 
 /// The text of a table's headings and rows. Headings leave two columns for perf's `# `.
 pub struct Grid<'a> {

@@ -30,7 +30,7 @@ pub fn write_histograms(out: &mut dyn Write, tables: &[Table]) -> io::Result<()>
         }
         for (cells, slots) in groups {
             let samples: u64 = slots.values().sum();
-            if super::table::percent(samples, table.totals[0].samples) < options.percent_limit {
+            if crate::text::percent(samples, table.totals[0].samples) < options.percent_limit {
                 break;
             }
             writeln!(out)?;

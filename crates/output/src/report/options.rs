@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use probeline_analysis::profile::{self, FrameDetail, Key, SampleKey};
+use probeline_analysis::profile::{self, FrameDetail, Key, SampleKey, Spots};
 
 use super::graph_style::{GraphStyle, Shape};
 
@@ -62,6 +62,12 @@ impl Options {
             detail: if shows_lines { FrameDetail::Line } else { FrameDetail::Function },
             ..Default::default()
         }
+    }
+
+    /// The same for a profile whose rows can be annotated.
+    pub fn profile_with_spots(&self) -> profile::Options {
+        let spots = if self.children == Some(false) { Spots::Sampled } else { Spots::WithCallers };
+        profile::Options { spots, ..self.profile() }
     }
 }
 

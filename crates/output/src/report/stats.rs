@@ -9,7 +9,7 @@ use probeline_perf_data::attachment::{EventAccount, Gap, ProgramSummary};
 use probeline_perf_data::attr::{Flags, ReadFormat, software};
 use probeline_perf_data::{Metadata, Reader, kind};
 
-use super::table::percent;
+use crate::text::percent;
 
 /// Counts each event's samples.
 pub struct Stats;

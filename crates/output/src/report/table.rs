@@ -7,18 +7,22 @@ use probeline_analysis::profile::{Key, KeyValue, Total};
 
 use super::calls::{CallTree, Path};
 use super::options::Options;
+use crate::text::percent;
 
 /// The rows of one event, or of a group. Each list of totals has one for each of its events.
 pub struct Table {
     /// `event 'NAME'`, or the same for a group.
     pub title: String,
+    /// The index of its first event in the profile.
+    pub event: usize,
     /// The totals that percentages are of.
     pub totals: Vec<Total>,
     /// The rows, heaviest first, including those below the limit.
     pub rows: Vec<Row>,
     /// The keys that are shown, each with its index in the profile.
     pub(super) columns: Vec<(usize, Key)>,
-    pub(super) children: bool,
+    /// Whether a row includes what it calls.
+    pub children: bool,
     pub(super) shared: Arc<Shared>,
     /// The nodes of the first event's stacks in the order of the graphs, one stack after another.
     pub(super) nodes: Vec<u32>,
@@ -106,12 +110,5 @@ impl Row {
     /// Whether the row has a call graph.
     pub fn has_calls(&self) -> bool {
         !self.paths.is_empty()
-    }
-}
-
-pub(super) fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> f64 {
-    match whole.into() {
-        0 => 0.0,
-        whole => 100.0 * part.into() as f64 / whole as f64,
     }
 }

@@ -5,15 +5,16 @@ use probeline_output::report::{Row, Table};
 use ratatui::Frame;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
-use ratatui::style::{Color, Style, Stylize};
+use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 
 use super::outline::Outline;
-use super::{View, Zoom};
+use super::{Listing, SIDEWAYS, View, Zoom, style};
 use crate::messages;
 
-const HINT: &str = "Enter: expand   /: search   f: filter   Tab: next event   ?: help   q: quit";
+const HINT: &str =
+    "Enter: expand   a: annotate   /: search   f: filter   Tab: event   ?: help   q: quit";
 const HELP: &str = "\
 Up, Down, j, k       Move by a line
 PgUp, PgDn, Space    Move by a page
@@ -21,23 +22,24 @@ Home, End, g, G      Move to either end
 Enter, +             Expand or collapse the call graph
 Right, Left, l, h    Expand; collapse, or move to the line above in the graph
 e                    Expand all that has 1% of this line or more
+a                    Annotate this row's function with its source and instructions
 <, >                 Scroll sideways
 /                    Search the lines; n and N go to the next and the previous
 f                    Show only the rows that contain some text; Esc shows all again
 Tab, Shift-Tab       Go to the next or the previous event
 q, Ctrl-C            Quit";
 const LIVE_HINT: &str =
-    "p: pause   t: thread   d: object   s: save   Enter: expand   f: filter   ?: help   q: quit";
+    "p: pause   t: thread   d: object   s: save   Enter: expand   a: annotate   ?: help   q: quit";
 const LIVE_HELP: &str = "\
 p                    Pause or go on. The display also stands still while a call graph is open
 t                    Show only the thread that has most of this row, or all threads again
 d                    Show only this row's object, or all objects again
 s, P                 Save the report as text";
-const SIDEWAYS: u16 = 16;
 
 /// What a key asks for that the screen cannot do.
 pub enum Request {
     Quit,
+    Annotate,
     Zoom(Zoom),
     Save,
 }
@@ -79,6 +81,7 @@ enum Mode {
     #[default]
     Moving,
     Help,
+    Annotation(Listing),
     Typing(Prompt, String),
 }
 
@@ -121,11 +124,23 @@ impl<'a> Screen<'a> {
 
     /// Whether the view must stay as it is.
     pub fn is_held(&self) -> bool {
-        self.place.is_paused || self.outlines.get(self.current).is_some_and(Outline::has_open_lines)
+        self.place.is_paused
+            || matches!(self.place.mode, Mode::Annotation(_))
+            || self.outlines.get(self.current).is_some_and(Outline::has_open_lines)
     }
 
     pub fn say(&mut self, message: String) {
         self.place.message = Some(message);
+    }
+
+    /// Shows what `annotate` makes of the row that the cursor is on.
+    pub fn annotate(&mut self, annotate: impl FnOnce(&Table, &Row) -> Result<Listing, String>) {
+        self.place.message = None;
+        match self.row().map(|(table, row)| annotate(table, row)) {
+            Some(Ok(listing)) => self.place.mode = Mode::Annotation(listing),
+            Some(Err(message)) => self.say(message),
+            None => {}
+        }
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Request> {
@@ -135,6 +150,11 @@ impl<'a> Screen<'a> {
                 return Some(Request::Quit);
             }
             (Mode::Moving, code) => return self.act(code),
+            (Mode::Annotation(mut listing), code) => {
+                if listing.press(code) {
+                    self.place.mode = Mode::Annotation(listing);
+                }
+            }
             (Mode::Help, _) | (_, KeyCode::Esc) => {}
             (Mode::Typing(Prompt::Filter, text), KeyCode::Enter) => {
                 self.outlines.get_mut(self.current)?.set_filter(&text);
@@ -160,6 +180,7 @@ impl<'a> Screen<'a> {
         let place = &mut self.place;
         match code {
             Char('q') => return Some(Request::Quit),
+            Char('a') => return Some(Request::Annotate),
             Char('t') if place.is_live => return Some(Request::Zoom(Zoom::Thread)),
             Char('d') if place.is_live => return Some(Request::Zoom(Zoom::Object)),
             Char('s' | 'P') if place.is_live => return Some(Request::Save),
@@ -219,8 +240,11 @@ impl<'a> Screen<'a> {
         let [one, rest] = [Constraint::Length(1), Constraint::Fill(1)];
         let [title, headings, body, status] =
             Layout::vertical([one, one, rest, one]).areas(frame.area());
-        frame.render_widget(Line::from(self.title()).reversed(), title);
-        let status_text = match &self.place.mode {
+        if !matches!(self.place.mode, Mode::Annotation(_)) {
+            frame.render_widget(Line::from(self.title()).reversed(), title);
+        }
+        let status_text = match &mut self.place.mode {
+            Mode::Annotation(listing) => return listing.draw(frame),
             Mode::Typing(prompt, text) => format!("{prompt:?}: {text}_"),
             Mode::Help => {
                 let help = if self.place.is_live { &[LIVE_HELP, HELP][..] } else { &[HELP] };
@@ -238,13 +262,10 @@ impl<'a> Screen<'a> {
         self.place.top =
             self.place.top.max(end.saturating_sub(self.place.page)).min(outline.cursor);
         let line = |index: usize| {
-            let style = match outline.percent(index) {
-                _ if index == outline.cursor => Style::new().reversed(),
-                Some(5.0..) => Style::new().fg(Color::Red),
-                Some(0.5..) => Style::new().fg(Color::Green),
-                _ => Style::new(),
-            };
-            Line::styled(outline.text(index), style)
+            Line::styled(
+                outline.text(index),
+                style(outline.percent(index), index == outline.cursor),
+            )
         };
         let lines: Vec<_> =
             (self.place.top..outline.len()).take(self.place.page).map(line).collect();

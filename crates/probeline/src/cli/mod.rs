@@ -33,6 +33,7 @@ pub enum Command {
     Top(Box<commands::top::Args>),
     Script(commands::script::Args),
     Report(Box<commands::report::Args>),
+    Annotate(Box<commands::annotate::Args>),
     Diff(Box<commands::diff::Args>),
     Flamegraph(commands::flamegraph::Args),
     Data(commands::data::Args),

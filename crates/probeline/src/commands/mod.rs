@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod annotate;
 pub mod buildid_list;
 pub mod config;
 pub mod data;

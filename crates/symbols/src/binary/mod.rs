@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use table::Table;
 
 use crate::cfi::FrameInfo;
+use crate::disassembly::{Instruction, InstructionSet};
 use crate::go::GoTable;
 use crate::image::{Image, Segment};
 use crate::source::DebugInfo;
@@ -39,6 +40,7 @@ pub struct Binary {
     has_withheld_names: AtomicBool,
     segments: Vec<Segment>,
     is_program: bool,
+    instruction_set: Option<InstructionSet>,
     symbols: Table,
     go: Option<GoTable>,
     frame_info: OnceLock<FrameInfo>,
@@ -95,6 +97,7 @@ impl Binary {
         let symtab = debug_image.as_ref().unwrap_or(&image).symtab()?;
         let symbols = Table::new(symtab, image.dynsym()?, plt::stubs(&image)?);
         let go = GoTable::find(&image);
+        let instruction_set = InstructionSet::of(image.machine);
         let (segments, is_program) = (image.segments, image.is_program);
         let (frame_info, debug_info, missing_supplement, has_withheld_names) = Default::default();
         let path = place.map_or("/".as_ref(), |(_, path)| path).to_owned();
@@ -103,6 +106,7 @@ impl Binary {
             beginning,
             has_withheld_names,
             is_program,
+            instruction_set,
             file,
             debug_file,
             segments,
@@ -118,6 +122,11 @@ impl Binary {
     pub fn spelled(mut self, spelling: Spelling) -> Self {
         self.symbols.spelling = spelling;
         self
+    }
+
+    /// The path that it was recorded with.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// The file's build id.
@@ -148,7 +157,7 @@ impl Binary {
     /// The address of a symbol, and the file's contents from there on.
     pub(crate) fn variable(&self, name: &str) -> Option<(u64, &[u8])> {
         let address = self.symbols.address_of(name)?;
-        let offset = self.segments.iter().find_map(|segment| segment.offset_of(address));
+        let offset = self.file_offset(address);
         Some((address, offset.and_then(|offset| self.bytes_at(offset)).unwrap_or_default()))
     }
 
@@ -202,7 +211,8 @@ impl Binary {
         address.map(|address| self.source_frames_linked(files, address, detail)).unwrap_or_default()
     }
 
-    pub(crate) fn lookup_linked(&self, address: u64) -> Option<Symbol<'_>> {
+    /// The symbol at an address that the file itself gives.
+    pub fn lookup_linked(&self, address: u64) -> Option<Symbol<'_>> {
         self.symbols.lookup(address)
     }
 
@@ -245,6 +255,17 @@ impl Binary {
     /// The address that the file's own symbols and debug information give to `file_offset`.
     pub fn link_address(&self, file_offset: u64) -> Option<u64> {
         self.segments.iter().find_map(|segment| segment.address_of(file_offset))
+    }
+
+    /// The reverse of [`Self::link_address`].
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| segment.offset_of(address))
+    }
+
+    /// The address of `file_offset` and the instruction there, if it is code that can be decoded.
+    pub fn instruction_at(&self, file_offset: u64) -> Option<(u64, Instruction)> {
+        let (_, address) = self.first_code(file_offset..file_offset.checked_add(1)?)?;
+        Some((address, self.instruction_set?.decode(self.bytes_at(file_offset)?, address)?))
     }
 
     /// The first of these offsets that holds code, and its address.

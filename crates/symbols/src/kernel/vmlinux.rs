@@ -1,6 +1,7 @@
 //! The kernel's image as an ELF file.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use object::{Object, ObjectSymbol};
 
@@ -10,13 +11,13 @@ use crate::{Binary, Bytes, Detail, Files, LoadError, SourceFrame, Symbol, debug_
 /// An unstripped kernel. Its addresses are those that it was linked at.
 pub struct Vmlinux {
     file: Bytes,
-    binary: Binary,
+    binary: Arc<Binary>,
 }
 
 impl Vmlinux {
     /// Reads the image's symbols.
     pub fn new(file: Bytes, expected_build_id: Option<&[u8]>) -> Result<Self, LoadError> {
-        Ok(Self { binary: Binary::from_bytes(file.clone(), expected_build_id)?, file })
+        Ok(Self { binary: Binary::from_bytes(file.clone(), expected_build_id)?.into(), file })
     }
 
     /// Whether a file is an ELF image that has not been stripped.
@@ -40,6 +41,11 @@ impl Vmlinux {
     /// The address of a symbol such as `_text`. Searches the whole table.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         Some(object::File::parse((*self.file).as_ref()).ok()?.symbol_by_name(name)?.address())
+    }
+
+    /// The image as any other file with code.
+    pub fn binary(&self) -> &Arc<Binary> {
+        &self.binary
     }
 
     /// The symbol that holds `address`.

@@ -97,7 +97,7 @@ pub struct Args {
     #[arg(short = 'F', long, help_heading = PERFS)]
     formula: bool,
 
-    /// Show only the rows that the first recording has
+    /// Show only the rows that are in the first recording and in another
     #[arg(short, long, help_heading = PERFS)]
     baseline_only: bool,
 
@@ -143,7 +143,9 @@ impl Args {
             [] if self.base.is_empty() => (vec!["perf.data.old".into()], vec!["perf.data".into()]),
             [] => (self.base.clone(), self.new.clone()),
             [new] => (vec!["perf.data.old".into()], vec![new.clone()]),
-            [base, new @ ..] if new.len() == 1 || self.is_as_perf() => (vec![base.clone()], new.into()),
+            [base, new @ ..] if new.len() == 1 || self.is_as_perf() => {
+                (vec![base.clone()], new.into())
+            }
             _ => bail!(UsageError(
                 "say which recordings are which with --base FILE... --new FILE..., \
                  or compare each with the first by -c delta-abs"
@@ -180,7 +182,10 @@ impl Args {
     pub fn shares(&self, recordings: usize) -> Result<Option<Shares<'_>>> {
         let (order, separator) = (self.order.unwrap_or(1), self.field_separator.as_deref());
         ensure!(order < recordings, UsageError(format!("-o must be below {recordings}")));
-        ensure!(separator != Some("."), UsageError("figures have dots; give -t another separator".into()));
+        ensure!(
+            separator != Some("."),
+            UsageError("figures have dots; give -t another separator".into())
+        );
         Ok(self.is_as_perf().then(|| Shares {
             computation: self.compute.unwrap_or_default(),
             shows_periods: self.period,

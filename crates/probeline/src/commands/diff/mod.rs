@@ -36,17 +36,24 @@ pub fn run(args: &Args) -> Result<Ending> {
     }
     let comparisons = events.iter().map(|event| Comparison::new(event, &grouping, args.fail_above));
     let comparisons: Vec<_> = comparisons.filter(|it| !it.is_empty()).collect();
-    ensure!(!comparisons.is_empty(), "no sample is in the objects and functions that -d and -S name");
+    ensure!(
+        !comparisons.is_empty(),
+        "no sample is in the objects and functions that -d and -S name"
+    );
     print(|out| match args.json {
         true => diff::write_json(out, &comparisons, sides.both(), args.fail_above, &warnings),
-        false => comparisons.iter().try_for_each(|it| it.write(out, args.percent_limit, args.quiet)),
+        false => {
+            comparisons.iter().try_for_each(|it| it.write(out, args.percent_limit, args.quiet))
+        }
     })?;
     let Some(limit) = args.fail_above else { return Ok(Ending::Status(0)) };
-    let failures: Vec<_> = comparisons.iter().flat_map(Comparison::failures).collect();
-    for failure in &failures {
-        messages::always(format_args!("Over the limit of {limit}%: {failure}"));
+    for (excess, is_beyond_noise) in comparisons.iter().flat_map(Comparison::excesses) {
+        messages::always(match is_beyond_noise {
+            true => format!("Over the limit of {limit}%: {excess}"),
+            false => format!("Too noisy to judge without more runs: {excess}"),
+        });
     }
-    Ok(Ending::Status(if failures.is_empty() { 0 } else { OVER_THE_LIMIT }))
+    Ok(Ending::Status(if comparisons.iter().any(Comparison::fails) { OVER_THE_LIMIT } else { 0 }))
 }
 
 /// A reader that has seen enough does not change the verdict.

@@ -1,5 +1,6 @@
 //! `probeline report`: adds up the samples of a recording.
 
+mod browsing;
 mod totals;
 
 use std::io::{self, BufWriter, Write};
@@ -9,7 +10,7 @@ use clap::ValueEnum;
 use probeline_analysis::profile::Profiler;
 use probeline_output::report::{self, GraphStyle, Options, Order, SortKeys, Stats};
 
-use crate::browser::{self, View};
+use crate::browser;
 use crate::input::{self, ReadingArgs};
 use crate::messages;
 use crate::messages::UsageError;
@@ -251,21 +252,18 @@ fn show(args: &Args) -> Result<()> {
         return totals::write(args, query, &reading, reader, &mut out);
     }
     let options = args.options(&reading.selection.comms);
-    let mut walked = reading.walk_on(reader, Profiler::new(options.profile()), &mut |()| Ok(()))?;
+    let gathering = if browses { browsing::profile(&options, &reading) } else { options.profile() };
+    let mut walked = reading.walk_on(reader, Profiler::new(gathering), &mut |()| Ok(()))?;
     let mut profile = Profiler::snapshot(&walked.walk);
     // This frees the cores' own tables for the report's.
     walked.walk.take_workers();
     let tables = report::tables(&profile, walked.reader.metadata(), &options);
     let warnings = std::mem::take(&mut profile.warnings);
-    drop(profile);
+    let spots = browsing::only_spots(profile);
     if tables.is_empty() {
         messages::warn("there are no samples to report");
     } else if browses {
-        let lost = Some(walked.walk.lost_samples()).filter(|&lost| lost > 0);
-        let view = View { tables, remarks: Vec::from_iter(lost.map(|it| format!("Lost: {it}"))) };
-        if let Some(signal) = browser::browse(view, None).context("cannot use the terminal")? {
-            signal_hook::low_level::emulate_default_handler(signal)?;
-        }
+        browsing::browse(tables, walked.walk.lost_samples(), spots, &options, &reading)?;
     } else {
         let written = match args.histogram {
             Some(_) => report::write_histograms(&mut out, &tables),

@@ -20,7 +20,8 @@ pub use self::args::Args;
 use self::window::{Reporter, Window};
 use super::Ending;
 use super::live::LiveProfile;
-use crate::browser::{self, Live, View, Zoom};
+use crate::browser::{self, Listing, Live, Source, View, Zoom};
+use crate::input::ThisMachine;
 use crate::messages::{self, Verbosity, warn};
 use crate::signals::{Signals, write_patiently};
 
@@ -37,8 +38,10 @@ pub fn run(args: &Args) -> Result<Ending> {
     if let Some(signal) = signals.take().stop {
         return Ok(Ending::Signal(signal));
     }
+    // A command would write across the screen, and take its keys.
+    let browses = !args.stdio && args.command.is_empty() && browser::is_usable();
     let live = LiveProfile {
-        options: reporter.profile(),
+        options: reporter.profile(browses),
         symbols: &args.symbols,
         intervals: IntervalOptions { most: None, splits_waits: true },
         has_enough: Arc::default(),
@@ -50,8 +53,7 @@ pub fn run(args: &Args) -> Result<Ending> {
         reporter,
         most_intervals: if args.zero { 1 } else { WINDOW },
     };
-    // A command would write across the screen, and take its keys.
-    if args.stdio || !args.command.is_empty() || !browser::is_usable() {
+    if !browses {
         return top.print(args.entries.unwrap_or(USUAL_ENTRIES), &mut signals);
     }
     if args.entries.is_some() {
@@ -93,14 +95,16 @@ impl Top<'_> {
             newest: &newest,
             shown: Window::default(),
             reporter: self.reporter,
+            machine: self.live.symbols.open()?,
             has_enough: &has_enough,
         };
         thread::scope(|scope| {
             let mut screen = None;
             let start = || {
                 screen = Some(scope.spawn(move || {
-                    let browsed =
-                        messages::after(|| browser::browse(View::default(), Some(&mut display)));
+                    let browsed = messages::after(|| {
+                        browser::browse(View::default(), Source::Live(&mut display))
+                    });
                     display.has_enough.store(true, Relaxed);
                     browsed
                 }));
@@ -127,6 +131,7 @@ struct Display<'a> {
     newest: &'a Mutex<Window>,
     shown: Window,
     reporter: Reporter,
+    machine: ThisMachine,
     has_enough: &'a AtomicBool,
 }
 
@@ -147,6 +152,10 @@ impl Live for Display<'_> {
 
     fn view(&self) -> View {
         self.reporter.view(&self.shown)
+    }
+
+    fn annotate(&self, table: &Table, row: &Row) -> Result<Listing, String> {
+        self.reporter.annotate(&self.shown, table, row, &self.machine)
     }
 
     /// As in perf, the file is the first `perf.hist.N` that does not exist.

@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use probeline_analysis::Host;
 use probeline_analysis::profile::{self, FrameKey, Key, KeyValue, Profile, SampleKey, Stack};
 use probeline_output::report::{self, Options, Row, Table};
 use probeline_perf_data::Metadata;
 
-use crate::browser::{View, Zoom};
+use crate::browser::{Listing, View, Zoom};
 use crate::commands::live::Interval;
 
 const THREAD: Key = Key::Sample(SampleKey::Thread);
@@ -49,8 +50,9 @@ impl Reporter {
     }
 
     /// The options of the intervals' profiles. They tell threads apart, so that one can be chosen later.
-    pub fn profile(&self) -> profile::Options {
-        let mut options = self.options.profile();
+    pub fn profile(&self, browses: bool) -> profile::Options {
+        let mut options =
+            if browses { self.options.profile_with_spots() } else { self.options.profile() };
         options.keys.push(THREAD);
         options
     }
@@ -91,6 +93,20 @@ impl Reporter {
             self.options.objects.first().map(|object| format!("Object: {object}")),
         ];
         View { tables: self.tables(window, None), remarks: remarks.into_iter().flatten().collect() }
+    }
+
+    /// The annotation of a row, from the same samples.
+    pub fn annotate(
+        &self,
+        window: &Window,
+        table: &Table,
+        row: &Row,
+        host: &dyn Host,
+    ) -> Result<Listing, String> {
+        let parts: Vec<_> = window.intervals.iter().map(|it| &it.profile).collect();
+        let mut cells = table.cells(row);
+        cells.extend(self.thread.clone().map(|thread| (THREAD, thread)));
+        Listing::new(&parts, table, &cells, host)
     }
 
     /// Shows only the thread or the object that has most of a row, or all again if it shows only one.

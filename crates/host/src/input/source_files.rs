@@ -1,0 +1,83 @@
+//! Reads a program's source files, unless they may differ from what it was built from.
+
+use std::fs::Metadata;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use probeline_sys::mapped_file::open_regular;
+
+use crate::files::nanoseconds;
+use crate::trust::{has_trusted_owner, is_safe_from_others};
+
+const MAX_SIZE: u64 = 64 << 20;
+
+/// Where source files are now, if they are not where they were compiled.
+#[derive(Clone, Default)]
+pub struct SourceFolder {
+    /// The folder that takes the place of the start of each path.
+    pub prefix: PathBuf,
+    /// How many names it replaces.
+    pub stripped: usize,
+}
+
+impl SourceFolder {
+    pub(super) fn locate(&self, path: &Path) -> PathBuf {
+        let names =
+            path.components().filter(|it| !matches!(it, Component::RootDir | Component::CurDir));
+        self.prefix.join(names.skip(self.stripped).collect::<PathBuf>())
+    }
+}
+
+/// What is known of the program that names a source file.
+pub(super) struct Build {
+    /// The status of its file, if that is still in its place.
+    pub file: Option<Metadata>,
+    /// A time by which it had run, in nanoseconds since 1970.
+    pub recorded_by: Option<u64>,
+}
+
+fn modified(status: &Metadata) -> u64 {
+    nanoseconds(status.mtime(), status.mtime_nsec())
+}
+
+impl Build {
+    /// Why a source file should not be shown as this build's, if it should not.
+    fn objection(&self, source: &Metadata) -> Option<&'static str> {
+        let built_by = self.file.as_ref().map(modified).into_iter().chain(self.recorded_by).min();
+        // Whoever owns the program has chosen its code, and so may choose its source.
+        let has_same_owner = self.file.as_ref().is_some_and(|it| it.uid() == source.uid());
+        let is_private = source.mode() & 0o004 == 0;
+        if built_by.is_some_and(|time| modified(source) > time) {
+            Some("it has changed since the program was built")
+        } else if !is_safe_from_others(source) && (!has_same_owner || source.mode() & 0o002 != 0) {
+            Some("another user could have written it")
+        } else if is_private && !has_same_owner && !self.file.as_ref().is_none_or(has_trusted_owner)
+        {
+            Some("it is private, and the program that names it is another user's")
+        } else {
+            None
+        }
+    }
+}
+
+/// Reads a source file. Without a `build` to check it against, any file will do.
+pub(super) fn read(path: &Path, build: Option<&Build>) -> io::Result<Vec<u8>> {
+    let file = open_regular(path).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => {
+            io::Error::other("it is missing; annotate --prefix can say where it is")
+        }
+        _ => error,
+    })?;
+    let status = file.metadata()?;
+    if let Some(objection) = build.and_then(|build| build.objection(&status)) {
+        return Err(io::Error::other(format!("{objection}; --force shows it anyway")));
+    }
+    if status.len() > MAX_SIZE {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_SIZE >> 20)));
+    }
+    // Files of the kernel's, which can block or never end, have no size.
+    let mut text = Vec::new();
+    file.take(status.len()).read_to_end(&mut text)?;
+    Ok(text)
+}
