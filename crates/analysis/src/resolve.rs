@@ -86,6 +86,12 @@ impl<'a> Resolver<'a> {
         Some((object, object.excerpt(offset, self.sources)?, offset))
     }
 
+    /// The lines of an address in the process, as far as the recording carries them.
+    pub(crate) fn carried_lines(&self, address: u64) -> Vec<SourceFrame<'a>> {
+        let carried = self.carried(address);
+        carried.map(|(_, excerpt, at)| excerpt.source_frames(at, Detail::Lines)).unwrap_or_default()
+    }
+
     /// Decides whether an address belongs to the kernel or to the process.
     pub fn cpumode_of(&self, address: u64) -> u16 {
         let in_kernel =

@@ -4,6 +4,7 @@ mod aiming;
 mod arm64;
 mod builtins;
 mod changed_code;
+mod comparing;
 mod compiling;
 mod confinement;
 mod counting;
@@ -103,6 +104,7 @@ fn main() -> std::process::ExitCode {
         generated_code::CASES,
         exporting::CASES,
         reports::CASES,
+        comparing::CASES,
         confinement::CASES,
         replacing::CASES,
         manual::CASES,

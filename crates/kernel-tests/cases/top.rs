@@ -32,6 +32,8 @@ fn top_is_browsed_in_a_terminal() {
 
     top.press("p", &["Paused"], &[]);
     top.press("/spin_inner\re", &["- ", "spin_middle", "spin_outer"], &[]);
+    top.press("a", &["# spin_inner in /usr/bin/spin", "Tab: next line"], &["Paused"]);
+    top.press("q", &["Paused", "spin_middle"], &["Tab: next line"]);
     top.press("s", &["Saved as perf.hist.0"], &[]);
     top.press("s", &["Saved as perf.hist.1"], &[]);
     let saved = sh("cat perf.hist.0").ok().stdout;

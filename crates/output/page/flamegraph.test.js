@@ -5,7 +5,7 @@ import { after, afterEach, beforeEach, test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 
-const { CHROMIUM, PAGE = "", DEEP_PAGE = "", NAME = "" } = process.env;
+const { CHROMIUM, PAGE = "", DEEP_PAGE = "", DIFF_PAGE = "", NAME = "" } = process.env;
 const browser = await chromium.launch({
   executablePath: CHROMIUM,
   args: ["--host-resolver-rules=MAP * ~NOTFOUND"],
@@ -124,6 +124,20 @@ test("names stay text, and losses are told", async () => {
   assert.equal(await page.locator("img, b").count(), 0);
   assert.equal(await page.locator("script").count(), 2);
   assert.match((await text("warnings")) ?? "", /lost 7 records/);
+});
+
+test("a comparison colours what has changed, and has a graph of each side", async () => {
+  await page.goto(pathToFileURL(DIFF_PAGE).href);
+  /** @param {string} direction */
+  const named = (direction) => page.locator(`.${direction}`).allTextContents();
+  assert.deepEqual(await named("more"), ["all", "main", "parse"]);
+  assert.deepEqual(await named("unchanged"), ["operator[]"]);
+  assert.match((await text("details")) ?? "", /only the sampling noise is known/);
+  await frame("parse").hover();
+  assert.match((await text("details")) ?? "", /^From 100 ms to 400 ms \(\+300.00%, between \+232/);
+  await page.selectOption("#event", "cpu-clock (base)");
+  assert.deepEqual(await named("less"), [NAME]);
+  assert.ok((await layout()).includes("2 parse 67-100"));
 });
 
 test("a deep graph opens at its root, and finds frames too narrow to draw", async () => {

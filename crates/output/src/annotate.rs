@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use probeline_analysis::annotate::{Annotation, Instruction, Position, SampledFunction};
+use probeline_analysis::annotate::{Annotation, Instruction, SampledFunction};
 use probeline_analysis::profile::{ProfileEvent, Total, Unit};
-use probeline_analysis::{escaped, file_name};
+use probeline_analysis::{Position, escaped, file_name};
 
 use crate::text::{amount, counted, padded, percent};
 

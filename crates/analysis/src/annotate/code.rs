@@ -4,11 +4,11 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use probeline_perf_data::kind::misc;
-use probeline_symbols::{Binary, Detail, LoadError, SourceFrame};
+use probeline_symbols::{Binary, Detail, LoadError};
 
 use super::SampledFunction;
 use crate::profile::Total;
-use crate::{Host, escaped};
+use crate::{Host, Position, escaped};
 
 /// A damaged symbol table can give a function any size.
 const MAX_FUNCTION_SIZE: u64 = 4 << 20;
@@ -25,24 +25,13 @@ pub struct Instruction {
     pub positions: Vec<Position>,
 }
 
-/// A line of one function.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    /// The function's name, escaped.
-    pub function: String,
-    /// The path of the source file, not yet escaped.
-    pub path: String,
-    /// The line, which is 0 for code that the compiler has not given one.
-    pub line: u32,
-}
-
-/// What can be said without the code.
+/// What can be said without the code: the sampled offsets, with the lines that the recording carries.
 pub(super) fn offsets(sampled: &SampledFunction<'_>) -> Vec<Instruction> {
-    let at = |(&address, &total)| Instruction {
+    let at = |(&address, &(total, carried)): (_, &(_, &[Position]))| Instruction {
         address,
         text: String::new(),
         total,
-        positions: Vec::new(),
+        positions: carried.into(),
     };
     sampled.offsets.iter().map(at).collect()
 }
@@ -70,9 +59,14 @@ pub(super) fn instructions(
                 offset => format!(" <{}+{offset:#x}>", escaped(symbol.name)),
             };
         }
-        let total = sampled.offsets.range(offset..offset + decoded.size).map(|(_, it)| *it).sum();
+        let total = sampled.offsets.range(offset..offset + decoded.size).map(|(_, it)| it.0).sum();
         let frames = binary.source_frames(host, at, Detail::Lines);
-        instructions.push(Instruction { address, text, total, positions: positions(&frames) });
+        instructions.push(Instruction {
+            address,
+            text,
+            total,
+            positions: Position::all_of(&frames),
+        });
         offset += decoded.size;
     }
     if offset <= last_sampled {
@@ -107,12 +101,4 @@ fn load(sampled: &SampledFunction<'_>, host: &dyn Host) -> Result<(Arc<Binary>, 
         error => format!("{object} cannot be used ({error}); {ADVICE}"),
     })?;
     Ok((binary, *start))
-}
-
-fn positions(innermost_first: &[SourceFrame<'_>]) -> Vec<Position> {
-    let position = |frame: &SourceFrame<'_>| {
-        let (function, source) = (escaped(frame.function.unwrap_or("[unknown]")), frame.line?);
-        Some(Position { function, path: source.path.into(), line: source.line })
-    };
-    innermost_first.iter().rev().map_while(position).collect()
 }

@@ -10,16 +10,16 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-pub use self::code::{Instruction, Position};
+pub use self::code::Instruction;
 pub use self::source::SourceText;
-use crate::Host;
 use crate::profile::{Function, Spot, StackFrame, Total};
+use crate::{Host, Position};
 
 /// The samples of one function in one build.
 pub struct SampledFunction<'a> {
     function: &'a Function,
-    /// By offset in the function.
-    offsets: BTreeMap<u64, Total>,
+    /// By offset in the function, the samples and the lines that the recording carries.
+    offsets: BTreeMap<u64, (Total, &'a [Position])>,
     /// The sum of those.
     pub total: Total,
     /// The part of it that was sampled in what the function calls.
@@ -41,7 +41,8 @@ pub fn functions<'a>(spots: impl Iterator<Item = &'a Spot>) -> Vec<SampledFuncti
         let key = (&function.frame, function.code.as_ref().map(|(file, at)| (file.identity(), at)));
         let sampled =
             functions.entry(key).or_insert(SampledFunction { function, offsets, total, in_calls });
-        *sampled.offsets.entry(spot.offset).or_default() += spot.total;
+        sampled.offsets.entry(spot.offset).or_insert((Total::default(), &spot.carried)).0 +=
+            spot.total;
         sampled.total += spot.total;
         if !spot.is_sampled {
             sampled.in_calls += spot.total;
@@ -69,7 +70,8 @@ impl Annotation {
         let (instructions, program) = match code::instructions(sampled, host) {
             Ok(found) => found,
             Err(reason) => {
-                let missing = vec![format!("only offsets are shown, because {reason}")];
+                let missing =
+                    vec![format!("instructions and source text are not shown, because {reason}")];
                 let (instructions, source) = (code::offsets(sampled), SourceText::default());
                 return Self { instructions, source, missing };
             }

@@ -6,8 +6,8 @@ use std::path::Path;
 use probeline_ctypes::payload::text::escape_into;
 use probeline_symbols::Binary;
 
-use super::code::{Instruction, Position};
-use crate::{Host, escaped};
+use super::code::Instruction;
+use crate::{Host, Position, escaped};
 
 /// Generated source can be all on one line.
 const MAX_LINE_LEN: usize = 240;

@@ -8,7 +8,7 @@ use super::stack::{FrameDetail, StackFrame, Total};
 use super::{IndexMap, IndexSet};
 use crate::state::CodeFile;
 use crate::walk::{FrameCache, ResolvedSample};
-use crate::{CodeAddress, Frame};
+use crate::{CodeAddress, Frame, Position};
 
 /// Which addresses of a sample are kept as spots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub struct Spot {
     pub(crate) function: Arc<Function>,
     /// How far into the function a byte of the instruction lies.
     pub(crate) offset: u64,
+    /// Its lines, if the recording carries them.
+    pub(crate) carried: Arc<[Position]>,
 }
 
 impl Spot {
@@ -67,6 +69,8 @@ pub(super) struct SpotTotals {
     functions: IndexSet<Arc<Function>>,
     /// For each address, the index of its function and its offset in that.
     places: FrameCache<(usize, u64)>,
+    /// The lines that the recording carries for those.
+    carried: FxHashMap<(usize, u64), Arc<[Position]>>,
     /// By function, the sequence number of the latest sample that has counted for it.
     latest: FxHashMap<usize, u64>,
     totals: IndexMap<SpotKey, Total>,
@@ -74,7 +78,7 @@ pub(super) struct SpotTotals {
 
 impl SpotTotals {
     pub fn add(&mut self, wanted: Spots, sample: &ResolvedSample<'_>, values: u32, total: Total) {
-        let Self { functions, places, latest, totals } = self;
+        let Self { functions, places, carried, latest, totals } = self;
         let mut add = |site: CodeAddress, is_sampled| {
             let place = |frame: &Frame<'_>| {
                 let exact = StackFrame::new(frame, FrameDetail::Address, sample.resolver);
@@ -84,7 +88,11 @@ impl SpotTotals {
                     frame: StackFrame::new(frame, FrameDetail::Function, sample.resolver),
                     code: code.map(|(file, at)| (file, at.wrapping_sub(offset))),
                 };
-                (functions.insert_full(function.into()).0, offset)
+                let place = (functions.insert_full(function.into()).0, offset);
+                carried.entry(place).or_insert_with(|| {
+                    Position::all_of(&sample.resolver.carried_lines(frame.address)).into()
+                });
+                place
             };
             // A return address lies past the call, which can be the function's last instruction.
             let address = site.address.wrapping_sub(site.follows_call.into());
@@ -105,8 +113,9 @@ impl SpotTotals {
     pub fn spots(&self) -> impl Iterator<Item = Spot> {
         self.totals.iter().map(
             |(&SpotKey { event, values, is_sampled, function, offset }, &total)| {
+                let carried = Arc::clone(&self.carried[&(function, offset)]);
                 let function = Arc::clone(&self.functions[function]);
-                Spot { event, values, is_sampled, total, function, offset }
+                Spot { event, values, is_sampled, total, function, offset, carried }
             },
         )
     }

@@ -182,12 +182,13 @@ impl Shares<'_> {
     /// Rows that have more of this come first.
     fn rank(&self, shares: &[Share]) -> f64 {
         let (first, chosen) = (shares[0], shares[self.order]);
-        let value = self.computation.value(first, chosen).unwrap_or(0.0);
-        match self.computation {
+        let value = self.computation.value(first, chosen);
+        match (self.computation, value) {
             _ if !chosen.has_samples => f64::NEG_INFINITY,
             _ if self.order == 0 => first.percent(),
-            Computation::DeltaAbs => value.abs(),
-            _ => value,
+            (_, None) => f64::MIN,
+            (Computation::DeltaAbs, Some(value)) => value.abs(),
+            (_, Some(value)) => value,
         }
     }
 

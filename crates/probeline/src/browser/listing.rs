@@ -62,7 +62,8 @@ impl Listing {
         });
         let (mut all, mut cursor) = (Vec::new(), None);
         let event = profiles.last().and_then(|profile| profile.events.get(table.event));
-        for (function, event) in annotate::functions(spots).iter().zip(event.into_iter().cycle()) {
+        let event = event.ok_or("There are no samples yet")?;
+        for function in &annotate::functions(spots) {
             let annotation = &Annotation::new(function, host);
             let event_weight = table.totals[0].weight;
             let own =

@@ -134,6 +134,34 @@ fn stock_recordings_weigh_what_script_prints() {
     }
 }
 
+/// From `base.data` to `perf.data`, one function grows, one stays and one goes.
+fn two_runs() -> Workplace {
+    let run = |counts: [usize; 3]| {
+        let mut recording = described();
+        for (leaf, count) in [PARSE, INDEX, ODD].into_iter().zip(counts) {
+            recording.records.extend(vec![sample(server(0, 0), MS, &[MAIN, leaf], &[]); count]);
+        }
+        recording.file()
+    };
+    let place = Workplace::with(&run([400, 100, 0]));
+    std::fs::write(place.path("base.data"), run([100; 3])).unwrap();
+    place
+}
+
+#[test]
+fn a_difference_has_the_mean_weight_of_each_side() {
+    let place = two_runs();
+    let lines = folded(&place, "--base base.data");
+    assert_eq!(
+        lines[1..],
+        ["main;operator[] 100000000 100000000", "main;parse 100000000 400000000"]
+    );
+    assert!(lines[0].ends_with(" 100000000 0"), "{lines:?}");
+    let lines = folded(&place, "--base base.data --new base.data perf.data --reverse");
+    assert_eq!(lines[2], "parse;main 100000000 250000000");
+    place.refuses("flamegraph --base base.data --combine", "cannot be used with");
+}
+
 #[test]
 fn the_page_works_in_a_browser() {
     let chromium = tool("chromium");
@@ -148,8 +176,12 @@ fn the_page_works_in_a_browser() {
     let deep = Workplace::with(&deep.file());
     deep.probeline("flamegraph");
 
+    let changed = two_runs();
+    changed.probeline("flamegraph --base base.data");
+
     let mut node = place.command("node", "");
     node.arg(page_folder().join("flamegraph.test.js")).env("CHROMIUM", chromium).env("NAME", SHOWN);
     node.env("PAGE", place.path("flamegraph.html")).env("DEEP_PAGE", deep.path("flamegraph.html"));
-    assert_has(&succeed(&mut node).0, " pass 8\n");
+    node.env("DIFF_PAGE", changed.path("flamegraph.html"));
+    assert_has(&succeed(&mut node).0, " pass 9\n");
 }

@@ -26,7 +26,7 @@ const WALL_TIME: u64 = 1_000_000_000 * 1000 * MS;
 pub const MAIN: u64 = 0xffff_ffff_c000_0000;
 pub const PARSE: u64 = MAIN + 0x100;
 pub const INDEX: u64 = MAIN + 0x200;
-const ODD: u64 = MAIN + 0x300;
+pub const ODD: u64 = MAIN + 0x300;
 
 const FORMAT: &str = "name: write\nID: 7\nformat:\n\
     \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n\

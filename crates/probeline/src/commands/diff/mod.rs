@@ -47,13 +47,17 @@ pub fn run(args: &Args) -> Result<Ending> {
         }
     })?;
     let Some(limit) = args.fail_above else { return Ok(Ending::Status(0)) };
+    let fails = comparisons.iter().any(Comparison::fails);
     for (excess, is_beyond_noise) in comparisons.iter().flat_map(Comparison::excesses) {
-        messages::always(match is_beyond_noise {
-            true => format!("Over the limit of {limit}%: {excess}"),
-            false => format!("Too noisy to judge without more runs: {excess}"),
-        });
+        if is_beyond_noise {
+            messages::always(format_args!("Over the limit of {limit}%: {excess}"));
+        } else if !fails {
+            messages::note(format_args!(
+                "{excess}, which only more or longer runs can tell from noise"
+            ));
+        }
     }
-    Ok(Ending::Status(if comparisons.iter().any(Comparison::fails) { OVER_THE_LIMIT } else { 0 }))
+    Ok(Ending::Status(if fails { OVER_THE_LIMIT } else { 0 }))
 }
 
 /// A reader that has seen enough does not change the verdict.

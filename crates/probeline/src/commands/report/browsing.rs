@@ -60,6 +60,6 @@ fn read_again(options: &Options, reading: &Reading) -> Result<Profile> {
     let profiler = Profiler::new(options.profile_with_spots());
     let mut walk = Walk::new(profiler, reading.selection.clone(), &reading.machine);
     // The first reading has met any damage too, and reports it.
-    let _ = walk.read(&mut reading.recording.reader()?, &mut |()| Ok(()), &mut |_| {});
+    let _ = walk.read(&mut reading.recording.reader()?, &mut |()| Ok(()), &|_| {});
     Ok(only_spots(Profiler::snapshot(&walk)))
 }
