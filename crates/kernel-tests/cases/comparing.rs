@@ -7,12 +7,12 @@ use crate::reading::*;
 cases![a_longer_run_fails_at_another_rate, waits_are_compared_and_annotated_at_their_calls];
 
 fn a_longer_run_fails_at_another_rate() {
-    sh("cp /usr/bin/spin app && probeline record -F 499 -e cpu-clock -o base.data ./app 300").ok();
-    sh("probeline record -F 199 -e cpu-clock -o new.data ./app 4000").ok();
+    sh("cp /usr/bin/spin app && probeline record -F 499 -e cpu-clock -o base.data ./app 500").ok();
+    sh("probeline record -F 199 -e cpu-clock -o new.data ./app 5000").ok();
     let slower = sh("probeline diff --fail-above 20% base.data new.data");
     assert_eq!(slower.status, Some(1));
     assert_has(&slower.stderr, "Over the limit of 20%: spin_inner grew");
-    sh("probeline diff --fail-above 20% new.data base.data").ok();
+    sh("probeline diff --fail-above 20% -S spin_inner new.data base.data").ok();
 
     let annotation = sh("probeline annotate --stdio -i new.data spin_inner").ok().stdout;
     assert_has(&annotation, "Percent  Instructions");

@@ -23,7 +23,7 @@ const STAND_INS: &str = r#"
     ln -s /usr/bin/orders /usr/bin/writes .
     cp /usr/bin/orders server
     probeline record -o old.data -e syscalls:sys_enter_write writes 1
-    probeline record -g -o base.data -e cpu-clock spin 300
+    probeline record -g -o base.data -e cpu-clock spin 500
     for name in new base-1 base-2 new-1 new-2; do cp base.data $name.data; done
 "#;
 /// For a page or a command that reads without having recorded.
