@@ -7,14 +7,18 @@
 
 mod account;
 pub mod annotate;
+pub mod calls;
 pub mod diff;
 pub mod distribution;
 mod event_fields;
 mod event_list;
 pub mod event_name;
+pub mod explain;
+pub mod foresight;
 mod frame;
 mod host;
 pub mod inventory;
+mod locks;
 pub mod loss;
 mod position;
 pub mod profile;

@@ -11,6 +11,7 @@ mod counting;
 mod dialect;
 mod errors;
 mod events;
+mod explaining;
 mod exporting;
 mod extra;
 mod filters;
@@ -22,6 +23,7 @@ mod harness;
 mod headers;
 mod kernels;
 mod languages;
+mod leaks;
 mod leaving;
 mod libbpf;
 mod lifecycle;
@@ -70,6 +72,8 @@ fn main() -> std::process::ExitCode {
         builtins::CASES,
         returns::CASES,
         hangs::CASES,
+        explaining::CASES,
+        leaks::CASES,
         compiling::CASES,
         headers::CASES,
         targets::CASES,

@@ -9,6 +9,7 @@ pub mod annotate;
 pub mod ctf;
 pub mod diff;
 pub mod evlist;
+pub mod explain;
 pub mod firefox;
 pub mod flame;
 pub mod header;

@@ -57,6 +57,7 @@ fn run(command: Command) -> anyhow::Result<Ending> {
         Command::Top(args) => return commands::top::run(&args),
         Command::Test(args) => return commands::test::run(&args),
         Command::Diff(args) => return commands::diff::run(&args),
+        Command::Explain(args) => commands::explain::run(&args),
         Command::Script(args) => commands::script::run(args),
         Command::Report(args) => commands::report::run(&args),
         Command::Annotate(args) => commands::annotate::run(&args),

@@ -47,6 +47,11 @@ pub fn after<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Whether a browser has the screen.
+pub fn are_waiting() -> bool {
+    waiting().is_some()
+}
+
 /// The newest of the messages that wait, made harmless.
 pub fn newest_waiting() -> Option<String> {
     Some(probeline_analysis::escaped(waiting().as_ref()?.last()?))

@@ -7,6 +7,7 @@ pub mod data;
 pub mod diff;
 mod ending;
 pub mod evlist;
+pub mod explain;
 pub mod flamegraph;
 pub mod generate;
 pub mod inject;

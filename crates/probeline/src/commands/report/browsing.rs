@@ -4,11 +4,11 @@ use std::cell::LazyCell;
 
 use anyhow::{Context, Result};
 use probeline_analysis::profile::{self, Profile, Profiler};
-use probeline_analysis::walk::Walk;
 use probeline_output::report::{Options, Row, Table};
 
 use crate::browser::{self, Listing, Source, View};
 use crate::input::Reading;
+use crate::messages;
 
 /// The options of the first reading. A file is read again for the first annotation, so that a report
 /// without one costs no more. A pipe cannot be.
@@ -48,18 +48,15 @@ pub fn browse(
     };
     let view =
         View { tables, remarks: Vec::from_iter((lost > 0).then(|| format!("Lost: {lost}"))) };
-    let browsed = browser::browse(view, Source::Stored(&annotate));
+    let browsed = messages::after(|| browser::browse(view, Source::Stored(&annotate)));
     if let Some(signal) = browsed.context("cannot use the terminal")? {
         signal_hook::low_level::emulate_default_handler(signal)?;
     }
     Ok(())
 }
 
-/// It shows no progress, since the browser has the screen.
+/// The first reading has met any loss and damage too, and reports them.
 fn read_again(options: &Options, reading: &Reading) -> Result<Profile> {
-    let profiler = Profiler::new(options.profile_with_spots());
-    let mut walk = Walk::new(profiler, reading.selection.clone(), &reading.machine);
-    // The first reading has met any damage too, and reports it.
-    let _ = walk.read(&mut reading.recording.reader()?, &mut |()| Ok(()), &|_| {});
-    Ok(only_spots(Profiler::snapshot(&walk)))
+    let walked = reading.walk(Profiler::new(options.profile_with_spots()), &mut |()| Ok(()))?;
+    Ok(only_spots(Profiler::snapshot(&walked.walk)))
 }
