@@ -6,7 +6,9 @@
 //! taken. Everything that is read from this machine comes through [`Host`].
 
 mod account;
+pub mod annotate;
 pub mod calls;
+pub mod diff;
 pub mod distribution;
 mod event_fields;
 mod event_list;
@@ -18,6 +20,7 @@ mod host;
 pub mod inventory;
 mod locks;
 pub mod loss;
+mod position;
 pub mod profile;
 mod resolve;
 pub mod state;
@@ -33,6 +36,7 @@ pub use event_fields::{EventFields, FAULT_TEXT, ResolvedField};
 pub use event_list::EventList;
 pub use frame::{CodeAddress, Frame, Location};
 pub use host::{Appended, Host, JitContents, JitFile, KernelIdentity, LoadedModule, Process};
+pub use position::Position;
 pub use resolve::Resolver;
 pub use text::{escaped, file_name};
 pub use warning::{Truncation, Warning};

@@ -7,7 +7,9 @@ use probeline_perf_data::{Metadata, Origin, Sample};
 use probeline_symbols::unwind::{self, Registers};
 use probeline_symbols::{Detail, Excerpt, SourceFrame, SourceLine};
 
-use crate::state::{Code, Object, ProcessMemory, RecordedFile, State, SymbolSources, TaskView};
+use crate::state::{
+    Code, CodeFile, Object, ProcessMemory, RecordedFile, State, SymbolSources, TaskView,
+};
 use crate::{CodeAddress, Frame, Host, Location};
 
 /// One process's view of the machine at the moment of a sample.
@@ -84,6 +86,12 @@ impl<'a> Resolver<'a> {
         Some((object, object.excerpt(offset, self.sources)?, offset))
     }
 
+    /// The lines of an address in the process, as far as the recording carries them.
+    pub(crate) fn carried_lines(&self, address: u64) -> Vec<SourceFrame<'a>> {
+        let carried = self.carried(address);
+        carried.map(|(_, excerpt, at)| excerpt.source_frames(at, Detail::Lines)).unwrap_or_default()
+    }
+
     /// Decides whether an address belongs to the kernel or to the process.
     pub fn cpumode_of(&self, address: u64) -> u16 {
         let in_kernel =
@@ -107,6 +115,15 @@ impl<'a> Resolver<'a> {
         match cpumode {
             misc::KERNEL => self.state.kernel.file_at(address, metadata),
             misc::USER => Some(self.space?.mappings.find(address)?.0.file(metadata)),
+            _ => None,
+        }
+    }
+
+    /// The file that has the code at an address, and the offset in it.
+    pub(crate) fn code_file(&self, cpumode: u16, address: u64) -> Option<(CodeFile, u64)> {
+        match cpumode {
+            misc::KERNEL => self.state.kernel.code_file(address, self.sources),
+            misc::USER => self.state.code_file(self.space?, address, self.sources),
             _ => None,
         }
     }
@@ -200,7 +217,8 @@ impl<'a> Resolver<'a> {
 
     #[inline]
     fn mapped_at(&self, address: u64) -> Option<(&'a Object, u64)> {
-        self.state.mapped_at(self.space?, address, self.sources)
+        let (object, offset) = self.state.mapped_at(self.space?, address, self.sources)?;
+        Some((object, offset))
     }
 
     #[inline]

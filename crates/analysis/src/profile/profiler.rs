@@ -14,6 +14,7 @@ use super::keys::{Key, SampleKey};
 use super::mappings::MappingLog;
 use super::plan::{Options, Plan};
 use super::snapshot::{EventTotals, Profile, TimedSample};
+use super::spots::{SpotTotals, Spots};
 use super::stack::{FrameDetail, Stack, StackFrame, Total};
 use super::{IndexMap, IndexSet};
 use crate::distribution::{Distribution, Summary, slot_of};
@@ -38,6 +39,7 @@ pub struct Worker {
     /// By event.
     totals: Vec<EventTotals>,
     timeline: Vec<TimedSample>,
+    spots: SpotTotals,
     times: Option<RangeInclusive<u64>>,
     /// By tid, the time of the thread's latest sample and its name at that time.
     thread_names: FxHashMap<i32, (u64, String)>,
@@ -51,6 +53,7 @@ pub struct Worker {
 #[derive(Clone, Copy)]
 struct StackTotal {
     total: Total,
+    squares: f64,
     /// The sequence number of the stack's first sample.
     first: u64,
 }
@@ -141,6 +144,9 @@ impl Profiler {
         total: Total,
     ) {
         let (values, branch_target) = self.find_values(worker, sample, branch);
+        if self.options.spots != Spots::None && branch.is_none() {
+            worker.spots.add(self.options.spots, sample, values, total);
+        }
         let Worker { stacks, measured, frames, words, timeline, .. } = worker;
         let intern_frame = |frame: &Frame<'_>| {
             intern(&self.frames, StackFrame::new(frame, self.plan.detail, sample.resolver))
@@ -158,11 +164,13 @@ impl Profiler {
             sample.frames(frames, intern_frame, |&frame| words.push(frame));
         }
         let index = stacks.get_index_of(&words[..]).unwrap_or_else(|| {
-            let empty = StackTotal { total: Total::default(), first: sample.sequence };
+            let empty =
+                StackTotal { total: Total::default(), squares: 0.0, first: sample.sequence };
             stacks.insert_full(Stack::new(words), empty).0
         });
         let Some((stack, entry)) = stacks.get_index_mut(index) else { return };
         entry.total += total;
+        entry.squares += (total.weight as u64 as f64).powi(2);
         if !self.options.measured.is_empty() {
             self.measure(measured.entry(stack.clone()).or_default(), sample);
         }
@@ -223,6 +231,8 @@ impl Profiler {
         let Self { plan, frames, values, mappings, .. } = walk.consumer();
         let mut all = Worker::default();
         walk.for_each_worker(|worker| all.merge(worker));
+        let mut spots = Vec::new();
+        walk.for_each_worker(|worker| spots.extend(worker.spots.spots()));
         all.totals.resize(plan.events.len(), EventTotals::default());
         all.timeline.par_sort_unstable_by_key(|sample| sample.sequence);
         let mut stacks = Vec::from_iter(std::mem::take(&mut all.stacks));
@@ -239,10 +249,12 @@ impl Profiler {
             keys: plan.keys.clone(),
             events: plan.events.clone(),
             counts_branches: plan.counts_branches,
+            squares: stacks.iter().map(|(_, entry)| entry.squares).collect(),
             stacks: stacks.into_iter().map(|(stack, entry)| (stack, entry.total)).collect(),
             measured: all.measured,
             frames: lock(frames).iter().cloned().collect(),
             values,
+            spots,
             mappings: lock(mappings).replay(),
             warnings: warnings(plan, &all.totals),
             totals: all.totals,
@@ -275,6 +287,7 @@ impl Worker {
         for (stack, &more) in &other.stacks {
             let add = |entry: &mut StackTotal| {
                 entry.total += more.total;
+                entry.squares += more.squares;
                 entry.first = entry.first.min(more.first);
             };
             self.stacks.entry(stack.clone()).and_modify(add).or_insert(more);

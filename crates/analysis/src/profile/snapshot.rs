@@ -10,6 +10,7 @@ use super::key_value::KeyValue;
 use super::keys::Key;
 use super::mappings::Mappings;
 use super::plan::ProfileEvent;
+use super::spots::Spot;
 use super::stack::{Stack, StackFrame, Total};
 use super::weight::Weight;
 use crate::Warning;
@@ -28,6 +29,8 @@ pub struct Profile {
     pub counts_branches: bool,
     /// Each distinct stack with its total, in the order in which they first occurred.
     pub stacks: Vec<(Stack, Total)>,
+    /// For each stack, the sum of the squares of its samples' weights. A combined profile has none.
+    pub squares: Vec<f64>,
     /// The values of the measured fields in each stack's samples, if any are measured.
     pub measured: FxHashMap<Stack, Vec<Distribution>>,
     /// The frames that stacks refer to. Their order differs from run to run.
@@ -37,6 +40,8 @@ pub struct Profile {
     pub values: Vec<Arc<[KeyValue]>>,
     /// Every sample in order, if a timeline was asked for.
     pub timeline: Vec<TimedSample>,
+    /// Where in their functions the samples lie, if that was asked for.
+    pub spots: Vec<Spot>,
     /// The mapped files, if the frames' detail includes them.
     pub mappings: Mappings,
     /// The times of the first and the last sample.

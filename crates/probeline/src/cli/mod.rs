@@ -34,6 +34,8 @@ pub enum Command {
     Top(Box<commands::top::Args>),
     Script(commands::script::Args),
     Report(Box<commands::report::Args>),
+    Annotate(Box<commands::annotate::Args>),
+    Diff(Box<commands::diff::Args>),
     Flamegraph(commands::flamegraph::Args),
     Data(commands::data::Args),
     Evlist(commands::evlist::Args),

@@ -1,8 +1,10 @@
 //! One module for each subcommand.
 
+pub mod annotate;
 pub mod buildid_list;
 pub mod config;
 pub mod data;
+pub mod diff;
 mod ending;
 pub mod evlist;
 pub mod explain;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,7 +41,7 @@ pub struct Reading {
     pub selection: SampleFilter,
     /// Whether long work shows its progress on a terminal.
     pub progress: bool,
-    machine: ThisMachine,
+    pub machine: ThisMachine,
 }
 
 /// A walk that has reached the end of what can be read.
@@ -60,6 +61,12 @@ impl ReadingArgs {
     pub fn open(&self) -> Result<Reading> {
         let machine = self.symbols.open()?;
         Ok(Reading::new(self.recording.open()?, self.selection.selection(), machine))
+    }
+
+    /// The same for a recording that another option names.
+    pub fn open_other(&self, path: &Path) -> Result<Reading> {
+        let recording = Recording::open(Some(path), self.is_forced())?;
+        Ok(Reading::new(recording, self.selection.selection(), self.symbols.open()?))
     }
 }
 
@@ -147,7 +154,9 @@ impl Reading {
 
     fn progress_bar(&self) -> Result<ProgressBar> {
         // A stream has no end to measure against, and its recorder writes to the same terminal.
-        let Some(size) = self.recording.size().filter(|_| self.progress) else {
+        let Some(size) =
+            self.recording.size().filter(|_| self.progress && !messages::are_waiting())
+        else {
             return Ok(ProgressBar::hidden());
         };
         let style = "Reading {wide_bar} {percent:>3}% of {total_bytes}, {eta} left";
