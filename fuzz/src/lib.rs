@@ -4,7 +4,7 @@
 pub mod recordings;
 
 /// How many commands the first byte of a `recording` input chooses from.
-pub const COMMANDS: u8 = 16;
+pub const COMMANDS: u8 = 18;
 
 /// A tracepoint with every kind of field, up to its `print fmt`.
 pub const FORMAT: &str = "name: demo\nID: 7\nformat:

@@ -13,7 +13,7 @@ use probeline_output::flame::Flames;
 use probeline_output::report::{self, Stats};
 use probeline_output::script::{self, Script, ShownRecords};
 use probeline_output::trace::Trace;
-use probeline_output::{ctf, evlist, firefox, header, json, pprof};
+use probeline_output::{ctf, evlist, firefox, header, json, parquet, perfetto, pprof};
 use probeline_perf_data::{RawRecording, Reader};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -37,6 +37,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         12 => common_trace(reader),
         13 => profiles(reader),
         14 => describe(reader),
+        15 => timeline(reader),
+        16 => table(reader),
         _ => copy(file),
     }
 });
@@ -138,6 +140,19 @@ fn common_trace(reader: &mut Reader) {
     let Some(walk) = walk(reader, trace, &mut |it| streams.add(it, &mut sink)) else { return };
     _ = streams.finish(&mut sink);
     assert_harmless(walk.consumer().metadata(reader.metadata()).as_bytes());
+}
+
+fn timeline(reader: &mut Reader) {
+    let (mut timeline, mut out) = (perfetto::Timeline::default(), io::sink());
+    walk(reader, perfetto::EntryReader::default(), &mut |it| timeline.add(it, &mut out));
+    timeline.finish(reader.metadata(), std::iter::empty(), &mut out).unwrap();
+}
+
+fn table(reader: &mut Reader) {
+    let (mut table, rows) = (parquet::Table::new(io::sink()), parquet::RowReader::default());
+    let Some(walk) = walk(reader, rows, &mut |it| table.add(it)) else { return };
+    let remarks = table.finish(walk.consumer(), reader.metadata(), 0, std::iter::empty());
+    assert_harmless(remarks.unwrap().concat().as_bytes());
 }
 
 fn profiles(reader: &mut Reader) {

@@ -3,13 +3,14 @@
 use probeline_kernel_tests::*;
 use serde_json::Value;
 
-use crate::reading::{assert_has, script, values};
+use crate::reading::{assert_has, script, start_recorder, stop_recorder, values};
 
 cases![
     flame_graph_of_off_cpu_time,
     converted_json_is_perfs,
     an_unreadable_argument_is_no_zero,
-    a_profile_has_only_build_ids_that_are_certain
+    a_profile_has_only_build_ids_that_are_certain,
+    the_manuals_recipe_ships_every_file,
 ];
 
 /// The sum of the folded stacks that have these frames, one after another.
@@ -103,4 +104,26 @@ fn a_profile_has_only_build_ids_that_are_certain() {
     assert_eq!(id_of("spin", "spin 10"), expected.trim());
     let twice = "sh -c 'for new in spin maze; do rm -f app; cp /usr/bin/$new app; ./app 10; done'";
     assert_eq!(id_of("app", twice), Value::Null);
+}
+
+fn the_manuals_recipe_ships_every_file() {
+    let _cgroups = crate::confinement::Cgroups::new();
+    let here = sh("pwd").ok().stdout;
+    let manual = sh("cat /opt/manual/fleets.md").ok().stdout;
+    let manual = manual.replace("/mnt", here.trim()).replace("/usr/local/bin", here.trim());
+    let mut blocks = manual.split("```sh\n").skip(1).filter_map(|it| it.split("```").next());
+    write("ship-recording", blocks.next().unwrap());
+    write("options", blocks.next().unwrap());
+    let options = sh("chmod +x ship-recording && . ./options && echo $OPTIONS").ok().stdout;
+
+    let recorder = start_recorder(options.trim());
+    sh("spin 200").ok();
+    recorder.signal(Signal::USR2);
+    recorder.await_stderr("into Parquet data");
+    assert!(!recorder.await_stderr("and wrote").contains("(0 samples"));
+    let messages = stop_recorder(recorder);
+    assert!(!messages.contains("--switch-command failed"), "{messages}");
+    let ends = sh("for file in fleet/day=*/*.parquet; do tail -c 4 $file; done").ok().stdout;
+    assert_eq!(ends, "PAR1PAR1");
+    assert!(!sh("ls").ok().stdout.contains("perf.data"));
 }

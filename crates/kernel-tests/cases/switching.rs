@@ -16,6 +16,8 @@ cases![
     another_recorders_file_gets_no_timestamp,
     switched_files_have_build_ids,
     five_hundred_switches_take_no_more_room => 900,
+    a_command_gets_each_file_and_holds_nothing_up,
+    a_stopped_run_waits_for_its_command_until_a_second_signal,
     commands_steer_a_run,
     a_delay_leaves_out_the_start,
     compressed_files_are_read_by_all,
@@ -212,6 +214,78 @@ fn five_hundred_switches_take_no_more_room() {
     assert_eq!(stamped_files().len(), 2);
 }
 
+/// A command that copies its file, and then ends with the status that it reads from `gate`.
+fn write_gated_command() {
+    let lines = [
+        "#!/bin/sh",
+        r#"cp "$2" "$3" && ls -l /proc/$$/fd >descriptors"#,
+        r#"echo "took $1 $2""#,
+        "read status <gate",
+        r#"exit "$status""#,
+    ];
+    write("ship", lines.join("\n"));
+    sh("chmod +x ship && mkfifo gate").ok();
+}
+
+fn a_command_gets_each_file_and_holds_nothing_up() {
+    write_gated_command();
+    // While this holds the FIFO open, no line is lost between two runs of the command.
+    let gate = spawn("exec cat 1<>gate");
+    let workload = Numbered::start();
+    let recorder = workload.record(&format!(
+        "-e {WRITE} --switch-output --switch-max-files 2 --switch-command './ship $HOME {{}} {{}}.copy'"
+    ));
+    let next_file = || {
+        workload.make(10);
+        switch(&recorder)
+    };
+    let first = next_file();
+    let took = recorder.await_stderr("took $HOME /");
+    assert!(took.trim_end().ends_with(&first), "{took}");
+    let descriptors = sh("cat descriptors").ok().stdout;
+    assert!(!descriptors.contains("anon_inode") && !descriptors.contains("perf.data"));
+
+    // The command is stuck. Files go on being finished, and the second is deleted before its turn.
+    let [second, third, fourth] = [(); 3].map(|()| next_file());
+    gate.send("3");
+    assert_has(&recorder.await_stderr(&format!("failed for '{first}'")), "exit status: 3");
+    assert_has(
+        &recorder.await_stderr(&format!("failed for '{second}'")),
+        "deleted before its turn",
+    );
+    recorder.await_stderr(&third);
+    gate.send("0\n0\n0");
+    let messages = stop_recorder(recorder);
+    assert_has(&messages, "40 produced = 40 recorded + 0 lost ]");
+    assert_has(&messages, "--switch-command failed for 2 of 5 files");
+    for (file, expected) in [(first, 1..=10), (third, 21..=30), (fourth, 31..=40)] {
+        assert_run(&numbers(&format!("{file}.copy")), expected);
+    }
+    assert_eq!(sh("ls *.copy").ok().stdout.lines().count(), 4);
+}
+
+fn a_stopped_run_waits_for_its_command_until_a_second_signal() {
+    write_gated_command();
+    let gate = spawn("exec cat 1<>gate");
+    let workload = Numbered::start();
+    let options = "-e cs --timestamp-filename --switch-command './ship last {} copy'";
+    let stopped = || {
+        let recorder = workload.record(options);
+        recorder.signal(Signal::TERM);
+        recorder.await_stderr("took last");
+        recorder
+    };
+    let patient = stopped();
+    gate.send("4");
+    assert_has(&patient.wait().stderr, "exit status: 4");
+
+    let hurried = stopped();
+    hurried.signal(Signal::TERM);
+    hurried.await_stderr("gave up waiting");
+    gate.send("0");
+    assert_eq!(hurried.wait().signal, Some(Signal::TERM));
+}
+
 fn commands_steer_a_run() {
     sh("mkfifo control acks").ok();
     let tell = |command: &str| {
@@ -287,6 +361,8 @@ fn options_that_cannot_work_are_refused() {
         ("--switch-output -o-", "can be neither switched"),
         ("--switch-output=10", "expected signal, a size"),
         ("--switch-max-files 3", "requires --switch-output"),
+        ("--switch-command true", "requires --switch-output"),
+        ("--switch-output --switch-command absent", "not an executable file"),
         ("--trigger-after 1s", "--switch-output-event"),
         ("--trigger syscall-counts", "can never pull the trigger"),
         ("--max-total-size 1M", "must be at least "),

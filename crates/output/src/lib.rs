@@ -1,8 +1,9 @@
 //! Everything that writes a recording or its counts as text, or in another tool's format.
 //!
-//! [`script`], [`trace`], [`json`] and [`ctf`] turn each sample into bytes as a walk passes it.
-//! [`report`], [`flame`], [`pprof`] and [`firefox`] are written from a profile. [`evlist`] and
-//! [`header`] describe a recording, and [`stat`] lays out counts. Nothing here makes a system call.
+//! [`script`], [`trace`], [`json`], [`ctf`], [`perfetto`] and [`mod@parquet`] turn each sample into
+//! bytes as a walk passes it. [`report`], [`flame`], [`pprof`] and [`firefox`] are written from a
+//! profile. [`evlist`] and [`header`] describe a recording, and [`stat`] lays out counts. Nothing
+//! here makes a system call.
 
 pub mod ctf;
 pub mod evlist;
@@ -10,9 +11,12 @@ pub mod firefox;
 pub mod flame;
 pub mod header;
 pub mod json;
+pub mod parquet;
+pub mod perfetto;
 pub mod pprof;
 pub mod report;
 pub mod script;
+mod stack_cache;
 pub mod stat;
 mod text;
 mod thread;

@@ -150,7 +150,8 @@ impl StackFrame {
         Self { cpumode: misc::USER, ..Self::default() }
     }
 
-    pub(super) fn new(frame: &Frame<'_>, detail: FrameDetail, resolver: Resolver<'_>) -> Self {
+    /// Keeps as much of a frame as `detail` tells apart.
+    pub fn new(frame: &Frame<'_>, detail: FrameDetail, resolver: Resolver<'_>) -> Self {
         let mut new = Self {
             symbol: frame.location.symbol.map(|(name, _)| escaped(name)),
             object: frame.location.object.map(String::from),

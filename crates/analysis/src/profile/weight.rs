@@ -6,7 +6,7 @@ use probeline_perf_data::attr::{Attr, Flags, SampleType, software};
 
 use super::ProfileEvent;
 use crate::walk::ResolvedSample;
-use crate::{ResolvedField, escaped};
+use crate::{EventFields, ResolvedField, escaped};
 
 /// The fields in which the built-in programs say how long something took.
 const DURATIONS: [&str; 2] = ["off_cpu_ns", "latency_ns"];
@@ -112,9 +112,16 @@ impl Weight {
         Some(Self { source, unit, is_chosen: asked.is_some() })
     }
 
+    /// What a profile takes for the weight of this event, unless it is asked for another.
+    pub fn usual(name: &str, attr: Attr, fields: &Arc<EventFields>) -> Option<Self> {
+        let (name, fields, has_key) = (name.into(), Arc::clone(fields), Vec::new());
+        let event = ProfileEvent { name, attr, fields, weight: None, has_key, missing_field: None };
+        Self::new(&event, None)
+    }
+
     /// Returns `None` if the sample lacks the field, or its value is negative.
     #[inline]
-    pub(super) fn of(&self, sample: &ResolvedSample<'_>) -> Option<u64> {
+    pub fn of(&self, sample: &ResolvedSample<'_>) -> Option<u64> {
         match &self.source {
             WeightSource::Samples => Some(1),
             WeightSource::Period => Some(sample.effective_period()),

@@ -28,10 +28,21 @@ impl ExportFile {
     pub fn create(path: &Path, replace: bool, gzip: bool, reading: &mut Reading) -> Result<Self> {
         let gzip = gzip || path.extension().is_some_and(|extension| extension == "gz");
         let file = Self::open(path, replace, gzip).with_context(|| failure(path.display()))?;
+        if gzip {
+            file.refuse_terminal()?;
+        }
         // On the terminal, the text itself shows the progress.
         reading.progress &= !file.destination.file.is_terminal();
         interrupt::watch(file.destination.paths().map(|(temporary, _)| temporary), reading)?;
         Ok(file)
+    }
+
+    /// Fails if output that is not text would go to a terminal.
+    pub fn refuse_terminal(&self) -> Result<()> {
+        let Destination { file, name, .. } = &self.destination;
+        let reason = "it is a terminal, and this is not text; name a file";
+        ensure!(!file.is_terminal(), "{}: {reason}", failure(name));
+        Ok(())
     }
 
     fn open(path: &Path, replace: bool, gzip: bool) -> Result<Self> {
@@ -42,10 +53,6 @@ impl ExportFile {
             ensure!(replace || !is_taken, "it exists; use --force to replace it");
         }
         let file = destination.file.try_clone()?;
-        ensure!(
-            !(gzip && file.is_terminal()),
-            "it is a terminal, and this is not text; name a file"
-        );
         let writer = match gzip {
             true => {
                 Writer::Compressed(BufWriter::new(GzEncoder::new(file, Compression::fast())).into())

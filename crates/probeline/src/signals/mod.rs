@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
-pub use self::watchdog::write_patiently;
+pub use self::watchdog::{wait_patiently, write_patiently};
 
 pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 

@@ -6,7 +6,7 @@
 
 use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
@@ -30,6 +30,16 @@ const TICK: Duration = Duration::from_millis(20);
 static COMMAND: Mutex<Option<OwnedFd>> = Mutex::new(None);
 
 static TEXT_WRITTEN: AtomicU64 = AtomicU64::new(0);
+
+static IS_WAIT_EXPECTED: AtomicBool = AtomicBool::new(false);
+
+/// Waits for work that was asked for. As with a slow reader, only a second signal cuts that short.
+pub fn wait_patiently<T>(wait: impl FnOnce() -> T) -> T {
+    IS_WAIT_EXPECTED.store(true, Ordering::Relaxed);
+    let outcome = wait();
+    IS_WAIT_EXPECTED.store(false, Ordering::Relaxed);
+    outcome
+}
 
 /// Writes text in such a way that a slow reader is not taken for a stalled one.
 pub fn write_patiently(out: &mut impl Write, text: &[u8]) -> io::Result<()> {
@@ -57,7 +67,8 @@ pub fn start(stops: &[i32]) -> io::Result<()> {
             let (mut written, mut is_patient) = (bytes_written(), true);
             wait_until_stalled(|| {
                 is_patient &= signals.pending().next().is_none();
-                is_patient && std::mem::replace(&mut written, bytes_written()) != written
+                let has_written = std::mem::replace(&mut written, bytes_written()) != written;
+                is_patient && (has_written || IS_WAIT_EXPECTED.load(Ordering::Relaxed))
             });
             give_up(first);
         }

@@ -13,12 +13,14 @@ use crate::recordings::*;
 use crate::support::skip;
 use crate::workplace::*;
 
-const FILES: [&str; 5] = [
+const FILES: [&str; 7] = [
     "flamegraph -f -o",
     "data convert -f --to-json",
     "data convert -f --to-jsonl",
     "data convert -f --to-pprof",
     "data convert -f --to-firefox",
+    "data convert -f --to-perfetto",
+    "data convert -f --to-parquet",
 ];
 const FOLDER: &str = "data convert -f --to-ctf";
 
@@ -128,6 +130,8 @@ fn options_that_a_format_cannot_honour_are_refused() {
     for args in [
         "--to-json a --all",
         "--to-jsonl a --tod",
+        "--to-perfetto a --all",
+        "--to-parquet a --weight bytes",
         "--to-ctf a -w x",
         "--to-ctf a --inline",
         "--to-json a --to-pprof b",

@@ -8,8 +8,11 @@ mod files;
 mod firefox;
 mod flamegraph;
 mod json;
+mod parquet;
+mod perfetto;
 mod pprof;
 mod recordings;
 #[path = "../support/mod.rs"]
 mod support;
+mod trace_processor;
 mod workplace;

@@ -15,6 +15,7 @@ mod writer;
 use std::io::{self, Write};
 use std::mem;
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -111,6 +112,12 @@ impl RecordingSink {
     /// Makes it write a round every few milliseconds, until its reader sets `has_enough`.
     pub fn live(self, has_enough: Arc<AtomicBool>) -> Self {
         Self { live_reader: Some(has_enough), ..self }
+    }
+
+    /// Has `take` called on another thread with each file that gets a timestamp, once it is finished.
+    /// The next file waits for it to return.
+    pub fn hand_files_to(&mut self, take: impl FnMut(&Path) + Send + 'static) {
+        self.rotation.taker = Some(Box::new(take));
     }
 
     /// Writes the rounds after which a live reader has every record so far. Returns the stream's size.

@@ -19,6 +19,9 @@ use crate::event::RingKind;
 use crate::plan::OutputOptions;
 use crate::source::Source;
 
+/// Is told the path of each finished file.
+pub type FileTaker = Box<dyn FnMut(&Path) + Send>;
+
 pub struct Rotation {
     options: OutputOptions,
     events: Vec<(Attr, String, Vec<u64>)>,
@@ -29,6 +32,8 @@ pub struct Rotation {
     /// Where the file that is being written was published.
     open_path: Option<PathBuf>,
     finisher: Option<Finisher>,
+    /// It moves to the finisher when that starts.
+    pub taker: Option<FileTaker>,
     retired_size: u64,
 }
 
@@ -39,7 +44,7 @@ struct Finisher {
 }
 
 impl Finisher {
-    fn start(options: OutputOptions, disk: Disk) -> Result<Self> {
+    fn start(options: OutputOptions, disk: Disk, mut taker: Option<FileTaker>) -> Result<Self> {
         // A file that waits cannot be deleted, so under a cap none may.
         let (queue, files) =
             sync_channel::<(PerfData, PathBuf)>(if options.most_bytes.is_some() { 0 } else { 8 });
@@ -47,8 +52,12 @@ impl Finisher {
             let mut total = OutputTotals::default();
             for (mut output, path) in files {
                 let written = output.finish()?;
-                disk.close(path, written.bytes)?;
+                disk.close(path.clone(), written.bytes)?;
                 say(format_args!("[ perf record: Dump {} ]", written.name));
+                // A file that was moved while it was being written has no known path.
+                if let Some(take) = taker.as_mut().filter(|_| !path.as_os_str().is_empty()) {
+                    take(&path);
+                }
                 total.add(written);
             }
             Ok(total)
@@ -97,6 +106,7 @@ impl Rotation {
             stamps: Stamps::default(),
             open_path: None,
             finisher: None,
+            taker: None,
             retired_size: 0,
         })
     }
@@ -153,10 +163,10 @@ impl Rotation {
     pub fn retire(&mut self, mut output: PerfData) -> Result<()> {
         self.retired_size += output.size();
         let path = self.rename(&mut output)?;
-        let finisher = self
-            .finisher
-            .take()
-            .map_or_else(|| Finisher::start(self.options, self.disk.clone()), Ok)?;
+        let finisher = self.finisher.take().map_or_else(
+            || Finisher::start(self.options, self.disk.clone(), self.taker.take()),
+            Ok,
+        )?;
         if finisher.queue.send((output, path)).is_err() {
             return finisher.end().map(drop); // Only a failure ends it early.
         }

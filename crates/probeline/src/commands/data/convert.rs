@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use probeline_analysis::profile::{self, Profile};
-use probeline_output::{ctf, firefox, json, pprof};
+use probeline_output::{ctf, firefox, json, parquet, perfetto, pprof};
 use probeline_perf_data::Metadata;
 
 use crate::export::{self, ExportFile, ExportFolder, Published};
@@ -22,22 +22,24 @@ A FILE can be - for standard output. One whose name ends in .gz is compressed.
 Examples:
   probeline data convert --to-jsonl - | jq .fields
   probeline data convert --to-pprof cpu.pb.gz && go tool pprof -top cpu.pb.gz
-  probeline data convert --to-ctf trace && babeltrace2 trace"
+  probeline data convert --to-ctf trace && babeltrace2 trace
+  probeline data convert --to-perfetto timeline.pftrace   # for ui.perfetto.dev
+  probeline data convert --to-parquet samples.parquet     # for DuckDB or Spark"
 )]
 pub struct Args {
     #[command(flatten)]
     format: FormatArgs,
 
     /// CTF and JSON Lines: add the records of tasks and mappings
-    #[arg(long, conflicts_with_all = ["to_json", "to_pprof", "to_firefox"])]
+    #[arg(long, conflicts_with_all = ["to_json", "to_pprof", "to_firefox", "to_perfetto", "to_parquet"])]
     all: bool,
 
     /// CTF: give times of day; the recording must have been made with -k
-    #[arg(long, conflicts_with_all = ["to_json", "to_jsonl", "to_pprof", "to_firefox"])]
+    #[arg(long, conflicts_with_all = ["to_json", "to_jsonl", "to_pprof", "to_firefox", "to_perfetto", "to_parquet"])]
     tod: bool,
 
     /// pprof and Firefox: what a sample weighs, as for flamegraph
-    #[arg(short, long, value_name = "FIELD", conflicts_with_all = ["to_ctf", "to_json", "to_jsonl"])]
+    #[arg(short, long, value_name = "FIELD", conflicts_with_all = ["to_ctf", "to_json", "to_jsonl", "to_perfetto", "to_parquet"])]
     weight: Option<String>,
 
     /// Accepted for scripts written for perf: there is no more to say
@@ -70,6 +72,14 @@ struct FormatArgs {
     /// A profile for profiler.firefox.com
     #[arg(long, value_name = "FILE")]
     to_firefox: Option<PathBuf>,
+
+    /// A timeline of processes, threads, CPUs, calls and waits, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    to_perfetto: Option<PathBuf>,
+
+    /// A table with a row for each sample, for DuckDB, Spark and other query engines
+    #[arg(long, value_name = "FILE")]
+    to_parquet: Option<PathBuf>,
 }
 
 struct Converted {
@@ -87,6 +97,8 @@ pub fn run(args: Args) -> Result<()> {
         (&args.format.to_jsonl, "JSON Lines", to_jsonl),
         (&args.format.to_pprof, "pprof", to_pprof),
         (&args.format.to_firefox, "Firefox Profiler", to_firefox),
+        (&args.format.to_perfetto, "Perfetto", to_perfetto),
+        (&args.format.to_parquet, "Parquet", to_parquet),
     ];
     for (path, format, convert) in formats {
         let Some(path) = path else { continue };
@@ -161,6 +173,31 @@ fn to_pprof(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted>
 fn to_firefox(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
     let out = ExportFile::create(path, args.reading.is_forced(), false, &mut reading)?;
     to_profile(out, &reading, firefox::profile_options(args.weight.clone()), firefox::write)
+}
+
+fn to_perfetto(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
+    let mut out = ExportFile::create(path, args.reading.is_forced(), false, &mut reading)?;
+    out.refuse_terminal()?;
+    let mut timeline = perfetto::Timeline::default();
+    let reader = perfetto::EntryReader::default();
+    let walked = reading.walk(reader, &mut |entries| timeline.add(entries, &mut out))?;
+    let (samples, metadata) = (timeline.samples(), walked.reader.metadata());
+    timeline.caveat().into_iter().for_each(messages::warn);
+    timeline.finish(metadata, walked.caveats(), &mut out)?;
+    warn_of_maps(metadata);
+    Ok(Converted { published: export::publish(out, walked)?, samples, others: 0 })
+}
+
+fn to_parquet(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
+    let mut out = ExportFile::create(path, args.reading.is_forced(), false, &mut reading)?;
+    out.refuse_terminal()?;
+    let mut table = parquet::Table::new(&mut out);
+    let walked = reading.walk(parquet::RowReader::default(), &mut |rows| table.add(rows))?;
+    let (samples, metadata, walk) = (table.samples(), walked.reader.metadata(), &walked.walk);
+    let remarks = table.finish(walk.consumer(), metadata, walk.lost_samples(), walked.caveats())?;
+    remarks.into_iter().for_each(messages::warn);
+    warn_of_maps(metadata);
+    Ok(Converted { published: export::publish(out, walked)?, samples, others: 0 })
 }
 
 fn to_profile(

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use probeline_engine::{Action, OutputOptions, Schedule};
 use probeline_syntax::number;
 
+use super::handover::FileCommand;
 use crate::messages::UsageError;
 
 const HEADING: &str = "Flight recorder";
@@ -32,6 +33,10 @@ pub struct FlightArgs {
     #[arg(long, value_name = "WHEN", value_parser = parse_switch, help_heading = HEADING)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "signal")]
     switch_output: Option<Switch>,
+
+    /// Run this on each finished file, without a shell; the file replaces {} or comes last
+    #[arg(long, value_name = "COMMAND", value_parser = FileCommand::parse, help_heading = HEADING)]
+    pub switch_command: Option<FileCommand>,
 
     /// Keep only this run's last N files
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = HEADING)]
@@ -78,6 +83,13 @@ impl FlightArgs {
         ensure!(
             self.switch_max_files.is_none() || self.switches(),
             UsageError("--switch-max-files requires --switch-output or a trigger".into())
+        );
+        ensure!(
+            self.switch_command.is_none() || self.switches() || self.timestamp_filename,
+            UsageError(
+                "--switch-command requires --switch-output, a trigger or --timestamp-filename"
+                    .into()
+            )
         );
         let waits_for_control = self.delay.as_ref().is_some_and(|delay| delay.0.is_empty());
         ensure!(

@@ -2,6 +2,7 @@
 
 mod args;
 mod flight_args;
+mod handover;
 mod sample_args;
 mod summary;
 
@@ -14,6 +15,7 @@ use probeline_host::destination::Destination;
 
 use self::args::Setup;
 pub use self::args::{Args, DEFAULT_EVENT, parse_pages};
+use self::handover::Handover;
 pub use self::sample_args::{parse_call_graph, parse_frequency};
 pub use self::summary::print_warnings;
 use super::Ending;
@@ -32,6 +34,7 @@ pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
         Some(Setup::Unpin) => return pinned_filter::unpin().map(|()| Ending::Status(0)),
         None => {}
     }
+    let handover = args.flight.switch_command.clone().map(Handover::start).transpose()?;
     let open = || {
         let plan = Plan::new(&config, Capabilities::detect())?;
         if config.is_dry_run {
@@ -42,9 +45,14 @@ pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
             warn("the programs in a pipe are not kept in the build-id cache; record to a file");
         }
         let run = Run::open(&config, plan, destination.takes_stdout())?;
-        Ok(Some((RecordingSink::new(args.output_options(), destination, &run.source)?, run)))
+        let mut sink = RecordingSink::new(args.output_options(), destination, &run.source)?;
+        if let Some(handover) = &handover {
+            sink.hand_files_to(handover.taker());
+        }
+        Ok(Some((sink, run)))
     };
-    execute(&mut Signals::catch()?, open, |sink, session, stopped| {
+    let mut signals = Signals::catch()?;
+    let ending = execute(&mut signals, open, |sink, session, stopped| {
         // Scripts look for the first line and the last, so they are perf's to the letter.
         say(format_args!("[ perf record: Woken up {} times to write data ]", sink.wakeups()));
         let summary = sink.finish(session)?;
@@ -56,7 +64,9 @@ pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
         }
         say(format_args!("[ perf record: Captured and wrote {} ]", summary.written));
         Ok(())
-    })
+    });
+    handover.into_iter().for_each(Handover::finish);
+    ending
 }
 
 /// Opens a run, runs it and has `finish` end its output. If `open` returns `None`, there is nothing to run.
