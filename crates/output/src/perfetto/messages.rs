@@ -53,6 +53,8 @@ pub struct Utsname {
     pub sysname: String,
     #[prost(string, tag = "3")]
     pub release: String,
+    #[prost(string, tag = "4")]
+    pub machine: String,
 }
 
 #[derive(Message)]

@@ -64,7 +64,8 @@ impl Timeline {
     ) -> io::Result<()> {
         // Perfetto needs the kernel's release to read the states in switches.
         if let Some(release) = &metadata.os_release {
-            let utsname = Utsname { sysname: "Linux".into(), release: escaped(release) };
+            let machine = metadata.arch.as_ref().map(escaped).unwrap_or_default();
+            let utsname = Utsname { sysname: "Linux".into(), release: escaped(release), machine };
             self.packets.write_plain(None, Data::System(SystemInfo { utsname }));
         }
         self.tasks.finish(&mut self.packets);
