@@ -10,6 +10,7 @@ cases![
     converted_json_is_perfs,
     an_unreadable_argument_is_no_zero,
     a_profile_has_only_build_ids_that_are_certain,
+    a_timeline_understands_the_built_in_programs,
     the_manuals_recipe_ships_every_file,
 ];
 
@@ -104,6 +105,18 @@ fn a_profile_has_only_build_ids_that_are_certain() {
     assert_eq!(id_of("spin", "spin 10"), expected.trim());
     let twice = "sh -c 'for new in spin maze; do rm -f app; cp /usr/bin/$new app; ./app 10; done'";
     assert_eq!(id_of("app", twice), Value::Null);
+}
+
+/// The host's tests read timelines with Perfetto. This checks that they assume the right fields.
+fn a_timeline_understands_the_built_in_programs() {
+    let calls = "slow-calls/func=/usr/bin/stalls:handle_request,min=100ms/";
+    sh(format!("probeline record --explain -e {calls} -- stalls lock")).ok();
+    sh("probeline data convert --to-perfetto trace").ok();
+    let has = |text: &str| sh(format!("grep -qa {text} trace")).status == Some(0);
+    for text in ["latency_ns", "take_outer", "woken", "swapper", "Processes"] {
+        assert!(has(text), "{text}");
+    }
+    assert!(!has("next_runnable_ns"), "a switch became an instant with arguments");
 }
 
 fn the_manuals_recipe_ships_every_file() {

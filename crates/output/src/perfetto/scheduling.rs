@@ -87,11 +87,17 @@ impl Scheduler {
             write(Origin { time: began, tid: 0, ..at }, Sched::Switch(arrival), packets);
         }
         if switch.since_woken > 0 && (1..OUTSIDE).contains(&next) {
-            let (time, tid) =
-                (at.time.saturating_sub(switch.since_woken), or_outside(switch.waker));
+            // Perfetto ignores a wake-up that seems to come before the thread has left its CPU.
+            let left_at = tasks.known(next).map_or(0, |thread| thread.left_at);
+            let woken_at = at.time.saturating_sub(switch.since_woken);
+            let time = woken_at.max(left_at.saturating_add(1)).min(at.time);
+            let tid = or_outside(switch.waker);
             let (comm, prio) = (next_comm.clone(), ORDINARY_PRIORITY);
             let waking = SchedWaking { comm, tid: next, prio, target_cpu: at.cpu };
             wake(Origin { time, tid, ..at }, waking, tasks, packets);
+        }
+        if let Some(thread) = tasks.known(prev) {
+            thread.left_at = at.time;
         }
         self.switch(at, between((prev, prev_comm), switch.prev_state, (next, next_comm)), packets);
     }

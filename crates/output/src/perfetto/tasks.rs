@@ -35,6 +35,8 @@ pub struct Thread {
     pub lanes: FxHashMap<usize, Lanes>,
     /// The waker and the time of the last arrow to it.
     pub last_arrow: Option<(i32, u64)>,
+    /// When it last left a CPU.
+    pub left_at: u64,
     /// When the scheduler last woke it.
     pub woken_at: Option<u64>,
 }

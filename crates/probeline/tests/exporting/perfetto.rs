@@ -165,6 +165,17 @@ fn a_programs_switches_give_threads_their_states() {
 }
 
 #[test]
+fn a_thread_that_was_woken_as_it_left_is_runnable() {
+    let mut recording = of_programs(&[SWITCHES]);
+    recording.records.extend([
+        sent(thread(0, 51, 10), &[4 * MS, SLEEPING, 0, 0, RUNNABLE, 0]),
+        sent(thread(0, 0, 20), &[10 * MS, RUNNABLE, 51, 10 * MS + 500, SLEEPING, 0]),
+    ]);
+    let [states] = answers(&recording, [STATES]);
+    assert_has(&states, "51 10 0 S - -\n51 10 9 R - 0\n51 20 - Running");
+}
+
+#[test]
 fn missing_switches_are_shown_and_warned_of() {
     let mut recording = of_programs(&[SWITCHES]);
     recording.records.extend([
