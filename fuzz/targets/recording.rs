@@ -149,7 +149,8 @@ fn timeline(reader: &mut Reader) {
 }
 
 fn table(reader: &mut Reader) {
-    let (mut table, rows) = (parquet::Table::new(io::sink()), parquet::RowReader::default());
+    let (mut table, rows) =
+        (parquet::Table::new(io::sink()).unwrap(), parquet::RowReader::default());
     let Some(walk) = walk(reader, rows, &mut |it| table.add(it)) else { return };
     let remarks = table.finish(walk.consumer(), reader.metadata(), 0, std::iter::empty());
     assert_harmless(remarks.unwrap().concat().as_bytes());

@@ -4,6 +4,7 @@
 //! them a group at a time.
 
 mod columns;
+mod encoder;
 mod fields;
 mod rows;
 mod table;

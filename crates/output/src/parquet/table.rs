@@ -12,13 +12,18 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use probeline_perf_data::Metadata;
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::columns::{self, Group, TIME, WALL_TIME};
+use super::encoder::{Encoded, encode};
 use super::fields::Cell;
 use super::rows::{Layout, Row, RowReader, Rows};
 
 /// A group is written when its rows take about this much memory.
 const GROUP_SIZE: usize = 32 << 20;
+/// More would only wait for the column of stacks.
+const MAX_ENCODERS: usize = 4;
 
 /// A Parquet file that is being written. It holds one group of rows.
 pub struct Table<W: Write + Send> {
@@ -28,14 +33,20 @@ pub struct Table<W: Write + Send> {
     layout: Arc<Layout>,
     group: Group,
     group_size: usize,
+    /// The walk's own threads cannot help, since they wait for the rows to be taken.
+    encoders: ThreadPool,
+    /// The columns in which a number was too large for a signed integer.
     wrapped: BTreeSet<String>,
     samples: u64,
 }
 
 impl<W: Write + Send> Table<W> {
     /// Writes nothing yet.
-    pub fn new(out: W) -> Self {
-        Self {
+    pub fn new(out: W) -> io::Result<Self> {
+        let cores = rayon::current_num_threads().min(MAX_ENCODERS);
+        let encoders = ThreadPoolBuilder::new().num_threads(cores).build();
+        Ok(Self {
+            encoders: encoders.map_err(io::Error::other)?,
             out: Some(out),
             file: None,
             layout: Arc::default(),
@@ -43,7 +54,7 @@ impl<W: Write + Send> Table<W> {
             group_size: 0,
             wrapped: BTreeSet::new(),
             samples: 0,
-        }
+        })
     }
 
     /// Takes the next rows, and leaves `chunk` empty.
@@ -119,8 +130,17 @@ impl<W: Write + Send> Table<W> {
             self.file = Some(SerializedFileWriter::new(out, schema, properties().into())?);
         }
         if let Some(file) = self.file.as_mut().filter(|_| !self.group.rows.is_empty()) {
+            let (columns, properties) = (file.schema_descr().columns(), file.properties());
+            let (group, layout) = (&self.group, &self.layout);
+            let encoded = columns.par_iter().enumerate().with_max_len(1).map(|(index, column)| {
+                encode(column.clone(), properties.clone(), |it| group.encode(layout, index, it))
+            });
+            let encoded: Result<Vec<_>, _> = self.encoders.install(|| encoded.collect());
             let mut out = file.next_row_group()?;
-            self.group.write(&self.layout, &mut out, &mut self.wrapped)?;
+            for Encoded { pages, summary, has_wrapped } in encoded? {
+                self.wrapped.extend(has_wrapped.then(|| summary.metadata.column_path().string()));
+                out.append_column(&pages, summary)?;
+            }
             out.close()?;
         }
         self.group.rows.clear();

@@ -1,7 +1,7 @@
 //! Switches and wake-ups as ftrace's events, from which Perfetto draws CPUs and threads' states.
 
 use probeline_perf_data::Origin;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lanes::Lanes;
 use super::messages::{Data, FtraceBundle, FtraceEvent, Sched, SchedSwitch, SchedWaking};
@@ -33,8 +33,11 @@ pub struct ProgramSwitch {
 pub struct Scheduler {
     /// The thread that each CPU last switched to, and when.
     running: FxHashMap<i32, (i32, u64)>,
+    /// The CPUs that have lost records since their last switch.
+    lossy: FxHashSet<i32>,
     gap_lanes: Lanes,
-    /// How often a thread left a CPU that another was last seen to take.
+    /// How often a CPU lost records between two switches, or was left by a thread that had not
+    /// been seen to take it.
     pub gaps: u64,
 }
 
@@ -44,6 +47,13 @@ impl Scheduler {
             Scheduling::Program(switch) => self.add_program_switch(at, &switch, tasks, packets),
             Scheduling::Switch(switch) => self.switch(at, switch, packets),
             Scheduling::Waking(waking) => wake(at, waking, tasks, packets),
+        }
+    }
+
+    /// A loss can hide switches that ended with the same thread on the CPU as before.
+    pub fn note_loss(&mut self, cpu: i32) {
+        if self.running.contains_key(&cpu) {
+            self.lossy.insert(cpu);
         }
     }
 
@@ -103,20 +113,22 @@ impl Scheduler {
     }
 
     fn switch(&mut self, at: Origin, switch: SchedSwitch, packets: &mut Packets) {
-        if self.running.get(&at.cpu).is_some_and(|&(tid, _)| tid != switch.prev_tid) {
+        let is_other = self.running.get(&at.cpu).is_some_and(|&(tid, _)| tid != switch.prev_tid);
+        if is_other || self.lossy.contains(&at.cpu) {
             self.note_gap(at, packets);
         }
         self.running.insert(at.cpu, (switch.next_tid, at.time));
         write(Origin { tid: switch.prev_tid, ..at }, Sched::Switch(switch), packets);
     }
 
-    /// Marks the time since a CPU's last switch, in which Perfetto will show the wrong thread.
+    /// Marks the time since a CPU's last switch, in which Perfetto may show the wrong thread.
     fn note_gap(&mut self, at: Origin, packets: &mut Packets) {
         let Some(&(_, since)) = self.running.get(&at.cpu) else { return };
         let span = [since.min(at.time), at.time];
         let new_track = || packets.new_track(span[0], "Missing switches", None);
         let track = self.gap_lanes.flat(span, new_track);
         packets.slice(track, span, Mark::named(format!("CPU {}", at.cpu)));
+        self.lossy.remove(&at.cpu);
         self.gaps += 1;
     }
 }

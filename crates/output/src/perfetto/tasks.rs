@@ -57,7 +57,8 @@ impl Thread {
             Some(pid) => {
                 track.thread = Some(ThreadDescriptor { pid, tid, name: self.name.clone() })
             }
-            None if tid == 0 => track.name = "Idle".into(),
+            None if tid == 0 => track.name = "Idle, or in another pid namespace".into(),
+            None if tid < 0 => track.name = "Threads that have exited".into(),
             None => track.name = format!("Thread {tid}"),
         }
         packets.write_plain(Some(time), Data::Track(track));

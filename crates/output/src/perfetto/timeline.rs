@@ -51,7 +51,7 @@ impl Timeline {
         let gaps = Some(self.scheduler.gaps).filter(|&gaps| gaps > 0)?;
         let places = if gaps == 1 { "place" } else { "places" };
         Some(format!(
-            "context switches are missing in {gaps} {places}, where CPUs and threads' states are wrong; the track 'Missing switches' shows them. To have all, record with -a and convert every thread"
+            "context switches may be missing in {gaps} {places}, where the states of CPUs and threads cannot be trusted; the track 'Missing switches' shows where. To have all, record with -a and larger buffers (-m), and convert every thread"
         ))
     }
 
@@ -102,6 +102,7 @@ impl Timeline {
             Entry::Fork(task, name) => tasks.fork(task, name, time, packets),
             Entry::Exit(task) => tasks.exit(task, time, packets),
             Entry::Lost(count) => {
+                self.scheduler.note_loss(at.cpu);
                 let mut mark = Mark::named("lost records");
                 mark.annotations.push(scalar("count", Scalar::Unsigned(count)));
                 let cpu = (at.cpu >= 0).then(|| scalar("cpu", Scalar::Signed(at.cpu.into())));

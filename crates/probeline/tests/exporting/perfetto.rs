@@ -181,14 +181,17 @@ fn missing_switches_are_shown_and_warned_of() {
     recording.records.extend([
         sent(thread(0, 51, 10), &[0, SLEEPING, 50, 0, RUNNABLE, 0]),
         sent(thread(0, 42, 30), &[4 * MS, SLEEPING, 0, 0, RUNNABLE, 0]),
+        thread(0, 0, 39).side_band(kind::LOST, 0, &[[1_u64, 2].as_bytes()]),
+        sent(thread(0, 0, 40), &[MS, RUNNABLE, 50, 0, RUNNABLE, 0]),
+        sent(thread(0, 50, 45), &[5 * MS, SLEEPING, 0, 0, RUNNABLE, 0]),
     ]);
     let place = Workplace::with(&recording.file());
     let (_, messages) = place.probeline("data convert --to-perfetto trace");
-    assert_has(&messages, "warning: context switches are missing in 1 place,");
+    assert_has(&messages, "warning: context switches may be missing in 2 places,");
     let ([gaps, warnings, states], _) =
         query(&place, [&slices_on("Missing switches"), &slices_on("Losses and warnings"), STATES]);
-    assert_eq!(gaps, "CPU 0 10 16 -");
-    assert_has(&warnings, "context switches are missing");
+    assert_eq!(gaps, "CPU 0 10 16 -\nCPU 0 30 10 -");
+    assert_has(&warnings, "context switches may be missing");
     assert_has(&states, "42 26 4 Running 0 -\n");
 }
 

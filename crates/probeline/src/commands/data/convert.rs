@@ -191,7 +191,7 @@ fn to_perfetto(args: &Args, path: &Path, mut reading: Reading) -> Result<Convert
 fn to_parquet(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
     let mut out = ExportFile::create(path, args.reading.is_forced(), false, &mut reading)?;
     out.refuse_terminal()?;
-    let mut table = parquet::Table::new(&mut out);
+    let mut table = parquet::Table::new(&mut out)?;
     let walked = reading.walk(parquet::RowReader::default(), &mut |rows| table.add(rows))?;
     let (samples, metadata, walk) = (table.samples(), walked.reader.metadata(), &walked.walk);
     let remarks = table.finish(walk.consumer(), metadata, walk.lost_samples(), walked.caveats())?;
