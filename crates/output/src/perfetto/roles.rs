@@ -15,7 +15,7 @@ pub enum Role {
     Profile,
     Marks(MarkFields),
     /// It tells of the scheduler. A sample that lacks one of the fields is shown as a mark.
-    Scheduler(SchedulerFields),
+    Scheduler(Box<SchedulerFields>),
 }
 
 /// The fields that give a sample a length or an arrow.
@@ -62,7 +62,7 @@ pub fn assign(metadata: &Metadata, list: &EventList, selected: &[bool]) -> Vec<R
             (selected[index] && has_place && name == tracepoint).then_some(())?;
             Some((index, find(fields)?))
         });
-        found.map(|(index, fields)| roles[index] = Role::Scheduler(fields)).is_some()
+        found.map(|(index, fields)| roles[index] = Role::Scheduler(Box::new(fields))).is_some()
     };
     let waking: Find = |fields| all(fields, WAKING).map(SchedulerFields::Waking);
     // Without switches, a thread that was woken would look runnable for ever.
