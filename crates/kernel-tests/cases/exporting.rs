@@ -110,10 +110,10 @@ fn a_profile_has_only_build_ids_that_are_certain() {
 /// The host's tests read timelines with Perfetto. This checks that they assume the right fields.
 fn a_timeline_understands_the_built_in_programs() {
     let calls = "slow-calls/func=/usr/bin/stalls:handle_request,min=100ms/";
-    sh(format!("probeline record --explain -e {calls} -- stalls lock")).ok();
+    sh(format!("probeline record --explain -m 8M -F 19 -e {calls} -- stalls lock")).ok();
     sh("probeline data convert --to-perfetto trace").ok();
     let has = |text: &str| sh(format!("grep -qa {text} trace")).status == Some(0);
-    for text in ["latency_ns", "take_outer", "woken", "swapper", "Processes"] {
+    for text in ["latency_ns", "call.stack", "woken", "swapper", "Processes"] {
         assert!(has(text), "{text}");
     }
     assert!(!has("next_runnable_ns"), "a switch became an instant with arguments");
