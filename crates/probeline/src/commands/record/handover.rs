@@ -1,7 +1,6 @@
 //! `--switch-command`: runs a command on each finished file, apart from the recording.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,8 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, JoinHandle};
+use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{Access, access};
 
 use crate::messages::{note, warn};
 use crate::signals::wait_patiently;
@@ -39,8 +40,8 @@ impl FileCommand {
             return Err("expected a command, such as 'gzip {}'".into());
         }
         let name = arguments.remove(0);
-        let program = which::which(&name)
-            .map_err(|_| format!("'{name}' is not an executable file or a program in PATH"))?;
+        let program = find_program(&name)
+            .ok_or_else(|| format!("'{name}' is not an executable file or a program in PATH"))?;
         if !arguments.iter().any(|word| word.contains(PLACEHOLDER)) {
             arguments.push(PLACEHOLDER.into());
         }
@@ -64,6 +65,16 @@ impl FileCommand {
         ensure!(status.success(), "'{name}' ended with {status}");
         Ok(())
     }
+}
+
+/// The crate `which` can look up a user's home, which a static binary cannot do.
+fn find_program(name: &str) -> Option<PathBuf> {
+    let can_run = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    if name.contains('/') {
+        return Some(name.into()).filter(can_run);
+    }
+    let folders = env::var_os("PATH")?;
+    env::split_paths(&folders).filter_map(|it| path::absolute(it.join(name)).ok()).find(can_run)
 }
 
 /// The thread that runs the command, on one file at a time and in their order.
