@@ -1,9 +1,9 @@
 //! Everything that writes a recording or its counts as text, or in another tool's format.
 //!
-//! [`script`], [`trace`], [`json`] and [`ctf`] turn each sample into bytes as a walk passes it.
-//! [`report`], [`annotate`], [`diff`], [`flame`], [`pprof`] and [`firefox`] are written from
-//! profiles. [`evlist`] and [`header`] describe a recording, and [`stat`] lays out counts. Nothing here
-//! makes a system call.
+//! [`script`], [`trace`], [`json`], [`ctf`], [`perfetto`] and [`mod@parquet`] turn each sample into
+//! bytes as a walk passes it. [`report`], [`annotate`], [`diff`], [`flame`], [`pprof`] and
+//! [`firefox`] are written from profiles. [`evlist`] and [`header`] describe a recording, and
+//! [`stat`] lays out counts. Nothing here makes a system call.
 
 pub mod annotate;
 pub mod ctf;
@@ -14,9 +14,12 @@ pub mod firefox;
 pub mod flame;
 pub mod header;
 pub mod json;
+pub mod parquet;
+pub mod perfetto;
 pub mod pprof;
 pub mod report;
 pub mod script;
+mod stack_cache;
 pub mod stat;
 mod text;
 mod thread;
