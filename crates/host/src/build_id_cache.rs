@@ -63,7 +63,7 @@ impl BuildIdCache {
         });
         read.unwrap_or_else(|error| warn(format_args!("{error:#}")));
         let folder = env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or(configured);
-        let folder = folder.or_else(|| Some(crate::home::folder()?.join(".debug")))?;
+        let folder = folder.or_else(|| Some(crate::users::home()?.join(".debug")))?;
         // That is perf's way to turn the cache off.
         if folder == Path::new("/dev/null") {
             return None;

@@ -51,7 +51,7 @@ fn executable_on(search_path: Option<&OsStr>, name: &Path) -> Option<PathBuf> {
         return runnable(name.into());
     }
     env::split_paths(search_path?).find_map(|folder| match folder.strip_prefix("~") {
-        Ok(rest) => runnable(crate::home::folder()?.join(rest).join(name)),
+        Ok(rest) => runnable(crate::users::home()?.join(rest).join(name)),
         Err(_) => runnable(folder.join(name)),
     })
 }

@@ -10,7 +10,6 @@ pub mod diagnostics;
 pub mod features;
 pub mod file_header;
 pub mod files;
-mod home;
 pub mod input;
 pub mod jit_files;
 pub mod kernel;
@@ -30,6 +29,7 @@ pub mod text_file;
 pub mod tracefs;
 pub mod trust;
 pub mod uevents;
+mod users;
 
 use std::path::Path;
 

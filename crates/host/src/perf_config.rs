@@ -67,7 +67,7 @@ pub fn contents(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// The path of the user's own settings.
 pub fn users_file() -> Option<PathBuf> {
-    crate::home::folder().map(|home| home.join(".perfconfig"))
+    crate::users::home().map(|home| home.join(".perfconfig"))
 }
 
 /// The files that are read, of which a later one overrides an earlier.

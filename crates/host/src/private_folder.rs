@@ -35,10 +35,8 @@ pub fn make(path: &Path) -> io::Result<()> {
 /// `~/.cache/probeline/NAME`, if it can be made and trusted.
 pub fn cache(name: &str) -> Option<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-    let path = chosen
-        .or_else(|| Some(crate::home::folder()?.join(".cache")))?
-        .join("probeline")
-        .join(name);
+    let path =
+        chosen.or_else(|| Some(crate::users::home()?.join(".cache")))?.join("probeline").join(name);
     make(&path).ok().map(|()| path)
 }
 

@@ -8,6 +8,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 
 use super::tasks::{self, LONGEST_NAME, Thread};
+use super::users;
 
 /// The kinds of systemd unit that have processes.
 const UNIT_SUFFIXES: [&str; 6] = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
@@ -32,8 +33,10 @@ pub fn of_program(name: &str) -> Result<Vec<u32>> {
 
 /// The processes whose real or effective user has this name or number.
 pub fn of_user(name: &str) -> Result<Vec<u32>> {
-    let uid = name.parse().ok().or_else(|| Some(uzers::get_user_by_name(name)?.uid()));
-    let uid = uid.with_context(|| format!("there is no user '{name}'; a number works too"))?;
+    let uid = name.parse().ok().or_else(|| users::id_of(name));
+    let uid = uid.with_context(|| {
+        format!("there is no user '{name}' in /etc/passwd; give the number that id -u prints")
+    })?;
     let is_own = |&pid: &u32| tasks::users_of(pid).iter().take(2).any(|&own| own == uid);
     let found: Vec<_> = others().filter(is_own).collect();
     ensure!(!found.is_empty(), "the user '{name}' has no process; look with ps -u");
