@@ -96,8 +96,8 @@ impl EventList {
         event: usize,
         metadata: &Metadata,
     ) -> impl Iterator<Item = &str> {
-        let fields =
-            metadata.attachments.timed_calls.get(&event).map(|_| self.fields[event].types());
+        let call = metadata.attachments.timed_calls.get(&event).filter(|it| !it.name.is_empty());
+        let fields = call.map(|_| self.fields[event].types());
         let names = fields.into_iter().flatten().map(|(name, _)| name);
         names.filter(|name| !matches!(*name, "latency_ns" | "result" | "unfinished"))
     }

@@ -51,7 +51,8 @@ struct merged_leak {
 EVENTS(struct event);
 ALSO_SENT(merged_leak);
 MAP(live_allocations, HASH, struct block, struct allocation, 1 << 19);
-MAP(sites, HASH, __u64, struct site, 1 << 16);
+// The sites of processes that have gone make room for new ones.
+MAP(sites, LRU_HASH, __u64, struct site, 1 << 16);
 // A call that throws never takes its entry out.
 MAP(requests, LRU_HASH, struct frame, struct request, 1 << 16);
 

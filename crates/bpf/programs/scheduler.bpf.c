@@ -8,7 +8,7 @@ struct queueing {
 	unsigned int moved_from, is_throttled;
 };
 
-#define MORE_DETAILS struct queueing queueing
+#define WATCHES_QUEUES
 #include <probeline/off_cpu.h>
 
 // Each sample has the whole of a run and of a wait, so a lost one leaves a hole and misleads nobody.
@@ -101,7 +101,10 @@ static __always_inline void describe_wait(struct context_switch *event, struct t
 	if (!wait)
 		return;
 	struct details *details = &wait->details;
-	// A thread can be woken before it has left its CPU. It was then runnable throughout.
+	// A thread can be woken before it has left its CPU. It was then runnable throughout. But a long
+	// wait may have had a wake-up that this program missed, so nothing is claimed of it.
+	if (wait->what != runnable && !details->woken_at && now - wait->since > 1000000)
+		return;
 	__u64 runnable_since = details->woken_at ?: wait->since;
 	bool has_moved = details->queueing.moved_at > runnable_since;
 

@@ -64,10 +64,12 @@ pub struct ProgramSummary {
 /// What the samples of an event that times calls are of.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TimedCall {
-    /// The function, or the event at which a span begins. It is not yet escaped.
+    /// The function, or the event at which a span begins. It is not yet escaped. System calls have none.
     pub name: String,
     /// How its calls relate to their threads.
     pub kind: CallKind,
+    /// Whether only the calls above some length were recorded.
+    pub has_threshold: bool,
 }
 
 /// How a call relates to its thread.

@@ -13,6 +13,7 @@ pub use self::lookahead::{Finding, Lookahead};
 pub use self::stack::CallStack;
 pub(crate) use self::stack::StackTable;
 use crate::event_list::Timed;
+use crate::locks::Purpose;
 use crate::profile::{Unit, list_fields};
 use crate::walk::{Consumer, Error, ResolvedSample};
 use crate::{EventFields, EventList, ResolvedField, escaped};
@@ -41,6 +42,10 @@ pub struct Call {
     /// Where its thread was at the end.
     pub stack: CallStack,
     pub(crate) kind: CallKind,
+    /// Whether the shorter calls of its kind were left out of the recording.
+    pub(crate) has_threshold: bool,
+    /// Whether it is a wait on a futex whose stack does not say if that is a lock.
+    pub(crate) may_be_idle: bool,
     fields: Arc<EventFields>,
     raw: Arc<[u8]>,
 }
@@ -107,10 +112,11 @@ impl CallFinder {
         };
         let usual = || fields.types().map(|(name, _)| name).find(is_duration);
         let name = self.field.as_deref().or_else(usual).or(is_lock_wait.then_some("off_cpu_ns"))?;
-        let stored = metadata.attachments.timed_calls.get(&event);
-        let subject = match stored {
-            Some(call) => TimedCall { name: escaped(&call.name), kind: call.kind },
-            None => TimedCall { name: list.names[event].clone(), kind: CallKind::Span },
+        let mut subject = metadata.attachments.timed_calls.get(&event).cloned().unwrap_or_default();
+        subject.has_threshold |= is_lock_wait;
+        subject.name = match &subject.name[..] {
+            "" => list.names[event].clone(),
+            name => escaped(name),
         };
         Some(CallEvent {
             duration: fields.resolve(name).filter(|it| it.field_type().is_whole_number())?,
@@ -184,8 +190,10 @@ impl Consumer for CallFinder {
             end,
             is_unfinished: event.unfinished.as_ref().and_then(|it| it.integer(sample.raw))
                 == Some(1),
+            may_be_idle: event.is_lock_wait && stack.purpose() == Purpose::Unknown,
             stack,
             kind: event.subject.kind,
+            has_threshold: event.subject.has_threshold,
             fields: Arc::clone(&event.fields),
             raw: sample.raw.into(),
         });

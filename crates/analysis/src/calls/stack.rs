@@ -7,7 +7,7 @@ use probeline_perf_data::kind::misc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::Frame;
-use crate::locks::NamedFrame;
+use crate::locks::{self, NamedFrame, Purpose};
 use crate::profile::{FrameDetail, StackFrame};
 use crate::walk::{FrameCache, ResolvedSample};
 
@@ -53,6 +53,11 @@ impl CallStack {
         let is_own =
             |it: &NamedFrame| !(it.symbol.is_empty() || it.is_in_system() || it.is_in_runtime());
         self.in_user_space().filter(is_own)
+    }
+
+    /// Why a thread with this stack sleeps on a futex.
+    pub(crate) fn purpose(&self) -> Purpose {
+        locks::purpose(&Vec::from_iter(self.in_user_space()))
     }
 
     /// Whether it reaches the thread's first frame.

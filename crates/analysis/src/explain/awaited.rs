@@ -2,7 +2,7 @@
 
 use super::schedule::{Block, WokenBy};
 use crate::calls::CallStack;
-use crate::locks::{self, Purpose};
+use crate::locks::Purpose;
 
 /// The kinds of thing that threads wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,10 +62,7 @@ impl Awaited {
     pub(super) fn of(block: &Block) -> Self {
         let is_in = |starts| passes(block.stack.as_ref(), block.syscall.as_deref(), starts);
         let waker_is_in = |starts| passes(block.waker_stack.as_ref(), None, starts);
-        let purpose = || {
-            let frames = block.stack.iter().flat_map(CallStack::in_user_space);
-            locks::purpose(&Vec::from_iter(frames))
-        };
+        let purpose = || block.stack.as_ref().map_or(Purpose::Unknown, CallStack::purpose);
         match block.woken_by {
             _ if block.is_stopped => Self::Continuation,
             _ if is_in(PAGE_FAULT) => Self::PageFault,

@@ -23,7 +23,7 @@ type Fields<const N: usize> = Box<[Option<ResolvedField>; N]>;
 
 enum Role {
     Switches(Fields<13>),
-    Waits(Fields<7>),
+    Waits(Fields<9>),
     Wakeups(Fields<1>),
     /// A clock or a counter of cycles.
     Profile,
@@ -43,11 +43,20 @@ pub struct Fact {
 
 pub(super) enum What {
     Switch(Switch),
-    Wait { length: u64, is_runnable: bool, block: Box<Block> },
+    Wait(SampledWait),
     Wakeup { waiter: i32, stack: CallStack },
     Sample(usize, CallStack),
     Presence,
     Loss,
+}
+
+/// A sample of a long wait.
+pub(super) struct SampledWait {
+    pub length: u64,
+    /// The last part of that, in which the thread is known to have waited only for a CPU.
+    pub runnable: u64,
+    pub is_throttled: bool,
+    pub block: Box<Block>,
 }
 
 /// `struct context_switch` of `scheduler.bpf.c`, which describes each field.
@@ -95,12 +104,14 @@ fn role(fields_of_event: &Arc<EventFields>, is_profile: bool) -> Role {
         ];
         Role::Switches(fields(fields_of_event, names))
     } else if has("off_cpu_ns") {
-        let names: [&[&str]; 7] = [
+        let names: [&[&str]; 9] = [
             &["off_cpu_ns"],
             &["lock"],
             &["unfinished"],
             &["waker_tid", "releaser_tid"],
             &["holder_tid"],
+            &["runnable_ns"],
+            &["throttled"],
             &["state"],
             &["waker", "releaser"],
         ];
@@ -168,9 +179,9 @@ impl FactWorker {
         Switch { ran, waited, runnable, queued, next, first_cpu, is_throttled, block }
     }
 
-    fn wait(&mut self, fields: &Fields<7>, sample: &ResolvedSample<'_>) -> What {
+    fn wait(&mut self, fields: &Fields<9>, sample: &ResolvedSample<'_>) -> What {
         let ([numbers @ .., state, waker_name], raw) = (&**fields, sample.raw);
-        let [length, lock, unfinished, waker, holder] =
+        let [length, lock, unfinished, waker, holder, runnable, throttled] =
             numbers.each_ref().map(|it| number(it, raw));
         let waker_name = match waker_name.as_ref().and_then(|it| it.read(raw)) {
             Some(Value::Text(name)) if !name.is_empty() => Some(escaped(name)),
@@ -187,7 +198,8 @@ impl FactWorker {
             stack: Some(self.stacks.of(sample)),
             ..Block::default()
         });
-        What::Wait { length, is_runnable: word(state, raw) == "runnable", block }
+        let runnable = if word(state, raw) == "runnable" { length } else { runnable.min(length) };
+        What::Wait(SampledWait { length, runnable, is_throttled: throttled != 0, block })
     }
 }
 

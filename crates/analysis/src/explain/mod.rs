@@ -44,7 +44,7 @@ pub struct Explained {
     pub deadlock: Vec<(Thread, Option<CallStack>)>,
 }
 
-/// All calls of a recording, each list with its slowest first.
+/// All calls of a recording, each list with its slowest first. Waits that may be idle come last.
 pub struct Explanation {
     /// The calls that need an explanation.
     pub slow: Vec<Explained>,
@@ -53,7 +53,8 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    /// A call is slow if it takes `least_ns`. Without that, each is, unless some stand out from their kind.
+    /// A call is slow if it takes `least_ns`. Without that, each is, unless all of its kind were
+    /// recorded and some stand out.
     pub fn new(mut calls: Vec<Call>, schedule: &Schedule, least_ns: Option<u64>) -> Self {
         calls.sort_by_key(|it| (it.event, it.tid, it.start));
         calls.dedup_by(|later, earlier| {
@@ -72,8 +73,9 @@ impl Explanation {
         let kinds = calls.chunk_by(|a, b| (a.event, &a.name) == (b.event, &b.name));
         let thresholds = kinds.flat_map(|kind| {
             let usual = kind[kind.len() / 2].duration().saturating_mul(SLOW_FACTOR);
-            let has_typical =
-                kind.len() >= LEAST_FOR_TYPICAL && kind[kind.len() - 1].duration() >= usual;
+            let has_typical = !kind[0].has_threshold
+                && kind.len() >= LEAST_FOR_TYPICAL
+                && kind[kind.len() - 1].duration() >= usual;
             std::iter::repeat_n(least_ns.unwrap_or(if has_typical { usual } else { 0 }), kind.len())
         });
         let thresholds = Vec::from_iter(thresholds);
@@ -82,7 +84,7 @@ impl Explanation {
             .zip(thresholds)
             .map(|(call, least)| (call.duration() >= least, explain(call, schedule)));
         let mut explained: Vec<_> = explained.collect();
-        explained.sort_by_key(|(_, it)| Reverse(it.call.duration()));
+        explained.sort_by_key(|(_, it)| (it.call.may_be_idle, Reverse(it.call.duration())));
         let slow = explained.extract_if(.., |(is_slow, _)| *is_slow).map(|(_, it)| it).collect();
         Self { slow, typical: explained.into_iter().map(|(_, it)| it).collect() }
     }

@@ -3,8 +3,8 @@
 use probeline_perf_data::Origin;
 use rustc_hash::FxHashMap;
 
-use super::facts::{Fact, Switch, What};
-use super::schedule::{Block, Schedule, State, Thread, ThreadHistory, Window};
+use super::facts::{Fact, SampledWait, Switch, What};
+use super::schedule::{Schedule, State, Thread, ThreadHistory, Window, WokenBy};
 use crate::calls::CallStack;
 
 /// A program reads the clock a moment before the kernel does for its sample. Times that are this
@@ -37,6 +37,7 @@ impl ThreadHistory {
         // A wait that was found under way is replaced when it ends.
         self.states.pop_if(|([own_start, own_end], own)| {
             matches!(own, State::Blocked(it) if it.is_unfinished)
+                && !matches!(state, State::Running)
                 && start < own_start.midpoint(*own_end)
         });
         let known = self.states.last().map(|([_, end], _)| *end);
@@ -60,9 +61,7 @@ impl Replay {
         match what {
             What::Switch(switch) => return self.switch(origin, switch),
             What::Loss => return self.cpus.entry(cpu).or_default().has_loss = true,
-            What::Wait { length, is_runnable, block } => {
-                return self.wait(origin, [time.saturating_sub(length), time], is_runnable, block);
-            }
+            What::Wait(wait) => return self.wait(origin, wait),
             What::Wakeup { waiter, stack } => drop(self.wakeups.insert(waiter, (time, stack))),
             What::Sample(event, stack) => self.thread(tid).samples.push((time, event, stack)),
             What::Presence => {}
@@ -119,14 +118,9 @@ impl Replay {
     }
 
     /// The sample of a long wait follows the switch that ends it, unless no switch was recorded.
-    fn wait(
-        &mut self,
-        Origin { tid, cpu, .. }: Origin,
-        window: Window,
-        is_runnable: bool,
-        mut block: Box<Block>,
-    ) {
-        let [start, end] = window;
+    fn wait(&mut self, Origin { tid, cpu, time: end, .. }: Origin, wait: SampledWait) {
+        let SampledWait { length, runnable, is_throttled, mut block } = wait;
+        let [start, woken] = [length, runnable].map(|ago| end.saturating_sub(ago));
         let states = &mut self.schedule.threads.entry(tid).or_default().states;
         let is_known = states.last().is_some_and(|([_, known], _)| *known > start.midpoint(end));
         // The thread can have been runnable on two CPUs since.
@@ -136,15 +130,22 @@ impl Replay {
             State::Blocked(known) if !known.is_unfinished => Some(known),
             _ => None,
         });
-        match known.filter(|_| is_known && !is_runnable) {
-            Some(known) => (known.stack, known.waker_name) = (block.stack, block.waker_name),
-            None if is_known && self.has_switches && !block.is_unfinished => {}
-            None if is_runnable => {
-                self.thread(tid).add(window, State::Runnable { cpu, is_throttled: false })
+        // With switches, a wait that has ended is either known already, or its sample has no wake-up
+        // because none was seen.
+        let says_nothing_new = self.has_switches
+            && !block.is_unfinished
+            && (is_known || (runnable == 0 && block.woken_by == WokenBy::Nothing));
+        if let Some(known) = known.filter(|_| is_known && woken > start) {
+            (known.stack, known.waker_name) = (block.stack, block.waker_name);
+        } else if !says_nothing_new {
+            block.is_unfinished &= runnable == 0;
+            block.waker_stack = self.waker_stack(tid, start);
+            let thread = self.thread(tid);
+            if start < woken {
+                thread.add([start, woken], State::Blocked(block));
             }
-            None => {
-                block.waker_stack = self.waker_stack(tid, start);
-                self.thread(tid).add(window, State::Blocked(block));
+            if woken < end {
+                thread.add([woken, end], State::Runnable { cpu, is_throttled });
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use probeline_perf_data::Origin;
 
-use super::facts::{Fact, Switch, What};
+use super::facts::{Fact, SampledWait, Switch, What};
 use super::schedule::{Block, WokenBy};
 use super::story::Teller;
 use super::*;
@@ -10,7 +10,7 @@ use super::*;
 const MS: u64 = 1_000_000;
 
 fn switch(time: u64, tid: i32, switch: Switch) -> Fact {
-    let origin = Origin { pid: tid, tid, time, cpu: 0, ..Origin::default() };
+    let origin = Origin { pid: 1, tid, time, cpu: 0, ..Origin::default() };
     Fact { origin, name: Some(format!("thread{tid}").into()), what: What::Switch(switch) }
 }
 
@@ -82,4 +82,26 @@ fn a_queue_for_one_lock_leads_to_its_first_holder() {
     let Waker::Thread(holder) = &story.waits[0].waker else { panic!("no thread has woken it") };
     assert_eq!((&*holder.thread.name, holder.overtakers), ("thread1", 2));
     assert_eq!(holder.story.as_ref().unwrap().running_ns, 100 * MS);
+}
+
+/// How much of the first 100 ms was queued, blocked and unrecorded, by one sample of a wait.
+fn parts_of_wait(runnable: u64, is_unfinished: bool) -> [u64; 3] {
+    let mut replay = Replay::default();
+    replay.add(switch(MS, 2, Switch::default()));
+    let block = Block { is_unfinished, ..Block::default() }.into();
+    let what = What::Wait(SampledWait { length: 100 * MS, runnable, is_throttled: false, block });
+    replay.add(Fact { what, ..switch(100 * MS, 1, Switch::default()) });
+    let story = Teller::new(&replay.finish(true)).tell(1, &[[0, 100 * MS]]);
+    [story.queued_ns(), story.blocked_ns(), story.unrecorded_ns].map(|it| it / MS)
+}
+
+#[test]
+fn a_thread_that_was_woken_but_never_ran_is_not_called_blocked() {
+    assert_eq!(parts_of_wait(90 * MS, true), [90, 10, 0]);
+    assert_eq!(parts_of_wait(0, true), [0, 100, 0]);
+}
+
+#[test]
+fn a_wait_whose_wake_up_was_missed_is_not_divided() {
+    assert_eq!(parts_of_wait(0, false), [0, 0, 100]);
 }

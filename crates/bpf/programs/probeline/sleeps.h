@@ -28,8 +28,8 @@ struct details {
 	enum woken_by woken_by;
 	struct waker waker;
 	bool in_iowait;
-#ifdef MORE_DETAILS
-	MORE_DETAILS;
+#ifdef WATCHES_QUEUES
+	struct queueing queueing;
 #endif
 };
 
@@ -49,7 +49,13 @@ struct partial_wait {
 	__u64 off_cpu_ns;
 	enum state state;
 	bool began_earlier, unfinished;
+#ifdef WATCHES_QUEUES
+	// These are for a thread that is still waiting for a CPU, and has been for this long.
+	bool throttled;
+	__u64 runnable_ns;
+#else
 	long : 64;
+#endif
 };
 
 // probeline looks the holder up in the thread's memory.
@@ -232,6 +238,16 @@ static __always_inline void report_open(struct wait *wait, __u64 time_ns, bool e
 	event.state = wait->what;
 	event.began_earlier = wait->began_earlier;
 	event.unfinished = true;
+#ifdef WATCHES_QUEUES
+	if (wait->what == runnable || wait->details.woken_at) {
+		struct partial_wait *queued = (void *)&event;
+
+		queued->throttled = wait->details.queueing.is_throttled;
+		queued->runnable_ns = wait->what == runnable ? time_ns : bpf_ktime_get_ns() - wait->details.woken_at;
+		set_payload(thread, queued);
+		return;
+	}
+#endif
 	event.lock = (void *)wait->details.lock;
 	if (event.lock)
 		set_payload(thread, &event);

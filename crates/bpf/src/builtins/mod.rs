@@ -192,6 +192,19 @@ pub const SCHEDULER: Builtin = Builtin {
     ..builtin!("scheduler", "", "name=offcpu-time,all-tasks", &[MINIMUM])
 };
 
+/// The program for waits on futexes.
+pub const LOCK_WAITS: Builtin = Builtin {
+    timing: Some(Timing::Sleeps),
+    payloads: &["event", "earlier_wait", "unfinished_lock_wait"],
+    side_events: &[SideEvent { name: "lock-releases", payload: "wakeup", has_stacks: true }],
+    ..builtin!(
+        "lock-waits",
+        "The waits for locks, with the stacks of the waiter and of the releaser",
+        "name=lock-waits,call-graph=auto,all-tasks:note_*",
+        &[MINIMUM]
+    )
+};
+
 /// The program that finds leaks, whose samples the recorder makes at the end.
 pub const LEAKS: Builtin = Builtin {
     payloads: &["event", "merged_leak"],
@@ -220,17 +233,7 @@ pub const ALL: &[Builtin] = &[
         )
     },
     OFF_CPU,
-    Builtin {
-        timing: Some(Timing::Sleeps),
-        payloads: &["event", "earlier_wait", "unfinished_lock_wait"],
-        side_events: &[SideEvent { name: "lock-releases", payload: "wakeup", has_stacks: true }],
-        ..builtin!(
-            "lock-waits",
-            "The waits for locks, with the stacks of the waiter and of the releaser",
-            "name=lock-waits,call-graph=auto,all-tasks:note_*",
-            &[MINIMUM]
-        )
-    },
+    LOCK_WAITS,
     LEAKS,
     Builtin {
         timing: Some(Timing::Waits),

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use probeline_bpf::builtins::{
-    ARGUMENTS, LEAKS, RECORDED_CALLS, SCHEDULER, SLOW_CALLS_WITH_ARGUMENTS, TIMED_CALLS, Timing,
+    ARGUMENTS, LEAKS, LOCK_WAITS, RECORDED_CALLS, SCHEDULER, SLOW_CALLS_WITH_ARGUMENTS,
+    TIMED_CALLS, Timing,
 };
 use probeline_host::diagnostics::warn;
 use probeline_perf_data::attr::{Flags, SampleType, software};
@@ -86,9 +87,8 @@ pub fn resolve(
     }
     if config.explains {
         builder.is_explaining = true;
-        for argument in
-            explaining::events(builder.shortest_call_ns, sampling.defaults.rate.is_some())
-        {
+        let has_frequency = matches!(sampling.defaults.rate, Some(Rate::Frequency(_)));
+        for argument in explaining::events(builder.shortest_call_ns, has_frequency) {
             let span = Span { argument, offset: 0 };
             let items = parse(&span.argument).map_err(|error| span.syntax(error))?;
             for typed in items.iter().flat_map(Item::events) {
@@ -225,6 +225,19 @@ impl Builder<'_, '_> {
                 let threshold = program.threshold_ns(&typed.terms);
                 self.shortest_call_ns = self.shortest_call_ns.into_iter().chain(threshold).min();
                 let mut found = self.plan(&span, program, &terms, first, &settings)?;
+                if threshold > Some(0)
+                    && program.timing() != Some(Timing::Sleeps)
+                    && let Some(object) = self.objects.last_mut()
+                {
+                    object.maps.timed_call.get_or_insert_default().has_threshold = true;
+                }
+                if self.is_trigger && program.is(&LOCK_WAITS) {
+                    warn(format_args!(
+                        "lock-waits also pulls the trigger for an idle thread's wait on a condition \
+                         variable, because only readers can tell those from waits for locks\n\
+                         To catch a stall, trigger on slow-calls."
+                    ));
+                }
                 for found in &mut found {
                     found.has_threshold = threshold >= Some(RARE_NS);
                     found.is_off_cpu =

@@ -11,13 +11,13 @@ const SAMPLES_PER_CALL: u64 = 10;
 /// This stands in for a threshold that is not known, or that is zero.
 const USUAL_CALL_NS: u64 = 50_000_000;
 
-/// The events, in the syntax of `-e`. `has_rate` tells that the user has chosen how often to sample.
-pub fn events(shortest_call_ns: Option<u64>, has_rate: bool) -> [String; 2] {
+/// The events, in the syntax of `-e`. `has_frequency` tells that the user has chosen how often to sample.
+pub fn events(shortest_call_ns: Option<u64>, has_frequency: bool) -> [String; 2] {
     let call_ns = shortest_call_ns.filter(|&it| it > 0).unwrap_or(USUAL_CALL_NS);
     let wait_ns = (call_ns / WAITS_PER_CALL).clamp(LEAST_WAIT_NS, MOST_WAIT_NS);
     // A rate that is not round does not beat with periodic work.
     let frequency = (SAMPLES_PER_CALL * 1_000_000_000 / call_ns).clamp(100, 250) - 1;
-    let rate = if has_rate { String::new() } else { format!(",freq={frequency}") };
+    let rate = if has_frequency { String::new() } else { format!(",freq={frequency}") };
     [
         format!("{}/min={wait_ns}ns,call-graph=full/", SCHEDULER.name),
         format!("cpu-clock/name=cpu-clock,call-graph=full{rate}/I"),

@@ -175,7 +175,8 @@ fn timed_call(mut body: Cursor<'_>) -> Option<TimedCall> {
         1 => CallKind::Function,
         _ => CallKind::Goroutine,
     };
-    Some(TimedCall { name: String::from_utf8_lossy(body.string()?).into(), kind })
+    let has_threshold = body.read::<u32>()? != 0;
+    Some(TimedCall { name: String::from_utf8_lossy(body.string()?).into(), kind, has_threshold })
 }
 
 fn summary(mut body: Cursor<'_>) -> Option<ProgramSummary> {

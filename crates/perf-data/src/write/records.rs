@@ -196,7 +196,7 @@ impl SyntheticRecords {
     /// What the event with this id times. It belongs before the types of its payloads.
     pub fn timed_call(&mut self, id: u64, call: &attachment::TimedCall) -> Result<(), TooLong> {
         let mut body = Vec::new();
-        body.put(&(call.kind as u32)).put_string(call.name.as_bytes());
+        body.put(&[call.kind as u32, call.has_threshold.into()]).put_string(call.name.as_bytes());
         self.attach(id, attachment::TIMED_CALL, &body)
     }
 

@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long)]
     all: bool,
 
-    /// Take the calls of this length or more, such as 50ms, as the slow ones [default: all, unless some stand out]
+    /// Take the calls of this length or more, such as 50ms, as the slow ones [default: all, unless min=0 was recorded and some stand out]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     min: Option<Duration>,
 
@@ -59,6 +59,10 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn print(args: &Args) -> Result<()> {
     let mut reading = args.reading.open()?;
+    ensure!(
+        reading.selection.max_stack.is_none(),
+        "explain requires whole stacks, to tell what each wait was for\nLeave out --max-stack."
+    );
     reading.recording = reading.recording.whole()?;
     let (mut calls, finder) = (Vec::new(), CallFinder::new(args.duration.clone()));
     let walked = reading.walk(finder, &mut |found| {
@@ -84,9 +88,8 @@ fn print(args: &Args) -> Result<()> {
         .for_each(input::warn);
     drop(walked);
 
-    let SampleFilter { max_stack, inline, .. } = reading.selection;
-    reading.selection =
-        SampleFilter { max_stack, inline, keeps_idle_waits: true, ..SampleFilter::default() };
+    let inline = reading.selection.inline;
+    reading.selection = SampleFilter { inline, keeps_idle_waits: true, ..SampleFilter::default() };
     let mut replay = Replay::default();
     let walked = reading.walk(FactReader::default(), &mut |facts| {
         facts.drain(..).for_each(|fact| replay.add(fact));

@@ -225,6 +225,40 @@ impl Map {
         Err(io::Error::other("its keys change faster than they can be read"))
     }
 
+    /// The values of a plain hash map, one after another. The kernel walks its buckets once, so this
+    /// is quick even while programs change the map.
+    pub fn hash_values(&self) -> io::Result<Vec<u8>> {
+        const BATCH: u32 = 4096;
+        let MapDefinition { map_type, key_size, value_size, .. } = self.definition;
+        if map_type != map_type::HASH {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let mut keys = vec![0_u8; BATCH as usize * key_size as usize];
+        let mut batch = vec![0_u8; BATCH as usize * value_size as usize];
+        let (mut values, mut bucket) = (Vec::new(), 0_u32);
+        loop {
+            let (mut first, mut count) = (bucket, BATCH);
+            // SAFETY: a hash map's position is a 32-bit bucket, and the buffers hold `count` entries.
+            let result = unsafe {
+                ffi::bpf_map_lookup_batch(
+                    self.as_raw_fd(),
+                    (&raw mut first).cast(),
+                    (&raw mut bucket).cast(),
+                    keys.as_mut_ptr().cast(),
+                    batch.as_mut_ptr().cast(),
+                    &raw mut count,
+                    std::ptr::null(),
+                )
+            };
+            // The call that finds the end returns entries too.
+            let has_more = unless_absent(check(result))?;
+            values.extend(&batch[..count as usize * value_size as usize]);
+            if !has_more {
+                return Ok(values);
+            }
+        }
+    }
+
     /// Stores an event, a program or a cgroup. The slot is emptied when this map is dropped.
     pub fn set_descriptor(&self, slot: u32, fd: BorrowedFd) -> io::Result<()> {
         self.set(&slot.to_ne_bytes(), &fd.as_raw_fd().to_ne_bytes())

@@ -32,8 +32,8 @@ impl RunningObject {
         let least_age = self.maps.number(map, 0, *offset).unwrap_or(0);
         let latest = clock::now(clock::MONOTONIC)?.saturating_sub(least_age);
         let (live, mut sites) = (self.maps.named(LIVE)?, BTreeMap::<_, LiveSite>::new());
-        for key in live.keys()? {
-            let value = live.get(&key)?.and_then(|it| Allocation::read_from_bytes(&it).ok());
+        for value in live.hash_values()?.chunks(size_of::<Allocation>()) {
+            let value = Allocation::read_from_bytes(value).ok();
             if let Some(Allocation { size, site: id, .. }) = value.filter(|it| it.time <= latest) {
                 let site = sites.entry(id).or_insert(LiveSite { event, id, ..LiveSite::default() });
                 site.bytes = site.bytes.saturating_add(size);

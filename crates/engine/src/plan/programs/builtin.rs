@@ -32,7 +32,7 @@ pub fn complete(
     } else {
         CallKind::Function
     };
-    maps.timed_call = found.call_name.map(|name| TimedCall { name, kind });
+    maps.timed_call = found.call_name.map(|name| TimedCall { name, kind, has_threshold: false });
     if builtin.timing == Some(Timing::Sleeps) && !tasks::in_first_pid_namespace()? {
         set("pid_namespace", "", tasks::pid_namespace()?.inode)?;
     }

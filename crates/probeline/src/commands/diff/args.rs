@@ -61,7 +61,7 @@ pub struct Args {
 
     /// What a sample weighs: a field of the tracepoint or payload, period, samples or weight
     ///
-    /// The default is the field off_cpu_ns or latency_ns where an event has one, else the period.
+    /// The default is the duration of a wait or a call, or the size of a leak, and otherwise the period.
     #[arg(short, long, value_name = "FIELD")]
     pub weight: Option<String>,
 
