@@ -34,7 +34,7 @@ impl Summary {
 
 /// The slot that a value falls in. Each power of two has four, and the values below 8 one each.
 /// The kernel's tallies work it out in the same way.
-pub fn slot_of(value: i128) -> i16 {
+pub(crate) fn slot_of(value: i128) -> i16 {
     let size = value.unsigned_abs();
     let exponent = (size >> 2).checked_ilog2().unwrap_or(0);
     (4 * exponent as i16 + (size >> exponent) as i16) * value.signum() as i16
@@ -56,6 +56,12 @@ impl Distribution {
     /// Adds all values of another.
     pub fn merge(&mut self, other: &Self) {
         other.0.iter().for_each(|&(slot, more)| self.add(slot, more));
+    }
+
+    /// Adds each of `more` to the distribution at the same index of `all`.
+    pub(crate) fn merge_each(all: &mut Vec<Self>, more: &[Self]) {
+        all.resize(more.len(), Self::default());
+        all.iter_mut().zip(more).for_each(|(own, more)| own.merge(more));
     }
 
     /// Of all its values, if it has any.

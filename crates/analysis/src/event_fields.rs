@@ -85,7 +85,7 @@ impl ResolvedField {
 
     /// Whether the field is a probe's argument that could not be read in this sample.
     #[inline]
-    pub fn is_fault(&self, raw: &[u8]) -> bool {
+    pub(crate) fn is_fault(&self, raw: &[u8]) -> bool {
         match &self.location {
             FieldLocation::Tracepoint { fields, fault_bit, .. } => {
                 fields.fault_mask(raw) & fault_bit != 0

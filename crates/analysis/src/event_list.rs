@@ -7,6 +7,7 @@ use probeline_perf_data::attr::{Attr, pmu, software};
 use probeline_perf_data::tracepoint::{Printer, Tracepoint, TracingData};
 use probeline_perf_data::{Event, Metadata};
 
+use crate::field_names::{LATENCY, OFF_CPU, RELEASER, UNFINISHED, WAITER};
 use crate::text::escaped;
 use crate::{EventFields, ResolvedField, Warning, event_name};
 
@@ -17,6 +18,9 @@ const MAX_PAYLOAD_PARTS: usize = 1 << 20;
 const FAILURE_PARTS: usize = MAX_PAYLOAD_PARTS / 16;
 /// Any number of events can share a format, and it is compiled for each, so the sum is limited.
 const MAX_FORMATS_SIZE: usize = 16 << 20;
+
+/// How the name of an event that has the releases of locks begins.
+pub(crate) const LOCK_RELEASES: &str = "lock-releases";
 
 /// What an event of the built-in programs times. It is known by its fields, since users can rename it.
 pub(crate) enum Timed {
@@ -32,11 +36,11 @@ pub(crate) enum Timed {
 
 impl Timed {
     fn of(name: &str, fields: &Arc<EventFields>) -> Self {
-        match (fields.resolve("off_cpu_ns"), fields.resolve("waiter_tid")) {
-            (Some(length), _) if fields.resolve("releaser_tid").is_some() => Self::LockWait(length),
+        match (fields.resolve(OFF_CPU), fields.resolve(WAITER)) {
+            (Some(length), _) if fields.resolve(RELEASER).is_some() => Self::LockWait(length),
             (Some(length), _) => Self::Wait(length),
             // Only its name tells it from `wakeups`, and no term changes that.
-            (_, Some(waiter)) if name.starts_with("lock-releases") => Self::LockRelease { waiter },
+            (_, Some(waiter)) if name.starts_with(LOCK_RELEASES) => Self::LockRelease { waiter },
             _ => Self::Nothing,
         }
     }
@@ -99,7 +103,7 @@ impl EventList {
         let call = metadata.attachments.timed_calls.get(&event).filter(|it| !it.name.is_empty());
         let fields = call.map(|_| self.fields[event].types());
         let names = fields.into_iter().flatten().map(|(name, _)| name);
-        names.filter(|name| !matches!(*name, "latency_ns" | "result" | "unfinished"))
+        names.filter(|name| !matches!(*name, LATENCY | "result" | UNFINISHED))
     }
 
     fn read_fields(&mut self, metadata: &Metadata) {

@@ -14,6 +14,7 @@ mod event_fields;
 mod event_list;
 pub mod event_name;
 pub mod explain;
+pub mod field_names;
 pub mod foresight;
 mod frame;
 mod host;
@@ -40,6 +41,9 @@ pub use position::Position;
 pub use resolve::Resolver;
 pub use text::{escaped, file_name};
 pub use warning::{Truncation, Warning};
+
+type IndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+type IndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
 
 /// A panic reaches the caller through the thread pool, so a poisoned lock adds nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -49,6 +49,11 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// The function that holds an address of the kernel or of the process, not yet escaped.
+    pub(crate) fn function_at(&self, address: u64) -> Option<&'a str> {
+        Some(self.locate(self.cpumode_of(address), address).symbol?.0)
+    }
+
     /// The recording's own names come first. A file at hand may know more, from a better debug file.
     fn locate_in_process(&self, address: u64) -> Option<Location<'a>> {
         if let Some(frame) = self.script_frame(address) {

@@ -20,7 +20,7 @@ pub fn file_name(path: &str) -> &str {
 }
 
 /// `[name]`, for the path or name of a kernel module.
-pub fn module_label(path: &str) -> String {
+pub(crate) fn module_label(path: &str) -> String {
     let file = file_name(path).trim_matches(['[', ']']);
     format!("[{}]", file.split('.').next().unwrap_or_default().replace('-', "_"))
 }

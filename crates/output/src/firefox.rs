@@ -8,12 +8,13 @@ use std::io::{self, Write};
 use std::iter;
 
 use probeline_analysis::profile::{self, Profile, SampledEvent, StackFrame, TimedSample, Unit};
-use probeline_analysis::{EventFields, FAULT_TEXT, escaped, file_name};
+use probeline_analysis::{EventFields, escaped, file_name};
 use probeline_perf_data::Metadata;
 use probeline_perf_data::kind::misc;
 use serde_json::{Value, json};
 
 use crate::json::{open_object, write_array};
+use crate::text::write_field;
 use crate::thread::{self, Thread};
 use crate::{IndexMap, IndexSet, MAX_FIELDS_SIZE, command_line, rank};
 
@@ -373,11 +374,7 @@ fn fields_as_text(sample: &TimedSample, fields: &EventFields) -> String {
             text.extend_from_slice(b" ...");
             break;
         }
-        text.extend_from_slice(format!(" {}=", escaped(name)).as_bytes());
-        match value {
-            Some(value) => value.write(&mut text),
-            None => text.extend_from_slice(FAULT_TEXT.as_bytes()),
-        }
+        write_field(&mut text, name, value);
     }
     String::from_utf8_lossy(&text).trim_start().into()
 }

@@ -1,6 +1,7 @@
 //! `--header`: the machine, the command and the events of a recording, in perf's layout.
 
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -8,7 +9,7 @@ use probeline_analysis::{EventList, escaped};
 use probeline_perf_data::{Capabilities, Metadata, feature};
 
 use crate::evlist;
-use crate::text::date_and_time;
+use crate::text::{date_and_time, exact_seconds, seconds};
 
 /// By number.
 const CLOCKS: &str = "realtime monotonic process_cputime thread_cputime monotonic_raw \
@@ -98,8 +99,6 @@ impl CommentLines {
 
     fn times(&mut self, metadata: &Metadata, zone: &TimeZone) {
         let header = &metadata.header;
-        let seconds =
-            |time: u64| format!("{}.{:06}", time / 1_000_000_000, time / 1000 % 1_000_000);
         if let Some(times) = &metadata.sample_times {
             self.named("time of first sample", Some(seconds(*times.start())));
             self.named("time of last sample", Some(seconds(*times.end())));
@@ -118,11 +117,10 @@ impl CommentLines {
             let name = CLOCKS.split(' ').nth(clock.id as usize).unwrap_or("unknown");
             self.add(format_args!("clockid: {name} ({})", clock.id));
             self.add(format_args!(
-                "reference time: {} = {} (TOD) = {}.{:09} ({name})",
+                "reference time: {} = {} (TOD) = {} ({name})",
                 date_and_time(clock.wall_time, zone, false),
                 seconds(clock.wall_time),
-                clock.time / 1_000_000_000,
-                clock.time % 1_000_000_000,
+                exact_seconds(Duration::from_nanos(clock.time)),
             ));
         }
         header.pmu_capabilities.iter().for_each(|(pmu, list)| self.capabilities(pmu, list));

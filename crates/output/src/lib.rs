@@ -2,8 +2,9 @@
 //!
 //! [`script`], [`trace`], [`json`], [`ctf`], [`perfetto`] and [`mod@parquet`] turn each sample into
 //! bytes as a walk passes it. [`report`], [`annotate`], [`diff`], [`flame`], [`pprof`] and
-//! [`firefox`] are written from profiles. [`evlist`] and [`header`] describe a recording, and
-//! [`stat`] lays out counts. Nothing here makes a system call.
+//! [`firefox`] are written from profiles. [`evlist`] and [`header`] describe a recording, [`explain`]
+//! says why calls were slow, and [`stat`] and [`totals`] lay out counts. Nothing here makes a
+//! system call.
 
 pub mod annotate;
 pub mod ctf;

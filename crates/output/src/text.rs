@@ -1,13 +1,22 @@
-//! The few `printf` conversions that a line needs, without the cost of `fmt`.
+//! Numbers, times and tables as text, for all the layouts.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use probeline_analysis::profile::Unit;
+use probeline_analysis::{FAULT_TEXT, escaped};
+use probeline_ctypes::payload::Value;
 
-/// A buffer that text is appended to.
+/// A buffer that text is appended to, without the cost of `fmt`.
 pub trait Text {
     /// Appends it as it is.
     fn put(&mut self, text: impl AsRef<[u8]>);
+    /// Appends a number in decimal.
+    #[inline]
+    fn number(&mut self, value: impl itoa::Integer) {
+        self.put(itoa::Buffer::new().format(value));
+    }
     /// Right-aligns `text` in `width` bytes.
     fn padded(&mut self, text: impl AsRef<[u8]>, width: usize, fill: u8);
     /// The same for a number.
@@ -41,6 +50,25 @@ impl Text for Vec<u8> {
     }
 }
 
+/// Appends ` name=value`. A probe's argument that could not be read has no value.
+pub(crate) fn write_field(out: &mut Vec<u8>, name: &str, value: Option<Value<'_>>) {
+    out.put(format!(" {}=", escaped(name)));
+    match value {
+        Some(value) => value.write(out),
+        None => out.put(FAULT_TEXT),
+    }
+}
+
+/// Nanoseconds as seconds with six decimals.
+pub(crate) fn seconds(time: u64) -> String {
+    format!("{}.{:06}", time / 1_000_000_000, time / 1000 % 1_000_000)
+}
+
+/// Seconds with nine decimals.
+pub(crate) fn exact_seconds(time: Duration) -> String {
+    format!("{}.{:09}", time.as_secs(), time.subsec_nanos())
+}
+
 /// Nanoseconds since 1970 as `2025-11-08 12:23:01.453541`, or with three more digits.
 pub(crate) fn date_and_time(time: u64, zone: &TimeZone, nanoseconds: bool) -> String {
     let time = Timestamp::from_nanosecond(time.into()).unwrap_or_default();
@@ -69,8 +97,19 @@ pub(crate) fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> f64 {
     }
 }
 
+/// Puts commas between the thousands of a number.
+pub(crate) fn group_digits(mut number: String) -> String {
+    let (first, end) =
+        (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
+    for at in (first + 1..end).rev().skip(2).step_by(3) {
+        number.insert(at, ',');
+    }
+    number
+}
+
 /// `1 sample`, or `2 samples`.
-pub(crate) fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -78,6 +117,25 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 pub(crate) fn padded(text: &str, width: usize, is_right_aligned: bool) -> String {
     let padding = " ".repeat(width.saturating_sub(text.chars().count()));
     if is_right_aligned { padding + text } else { text.to_owned() + &padding }
+}
+
+/// The width of each column of a table. A line may lack its last cells.
+pub(crate) fn column_widths<'a>(lines: impl IntoIterator<Item = &'a Vec<String>>) -> Vec<usize> {
+    let mut widths = Vec::new();
+    for line in lines {
+        widths.resize(widths.len().max(line.len()), 0);
+        for (width, cell) in widths.iter_mut().zip(line) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    widths
+}
+
+/// A line of a table, whose first columns have `figures` and are aligned to the right.
+pub(crate) fn lined_up(cells: &[String], widths: &[usize], figures: usize) -> String {
+    let cells = cells.iter().zip(widths).enumerate();
+    let cells = cells.map(|(at, (cell, &width))| padded(cell, width, at < figures));
+    Vec::from_iter(cells).join("  ").trim_end().into()
 }
 
 #[cfg(test)]

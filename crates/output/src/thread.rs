@@ -2,7 +2,7 @@
 
 use probeline_analysis::profile::{FrameDetail, Key, Options, Profile, SampleKey, Stack};
 
-/// The options of a profile whose stacks each belong to one [`Thread`].
+/// The options of a profile whose stacks each belong to one thread.
 pub fn profile_options(weight: Option<String>) -> Options {
     Options {
         keys: [SampleKey::Process, SampleKey::Thread, SampleKey::Comm].map(Key::Sample).into(),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use probeline_perf_data::Metadata;
 
-use crate::event_list::Timed;
+use crate::event_list::{LOCK_RELEASES, Timed};
+use crate::field_names::{LATENCY, OFF_CPU};
 use crate::foresight::Foresight;
 use crate::walk::{Consumer, ResolvedSample};
 use crate::{EventList, ResolvedField};
@@ -23,20 +24,16 @@ impl Lookahead {
     pub fn new(metadata: &Metadata) -> Option<Self> {
         // Decoding all formats can take longer than reading a small file.
         let is_release = |it: &probeline_perf_data::Event| {
-            it.name.as_ref().is_some_and(|it| it.starts_with(b"lock-releases"))
+            it.name.as_ref().is_some_and(|it| it.starts_with(LOCK_RELEASES.as_bytes()))
         };
         if metadata.attachments.timed_calls.is_empty() && !metadata.events.iter().any(is_release) {
             return None;
         }
         let list = EventList::new(metadata);
         let describe = |event: usize| match list.timed[event] {
-            Timed::LockWait(_) => Some((list.fields[event].resolve("off_cpu_ns")?, false)),
-            _ => Some((
-                list.arguments(event, metadata)
-                    .next()
-                    .and(list.fields[event].resolve("latency_ns"))?,
-                true,
-            )),
+            Timed::LockWait(_) => Some((list.fields[event].resolve(OFF_CPU)?, false)),
+            _ if list.arguments(event, metadata).next().is_none() => None,
+            _ => Some((list.fields[event].resolve(LATENCY)?, true)),
         };
         let events = Vec::from_iter((0..list.names.len()).map(describe));
         events.iter().any(Option::is_some).then_some(Self { events })

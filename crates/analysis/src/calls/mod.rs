@@ -13,8 +13,9 @@ pub use self::lookahead::{Finding, Lookahead};
 pub use self::stack::CallStack;
 pub(crate) use self::stack::StackTable;
 use crate::event_list::Timed;
+use crate::field_names::{LATENCY, OFF_CPU, UNFINISHED};
 use crate::locks::Purpose;
-use crate::profile::{Unit, list_fields};
+use crate::profile::{Unit, no_integer_field};
 use crate::walk::{Consumer, Error, ResolvedSample};
 use crate::{EventFields, EventList, ResolvedField, escaped};
 
@@ -58,8 +59,7 @@ impl Call {
 
     /// Its arguments, its result and whatever else its sample has. Their names are not yet escaped.
     pub fn fields(&self) -> impl Iterator<Item = (&str, Option<Value<'_>>)> {
-        let is_told_apart =
-            |name| matches!(name, "latency_ns" | "off_cpu_ns" | "unfinished" | "syscall");
+        let is_told_apart = |name| matches!(name, LATENCY | OFF_CPU | UNFINISHED | "syscall");
         let all = self.fields.checked_values(&self.raw);
         all.filter(move |(name, _)| !is_told_apart(*name) && !EventFields::describes_probe(name))
     }
@@ -111,7 +111,7 @@ impl CallFinder {
                 && name.split('_').any(|it| DURATION_WORDS.contains(&it))
         };
         let usual = || fields.types().map(|(name, _)| name).find(is_duration);
-        let name = self.field.as_deref().or_else(usual).or(is_lock_wait.then_some("off_cpu_ns"))?;
+        let name = self.field.as_deref().or_else(usual).or(is_lock_wait.then_some(OFF_CPU))?;
         let mut subject = metadata.attachments.timed_calls.get(&event).cloned().unwrap_or_default();
         subject.has_threshold |= is_lock_wait;
         subject.name = match &subject.name[..] {
@@ -123,7 +123,7 @@ impl CallFinder {
             unit_ns: Unit::of_field(name).nanoseconds().unwrap_or(1),
             subject,
             fields: Arc::clone(fields),
-            unfinished: fields.resolve("unfinished"),
+            unfinished: fields.resolve(UNFINISHED),
             syscall: fields.resolve("syscall"),
             is_lock_wait,
         })
@@ -151,12 +151,8 @@ impl Consumer for CallFinder {
         match self.field.as_ref().filter(|_| !self.has_events()) {
             None => Ok(()),
             Some(field) => {
-                let known =
-                    list_fields(list.fields.iter().flat_map(|it| it.types()).map(|(name, _)| name));
-                Err(Error::unsuitable(format!(
-                    "no selected event has an integer field '{}'; {known}",
-                    escaped(field)
-                )))
+                let known = list.fields.iter().flat_map(|it| it.types()).map(|(name, _)| name);
+                Err(Error::unsuitable(no_integer_field(field, known)))
             }
         }
     }

@@ -57,12 +57,6 @@ impl Grouping {
         }
     }
 
-    fn counts(&self, frame: &StackFrame) -> bool {
-        let Self { objects, symbols, .. } = self;
-        (objects.is_empty() || objects.contains(&frame.object_name()))
-            && (symbols.is_empty() || frame.symbol.as_ref().is_some_and(|it| symbols.contains(it)))
-    }
-
     fn cells(&self, profile: &Profile, stack: &Stack, frame: &StackFrame) -> Vec<String> {
         let cell = |key: &Key| match key {
             Key::Frame(FrameKey::Symbol) if !self.spells_as_perf => frame.label(),
@@ -85,7 +79,8 @@ impl Grouping {
             let (profile, _) = event.parts[recording];
             for &index in [stack.sampled_frame()].iter().chain(stack.chain()) {
                 let number = known.entry((recording, stack.values(), index)).or_insert_with(|| {
-                    let frame = Some(profile.frame(index)).filter(|it| self.counts(it))?;
+                    let frame = Some(profile.frame(index))
+                        .filter(|it| it.is_among(&self.objects, &self.symbols))?;
                     let (cells, next) = (self.cells(profile, stack, frame), found.len());
                     let (number, objects) = found.entry(cells).or_insert((next, BTreeSet::new()));
                     objects.insert(frame.object_name());

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use probeline_ctypes::payload::Value;
-use probeline_perf_data::attr::{SampleType, pmu, software};
+use probeline_perf_data::attr::{SampleType, pmu};
 use probeline_perf_data::{Metadata, Origin, SideBand, kind};
 use rustc_hash::FxHashMap;
 
 use super::schedule::{Block, WokenBy};
 use crate::calls::{CallStack, StackTable};
+use crate::field_names::{OFF_CPU, RELEASER, UNFINISHED, WAITER, WAKER};
+use crate::profile::Unit;
 use crate::walk::{Consumer, Error, ResolvedSample, SideBandRecord};
 use crate::{EventFields, EventList, ResolvedField, escaped};
 
@@ -24,7 +26,9 @@ type Fields<const N: usize> = Box<[Option<ResolvedField>; N]>;
 enum Role {
     Switches(Fields<13>),
     Waits(Fields<9>),
-    Wakeups(Fields<1>),
+    Wakeups {
+        waiter: Option<ResolvedField>,
+    },
     /// A clock or a counter of cycles.
     Profile,
     /// Any other event only shows that its thread was running.
@@ -80,48 +84,43 @@ pub struct FactWorker {
     syscalls: FxHashMap<i128, Option<Arc<str>>>,
 }
 
-fn fields<const N: usize>(all: &Arc<EventFields>, names: [&[&str]; N]) -> Fields<N> {
-    Box::new(names.map(|spellings| spellings.iter().find_map(|name| all.resolve(name))))
-}
-
-fn role(fields_of_event: &Arc<EventFields>, is_profile: bool) -> Role {
-    let has = |name| fields_of_event.resolve(name).is_some();
-    if has("next_waited_ns") {
-        let names: [&[&str]; 13] = [
-            &["ran_ns"],
-            &["next_waited_ns"],
-            &["next_runnable_ns"],
-            &["next_queued_ns"],
-            &["next_tid"],
-            &["next_first_cpu"],
-            &["next_throttled"],
-            &["next_lock"],
-            &["waker_tid"],
-            &["next_in_iowait"],
-            &["next_state"],
-            &["woken_by"],
-            &["next_syscall"],
+fn role(fields: &Arc<EventFields>, is_profile: bool) -> Role {
+    let field = |name| fields.resolve(name);
+    if field("next_waited_ns").is_some() {
+        let names = [
+            "ran_ns",
+            "next_waited_ns",
+            "next_runnable_ns",
+            "next_queued_ns",
+            "next_tid",
+            "next_first_cpu",
+            "next_throttled",
+            "next_lock",
+            WAKER,
+            "next_in_iowait",
+            "next_state",
+            "woken_by",
+            "next_syscall",
         ];
-        Role::Switches(fields(fields_of_event, names))
-    } else if has("off_cpu_ns") {
-        let names: [&[&str]; 9] = [
-            &["off_cpu_ns"],
-            &["lock"],
-            &["unfinished"],
-            &["waker_tid", "releaser_tid"],
-            &["holder_tid"],
-            &["runnable_ns"],
-            &["throttled"],
-            &["state"],
-            &["waker", "releaser"],
-        ];
-        Role::Waits(fields(fields_of_event, names))
-    } else if has("waiter_tid") {
-        Role::Wakeups(fields(fields_of_event, [&["waiter_tid"]]))
+        Role::Switches(Box::new(names.map(field)))
+    } else if field(OFF_CPU).is_some() {
+        Role::Waits(Box::new([
+            field(OFF_CPU),
+            field("lock"),
+            field(UNFINISHED),
+            field(WAKER).or_else(|| field(RELEASER)),
+            field("holder_tid"),
+            field("runnable_ns"),
+            field("throttled"),
+            field("state"),
+            field("waker").or_else(|| field("releaser")),
+        ]))
+    } else if let waiter @ Some(_) = field(WAITER) {
+        Role::Wakeups { waiter }
     } else if is_profile {
         Role::Profile
     } else {
-        Role::Other { unfinished: fields_of_event.resolve("unfinished") }
+        Role::Other { unfinished: field(UNFINISHED) }
     }
 }
 
@@ -218,8 +217,7 @@ impl Consumer for FactReader {
         let roles = metadata.events.iter().zip(&list.fields).map(|(event, fields)| {
             let attr = &event.attr;
             let is_profile = (attr.pmu, attr.config) == (pmu::HARDWARE, 0)
-                || attr.is_software(software::CPU_CLOCK)
-                || attr.is_software(software::TASK_CLOCK);
+                || Unit::of_period(attr) == Unit::Nanoseconds;
             role(fields, is_profile && attr.sample_type.contains(SampleType::CALLCHAIN))
         });
         self.roles = roles.collect();
@@ -234,8 +232,8 @@ impl Consumer for FactReader {
         let what = match &self.roles[sample.event] {
             Role::Switches(fields) => What::Switch(worker.switch(fields, sample.raw)),
             Role::Waits(fields) => worker.wait(fields, sample),
-            Role::Wakeups(fields) => What::Wakeup {
-                waiter: number(&fields[0], sample.raw) as i32,
+            Role::Wakeups { waiter } => What::Wakeup {
+                waiter: number(waiter, sample.raw) as i32,
                 stack: worker.stacks.of(sample),
             },
             Role::Profile => What::Sample(sample.event, worker.stacks.of(sample)),

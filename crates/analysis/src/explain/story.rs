@@ -3,14 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
 use super::awaited::Awaited;
 use super::schedule::{Block, Schedule, State, Thread, Window, WokenBy};
 use crate::calls::CallStack;
+use crate::{IndexMap, IndexSet};
 
-type Groups<K, V> = IndexMap<K, V, FxBuildHasher>;
 /// What alike waits have in common: what they are for, the function that waits, and what ends them.
 type WaitKind<'a> = (Awaited, Option<&'a str>, WokenBy, Option<Arc<str>>);
 
@@ -153,8 +150,9 @@ impl<'a> Teller<'a> {
 
     pub fn tell(&mut self, tid: i32, windows: &[Window]) -> Story {
         let (schedule, mut story) = (self.schedule, Story::default());
-        let (mut queues, mut samples) = (Groups::default(), Groups::<_, Groups<_, u64>>::default());
-        let mut waits = Groups::<_, Vec<_>>::default();
+        let (mut queues, mut samples) =
+            (IndexMap::default(), IndexMap::<_, IndexMap<_, u64>>::default());
+        let mut waits = IndexMap::<_, Vec<_>>::default();
         for &window in windows {
             story.unrecorded_ns += length(window);
             for (_, event, stack) in schedule.samples(tid, window) {
@@ -198,7 +196,7 @@ impl<'a> Teller<'a> {
         story
     }
 
-    fn add_rivals(&self, cpu: i32, window: Window, queues: &mut Groups<Rival, u64>) {
+    fn add_rivals(&self, cpu: i32, window: Window, queues: &mut IndexMap<Rival, u64>) {
         let mut unknown = length(window);
         for (part, &tid) in self.schedule.holders_of(cpu, window) {
             let rival = match tid {
@@ -308,11 +306,9 @@ fn waiting_function(stack: &CallStack) -> Option<&str> {
 
 /// A stack that has none of the program's own functions, as a kernel thread's, counts with all that it has.
 fn hot_function(stacks: &[(CallStack, u64)]) -> Option<String> {
-    let mut functions = Groups::<&str, [u64; 2]>::default();
+    let mut functions = IndexMap::<&str, [u64; 2]>::default();
     for (stack, count) in stacks {
-        let mut names = indexmap::IndexSet::<_, FxBuildHasher>::from_iter(
-            stack.in_program().map(|it| it.symbol),
-        );
+        let mut names = IndexSet::from_iter(stack.in_program().map(|it| it.symbol));
         if names.is_empty() {
             names.extend(
                 stack

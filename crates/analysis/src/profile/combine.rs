@@ -6,7 +6,7 @@ use super::key_value::KeyValue;
 use super::keys::Key;
 use super::snapshot::{EventTotals, Profile};
 use super::stack::{Stack, StackFrame, Total};
-use super::{IndexMap, IndexSet};
+use crate::{IndexMap, IndexSet};
 
 impl Profile {
     /// The stacks that `is_wanted` keeps of some profiles of one walk, told apart only by `keys`. Those

@@ -216,7 +216,7 @@ fn function<'a>(field: Option<&ResolvedField>, sample: &ResolvedSample<'a>) -> O
         Some(field) => field.integer(sample.raw)? as u64,
         None => sample.ip,
     };
-    Some(sample.resolver.locate(sample.resolver.cpumode_of(address), address).symbol?.0)
+    sample.resolver.function_at(address)
 }
 
 /// The slot of a histogram that a value falls in: the number of its highest bit that is set.

@@ -6,8 +6,7 @@ use probeline_perf_data::{Identity, Inode, Metadata, SideBand};
 use probeline_symbols::build_id;
 use rustc_hash::FxHashMap;
 
-use super::IndexMap;
-use crate::escaped;
+use crate::{IndexMap, escaped};
 
 /// A part of a file, wherever it was mapped.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -20,14 +20,11 @@ mod weight;
 pub use self::key_value::{KeyValue, ValueKind};
 pub use self::keys::{BranchKey, FrameKey, Key, SampleKey};
 pub use self::mappings::{Mappings, Segment};
-pub(crate) use self::plan::list_fields;
 pub use self::plan::{MeasuredField, Options, ProfileEvent};
+pub(crate) use self::plan::{list_fields, no_integer_field};
 pub use self::profiler::Profiler;
 pub use self::snapshot::{EventTotals, Profile, SampledEvent, TimedSample};
 pub(crate) use self::spots::Function;
 pub use self::spots::{Spot, Spots};
 pub use self::stack::{FrameDetail, Stack, StackFrame, Total};
 pub use self::weight::{Unit, Weight};
-
-type IndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
-type IndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;

@@ -7,13 +7,12 @@ use probeline_perf_data::attachment::CallKind;
 use probeline_perf_data::attr::{Attr, SampleType, pmu, software};
 use probeline_perf_data::{Metadata, feature};
 
-use super::IndexSet;
 use super::key_reader::{KeyReader, ValueSource};
 use super::keys::{FrameKey, Key, SampleKey};
 use super::spots::Spots;
 use super::stack::FrameDetail;
 use super::weight::Weight;
-use crate::{EventFields, EventList, ResolvedField, Warning, escaped};
+use crate::{EventFields, EventList, IndexSet, ResolvedField, Warning, escaped};
 
 /// The most fields that an error message lists.
 const MAX_LISTED_FIELDS: usize = 40;
@@ -93,6 +92,12 @@ pub(super) struct Plan {
 }
 
 impl ProfileEvent {
+    /// An event that is not yet counted.
+    pub(super) fn new(name: &str, attr: Attr, fields: &Arc<EventFields>) -> Self {
+        let (name, fields) = (name.into(), Arc::clone(fields));
+        Self { name, attr, fields, weight: None, has_key: Vec::new(), missing_field: None }
+    }
+
     fn field(&self, name: &str) -> Option<ResolvedField> {
         self.fields.find(&self.name, name)
     }
@@ -120,11 +125,8 @@ impl Plan {
     ) -> Result<Self, String> {
         let mut plan = Self::default();
         for (index, event) in metadata.events.iter().enumerate() {
-            let (name, attr) = (list.names[index].clone(), event.attr);
-            let (fields, has_key) = (Arc::clone(&list.fields[index]), Vec::new());
-            let mut event =
-                ProfileEvent { name, attr, fields, weight: None, has_key, missing_field: None };
-            if selected[index] && !attr.is_software(software::DUMMY) {
+            let mut event = ProfileEvent::new(&list.names[index], event.attr, &list.fields[index]);
+            if selected[index] && !event.attr.is_software(software::DUMMY) {
                 event.weight = Weight::new(&event, None);
             }
             plan.events.push(event);
@@ -180,8 +182,7 @@ impl Plan {
     }
 
     fn no_integer_field(&self, field: &str) -> String {
-        let (field, known) = (escaped(field), self.list_fields(Type::is_whole_number));
-        format!("no selected event has an integer field '{field}'; {known}")
+        no_integer_field(field, self.field_names(Type::is_whole_number).into_iter())
     }
 
     fn choose_branches(&mut self, options: &Options, metadata: &Metadata) -> Result<(), String> {
@@ -264,7 +265,8 @@ impl Plan {
                 if self.counted().all(|event| event.field(path).is_none())
                     && self.arguments.iter().all(|(name, _)| name != path) =>
             {
-                let (keys, fields) = (Key::all_names(), self.list_fields(|_| true));
+                let (keys, fields) =
+                    (Key::all_names(), list_fields(self.field_names(|_| true).into_iter()));
                 return Err(format!(
                     "no selected event has '{name}'; the keys are {keys}; {fields}"
                 ));
@@ -327,10 +329,11 @@ impl Plan {
         let fields = self.counted().flat_map(|event| event.fields.types());
         fields.filter(|(_, of)| is_wanted(of)).map(|(name, _)| name).collect()
     }
+}
 
-    fn list_fields(&self, is_wanted: fn(&Type) -> bool) -> String {
-        list_fields(self.field_names(is_wanted).into_iter())
-    }
+/// The message about a field that cannot be added up, which lists these in its place.
+pub(crate) fn no_integer_field<'a>(field: &str, known: impl Iterator<Item = &'a str>) -> String {
+    format!("no selected event has an integer field '{}'; {}", escaped(field), list_fields(known))
 }
 
 /// The end of a message about an unknown field.

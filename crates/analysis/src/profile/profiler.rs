@@ -16,10 +16,9 @@ use super::plan::{Options, Plan};
 use super::snapshot::{EventTotals, Profile, TimedSample};
 use super::spots::{SpotTotals, Spots};
 use super::stack::{FrameDetail, Stack, StackFrame, Total};
-use super::{IndexMap, IndexSet};
 use crate::distribution::{Distribution, Summary, slot_of};
 use crate::walk::{Consumer, Error, FrameCache, ResolvedSample, SideBandRecord, Walk};
-use crate::{EventList, Frame, Warning, lock};
+use crate::{EventList, Frame, IndexMap, IndexSet, Warning, lock};
 
 /// The consumer that adds up the samples of a walk.
 pub struct Profiler {
@@ -293,9 +292,7 @@ impl Worker {
             self.stacks.entry(stack.clone()).and_modify(add).or_insert(more);
         }
         for (stack, more) in &other.measured {
-            let kept = self.measured.entry(stack.clone()).or_default();
-            kept.resize(more.len(), Distribution::default());
-            kept.iter_mut().zip(more).for_each(|(values, more)| values.merge(more));
+            Distribution::merge_each(self.measured.entry(stack.clone()).or_default(), more);
         }
         for (event, more) in other.totals.iter().enumerate() {
             let totals = self.totals_of(event);

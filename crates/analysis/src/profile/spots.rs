@@ -5,10 +5,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::stack::{FrameDetail, StackFrame, Total};
-use super::{IndexMap, IndexSet};
 use crate::state::CodeFile;
 use crate::walk::{FrameCache, ResolvedSample};
-use crate::{CodeAddress, Frame, Position};
+use crate::{CodeAddress, Frame, IndexMap, IndexSet, Position};
 
 /// Which addresses of a sample are kept as spots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -224,6 +224,12 @@ impl StackFrame {
         }
     }
 
+    /// Whether it is in one of these objects and one of these functions. An empty list allows any.
+    pub fn is_among(&self, objects: &[String], symbols: &[String]) -> bool {
+        (objects.is_empty() || objects.contains(&self.object_name()))
+            && (symbols.is_empty() || self.symbol.as_ref().is_some_and(|it| symbols.contains(it)))
+    }
+
     /// The name of the file, of the module in brackets, or of the process that generated the code.
     pub fn object_name(&self) -> String {
         let Some(path) = &self.object else { return "[unknown]".into() };

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use probeline_perf_data::attr::{Attr, Flags, SampleType, software};
 
 use super::ProfileEvent;
+use crate::field_names::DURATIONS;
 use crate::walk::ResolvedSample;
 use crate::{EventFields, ResolvedField, escaped};
 
-/// The fields in which the built-in programs say how long something took.
-const DURATIONS: [&str; 2] = ["off_cpu_ns", "latency_ns"];
-/// The fields in which they give another amount that a sample stands for.
+/// The fields in which the built-in programs give an amount, other than a duration, that a sample
+/// stands for.
 const AMOUNTS: [&str; 2] = ["leaked_bytes", "waited_ns"];
 /// perf's own event of this name has the time as its period.
 const OFF_CPU_EVENT: &str = "offcpu-time";
@@ -116,9 +116,7 @@ impl Weight {
 
     /// What a profile takes for the weight of this event, unless it is asked for another.
     pub fn usual(name: &str, attr: Attr, fields: &Arc<EventFields>) -> Option<Self> {
-        let (name, fields, has_key) = (name.into(), Arc::clone(fields), Vec::new());
-        let event = ProfileEvent { name, attr, fields, weight: None, has_key, missing_field: None };
-        Self::new(&event, None)
+        Self::new(&ProfileEvent::new(name, attr, fields), None)
     }
 
     /// Returns `None` if the sample lacks the field, or its value is negative.

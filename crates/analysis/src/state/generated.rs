@@ -47,6 +47,16 @@ fn add_own(jit_sources: &mut Vec<JitSource>, file: usize) {
     jit_sources.truncate(MAX_FILES);
 }
 
+/// The indices of the maps that these processes have, and those of their dumps.
+fn files_of<'a>(processes: impl Iterator<Item = &'a JitSources>) -> [BTreeSet<usize>; 2] {
+    let (mut maps, mut dumps) = (BTreeSet::new(), BTreeSet::new());
+    for sources in processes {
+        maps.extend(sources.maps.iter().map(|it| it.file));
+        dumps.extend(sources.dumps.iter().map(|it| it.file));
+    }
+    [maps, dumps]
+}
+
 /// The perf maps and jitdump files of all processes. Each is read when it is first needed.
 #[derive(Default)]
 pub(crate) struct JitFiles {
@@ -76,11 +86,7 @@ impl JitFiles {
 
     /// Forgets the files that none of these processes has.
     pub fn keep_only<'a>(&mut self, living: impl Iterator<Item = &'a JitSources>) {
-        let (mut maps, mut dumps) = (BTreeSet::new(), BTreeSet::new());
-        for sources in living {
-            maps.extend(sources.maps.iter().map(|it| it.file));
-            dumps.extend(sources.dumps.iter().map(|it| it.file));
-        }
+        let [maps, dumps] = files_of(living);
         self.maps.retain(|file, _| maps.contains(&file));
         self.latest_maps.retain(|_, file| maps.contains(file));
         self.dumps.retain(|file, _| dumps.contains(&file));
@@ -145,11 +151,7 @@ impl JitFiles {
 
     /// Reads what was added to the files of these processes, while their recording goes on.
     pub fn refresh<'a>(&mut self, of: impl Iterator<Item = &'a JitSources>, metadata: &Metadata) {
-        let (mut maps, mut dumps) = (BTreeSet::new(), BTreeSet::new());
-        for jit_sources in of {
-            maps.extend(jit_sources.maps.iter().map(|it| it.file));
-            dumps.extend(jit_sources.dumps.iter().map(|it| it.file));
-        }
+        let [maps, dumps] = files_of(of);
         for file in maps {
             self.maps[file].refresh(metadata);
         }

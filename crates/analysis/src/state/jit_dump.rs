@@ -8,8 +8,7 @@ use probeline_perf_data::Metadata;
 use probeline_perf_data::attr::Flags;
 use probeline_symbols::jit::{JitCode, JitDump};
 
-use super::set_flag;
-use super::{SymbolSources, path_of};
+use super::{SymbolSources, path_of, set_flag};
 use crate::text::escaped;
 use crate::{Appended, Host, JitFile, Process, Warning};
 

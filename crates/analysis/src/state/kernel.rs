@@ -8,8 +8,7 @@ use probeline_symbols::{Detail, KernelSymbol, SourceFrame};
 use super::address_space::AddressSpace;
 use super::kernel_symbols::{Anchor, KernelSymbols};
 use super::modules::{Module, Modules};
-use super::set_flag;
-use super::{CodeFile, RecordedFile, SymbolSources};
+use super::{CodeFile, RecordedFile, SymbolSources, set_flag};
 use crate::text::escaped;
 use crate::{KernelIdentity, Location, Warning};
 

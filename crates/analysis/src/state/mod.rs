@@ -40,7 +40,7 @@ pub(crate) struct SymbolSources<'a> {
     pub host: &'a dyn Host,
 }
 
-/// Everything that the records so far have seen about the machine.
+/// Everything that the records so far have said about the machine.
 #[derive(Default)]
 pub(crate) struct State {
     pub tasks: Tasks,

@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use probeline_perf_data::{MapSize, Metadata};
 use probeline_symbols::jit::{MapLookup, PerfMap, Written};
 
-use super::SymbolSources;
-use super::set_flag;
+use super::{SymbolSources, set_flag};
 use crate::{Appended, JitFile, Process, Warning};
 
 /// A file's time comes from a coarse clock, which can lag by this many nanoseconds on a busy machine.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::profile::{self, Key, MeasuredField, SampleKey};
-use crate::{EventFields, escaped};
+use crate::{EventFields, IndexSet, escaped};
 
 /// The keys that only totals have, or that mean something else to `report --sort`.
 const KEYS: [(&str, Grouping); 7] = [
@@ -132,13 +132,7 @@ impl Query {
 
     /// The fields that it measures, each once.
     pub fn fields(&self) -> Vec<&str> {
-        let mut fields = Vec::new();
-        for Measure { field, .. } in &self.measures {
-            if !fields.contains(&field.as_str()) {
-                fields.push(field.as_str());
-            }
-        }
-        fields
+        Vec::from_iter(IndexSet::from_iter(self.measures.iter().map(|it| &*it.field)))
     }
 
     /// Fails unless each field is in one of these events, which come with their names.

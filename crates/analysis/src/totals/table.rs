@@ -82,8 +82,14 @@ impl Row {
     /// Adds the hits of another.
     pub fn merge(&mut self, count: u64, values: &[Distribution]) {
         self.count += count;
-        self.values.resize(values.len(), Distribution::default());
-        self.values.iter_mut().zip(values).for_each(|(own, more)| own.merge(more));
+        Distribution::merge_each(&mut self.values, values);
+    }
+}
+
+impl Table {
+    /// The column of this statistic, if it has one.
+    pub fn column(&self, statistic: Statistic) -> Option<&Column> {
+        self.columns.iter().find(|it| it.measure.statistic == statistic)
     }
 }
 
@@ -109,7 +115,7 @@ impl TableBuilder {
     /// Sorts the rows.
     pub fn finish(self) -> Table {
         let mut rows: Vec<_> = self.rows.into_iter().map(|(key, row)| Row { key, ..row }).collect();
-        let summed = self.table.columns.iter().find(|it| it.measure.statistic == Statistic::Sum);
+        let summed = self.table.column(Statistic::Sum);
         rows.sort_by_cached_key(|row| {
             let sum = summed.and_then(|column| Some(row.values[column.value].summary()?.sum));
             Reverse((sum, row.count))

@@ -111,7 +111,7 @@ impl<'a> ResolvedSample<'a> {
         probeline_syntax::probe::is_pattern(self.event_name()).then_some(())?;
         let (_, address) = self.fields().find(|(name, _)| EventFields::describes_probe(name))?;
         let (Value::Unsigned(address) | Value::Pointer(address)) = address else { return None };
-        Some(self.resolver.locate(self.resolver.cpumode_of(address), address).symbol?.0)
+        self.resolver.function_at(address)
     }
 
     /// The same as [`Self::fields`], but a probe's argument that could not be read has no value.

@@ -41,8 +41,7 @@ const GENERIC: [(SampleType, &str, &str, Getter); 11] = {
         (S::STREAM_ID, "perf_stream_id", U64, |sample| sample.origin.stream_id),
         (S::PERIOD.union(S::READ), "perf_period", U64, |sample| sample.period),
         (S::WEIGHT, "perf_weight", U64, |sample| sample.weight),
-        // The rest of the struct holds other latencies.
-        (S::WEIGHT_STRUCT, "perf_weight", U64, |sample| (sample.weight as u32).into()),
+        (S::WEIGHT_STRUCT, "perf_weight", U64, |sample| sample.hardware_weight()),
         (S::DATA_SRC, "perf_data_src", U64, |sample| sample.data_src),
         (S::TRANSACTION, "perf_transaction", U64, |sample| sample.transaction),
         (S::ADDR, "perf_addr", HEX64, |sample| sample.addr),

@@ -1,7 +1,7 @@
 //! C types as the members of a CTF struct, and values in the layout that is declared for them.
 
 use probeline_analysis::escaped;
-use probeline_ctypes::payload::text::escape_into;
+use probeline_ctypes::payload::text::{escape_into, until_nul};
 use probeline_ctypes::payload::{FieldRef, Shape, Type, Value};
 use rustc_hash::FxHashSet;
 
@@ -167,7 +167,7 @@ fn declaration(of: &Type, is_open: bool, hex: bool) -> (String, String) {
 
 /// Appends the text before the first NUL, escaped.
 pub(super) fn string(out: &mut Vec<u8>, bytes: &[u8]) {
-    escape_into(out, bytes.split(|&byte| byte == 0).next().unwrap_or(bytes));
+    escape_into(out, until_nul(bytes));
     out.push(0);
 }
 

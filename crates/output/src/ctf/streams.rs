@@ -93,8 +93,7 @@ impl Streams {
         // The losses that no ring reported get a stream of their own, which spans the trace.
         let begin = self.first_sample_time.unwrap_or(end);
         let file = format!("{FILE_PREFIX}lost");
-        let mut stream =
-            Stream { file, cpu: 0, events: Vec::new(), begin, end: begin, discarded: 0 };
+        let mut stream = Stream::new(file, 0, begin);
         stream.end_packet(sink)?;
         (stream.end, stream.discarded) = (end, unplaced);
         stream.end_packet(sink)
@@ -113,20 +112,17 @@ impl Streams {
             }
             let late = if index == 0 { String::new() } else { format!("_{index}") };
             let file = format!("{FILE_PREFIX}{cpu}{late}");
-            streams.push(Stream {
-                file,
-                cpu,
-                events: Vec::new(),
-                begin: time,
-                end: time,
-                discarded: 0,
-            });
+            streams.push(Stream::new(file, cpu, time));
         }
         Ok(&mut streams[index])
     }
 }
 
 impl Stream {
+    fn new(file: String, cpu: u32, time: u64) -> Self {
+        Self { file, cpu, events: Vec::new(), begin: time, end: time, discarded: 0 }
+    }
+
     fn end_packet(&mut self, sink: &mut Sink<'_>) -> io::Result<()> {
         let bits = 8 * (HEADER_SIZE + self.events.len()) as u64;
         let mut packet = [MAGIC, 0].map(u32::to_le_bytes).concat();

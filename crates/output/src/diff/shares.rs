@@ -7,7 +7,7 @@ use probeline_analysis::diff::{Grouping, Recorded, Row, Rows, SharedEvent};
 use probeline_analysis::escaped;
 use probeline_analysis::profile::{FrameKey, Key};
 
-use crate::text::{padded, percent};
+use crate::text::{lined_up, percent};
 
 /// What is worked out from a row's weight in the first recording and in another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -227,15 +227,11 @@ impl Shares<'_> {
             let width = texts.map(|text| text.chars().count()).max().unwrap_or(0);
             columns.push((heading, width));
         }
+        let widths = Vec::from_iter(columns.iter().map(|(_, width)| *width));
         let line = |cells: Vec<String>| match self.separator {
             // A separator inside a name would start another cell.
             Some(it) => Vec::from_iter(cells.iter().map(|cell| cell.replace(it, "."))).join(it),
-            None => {
-                let cells = cells.iter().zip(&columns).enumerate();
-                let cells =
-                    cells.map(|(at, (cell, (_, width)))| padded(cell, *width, at < figures));
-                cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-            }
+            None => lined_up(&cells, &widths, figures),
         };
         if !self.quiet {
             writeln!(out, "# {}", line(columns.iter().map(|it| it.0.clone()).collect()))?;

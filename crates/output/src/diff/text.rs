@@ -7,7 +7,7 @@ use probeline_analysis::escaped;
 use probeline_analysis::profile::{FrameKey, Key};
 
 use super::Comparison;
-use crate::text::{amount, counted, padded};
+use crate::text::{amount, column_widths, counted, lined_up};
 
 const FIGURES: [&str; 6] = ["Base", "New", "Percent", "Change", "At least", "At most"];
 
@@ -73,7 +73,7 @@ impl Comparison<'_> {
                 || reaches(change.now(), total.now())
                 || self.row_fails(change)
         };
-        let (mut changed, mut unchanged, mut hidden) = (Vec::new(), Vec::new(), 0);
+        let (mut changed, mut unchanged, mut hidden) = (Vec::new(), Vec::new(), 0_u64);
         let mut add = |change: &Change<'_>, names| {
             let is_noise = change.direction() == Direction::WithinNoise;
             if is_noise { &mut unchanged } else { &mut changed }.push(self.line(change, names));
@@ -87,17 +87,8 @@ impl Comparison<'_> {
         let objects = self.shows_objects().then_some(Key::Frame(FrameKey::Object));
         let keys = objects.iter().chain(self.keys).map(|key| escaped(key.heading().trim()));
         let headings: Vec<_> = FIGURES.map(String::from).into_iter().chain(keys).collect();
-        let mut widths = vec![0; headings.len()];
-        for line in changed.iter().chain(&unchanged).chain([&headings]) {
-            for (width, cell) in widths.iter_mut().zip(line) {
-                *width = cell.chars().count().max(*width);
-            }
-        }
-        let lined_up = |line: &[String]| {
-            let cells = line.iter().zip(&widths).enumerate();
-            let cells = cells.map(|(at, (cell, &width))| padded(cell, width, at < FIGURES.len()));
-            cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-        };
+        let widths = column_widths(changed.iter().chain(&unchanged).chain([&headings]));
+        let lined_up = |line: &[String]| lined_up(line, &widths, FIGURES.len());
 
         let comment = |out: &mut dyn Write, text: &str| match is_quiet {
             true => Ok(()),
@@ -120,7 +111,7 @@ impl Comparison<'_> {
     fn introduction(&self) -> String {
         let (event, samples) = (self.event, self.total().samples());
         let [base, new] = [0, 1].map(|side| {
-            let recordings = counted(event.recordings()[side] as u64, "recording");
+            let recordings = counted(event.recordings()[side], "recording");
             format!("{} in {recordings}", counted(samples[side], "sample"))
         });
         let means = if event.recordings() == [1, 1] { "" } else { " Weights are means." };

@@ -1,5 +1,6 @@
 //! An attr as `evlist -v` shows it.
 
+use probeline_analysis::text::alternate_hex;
 use probeline_perf_data::attr::{Attr, Flags, SampleType, pmu};
 
 /// The bits of `branch_sample_type`, lowest first.
@@ -30,7 +31,7 @@ pub fn describe(attr: &Attr, pmu_name: Option<&str>, tracepoint: Option<&str>) -
         _ => pmu_name,
     };
     let constant = config_constant(attr);
-    let config = if attr.config == 0 { "0".into() } else { format!("{:#x}", attr.config) };
+    let config = alternate_hex(attr.config);
 
     let mut line = AttrText::default();
     line.text("type", explained(attr.pmu.to_string(), pmu_name));

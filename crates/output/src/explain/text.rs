@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use probeline_analysis::calls::CallStack;
-use probeline_analysis::escaped;
 use probeline_analysis::explain::{Activity, Explained, Explanation, Story, Thread, Wait, Waker};
 use probeline_perf_data::kind::misc;
 
-use super::words::{self, counted, time};
+use super::words::{self, time};
 use super::{Comparison, comparisons, groups};
+use crate::text::{counted, seconds, write_field};
 
 /// With more slow calls than this, only the slowest of each cause is shown.
 const MOST_CALLS: usize = 5;
@@ -63,17 +63,12 @@ fn write_call(explained: &Explained, out: &mut dyn Write) -> io::Result<()> {
     let Explained { call, story, deadlock } = explained;
     write!(out, "\nThe call of `{}`", call.name)?;
     for (number, (name, value)) in call.fields().enumerate() {
-        write!(out, "{} {}=", if number == 0 { " with" } else { "" }, escaped(name))?;
-        let mut text = Vec::new();
-        match value {
-            Some(value) => value.write(&mut text),
-            None => text.extend(probeline_analysis::FAULT_TEXT.bytes()),
-        }
+        let mut text = Vec::from(if number == 0 { " with" } else { "" });
+        write_field(&mut text, name, value);
         out.write_all(&text)?;
     }
-    let (seconds, microseconds) = (call.start / 1_000_000_000, call.start / 1000 % 1_000_000);
     let thread = Thread { pid: call.pid, tid: call.tid, name: call.thread_name[..].into() };
-    writeln!(out, "\n  It began at {seconds}.{microseconds:06} in {}.", thread_text(&thread))?;
+    writeln!(out, "\n  It began at {} in {}.", seconds(call.start), thread_text(&thread))?;
     write_stack(out, 4, Some(&call.stack))?;
     if !deadlock.is_empty() {
         writeln!(out, "  In this cycle, each thread waits for a lock that the next one holds:")?;

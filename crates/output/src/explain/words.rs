@@ -15,12 +15,6 @@ pub fn time(ns: u64) -> String {
     format!("{value:.*} {unit}", usize::from(value < 9.95))
 }
 
-/// A count with its noun.
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or(u64::MAX);
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// The answer for one call, in a line.
 pub fn headline(explained: &Explained) -> String {
     let call = &explained.call;

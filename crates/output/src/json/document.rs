@@ -40,8 +40,7 @@ impl Document {
                 key(out, 2, name).string(escaped(text));
             }
         };
-        let number =
-            |out: &mut Vec<u8>, name, number: u64| key(out, 2, name).decimal(number, 0, b' ');
+        let number = |out: &mut Vec<u8>, name, number: u64| key(out, 2, name).number(number);
         key(&mut out, 2, "captured-on").string(format!("{captured_on:.0}"));
         let (data, [available, online]) =
             (source.data.clone().unwrap_or_default(), source.cpus.unwrap_or_default());
@@ -88,16 +87,16 @@ impl Consumer for Document {
         let (out, origin) = (&mut text.bytes, sample.origin);
         let (sampled, fields, printer) = &self.events[sample.event];
         out.put(",\n\t\t{\n\t\t\t\"timestamp\": ");
-        out.decimal(origin.time, 0, b' ');
-        key(out, 3, "pid").decimal(origin.pid, 0, b' ');
-        key(out, 3, "tid").decimal(origin.tid, 0, b' ');
+        out.number(origin.time);
+        key(out, 3, "pid").number(origin.pid);
+        key(out, 3, "tid").number(origin.tid);
         if sampled.contains(SampleType::CPU) {
-            key(out, 3, "cpu").decimal(origin.cpu, 0, b' ');
+            key(out, 3, "cpu").number(origin.cpu);
         }
         key(out, 3, "comm").string(&*sample.shown_thread_name());
         key(out, 3, "event").string(sample.event_name());
         if sampled.intersects(SampleType::PERIOD | SampleType::READ) {
-            key(out, 3, "period").decimal(sample.period, 0, b' ');
+            key(out, 3, "period").number(sample.period);
         }
         key(out, 3, "callchain").push(b'[');
         sample.frames(cache, frame, |frame| out.put(frame));

@@ -29,7 +29,7 @@ impl Lines {
     }
 
     /// Leaves out the fields that describe a probe itself.
-    pub fn with_only_probe_arguments(self) -> Self {
+    pub(crate) fn with_only_probe_arguments(self) -> Self {
         Self { has_only_arguments: true, ..self }
     }
 
@@ -70,17 +70,15 @@ impl Consumer for Lines {
         out.put(event);
         origin(out, sample.origin, has(S::TIME));
         key(out, "comm").string(&*sample.shown_thread_name());
-        let weight =
-            if has(S::WEIGHT_STRUCT) { sample.weight as u32 as u64 } else { sample.weight };
         let numbers = [
             (S::PERIOD | S::READ, "period", sample.period),
-            (S::WEIGHT | S::WEIGHT_STRUCT, "weight", weight),
+            (S::WEIGHT | S::WEIGHT_STRUCT, "weight", sample.hardware_weight()),
             (S::CGROUP, "cgroup", sample.cgroup),
             (S::DATA_PAGE_SIZE, "data_page_size", sample.data_page_size),
             (S::CODE_PAGE_SIZE, "code_page_size", sample.code_page_size),
         ];
         for (_, name, number) in numbers.into_iter().filter(|it| has(it.0)) {
-            key(out, name).decimal(number, 0, b' ');
+            key(out, name).number(number);
         }
         if let Some(path) = sample.cgroup().filter(|_| has(S::CGROUP)) {
             key(out, "cgroup_path").string(path);
@@ -119,12 +117,12 @@ impl Consumer for Lines {
         match side_band.decoded {
             SideBand::Lost { count, .. } => {
                 start(out, "lost");
-                key(out, "count").decimal(count, 0, b' ');
+                key(out, "count").number(count);
             }
             SideBand::LostSamples { count: count @ 1.., filtered: false } => {
                 out.put("{\"type\":\"lost_samples\"");
                 out.put(&self.events[side_band.event].1);
-                key(out, "count").decimal(count, 0, b' ');
+                key(out, "count").number(count);
             }
             SideBand::Comm { name, exec, .. } => {
                 start(out, "comm");
@@ -133,8 +131,8 @@ impl Consumer for Lines {
             }
             SideBand::Fork(task) | SideBand::Exit(task) => {
                 start(out, if side_band.record.kind == kind::FORK { "fork" } else { "exit" });
-                key(out, "ppid").decimal(task.ppid, 0, b' ');
-                key(out, "ptid").decimal(task.ptid, 0, b' ');
+                key(out, "ppid").number(task.ppid);
+                key(out, "ptid").number(task.ptid);
             }
             SideBand::Mmap(mmap) => {
                 start(out, "mmap");
@@ -153,12 +151,9 @@ impl Consumer for Lines {
 
 /// The task that a record is about, which need not be the one that wrote it.
 fn subject(side_band: &SideBandRecord<'_>) -> Origin {
-    let (pid, tid) = match side_band.decoded {
-        SideBand::Comm { pid, tid, .. } => (pid, tid),
-        SideBand::Fork(task) | SideBand::Exit(task) => (task.pid, task.tid),
-        SideBand::Mmap(mmap) if mmap.kernel => (-1, -1),
-        SideBand::Mmap(mmap) => (mmap.pid, mmap.tid),
-        _ => (side_band.origin.pid, side_band.origin.tid),
+    let [pid, tid] = match side_band.decoded {
+        SideBand::Mmap(mmap) if mmap.kernel => [-1, -1],
+        _ => side_band.subject(),
     };
     // A record that was synthesized for a task that was already running has no time and no CPU.
     let cpu = if side_band.origin.time == 0 { -1 } else { side_band.origin.cpu };
@@ -177,11 +172,11 @@ pub fn key<'a>(out: &'a mut Vec<u8>, name: &str) -> &'a mut Vec<u8> {
 /// The members that say when and where.
 pub fn origin(out: &mut Vec<u8>, origin: Origin, has_time: bool) {
     if has_time {
-        key(out, "time").decimal(origin.time, 0, b' ');
+        key(out, "time").number(origin.time);
     }
     for (name, number) in [("pid", origin.pid), ("tid", origin.tid), ("cpu", origin.cpu)] {
         if number != -1 {
-            key(out, name).decimal(number, 0, b' ');
+            key(out, name).number(number);
         }
     }
 }
@@ -214,7 +209,7 @@ pub fn frame(frame: &Frame<'_>) -> Box<[u8]> {
     out.address(frame.address);
     if let Some((name, offset)) = frame.location.symbol {
         key(&mut out, "symbol").string(escaped(name));
-        key(&mut out, "offset").decimal(offset, 0, b' ');
+        key(&mut out, "offset").number(offset);
     }
     if let Some(object) = frame.location.object {
         key(&mut out, "dso").string(object);

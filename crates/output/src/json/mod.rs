@@ -6,9 +6,10 @@ mod stream;
 mod value;
 
 pub use self::document::Document;
-pub use self::lines::{Lines, frame, key, origin};
+pub use self::lines::Lines;
+pub(crate) use self::lines::{frame, key, origin};
 pub(crate) use self::stream::{open_object, write_array};
-pub use self::value::Json;
+pub(crate) use self::value::Json;
 
 /// The JSON of consecutive records.
 #[derive(Default)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use probeline_analysis::field_names::{DURATIONS, RELEASER, WAITER, WAKER};
 use probeline_analysis::{EventFields, EventList, ResolvedField, escaped};
 use probeline_ctypes::payload::Value;
 use probeline_perf_data::Metadata;
@@ -34,7 +35,7 @@ pub enum SchedulerFields {
 }
 
 const PROGRAM: [&str; 6] =
-    ["ran_ns", "prev_state", "next_tid", "next_runnable_ns", "next_state", "waker_tid"];
+    ["ran_ns", "prev_state", "next_tid", "next_runnable_ns", "next_state", WAKER];
 const SWITCH: [&str; 7] =
     ["prev_comm", "prev_pid", "prev_prio", "prev_state", "next_comm", "next_pid", "next_prio"];
 const WAKING: [&str; 4] = ["comm", "pid", "prio", "target_cpu"];
@@ -103,11 +104,7 @@ fn state(field: &ResolvedField, raw: &[u8]) -> Option<i64> {
 impl MarkFields {
     fn new(fields: &Arc<EventFields>) -> Self {
         let any = |names: &[&str]| names.iter().filter_map(|name| fields.resolve(name)).collect();
-        Self {
-            length: any(&["off_cpu_ns", "latency_ns"]),
-            waiter: any(&["waiter_tid"]),
-            waker: any(&["waker_tid", "releaser_tid"]),
-        }
+        Self { length: any(&DURATIONS), waiter: any(&[WAITER]), waker: any(&[WAKER, RELEASER]) }
     }
 
     /// How long the call or the wait took that ended with the sample.

@@ -4,18 +4,14 @@ mod messages;
 
 use std::io::{self, Write};
 
-use probeline_analysis::profile::{self, Profile, StackFrame};
+use probeline_analysis::profile::{Profile, StackFrame};
 use probeline_perf_data::Metadata;
 use prost::Message;
 
 use self::messages::{Function, Label, Line, Location, Mapping, Sample, ValueType};
-use crate::thread::{self, Thread};
+use crate::thread::Thread;
+pub use crate::thread::profile_options;
 use crate::{IndexMap, IndexSet, command_line};
-
-/// The options of the profile that [`write`] requires.
-pub fn profile_options(weight: Option<String>) -> profile::Options {
-    thread::profile_options(weight)
-}
 
 /// Writes a profile. `warnings` become comments.
 pub fn write(

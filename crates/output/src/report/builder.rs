@@ -94,7 +94,7 @@ fn describe_frames(
     let (mut values, mut nodes) = (IndexSet::default(), IndexSet::default());
     let describe = |frame: &StackFrame| {
         let mut shown = ShownFrame { values: None, node: 0 };
-        if is_shown(frame, options) {
+        if frame.is_among(&options.objects, &options.symbols) {
             let of_keys = profile.keys.iter().map(|key| match key {
                 Key::Frame(key) => KeyValue::of_frame(*key, frame),
                 _ => KeyValue::default(),
@@ -114,11 +114,6 @@ fn describe_frames(
         nodes: nodes.into_iter().collect(),
     };
     (frames, shared.into())
-}
-
-fn is_shown(frame: &StackFrame, Options { objects, symbols, .. }: &Options) -> bool {
-    (objects.is_empty() || objects.contains(&frame.object_name()))
-        && (symbols.is_empty() || frame.symbol.as_ref().is_some_and(|it| symbols.contains(it)))
 }
 
 fn share_table(first: usize, next: usize, metadata: &Metadata, options: &Options) -> bool {

@@ -5,8 +5,7 @@ use std::fmt::Write;
 use probeline_analysis::profile::{FrameKey, Key, SampleKey, Total};
 
 use super::{Row, Table};
-use crate::text::padded;
-use crate::text::percent;
+use crate::text::{padded, percent};
 
 /// The text of a table's headings and rows. Headings leave two columns for perf's `# `.
 pub struct Grid<'a> {

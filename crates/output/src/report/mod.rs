@@ -1,7 +1,7 @@
 //! `report`: a profile as tables of rows, each with its call graph.
 //!
-//! [`tables`] adds the profile's stacks to rows. A row's [`CallTree`] are worked out only as far as
-//! they are shown.
+//! [`tables`] adds the profile's stacks to rows. A row's [`CallTree`] is worked out only as far as
+//! it is shown.
 
 mod builder;
 mod calls;

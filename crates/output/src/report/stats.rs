@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use probeline_analysis::loss::EventLosses;
-use probeline_analysis::walk::{Consumer, Error, ResolvedSample, Walk};
-use probeline_analysis::{Account, EventList, escaped, loss};
+use probeline_analysis::walk::{Consumer, ResolvedSample, Walk};
+use probeline_analysis::{Account, escaped, loss};
 use probeline_perf_data::attachment::{EventAccount, Gap, ProgramSummary};
 use probeline_perf_data::attr::{Flags, ReadFormat, software};
-use probeline_perf_data::{Metadata, Reader, kind};
+use probeline_perf_data::{Reader, kind};
 
 use crate::text::percent;
 
@@ -18,10 +18,6 @@ impl Consumer for Stats {
     /// The number of samples of each event.
     type Worker = Vec<u64>;
     type Chunk = ();
-
-    fn prepare(&mut self, _: &Metadata, _: &EventList, _: &[bool]) -> Result<(), Error> {
-        Ok(())
-    }
 
     fn sample(&self, counts: &mut Vec<u64>, (): &mut (), sample: &ResolvedSample<'_>) {
         counts.resize(counts.len().max(sample.event + 1), 0);

@@ -22,7 +22,7 @@ pub fn write_tables(out: &mut dyn Write, tables: &[Table], lost: Option<u64>) ->
             if let (0, Some(lost)) = (index, lost) {
                 write_opening(out, table, lost)?;
             }
-            write_title(out, table)?;
+            writeln!(out, "# {}\n# {}", table.samples_line(), table.weight_line())?;
             writeln!(out, "#\n# {}\n# {}\n#", grid.headings(), grid.rules())?;
         }
         let text = |row: &Row| {
@@ -67,11 +67,6 @@ fn write_opening(out: &mut dyn Write, table: &Table, lost: u64) -> io::Result<()
         }
     }
     writeln!(out, "#\n# Total Lost Samples: {lost}\n#")
-}
-
-fn write_title(out: &mut dyn Write, table: &Table) -> io::Result<()> {
-    writeln!(out, "# {}", table.samples_line())?;
-    writeln!(out, "# {}", table.weight_line())
 }
 
 impl Table {

@@ -58,7 +58,7 @@ pub(super) fn write(out: &mut Vec<u8>, sample: &ResolvedSample<'_>, fields: Fiel
         for letter in [guess, flag(branch.in_transaction, b'X'), flag(branch.aborted, b'A')] {
             out.put([letter, b'/']);
         }
-        out.decimal(branch.cycles, 0, b' ');
+        out.number(branch.cycles);
         out.push(b'/');
         let kind =
             KINDS.get(usize::from(branch.kind)).or(NEW_KINDS.get(usize::from(branch.new_kind)));

@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
-use probeline_analysis::EventList;
-use probeline_analysis::walk::{Consumer, Error, ResolvedSample, SideBandRecord};
+use probeline_analysis::walk::{Consumer, ResolvedSample, SideBandRecord};
 use probeline_perf_data::write::put_stored;
-use probeline_perf_data::{Branch, Metadata, Origin, Record};
+use probeline_perf_data::{Branch, Origin, Record};
 
 use super::side_band;
 
@@ -16,10 +15,6 @@ pub struct Dump;
 impl Consumer for Dump {
     type Worker = ();
     type Chunk = Vec<u8>;
-
-    fn prepare(&mut self, _: &Metadata, _: &EventList, _: &[bool]) -> Result<(), Error> {
-        Ok(())
-    }
 
     fn sample(&self, (): &mut (), out: &mut Vec<u8>, sample: &ResolvedSample<'_>) {
         let _ = write_bytes(out, sample.record, sample.offset, sample.origin);

@@ -45,8 +45,6 @@ pub(super) struct EventLayout {
     pub chain: bool,
     /// Whether `addr` is one that has a symbol: that of a page fault.
     pub names_addr: bool,
-    /// Whether the weight is a struct of latencies.
-    pub split_weight: bool,
     pub common: Arc<SharedLayout>,
 }
 
@@ -102,7 +100,7 @@ impl EventLayout {
             out.decimal(origin.pid, 7, b' ');
             out.push(b'/');
             let start = out.len();
-            out.decimal(origin.tid, 0, b' ');
+            out.number(origin.tid);
             out.resize(out.len().max(start + 7) + 1, b' ');
         } else if self.has(Fields::PID | Fields::TID) {
             out.decimal(if self.has(Fields::PID) { origin.pid } else { origin.tid }, 7, b' ');
@@ -218,8 +216,7 @@ impl EventLayout {
             memory::write_data_source(out, sample.data_src, &mut scratch.widest_data_source);
         }
         if self.has(Fields::WEIGHT) {
-            let mask = if self.split_weight { u32::MAX.into() } else { u64::MAX };
-            out.decimal(sample.weight & mask, 16, b' ');
+            out.decimal(sample.hardware_weight(), 16, b' ');
         }
         if self.has(Fields::INS_LAT) {
             out.decimal((sample.weight >> 32) as u16, 16, b' ');

@@ -56,7 +56,7 @@ fn write_source_line(out: &mut Vec<u8>, frame: &Frame<'_>) {
         out.put("\n  ");
         escape_into(out, file_name(source.path).as_bytes());
         out.push(b':');
-        out.decimal(source.line, 0, b' ');
+        out.number(source.line);
     } else if let Some(object) = frame.location.object {
         out.put("\n  ");
         out.put(file_name(object));

@@ -172,7 +172,6 @@ impl Script {
                     && fields.contains(Fields::IP)
                     && attr.sample_type.contains(SampleType::CALLCHAIN),
                 names_addr: software::FAULTS.iter().any(|&config| attr.is_software(config)),
-                split_weight: attr.sample_type.contains(SampleType::WEIGHT_STRUCT),
                 common: Arc::clone(&common),
             }
         };

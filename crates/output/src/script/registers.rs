@@ -16,7 +16,7 @@ pub(super) fn write(out: &mut Vec<u8>, registers: &Registers<'_>, names: &[Strin
         return;
     }
     out.put(" ABI:");
-    out.decimal(registers.abi, 0, b' ');
+    out.number(registers.abi);
     out.push(b' ');
     let sampled = names.iter().enumerate().filter(|(number, _)| registers.mask >> number & 1 != 0);
     for ((_, name), value) in sampled.zip(registers.values) {

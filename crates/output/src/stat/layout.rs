@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::metrics::{self, Metric};
 use super::{Row, Table};
+use crate::text::{exact_seconds, group_digits};
 
 /// The kind of output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,7 +103,7 @@ impl Layout {
                     0 => 100.0,
                     enabled => 100.0 * row.sum.running as f64 / enabled as f64,
                 },
-                time: time.map(|time| format!("{}.{:09}", time.as_secs(), time.subsec_nanos())),
+                time: time.map(exact_seconds),
             };
             match &self.style {
                 Style::Text => line.text(unit_width, self.groups_digits),
@@ -112,16 +113,6 @@ impl Layout {
         };
         table.rows.iter().map(|row| line(row) + "\n").collect()
     }
-}
-
-/// Puts commas between the thousands of a number.
-pub(crate) fn group_digits(mut number: String) -> String {
-    let (first, end) =
-        (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
-    for at in (first + 1..end).rev().skip(2).step_by(3) {
-        number.insert(at, ',');
-    }
-    number
 }
 
 impl CounterLine<'_> {

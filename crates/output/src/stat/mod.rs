@@ -6,7 +6,6 @@ mod spread;
 
 use std::time::Duration;
 
-pub(crate) use layout::group_digits;
 pub use layout::{Layout, Style};
 use spread::RunningMean;
 

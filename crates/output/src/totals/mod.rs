@@ -11,6 +11,7 @@ use probeline_analysis::distribution::Distribution;
 use probeline_analysis::totals::{Column, Row, Statistic, Table};
 
 use crate::stat::{Layout, Style};
+use crate::text::exact_seconds;
 
 /// Writes the tables of one interval after another.
 pub struct TotalsWriter {
@@ -32,7 +33,7 @@ impl TotalsWriter {
 
     /// The text of one table for each event. `end` is the time at which their interval ended.
     pub fn write(&mut self, tables: &[Table], end: Option<Duration>) -> io::Result<Vec<u8>> {
-        let end = end.map(|time| format!("{}.{:09}", time.as_secs(), time.subsec_nanos()));
+        let end = end.map(exact_seconds);
         let end = end.as_deref();
         Ok(match &self.layout.style {
             Style::Text => text::write(tables, end, self.layout.groups_digits),
@@ -136,7 +137,7 @@ impl Line<'_> {
 
     /// The counts by powers of two, if the table has a histogram and this line has values.
     fn histogram(&self, table: &Table) -> Option<Vec<(Option<u32>, u64)>> {
-        let column = table.columns.iter().find(|it| it.measure.statistic == Statistic::Hist)?;
+        let column = table.column(Statistic::Hist)?;
         Some(self.values(column)?.by_powers_of_two()).filter(|bars| !bars.is_empty())
     }
 }

@@ -57,7 +57,7 @@ fn cells(table: &Table, line: &Line<'_>, statistics: &[Statistic]) -> Vec<String
     cells.resize(table.keys.len(), String::new());
     cells.push(line.count.to_string());
     for &statistic in statistics {
-        let column = table.columns.iter().find(|it| it.measure.statistic == statistic);
+        let column = table.column(statistic);
         let mut figures = column.map(|column| line.figures(column)).unwrap_or_default();
         figures.resize(figure_names(statistic).len(), None);
         cells.extend(figures.iter().map(|it| it.map(|it| it.to_string()).unwrap_or_default()));

@@ -6,8 +6,7 @@ use probeline_analysis::totals::{Cell, Statistic, Table};
 
 use super::{Figure, Keyless, Line, figure_names, lines};
 use crate::report::write_slots;
-use crate::stat::group_digits;
-use crate::text::Text;
+use crate::text::{Text, amount, column_widths, group_digits, lined_up};
 
 const NO_VALUE: &str = "-";
 
@@ -61,26 +60,15 @@ fn write_rows(out: &mut Vec<u8>, table: &Table, groups_digits: bool) {
         cells
     };
     let grid: Vec<_> = [headings].into_iter().chain(lines.iter().map(cells)).collect();
-    let width =
-        |column: usize| grid.iter().filter_map(|it| Some(it.get(column)?.chars().count())).max();
-    let widths: Vec<_> = (0..).map_while(width).collect();
+    let widths = column_widths(&grid);
     for (cells, line) in grid.iter().zip([None].into_iter().chain(lines.iter().map(Some))) {
-        let mut text = String::new();
-        for (column, (cell, width)) in cells.iter().zip(&widths).enumerate() {
-            let padding = " ".repeat(width - cell.chars().count());
-            text += &if column < figures {
-                format!("  {padding}{cell}")
-            } else {
-                format!("  {cell}{padding}")
-            };
-        }
-        text += match line.and_then(|line| line.keyless) {
+        let remark = match line.and_then(|line| line.keyless) {
             Some(Keyless::Other) => "  [other keys, for which the table had no room]",
             Some(Keyless::Lost) => "  [lost]",
             Some(Keyless::Skipped) => "  [skipped by the kernel, in any task]",
             None => "",
         };
-        out.put(format!("{}\n", text.trim_end()));
+        out.put(format!("  {}{remark}\n", lined_up(cells, &widths, figures)));
         for cell in line.and_then(|line| line.row).iter().flat_map(|row| &row.key) {
             if let Cell::Stack(frames) = cell {
                 frames.iter().for_each(|frame| out.put(format!("          {frame}\n")));
@@ -91,10 +79,7 @@ fn write_rows(out: &mut Vec<u8>, table: &Table, groups_digits: bool) {
 }
 
 fn write_histograms(out: &mut Vec<u8>, table: &Table) {
-    let Some(column) = table.columns.iter().find(|it| it.measure.statistic == Statistic::Hist)
-    else {
-        return;
-    };
+    let Some(column) = table.column(Statistic::Hist) else { return };
     for line in lines(table) {
         let (Some(row), Some(bars)) = (line.row, line.histogram(table)) else { continue };
         let named = table
@@ -123,8 +108,8 @@ fn cell(cell: &Cell) -> String {
 fn with_unit(figure: Figure, unit: Unit, groups_digits: bool) -> String {
     if unit.nanoseconds().is_some() {
         return match figure {
-            Figure::Whole(number) => crate::text::amount(number as f64, unit),
-            Figure::Mean(mean) => crate::text::amount(mean, unit),
+            Figure::Whole(number) => amount(number as f64, unit),
+            Figure::Mean(mean) => amount(mean, unit),
         };
     }
     let number = if groups_digits { group_digits(figure.to_string()) } else { figure.to_string() };

@@ -2,8 +2,7 @@
 //!
 //! [`Calls`] knows what each call's arguments are. From that, [`capture`] tells the built-in program
 //! what to copy, and [`augmented`] sets up a user's program that does so itself. [`Trace`] is the
-//! consumer that pairs entries with returns, decodes them and lays them out. Nothing here makes a
-//! system call.
+//! consumer that pairs entries with returns, decodes them and lays them out.
 
 pub mod augmented;
 mod calls;

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use probeline_ctypes::payload::Value;
+use probeline_ctypes::payload::text::until_nul;
 
 use super::{Decoded, Member};
 use crate::trace::calls::constants::FAMILIES;
@@ -27,7 +28,7 @@ fn of_family(family: i32, bytes: &[u8]) -> Option<Vec<Member<'_>>> {
             let text = |bytes| Decoded::Plain(Value::Text(bytes));
             match bytes {
                 [0, name @ ..] => vec![("abstract", text(name))],
-                _ => vec![("path", text(bytes.split(|&byte| byte == 0).next()?))],
+                _ => vec![("path", text(until_nul(bytes)))],
             }
         }
         libc::AF_INET => {

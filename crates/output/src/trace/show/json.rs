@@ -29,7 +29,7 @@ pub fn call(out: &mut Vec<u8>, line: &CallLine<'_>) {
                 key(out, "errno").string(name);
             }
             (_, Decoded::Descriptor(number, path)) => {
-                key(out, "result").decimal(number, 0, b' ');
+                key(out, "result").number(number);
                 if let Some(path) = path {
                     key(out, "path").string(path);
                 }
@@ -37,7 +37,7 @@ pub fn call(out: &mut Vec<u8>, line: &CallLine<'_>) {
             (_, shown) => value(key(out, "result"), shown, &mut false),
         }
         if let Some(duration) = nanoseconds {
-            key(out, "duration").decimal(duration, 0, b' ');
+            key(out, "duration").number(duration);
         }
     }
     if let Some(frames) = line.stack.strip_suffix(b",") {
@@ -65,7 +65,7 @@ fn value(out: &mut Vec<u8>, shown: Decoded<'_>, is_cut: &mut bool) {
             *is_cut = true;
             out.string(text);
         }
-        Decoded::Octal(number) => out.decimal(number, 0, b' '),
+        Decoded::Octal(number) => out.number(number),
         Decoded::Words(words) => out.string(words),
         Decoded::Descriptor(number, path) => {
             let path = path.as_deref().map(|path| ("path", Decoded::Plain(Value::Text(path))));

@@ -108,7 +108,7 @@ impl ThreadSummary {
         for (call, totals) in self.slowest_first() {
             out.put(if tid.is_some() { "{\"type\":\"summary\"" } else { "{\"type\":\"total\"" });
             if let Some(tid) = tid {
-                key(out, "tid").decimal(tid, 0, b' ');
+                key(out, "tid").number(tid);
                 key(out, "comm").string(&self.name);
             }
             key(out, "name").string(call);
@@ -120,7 +120,7 @@ impl ThreadSummary {
                 ("max", totals.most),
             ];
             for (name, number) in numbers {
-                key(out, name).decimal(number, 0, b' ');
+                key(out, name).number(number);
             }
             out.put("}\n");
         }

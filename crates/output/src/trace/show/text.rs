@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use probeline_analysis::walk::ResolvedSample;
 use probeline_analysis::{EventFields, FAULT_TEXT, Frame, escaped};
-use probeline_ctypes::payload::text::escape_into;
+use probeline_ctypes::payload::text::{escape_into, until_nul};
 use probeline_ctypes::payload::{PayloadPrinter, Value};
 use probeline_perf_data::Origin;
 
@@ -42,7 +42,7 @@ fn start(out: &mut Vec<u8>, epoch: u64, origin: Origin, duration: Option<u64>, t
     out.put("): ");
     out.put(thread_name);
     out.push(b'/');
-    out.decimal(origin.tid, 0, b' ');
+    out.number(origin.tid);
     out.push(b' ');
 }
 
@@ -116,7 +116,7 @@ fn value(out: &mut Vec<u8>, shown: Decoded<'_>) {
         Decoded::Octal(number) => out.put(format!("0{number:o}")),
         Decoded::Words(words) => escape_into(out, words.as_bytes()),
         Decoded::Descriptor(number, path) => {
-            out.decimal(number, 0, b' ');
+            out.number(number);
             if let Some(path) = path {
                 out.push(b'<');
                 escape_into(out, &path);
@@ -143,7 +143,7 @@ fn value(out: &mut Vec<u8>, shown: Decoded<'_>) {
 
 /// The text in a payload, without the newline that ends it.
 pub fn printed(raw: &[u8]) -> &[u8] {
-    let text = raw.split(|&byte| byte == 0).next().unwrap_or_default();
+    let text = until_nul(raw);
     text.strip_suffix(b"\n").unwrap_or(text)
 }
 
