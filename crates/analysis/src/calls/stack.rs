@@ -1,38 +1,39 @@
-//! Stacks that are kept whole beside single samples, each stored only once.
+//! Stacks that are kept whole beside single samples, each stored once by each core.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use probeline_perf_data::kind::misc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::Frame;
 use crate::locks::{self, NamedFrame, Purpose};
 use crate::profile::{FrameDetail, StackFrame};
 use crate::walk::{FrameCache, ResolvedSample};
+use crate::{Frame, IndexSet};
 
-/// The frames of a sample, leaf first. It is cheap to clone and to compare.
-#[derive(Clone)]
-pub struct CallStack(Arc<[Arc<StackFrame>]>);
-
-impl PartialEq for CallStack {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
+/// The frames of a sample, leaf first. It is cheap to clone and to hash.
+///
+/// Each core has its own copy of a stack, so stacks are compared by their frames.
+#[derive(Clone, PartialEq, Eq)]
+pub struct CallStack {
+    hash: u64,
+    frames: Arc<[Arc<StackFrame>]>,
 }
-
-impl Eq for CallStack {}
 
 impl Hash for CallStack {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).addr().hash(state);
+        state.write_u64(self.hash);
     }
 }
 
 impl CallStack {
+    fn new(frames: Arc<[Arc<StackFrame>]>) -> Self {
+        Self { hash: FxBuildHasher.hash_one(&frames), frames }
+    }
+
     /// Its frames, leaf first.
     pub fn frames(&self) -> impl DoubleEndedIterator<Item = &StackFrame> + Clone {
-        self.0.iter().map(|frame| &**frame)
+        self.frames.iter().map(|frame| &**frame)
     }
 
     /// The names of its functions in the kernel.
@@ -62,7 +63,7 @@ impl CallStack {
 
     /// Whether it reaches the thread's first frame.
     pub(crate) fn is_whole(&self) -> bool {
-        self.0.len() > 1 && !self.0.last().is_some_and(|root| is_cut(root))
+        self.frames.len() > 1 && !self.frames.last().is_some_and(|root| is_cut(root))
     }
 }
 
@@ -74,7 +75,7 @@ fn is_cut(frame: &StackFrame) -> bool {
 #[derive(Default)]
 pub(crate) struct StackTable {
     cache: FrameCache<u32>,
-    frames: indexmap::IndexSet<Arc<StackFrame>, FxBuildHasher>,
+    frames: IndexSet<Arc<StackFrame>>,
     stacks: FxHashMap<Box<[u32]>, CallStack>,
     indices: Vec<u32>,
 }
@@ -91,8 +92,23 @@ impl StackTable {
         if let Some(known) = stacks.get(&indices[..]) {
             return known.clone();
         }
-        let stack = CallStack(indices.iter().map(|&it| Arc::clone(&frames[it as usize])).collect());
+        let stack =
+            CallStack::new(indices.iter().map(|&it| Arc::clone(&frames[it as usize])).collect());
         stacks.insert(indices[..].into(), stack.clone());
         stack
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_copies_that_two_cores_have_of_a_stack_count_as_one() {
+        let stack = |name: &str| {
+            let frame = StackFrame { symbol: Some(name.into()), ..StackFrame::default() };
+            CallStack::new(Arc::new([Arc::new(frame)]))
+        };
+        assert_eq!(IndexSet::from_iter(["work", "rest", "work"].map(stack)).len(), 2);
     }
 }
