@@ -88,10 +88,18 @@ fn results_contexts_and_outputs_are_followed() {
         assert_eq!(those(|it| it.calls_printk), "loops");
         assert_eq!(those(|it| it.incomplete), "");
 
-        assert!(survey.maps["old"].written_by.iter().eq(["quiet", "spills"]));
-        assert!(survey.maps["ring"].written_by.iter().eq(["looks_up", "merged", "reserves"]));
-        assert!(survey.maps["counters"].read_by.iter().eq(["counts"]));
-        assert_eq!(survey.maps["heap"], Default::default());
+        let sends_to = |map: &str| {
+            let is_sent =
+                |output: &probeline_bpf::survey::Output| output.map.as_deref() == Some(map);
+            let senders = survey.programs.iter().filter(|(_, it)| it.outputs.iter().any(is_sent));
+            senders.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(
+            ["old", "ring", "heap"].map(sends_to),
+            ["quiet spills", "looks_up merged reserves", ""]
+        );
+        assert!(survey.maps["counters"].iter().eq(["counts"]));
+        assert!(survey.maps["heap"].is_empty());
 
         let outputs = |name: &str| -> Vec<_> {
             let outputs = survey.programs[name].outputs.iter();

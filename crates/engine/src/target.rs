@@ -11,6 +11,9 @@ use probeline_syntax::number;
 
 use crate::event::Event;
 
+/// Each pass over a running target's threads covers one more generation of them.
+pub const MOST_PASSES: usize = 16;
+
 /// Chooses a target other than the command.
 #[derive(Clone, Default)]
 pub struct TargetOptions {
@@ -159,9 +162,14 @@ impl Target {
         !matches!(self, Self::Cpus(Some(chosen)) if !chosen.contains(&cpu))
     }
 
+    /// Whether it is some tasks, and not whole CPUs.
+    pub fn follows_tasks(&self) -> bool {
+        !matches!(self, Self::Cpus(_))
+    }
+
     /// Whether an event is opened for each of its threads, and not for every task.
     pub fn is_per_task(&self, event: &Event) -> bool {
-        !event.every_task && !matches!(self, Self::Cpus(_))
+        !event.every_task && self.follows_tasks()
     }
 
     /// The threads that it has now, unless it is every task.

@@ -13,7 +13,7 @@ use std::{env, fs};
 use probeline_symbols::{Stored, build_id};
 use probeline_syntax::number;
 
-use super::files::build_id_of;
+use super::files::has_build_id;
 use super::{perf_config, private_folder};
 use crate::diagnostics::warn;
 
@@ -91,8 +91,7 @@ impl BuildIdCache {
             path.parent().is_some_and(|it| it.exists() && private_folder::make(it).is_ok());
         is_ours
             && File::open(path).is_ok_and(|copy| {
-                build_id_of(&copy).is_some_and(|found| build_id::matches(id, &found))
-                    && copy.set_modified(SystemTime::now()).is_ok()
+                has_build_id(&copy, id) && copy.set_modified(SystemTime::now()).is_ok()
             })
     }
 
@@ -194,8 +193,7 @@ fn copy_checked(mut file: &File, size: u64, id: &[u8], path: &Path) -> io::Resul
     file.rewind()?;
     let mut copy = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     let copied = io::copy(&mut file.take(size), copy.as_file_mut())?;
-    let has_id = |file| build_id_of(file).is_some_and(|found| build_id::matches(id, &found));
-    if copied != size || !has_id(copy.as_file()) || !has_id(file) {
+    if copied != size || !has_build_id(copy.as_file(), id) || !has_build_id(file, id) {
         return Err(io::Error::other("it changed while it was copied"));
     }
     copy.as_file().set_modified(SystemTime::now())?;

@@ -41,7 +41,7 @@ impl Capabilities {
     /// Finds out what this process can do on the running kernel.
     pub fn detect() -> Self {
         let setting = |name| u64::try_from(kernel::setting(name)?).ok();
-        let cpus = cpus::online().map_or(1, |online| online.len().max(1));
+        let cpus = cpus::online_count() as u64;
         Self {
             may_load_bpf: kernel::may_load_bpf(),
             may_lock_memory: kernel::may_lock_memory(),
@@ -52,8 +52,8 @@ impl Capabilities {
             max_sample_rate: setting("perf_event_max_sample_rate"),
             max_stack: setting("perf_event_max_stack").and_then(|depth| depth.try_into().ok()),
             mlock_kib: setting("perf_event_mlock_kb"),
-            memlock_per_cpu_kib: kernel::memlock_kib() / cpus as u64,
-            memory_per_cpu_kib: kernel::memory_kib() / cpus as u64,
+            memlock_per_cpu_kib: kernel::memlock_kib() / cpus,
+            memory_per_cpu_kib: kernel::memory_kib() / cpus,
         }
     }
 }

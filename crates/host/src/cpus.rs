@@ -11,6 +11,11 @@ pub fn online() -> Result<Vec<u32>> {
     read_list(Path::new("/sys/devices/system/cpu/online"))
 }
 
+/// How many CPUs are running, or 1 if that cannot be told.
+pub fn online_count() -> usize {
+    online().map_or(1, |online| online.len().max(1))
+}
+
 /// The CPUs that the machine has, but that are not running.
 pub fn offline() -> Result<Vec<u32>> {
     let online = online()?;

@@ -25,6 +25,11 @@ pub fn build_id_of(file: &File) -> Option<Vec<u8>> {
     build_id::of_elf(&MappedFile::new(file).ok()?).map(<[u8]>::to_vec)
 }
 
+/// Whether an open ELF file has the build id that was recorded.
+pub(crate) fn has_build_id(file: &File, id: &[u8]) -> bool {
+    build_id_of(file).is_some_and(|found| build_id::matches(id, &found))
+}
+
 /// One of a file's times, in nanoseconds since 1970.
 pub fn nanoseconds(seconds: i64, fraction: i64) -> u64 {
     seconds.saturating_mul(1_000_000_000).saturating_add(fraction).try_into().unwrap_or(0)

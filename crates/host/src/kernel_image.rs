@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use probeline_symbols::{KernelSymbol, KernelTable, build_id, kallsyms};
-use probeline_sys::mapped_file::{MappedFile, open_regular};
+use probeline_sys::mapped_file::MappedFile;
 
 use super::{kernel, private_folder, trust};
 
@@ -77,10 +77,7 @@ impl Cached {
     const ENDING_SIZE: usize = 16;
 
     fn open(path: &Path) -> Option<Self> {
-        let file = open_regular(path).ok()?;
-        if !trust::is_safe_from_others(&file.metadata().ok()?) {
-            return None;
-        }
+        let file = trust::open_if_safe(path)?;
         let file = MappedFile::new(&file).ok()?;
         let ending = *file.last_chunk::<{ Self::ENDING_SIZE }>()?;
         let code_size = u64::from_le_bytes(*ending.first_chunk()?);

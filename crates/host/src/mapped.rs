@@ -6,10 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use probeline_perf_data::Mmap;
-use probeline_symbols::build_id;
 use probeline_sys::mapped_file::{MappedFile, open_regular};
 
-use super::files::{build_id_of, nanoseconds};
+use super::files::{has_build_id, nanoseconds};
 use super::process_root::ProcessRoot;
 use super::tasks;
 
@@ -24,20 +23,14 @@ pub struct MappedFileHandle {
     pub is_at_path: bool,
 }
 
-/// Some of the processes that mapped a file.
+/// Some of the processes that mapped a file, each with the addresses that it has the file at.
 #[derive(Clone, Default)]
-pub struct Mappers(Vec<Mapper>);
-
-#[derive(Clone)]
-struct Mapper {
-    pid: u32,
-    addresses: Range<u64>,
-}
+pub struct Mappers(Vec<(u32, Range<u64>)>);
 
 impl Mappers {
     /// One process, which has the file at these addresses.
     pub fn one(pid: u32, addresses: Range<u64>) -> Self {
-        Self(vec![Mapper { pid, addresses }])
+        Self(vec![(pid, addresses)])
     }
 
     /// Notes the process that made this mapping.
@@ -46,12 +39,12 @@ impl Mappers {
             self.0.remove(1);
         }
         let addresses = mmap.start..mmap.start.saturating_add(mmap.len);
-        self.0.push(Mapper { pid: mmap.pid.cast_unsigned(), addresses });
+        self.0.push((mmap.pid.cast_unsigned(), addresses));
     }
 
     /// What each of them that is still running has mapped, or else has at that path.
     fn files(&self, path: &Path) -> impl Iterator<Item = MappedFileHandle> {
-        self.0.iter().filter_map(move |Mapper { pid, addresses: Range { start, end } }| {
+        self.0.iter().filter_map(move |(pid, Range { start, end })| {
             let mapping = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
             let file =
                 open_regular(Path::new(&mapping)).or_else(|_| ProcessRoot::of(*pid)?.open(path));
@@ -74,7 +67,7 @@ pub fn find(path: &Path, inode: u64, mappers: &Mappers) -> Option<MappedFileHand
 /// A file with this build id, which `mappers` mapped as `path`.
 pub fn find_by_build_id(path: &Path, id: &[u8], mappers: &Mappers) -> Option<MappedFileHandle> {
     let mut candidates = at_path(path).into_iter().chain(mappers.files(path));
-    candidates.find(|found| build_id_of(&found.file).is_some_and(|it| build_id::matches(id, &it)))
+    candidates.find(|found| has_build_id(&found.file, id))
 }
 
 fn at_path(path: &Path) -> Option<MappedFileHandle> {
@@ -82,7 +75,7 @@ fn at_path(path: &Path) -> Option<MappedFileHandle> {
 }
 
 /// An overlay can show one number to `stat` and another in mappings, such as one of our own.
-pub fn has_inode(file: &File, inode: u64) -> bool {
+pub(crate) fn has_inode(file: &File, inode: u64) -> bool {
     let as_mapped = || {
         let Ok(contents) = MappedFile::new(file) else { return false };
         let maps = fs::read("/proc/self/maps").unwrap_or_default();

@@ -8,8 +8,6 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use probeline_sys::mapped_file::open_regular;
-
 use super::trust;
 
 /// A cache's entries are removed at this age.
@@ -42,10 +40,7 @@ pub fn cache(name: &str) -> Option<PathBuf> {
 
 /// An entry of a cache, unless it is damaged or another user could have written it.
 pub fn read(path: &Path) -> Option<Vec<u8>> {
-    let file = open_regular(path).ok()?;
-    if !trust::is_safe_from_others(&file.metadata().ok()?) {
-        return None;
-    }
+    let file = trust::open_if_safe(path)?;
     let mut entry = Vec::new();
     file.take(SIZE_LIMIT).read_to_end(&mut entry).ok()?;
     let stored = entry.split_off(entry.len().checked_sub(size_of::<u32>())?);

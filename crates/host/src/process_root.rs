@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use probeline_analysis::Process;
 use probeline_sys::mapped_file::open_regular;
@@ -27,7 +27,8 @@ impl ProcessRoot {
 
     /// Opens a regular file. No link inside the root leads out of it.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        open_regular(&path_to(&self.locate(path, OFlags::empty())?))
+        let found = self.locate(path, OFlags::empty())?;
+        open_regular(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref())
     }
 
     /// The file itself even if it is a link, good only for asking about it.
@@ -40,9 +41,4 @@ impl ProcessRoot {
         let rules = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         Ok(rustix::fs::openat2(&self.0, path, flags, Mode::empty(), rules)?)
     }
-}
-
-/// A path that leads to an open file, whatever has become of its name.
-pub fn path_to(file: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }

@@ -200,10 +200,15 @@ pub fn pid_namespace_of(process: impl std::fmt::Display) -> Result<PidNamespace>
     Ok(PidNamespace { device, inode: file.ino() })
 }
 
+/// Our pid namespace, unless it is the first.
+pub fn nested_pid_namespace() -> Result<Option<PidNamespace>> {
+    const FIRST: u64 = 0xefff_fffc;
+    Ok(Some(pid_namespace()?).filter(|own| own.inode != FIRST))
+}
+
 /// Whether the ids that we see are the kernel's own.
 pub fn in_first_pid_namespace() -> Result<bool> {
-    const FIRST: u64 = 0xefff_fffc;
-    Ok(pid_namespace()?.inode == FIRST)
+    Ok(nested_pid_namespace()?.is_none())
 }
 
 #[cfg(test)]

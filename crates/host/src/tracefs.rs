@@ -13,7 +13,7 @@ use probeline_syntax::event::TracepointPattern;
 use super::names_in;
 
 /// The group of the probes that a run defines for itself.
-pub const PRIVATE_GROUP: &str = "probeline_run";
+pub(crate) const PRIVATE_GROUP: &str = "probeline_run";
 
 const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 
@@ -32,6 +32,11 @@ impl Tracepoint {
     /// From the text of its format file.
     pub fn parse(system: &str, text: String) -> Result<Self> {
         Ok(Self { system: system.to_owned(), format: Format::parse(&text)?, text })
+    }
+
+    /// Whether it is the entry or the return of one system call.
+    pub fn is_of_call(&self) -> bool {
+        self.system == "syscalls"
     }
 
     /// `SYSTEM:NAME`.
@@ -93,7 +98,7 @@ impl Tracefs {
     }
 
     /// The tracepoints that have these ids.
-    pub fn with_ids(&self, ids: &BTreeSet<u64>) -> Vec<Tracepoint> {
+    pub(crate) fn with_ids(&self, ids: &BTreeSet<u64>) -> Vec<Tracepoint> {
         let found = |name: &str| {
             let (system, name) = name.split_once(':')?;
             let folder = self.0.join("events").join(system).join(name);

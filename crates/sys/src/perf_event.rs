@@ -67,13 +67,7 @@ impl PerfEvent {
         cpu: u32,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
-        Self::open_for(
-            attr,
-            tid.map_or(-1, |tid| tid as libc::pid_t),
-            cpu,
-            leader,
-            PERF_FLAG_FD_CLOEXEC,
-        )
+        Self::open_for(attr, tid.map_or(-1, |tid| tid as libc::pid_t), cpu, leader, 0)
     }
 
     /// Opens an event for the tasks in a cgroup's folder and below it.
@@ -83,13 +77,7 @@ impl PerfEvent {
         cpu: u32,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
-        Self::open_for(
-            attr,
-            folder.as_raw_fd(),
-            cpu,
-            leader,
-            PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP,
-        )
+        Self::open_for(attr, folder.as_raw_fd(), cpu, leader, PERF_FLAG_PID_CGROUP)
     }
 
     fn open_for(
@@ -102,7 +90,7 @@ impl PerfEvent {
         // The attr is copied, because the kernel writes to one whose size it does not accept.
         let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
-        let flags = libc::c_ulong::from(flags);
+        let flags = libc::c_ulong::from(flags | PERF_FLAG_FD_CLOEXEC);
         // SAFETY: `attr` is as large as it says. Pointers inside it are only read, and checked.
         let fd = unsafe {
             libc::syscall(libc::SYS_perf_event_open, &raw mut attr, subject, cpu, leader, flags)
@@ -168,10 +156,7 @@ impl PerfEvent {
 
     /// Attaches a program until the event is closed.
     pub(crate) fn set_program(&self, program: BorrowedFd) -> io::Result<()> {
-        // SAFETY: this request reads no memory.
-        check(unsafe {
-            libc::ioctl(self.0.as_raw_fd(), bindings::SET_BPF as _, program.as_raw_fd())
-        })
+        self.control(bindings::SET_BPF, program.as_raw_fd())
     }
 
     /// The number that marks the event's records.

@@ -91,26 +91,26 @@ pub const NOTING_PREFIX: &str = "note_";
 /// The map of a program's own event.
 pub const EVENTS_MAP: &str = "events";
 
-const fn own_setting(term: &'static str, meaning: &'static str) -> Setting {
-    Setting { term, meaning, stands_for: term, required: false }
+const fn setting(term: &'static str, stands_for: &'static str, meaning: &'static str) -> Setting {
+    Setting { term, meaning, stands_for, required: false }
 }
 
 /// The arguments that `slow-calls` keeps.
-pub const ARGUMENTS: Setting = own_setting("args", "the arguments to keep, written as for a probe");
+pub const ARGUMENTS: Setting =
+    setting("args", "args", "the arguments to keep, written as for a probe");
 /// The event at which a span of `slow-calls` begins.
-pub const FROM: Setting = own_setting("from", "an event that begins a call, in place of func=");
+pub const FROM: Setting = setting("from", "from", "an event that begins a call, in place of func=");
 /// The event at which it ends.
-pub const TO: Setting = own_setting("to", "the event that ends it on the same thread");
+pub const TO: Setting = setting("to", "to", "the event that ends it on the same thread");
 /// A further file whose allocator `leaks` watches.
-pub const ALLOCATOR: Setting =
-    own_setting("allocator", "a library with its own malloc, if that is not found by itself");
+pub const ALLOCATOR: Setting = setting(
+    "allocator",
+    "allocator",
+    "a library with its own malloc, if that is not found by itself",
+);
 
-const AGE: Setting = Setting {
-    term: "age",
-    meaning: "the least age of an allocation that counts (default 0)",
-    stands_for: "var:age_ns",
-    required: false,
-};
+const AGE: Setting =
+    setting("age", "var:age_ns", "the least age of an allocation that counts (default 0)");
 
 const FUNCTION: Setting = Setting {
     term: "func",
@@ -119,19 +119,9 @@ const FUNCTION: Setting = Setting {
     required: true,
 };
 
-const MINIMUM: Setting = Setting {
-    term: "min",
-    meaning: "the shortest time to record (default 1ms)",
-    stands_for: "var:min_ns",
-    required: false,
-};
+const MINIMUM: Setting = setting("min", "var:min_ns", "the shortest time to record (default 1ms)");
 
-const FAILED: Setting = Setting {
-    term: "failed",
-    meaning: "1 to record only the failures",
-    stands_for: "var:only_failed",
-    required: false,
-};
+const FAILED: Setting = setting("failed", "var:only_failed", "1 to record only the failures");
 
 macro_rules! builtin {
     ($name:literal, $summary:literal, $terms:literal, $settings:expr) => {

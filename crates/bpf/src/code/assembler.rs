@@ -3,9 +3,11 @@
 use std::os::fd::RawFd;
 
 use probeline_sys::bpf::instruction::{
-    BPF_PSEUDO_MAP_FD, BPF_PSEUDO_MAP_VALUE, FRAME, Instruction, R0, R1, R2, Register, opcode,
+    BPF_PSEUDO_MAP_FD, BPF_PSEUDO_MAP_VALUE, FRAME, Instruction, R0, R1, R2, R3, R4, R6, Register,
+    opcode,
 };
 
+use super::Error;
 use crate::helper::Helper;
 
 #[derive(Clone, Copy)]
@@ -75,10 +77,6 @@ pub enum Condition {
 #[derive(Clone, Copy)]
 pub struct Label(usize);
 
-/// A conditional jump cannot reach its label.
-#[derive(Debug)]
-pub struct TooFar;
-
 #[derive(Default)]
 pub struct Assembler {
     code: Vec<Instruction>,
@@ -113,11 +111,12 @@ impl Assembler {
         self.try_finish().expect("labels are placed, and near")
     }
 
-    pub fn try_finish(mut self) -> Result<Vec<Instruction>, TooFar> {
+    /// Fails if a conditional jump cannot reach its label.
+    pub fn try_finish(mut self) -> Result<Vec<Instruction>, Error> {
         for (at, label) in self.references {
             let distance = self.labels[label.0] as i128 - at as i128 - 1;
-            let distance = distance.try_into().map_err(|_| TooFar)?;
-            self.code[at] = self.code[at].with_distance(distance).ok_or(TooFar)?;
+            let distance = distance.try_into().map_err(|_| Error::TooLong)?;
+            self.code[at] = self.code[at].with_distance(distance).ok_or(Error::TooLong)?;
         }
         Ok(self.code)
     }
@@ -220,9 +219,8 @@ impl Assembler {
     /// Stores `new` in the `u64` at `address` if that equals `r0`, and leaves the old value in `r0`.
     /// Old kernels refuse this.
     pub fn compare_and_exchange(&mut self, address: Register, offset: i16, new: Register) {
-        const COMPARE_AND_EXCHANGE: i32 = 0xf0 | opcode::BPF_FETCH;
         let opcode = opcode::BPF_STX | opcode::BPF_ATOMIC | Width::U64 as u8;
-        self.push(opcode, address, new, offset, COMPARE_AND_EXCHANGE);
+        self.push(opcode, address, new, offset, opcode::BPF_CMPXCHG);
     }
 
     pub fn jump(&mut self, to: Label) {
@@ -268,5 +266,40 @@ impl Assembler {
         self.set_map(R1, map);
         self.set_sum(R2, FRAME, i32::from(key));
         self.call(Helper::bpf_map_lookup_elem);
+    }
+
+    /// Jumps to `found` with the address of the key's value in `r0`, if it has one. If not, this adds
+    /// the value at an offset in the array `blank`, and looks the key up again.
+    pub fn look_up_or_add(&mut self, map: RawFd, key: i16, blank: (RawFd, u32), found: Label) {
+        const BPF_NOEXIST: i32 = 1;
+        self.look_up_key(map, key);
+        self.jump_if(R0, Condition::NotEqual, 0, found);
+        self.set_map(R1, map);
+        self.set_sum(R2, FRAME, i32::from(key));
+        self.set_map_value(R3, blank.0, blank.1);
+        self.set(R4, BPF_NOEXIST);
+        self.call(Helper::bpf_map_update_elem);
+        self.look_up_key(map, key);
+    }
+
+    /// Atomically adds one to the `u64` at `r1`. It changes `r2`.
+    pub fn increment(&mut self) {
+        self.set(R2, 1);
+        self.atomic_add(Width::U64, R1, 0, R2);
+    }
+
+    /// With the context in `r6`, goes on to the first program of an array, if that has one.
+    pub fn tail_call_first(&mut self, array: RawFd) {
+        self.set(R1, R6);
+        self.set_map(R2, array);
+        self.set(R3, 0);
+        self.call(Helper::bpf_tail_call);
+    }
+
+    /// Copies the running thread's name to the 16 bytes of stack at `to`.
+    pub fn copy_name(&mut self, to: i16) {
+        self.set_sum(R1, FRAME, i32::from(to));
+        self.set(R2, 16);
+        self.call(Helper::bpf_get_current_comm);
     }
 }

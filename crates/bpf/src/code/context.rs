@@ -173,7 +173,6 @@ impl Context {
                 let known = code.label();
                 if let Some(way) = way {
                     let is_plain = code.label();
-                    code.set(R1, R6);
                     code.cookie_is_after_return();
                     code.jump_if(R0, Equal, 0, is_plain);
                     self.fetch(code, &way.instruction, spare, failed)?;
@@ -183,7 +182,6 @@ impl Context {
                 code.load(U64, R0, R6, instruction_pointer);
                 code.place(known);
                 code.store(U64, FRAME, spare, R0);
-                code.set(R1, R6);
                 code.cookie_to_function();
                 code.load(U64, R1, FRAME, spare);
                 code.apply(Add, R0, R1);
@@ -228,7 +226,6 @@ fn register_after_return(
 ) {
     let (before, done) = (code.label(), code.label());
     if may_have_returned {
-        code.set(R1, R6);
         code.cookie_is_after_return();
         code.jump_if(R0, Equal, 0, before);
         code.load(U64, R0, R6, offset as i16);

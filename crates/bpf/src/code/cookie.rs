@@ -1,7 +1,7 @@
 //! What a program's attachment tells the code around it about the place that was hit.
 
 use probeline_symbols::probes::Guard;
-use probeline_sys::bpf::instruction::R0;
+use probeline_sys::bpf::instruction::{R0, R1, R6};
 
 use super::assembler::Assembler;
 use super::assembler::Operation::*;
@@ -41,32 +41,37 @@ impl From<Cookie> for u64 {
     }
 }
 
-/// With the context in `r1`, each of these puts one part of the cookie in `r0`.
+/// With the context in `r6`, each of these puts the cookie, or one part of it, in `r0`.
 impl Assembler {
-    pub(super) fn cookie_slot(&mut self) {
+    fn cookie(&mut self) {
+        self.set(R1, R6);
         self.call(Helper::bpf_get_attach_cookie);
+    }
+
+    pub(super) fn cookie_slot(&mut self) {
+        self.cookie();
         self.apply(And, R0, (1 << SLOT_BITS) - 1);
     }
 
     pub(super) fn cookie_guard(&mut self) {
-        self.call(Helper::bpf_get_attach_cookie);
+        self.cookie();
         self.apply(ShiftRight, R0, SLOT_BITS);
         self.apply(And, R0, GUARD_MASK);
     }
 
     pub(super) fn cookie_is_after_return(&mut self) {
-        self.call(Helper::bpf_get_attach_cookie);
+        self.cookie();
         self.apply(And, R0, AFTER_RETURN);
     }
 
     pub(super) fn cookie_function(&mut self) {
-        self.call(Helper::bpf_get_attach_cookie);
+        self.cookie();
         self.set_32(R0, R0);
         self.apply(ShiftRight, R0, FUNCTION_SHIFT);
     }
 
     pub(super) fn cookie_to_function(&mut self) {
-        self.call(Helper::bpf_get_attach_cookie);
+        self.cookie();
         self.apply(ShiftRightSigned, R0, 32);
     }
 }

@@ -106,7 +106,7 @@ impl Substitutes {
             }
             places.push(start..code.position());
         }
-        Ok(Rewritten { code: code.try_finish().map_err(|_| Error::TooLong)?, places })
+        Ok(Rewritten { code: code.try_finish()?, places })
     }
 
     /// Like a call, a replacement changes only `r0` to `r5`.
@@ -172,10 +172,7 @@ pub fn stub(
         source.unwrap_or(Source::Constant(0)).fetch(&mut code, offset);
         code.store(U64, R7, offset, R0);
     }
-    code.set(R1, R6);
-    code.set_map(R2, array);
-    code.set(R3, 0);
-    code.call(Helper::bpf_tail_call);
+    code.tail_call_first(array);
     code.return_with(context.harmless_result());
     code.finish()
 }

@@ -76,7 +76,6 @@ impl Prologue {
         for (index, variant) in variants.iter().enumerate() {
             let next = code.label();
             if index + 1 < variants.len() {
-                code.set(R1, R6);
                 code.cookie_slot();
                 code.jump_if(R0, NotEqual, variant.cookie as i32, next);
             }

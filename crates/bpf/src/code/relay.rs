@@ -4,7 +4,7 @@
 use std::os::fd::RawFd;
 
 use probeline_symbols::probes::fetch::{Memory, Step};
-use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R3, R6};
+use probeline_sys::bpf::instruction::{Instruction, R0, R1, R6};
 
 use super::Context;
 use super::assembler::Assembler;
@@ -32,10 +32,7 @@ pub fn assemble(number: i32, array: RawFd, mark: u32) -> Vec<Instruction> {
     code.step(Step::Load(Memory::Kernel, 4), -8, done);
     code.apply(And, R0, MARK_OF_32_BITS.1);
     code.jump_if(R0, NotEqual, 0, done);
-    code.set(R1, R6);
-    code.set_map(R2, array);
-    code.set(R3, 0);
-    code.call(Helper::bpf_tail_call);
+    code.tail_call_first(array);
     code.place(done);
     code.return_with(Context::Tracepoint.harmless_result());
     code.finish()

@@ -56,8 +56,7 @@ pub fn repair(semaphore: &Miscounted, start: u64, failures: RawFd) -> Vec<Instru
     code.call(Helper::bpf_probe_write_user);
     code.jump_if(R0, Equal, 0, done);
     code.set_map_value(R1, failures, 0);
-    code.set(R2, 1);
-    code.atomic_add(U64, R1, 0, R2);
+    code.increment();
     code.place(done);
     code.return_with(0);
     code.finish()

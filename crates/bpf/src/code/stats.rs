@@ -50,7 +50,7 @@ pub(super) struct OutputMaps<'a> {
 impl ProgramStats {
     pub(super) fn count(self, code: &mut Assembler, statistic: Statistic) {
         self.locate(code, statistic);
-        increment(code);
+        code.increment();
     }
 
     /// Points `r1` at a copy of a statistic. Each task has a kernel stack of its own, so the frame's
@@ -100,7 +100,7 @@ impl ProgramStats {
     /// Counts a payload that is too long for a sample.
     pub(super) fn lose_oversized(self, code: &mut Assembler, event: u32) {
         code.set_map_value(R1, self.control.map, self.control.layout.oversized(event));
-        increment(code);
+        code.increment();
         self.count(code, Statistic::Lost);
     }
 
@@ -109,7 +109,7 @@ impl ProgramStats {
         self.locate(code, Statistic::Error);
         code.store(U64, R1, 0, -ECANCELED);
         code.set_map_value(R1, self.control.map, self.control.layout.unsent(event));
-        increment(code);
+        code.increment();
         self.count(code, Statistic::Lost);
     }
 
@@ -122,14 +122,8 @@ impl ProgramStats {
                 code.jump_if(R1, NotEqual, R2, another);
             }
             code.set_map_value(R1, self.control.map, self.control.layout.unsent(sink.event));
-            increment(code);
+            code.increment();
             code.place(another);
         }
     }
-}
-
-/// Adds one to the `u64` at `r1`.
-fn increment(code: &mut Assembler) {
-    code.set(R2, 1);
-    code.atomic_add(U64, R1, 0, R2);
 }

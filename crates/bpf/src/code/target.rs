@@ -39,19 +39,23 @@ impl Assembler {
         self.apply(ShiftLeft, R2, R0);
     }
 
+    /// Puts in `r0` those of the located bits that are set.
+    fn test_located(&mut self) {
+        self.load(U32, R0, R1, 0);
+        self.apply(And, R0, R2);
+    }
+
     /// Puts the thread that was located into the target.
     pub(super) fn add_located(&mut self) {
         self.apply(And, R2, PROGRAMS_BITS as i32);
-        self.load(U32, R0, R1, 0);
-        self.apply(And, R0, R2);
+        self.test_located();
         self.apply(Xor, R2, R0);
         self.atomic_add(U32, R1, 0, R2);
     }
 
     /// Takes it out of the target.
     pub(super) fn remove_located(&mut self) {
-        self.load(U32, R0, R1, 0);
-        self.apply(And, R0, R2);
+        self.test_located();
         self.apply(Multiply, R0, -1);
         self.atomic_add(U32, R1, 0, R0);
     }
@@ -70,14 +74,12 @@ impl Assembler {
     pub(super) fn test_running_thread(&mut self, control: Control) {
         self.call(Helper::bpf_get_current_pid_tgid);
         self.locate_thread(control);
-        self.load(U32, R0, R1, 0);
-        self.apply(And, R0, R2);
+        self.test_located();
         if let Some(namespace) = control.layout.namespace {
             let done = self.label();
             self.jump_if(R0, NotEqual, 0, done);
             self.locate_named(control, namespace);
-            self.load(U32, R0, R1, 0);
-            self.apply(And, R0, R2);
+            self.test_located();
             self.place(done);
         }
     }
@@ -89,8 +91,7 @@ impl Assembler {
         }
         self.call(Helper::bpf_get_smp_processor_id);
         self.locate_in(control, control.layout.cpus(), CPU_LIMIT, 1);
-        self.load(U32, R0, R1, 0);
-        self.apply(And, R0, R2);
+        self.test_located();
     }
 
     /// Makes `r0` non-zero if the running thread is in this cgroup or below it. It uses `r7`.

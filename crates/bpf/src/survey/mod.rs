@@ -32,8 +32,8 @@ pub fn address(section: usize, offset: u64) -> Address {
 pub struct Survey {
     /// Its programs, by the names of their functions.
     pub programs: BTreeMap<String, ProgramFacts>,
-    /// The maps in its `maps` and `.maps` sections, by name.
-    pub maps: BTreeMap<String, MapUse>,
+    /// The maps in its `maps` and `.maps` sections, each with the programs that read counters from it.
+    pub maps: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// What a program does, with the functions that it calls and its callbacks.
@@ -59,15 +59,6 @@ pub struct ProgramFacts {
     pub incomplete: bool,
     /// Its calls that send a payload.
     pub outputs: Vec<Output>,
-}
-
-/// The programs that use a map to reach events.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct MapUse {
-    /// Those that send payloads to it.
-    pub written_by: BTreeSet<String>,
-    /// Those that read counters from it.
-    pub read_by: BTreeSet<String>,
 }
 
 /// A call that sends a payload. One that several paths share can appear once for each.
@@ -119,18 +110,15 @@ impl Survey {
     pub fn of(bytes: &[u8]) -> Result<Self, ObjectError> {
         let image = Image::parse(bytes)?;
         let mut survey = Self::default();
-        survey.maps.extend(image.maps.values().map(|name| (name.clone(), MapUse::default())));
+        survey.maps.extend(image.maps.values().map(|name| (name.clone(), BTreeSet::new())));
         let mut left = OBJECT_BUDGET;
         for (name, start) in &image.programs {
             let budget = left.min(PROGRAM_BUDGET);
             let mut flow = Flow::new(&image, budget);
             let program = flow.program(*start);
             left -= budget - flow.budget;
-            for map in program.outputs.iter().filter_map(|output| output.map.clone()) {
-                survey.maps.entry(map).or_default().written_by.insert(name.clone());
-            }
             for map in flow.counters.iter().filter_map(|map| image.maps.get(map)) {
-                survey.maps.entry(map.clone()).or_default().read_by.insert(name.clone());
+                survey.maps.entry(map.clone()).or_default().insert(name.clone());
             }
             survey.programs.insert(name.clone(), program);
         }

@@ -236,6 +236,11 @@ pub fn is_software_hit(attr: &Attr) -> bool {
     attr.pmu == pmu::SOFTWARE && attr.config > software::TASK_CLOCK
 }
 
+/// Whether each of its hits is a sample.
+pub fn samples_every_hit(attr: &Attr) -> bool {
+    attr.sample_period == 1 && !attr.flags.contains(Flags::FREQ)
+}
+
 /// Whether it is a clock or a hardware counter, whose samples come at a steady rate.
 pub fn is_steady(attr: &Attr) -> bool {
     has_branches(attr) || (attr.pmu == pmu::SOFTWARE && !is_software_hit(attr))

@@ -151,6 +151,11 @@ impl Event {
         self.ring_kind == RingKind::Overwritten && !self.has_whole_stacks()
     }
 
+    /// Whether the command's exec starts it.
+    pub fn starts_at_exec(&self) -> bool {
+        self.attr.flags.contains(Flags::ENABLE_ON_EXEC) && !self.every_task
+    }
+
     /// Whether no perf event stands behind it.
     pub fn is_never_opened(&self) -> bool {
         self.attr.pmu == times::PMU || (self.tally.is_some() && self.writer == Writer::Program)

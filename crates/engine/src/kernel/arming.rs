@@ -15,9 +15,7 @@ use probeline_sys::perf_event::{ANY_CPU, PerfEvent};
 use rustix::io::Errno;
 
 use super::task_watch::{Change, ChangeKind};
-
-/// Each pass over a running target's threads covers one more generation of them.
-const MOST_PASSES: usize = 16;
+use crate::target::MOST_PASSES;
 
 #[derive(Default)]
 pub struct UprobeArming {

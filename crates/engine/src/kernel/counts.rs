@@ -4,9 +4,10 @@ use std::io;
 
 use probeline_host::diagnostics::warn_of_loss;
 use probeline_perf_data::attachment::Gap;
-use probeline_perf_data::attr::{Flags, pmu, software};
+use probeline_perf_data::attr::{pmu, software};
 
 use super::Session;
+use crate::event::attr::samples_every_hit;
 use crate::event::{Event, EventId, RingKind, Writer};
 use crate::source::{EventCounts, FilterOutcome};
 
@@ -80,7 +81,7 @@ impl Session {
             pmu::SOFTWARE => ((software::TASK_CLOCK + 1)..software::DUMMY).contains(&attr.config),
             other => other == pmu::BREAKPOINT,
         };
-        let samples_every_hit = attr.sample_period == 1 && !attr.flags.contains(Flags::FREQ);
-        (counts_hits && samples_every_hit && !self.is_filtered_by_program(event)).then_some(hits)
+        (counts_hits && samples_every_hit(attr) && !self.is_filtered_by_program(event))
+            .then_some(hits)
     }
 }

@@ -120,7 +120,7 @@ impl Session {
             let records = SyntheticRecords::new(self.evlist.first_attr());
             descriptions = self.describe(records, updates.newcomers);
         }
-        if !matches!(self.target, Target::Cpus(_)) {
+        if self.target.follows_tasks() {
             let is_alive = |&Change { pid, tid, .. }: &Change| Thread { pid, tid }.is_alive();
             for exit in
                 updates.detached.into_iter().chain(updates.doubtful.into_iter().filter(is_alive))

@@ -137,11 +137,7 @@ impl Session {
         }
         let mut session = Self {
             samples: SyntheticRecords::new(evlist.first_attr()),
-            recent: OverwriteBuffer::new(
-                perf_events.rings.pages.samples
-                    * rustix::param::page_size()
-                    * cpus::online()?.len(),
-            ),
+            recent: OverwriteBuffer::like_rings(perf_events.rings.pages.samples),
             task_watch: following::task_watch(&evlist, &target),
             gaps: Vec::new(),
             lasting_gaps: Vec::new(),

@@ -51,8 +51,7 @@ impl SampleHook {
             if has_filter(id) || self.attached.iter().any(|(own, _)| *own == id) {
                 continue;
             }
-            let links = perf_events.descriptors(id).iter().map(|it| self.stub.attach(&it.event, 0));
-            match links.collect() {
+            match perf_events.attach(id, &self.stub) {
                 Ok(links) => self.attached.push((id, links)),
                 Err(_) => refusing.push(id),
             }
@@ -66,9 +65,8 @@ impl SampleHook {
         perf_events: &mut PerfEvents,
         added: &[DescriptorId],
     ) -> io::Result<()> {
-        for &id in added.iter().filter(|id| self.attached.iter().any(|(own, _)| *own == id.event)) {
-            perf_events.hold(id, [self.stub.attach(&perf_events.descriptor(id).event, 0)?]);
-        }
-        Ok(())
+        self.attached
+            .iter()
+            .try_for_each(|(id, _)| perf_events.attach_added(*id, &self.stub, added))
     }
 }

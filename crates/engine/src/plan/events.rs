@@ -135,14 +135,13 @@ impl Builder<'_, '_> {
 
     fn add_member(&mut self, argument: &Span, member: Member) -> Result<(), EventError> {
         let Member { typed, place, found, has_copies } = member;
+        let span = argument.at(typed.span.start);
         let Some(found) = found else {
-            let span = argument.at(typed.span.start);
             let mut sources = self.sources(&typed).map_err(|error| span.error(error))?.into_iter();
             return sources.try_for_each(|source| {
                 self.add(argument, &syntax::Event { source, ..typed.clone() }, place)
             });
         };
-        let span = argument.at(typed.span.start);
         let (settings, _) = Settings::take(&typed.terms).map_err(|error| span.syntax(error))?;
         let event = self.configure(found, &settings, &typed.modifiers);
         let mut event = Event { place: (place, 0), ..event.map_err(|error| span.error(error))? };
@@ -394,7 +393,7 @@ impl Builder<'_, '_> {
             // The kernel gives a program's samples period 0. Without the field, the attr's counts.
             attr.sample_type -= SampleType::PERIOD;
             // Since Linux 6.11 these show programs the kernel's frames, but perf's samples have none.
-            attr.flags.set(Flags::EXCLUDE_CALLCHAIN_KERNEL, tracepoint.system == "syscalls");
+            attr.flags.set(Flags::EXCLUDE_CALLCHAIN_KERNEL, tracepoint.is_of_call());
         }
         if let Some(in_user_space) = in_user_space {
             let (excluded, level) = if in_user_space {

@@ -146,7 +146,7 @@ fn sampling(config: &Config, target: Option<&Target>, capabilities: Capabilities
         excluded: samples.excluded,
         clock: None,
         tracks_switches: samples.tracks_switches,
-        follows_tasks: !matches!(target, Some(Target::Cpus(_))),
+        follows_tasks: target.is_none_or(Target::follows_tasks),
         from_exec: target.is_none(),
         starts_disabled: config.schedule.starts_disabled,
         keeps_tasks: false,

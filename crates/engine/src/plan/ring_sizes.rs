@@ -116,7 +116,6 @@ impl RingSizing {
     }
 }
 
-/// The pages that one CPU's rings lock. Each has one more, for its positions.
 /// Makes an event's copies of the stack so small that a ring of this many bytes holds several.
 pub(super) fn fit_copies(event: &mut Event, ring_size: u64) {
     const LEAST_SAMPLES: u64 = 8;
@@ -130,6 +129,7 @@ pub(super) fn fit_copies(event: &mut Event, ring_size: u64) {
     }
 }
 
+/// The pages that one CPU's rings lock. Each has one more, for its positions.
 fn locked(rings: BySize, pages: BySize) -> usize {
     rings.samples * (pages.samples + 1) + rings.side * (pages.side + 1)
 }

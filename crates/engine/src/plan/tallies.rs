@@ -109,9 +109,7 @@ impl TallyPlanner<'_> {
         if self.is_sampled() {
             attr = self.sampling_attr()?;
             // The number of its samples says little if they stand for different amounts.
-            if query.measures.is_empty()
-                && (attr.sample_period, attr.flags & Flags::FREQ) != (1, Flags::empty())
-            {
+            if query.measures.is_empty() && !attr::samples_every_hit(&attr) {
                 let field = MeasuredField::PERIOD.into();
                 query.measures.push(Measure { statistic: Statistic::Sum, field });
             }
@@ -182,7 +180,7 @@ impl TallyPlanner<'_> {
 
     /// Whether the stack that a program gets is the one that a sample would have.
     fn has_plain_stacks(&self) -> bool {
-        let is_of_call = self.event.tracepoint.as_ref().is_some_and(|it| it.system == "syscalls");
+        let is_of_call = self.event.tracepoint.as_ref().is_some_and(|it| it.is_of_call());
         let is_plain = |hooks: &Hooks| {
             matches!(hooks.context, Context::Tracepoint | Context::Kprobe) && !hooks.are_returns()
         };

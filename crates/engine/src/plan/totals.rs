@@ -86,7 +86,7 @@ pub fn check(query: &Query, events: &Events, objects: &[ObjectPlan]) -> Result<(
     query.check(&described).map_err(UsageError)?;
     let formats = events.iter().filter_map(|event| event.tracepoint.as_ref());
     let is_key = |name: &str| query.keys.iter().any(|key| key.field() == Some(name));
-    for Tracepoint { format, .. } in formats.filter(|it| it.system == "syscalls") {
+    for Tracepoint { format, .. } in formats.filter(|it| it.is_of_call()) {
         let call = format.name.replacen("_enter", "", 1);
         for Field { name, .. } in
             format.fields.iter().filter(|it| it.type_name.ends_with("char *") && is_key(&it.name))

@@ -137,18 +137,16 @@ impl<'a, S: Source> Run<'a, S> {
     }
 
     fn start(&mut self, sink: &mut impl Sink<S>) -> Result<()> {
-        let starts_at_exec =
-            |event: &Event| event.attr.flags.contains(Flags::ENABLE_ON_EXEC) && !event.every_task;
         // Tracking starts before /proc is read, so that no change falls between the two.
         let tracking =
-            self.scope(|event| event.role == Role::SideBand && !starts_at_exec(event), false);
+            self.scope(|event| event.role == Role::SideBand && !event.starts_at_exec(), false);
         self.source.set_enabled(true, &tracking)?;
         sink.begin(&mut self.source)?;
         if self.config.schedule.starts_disabled {
             self.announce("Events disabled");
         } else {
             self.first_enabled = Some(self.source.now());
-            let starts_now = |event: &Event| event.leader.is_none() && !starts_at_exec(event);
+            let starts_now = |event: &Event| event.leader.is_none() && !event.starts_at_exec();
             self.source.set_enabled(true, &self.scope(starts_now, true))?;
         }
         if let Some(held) = self.held.take() {

@@ -23,7 +23,6 @@ use super::{Sink, Stopped};
 use crate::event::{Event, EventId, RingKind, Role, times};
 use crate::kernel::Session;
 use crate::source::{LONGEST_WAIT, Source, gap_warnings};
-use crate::target::Target;
 
 /// How counts are divided and adjusted.
 #[derive(Clone, Copy)]
@@ -270,7 +269,7 @@ pub(super) fn drain(
 
 /// A task can lose its counters, and only the records of tasks show that.
 pub(super) fn longest_wait(session: &Session) -> Option<Duration> {
-    (!matches!(session.target, Target::Cpus(_))).then_some(LONGEST_WAIT)
+    session.target.follows_tasks().then_some(LONGEST_WAIT)
 }
 
 /// What the counts leave out.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use probeline_analysis::totals::Table;
-use probeline_perf_data::attr::Flags;
 
 use super::{Sink, Stopped, counting};
+use crate::event::attr::samples_every_hit;
 use crate::event::{Event, EventId, Writer};
 use crate::kernel::Session;
 use crate::source::Source;
@@ -60,9 +60,8 @@ impl<'a> TotalsSink<'a> {
 /// the event's own count shows them.
 fn unseen_samples(session: &Session, id: EventId, totalled: u64) -> Result<u64> {
     let Event { attr, writer, tally, .. } = &session.evlist.events[id];
-    let is_every_hit = attr.sample_period == 1 && !attr.flags.contains(Flags::FREQ);
     let (Writer::Kernel, true, Some(planned), Some(tallies)) =
-        (writer, is_every_hit, tally, &session.tallies)
+        (writer, samples_every_hit(attr), tally, &session.tallies)
     else {
         return Ok(0);
     };

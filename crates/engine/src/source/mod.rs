@@ -25,7 +25,7 @@ use crate::event::{EventId, Evlist, PerEvent, RingKind, Role};
 /// Rings wake us as they fill. This bounds how long a sparse record waits to be read.
 pub const LONGEST_WAIT: Duration = Duration::from_millis(400);
 
-/// Where a run's records come from: the kernel, a simulation, or a stage in front of either.
+/// Where a run's records come from: the kernel, or a simulation of it.
 pub trait Source {
     /// The events, with the attrs that they were opened with.
     fn evlist(&self) -> &Evlist;

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use probeline_host::cpus;
+
 use super::Snapshot;
 
 #[derive(Default)]
@@ -13,14 +15,15 @@ pub struct OverwriteBuffer {
 }
 
 impl OverwriteBuffer {
-    /// It keeps about `limit` bytes.
-    pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+    /// It keeps about as much as a ring of this many pages on each CPU.
+    pub fn like_rings(pages: usize) -> Self {
+        Self { limit: pages * rustix::param::page_size() * cpus::online_count(), ..Self::default() }
     }
 
     /// Moves all that it has to a snapshot.
     pub fn take_into(&mut self, snapshot: &mut Snapshot) {
-        let Self { batches, has_gap, .. } = std::mem::replace(self, Self::new(self.limit));
+        let empty = Self { limit: self.limit, ..Self::default() };
+        let Self { batches, has_gap, .. } = std::mem::replace(self, empty);
         snapshot.records.extend(batches.into_iter().flatten());
         snapshot.has_gap |= has_gap;
     }

@@ -76,7 +76,6 @@ impl Stacks {
                 && it.ring_kind != RingKind::Trigger
                 && !it.is_overwritten_in_kernel()
         };
-        let ring_size = source.ring_sizes().pages * rustix::param::page_size();
         Ok(Some(Self {
             events,
             is_unwound: all.iter().map(|event| event.unwinding.is_some()).collect(),
@@ -91,9 +90,7 @@ impl Stacks {
             returned: 0,
             needed_for_round: 0,
             backlog: 0,
-            recent: OverwriteBuffer::new(
-                ring_size * probeline_host::cpus::online().map_or(1, |it| it.len()),
-            ),
+            recent: OverwriteBuffer::like_rings(source.ring_sizes().pages),
             sites: Sites::default(),
             stored_events: EventIndex::new(
                 all.iter_enumerated().map(|(id, it)| (it.stored_attr(), source.ids(id))),

@@ -54,11 +54,7 @@ impl Recording {
     /// Opens `path`, or without one a pipe on standard input, or else `perf.data`. With `force`,
     /// other users' files are trusted.
     pub fn open(path: Option<&Path>, force: bool) -> Result<Self> {
-        Ok(Self { force, ..Self::find(path, force)? })
-    }
-
-    fn find(path: Option<&Path>, force: bool) -> Result<Self> {
-        match path {
+        let recording = match path {
             Some(path) if path == "-" => {
                 ensure!(
                     !io::stdin().is_terminal(),
@@ -73,7 +69,8 @@ impl Recording {
                 }
                 _ => Self::open_path(Path::new(DEFAULT_PATH), force),
             },
-        }
+        };
+        Ok(Self { force, ..recording? })
     }
 
     fn open_path(path: &Path, force: bool) -> Result<Recording> {

@@ -24,7 +24,8 @@ pub mod map_type {
     /// The types in which every index has a value.
     pub const ARRAYS: [u32; 2] = [ARRAY, PERCPU_ARRAY];
     /// The types that have a value for each CPU.
-    pub const PER_CPU: [u32; 3] = [PERCPU_ARRAY, PERCPU_HASH, ffi::BPF_MAP_TYPE_LRU_PERCPU_HASH];
+    pub(super) const PER_CPU: [u32; 3] =
+        [PERCPU_ARRAY, PERCPU_HASH, ffi::BPF_MAP_TYPE_LRU_PERCPU_HASH];
     /// The types that hold plain data by key.
     pub const DATA: [u32; 8] = [
         ARRAY,
@@ -223,6 +224,13 @@ impl Map {
             last = Some(key);
         }
         Err(io::Error::other("its keys change faster than they can be read"))
+    }
+
+    /// Empties a hash map. Returns how many keys it had.
+    pub fn clear(&self) -> io::Result<usize> {
+        let keys = self.keys()?;
+        keys.iter().try_for_each(|key| self.take(key).map(drop))?;
+        Ok(keys.len())
     }
 
     /// The values of a plain hash map, one after another. The kernel walks its buckets once, so this

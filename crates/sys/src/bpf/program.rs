@@ -72,14 +72,7 @@ pub struct IteratorLink(OwnedFd);
 impl Program {
     /// Loads generated code.
     pub fn load(name: &str, program_type: ProgramType, code: &[Instruction]) -> io::Result<Self> {
-        let (number, expected_attach_type) = program_type.numbers();
-        let prog_flags = if program_type == ProgramType::Call { ffi::BPF_F_SLEEPABLE } else { 0 };
-        load(
-            name,
-            number,
-            code,
-            ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() },
-        )
+        Self::load_as(name, program_type, code, program_type == ProgramType::Call)
     }
 
     /// Loads generated code that may sleep, as it does when it takes a page fault.
@@ -88,14 +81,20 @@ impl Program {
         program_type: ProgramType,
         code: &[Instruction],
     ) -> io::Result<Self> {
-        let ((number, expected_attach_type), prog_flags) =
-            (program_type.numbers(), ffi::BPF_F_SLEEPABLE);
-        load(
-            name,
-            number,
-            code,
-            ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() },
-        )
+        Self::load_as(name, program_type, code, true)
+    }
+
+    fn load_as(
+        name: &str,
+        program_type: ProgramType,
+        code: &[Instruction],
+        sleeps: bool,
+    ) -> io::Result<Self> {
+        let (number, expected_attach_type) = program_type.numbers();
+        let prog_flags = if sleeps { ffi::BPF_F_SLEEPABLE } else { 0 };
+        let options =
+            ffi::bpf_prog_load_opts { expected_attach_type, prog_flags, ..Default::default() };
+        load(name, number, code, options)
     }
 
     /// Loads code for the entry or the return of the function with this id in the kernel's BTF, or
@@ -305,19 +304,20 @@ impl Link {
         // integers, so any member can be read.
         unsafe {
             check(ffi::bpf_link_get_info_by_fd(link.as_raw_fd(), &mut info, &mut size))?;
+            // The kernel gives the size of its own struct, which has grown to hold these members.
+            let start = (&raw const info).addr();
+            let known = |count: &u64| {
+                (std::ptr::from_ref(count).addr() - start < size as usize).then_some(*count)
+            };
             if info.type_ == ffi::BPF_LINK_TYPE_KPROBE_MULTI {
-                let missed = &info.__bindgen_anon_1.kprobe_multi.missed;
-                let offset = (&raw const *missed).addr() - (&raw const info).addr();
-                return Ok((offset < size as usize).then_some(*missed));
+                return Ok(known(&info.__bindgen_anon_1.kprobe_multi.missed));
             }
             let event = &info.__bindgen_anon_1.perf_event;
             let is_kprobe = info.type_ == ffi::BPF_LINK_TYPE_PERF_EVENT
                 && [ffi::BPF_PERF_EVENT_KPROBE, ffi::BPF_PERF_EVENT_KRETPROBE]
                     .contains(&event.type_);
-            // The kernel gives the size of its own struct, which has grown to hold this member.
-            let missed = &event.__bindgen_anon_1.kprobe.missed;
-            let offset = (&raw const *missed).addr() - (&raw const info).addr();
-            Ok((offset < size as usize).then_some(if is_kprobe { *missed } else { 0 }))
+            let missed = known(&event.__bindgen_anon_1.kprobe.missed);
+            Ok(missed.map(|missed| if is_kprobe { missed } else { 0 }))
         }
     }
 }

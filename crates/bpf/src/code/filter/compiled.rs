@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 
 use probeline_syntax::filter::steps::{Check, Next, Step};
-use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R3, R7 as WORD};
+use probeline_sys::bpf::instruction::{Instruction, R0, R1, R2, R7 as WORD};
 
 use super::words::{CONTEXT, KernelFacts, MissingMember, WordSource};
 use crate::code::assembler::Condition::*;
@@ -22,7 +22,7 @@ pub fn counts(kept: bool) -> impl Iterator<Item = u32> {
     (0..LINES).map(move |line| line * LINE_SIZE + 8 * u32::from(kept))
 }
 
-/// The program. The kernel must [know](Kernel::knows) each step's word. A sample that is kept goes on
+/// The program. The kernel must [know](KernelFacts::knows) each step's word. A sample that is kept goes on
 /// to the program in the array `next`, if that has one.
 pub fn assemble(
     steps: &[Step],
@@ -51,7 +51,7 @@ pub fn assemble(
     if let Some(next) = next {
         let done = code.label();
         code.jump_if(WORD, Equal, 0, done);
-        go_on(&mut code, next);
+        code.tail_call_first(next);
         code.place(done);
     }
     code.set(R0, WORD);
@@ -63,16 +63,9 @@ pub fn assemble(
 pub fn keep_all(next: RawFd) -> Vec<Instruction> {
     let mut code = Assembler::default();
     code.set(CONTEXT, R1);
-    go_on(&mut code, next);
+    code.tail_call_first(next);
     code.return_with(1);
     code.finish()
-}
-
-fn go_on(code: &mut Assembler, next: RawFd) {
-    code.set(R1, CONTEXT);
-    code.set_map(R2, next);
-    code.set(R3, 0);
-    code.call(Helper::bpf_tail_call);
 }
 
 /// Jumps to the verdict of the steps. The context is in `r6`, and no other register is preserved.

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 
 use probeline_sys::bpf::instruction::{
-    FRAME, Instruction, R0, R1, R2, R3, R4, R7 as ENTRY, R8 as CALLER, R9 as CALLER_START, Register,
+    FRAME, Instruction, R0, R1, R2, R7 as ENTRY, R8 as CALLER, R9 as CALLER_START, Register,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -26,7 +26,6 @@ use crate::helper::Helper;
 pub const SLOTS_PER_USER: u32 = 64;
 
 const KEY: i16 = SPARE - 8;
-const BPF_NOEXIST: i32 = 1;
 
 /// The registration program's context, which it also answers in.
 #[repr(C)]
@@ -86,14 +85,7 @@ pub fn assemble(
 
     // Entries are never deleted, so an entry's memory cannot be reused for another key while we
     // read it.
-    code.look_up_key(entries, KEY);
-    code.jump_if(R0, NotEqual, 0, found);
-    code.set_map(R1, entries);
-    code.set_sum(R2, FRAME, i32::from(KEY));
-    code.set_map_value(R3, blank, 0);
-    code.set(R4, BPF_NOEXIST);
-    code.call(Helper::bpf_map_update_elem);
-    code.look_up_key(entries, KEY);
+    code.look_up_or_add(entries, KEY, (blank, 0), found);
     code.jump_if(R0, Equal, 0, no_room);
     code.place(found);
     code.set(ENTRY, R0);

@@ -160,9 +160,7 @@ impl KernelFacts<'_> {
                 // Some kernels leave the bytes after the NUL as they were.
                 code.store(U64, FRAME, SPARE, 0);
                 code.store(U64, FRAME, SPARE + 8, 0);
-                code.set_sum(R1, FRAME, i32::from(SPARE));
-                code.set(R2, 16);
-                code.call(Helper::bpf_get_current_comm);
+                code.copy_name(SPARE);
                 code.load(U64, R0, FRAME, SPARE + offset);
             }
             WordSource::Sample { member, offset, size } => {
@@ -194,7 +192,6 @@ impl Assembler {
         self.set(R2, R0);
         self.apply(ShiftLeft, R2, 3);
         self.apply(Add, R1, R2);
-        self.set(R2, 1);
-        self.atomic_add(U64, R1, 0, R2);
+        self.increment();
     }
 }

@@ -137,10 +137,3 @@ impl Fields<'_> {
         Ok(())
     }
 }
-
-/// Copies the running thread's name to the 16 bytes of stack at `to`.
-pub(super) fn copy_name(code: &mut Assembler, to: i16) {
-    code.set_sum(R1, FRAME, i32::from(to));
-    code.set(R2, 16);
-    code.call(Helper::bpf_get_current_comm);
-}

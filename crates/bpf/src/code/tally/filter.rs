@@ -77,8 +77,8 @@ impl Fields<'_> {
                 compare_text(code, text, copy, yes, no)?;
             }
             Condition::Name(ref text) => {
-                let copy = |code: &mut _, (to, _)| {
-                    fields::copy_name(code, to);
+                let copy = |code: &mut Assembler, (to, _)| {
+                    code.copy_name(to);
                     Ok(())
                 };
                 compare_text(code, text, copy, yes, no)?;

@@ -37,7 +37,6 @@ const RESULT: i16 = -24;
 /// The stack below this has the key, and before that a filter's strings.
 const BELOW_SPARE: i16 = -32;
 
-const BPF_NOEXIST: i32 = 1;
 /// In the shared memory, the epoch as a `u32`: 0 or 1.
 pub const EPOCH: u32 = 0;
 /// In the shared memory, a row of zeros.
@@ -195,7 +194,10 @@ impl Adder<'_> {
         let found = self.code.label();
         if let Some(table) = self.maps.table.filter(|_| self.tally.is_keyed()) {
             self.build_key()?;
-            self.find_row(table, found);
+            // Another CPU may be adding the same key, so both add zeros and then look again.
+            let key = self.in_key(0);
+            self.code.look_up_or_add(table, key, (self.maps.shared, ZEROS), found);
+            self.code.jump_if(R0, NotEqual, 0, found);
         }
         self.load_epoch_plus(FixedRow::Rest(0).of(self.tally.number));
         self.code.store(U32, FRAME, SPARE, R0);
@@ -259,7 +261,7 @@ impl Adder<'_> {
                 return Ok(());
             }
             KeySource::Name(None) => {
-                fields::copy_name(code, to);
+                code.copy_name(to);
                 return Ok(());
             }
             KeySource::KernelStack => {
@@ -285,29 +287,10 @@ impl Adder<'_> {
             }
             KeySource::Cpu => code.call(Helper::bpf_get_smp_processor_id),
             KeySource::Cgroup => code.call(Helper::bpf_get_current_cgroup_id),
-            KeySource::Function => {
-                code.set(R1, CONTEXT);
-                code.cookie_function();
-            }
+            KeySource::Function => code.cookie_function(),
         }
         code.store(U64, FRAME, to, R0);
         Ok(())
-    }
-
-    /// Jumps to `found` with the key's row in `r0`, unless the table has no room for it.
-    fn find_row(&mut self, table: RawFd, found: Label) {
-        let key = self.in_key(0);
-        let code = &mut *self.code;
-        code.look_up_key(table, key);
-        code.jump_if(R0, NotEqual, 0, found);
-        // Another CPU may be adding the same key, so both add zeros and then look again.
-        code.set_map(R1, table);
-        code.set_sum(R2, FRAME, i32::from(key));
-        code.set_map_value(R3, self.maps.shared, ZEROS);
-        code.set(R4, BPF_NOEXIST);
-        code.call(Helper::bpf_map_update_elem);
-        code.look_up_key(table, key);
-        code.jump_if(R0, NotEqual, 0, found);
     }
 
     fn read_value(&mut self, value: &Measured, failed: Label) -> Result<(), Error> {

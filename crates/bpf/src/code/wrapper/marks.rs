@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 
 use probeline_symbols::probes::fetch::{Fetch, Start};
 use probeline_symbols::probes::{Architecture, Guard};
-use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R6, R7};
+use probeline_sys::bpf::instruction::{FRAME, R0, R1, R2, R3, R4, R7};
 
 use crate::code::assembler::Condition::*;
 use crate::code::assembler::Operation::*;
@@ -38,7 +38,6 @@ pub(super) fn apply_guard(
     skip: Label,
 ) -> Result<(), Error> {
     let (counts, clears) = (code.label(), code.label());
-    code.set(R1, R6);
     code.cookie_guard();
     code.jump_if(R0, Equal, Guard::None as i32, counts);
     code.set(R7, R0);
@@ -67,7 +66,6 @@ pub(super) fn apply_guard(
         put(24, Start::Register(Architecture::NATIVE.ip))?;
     } else {
         // Here the probed address was the instruction's own, and not yet the function's.
-        code.set(R1, R6);
         code.cookie_to_function();
         code.load(U64, R1, FRAME, KEY + 16);
         code.apply(Add, R0, R1);

@@ -115,7 +115,7 @@ impl Wrapper<'_> {
                 self.handle_result(&mut code, &frame, kept)?;
             }
         }
-        Ok(Rewritten { code: code.try_finish().map_err(|_| Error::TooLong)?, places })
+        Ok(Rewritten { code: code.try_finish()?, places })
     }
 }
 

@@ -88,7 +88,6 @@ impl Wrapper<'_> {
                 if let Some(slot) = slot {
                     code.set(R3, slot as i32);
                 } else {
-                    code.set(R1, R6);
                     code.cookie_slot();
                     code.set(R3, R0);
                 }
@@ -101,7 +100,6 @@ impl Wrapper<'_> {
                 for variant in self.variants.iter().filter(|it| !it.emitter.is_empty()) {
                     let next = code.label();
                     if self.variants.len() > 1 {
-                        code.set(R1, R6);
                         code.cookie_slot();
                         code.jump_if(R0, NotEqual, variant.cookie as i32, next);
                     }

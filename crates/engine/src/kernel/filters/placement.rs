@@ -159,7 +159,7 @@ impl<'a> FilterPlacer<'a> {
         all: &[Descriptor],
         compiles: bool,
     ) -> Result<(Option<InKernel>, steps::Division)> {
-        let follows_tasks = compiles || !matches!(self.target, Target::Cpus(_));
+        let follows_tasks = compiles || self.target.follows_tasks();
         let knows = |word: Word| filter::pinned::knows(self.kernel, word, follows_tasks);
         let division = steps::divide(filter, &knows);
         let in_kernel = match &division.steps[..] {

@@ -17,7 +17,7 @@ use anyhow::{Result, ensure};
 use probeline_host::cpus;
 use probeline_host::diagnostics::verbose;
 use probeline_perf_data::attr::{Attr, Flags, ReadFormat};
-use probeline_sys::bpf::Link;
+use probeline_sys::bpf::{Link, Program};
 use probeline_sys::perf_event::{CounterValues, PerfEvent};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -253,6 +253,24 @@ impl PerfEvents {
             }
         }
         exited
+    }
+
+    /// Runs a program on an event's samples, for as long as the returned links live.
+    pub fn attach(&self, event: EventId, program: &Program) -> io::Result<Vec<Link>> {
+        self.descriptors(event).iter().map(|it| program.attach(&it.event, 0)).collect()
+    }
+
+    /// Does the same for the event's added descriptors, for as long as those are open.
+    pub fn attach_added(
+        &mut self,
+        event: EventId,
+        program: &Program,
+        added: &[DescriptorId],
+    ) -> io::Result<()> {
+        for &id in added.iter().filter(|id| id.event == event) {
+            self.hold(id, [program.attach(&self.descriptor(id).event, 0)?]);
+        }
+        Ok(())
     }
 
     /// Keeps a program attached to an added descriptor for as long as that is open.

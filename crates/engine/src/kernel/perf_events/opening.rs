@@ -56,12 +56,11 @@ impl<'a> Opener<'a> {
                 RingKind::Trigger => 1,
                 _ if group.is_overwritten => u32::MAX >> 1,
                 _ if event.wakes_at_once => 1,
-                _ => (rings.size(group) / 4).min(LARGEST_BATCH) as u32,
+                _ => (rings.size(group.ring_kind) / 4).min(LARGEST_BATCH) as u32,
             };
             State {
                 watermark,
-                starts_at_exec: first.attr.flags.contains(Flags::ENABLE_ON_EXEC)
-                    && !first.every_task,
+                starts_at_exec: first.starts_at_exec(),
                 is_settled: false,
                 is_absent: event.is_never_opened(),
             }

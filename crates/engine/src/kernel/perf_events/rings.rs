@@ -155,8 +155,8 @@ impl Rings {
         rings
     }
 
-    fn pages(&self, group: RingGroup) -> usize {
-        match group.ring_kind {
+    fn pages(&self, ring_kind: RingKind) -> usize {
+        match ring_kind {
             RingKind::Ordinary | RingKind::Overwritten => self.pages.samples,
             RingKind::Counted => 0,
             RingKind::Tasks | RingKind::Trigger => self.pages.side,
@@ -170,13 +170,13 @@ impl Rings {
     }
 
     /// The bytes that one ring can hold.
-    pub fn size(&self, group: RingGroup) -> usize {
-        self.pages(group) * rustix::param::page_size()
+    pub fn size(&self, ring_kind: RingKind) -> usize {
+        self.pages(ring_kind) * rustix::param::page_size()
     }
 
     /// The bytes that all rings together can hold.
     pub fn capacity(&self) -> u64 {
-        self.mapped.keys().map(|&(group, _)| self.size(group) as u64).sum()
+        self.mapped.keys().map(|&(group, _)| self.size(group.ring_kind) as u64).sum()
     }
 
     /// Leads a descriptor's records to its group's ring on its CPU, which it maps if it is the first.
@@ -185,7 +185,7 @@ impl Rings {
         if let Some(Mapped { owner, .. }) = self.mapped.get(&(group, *cpu)) {
             return event.share_ring(owner).context("cannot share a ring between events");
         }
-        let pages = self.pages(group);
+        let pages = self.pages(group.ring_kind);
         let memory = match group.ring_kind {
             RingKind::Counted => return Ok(()),
             _ if group.is_overwritten => {
@@ -193,8 +193,8 @@ impl Rings {
             }
             _ => Ring::map(event, pages).map(Memory::Drained),
         };
-        let count = || cpus::online().map_or(1, |online| online.len());
-        let memory = memory.map_err(|error| errors::of_ring(&error, pages, count()))?;
+        let memory =
+            memory.map_err(|error| errors::of_ring(&error, pages, cpus::online_count()))?;
         let ids =
             if group.is_twin { Ids::Fixed(*id) } else { Ids::Own { aliases: HashMap::new() } };
         let losses = self.largest_records.get(&group).copied().map(RingLosses::new);
@@ -219,8 +219,7 @@ impl Rings {
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
         let mut found = false;
-        let size =
-            self.size(RingGroup { ring_kind, is_overwritten: false, owner: None, is_twin: false });
+        let size = self.size(ring_kind);
         for (_, ring) in
             self.mapped.iter_mut().filter(|((group, _), _)| group.ring_kind == ring_kind)
         {

@@ -49,7 +49,7 @@ impl RunningObject {
     ) -> Result<(), EventError> {
         self.maps.fill(events, perf_events, target, None)?;
         self.attach_relays();
-        let (known, has_tasks) = (opener.unarmed.len(), !matches!(target, Target::Cpus(_)));
+        let (known, has_tasks) = (opener.unarmed.len(), target.follows_tasks());
         let attacher = Attacher { perf_events, opener, has_tasks, on_trampolines: HashSet::new() };
         self.attach(attacher).map_err(|error| self.span.error(error))?;
         self.is_armed_by_task = opener.unarmed.len() > known;
@@ -80,15 +80,15 @@ impl RunningObject {
             self.has_late_cpu = true;
             self.maps.fill(events, perf_events, target, cpu)?;
         }
-        let new = |event| added.iter().copied().filter(move |id| id.event == event);
         for (event, output) in &self.emitters.outputs {
-            for descriptor in new(*event).map(|id| perf_events.descriptor(id)) {
+            for &id in added.iter().filter(|id| id.event == *event) {
+                let descriptor = perf_events.descriptor(id);
                 output.set_descriptor(descriptor.cpu, descriptor.event.as_fd())?;
             }
         }
         for RunningProgram { attached, program, .. } in &self.programs {
-            for id in attached.filtered_event.into_iter().flat_map(new) {
-                perf_events.hold(id, [program.attach(&perf_events.descriptor(id).event, 0)?]);
+            if let Some(event) = attached.filtered_event {
+                perf_events.attach_added(event, program, added)?;
             }
         }
         Ok(())
@@ -256,11 +256,9 @@ impl RunningProgram {
 
     fn attach_to_samples(&mut self, event: EventId, perf_events: &PerfEvents) -> Result<()> {
         self.attached.filtered_event = Some(event);
-        for descriptor in perf_events.descriptors(event) {
-            let link = self.program.attach(&descriptor.event, 0);
-            let link = link.map_err(|error| attach_error(&self.plan.name, "its event", &error))?;
-            self.attached.links.push(link);
-        }
+        let links = perf_events.attach(event, &self.program);
+        let refused = |error| attach_error(&self.plan.name, "its event", &error);
+        self.attached.links.extend(links.map_err(refused)?);
         Ok(())
     }
 }

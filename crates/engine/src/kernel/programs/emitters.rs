@@ -99,11 +99,7 @@ impl Emitters {
             context,
             format: &tracepoint.format,
             fields,
-            call_data_limit: if tracepoint.system == "syscalls" {
-                tracefs::call_data_limit()
-            } else {
-                0
-            },
+            call_data_limit: if tracepoint.is_of_call() { tracefs::call_data_limit() } else { 0 },
             period: attr.sample_period,
             hits_by_cpu,
             scratch,

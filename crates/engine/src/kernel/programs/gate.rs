@@ -22,10 +22,7 @@ use probeline_sys::shared_memory::SharedMemory;
 use crate::event::EventId;
 use crate::event::lookup::tracepoints;
 use crate::plan::programs::{ProgramPlan, any_cpu};
-use crate::target::Target;
-
-/// Each pass over a running target's threads covers one more generation of them.
-const MOST_PASSES: usize = 16;
+use crate::target::{MOST_PASSES, Target};
 
 pub struct Gate {
     map: Map,
@@ -48,11 +45,11 @@ impl Gate {
         cgroup: Option<Arc<Cgroup>>,
         capabilities: Capabilities,
     ) -> Result<Self> {
-        let has_target = !matches!(target, Target::Cpus(_))
+        let has_target = target.follows_tasks()
             && programs.iter().any(|program| program.gate == wrapper::Gate::Target);
         let is_named = has_target && matches!(target, Target::Running(_));
-        let namespace = is_named && !tasks::in_first_pid_namespace()?;
-        let namespace = namespace.then(super::pid_namespace).transpose()?;
+        let namespace =
+            if is_named { tasks::nested_pid_namespace()?.map(super::for_code) } else { None };
         // One more set of statistics serves the listener for `bpf_printk`.
         let programs = programs.len() as u32 + 1;
         let has_cpus = !target.has_every_cpu();
@@ -83,7 +80,8 @@ impl Gate {
             Target::Cpus(_) => {}
             Target::Command(pid) => {
                 gate.memory.word(AWAITED_PID).store(*pid, SeqCst);
-                gate.track(tracker::first_exec(gate.control(), super::pid_namespace()?))?;
+                let namespace = super::for_code(tasks::pid_namespace()?);
+                gate.track(tracker::first_exec(gate.control(), namespace))?;
             }
             Target::Running(running) => {
                 if let Some(namespace) = namespace {

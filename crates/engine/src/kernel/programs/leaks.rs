@@ -56,10 +56,7 @@ impl RunningObject {
         if self.maps.plan.least_age.is_none() {
             return Ok(());
         }
-        let live = self.maps.named(LIVE)?;
-        let keys = live.keys()?;
-        keys.iter().try_for_each(|key| live.take(key).map(drop))?;
-        if let count @ 1.. = keys.len() {
+        if let count @ 1.. = self.maps.named(LIVE)?.clear()? {
             warn(format_args!(
                 "leaks forgets {count} allocations, since a pause may have freed them"
             ));

@@ -245,9 +245,7 @@ impl Wrapping<'_> {
             rings: &rings,
             has_dynamic_pointers: rings.is_empty()
                 || self.capabilities.has(Feature::DynamicPointers),
-            namespace: (!tasks::in_first_pid_namespace()?)
-                .then(super::pid_namespace)
-                .transpose()?,
+            namespace: tasks::nested_pid_namespace()?.map(super::for_code),
             nesting_counter: self.nesting_counter,
             throw: program.throws.then(|| kernel::function_id("bpf_throw", None)).flatten(),
         };
@@ -390,10 +388,9 @@ fn make_emitter_arrays(programs: &[ProgramPlan]) -> Result<(Vec<Map>, Vec<Option
     let (mut arrays, mut by_kind) = (Vec::new(), BTreeMap::new());
     let mut array_of = |program: &ProgramPlan| {
         let program_type = program.hooks.program_type;
-        let selects = program.hooks.routes.iter().any(|route| route.event.is_some());
         let is_tail_called = program.gate == wrapper::Gate::Open && program.hooks.has_cookies();
         let is_in_place = program.overrides_return || program.is_tallied_in_place;
-        if program.is_sleepable || is_in_place || !(selects || is_tail_called) {
+        if program.is_sleepable || is_in_place || !(program.hooks.selects() || is_tail_called) {
             return Ok(None);
         }
         let kind = (program_type, (!program.hooks.has_cookies()).then_some(program.index));

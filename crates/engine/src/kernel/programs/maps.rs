@@ -157,7 +157,7 @@ impl Maps {
         let is_readable = !event.attr.flags.contains(Flags::INHERIT)
             && descriptors.iter().all(|d| d.tid == first_thread);
         let needs_own_counter = event.writer == Writer::Kernel && !is_readable;
-        if needs_own_counter && only.is_none() && !matches!(target, Target::Cpus(_)) {
+        if needs_own_counter && only.is_none() && target.follows_tasks() {
             note(format_args!(
                 "in map '{}', {} counts every task of each CPU; with no-inherit it counts a single thread",
                 connection.map, event.name

@@ -142,8 +142,7 @@ impl RunningObject {
     }
 }
 
-/// Our pid namespace, as generated code names it.
-fn pid_namespace() -> anyhow::Result<PidNamespace> {
-    let tasks::PidNamespace { device, inode } = tasks::pid_namespace()?;
-    Ok(PidNamespace { device, inode })
+/// A pid namespace, as generated code names it.
+fn for_code(tasks::PidNamespace { device, inode }: tasks::PidNamespace) -> PidNamespace {
+    PidNamespace { device, inode }
 }

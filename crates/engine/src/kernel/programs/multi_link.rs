@@ -4,7 +4,6 @@ use std::io;
 
 use probeline_symbols::probes::ProbeAddress;
 use probeline_sys::bpf::Link;
-use probeline_sys::mapped_file::{MappedFile, open_regular};
 
 use super::RunningProgram;
 use crate::plan::programs::point::{Point, ProbePoint, c_string};
@@ -45,8 +44,7 @@ impl RunningProgram {
         let Some(file) = &first.file else {
             return self.program.attach_to_functions(&places);
         };
-        // The kernel tells that it cannot step over an instruction only when it arms a mapping that exists.
-        let _mapping = MappedFile::private(&open_regular(file)?)?;
+        let _mapping = super::opener::map(file)?;
         self.program.attach_to_offsets(&c_string(file).map_err(io::Error::other)?, &places)
     }
 }

@@ -93,7 +93,8 @@ impl ProbeOpener {
     }
 }
 
-fn map(file: &Path) -> io::Result<MappedFile> {
+/// The kernel tells that it cannot step over an instruction only when it arms a mapping that exists.
+pub fn map(file: &Path) -> io::Result<MappedFile> {
     MappedFile::private(&open_regular(file)?)
 }
 

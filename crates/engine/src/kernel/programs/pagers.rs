@@ -29,7 +29,7 @@ pub fn attach(
     let mut links = Vec::new();
     let selected = program.hooks.routes.iter().filter_map(|route| Some(&events[route.event?]));
     for event in selected.filter(|event| event.tally.is_none()) {
-        let of_call = event.tracepoint.as_ref().filter(|it| it.system == "syscalls");
+        let of_call = event.tracepoint.as_ref().filter(|it| it.is_of_call());
         let Some(format) = of_call.map(|it| &it.format) else { continue };
         let Some(code) = pager(format, tracefs::call_data_limit()) else { continue };
         let code = wrapper.wrap(&code, &[])?.code;

@@ -112,11 +112,7 @@ impl RunningObject {
                 .sum::<u64>()
         };
         let (plan, prints) = (&self.maps.plan, sum(Statistic::Prints));
-        let has_events = self
-            .programs
-            .iter()
-            .flat_map(|running| &running.plan.hooks.routes)
-            .any(|route| route.event.is_some());
+        let has_events = self.programs.iter().any(|running| running.plan.hooks.selects());
         if prints > 0 && !self.has_printk_event {
             Some(format!("bpf_printk was called {prints} times; the term printk records its text"))
         } else {

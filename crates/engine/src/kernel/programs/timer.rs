@@ -195,7 +195,7 @@ impl Inspection<'_> {
             close();
             // After a pause, an old start could be paired with another call's end.
             for map in ["waits", calls::STARTS].iter().filter_map(|it| self.maps.named(it).ok()) {
-                map.keys()?.iter().try_for_each(|key| map.take(key).map(drop))?;
+                map.clear()?;
             }
             return Ok(Vec::new());
         }

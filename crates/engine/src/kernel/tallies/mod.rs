@@ -110,9 +110,7 @@ impl Tallies {
             let attached = facts::with_kernel(capabilities, |kernel| {
                 let code = planned.tally.assemble_for_samples(self.maps(), kernel)?;
                 let program = Program::load("probeline_tally", ProgramType::Sample, &code)?;
-                let links =
-                    perf_events.descriptors(id).iter().map(|it| program.attach(&it.event, 0));
-                let links = links.collect::<io::Result<_>>()?;
+                let links = perf_events.attach(id, &program)?;
                 Ok((id, program, links))
             });
             self.samplers.push(attached.with_context(|| format!("cannot total {name}"))?);
@@ -123,9 +121,7 @@ impl Tallies {
     /// Does the same for descriptors that were opened late.
     pub fn attach_again(&self, perf_events: &mut PerfEvents, added: &[DescriptorId]) -> Result<()> {
         for (event, program, _) in &self.samplers {
-            for &id in added.iter().filter(|id| id.event == *event) {
-                perf_events.hold(id, [program.attach(&perf_events.descriptor(id).event, 0)?]);
-            }
+            perf_events.attach_added(*event, program, added)?;
         }
         Ok(())
     }

@@ -33,8 +33,10 @@ pub fn complete(
         CallKind::Function
     };
     maps.timed_call = found.call_name.map(|name| TimedCall { name, kind, has_threshold: false });
-    if builtin.timing == Some(Timing::Sleeps) && !tasks::in_first_pid_namespace()? {
-        set("pid_namespace", "", tasks::pid_namespace()?.inode)?;
+    if builtin.timing == Some(Timing::Sleeps)
+        && let Some(own) = tasks::nested_pid_namespace()?
+    {
+        set("pid_namespace", "", own.inode)?;
     }
     if let Some(payload) = request.arguments.and(maps.payloads.get_mut(EVENTS_MAP)) {
         let layout = ArgumentLayout::new(&found.arguments)?;

@@ -37,7 +37,7 @@ impl ObjectEvents {
 
     pub fn add_tracepoint(&mut self, tracepoint: Tracepoint) -> EventId {
         // As in perf, only system calls count as happening in user space, and they are both.
-        let in_user_space = (tracepoint.system != "syscalls").then_some(false);
+        let in_user_space = (!tracepoint.is_of_call()).then_some(false);
         self.add(ResolvedEvent { in_user_space, ..described(tracepoint) })
     }
 

@@ -71,11 +71,20 @@ pub struct Hooks {
 }
 
 impl Hooks {
+    pub fn points(&self) -> impl Iterator<Item = &Point> {
+        self.routes.iter().flat_map(|route| &route.points)
+    }
+
     pub fn probes(&self) -> impl Iterator<Item = &ProbePoint> {
-        self.routes.iter().flat_map(|route| &route.points).filter_map(|point| match point {
+        self.points().filter_map(|point| match point {
             Point::Probe(probe) => Some(&**probe),
             _ => None,
         })
+    }
+
+    /// Whether an event gets the hits that the program selects.
+    pub fn selects(&self) -> bool {
+        self.routes.iter().any(|route| route.event.is_some())
     }
 
     /// Whether their attachments have cookies, and those are ours to choose.

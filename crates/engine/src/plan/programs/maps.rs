@@ -267,8 +267,8 @@ impl MapPlan {
             if self.connections.iter().any(|connection| connection.map == *name) {
                 continue;
             }
-            if let Some(uses) = survey.maps.get(name).filter(|uses| !uses.read_by.is_empty()) {
-                if loaded.iter().any(|program| uses.read_by.contains(&program.name)) {
+            if let Some(readers) = survey.maps.get(name).filter(|readers| !readers.is_empty()) {
+                if loaded.iter().any(|program| readers.contains(&program.name)) {
                     warn(format_args!(
                         "no counter is in map '{name}'; add one with the term map:{name}.event=EVENT"
                     ));

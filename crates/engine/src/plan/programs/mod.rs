@@ -116,12 +116,13 @@ impl ObjectPlan {
         first.filter(|_| sent.all(|other| other == first))
     }
 
+    fn points(&self) -> impl Iterator<Item = &Point> {
+        self.programs.iter().flat_map(|program| program.hooks.points())
+    }
+
     /// Whether one of its programs keeps or drops the samples of this event.
     pub(crate) fn runs_on_samples_of(&self, event: EventId) -> bool {
-        let routes = self.programs.iter().flat_map(|program| &program.hooks.routes);
-        routes
-            .flat_map(|it| &it.points)
-            .any(|it| matches!(*it, Point::Sample(_, own) if own == event))
+        self.points().any(|it| matches!(*it, Point::Sample(_, own) if own == event))
     }
 
     /// Whether its programs can jump to one another, and so must all be of one type.
@@ -132,11 +133,9 @@ impl ObjectPlan {
     /// Whether it can give samples of tasks outside the target.
     pub fn samples_all_tasks(&self) -> bool {
         let sends = self.printk.is_some() || self.maps.connections.iter().any(|it| it.is_output);
-        let selects =
-            |program: &ProgramPlan| program.hooks.routes.iter().any(|it| it.event.is_some());
         self.programs
             .iter()
-            .any(|it| it.gate == Gate::Recording && !it.only_notes && (sends || selects(it)))
+            .any(|it| it.gate == Gate::Recording && !it.only_notes && (sends || it.hooks.selects()))
     }
 
     /// Whether it has user probes that only the target needs.
@@ -163,8 +162,7 @@ impl ObjectPlan {
 
     /// The id and name of each tracepoint that its programs are on.
     pub fn tracepoints(&self) -> impl Iterator<Item = (u64, &str)> {
-        let routes = self.programs.iter().flat_map(|program| &program.hooks.routes);
-        routes.flat_map(|route| &route.points).filter_map(|point| match point {
+        self.points().filter_map(|point| match point {
             Point::Tracepoint(id, name) => Some((*id, name.as_str())),
             _ => None,
         })

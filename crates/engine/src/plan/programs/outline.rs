@@ -32,7 +32,7 @@ impl ProgramPlanner<'_> {
         declared.retain(|map| !map.name.contains('.'));
         let is_sent_to = |map: &&MapDefinition| {
             maps::is_output(map)
-                && survey.maps.get(&map.name).is_none_or(|uses| uses.read_by.is_empty())
+                && survey.maps.get(&map.name).is_none_or(|readers| readers.is_empty())
         };
         let outputs = declared.iter().filter(is_sent_to);
         let outputs =

@@ -42,8 +42,7 @@ impl CallRequest {
         let plans = capture::plans(&calls, &self.choice, &types, self.buffer_bytes);
         maps.offer("plans", plans);
         maps.offer("ignored", self.ignored.iter().map(|&pid| (pid, vec![1])));
-        if !tasks::in_first_pid_namespace()? {
-            let own = tasks::pid_namespace()?;
+        if let Some(own) = tasks::nested_pid_namespace()? {
             maps.offer("pid_view", [(0, [own.device, own.inode].map(u64::to_ne_bytes).concat())]);
         }
         Ok(())

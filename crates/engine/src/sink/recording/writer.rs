@@ -110,17 +110,13 @@ impl FileWriter {
 }
 
 impl OpenFile {
+    fn fail(&self, error: &io::Error) -> io::Error {
+        truncate_after_error(&self.file, &self.name, self.whole.load(Ordering::Relaxed), error)
+    }
+
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         for chunk in bytes.chunks(self.longest_write) {
-            let written = self.file.write_all(chunk);
-            written.map_err(|error| {
-                truncate_after_error(
-                    &self.file,
-                    &self.name,
-                    self.whole.load(Ordering::Relaxed),
-                    &error,
-                )
-            })?;
+            self.file.write_all(chunk).map_err(|error| self.fail(&error))?;
             self.size += chunk.len() as u64;
             WRITTEN.fetch_add(chunk.len() as u64, Ordering::Relaxed);
         }
@@ -128,10 +124,7 @@ impl OpenFile {
     }
 
     fn write_header(&mut self, cover: Option<Patch>, header: &[u8]) -> io::Result<()> {
-        let written = file_header::write(&self.file, cover, header);
-        written.map_err(|error| {
-            truncate_after_error(&self.file, &self.name, self.whole.load(Ordering::Relaxed), &error)
-        })?;
+        file_header::write(&self.file, cover, header).map_err(|error| self.fail(&error))?;
         self.whole.store(self.size, Ordering::Release);
         Ok(())
     }

@@ -91,8 +91,7 @@ impl Walker {
     pub fn load(sees_switches: bool) -> Result<(Self, Program)> {
         ensure!(kernel::may_load_bpf(), "reading them requires root, or CAP_BPF and CAP_PERFMON");
         let mut object = OpenObject::open("python", PYTHON, None)?;
-        if !tasks::in_first_pid_namespace()? {
-            let tasks::PidNamespace { device, inode } = tasks::pid_namespace()?;
+        if let Some(tasks::PidNamespace { device, inode }) = tasks::nested_pid_namespace()? {
             let variables = object.globals(".rodata").context("the program has no variables")?;
             variables.copy_from_slice([device, inode].as_bytes());
         }
