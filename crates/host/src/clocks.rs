@@ -22,6 +22,14 @@ pub fn event_time(id: i32) -> io::Result<u64> {
     Ok(clock::now(id)?.wrapping_sub_signed(offset.unwrap_or(0)))
 }
 
+/// What to add to a time that a BPF program has read, to get the same moment on another clock.
+pub fn ahead_of_monotonic(id: i32) -> io::Result<u64> {
+    if id == clock::MONOTONIC {
+        return Ok(0);
+    }
+    Ok(event_time(id)?.wrapping_sub(event_time(clock::MONOTONIC)?))
+}
+
 /// What [`event_time`] was at a moment that is given in nanoseconds since 1970.
 ///
 /// A moment in the future is from another machine, or from before the clock was set back, and gives 0.

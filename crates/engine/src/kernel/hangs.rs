@@ -5,9 +5,9 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use probeline_host::clocks::event_time;
 use probeline_host::diagnostics::warn_of_loss;
 use probeline_perf_data::{Origin, Records, Sample, kind};
-use probeline_sys::clock;
 
 use super::Session;
 use crate::event::{EventId, RingKind};
@@ -94,7 +94,7 @@ impl Session {
         (self.hangs.have_pulled)
             .retain(|&(object, _), pull| self.objects[object].has_overdue(pull.kernel_tid));
         for (object, event) in self.timed_triggers() {
-            let time = clock::now(self.evlist.events[event].attr.clockid).unwrap_or(0);
+            let time = event_time(self.evlist.events[event].attr.clockid).unwrap_or(0);
             let overdue = self.objects[object].overdue(&self.target);
             for (Unfinished { snapshot, .. }, sample) in self.with_samples(event, overdue) {
                 if !self.filters.apply(&sample)?.is_empty() {
@@ -135,7 +135,7 @@ impl Session {
             (&self.evlist.events[event].attr, self.perf_events.descriptors(event));
         let with_sample = |hang: Unfinished| {
             let on_cpu = descriptors.iter().find(|it| it.cpu == hang.snapshot.thread.cpu);
-            let (id, time) = (on_cpu.unwrap_or(&descriptors[0]).id, clock::now(attr.clockid)?);
+            let (id, time) = (on_cpu.unwrap_or(&descriptors[0]).id, event_time(attr.clockid)?);
             let origin = Origin { time, id, stream_id: id, ..Origin::default() };
             let mut sample = Vec::new();
             hang.snapshot.write(attr, origin, &hang.payload, &mut sample)?;

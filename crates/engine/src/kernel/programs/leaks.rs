@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use probeline_host::clocks::event_time;
 use probeline_host::diagnostics::warn;
 use probeline_host::tasks;
 use probeline_sys::clock;
@@ -30,7 +31,7 @@ impl RunningObject {
             return Ok(Vec::new());
         };
         let least_age = self.maps.number(map, 0, *offset).unwrap_or(0);
-        let latest = clock::now(clock::MONOTONIC)?.saturating_sub(least_age);
+        let latest = event_time(clock::MONOTONIC)?.saturating_sub(least_age);
         let (live, mut sites) = (self.maps.named(LIVE)?, BTreeMap::<_, LiveSite>::new());
         for value in live.hash_values()?.chunks(size_of::<Allocation>()) {
             let value = Allocation::read_from_bytes(value).ok();

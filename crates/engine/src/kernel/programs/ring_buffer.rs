@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use probeline_bpf::code::Stamp;
+use probeline_host::clocks::ahead_of_monotonic;
 use probeline_perf_data::attr::Attr;
 use probeline_perf_data::write::{OutputSample, SyntheticRecords};
 use probeline_sys::bpf::{RingBuffer, map_type};
-use probeline_sys::clock;
 use zerocopy::FromBytes;
 
 use super::RunningObject;
@@ -60,10 +60,7 @@ impl RingBufferEvent {
 
     /// Appends the waiting records. Returns the share of the ring that they took.
     pub fn drain(&mut self, samples: &mut SyntheticRecords) -> io::Result<f32> {
-        let ahead = match self.attr.clockid {
-            clock::MONOTONIC => 0,
-            other => clock::now(other)?.wrapping_sub(clock::now(clock::MONOTONIC)?),
-        };
+        let ahead = ahead_of_monotonic(self.attr.clockid)?;
         Ok(self.ring.drain(|record| {
             let Ok((payload, Stamp { time, tid, pid, cpu })) = Stamp::read_from_suffix(record)
             else {

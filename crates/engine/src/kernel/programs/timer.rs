@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use probeline_bpf::builtins::{EVENTS_MAP, Timing};
 use probeline_ctypes::payload::Value;
+use probeline_host::clocks::event_time;
 use probeline_host::cpus;
 use probeline_host::diagnostics::warn;
 use probeline_sys::bpf::{IteratorLink, Program};
@@ -124,7 +125,7 @@ impl RunningObject {
         let Self { timer, maps, gate, .. } = self;
         let Some(timer) = timer.as_mut().filter(|_| gate.is_open()) else { return Ok(Vec::new()) };
         let patience = timer.threshold.unwrap_or(0).saturating_add(GRACE.as_nanos() as u64);
-        let latest = clock::now(clock::MONOTONIC)?.saturating_sub(patience);
+        let latest = event_time(clock::MONOTONIC)?.saturating_sub(patience);
         let (open, new) = Inspection { timer, maps, gate, target }.overdue(latest)?;
         timer.overdue.retain(|known| open.contains(known));
         timer.overdue.extend(new.iter().map(|it| (it.snapshot.thread.kernel_tid(), it.since)));
@@ -213,7 +214,7 @@ impl Inspection<'_> {
         close();
         // These began while the others were being claimed.
         calls::list(self.maps)?.iter().try_for_each(|call| call.claim(self.maps).map(drop))?;
-        let (now, mut ended) = (clock::now(clock::MONOTONIC)?, Vec::new());
+        let (now, mut ended) = (event_time(clock::MONOTONIC)?, Vec::new());
         for (call, snapshot) in claimed? {
             let time = now.saturating_sub(call.start.time);
             match snapshot {
@@ -291,7 +292,7 @@ impl Inspection<'_> {
                 calls.retain(|call| call.start.time <= latest);
                 let open = calls.iter().map(id).collect();
                 calls.retain(|call| is_news(&id(call)));
-                let (found, now) = (self.find_threads(calls)?, clock::now(clock::MONOTONIC)?);
+                let (found, now) = (self.find_threads(calls)?, event_time(clock::MONOTONIC)?);
                 let new =
                     found.into_iter().filter_map(|(call, it)| Some(self.of_call(&call, it?, now)));
                 (open, new.collect())

@@ -10,14 +10,13 @@ use std::collections::VecDeque;
 use std::mem::take;
 
 use anyhow::Result;
-use probeline_host::clocks::event_time;
+use probeline_host::clocks::ahead_of_monotonic;
 use probeline_host::tasks;
 use probeline_perf_data::stacks::ScriptFrame;
 use probeline_perf_data::{Mmap, Sample, SideBand};
 use probeline_symbols::python::Interpreter;
 use probeline_symbols::unwind::Caller;
 use probeline_sys::bpf::Program;
-use probeline_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromBytes;
 
@@ -119,12 +118,7 @@ impl Python {
     /// Takes in what the program has sent.
     pub fn read_stacks(&mut self) {
         let Some(Ok(walker)) = &mut self.walker else { return };
-        let now = |clock| event_time(clock).unwrap_or(0);
-        let ahead = if self.clock == clock::MONOTONIC {
-            0
-        } else {
-            now(self.clock).wrapping_sub(now(clock::MONOTONIC))
-        };
+        let ahead = ahead_of_monotonic(self.clock).unwrap_or(0);
         walker.records.drain(|record| {
             if let Ok((header @ CodeHeader { kind: CODE, .. }, lines)) =
                 CodeHeader::read_from_prefix(record)
