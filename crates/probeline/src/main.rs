@@ -19,6 +19,7 @@ use probeline_engine::EventError;
 
 use crate::cli::{Cli, Command};
 use crate::commands::Ending;
+use crate::input::unless_pipe_closed;
 use crate::messages::UsageError;
 
 // perf's exit statuses, which a recorded command's own are unlikely to be mistaken for.
@@ -57,17 +58,17 @@ fn run(command: Command) -> anyhow::Result<Ending> {
         Command::Top(args) => return commands::top::run(&args),
         Command::Test(args) => return commands::test::run(&args),
         Command::Diff(args) => return commands::diff::run(&args),
-        Command::Explain(args) => commands::explain::run(&args),
-        Command::Script(args) => commands::script::run(args),
-        Command::Report(args) => commands::report::run(&args),
-        Command::Annotate(args) => commands::annotate::run(&args),
-        Command::Flamegraph(args) => commands::flamegraph::run(args),
-        Command::Data(args) => commands::data::run(args),
-        Command::Evlist(args) => commands::evlist::run(args),
+        Command::Explain(args) => unless_pipe_closed(commands::explain::run(&args)),
+        Command::Script(args) => unless_pipe_closed(commands::script::run(args)),
+        Command::Report(args) => unless_pipe_closed(commands::report::run(&args)),
+        Command::Annotate(args) => unless_pipe_closed(commands::annotate::run(&args)),
+        Command::Flamegraph(args) => unless_pipe_closed(commands::flamegraph::run(args)),
+        Command::Data(args) => unless_pipe_closed(commands::data::run(args)),
+        Command::Evlist(args) => unless_pipe_closed(commands::evlist::run(&args)),
+        Command::BuildidList(args) => unless_pipe_closed(commands::buildid_list::run(&args)),
         Command::List(args) => commands::list::run(&args),
         Command::Probe(args) => commands::probe::run(&args),
         Command::Config(args) => commands::config::run(&args),
-        Command::BuildidList(args) => commands::buildid_list::run(args),
         Command::Inject(args) => commands::inject::run(args),
         Command::Version(args) => commands::version::run(&args),
         Command::Generate(args) => commands::generate::run(&args, Cli::command()),

@@ -1,10 +1,11 @@
-//! What probeline says on stderr, and its short results.
+//! What probeline says on stderr, and its results on stdout.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
+use anyhow::Context;
 use clap::builder::styling::AnsiColor;
 use probeline_host::diagnostics::{Diagnostic, Level, Subscriber};
 pub use probeline_host::diagnostics::{UsageError, note, say, warn};
@@ -14,7 +15,7 @@ const LABELS: [(&str, AnsiColor); 2] =
 
 /// How much is said.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verbosity {
+enum Verbosity {
     Quiet,
     Normal,
     Verbose,
@@ -22,8 +23,13 @@ pub enum Verbosity {
 
 static VERBOSITY: OnceLock<Verbosity> = OnceLock::new();
 
-pub fn set_verbosity(verbosity: Verbosity) {
-    VERBOSITY.get_or_init(|| verbosity);
+/// Follows a command's `-q`, and the count of its `-v`.
+pub fn set_verbosity(is_quiet: bool, verbose: u8) {
+    VERBOSITY.get_or_init(|| match (is_quiet, verbose) {
+        (true, _) => Verbosity::Quiet,
+        (false, 0) => Verbosity::Normal,
+        (false, _) => Verbosity::Verbose,
+    });
 }
 
 fn at_least(verbosity: Verbosity) -> bool {
@@ -69,18 +75,24 @@ pub fn always(text: impl Display) {
     let mut bytes = harmless(text);
     let label = LABELS.iter().find(|(label, _)| bytes.starts_with(label.as_bytes()));
     if let Some((label, colour)) = label
-        && AutoStream::choice(&std::io::stderr()) != ColorChoice::Never
+        && AutoStream::choice(&io::stderr()) != ColorChoice::Never
     {
         let style = colour.on_default().bold();
         bytes.splice(..label.len(), format!("{style}{label}{style:#}").into_bytes());
     }
     // With stderr gone there is nowhere to complain, and no reason to spoil a recording.
-    let _ = std::io::stderr().write_all(&bytes);
+    let _ = io::stderr().write_all(&bytes);
 }
 
 /// Writes a command's result to stdout, as safely.
-pub fn print(text: impl Display) -> std::io::Result<()> {
-    std::io::stdout().write_all(&harmless(text))
+pub fn print(text: impl Display) -> io::Result<()> {
+    io::stdout().write_all(&harmless(text))
+}
+
+/// Has `write` send text that is already escaped to stdout, through a buffer.
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
+    write(&mut out).and_then(|()| out.flush()).context("cannot write the output")
 }
 
 fn harmless(text: impl Display) -> Vec<u8> {

@@ -1,9 +1,8 @@
 //! `probeline annotate`: shows where in a function its samples were taken.
 
-use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use probeline_analysis::annotate::{self, Annotation, SampledFunction};
 use probeline_analysis::diff::original_name;
 use probeline_analysis::profile::{self, Profile, SampledEvent, Spot, Spots};
@@ -11,7 +10,7 @@ use probeline_host::input::SourceFolder;
 use probeline_output::annotate::{Options, Subject, lines};
 
 use super::report::percentage;
-use crate::input::{self, Gathered, ReadingArgs};
+use crate::input::{Gathered, ReadingArgs};
 use crate::messages;
 
 /// How many functions an error suggests.
@@ -125,10 +124,6 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    input::unless_pipe_closed(show(args))
-}
-
-fn show(args: &Args) -> Result<()> {
     let mut reading = args.reading.open()?;
     reading.machine.source_folder = (args.prefix.clone())
         .map(|prefix| SourceFolder { prefix, stripped: args.prefix_strip.unwrap_or(0) });
@@ -148,17 +143,16 @@ fn show(args: &Args) -> Result<()> {
         hides_source: args.no_source,
         hides_instructions: args.no_instructions,
     };
-    let (mut out, mut has_shown) = (BufWriter::new(io::stdout()), false);
+    let mut has_shown = false;
     for event in profile.sampled_events() {
         for function in &args.functions(&profile, &event) {
             let annotation = &Annotation::new(function, &reading.machine);
             let (event, event_weight) = (&profile.events[event.index], event.total.weight);
             let lines = lines(&Subject { function, annotation, event, event_weight }, options);
-            let written = lines.iter().try_for_each(|line| writeln!(out, "{}", line.text));
-            written
-                .and_then(|()| writeln!(out))
-                .and_then(|()| out.flush())
-                .context("cannot write the output")?;
+            messages::print_with(|out| {
+                lines.iter().try_for_each(|line| writeln!(out, "{}", line.text))?;
+                writeln!(out)
+            })?;
             for missing in &annotation.missing {
                 messages::warn(format_args!("in {}, {missing}", function.frame().label()));
             }
@@ -179,10 +173,8 @@ fn explain_absence(args: &Args, profile: &Profile) -> Result<()> {
     let Some(name) = args.name().filter(|_| !spots().any(|spot| args.is_named(spot))) else {
         bail!("no function reaches --percent-limit; lower it, or name a function");
     };
-    let mut labels = Vec::new();
-    for function in annotate::functions(spots().filter(|spot| spot.is_sampled)) {
-        labels.push(function.frame().label());
-    }
+    let functions = annotate::functions(spots().filter(|spot| spot.is_sampled));
+    let mut labels: Vec<_> = functions.iter().map(|it| it.frame().label()).collect();
     labels.sort_by_key(|label| !label.contains(name));
     labels.dedup();
     labels.truncate(SUGGESTIONS);

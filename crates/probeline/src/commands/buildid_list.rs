@@ -11,7 +11,7 @@ use probeline_host::{kernel, modules};
 use probeline_perf_data::KERNEL_PATH;
 use probeline_symbols::build_id::{self, to_hex};
 
-use crate::input::{Reading, RecordingArgs, SymbolArgs, unless_pipe_closed};
+use crate::input::{Reading, RecordingArgs, SymbolArgs};
 
 /// List the build ids of a recording's programs, or that of an ELF file or the running kernel
 #[derive(clap::Args)]
@@ -37,11 +37,8 @@ pub struct Args {
     kernel_maps: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    unless_pipe_closed(list(&args, &mut io::stdout().lock()))
-}
-
-fn list(args: &Args, out: &mut impl Write) -> Result<()> {
+pub fn run(args: &Args) -> Result<()> {
+    let out = &mut io::stdout().lock();
     if args.kernel || args.kernel_maps {
         let id = to_hex(&kernel::build_id().context("/sys/kernel/notes has no build id")?);
         return if args.kernel { Ok(writeln!(out, "{id}")?) } else { list_kernel_maps(&id, out) };

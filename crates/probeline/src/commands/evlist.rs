@@ -1,11 +1,10 @@
 //! `probeline evlist`: lists the events of a recording.
 
-use std::io;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use probeline_output::evlist::{self, Options};
 
-use crate::input::{RecordingArgs, unless_pipe_closed};
+use crate::input::RecordingArgs;
+use crate::messages::print_with;
 
 /// List the events of a recording
 #[derive(clap::Args)]
@@ -35,7 +34,7 @@ pub struct Args {
     trace_fields: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<()> {
     let recording = args.recording.open()?;
     let mut reader = recording.reader()?;
     let options = Options {
@@ -44,7 +43,6 @@ pub fn run(args: Args) -> Result<()> {
         trace_fields: args.trace_fields,
         groups: args.group,
     };
-    let written = evlist::write(reader.metadata(), options, &mut io::stdout().lock());
-    let written = written.context("cannot write the output");
-    unless_pipe_closed(written.and_then(|()| recording.check(&mut reader)))
+    print_with(|out| evlist::write(reader.metadata(), options, out))?;
+    recording.check(&mut reader)
 }

@@ -54,10 +54,6 @@ fn parse_time(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    input::unless_pipe_closed(print(args))
-}
-
-fn print(args: &Args) -> Result<()> {
     let mut reading = args.reading.open()?;
     ensure!(
         reading.selection.max_stack.is_none(),

@@ -1,6 +1,5 @@
 //! `probeline flamegraph`: draws a recording's stacks.
 
-use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -10,9 +9,8 @@ use probeline_output::flame::{self, Difference, Flames};
 
 use super::diff::Sides;
 use crate::export::{self, Export, ExportFile, STDOUT_NAME};
-use crate::input::{self, Gathered, Reading, ReadingArgs};
-use crate::messages;
-use crate::messages::UsageError;
+use crate::input::{Gathered, Reading, ReadingArgs};
+use crate::messages::{self, UsageError};
 
 const DEFAULT_PAGE: &str = "flamegraph.html";
 const NO_GROUP: &str = "none";
@@ -72,11 +70,7 @@ pub struct Args {
     reading: ReadingArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    input::unless_pipe_closed(draw(args))
-}
-
-fn draw(mut args: Args) -> Result<()> {
+pub fn run(mut args: Args) -> Result<()> {
     let default = Path::new(if args.folded { STDOUT_NAME } else { DEFAULT_PAGE });
     let path = args.output.as_deref().unwrap_or(default);
     ensure!(
@@ -100,15 +94,13 @@ fn draw(mut args: Args) -> Result<()> {
 
     let flames =
         Flames::new(&profile, flame::Options { combine: args.combine, reverse: args.reverse })?;
-    let mut buffered = BufWriter::new(&mut out);
     if args.folded {
         flames.check_foldable()?;
-        flames.write_folded(&mut buffered)?;
+        out.buffered(|out| flames.write_folded(out))?;
     } else {
         let title = args.title.as_ref().unwrap_or(&reading.recording.name);
-        flames.write_page(walked.reader.metadata(), title, &caveats, &mut buffered)?;
+        out.buffered(|out| flames.write_page(walked.reader.metadata(), title, &caveats, out))?;
     }
-    buffered.into_inner().map_err(io::Error::from)?;
     for event in profile.sampled_events() {
         if !profile.totals[event.index].has_chains {
             messages::warn(format_args!(
@@ -138,17 +130,15 @@ fn draw_difference(
     sides.forget_builds();
     let (events, warnings) = sides.events()?;
     let difference = Difference::new(&sides.recordings, &events, args.reverse)?;
-    let mut buffered = BufWriter::new(&mut out);
     if args.folded {
         difference.check_foldable()?;
-        difference.write_folded(&mut buffered)?;
+        out.buffered(|out| difference.write_folded(out))?;
     } else {
         let [base, new] =
             sides.both().map(|side| Vec::from_iter(side.iter().map(|it| &*it.name)).join(", "));
         let title = args.title.clone().unwrap_or_else(|| format!("From {base} to {new}"));
-        difference.write_page(&sides.metadata, &title, &warnings, &mut buffered)?;
+        out.buffered(|out| difference.write_page(&sides.metadata, &title, &warnings, out))?;
     }
-    buffered.into_inner().map_err(io::Error::from)?;
     for Recorded { name, profile } in &sides.recordings {
         if !profile.totals.iter().any(|totals| totals.has_chains) {
             messages::warn(format_args!("{name} has no call chains; record with -g"));

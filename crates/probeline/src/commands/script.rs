@@ -119,10 +119,6 @@ impl ShowArgs {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
-    input::unless_pipe_closed(print(args))
-}
-
 /// `-D`, of `report` too.
 pub fn dump(args: &ReadingArgs) -> Result<()> {
     let mut reading = args.open()?;
@@ -131,7 +127,7 @@ pub fn dump(args: &ReadingArgs) -> Result<()> {
     reading.walk(Dump, &mut write)?.finish()
 }
 
-fn print(args: Args) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
     if args.dump_raw_trace {
         return dump(&args.reading);
     }

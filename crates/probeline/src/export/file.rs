@@ -45,6 +45,15 @@ impl ExportFile {
         Ok(())
     }
 
+    /// Has `write` write to it through a buffer.
+    pub fn buffered(
+        &mut self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut out = BufWriter::new(self);
+        write(&mut out).and_then(|()| out.flush())
+    }
+
     fn open(path: &Path, replace: bool, gzip: bool) -> Result<Self> {
         let destination = Destination::at(path)?;
         if let Some((_, path)) = destination.paths() {

@@ -1,7 +1,8 @@
-//! Reads a recording into a profile, for a file that is made of it.
+//! Reads a recording into a profile.
 
 use anyhow::Result;
 use probeline_analysis::profile::{Options, Profile, Profiler};
+use probeline_perf_data::Reader;
 
 use super::{FinishedWalk, Reading, warn};
 
@@ -13,20 +14,36 @@ pub struct Gathered<'a> {
     pub caveats: Vec<String>,
 }
 
+impl FinishedWalk<'_, Profiler> {
+    /// All that is missing from the walk's profile.
+    pub fn caveats_of(&self, profile: &Profile) -> Vec<String> {
+        self.caveats().chain(profile.warnings.iter().map(ToString::to_string)).collect()
+    }
+}
+
 impl Reading {
-    /// Fails if no sample is left, since no viewer makes sense of that.
-    pub fn gather(&self, options: Options) -> Result<Gathered<'_>> {
-        let mut walked = self.walk(Profiler::new(options), &mut |()| Ok(()))?;
+    /// Adds up the selected samples. The profile's own warnings are left to the caller.
+    pub fn profile<'a>(
+        &'a self,
+        reader: Reader<'a>,
+        options: Options,
+    ) -> Result<(Profile, FinishedWalk<'a, Profiler>)> {
+        let mut walked = self.walk_on(reader, Profiler::new(options), &mut |()| Ok(()))?;
         let profile = Profiler::snapshot(&walked.walk);
-        // This frees the cores' own tables for the writer.
+        // This frees the cores' own tables for what is made of the profile.
         walked.walk.take_workers();
+        Ok((profile, walked))
+    }
+
+    /// The same, with its warnings given. It fails if no sample is left, since no viewer makes sense of that.
+    pub fn gather(&self, options: Options) -> Result<Gathered<'_>> {
+        let (profile, walked) = self.profile(self.recording.reader()?, options)?;
         profile.warnings.iter().cloned().for_each(warn);
         if profile.samples() == 0 {
             walked.finish()?;
             anyhow::bail!("{} has no samples, or none that were selected", self.recording.name);
         }
-        let left_out = profile.warnings.iter().map(ToString::to_string);
-        let caveats = walked.caveats().chain(left_out).collect();
+        let caveats = walked.caveats_of(&profile);
         Ok(Gathered { profile, walked, caveats })
     }
 }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use probeline_analysis::profile::{self, Profile};
+use probeline_analysis::walk::Consumer;
 use probeline_output::{ctf, firefox, json, parquet, perfetto, pprof};
 use probeline_perf_data::Metadata;
 
-use crate::export::{self, ExportFile, ExportFolder, Published};
-use crate::input::{Gathered, Reading, ReadingArgs};
+use crate::export::{self, Export, ExportFile, ExportFolder, Published};
+use crate::input::{FinishedWalk, Gathered, Reading, ReadingArgs};
 use crate::messages;
 
 /// Write a recording in another tool's format
@@ -130,9 +131,10 @@ fn to_ctf(args: &Args, path: &Path, reading: Reading) -> Result<Converted> {
             "{unfit} samples do not fit their types, and have only raw_data"
         ));
     }
-    warn_of_maps(metadata);
-    let ctf::Streams { samples, others, .. } = streams;
-    Ok(Converted { published: export::publish(folder, walked)?, samples, others })
+    Ok(Converted {
+        others: streams.others,
+        ..publish_without_maps(folder, walked, streams.samples)?
+    })
 }
 
 fn to_json(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
@@ -147,8 +149,7 @@ fn to_json(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> 
         Ok(())
     })?;
     out.write_all(json::Document::END)?;
-    warn_of_maps(walked.reader.metadata());
-    Ok(Converted { published: export::publish(out, walked)?, samples, others: 0 })
+    publish_without_maps(out, walked, samples)
 }
 
 fn to_jsonl(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
@@ -184,8 +185,7 @@ fn to_perfetto(args: &Args, path: &Path, mut reading: Reading) -> Result<Convert
     let (samples, metadata) = (timeline.samples(), walked.reader.metadata());
     timeline.caveat().into_iter().for_each(messages::warn);
     timeline.finish(metadata, walked.caveats(), &mut out)?;
-    warn_of_maps(metadata);
-    Ok(Converted { published: export::publish(out, walked)?, samples, others: 0 })
+    publish_without_maps(out, walked, samples)
 }
 
 fn to_parquet(args: &Args, path: &Path, mut reading: Reading) -> Result<Converted> {
@@ -196,8 +196,7 @@ fn to_parquet(args: &Args, path: &Path, mut reading: Reading) -> Result<Converte
     let (samples, metadata, walk) = (table.samples(), walked.reader.metadata(), &walked.walk);
     let remarks = table.finish(walk.consumer(), metadata, walk.lost_samples(), walked.caveats())?;
     remarks.into_iter().for_each(messages::warn);
-    warn_of_maps(metadata);
-    Ok(Converted { published: export::publish(out, walked)?, samples, others: 0 })
+    publish_without_maps(out, walked, samples)
 }
 
 fn to_profile(
@@ -207,19 +206,18 @@ fn to_profile(
     write: impl Fn(&Profile, &Metadata, &[String], &mut dyn Write) -> io::Result<()>,
 ) -> Result<Converted> {
     let Gathered { profile, walked, caveats } = reading.gather(options)?;
-    let mut buffered = io::BufWriter::new(&mut out);
-    write(&profile, walked.reader.metadata(), &caveats, &mut buffered)?;
-    buffered.into_inner().map_err(io::Error::from)?;
-    warn_of_maps(walked.reader.metadata());
-    Ok(Converted {
-        published: export::publish(out, walked)?,
-        samples: profile.samples(),
-        others: 0,
-    })
+    out.buffered(|out| write(&profile, walked.reader.metadata(), &caveats, out))?;
+    publish_without_maps(out, walked, profile.samples())
 }
 
-fn warn_of_maps(metadata: &Metadata) {
-    if !metadata.attachments.saved_maps.is_empty() {
+/// Publishes an export whose format cannot hold saved maps.
+fn publish_without_maps<C: Consumer>(
+    out: impl Export,
+    walked: FinishedWalk<'_, C>,
+    samples: u64,
+) -> Result<Converted> {
+    if !walked.reader.metadata().attachments.saved_maps.is_empty() {
         messages::warn("this format has no place for the recording's saved maps; use --to-jsonl");
     }
+    Ok(Converted { published: export::publish(out, walked)?, samples, others: 0 })
 }

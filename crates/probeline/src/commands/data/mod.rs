@@ -4,8 +4,6 @@ mod convert;
 
 use anyhow::Result;
 
-use crate::input;
-
 /// Convert a recording to CTF, JSON, pprof or the Firefox Profiler's format
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -23,5 +21,5 @@ enum Command {
 
 pub fn run(args: Args) -> Result<()> {
     let Command::Convert(args) = args.command;
-    input::unless_pipe_closed(convert::run(args))
+    convert::run(args)
 }

@@ -3,9 +3,9 @@
 mod args;
 mod sides;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use probeline_output::diff::{self, Comparison};
 
 pub use self::args::Args;
@@ -62,9 +62,7 @@ pub fn run(args: &Args) -> Result<Ending> {
 
 /// A reader that has seen enough does not change the verdict.
 fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout());
-    let written = write(&mut out).and_then(|()| out.flush());
-    input::unless_pipe_closed(written.context("cannot write the output"))
+    input::unless_pipe_closed(messages::print_with(write))
 }
 
 fn check_losses(sides: &Sides) -> Result<()> {

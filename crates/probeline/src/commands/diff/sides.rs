@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use probeline_analysis::diff::{self, Recorded, SharedEvent};
-use probeline_analysis::profile::{Options, Profiler};
+use probeline_analysis::profile::Options;
 use probeline_perf_data::Metadata;
 
 use crate::input::{self, Reading};
@@ -39,11 +39,9 @@ impl Sides {
     /// Reads another recording. A damaged one is an error, since it would look like a quicker run.
     pub fn add(&mut self, reading: &Reading, options: &Options) -> Result<()> {
         let name = reading.recording.name.clone();
-        let walked = reading.walk(Profiler::new(options.clone()), &mut |()| Ok(()));
-        let walked = walked.with_context(|| name.clone())?;
-        let profile = Profiler::snapshot(&walked.walk);
-        let left_out = profile.warnings.iter().map(ToString::to_string);
-        let caveats: Vec<_> = walked.caveats().chain(left_out).collect();
+        let read = || reading.profile(reading.recording.reader()?, options.clone());
+        let (profile, walked) = read().with_context(|| name.clone())?;
+        let caveats = walked.caveats_of(&profile);
         if !caveats.is_empty() {
             messages::say(format_args!("In {name}:"));
         }

@@ -93,9 +93,7 @@ pub fn run(args: &Args) -> Result<()> {
             }
             _ if word.contains(['*', '?', '[']) => patterns.push(word.clone()),
             _ if word.contains('.') && Path::new(word).is_file() => {
-                anyhow::bail!(
-                    "'{word}' is a file, but a BPF program's name must end in .c, .o or .obj"
-                )
+                bail!("'{word}' is a file, but a BPF program's name must end in .c, .o or .obj")
             }
             _ => patterns.push(format!("*{word}*")),
         }

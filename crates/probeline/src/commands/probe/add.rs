@@ -5,7 +5,6 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::named_probes::{NamedProbes, ProbeKind};
 use probeline_host::probing::RunningKernel;
@@ -18,7 +17,7 @@ use probeline_symbols::probes::{
 use probeline_syntax::probe::{ArgumentSource, Probe, as_identifier};
 use probeline_sys::mapped_file::open_regular;
 
-use super::{Args, existing, resolve};
+use super::{Args, existing, file_of, resolve};
 use crate::messages::{note, print, say, warn};
 
 const NATIVE: &Architecture = Architecture::NATIVE;
@@ -41,7 +40,7 @@ pub fn plan(args: &Args, text: &str, kernel: &RunningKernel) -> Result<Vec<NewEv
         return plan_static(name, &file, kernel);
     }
     let probe = args.parse(text)?;
-    let file = probe.exec.as_deref().map(files::find).transpose()?;
+    let file = file_of(&probe)?;
     let resolved = match &file {
         Some(file) => resolve_named(&probe, file, &LocalFiles, kernel, NATIVE)?,
         None => resolve(&probe, None, kernel)?,

@@ -15,7 +15,7 @@ use probeline_symbols::probes::{Architecture, Lookup, Resolved, resolve_kernel, 
 use probeline_syntax::probe::{self, Probe};
 
 use super::list;
-use crate::messages::{self, Verbosity, print};
+use crate::messages::{self, print};
 
 /// Add, list and delete named probes
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    messages::set_verbosity(if args.quiet { Verbosity::Quiet } else { Verbosity::Normal });
+    messages::set_verbosity(args.quiet, 0);
     let kernel = RunningKernel::default();
     if let Some(pattern) = &args.list {
         return existing::list(pattern, &kernel);
@@ -137,6 +137,11 @@ impl Args {
         probe.inlines &= !self.no_inlines;
         Ok(probe)
     }
+}
+
+/// The program or library that a probe is in, unless it is the kernel's.
+fn file_of(probe: &Probe) -> Result<Option<PathBuf>> {
+    probe.exec.as_deref().map(files::find).transpose()
 }
 
 fn resolve(probe: &Probe, file: Option<&Path>, kernel: &RunningKernel) -> Result<Resolved> {

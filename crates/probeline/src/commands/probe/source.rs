@@ -3,14 +3,13 @@
 use std::io::{self, Read};
 
 use anyhow::{Result, ensure};
-use probeline_host::files;
 use probeline_host::files::LocalFiles;
 use probeline_host::probing::RunningKernel;
 use probeline_symbols::probes::{Architecture, Declaration, Listing, kernel_lines, user_lines};
 use probeline_syntax::probe::{Point, Position};
 use probeline_sys::mapped_file::open_regular;
 
-use super::{Args, existing, resolve};
+use super::{Args, existing, file_of, resolve};
 use crate::commands::list;
 use crate::messages::{UsageError, print, warn};
 
@@ -22,7 +21,7 @@ pub fn show_variables(args: &Args, point: &str, kernel: &RunningKernel) -> Resul
         UsageError("-V requires a point, with no arguments".into())
     );
     let probe = args.parse(&format!("{point} $vars"))?;
-    let file = probe.exec.as_deref().map(files::find).transpose()?;
+    let file = file_of(&probe)?;
     let mut text = format!("Available variables at {}\n", probe.point);
     for site in resolve(&probe, file.as_deref(), kernel)?.sites {
         text += &format!(
@@ -44,7 +43,7 @@ pub fn show_lines(args: &Args, function: &str, kernel: &RunningKernel) -> Result
             && matches!(probe.point, Point::Function { position: Position::ENTRY, .. }),
         UsageError("-L requires a function, as NAME or NAME@FILE".into())
     );
-    let listings = match probe.exec.as_deref().map(files::find).transpose()? {
+    let listings = match file_of(&probe)? {
         Some(file) => user_lines(&probe, &file, &LocalFiles, kernel, Architecture::NATIVE)?,
         None => kernel_lines(&probe, kernel, Architecture::NATIVE)?,
     };

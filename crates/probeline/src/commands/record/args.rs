@@ -10,7 +10,6 @@ use probeline_syntax::number;
 
 use super::flight_args::FlightArgs;
 use super::sample_args::SampleArgs;
-use crate::messages::Verbosity;
 use crate::options::{BuildIdArgs, CompileArgs, FilterArgs, TargetArgs};
 
 pub const DEFAULT_EVENT: &str = "cycles:P";
@@ -94,11 +93,11 @@ pub struct Args {
 
     /// Print only errors and losses
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
 
     /// Show commands, attrs and the verifier's whole log
     #[arg(short, long, action = clap::ArgAction::Count)]
-    verbose: u8,
+    pub verbose: u8,
 
     /// The command to run. With another target, it only sets how long to record
     #[arg(trailing_var_arg = true)]
@@ -125,14 +124,6 @@ pub enum Setup {
 }
 
 impl Args {
-    pub fn verbosity(&self) -> Verbosity {
-        match (self.quiet, self.verbose) {
-            (true, _) => Verbosity::Quiet,
-            (false, 0) => Verbosity::Normal,
-            (false, _) => Verbosity::Verbose,
-        }
-    }
-
     pub fn config(&self) -> Result<Config> {
         let default = [DEFAULT_EVENT.into()];
         self.config_for(if self.event.is_empty() && !self.explain { &default } else { &self.event })

@@ -16,7 +16,7 @@ use probeline_host::destination::Destination;
 use self::args::Setup;
 pub use self::args::{Args, DEFAULT_EVENT, parse_pages};
 use self::handover::Handover;
-pub use self::sample_args::{parse_call_graph, parse_frequency};
+pub use self::sample_args::{RateArgs, parse_call_graph};
 pub use self::summary::print_warnings;
 use super::Ending;
 use crate::messages::{self, note, say, warn};
@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> Result<Ending> {
 
 /// Records what `config` asks for, into the output that `args` name.
 pub fn run_with(args: &Args, config: Config) -> Result<Ending> {
-    messages::set_verbosity(args.verbosity());
+    messages::set_verbosity(args.quiet, args.verbose);
     match args.setup_filter {
         Some(Setup::Pin) => return pinned_filter::pin().map(|()| Ending::Status(0)),
         Some(Setup::Unpin) => return pinned_filter::unpin().map(|()| Ending::Status(0)),

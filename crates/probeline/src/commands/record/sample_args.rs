@@ -6,9 +6,9 @@ use probeline_perf_data::attr::{Flags, SampleType};
 use probeline_syntax::event::terms::{self, CallGraph, Rate, Settings};
 use probeline_sys::clock::CLOCKS;
 
+/// How often `record` and `top` take samples.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Samples")]
-pub struct SampleArgs {
+pub struct RateArgs {
     /// Take a sample once in this many events
     #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
@@ -17,6 +17,23 @@ pub struct SampleArgs {
     /// Take this many samples a second, or "max" [default: 4000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency)]
     freq: Option<u64>,
+}
+
+impl RateArgs {
+    /// What events have unless their own terms differ: this rate, and `--call-graph` or `-g`.
+    pub fn settings(&self, call_graph: Option<&Settings>, wants_chains: bool) -> Settings {
+        let mut settings = call_graph.cloned().unwrap_or_default();
+        settings.call_graph = settings.call_graph.or(wants_chains.then_some(CallGraph::Auto));
+        settings.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
+        settings
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Samples")]
+pub struct SampleArgs {
+    #[command(flatten)]
+    rate: RateArgs,
 
     /// Record call chains, with or without frame pointers. The same as --call-graph auto
     #[arg(short = 'g')]
@@ -97,9 +114,7 @@ pub struct SampleArgs {
 
 impl SampleArgs {
     pub fn options(&self) -> SampleOptions {
-        let mut defaults = self.call_graph.clone().unwrap_or_default();
-        defaults.call_graph = defaults.call_graph.or(self.call_chains.then_some(CallGraph::Auto));
-        defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
+        let mut defaults = self.rate.settings(self.call_graph.as_ref(), self.call_chains);
         defaults.branch_type = self.branch_filter.or(self.branch_any.then_some(terms::ANY_BRANCH));
         let fields = [
             (self.data, SampleType::ADDR | SampleType::DATA_SRC),
@@ -128,7 +143,7 @@ impl SampleArgs {
     }
 }
 
-pub fn parse_frequency(text: &str) -> Result<u64, String> {
+fn parse_frequency(text: &str) -> Result<u64, String> {
     let frequency = if text.eq_ignore_ascii_case("max") {
         Capabilities::detect().max_sample_rate
     } else {

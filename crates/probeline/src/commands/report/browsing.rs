@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use anyhow::{Context, Result};
-use probeline_analysis::profile::{self, Profile, Profiler};
+use probeline_analysis::profile::{self, Profile};
 use probeline_output::report::{Options, Row, Table};
 
 use crate::browser::{self, Listing, Source, View};
@@ -57,6 +57,7 @@ pub fn browse(
 
 /// The first reading has met any loss and damage too, and reports them.
 fn read_again(options: &Options, reading: &Reading) -> Result<Profile> {
-    let walked = reading.walk(Profiler::new(options.profile_with_spots()), &mut |()| Ok(()))?;
-    Ok(only_spots(Profiler::snapshot(&walked.walk)))
+    let (profile, _) =
+        reading.profile(reading.recording.reader()?, options.profile_with_spots())?;
+    Ok(only_spots(profile))
 }

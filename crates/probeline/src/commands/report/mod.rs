@@ -3,17 +3,13 @@
 mod browsing;
 mod totals;
 
-use std::io::{self, BufWriter, Write};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
-use probeline_analysis::profile::Profiler;
 use probeline_output::report::{self, GraphStyle, Options, Order, SortKeys, Stats};
 
 use crate::browser;
 use crate::input::{self, ReadingArgs};
-use crate::messages;
-use crate::messages::UsageError;
+use crate::messages::{self, UsageError, print_with};
 use crate::options::TotalsArgs;
 
 /// The options that only tables can honour.
@@ -223,40 +219,29 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    input::unless_pipe_closed(show(args))
-}
-
-fn show(args: &Args) -> Result<()> {
-    const UNWRITTEN: &str = "cannot write the output";
     if args.dump_raw_trace {
         return super::script::dump(&args.reading);
     }
     let browses = args.browses()?;
     let reading = args.reading.open()?;
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
     let mut reader = reading.recording.reader()?;
     if args.header || args.header_only {
-        let header = reading.recording.header(&reader);
-        out.write_all(header.as_bytes()).and_then(|()| out.flush()).context(UNWRITTEN)?;
+        print_with(|out| out.write_all(reading.recording.header(&reader).as_bytes()))?;
     }
     if args.header_only {
         return reading.recording.check(&mut reader);
     }
     if args.stats {
         let mut walked = reading.walk_on(reader, Stats, &mut |()| Ok(()))?;
-        let written = Stats::write(&mut out, &mut walked.walk, &walked.reader);
-        written.and_then(|()| out.flush()).context(UNWRITTEN)?;
+        print_with(|out| Stats::write(out, &mut walked.walk, &walked.reader))?;
         return walked.finish();
     }
     if let Some(query) = totals::query(args)? {
-        return totals::write(args, query, &reading, reader, &mut out);
+        return totals::write(args, query, &reading, reader);
     }
     let options = args.options(&reading.selection.comms);
     let gathering = if browses { browsing::profile(&options, &reading) } else { options.profile() };
-    let mut walked = reading.walk_on(reader, Profiler::new(gathering), &mut |()| Ok(()))?;
-    let mut profile = Profiler::snapshot(&walked.walk);
-    // This frees the cores' own tables for the report's.
-    walked.walk.take_workers();
+    let (mut profile, walked) = reading.profile(reader, gathering)?;
     let tables = report::tables(&profile, walked.reader.metadata(), &options);
     let warnings = std::mem::take(&mut profile.warnings);
     let spots = browsing::only_spots(profile);
@@ -265,11 +250,10 @@ fn show(args: &Args) -> Result<()> {
     } else if browses {
         browsing::browse(tables, walked.walk.lost_samples(), spots, &options, &reading)?;
     } else {
-        let written = match args.histogram {
-            Some(_) => report::write_histograms(&mut out, &tables),
-            None => report::write_tables(&mut out, &tables, Some(walked.walk.lost_samples())),
-        };
-        written.and_then(|()| out.flush()).context(UNWRITTEN)?;
+        print_with(|out| match args.histogram {
+            Some(_) => report::write_histograms(out, &tables),
+            None => report::write_tables(out, &tables, Some(walked.walk.lost_samples())),
+        })?;
     }
     warnings.into_iter().for_each(input::warn);
     walked.finish()

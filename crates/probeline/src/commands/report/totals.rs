@@ -1,16 +1,13 @@
 //! `report --by`: the totals of `stat --by`, from a recording.
 
-use std::io::Write;
-
-use anyhow::{Context, Result};
-use probeline_analysis::profile::Profiler;
+use anyhow::Result;
 use probeline_analysis::totals::{self, GroupKey, Query, Table};
 use probeline_output::totals::TotalsWriter;
 use probeline_perf_data::Reader;
 
 use super::Args;
 use crate::input::{self, Reading};
-use crate::messages::UsageError;
+use crate::messages::{UsageError, print_with};
 use crate::options;
 
 /// `None` if the report is not to be totals.
@@ -24,7 +21,6 @@ pub fn write<'a>(
     mut query: Query,
     reading: &'a Reading,
     reader: Reader<'a>,
-    out: &mut dyn Write,
 ) -> Result<()> {
     let layout = options::layout(args.field_separator.as_deref(), args.json);
     let mut writer = TotalsWriter::new(layout).map_err(|why| UsageError(why.into()))?;
@@ -35,16 +31,14 @@ pub fn write<'a>(
         (options.keys, options.default_keys) = (usual.keys, usual.default_keys);
         options.ignores_addresses = false;
     }
-    let walked = reading.walk_on(reader, Profiler::new(options), &mut |()| Ok(()))?;
-    let profile = Profiler::snapshot(&walked.walk);
+    let (profile, walked) = reading.profile(reader, options)?;
     if has_usual_keys {
         query.keys = profile.keys.iter().cloned().map(GroupKey::from).collect();
     }
     let with_losses =
         |(event, table)| Table { lost: walked.walk.losses().of_event(event).lost, ..table };
     let tables: Vec<_> = totals::tables(&profile, &query).into_iter().map(with_losses).collect();
-    let written = writer.write(&tables, None).and_then(|text| out.write_all(&text));
-    written.and_then(|()| out.flush()).context("cannot write the output")?;
+    print_with(|out| out.write_all(&writer.write(&tables, None)?))?;
     profile.warnings.into_iter().for_each(input::warn);
     walked.finish()
 }

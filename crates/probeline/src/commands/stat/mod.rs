@@ -13,7 +13,7 @@ use probeline_output::stat::Table;
 
 pub use self::args::Args;
 use super::Ending;
-use crate::messages::{self, Verbosity, warn};
+use crate::messages::{self, warn};
 use crate::signals::Signals;
 
 /// Where the counts go. It is opened late, so that a mistyped event leaves an earlier file as it was.
@@ -39,7 +39,7 @@ impl Output {
 }
 
 pub fn run(args: &Args) -> Result<Ending> {
-    messages::set_verbosity(if args.verbose > 0 { Verbosity::Verbose } else { Verbosity::Normal });
+    messages::set_verbosity(false, args.verbose);
     let (config, layout) = (args.config()?, args.layout());
     let mut signals = Signals::catch()?;
     if config.totals.is_some() {

@@ -7,7 +7,7 @@ use probeline_analysis::profile::{Key, SampleKey};
 use probeline_engine::{Config, Mode, OutputOptions, SampleOptions, Schedule};
 use probeline_output::report::{self, SortKeys};
 use probeline_perf_data::attr::SampleType;
-use probeline_syntax::event::terms::{CallGraph, Rate, Settings};
+use probeline_syntax::event::terms::Settings;
 
 use crate::commands::record;
 use crate::input::SymbolArgs;
@@ -65,14 +65,8 @@ pub struct Args {
     #[arg(long)]
     show_total_period: bool,
 
-    /// Take a sample once in this many events
-    #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq")]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
-    count: Option<u64>,
-
-    /// Take this many samples a second, or "max" [default: 4000]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = record::parse_frequency)]
-    freq: Option<u64>,
+    #[command(flatten)]
+    rate: record::RateArgs,
 
     /// Take call chains, with or without frame pointers. The same as --call-graph auto
     #[arg(short = 'g')]
@@ -114,9 +108,7 @@ pub struct Args {
 
 impl Args {
     pub fn config(&self) -> Config {
-        let mut defaults = self.call_graph.clone().unwrap_or_default();
-        defaults.call_graph = defaults.call_graph.or(self.call_chains.then_some(CallGraph::Auto));
-        defaults.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
+        let defaults = self.rate.settings(self.call_graph.as_ref(), self.call_chains);
         let keys = self.report_options().profile().keys;
         let mut fields = SampleType::empty();
         fields.set(SampleType::CPU, keys.contains(&Key::Sample(SampleKey::Cpu)));

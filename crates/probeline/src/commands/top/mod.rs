@@ -22,7 +22,7 @@ use super::Ending;
 use super::live::LiveProfile;
 use crate::browser::{self, Listing, Live, Source, View, Zoom};
 use crate::input::ThisMachine;
-use crate::messages::{self, Verbosity, warn};
+use crate::messages::{self, warn};
 use crate::signals::{Signals, write_patiently};
 
 /// How many intervals are shown together, so that rare samples stay in view for a while.
@@ -30,7 +30,7 @@ const WINDOW: usize = 5;
 const USUAL_ENTRIES: usize = 20;
 
 pub fn run(args: &Args) -> Result<Ending> {
-    messages::set_verbosity(if args.verbose > 0 { Verbosity::Verbose } else { Verbosity::Normal });
+    messages::set_verbosity(false, args.verbose);
     let (config, reporter) = (args.config(), Reporter::new(args.report_options()));
     let mut signals = Signals::catch()?;
     let plan = Plan::new(&config, Capabilities::detect());

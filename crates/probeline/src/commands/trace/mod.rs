@@ -26,14 +26,14 @@ use self::args::{Action, RecordArgs, TraceEvents};
 use super::live::{self, Stream};
 use super::{Ending, record};
 use crate::input::{self, Reading, Recording};
-use crate::messages::{self, UsageError, Verbosity, note, warn};
+use crate::messages::{self, UsageError, note, warn};
 use crate::signals::{Signals, write_patiently};
 
 pub fn run(mut args: Args) -> Result<Ending> {
     if let Some(Action::Record(args)) = args.action.take() {
         return save(*args);
     }
-    messages::set_verbosity(if args.verbose > 0 { Verbosity::Verbose } else { Verbosity::Normal });
+    messages::set_verbosity(false, args.verbose);
     match &args.input {
         Some(path) => input::unless_pipe_closed(replay(&args, path)).map(|()| Ending::Status(0)),
         None => watch(args),
