@@ -115,6 +115,11 @@ impl Events {
         }
     }
 
+    /// Whether any event has this flag.
+    pub(crate) fn any_has(&self, flag: Flags) -> bool {
+        self.list.iter().any(|event| event.attr.flags.contains(flag))
+    }
+
     /// The ids of each event's descriptors.
     pub(crate) fn ids(&self) -> Vec<Vec<u64>> {
         let mut ids = vec![Vec::new(); self.list.len()];

@@ -7,6 +7,7 @@ use crate::put::Put;
 
 /// The size of the header that starts each record.
 pub const HEADER_SIZE: usize = 8;
+/// The largest record that is a whole number of words.
 pub(crate) const MAX_RECORD: usize = u16::MAX as usize & !7;
 
 /// One record.

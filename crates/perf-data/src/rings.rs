@@ -41,14 +41,9 @@ pub fn replace_ids(mut records: &mut [u8], replacement: impl Fn(u64) -> u64) {
 }
 
 /// Appends whole `records` to `kept`, except for the `LOST` records.
-pub fn without_losses(mut records: &[u8], kept: &mut Vec<u8>) {
-    for record in Records::new(records).map_while(Result::ok) {
-        let bytes;
-        (bytes, records) = records.split_at(record.size());
-        if record.kind != kind::LOST {
-            kept.extend_from_slice(bytes);
-        }
-    }
+pub fn without_losses(records: &[u8], kept: &mut Vec<u8>) {
+    let records = Records::new(records).map_while(Result::ok);
+    records.filter(|record| record.kind != kind::LOST).for_each(|record| record.put(kept));
 }
 
 #[cfg(test)]

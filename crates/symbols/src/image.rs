@@ -30,9 +30,7 @@ impl Slice {
         let index = |value| usize::try_from(value).unwrap_or(usize::MAX);
         Self { file: file.clone(), range: index(offset)..index(offset.saturating_add(size)) }
     }
-}
 
-impl Slice {
     /// The rest of it, from an offset on.
     pub fn skip(&self, offset: usize) -> Self {
         Self { file: self.file.clone(), range: self.range.start + offset..self.range.end }

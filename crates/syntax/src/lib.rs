@@ -1,4 +1,4 @@
-//! The languages that users type: events, section names and configuration.
+//! The languages that users type: events, probes, section names, filters, numbers and configuration.
 
 pub mod config;
 pub mod event;

@@ -72,11 +72,6 @@ impl<'a> Btf<'a> {
         1..=self.base_count() + self.starts.len() as TypeId
     }
 
-    /// The ids of the types that this blob defines itself, without those of its base.
-    pub fn own_ids(&self) -> impl Iterator<Item = TypeId> + use<> {
-        self.ids().skip(self.base_count() as usize)
-    }
-
     /// Where in this blob one of its own types is encoded. Its first word is its name's offset.
     pub fn position(&self, id: TypeId) -> Option<usize> {
         self.starts.get(id.checked_sub(self.base_count() + 1)? as usize).copied()
@@ -230,7 +225,7 @@ mod tests {
             &[&[30, 4 << 24 | 1, 4, 11, 2, 0], &[34, 18 << 24, 2], &[39, 1 << 24, 1, 4 << 24 | 8]];
         let bytes = assemble(types, b"job\0user\0_Bool\0");
         let module = Btf::parse_split(&base, &bytes).unwrap();
-        assert_eq!(module.own_ids().collect::<Vec<_>>(), [6, 7, 8]);
+        assert_eq!(module.ids().last(), Some(8));
         assert_eq!(module.named("job").next().unwrap().id, 6);
         assert_eq!(module.offset_of("job", "pid"), Some(0));
         assert_eq!(module.offset_of("task", "pid"), Some(4));

@@ -10,8 +10,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::batch::{Batch, Entry, QueuedRecord};
-use super::metadata::Metadata;
-use crate::attr::{Attr, Flags};
+use crate::attr::Attr;
 use crate::cursor::Word;
 use crate::{Origin, Sample, SideBand, kind, limit};
 
@@ -53,11 +52,6 @@ struct Ready {
 }
 
 impl DeferredChains {
-    /// Whether any of a recording's events defers its chains.
-    pub fn are_in(metadata: &Metadata) -> bool {
-        metadata.events.iter().any(|event| event.attr.flags.contains(Flags::DEFER_CALLCHAIN))
-    }
-
     pub fn has_waiting(&self) -> bool {
         !self.threads.is_empty()
     }

@@ -103,7 +103,9 @@ impl<'a> Turns<'a> {
 
         // Releasing sorts all that waits, so it is done once for as many turns as there are parts.
         self.turns_since_release += 1;
-        if self.turns_since_release > self.resting.len() && !has_backward_rings(queue) {
+        // perf stores an overwritten ring newest first.
+        let is_backward = || queue.metadata.events.any_has(Flags::WRITE_BACKWARD);
+        if self.turns_since_release > self.resting.len() && !is_backward() {
             self.turns_since_release = 0;
             queue.release_until(progress.settled);
         }
@@ -111,9 +113,4 @@ impl<'a> Turns<'a> {
         (self.read_before, self.start) = (self.bytes_read(records), next.source.offset());
         Some(mem::replace(records, next))
     }
-}
-
-/// perf stores an overwritten ring newest first.
-fn has_backward_rings(queue: &Queue) -> bool {
-    queue.metadata.events.iter().any(|event| event.attr.flags.contains(Flags::WRITE_BACKWARD))
 }

@@ -209,7 +209,7 @@ impl<'a> Reader<'a> {
         }
         self.batch_lent = true;
         let batch = self.queue.batch(self.file);
-        let has_deferred = DeferredChains::are_in(batch.metadata);
+        let has_deferred = batch.metadata.events.any_has(Flags::DEFER_CALLCHAIN);
         Ok(Some(if has_deferred { self.deferred.join(batch, self.ended) } else { batch }))
     }
 
@@ -229,8 +229,7 @@ impl<'a> Reader<'a> {
     /// What was odd about the records read so far.
     pub fn warnings(&self) -> impl Iterator<Item = Warning> + use<> {
         // Overwrite rings are dumped long after they were written.
-        let events = &self.queue.metadata.events;
-        let backward = events.iter().any(|event| event.attr.flags.contains(Flags::WRITE_BACKWARD));
+        let backward = self.queue.metadata.events.any_has(Flags::WRITE_BACKWARD);
         let (late, unknown) = (self.queue.late(), self.queue.unknown);
         let newer = self.queue.metadata.attachments.unknown;
         let warnings = [

@@ -9,10 +9,10 @@ use crate::kind::{self, misc};
 pub fn put_stored(bytes: &mut Vec<u8>, record: Record<'_>) {
     if record.kind == kind::HEADER_TRACING_DATA {
         bytes.put_record(record.kind, record.misc, &(record.body.len() as u32).to_ne_bytes());
+        bytes.put(record.body);
     } else {
-        bytes.put(&record.kind).put(&[record.misc, record.size() as u16]);
+        record.put(bytes);
     }
-    bytes.put(record.body);
 }
 
 /// A mapping of a file's code into a process, which applies from a given time on.

@@ -23,7 +23,6 @@ pub use records::{
 };
 pub use sample::longest_payload;
 
-/// The largest record that is a whole number of words.
 /// A pipe lists all of an event's ids in one record, after its attr.
 const MOST_PIPE_IDS: usize = (MAX_RECORD - HEADER_SIZE - Attr::PORTABLE_SIZE) / size_of::<u64>();
 

@@ -38,14 +38,11 @@ impl<'a> Pattern<'a> {
 
 /// A symbol without the suffix that a compiler gives to a copy, as in `f.isra.0`.
 pub(crate) fn source_name(symbol: &str) -> &str {
-    suffix_start(symbol).map_or(symbol, |at| &symbol[..at])
-}
-
-fn suffix_start(symbol: &str) -> Option<usize> {
     const MARKS: [&str; 8] =
         ["isra", "constprop", "part", "cold", "llvm", "lto_priv", "specialized", "localalias"];
     let mut dots = symbol.match_indices('.').map(|(at, _)| at);
     dots.find(|&at| symbol[at + 1..].split('.').next().is_some_and(|word| MARKS.contains(&word)))
+        .map_or(symbol, |at| &symbol[..at])
 }
 
 /// Whether the compiler may have dropped or changed the function's parameters.

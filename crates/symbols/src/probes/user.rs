@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use probeline_ctypes::btf::Btf;
 use probeline_syntax::probe::{ArgumentSource, Base, Probe};
 
 use crate::go::GoTable;
@@ -10,7 +9,8 @@ use crate::image::Image;
 use crate::probes::dwarf::{DebugInfo, Sections};
 use crate::probes::elf::{Elf, Symbol};
 use crate::probes::error::Unreadable;
-use crate::probes::fetch::{Fetch, Memory, Start};
+use crate::probes::fetch::{Fetch, Memory};
+use crate::probes::kernel::comm_offset;
 use crate::probes::pattern::Pattern;
 use crate::probes::program::{ElfResolver, Host, Listing};
 use crate::probes::{Architecture, Error, Function, Kernel, ProbeAddress, Resolved, names};
@@ -202,11 +202,7 @@ impl Host for Process<'_> {
     }
 
     fn locate(&self, elf: &Elf, address: u64, probed: u64) -> Result<Fetch, Unreadable> {
-        Ok(if elf.has_fixed_addresses() {
-            Fetch::constant(address)
-        } else {
-            Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64)
-        })
+        Ok(elf.running_address(address, probed))
     }
 
     fn is_named(&self) -> bool {
@@ -214,7 +210,7 @@ impl Host for Process<'_> {
     }
 
     fn comm_offset(&self) -> Option<u32> {
-        Btf::parse(self.kernel.btf()?).ok()?.offset_of("task_struct", "comm")
+        comm_offset(self.kernel)
     }
 }
 

@@ -1,9 +1,6 @@
 //! The events that have the same name on every machine.
 
-const HARDWARE: u32 = 0;
-const SOFTWARE: u32 = 1;
-const CACHE: u32 = 3;
-const RAW: u32 = 4;
+use probeline_perf_data::attr::pmu::{HARDWARE, HW_CACHE, RAW, SOFTWARE};
 
 /// An entry's position is its config. It has the end of the kernel's `PERF_COUNT_` constant, and
 /// the names that users type, the usual one first.
@@ -60,7 +57,7 @@ pub fn lookup(name: &str) -> Option<(u32, u64)> {
     };
     (whole(HARDWARE_EVENTS).map(|config| (HARDWARE, config)))
         .or_else(|| whole(SOFTWARE_EVENTS).map(|config| (SOFTWARE, config)))
-        .or_else(|| cache_config(name).map(|config| (CACHE, config)))
+        .or_else(|| cache_config(name).map(|config| (HW_CACHE, config)))
         .or_else(|| raw().map(|config| (RAW, config)))
 }
 
@@ -78,7 +75,7 @@ pub fn describe(pmu: u32, config: u64) -> Option<GenericEvent> {
     let (table, prefix) = match pmu {
         HARDWARE => (HARDWARE_EVENTS, "HW"),
         SOFTWARE => (SOFTWARE_EVENTS, "SW"),
-        CACHE => return describe_cache(config),
+        HW_CACHE => return describe_cache(config),
         _ => return None,
     };
     let (constant, names) = table.get(usize::try_from(config).ok()?)?;
@@ -155,9 +152,9 @@ mod tests {
             let (pmu, config) = lookup(&name).unwrap();
             assert_eq!(describe(pmu, config).unwrap().name, name);
         }
-        assert_eq!(describe(CACHE, 0x10102).unwrap().name, "LLC-store-misses");
+        assert_eq!(describe(HW_CACHE, 0x10102).unwrap().name, "LLC-store-misses");
         assert_eq!(describe(SOFTWARE, 5).unwrap().constant, "PERF_COUNT_SW_PAGE_FAULTS_MIN");
-        assert_eq!((describe(CACHE, 0x20000), describe(RAW, 0)), (None, None));
+        assert_eq!((describe(HW_CACHE, 0x20000), describe(RAW, 0)), (None, None));
     }
 
     #[test]

@@ -60,7 +60,7 @@ pub fn parse(text: &str, format: &Format) -> Result<Expression<Test>, SyntaxErro
 
 fn bind(typed: &Comparison, format: &Format) -> Result<Test, SyntaxError> {
     let (name, suffix) = typed.name.text.split_once('.').unwrap_or((typed.name.text, ""));
-    let field = format.fields.iter().find(|field| field.name == name);
+    let field = format.field(name);
     if field.is_none() && !CPU_NAMES.contains(&name) && !THREAD_NAMES.contains(&name) {
         let own = format.fields.iter().map(|field| &*field.name);
         let names: Vec<_> = own.chain([CPU_NAMES[1], THREAD_NAMES[1]]).collect();
@@ -180,7 +180,7 @@ fn check_range(typed: &Comparison, value: i128, field: &Field) -> Result<(), Syn
     let count = 1_i128 << (8 * field.size);
     let least = if field.signed { -count / 2 } else { 0 };
     let most = least + count - 1;
-    let is_ordered = !matches!(typed.operator.symbol(), "==" | "!=" | "&");
+    let is_ordered = !typed.operator.is_equality() && typed.operator != Operator::SharesBit;
     if (least..=most).contains(&value) || (!is_ordered && (0..count).contains(&value)) {
         return Ok(());
     }

@@ -13,6 +13,8 @@ pub const MAX_ARGUMENTS: usize = 128;
 const MAX_TEXT: usize = 16 << 10;
 const MAX_NAME: usize = 63;
 const STATIC_PREFIX: &str = "sdt_";
+/// The group of a probe that names none, and the start of that of a program's.
+pub const GROUP: &str = "probe";
 
 /// Where to probe, and what to read there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,12 +98,7 @@ impl Probe {
             arguments: Vec::new(),
         }
     }
-}
 
-/// The group of a probe that names none, and the start of that of a program's.
-pub const GROUP: &str = "probe";
-
-impl Probe {
     /// Whether it names functions by a pattern.
     pub fn is_wildcard(&self) -> bool {
         matches!(&self.point, Point::Function { name, .. } if is_pattern(name))

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{MapEntry, MapKind, SavedMap};
 use crate::payload::printer::put;
-use crate::payload::text::escaped;
+use crate::payload::text::{escaped, hex_pair};
 use crate::payload::{FieldRef, Printer, Shape, Type};
 
 /// Forged types can make each entry long, so the text of one map ends here.
@@ -34,7 +34,7 @@ impl Column {
     pub fn write(&self, out: &mut Vec<u8>, bytes: &[u8]) {
         match &self.printer {
             Some(printer) => printer.print(out, bytes),
-            None => bytes.iter().for_each(|byte| put(out, format_args!("{byte:02x}"))),
+            None => out.extend(bytes.iter().copied().flat_map(hex_pair)),
         }
     }
 

@@ -6,6 +6,8 @@ use super::types::{Location, Type, Types};
 use crate::probes::error::Unreadable;
 use crate::probes::fetch::{Argument, Fetch, Memory, Shape, Step};
 
+const BY_OFFSET: &str = "Read it by offset instead, as in +8($arg1):u32.";
+
 /// A value of some type, somewhere within a location.
 #[derive(Clone)]
 pub(super) struct Object {
@@ -25,11 +27,11 @@ impl Object {
 
     pub fn access(self, access: &Access, types: &dyn Types) -> Result<Self, Unreadable> {
         match (access, &self.ty) {
-            (Access::Member(_), Type::Pointer { .. }) => self.follow()?.member(access, types),
-            (Access::Member(_), Type::Array { .. }) => {
-                self.access(&Access::Index(0), types)?.member(access, types)
+            (Access::Member(name), Type::Pointer { .. }) => self.follow()?.member(name, types),
+            (Access::Member(name), Type::Array { .. }) => {
+                self.access(&Access::Index(0), types)?.member(name, types)
             }
-            (Access::Member(_), _) => self.member(access, types),
+            (Access::Member(name), _) => self.member(name, types),
             (&Access::Index(index), Type::Pointer { .. }) => self.follow()?.step(index),
             (&Access::Index(index), Type::Array { element, length }) => {
                 // A last member of length 1 is the old spelling of a flexible array.
@@ -46,13 +48,12 @@ impl Object {
         }
     }
 
-    fn member(self, access: &Access, types: &dyn Types) -> Result<Self, Unreadable> {
-        let (Access::Member(name), Type::Composite { id, .. }) = (access, &self.ty) else {
-            let advice = "Read it by offset instead, as in +8($arg1):u32.";
-            return Err(Unreadable::new("a member is asked of what is no known struct", advice));
+    fn member(self, name: &str, types: &dyn Types) -> Result<Self, Unreadable> {
+        let Type::Composite { id, .. } = &self.ty else {
+            return Err(Unreadable::new("a member is asked of what is no known struct", BY_OFFSET));
         };
         let members = types.members(*id);
-        let Some(member) = members.iter().find(|member| member.name == *name) else {
+        let Some(member) = members.iter().find(|member| member.name == name) else {
             return Err(Unreadable::unknown("member", name, members.iter().map(|m| &*m.name)));
         };
         let bit_offset = self.bit_offset.saturating_add_unsigned(member.bit_offset);
@@ -64,9 +65,8 @@ impl Object {
         let size = i64::try_from(self.ty.size()).ok().filter(|&size| size > 0 || count == 0);
         let offset = size
             .and_then(|size| size.checked_mul(i64::from(count) * 8)?.checked_add(self.bit_offset));
-        let advice = "Read it by offset instead, as in +8($arg1):u32.";
         let bit_offset =
-            offset.ok_or(Unreadable::new("its elements have no known size", advice))?;
+            offset.ok_or(Unreadable::new("its elements have no known size", BY_OFFSET))?;
         Ok(Self { bit_offset, ..self })
     }
 
@@ -146,7 +146,7 @@ impl Object {
             && STRINGS.contains(&[&text.name, &length.name])
             && matches!(&text.ty, Type::Pointer { target, .. } if target.size() == 1)
         {
-            let member = |name: &str| self.clone().member(&Access::Member(name.into()), types);
+            let member = |name: &str| self.clone().member(name, types);
             let (fetch, shape) = member(&text.name)?.string(cast == Some(Cast::UserString))?;
             let length = Some(member(&length.name)?.integer(64, false)?);
             return Ok(Argument { length, ..Argument::new(name, fetch, shape) });

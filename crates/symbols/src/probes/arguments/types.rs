@@ -109,6 +109,13 @@ pub(crate) struct Variable {
     pub is_parameter: bool,
 }
 
+impl Variable {
+    /// A global that only a symbol table knows.
+    pub fn of_symbol(name: &str, ty: Type, location: Location) -> Self {
+        Self { name: name.into(), ty, c_type: String::new(), location, is_parameter: false }
+    }
+}
+
 impl Fetch {
     pub(crate) fn constant(value: u64) -> Self {
         Self::new(Start::Constant(value))

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Code;
 use super::branches::{self, Instruction, Kind};
-use super::imports::{Destination, Import};
+use super::imports::Destination;
 use crate::probes::elf::Symbol;
 use crate::probes::{Language, names};
 
@@ -25,8 +25,8 @@ pub struct Exit<'a> {
 /// A tail call that is not followed.
 pub struct TailJump<'a> {
     pub address: u64,
-    /// `None` unless it is in another file.
-    pub callee: Option<Import<'a>>,
+    /// The name of the function that it jumps to, if that is in another file.
+    pub callee: Option<&'a str>,
     /// False for a call through a pointer.
     pub is_direct: bool,
     /// Whether each hit of the instruction leaves the function, with only its return address on the stack.
@@ -163,7 +163,7 @@ impl<'a, 'b> Flow<'a, 'b> {
                 }
                 None
             }
-            Destination::Import(import) => Some(import),
+            Destination::Import(name) => Some(name),
             Destination::Unknown => None,
         };
         let is_direct = to != Destination::Unknown;

@@ -14,14 +14,9 @@ const STUB_SIZE: usize = 24;
 pub enum Destination<'a> {
     /// This address in the file.
     Code(u64),
-    Import(Import<'a>),
+    /// The function with this name, which the loader chooses.
+    Import(&'a str),
     Unknown,
-}
-
-/// A function that the loader chooses.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Import<'a> {
-    pub name: &'a str,
 }
 
 impl<'a> Code<'a> {
@@ -56,13 +51,11 @@ impl<'a> Code<'a> {
             Some(Binding::Named { name, address: Some(address) }) if !never_unwinds(name) => {
                 Destination::Code(address)
             }
-            Some(Binding::Named { name, .. }) => Destination::Import(Import { name }),
+            Some(Binding::Named { name, .. }) => Destination::Import(name),
             Some(Binding::Chosen { resolver }) => {
                 let named =
                     self.elf.functions.iter().find(|it| it.is_indirect && it.address == resolver);
-                named.map_or(Destination::Unknown, |it| {
-                    Destination::Import(Import { name: it.name })
-                })
+                named.map_or(Destination::Unknown, |it| Destination::Import(it.name))
             }
             Some(Binding::Fixed(address)) => Destination::Code(address),
             None => self.elf.word_at(slot).map_or(Destination::Unknown, Destination::Code),

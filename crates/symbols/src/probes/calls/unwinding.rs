@@ -29,7 +29,7 @@ const GLIBC: &str = "libc.so.* libm.so.* libpthread.so.* libdl.so.* librt.so.* l
 /// `function` is the probed one, from which `jump` is reached.
 pub fn check(code: &Code, function: &Symbol, jump: &TailJump) -> Result<(), Unreadable> {
     let (holder, imports) = (code.name_at(jump.address), code.elf.imports());
-    let callee = jump.callee.map(|import| names::readable(import.name));
+    let callee = jump.callee.map(names::readable);
     let call = match &callee {
         Some(callee) => format!("{holder} ends by jumping to {callee}, in another file"),
         None if jump.is_direct => format!("{holder} ends by jumping to another function"),
@@ -55,7 +55,7 @@ pub fn check(code: &Code, function: &Symbol, jump: &TailJump) -> Result<(), Unre
     let is_alone = code.elf.is_dynamic_program()
         && code.elf.needed_libraries().iter().all(|library| is_among(GLIBC, library))
         && !uses(OPENS_THE_PROGRAM);
-    if let Some(name) = jump.callee.map(|import| import.name) {
+    if let Some(name) = jump.callee {
         let is_in = |libraries| {
             let mut imports = imports.iter();
             imports.any(|&(own, library)| own == name.as_bytes() && is_among(libraries, library))

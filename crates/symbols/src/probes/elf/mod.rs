@@ -21,6 +21,7 @@ pub(crate) use self::dynamic::Version;
 pub(crate) use self::linking::Binding;
 use crate::Files;
 use crate::go::{GoFunction, GoTable};
+use crate::probes::fetch::{Fetch, Start};
 use crate::probes::{Architecture, Error, Language};
 
 type File<'a> = ElfFile64<'a, Endianness>;
@@ -131,8 +132,13 @@ impl<'a> Elf<'a> {
         self.file.kind() == ObjectKind::Relocatable
     }
 
-    pub fn has_fixed_addresses(&self) -> bool {
-        self.file.kind() == ObjectKind::Executable
+    /// Where what is linked at `address` lies in a process, while the code at `probed` runs.
+    pub fn running_address(&self, address: u64, probed: u64) -> Fetch {
+        if self.file.kind() == ObjectKind::Executable {
+            Fetch::constant(address)
+        } else {
+            Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(probed) as i64)
+        }
     }
 
     pub fn is_go(&self) -> bool {

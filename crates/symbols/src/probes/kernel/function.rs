@@ -274,13 +274,7 @@ impl Resolver<'_> {
             }
             _ => Location::Missing(no_address()),
         };
-        Some(Variable {
-            name: name.into(),
-            ty: Type::Opaque,
-            c_type: String::new(),
-            location,
-            is_parameter: false,
-        })
+        Some(Variable::of_symbol(name, Type::Opaque, location))
     }
 }
 

@@ -7,6 +7,7 @@ mod source;
 mod symbols;
 
 use function::Target;
+use probeline_ctypes::btf::Btf;
 use probeline_syntax::probe::{ArgumentSource, Point, Position, Probe};
 use symbols::Symbols;
 
@@ -32,6 +33,11 @@ pub trait Kernel {
     /// The ELF file with DWARF of a module, or of the kernel itself. It must be of the running
     /// build: compare build ids.
     fn debug_file(&self, module: Option<&str>) -> Option<Bytes>;
+}
+
+/// The offset of `comm` in `task_struct`.
+pub(crate) fn comm_offset(kernel: &dyn Kernel) -> Option<u32> {
+    Btf::parse(kernel.btf()?).ok()?.offset_of("task_struct", "comm")
 }
 
 /// How far to go in finding a function by its name.
@@ -60,9 +66,7 @@ pub fn resolve_kernel(
     lookup: Lookup,
 ) -> Result<Resolved, Error> {
     let module = probe.module.as_deref().map(module_name);
-    let module = module.as_deref();
-    let resolver =
-        Resolver { probe, kernel, architecture, module, symbols: Symbols::new(kernel, module) };
+    let resolver = Resolver::new(probe, module.as_deref(), kernel, architecture);
     let from_btf = match &probe.point {
         Point::Function { name, file: None, position: Position::Offset(offset) } => {
             resolver.by_name(name, *offset, lookup)
@@ -110,9 +114,7 @@ pub fn kernel_lines(
     architecture: &Architecture,
 ) -> Result<Vec<Listing>, Error> {
     let module = probe.module.as_deref().map(module_name);
-    let module = module.as_deref();
-    let resolver =
-        Resolver { probe, kernel, architecture, module, symbols: Symbols::new(kernel, module) };
+    let resolver = Resolver::new(probe, module.as_deref(), kernel, architecture);
     let listed = resolver.with_debug_file(|elf| Listing::of(elf, probe, architecture, &resolver));
     listed.unwrap_or_else(|| Err(no_dwarf(probe)))
 }
@@ -125,9 +127,7 @@ pub fn kernel_functions(
     architecture: &Architecture,
 ) -> Result<Vec<Function>, Error> {
     let (probe, module) = (&Probe::function(pattern, false), module.map(module_name));
-    let module = module.as_deref();
-    let resolver =
-        Resolver { probe, kernel, architecture, module, symbols: Symbols::new(kernel, module) };
+    let resolver = Resolver::new(probe, module.as_deref(), kernel, architecture);
     Ok(resolver.describe(&Pattern::new(pattern)?))
 }
 
@@ -137,7 +137,16 @@ fn module_name(text: &str) -> String {
     file.split('.').next().unwrap_or(file).replace('-', "_")
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    fn new(
+        probe: &'a Probe,
+        module: Option<&'a str>,
+        kernel: &'a dyn Kernel,
+        architecture: &'a Architecture,
+    ) -> Self {
+        Self { probe, kernel, architecture, module, symbols: Symbols::new(kernel, module) }
+    }
+
     fn by_name(&self, name: &str, offset: u64, lookup: Lookup) -> Result<Resolved, Error> {
         let names = renamed::later_names(name, self.architecture);
         let is_wild = Pattern::new(name)?.is_wild();

@@ -64,6 +64,6 @@ impl Host for Resolver<'_> {
     }
 
     fn comm_offset(&self) -> Option<u32> {
-        self.with_btf(None, |btf| btf?.offset_of("task_struct", "comm"))
+        super::comm_offset(self.kernel)
     }
 }

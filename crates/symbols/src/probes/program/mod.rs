@@ -198,12 +198,6 @@ impl<'a> ElfResolver<'a> {
             1 | 2 | 4 | 8 => Type::Int { size, signed: false },
             _ => Type::Opaque,
         });
-        Some(Variable {
-            name: name.into(),
-            ty,
-            c_type: String::new(),
-            location,
-            is_parameter: false,
-        })
+        Some(Variable::of_symbol(name, ty, location))
     }
 }

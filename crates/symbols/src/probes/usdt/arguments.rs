@@ -1,6 +1,5 @@
 //! The arguments that a user has chosen among those of a USDT probe.
 
-use probeline_ctypes::btf::Btf;
 use probeline_syntax::probe::Probe;
 
 use super::{Operand, Usdt};
@@ -8,6 +7,7 @@ use crate::probes::arguments::Scope;
 use crate::probes::arguments::types::{Location, Type, Variable};
 use crate::probes::error::Unreadable;
 use crate::probes::fetch::{Memory, Shape};
+use crate::probes::kernel::comm_offset;
 use crate::probes::{Architecture, Error, Kernel, ProbeAddress, Resolved, Site};
 
 /// A site for each of these places, in their order. A probe that names no arguments gets all that
@@ -33,7 +33,7 @@ pub fn resolve_static(
             old_registers: Vec::new(),
             is_syscall: false,
             is_static: true,
-            comm_offset: &|| Btf::parse(kernel.btf()?).ok()?.offset_of("task_struct", "comm"),
+            comm_offset: &|| comm_offset(kernel),
         };
         let mut arguments = scope.arguments(probe, &mut notes)?;
         for (number, operand) in (1..).zip(operands).filter(|_| probe.arguments.is_empty()) {

@@ -70,7 +70,9 @@ impl<'a> Resolver<'a> {
                 SymbolValue::Address(_) if start.is_some() => {
                     return Err("it adds an address to the thread pointer".into());
                 }
-                SymbolValue::Address(address) => start = Some(self.running_address(address, site)),
+                SymbolValue::Address(address) => {
+                    start = Some(self.elf.running_address(address, site))
+                }
             }
         }
 
@@ -94,8 +96,8 @@ impl<'a> Resolver<'a> {
     fn through_got(&self, sum: &Sum, site: u64) -> Result<Fetch, String> {
         let name = sum.symbol.as_deref().unwrap_or_default();
         Ok(match self.elf.got_slot_of(name) {
-            Some(slot) => self.running_address(slot, site).load(Memory::User, 8),
-            None => self.running_address(self.value_of(name, site)?, site),
+            Some(slot) => self.elf.running_address(slot, site).load(Memory::User, 8),
+            None => self.elf.running_address(self.value_of(name, site)?, site),
         })
     }
 
@@ -141,14 +143,6 @@ impl<'a> Resolver<'a> {
         let sections = self.debug_sections.get_or_init(|| Sections::load(self.elf).ok());
         let debug = DebugInfo::new(sections.as_ref()?);
         debug.unit_name(debug.function_at(site)?).map(Into::into)
-    }
-
-    fn running_address(&self, address: u64, site: u64) -> Fetch {
-        if self.elf.has_fixed_addresses() {
-            Fetch::constant(address)
-        } else {
-            Fetch::new(Start::ProbedAddress).plus(address.wrapping_sub(site) as i64)
-        }
     }
 
     /// The base of `%fs`, which is not among the registers that a probe is given.
