@@ -8,6 +8,7 @@ use crate::numbered::next_dump;
 use crate::reading::*;
 
 cases![
+    the_readmes_example,
     a_lock_behind_a_lock,
     a_busy_neighbour,
     a_throttled_cgroup,
@@ -47,6 +48,16 @@ fn explained(workload: &str) -> Value {
 
 fn has_frame(stack: &Value, function: &str) -> bool {
     stack.as_array().unwrap().iter().any(|frame| frame == function)
+}
+
+fn the_readmes_example() {
+    sh("probeline record --explain -e slow-calls/func=/usr/bin/shop:checkout,min=200ms,args=order/ shop").ok();
+    let call = slowest("perf.data");
+    assert_eq!(
+        call["cause"],
+        "waiting for a lock released by `backup`, which was running `compress_log`"
+    );
+    assert_eq!(call["fields"]["order"], 17);
 }
 
 const BEHIND_A_LOCK: &str = "waiting for a lock released by `middle`, which was waiting for a lock \

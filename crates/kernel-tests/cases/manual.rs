@@ -20,7 +20,7 @@ const STAND_INS: &str = r#"
     for name in make sleep node go babeltrace2; do cp workload bin/$name; done
     printf '#!/bin/sh\nexec cat\n' >bin/jq
     chmod +x bin/jq
-    ln -s /usr/bin/orders /usr/bin/writes .
+    ln -s /usr/bin/orders /usr/bin/shop /usr/bin/writes .
     cp /usr/bin/orders server
     probeline record -o old.data -e syscalls:sys_enter_write writes 1
     probeline record -g -o base.data -e cpu-clock spin 500
@@ -30,8 +30,7 @@ const STAND_INS: &str = r#"
 const RECORD: &str =
     "probeline record -g -e cpu-clock -e syscalls:sys_enter_write -e sched:sched_switch ./workload";
 /// The words that tell that a run ends by itself.
-const ENDINGS: &str =
-    "./workload ./server ./orders ./writes make sleep ls node leafloop -- --dry-run --setup-filter";
+const ENDINGS: &str = "./workload ./server ./orders ./shop ./writes make sleep ls node leafloop -- --dry-run --setup-filter";
 
 /// The indented or prompted commands that start with our name. One with brackets is a synopsis.
 fn examples(text: &str) -> Vec<String> {

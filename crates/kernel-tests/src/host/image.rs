@@ -14,6 +14,7 @@ use crate::layout;
 /// Each workload's name, its source, and what it needs beyond `WORKLOAD_FLAGS`.
 const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("writes", "examples/writes.c", &[]),
+    ("shop", "examples/shop.c", &[]),
     ("calls", "crates/kernel-tests/workloads/calls.c", &[]),
     (
         "calls32",
