@@ -50,7 +50,7 @@ fn walk<C: Consumer>(
 ) -> Option<Walk<'static, C>> {
     let mut walk = Walk::new(consumer, SampleFilter::default(), &Machine);
     walk.prepare(reader.metadata()).ok()?;
-    match walk.read(reader, merge, &drop) {
+    match walk.read(reader, merge) {
         Ok(()) | Err(probeline_analysis::walk::Error::Recording(_)) => {}
         Err(_) => return None,
     }

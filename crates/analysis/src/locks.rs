@@ -4,6 +4,7 @@
 //! or semaphores underneath, so what counts is who called those.
 
 use crate::file_name;
+use crate::text::COPY_SUFFIXES;
 
 /// How many frames outside the system's libraries can say what a wait is for.
 const NEAR_FRAMES: usize = 6;
@@ -87,7 +88,7 @@ impl<'a> NamedFrame<'a> {
 
 /// Compilers name their copies of a function `f.part.0`, `f.cold` and so on.
 fn is_clone_suffix(part: &str) -> bool {
-    matches!(part, "part" | "isra" | "constprop" | "cold" | "llvm") || part.parse::<u64>().is_ok()
+    COPY_SUFFIXES.contains(&part) || part.parse::<u128>().is_ok()
 }
 
 /// Judges a stack, whose leaf comes first.
@@ -192,6 +193,7 @@ mod tests {
             "libc.so.6:syscall;app:std::sys::sync::rwlock::futex::RwLock::read_contended",
             "libc.so.6:pthread_cond_wait;app:boost::shared_mutex::lock_shared()",
             "libc.so.6:;postgres:PGSemaphoreLock.part.0;postgres:LWLockAcquire",
+            "libc.so.6:syscall;app:take_lock.lto_priv.0",
             "libc.so.6:pthread_cond_timedwait;python3.11:;app.py:work",
             "libc.so.6:;python3.11:PyThread_acquire_lock_timed;app.py:wait",
             "libc.so.6:pthread_cond_wait;libjvm.so:os::PlatformEvent::park;libjvm.so:ObjectMonitor::EnterI",

@@ -1,13 +1,10 @@
 //! Names and addresses as text that is safe to show.
 
-use probeline_ctypes::payload::text::escape_into;
+pub use probeline_ctypes::payload::text::escaped;
 
-/// A recorded name as text that is safe to show.
-pub fn escaped(name: impl AsRef<[u8]>) -> String {
-    let mut text = Vec::new();
-    escape_into(&mut text, name.as_ref());
-    String::from_utf8_lossy(&text).into_owned()
-}
+/// What compilers add, after a dot, to the names of the copies and pieces of a function.
+pub(crate) const COPY_SUFFIXES: [&str; 7] =
+    ["cold", "constprop", "isra", "llvm", "lto_priv", "part", "__uniq"];
 
 /// C's `%#x`, which gives zero no prefix.
 pub fn alternate_hex(value: u64) -> String {

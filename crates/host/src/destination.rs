@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempPath;
 
+use crate::DEFAULT_RECORDING;
 use crate::trust::has_trusted_owner;
-
-const DEFAULT_NAME: &str = "perf.data";
 /// The name that stands for standard output.
 pub const STDOUT_NAME: &str = "-";
 /// How the names of unpublished files start.
@@ -64,7 +63,7 @@ impl Destination {
 
     /// Where [`Self::open`] sends a recording.
     pub fn path_of(argument: Option<&Path>) -> &Path {
-        let default = if stdout_leads_to_a_reader() { STDOUT_NAME } else { DEFAULT_NAME };
+        let default = if stdout_leads_to_a_reader() { STDOUT_NAME } else { DEFAULT_RECORDING };
         argument.unwrap_or(Path::new(default))
     }
 

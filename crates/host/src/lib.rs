@@ -7,6 +7,7 @@ pub mod clocks;
 pub mod cpus;
 pub mod destination;
 pub mod diagnostics;
+pub mod downstream;
 pub mod features;
 pub mod file_header;
 pub mod files;
@@ -34,6 +35,9 @@ mod users;
 use std::path::Path;
 
 use anyhow::Context;
+
+/// The recording that is written and read if none is named.
+pub const DEFAULT_RECORDING: &str = "perf.data";
 
 /// A one-line file, without its newline.
 fn read_line(path: impl AsRef<Path>) -> anyhow::Result<String> {

@@ -28,7 +28,7 @@ fn try_report(bytes: &[u8], options: Options, selection: SampleFilter) -> Result
     let has_histogram = options.histogram.is_some();
     let mut walk = Walk::new(Profiler::new(options.profile()), selection, &Machine);
     let mut reader = Reader::from_slice(bytes).map_err(|error| error.to_string())?;
-    let outcome = walk.read(&mut reader, &mut |()| Ok(()), &drop);
+    let outcome = walk.read(&mut reader, &mut |()| Ok(()));
     let (profile, mut text) = (Profiler::snapshot(&walk), Vec::new());
     let tables = report::tables(&profile, reader.metadata(), &options);
     match has_histogram {
@@ -172,7 +172,7 @@ fn a_profile_can_be_read_while_it_grows() {
     let read_at_once = |count: usize| {
         let (file, mut walk) = (stacks(samples[..count].iter().copied()).file(), start());
         let mut reader = Reader::from_slice(&file).unwrap();
-        walk.read(&mut reader, &mut |()| Ok(()), &drop).unwrap();
+        walk.read(&mut reader, &mut |()| Ok(())).unwrap();
         text(&Profiler::snapshot(&walk), reader.metadata())
     };
 
@@ -349,7 +349,7 @@ fn a_snapshot_has_only_its_own_losses_and_their_cause() {
     recording.events[0].0.read_format |= ReadFormat::LOST;
     recording.features.push((feature::VERSION, string("probeline 0.1.0")));
     let (bytes, mut walk) = (recording.file(), Walk::new(Stats, SampleFilter::default(), &Machine));
-    walk.read(&mut Reader::from_slice(&bytes).unwrap(), &mut |()| Ok(()), &drop).unwrap();
+    walk.read(&mut Reader::from_slice(&bytes).unwrap(), &mut |()| Ok(())).unwrap();
     let paused = Warning::LostWhilePaused { event: "cpu-clock".into(), count: 12 };
     assert_eq!((walk.warnings(), walk.lost_samples()), (vec![paused], 12));
 }
@@ -368,7 +368,7 @@ fn stats_keep_loss_and_filtering_apart() {
     let (bytes, mut text) = (clock(records).file(), Vec::new());
     let (mut reader, mut walk) =
         (Reader::from_slice(&bytes).unwrap(), Walk::new(Stats, SampleFilter::default(), &Machine));
-    walk.read(&mut reader, &mut |()| Ok(()), &drop).unwrap();
+    walk.read(&mut reader, &mut |()| Ok(())).unwrap();
     Stats::write(&mut text, &mut walk, &reader).unwrap();
     let expected = "Aggregated stats: TOTAL events: 4 LOST events: 1 (25.0%) SAMPLE events: 1 (25.0%) \
         LOST_SAMPLES events: 2 (50.0%) cpu-clock stats: SAMPLE events: 1 LOST_SAMPLES events: 7 \

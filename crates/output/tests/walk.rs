@@ -95,7 +95,7 @@ fn a_failure_to_write_ends_the_walk() {
         pieces += 1;
         if pieces == 3 { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     };
-    let outcome = walk.read(&mut Reader::from_slice(&bytes).unwrap(), &mut merge, &drop);
+    let outcome = walk.read(&mut Reader::from_slice(&bytes).unwrap(), &mut merge);
     assert!(matches!(outcome, Err(Error::Output(error)) if error.kind() == ErrorKind::StorageFull));
     assert_eq!(pieces, 3);
 }

@@ -57,6 +57,11 @@ impl Attr {
         self.pmu == pmu::SOFTWARE && self.config == config
     }
 
+    /// Whether it is `cpu-clock` or `task-clock`, whose periods are nanoseconds.
+    pub fn is_clock(&self) -> bool {
+        self.is_software(software::CPU_CLOCK) || self.is_software(software::TASK_CLOCK)
+    }
+
     /// Whether this is a software event that counts occurrences. Newer kernels prepare one sample
     /// for all such events that fire together, so it has the id of the first, whoever opened that.
     pub fn shares_samples(&self) -> bool {

@@ -1,9 +1,7 @@
 //! Names of functions that stay the same when a program is built again.
 
 use crate::profile::Profile;
-
-/// What compilers add, after a dot, to the names of the copies and pieces of a function.
-const COPIES: [&str; 7] = ["cold", "constprop", "isra", "llvm", "lto_priv", "part", "__uniq"];
+use crate::text::COPY_SUFFIXES;
 
 /// Removes what belongs to one build from the labels of a profile's frames. All code without a name
 /// in one file then has one label, since its addresses mean nothing in another build.
@@ -19,7 +17,7 @@ pub fn forget_builds(profile: &mut Profile) {
 /// The name of the function that a compiler made this one from.
 pub fn original_name(name: &str) -> &str {
     let name = name.split_once(" [clone .").map_or(name, |(start, _)| start);
-    let is_copy = |word: &str| COPIES.contains(&word);
+    let is_copy = |word: &str| COPY_SUFFIXES.contains(&word);
     let is_number = |word: &str| word.parse::<u128>().is_ok();
     let starts_suffix = |&(at, _): &(usize, &str)| {
         let mut words = name[at + 1..].split('.');

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use probeline_perf_data::attr::{Attr, Flags, SampleType, software};
+use probeline_perf_data::attr::{Attr, Flags, SampleType};
 
 use super::ProfileEvent;
 use crate::field_names::DURATIONS;
@@ -59,8 +59,7 @@ impl Unit {
 
     /// The unit of an event's periods.
     pub fn of_period(attr: &Attr) -> Self {
-        let is_clock = [software::CPU_CLOCK, software::TASK_CLOCK].map(|it| attr.is_software(it));
-        if is_clock.contains(&true) { Self::Nanoseconds } else { Self::Count }
+        if attr.is_clock() { Self::Nanoseconds } else { Self::Count }
     }
 
     /// The unit's name, as pprof knows it.

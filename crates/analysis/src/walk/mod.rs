@@ -172,16 +172,15 @@ impl<'a, C: Consumer> Walk<'a, C> {
         }
     }
 
-    /// Walks all that `reader` has left, and tells `progress` the offsets that it reaches.
+    /// Walks all that `reader` has left.
     ///
     /// An [`Error::Recording`] comes last, after everything that could be read in spite of it.
     pub fn read(
         &mut self,
         reader: &mut Reader<'_>,
         merge: &mut Merge<'_, C::Chunk>,
-        progress: &dyn Fn(u64),
     ) -> Result<(), Error> {
-        self.follow(reader, merge, &mut |_, offset| progress(offset))
+        self.follow(reader, merge, &mut |_, _| {})
     }
 
     /// The same, for a caller that uses the walk between its steps, as that of a live stream may.

@@ -68,6 +68,7 @@ pub struct Setting {
 pub const HEADERS: &[(&str, &str)] = &[
     ("probeline/builtin.h", include_str!("../../programs/probeline/builtin.h")),
     ("probeline/kernel_calls.h", include_str!("../../programs/probeline/kernel_calls.h")),
+    ("probeline/arguments.h", include_str!("../../programs/probeline/arguments.h")),
     ("probeline/calls.h", include_str!("../../programs/probeline/calls.h")),
     ("probeline/threads.h", include_str!("../../programs/probeline/threads.h")),
     ("probeline/unfinished.h", include_str!("../../programs/probeline/unfinished.h")),

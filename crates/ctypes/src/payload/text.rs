@@ -67,9 +67,9 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 /// Returns `name` in a form that is safe to print on a terminal.
-pub fn escaped(name: &str) -> String {
+pub fn escaped(name: impl AsRef<[u8]>) -> String {
     let mut text = Vec::new();
-    escape_into(&mut text, name.as_bytes());
+    escape_into(&mut text, name.as_ref());
     String::from_utf8_lossy(&text).into()
 }
 

@@ -1,6 +1,6 @@
 //! What a filter did, in numbers and in words.
 
-use probeline_perf_data::attr::{Attr, Flags, software};
+use probeline_perf_data::attr::{Attr, Flags};
 use probeline_syntax::filter::Verdicts;
 
 use crate::event::{Event, EventId};
@@ -57,8 +57,7 @@ impl FilterOutcome {
 
 /// The kernel turns a clock's frequency into nanoseconds, once.
 fn fixed_period(attr: &Attr) -> Option<u64> {
-    let is_clock = attr.is_software(software::CPU_CLOCK) || attr.is_software(software::TASK_CLOCK);
-    is_clock.then(|| {
+    attr.is_clock().then(|| {
         if attr.flags.contains(Flags::FREQ) {
             1_000_000_000 / attr.sample_period
         } else {

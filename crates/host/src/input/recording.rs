@@ -16,9 +16,7 @@ use probeline_sys::mapped_file::{MappedFile, open_regular};
 
 use super::{folder, salvage};
 use crate::diagnostics::note;
-use crate::file_header;
-
-const DEFAULT_PATH: &str = "perf.data";
+use crate::{DEFAULT_RECORDING, file_header};
 
 /// An open recording.
 pub struct Recording {
@@ -67,7 +65,7 @@ impl Recording {
                 input if input.metadata()?.file_type().is_fifo() => {
                     Recording::new("standard input".into(), input)
                 }
-                _ => Self::open_path(Path::new(DEFAULT_PATH), force),
+                _ => Self::open_path(Path::new(DEFAULT_RECORDING), force),
             },
         };
         Ok(Self { force, ..recording? })
@@ -105,7 +103,7 @@ fn open_trusted<'a>(
     let name = shown(path);
     let file = open(path).map_err(|error| {
         let advice = match error.kind() {
-            ErrorKind::NotFound if path == DEFAULT_PATH => "  (try 'probeline record' first)",
+            ErrorKind::NotFound if path == DEFAULT_RECORDING => "  (try 'probeline record' first)",
             ErrorKind::PermissionDenied => "  (read it as the user who recorded it)",
             _ => "",
         };

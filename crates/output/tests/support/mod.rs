@@ -94,7 +94,7 @@ pub fn selected_script(
         Ok(())
     };
     let run = Reader::from_slice(bytes).map_err(Error::from);
-    let run = run.and_then(|mut reader| walk.read(&mut reader, &mut merge, &drop));
+    let run = run.and_then(|mut reader| walk.read(&mut reader, &mut merge));
     let warnings = walk.warnings();
     (String::from_utf8(text).expect("the output is valid text"), run.map(|()| warnings))
 }

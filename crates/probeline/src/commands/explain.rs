@@ -1,6 +1,5 @@
 //! `probeline explain`: says why calls were slow.
 
-use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -14,6 +13,7 @@ use probeline_perf_data::attachment::Gap;
 use probeline_syntax::number;
 
 use crate::input::{self, ReadingArgs};
+use crate::messages::print_with;
 
 const EXAMPLE: &str =
     "probeline record --explain -e slow-calls/func=FILE:FUNCTION,min=10ms/ -p PID";
@@ -96,13 +96,10 @@ pub fn run(args: &Args) -> Result<()> {
     let least_ns = args.min.map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
     let explanation = Explanation::new(calls, &schedule, least_ns);
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    if args.json {
-        explain::write_json(&explanation, &mut out)?;
-    } else {
-        explain::write_text(&explanation, args.all, &mut out)?;
-    }
-    out.flush()?;
+    print_with(|out| match args.json {
+        true => explain::write_json(&explanation, out),
+        false => explain::write_text(&explanation, args.all, out),
+    })?;
     // Each stack that is shown says if it is cut, and those of the machine's other threads do not matter.
     walked.finish_with(|warning| !matches!(warning, Warning::TruncatedStacks { .. }))
 }

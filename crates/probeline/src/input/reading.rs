@@ -144,11 +144,8 @@ impl Reading {
             Ok(())
         };
         // The second pass meets the same damage, and reports it.
-        let _ = Walk::new(lookahead, all, &self.machine).read(
-            &mut self.recording.reader()?,
-            &mut merge,
-            &|_| {},
-        );
+        let _ = Walk::new(lookahead, all, &self.machine)
+            .read(&mut self.recording.reader()?, &mut merge);
         Ok(Some(Lookahead::foresight(findings)))
     }
 

@@ -4,7 +4,7 @@ mod convert;
 
 use anyhow::Result;
 
-/// Convert a recording to CTF, JSON, pprof or the Firefox Profiler's format
+/// Convert a recording to CTF, JSON, Parquet, pprof, or the format of Perfetto or the Firefox Profiler
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -1,7 +1,6 @@
 //! `probeline trace`: a recorder and a reader, joined by a pipe or by a file.
 
 mod args;
-mod downstream;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -134,7 +133,7 @@ fn readers_in_target(Config { target, command, .. }: &Config, output: &File) -> 
     if named.is_empty() && !is_broad && !target.is_system_wide(!command.is_empty()) {
         return Ok(Vec::new());
     }
-    let readers = downstream::readers_of(output);
+    let readers = probeline_host::downstream::readers_of(output);
     if let Some(pid) = named.iter().find(|pid| readers.contains(pid)) {
         anyhow::bail!(
             "process {pid} passes this output on, so its trace would never end\nName a file with -o."

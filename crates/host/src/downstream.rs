@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use probeline_host::tasks;
+use crate::tasks;
 
 /// What one process writes and another reads.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
