@@ -6,6 +6,7 @@ mod terminal;
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
@@ -175,10 +176,19 @@ fn no_other_builds_code_is_shown() {
     source.set_permissions(Permissions::from_mode(0o644)).unwrap();
     source.set_modified(SystemTime::now() + Duration::from_secs(60)).unwrap();
     scene.annotate("search", &[HOTTEST, "has changed since the program was built"], &["MARK"]);
-    scene.annotate("--force search", &[LINES], &["warning"]);
+    scene.annotate("--force search", &[LINES, "although it has changed since"], &[]);
 
+    let original = fs::read(scene.0.path().join("app")).unwrap();
     scene.build(X86_64, "02");
     scene.annotate("--force", &["its build id is 0202"], &["MARK", "nop", "app.c"]);
+
+    // With a cached copy there is code, but nothing tells which build the source belongs to.
+    let cached = scene.0.path().join(".debug/.build-id/01");
+    fs::create_dir_all(&cached).unwrap();
+    fs::write(cached.join("01".repeat(19)), original).unwrap();
+    source.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    scene.annotate("search", &[HOTTEST, "nop", "has been replaced or removed"], &["MARK"]);
+    scene.annotate("--prefix / search", &[LINES], &["warning"]);
 }
 
 #[test]
@@ -199,4 +209,13 @@ fn the_browser_annotates_a_row_of_a_file_or_a_pipe() {
     session.press("", &["Samples"], &[]);
     session.press("a", &["the column sym is needed"], &[]);
     assert!(session.end("q").success());
+}
+
+#[test]
+fn the_browser_ends_when_its_terminal_hangs_up() {
+    let scene = Scene::new(X86_64, false);
+    let mut session = Session::start(PROBELINE, "report -i perf.data", scene.0.path());
+    session.press("", &["Samples"], &[]);
+    let status = session.hang_up();
+    assert!(status.signal() == Some(1) || status.code() == Some(255), "{status}");
 }

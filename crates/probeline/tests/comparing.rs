@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 
 use builder::{Recording, at, attr, padded};
-use probeline_perf_data::attr::{Attr, SampleType as S, pmu, software};
+use probeline_perf_data::attr::{Attr, Flags, SampleType as S, pmu, software};
 use probeline_perf_data::tracepoint::tracing_data;
 use probeline_perf_data::{context, feature, kind};
 use serde_json::{Value, json};
@@ -193,7 +193,8 @@ fn what_cannot_be_judged_is_an_error_with_another_status() {
     let whole = fs::read(runs.0.path().join("0")).unwrap();
     fs::write(runs.0.path().join("cut"), &whole[..whole.len() / 2]).unwrap();
 
-    runs.refuses("--fail-above 20% 0 1", 255, "too many for a verdict");
+    runs.refuses("--fail-above 20% 0 1", 255, "no verdict, because 1 lost 50 samples");
+    runs.refuses("--fail-above 20% 0 4", 255, "only the base has selected samples");
     runs.refuses("0 cut", 255, "cut");
     runs.refuses("0 absent", 255, "absent");
     runs.refuses("-S absent 0 0", 255, "no sample is in");
@@ -206,6 +207,32 @@ fn what_cannot_be_judged_is_an_error_with_another_status() {
         let warnings = runs.json(&format!("0 {new}"))["warnings"].to_string();
         assert!(warnings.contains(warning), "{warnings}");
     }
+}
+
+#[test]
+fn a_recording_that_would_pass_for_a_quicker_run_gets_no_verdict() {
+    let mut throttled = timed(&[("a", 100)]);
+    let throttle = at(7, 4).side_band(kind::THROTTLE, 0, &[[4_u64, 1, 1].as_bytes()]);
+    throttled.records.extend(vec![throttle; 5]);
+    let mut overwritten = timed(&[("a", 100)]);
+    overwritten.events[0].0.flags |= Flags::WRITE_BACKWARD;
+    let runs = Runs::new([timed(&[("a", 150)]), throttled, overwritten, timed(&[("b", 900)])]);
+    runs.refuses("--fail-above 20% 0 1", 255, "throttled 5 times");
+    runs.refuses("--fail-above 20% 0 2", 255, "only the latest samples");
+    runs.refuses("--fail-above 20% -S a 0 3", 255, "only the base has selected samples");
+}
+
+#[test]
+fn generated_code_matches_whatever_its_process() {
+    let run = |pid| {
+        let mut recording = timed(&[]);
+        let words = [MS, 2, context::USER, 0x1010];
+        recording.records.push(at(pid, 4).mmap([0x1000, 0x1000, 0], "//anon"));
+        recording.records.extend(vec![at(pid, 5).sample(0x1010, words.as_bytes()); 500]);
+        recording
+    };
+    let runs = Runs::new([run(100), run(200)]);
+    assert_eq!(runs.rows("--fail-above 20% 0 1"), json!([["[JIT]", 5e8, 5e8, "within_noise"]]));
 }
 
 /// The machine's speed differs by up to a tenth from run to run, each function's by up to a twentieth

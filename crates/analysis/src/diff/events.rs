@@ -79,7 +79,7 @@ pub fn shared_events(
                 warnings.push(format!("{} has no samples of '{}'", recorded.name, event.name));
             }
         }
-        let deviations = deviations(parts.len());
+        let deviations = deviations(bases, parts.len() - bases);
         shared.push(SharedEvent { name: &event.name, weight, parts, bases, deviations });
     }
     if shared.is_empty() { Err(Mismatch::NoEvent) } else { Ok((shared, warnings)) }

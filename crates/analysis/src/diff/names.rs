@@ -3,11 +3,17 @@
 use crate::profile::Profile;
 use crate::text::COPY_SUFFIXES;
 
+const GENERATED_CODE: &str = "[JIT]";
+
 /// Removes what belongs to one build from the labels of a profile's frames. All code without a name
 /// in one file then has one label, since its addresses mean nothing in another build.
 pub fn forget_builds(profile: &mut Profile) {
     for frame in &mut profile.frames {
         frame.has_bounds = false;
+        // The name of a process's generated code has its pid, which differs from run to run.
+        if frame.object_name().starts_with(GENERATED_CODE) {
+            frame.object = Some(GENERATED_CODE.into());
+        }
         if let Some(name) = &mut frame.symbol {
             name.truncate(original_name(name).len());
         }

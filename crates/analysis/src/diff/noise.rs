@@ -47,9 +47,13 @@ struct Runs {
     factor: f64,
 }
 
-/// How many standard errors an interval reaches, when so many recordings give the noise between runs.
-pub(super) fn deviations(recordings: usize) -> f64 {
-    let freedom = recordings.saturating_sub(2) as f64;
+/// How many standard errors an interval reaches, for sides of so many recordings. The smaller side
+/// sets the degrees of freedom, unless it has no spread of its own.
+pub(super) fn deviations(bases: usize, new: usize) -> f64 {
+    let freedom = match bases.min(new) {
+        0 | 1 => (bases + new).saturating_sub(2),
+        fewer => 2 * (fewer - 1),
+    } as f64;
     StudentsT::new(0.0, 1.0, freedom).map_or(0.0, |student| student.inverse_cdf(QUANTILE))
 }
 
@@ -112,14 +116,17 @@ impl Change<'_> {
             return None;
         }
         let logarithm = |it: &Measurement| (it.weight as f64).max(least).ln();
-        let (mut squares, mut shares) = (0.0, 0.0);
-        let [base, new] = [self.base, self.new].map(|side| {
+        let sides = [self.base, self.new].map(|side| {
             let centre = mean(side, logarithm);
-            squares += side.iter().map(|it| (logarithm(it) - centre).powi(2)).sum::<f64>();
-            shares += 1.0 / side.len() as f64;
-            centre.exp()
+            let squares = side.iter().map(|it| (logarithm(it) - centre).powi(2)).sum::<f64>();
+            (centre.exp(), squares, side.len() as f64)
         });
-        let error = (shares * squares / freedom as f64).sqrt();
+        // Each side has its own spread, so that many steady runs cannot vouch for a few noisy ones.
+        let pooled = (sides[0].1 + sides[1].1) / freedom as f64;
+        let variances = sides.map(|(_, squares, runs)| {
+            (if runs > 1.0 { squares / (runs - 1.0) } else { pooled }) / runs
+        });
+        let ([(base, ..), (new, ..)], error) = (sides, (variances[0] + variances[1]).sqrt());
         Some(Runs { base, new, factor: (self.deviations * error).exp() })
     }
 
@@ -152,7 +159,7 @@ mod tests {
     fn with<T>(base: &[u64], new: &[u64], variance: f64, ask: impl Fn(Change<'_>) -> T) -> T {
         let measured = |&weight: &u64| Measurement { samples: 1, weight: weight.into(), variance };
         let [base, new] = [base, new].map(|side| Vec::from_iter(side.iter().map(measured)));
-        ask(Change { deviations: deviations(base.len() + new.len()), base: &base, new: &new })
+        ask(Change { deviations: deviations(base.len(), new.len()), base: &base, new: &new })
     }
 
     #[test]
@@ -173,6 +180,13 @@ mod tests {
         assert!(with(&[333, 310, 296], &[991, 4600, 1331], 0.0, |it| it.exceeds(20.0)));
         assert!(!with(&[333, 310, 296], &[320, 4600, 301], 0.0, |it| it.exceeds(20.0)));
         assert!(with(&[0, 0, 0], &[991, 4600, 1331], 0.0, |it| it.exceeds(20.0)));
+    }
+
+    #[test]
+    fn many_steady_runs_do_not_vouch_for_a_few_noisy_ones() {
+        let interval = |base: &[u64]| with(base, &[110, 130, 160], 0.0, |it| it.interval());
+        let [few, many] = [interval(&[100; 3]), interval(&[100; 30])];
+        assert!(few[0] < 0.0 && (few[0] - many[0]).abs() < 0.01, "{few:?} {many:?}");
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use probeline_sys::mapped_file::open_regular;
 
+use crate::diagnostics::warn;
 use crate::files::nanoseconds;
 use crate::trust::{has_trusted_owner, is_safe_from_others};
 
@@ -35,6 +36,8 @@ pub(super) struct Build {
     pub file: Option<Metadata>,
     /// A time by which it had run, in nanoseconds since 1970.
     pub recorded_by: Option<u64>,
+    /// Whether the user has said where its source is.
+    pub has_chosen_source: bool,
 }
 
 fn modified(status: &Metadata) -> u64 {
@@ -52,17 +55,21 @@ impl Build {
             Some("it has changed since the program was built")
         } else if !is_safe_from_others(source) && (!has_same_owner || source.mode() & 0o002 != 0) {
             Some("another user could have written it")
-        } else if is_private && !has_same_owner && !self.file.as_ref().is_none_or(has_trusted_owner)
+        } else if is_private
+            && !has_same_owner
+            && !self.file.as_ref().is_some_and(has_trusted_owner)
         {
-            Some("it is private, and the program that names it is another user's")
+            Some("it is private, and the program that names it is not known to be yours")
+        } else if self.file.is_none() && !self.has_chosen_source {
+            Some("the program has been replaced or removed, so it may be of another build")
         } else {
             None
         }
     }
 }
 
-/// Reads a source file. Without a `build` to check it against, any file will do.
-pub(super) fn read(path: &Path, build: Option<&Build>) -> io::Result<Vec<u8>> {
+/// Reads a source file. With `force`, one that may not be this build's is read with a warning.
+pub(super) fn read(path: &Path, build: &Build, force: bool) -> io::Result<Vec<u8>> {
     let file = open_regular(path).map_err(|error| match error.kind() {
         ErrorKind::NotFound => {
             io::Error::other("it is missing; annotate --prefix can say where it is")
@@ -70,8 +77,14 @@ pub(super) fn read(path: &Path, build: Option<&Build>) -> io::Result<Vec<u8>> {
         _ => error,
     })?;
     let status = file.metadata()?;
-    if let Some(objection) = build.and_then(|build| build.objection(&status)) {
-        return Err(io::Error::other(format!("{objection}; --force shows it anyway")));
+    match build.objection(&status) {
+        Some(objection) if force => {
+            warn(format_args!("showing {}, although {objection}", path.display()))
+        }
+        Some(objection) => {
+            return Err(io::Error::other(format!("{objection}; --force shows it anyway")));
+        }
+        None => {}
     }
     if status.len() > MAX_SIZE {
         return Err(io::Error::other(format!("it is larger than {} MiB", MAX_SIZE >> 20)));

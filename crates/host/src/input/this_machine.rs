@@ -135,13 +135,14 @@ impl Host for ThisMachine {
         let is_program = |file: &File| build_id_of(file).as_deref() == program.build_id();
         let file = open_regular(&self.local(program.path())).ok().filter(is_program);
         let recorded_by = ran.into_iter().chain(self.recorded_by).min();
-        let build = Build { file: file.and_then(|it| it.metadata().ok()), recorded_by };
+        let build = Build {
+            file: file.and_then(|it| it.metadata().ok()),
+            recorded_by,
+            has_chosen_source: self.source_folder.is_some(),
+        };
         let moved = self.source_folder.as_ref().map(|folder| folder.locate(path));
         let copied = Some(self.local(path)).filter(|copy| copy.exists());
-        source_files::read(
-            moved.or(copied).as_deref().unwrap_or(path),
-            (!self.force).then_some(&build),
-        )
+        source_files::read(moved.or(copied).as_deref().unwrap_or(path), &build, self.force)
     }
 }
 

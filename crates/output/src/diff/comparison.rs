@@ -27,6 +27,11 @@ impl<'a> Comparison<'a> {
         self.rows.rows.is_empty()
     }
 
+    /// The event's name, if it is sampled and the new side has no selected samples.
+    pub fn vanished_event(&self) -> Option<&str> {
+        (self.event.is_sampled() && self.total().samples()[1] == 0).then_some(self.event.name)
+    }
+
     pub(super) fn total(&self) -> Change<'_> {
         self.event.change(&self.rows.total)
     }

@@ -26,7 +26,7 @@ pub(crate) fn noise_note(event: &SharedEvent<'_>) -> &'static str {
             "With one recording on each side, only the sampling noise is known, and not how runs differ."
         }
         ([1, 1], false) => {
-            "Every event was recorded, so there is no sampling noise. How runs differ is not known from one on each side."
+            "The event is not sampled, so there is no sampling noise. How runs differ is not known from one on each side."
         }
         _ => "The noise includes how the runs differ.",
     }

@@ -7,7 +7,9 @@ mod screen;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
+use std::{mem, thread};
 
 use probeline_output::report::{Row, Table};
 use ratatui::DefaultTerminal;
@@ -20,6 +22,8 @@ use self::screen::{Place, Request, Screen};
 
 /// How many columns a key scrolls by.
 const SIDEWAYS: u16 = 16;
+/// How often signals and new samples are looked for.
+const TICK: Duration = Duration::from_millis(100);
 
 /// What is shown at one moment.
 #[derive(Default)]
@@ -80,7 +84,14 @@ pub fn browse(view: View, source: Source<'_>) -> io::Result<Option<i32>> {
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGALRM, SIGXCPU] {
         signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;
     }
-    let outcome = ratatui::try_init().and_then(|terminal| show(terminal, view, source, &caught));
+    let outcome = ratatui::try_init().and_then(|mut terminal| {
+        let shown = show(&mut terminal, view, source, &caught);
+        // Dropping a terminal that has hung up would print to it, and panic.
+        if terminal.show_cursor().is_err() {
+            mem::forget(terminal);
+        }
+        shown
+    });
     let restored = ratatui::try_restore();
     match caught.load(Ordering::Relaxed) {
         0 => outcome.and(restored).map(|()| None),
@@ -88,23 +99,35 @@ pub fn browse(view: View, source: Source<'_>) -> io::Result<Option<i32>> {
     }
 }
 
+/// The terminal's events, with `None` after each tick that had none. They are read on another
+/// thread, because crossterm never returns from reading a terminal that has hung up.
+fn read_input() -> io::Result<Receiver<io::Result<Option<Event>>>> {
+    let (sender, input) = mpsc::sync_channel(0);
+    let next = || event::poll(TICK)?.then(event::read).transpose();
+    thread::Builder::new().spawn(move || while sender.send(next()).is_ok() {})?;
+    Ok(input)
+}
+
 fn show(
-    mut terminal: DefaultTerminal,
+    terminal: &mut DefaultTerminal,
     mut view: View,
     mut source: Source<'_>,
     caught: &AtomicUsize,
 ) -> io::Result<()> {
+    let input = read_input()?;
     let mut place = Place::new(matches!(source, Source::Live(_)));
     loop {
         let mut screen = Screen::new(&view, place);
         terminal.draw(|frame| screen.draw(frame))?;
         let live = loop {
-            let has_input = event::poll(Duration::from_millis(100))?;
-            let request = match has_input.then(event::read).transpose()? {
+            let event = input.recv_timeout(2 * TICK).unwrap_or(Ok(None))?;
+            let has_input = event.is_some();
+            let request = match event {
                 Some(Event::Key(key)) => screen.press(key),
                 _ => None,
             };
-            if caught.load(Ordering::Relaxed) != 0 {
+            // A terminal that has hung up no longer answers as one, and need not send a signal.
+            if caught.load(Ordering::Relaxed) != 0 || !io::stdout().is_terminal() {
                 return Ok(());
             }
             match (request, &mut source) {

@@ -77,6 +77,12 @@ pub fn run(mut args: Args) -> Result<()> {
         !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")),
         UsageError("the graph is a web page, not SVG; name it .html, or give --folded stacks to flamegraph.pl".into())
     );
+    ensure!(
+        args.base.len() < 2 || !args.new.is_empty() || args.reading.names_input(),
+        UsageError(
+            "all the files after --base are the base; name the new side with -i or --new".into()
+        )
+    );
     let mut reading = match args.new.first() {
         Some(first) => args.reading.open_other(first)?,
         None => args.reading.open()?,

@@ -10,7 +10,7 @@ use probeline_host::input::{Recording, SymbolOptions, ThisMachine};
 pub struct RecordingArgs {
     /// The recording, or - for standard input [default: a pipe on standard input, else perf.data]
     #[arg(short, long, value_name = "FILE")]
-    input: Option<PathBuf>,
+    pub(super) input: Option<PathBuf>,
 
     /// Read the file, and JIT maps, even if another user owns them
     #[arg(short, long)]

@@ -53,6 +53,11 @@ pub struct FinishedWalk<'a, C: Consumer> {
 }
 
 impl ReadingArgs {
+    /// Whether `-i` was given.
+    pub fn names_input(&self) -> bool {
+        self.recording.input.is_some()
+    }
+
     /// Whether `--force` was given.
     pub fn is_forced(&self) -> bool {
         self.recording.force
@@ -192,7 +197,7 @@ impl<C: Consumer> FinishedWalk<'_, C> {
     }
 
     /// perf's pipes have no mark for their end. Those of a recorder that observes have one.
-    fn is_unfinished_pipe(&self) -> bool {
+    pub fn is_unfinished_pipe(&self) -> bool {
         let attachments = &self.reader.metadata().attachments;
         self.reader.is_pipe() && attachments.names.observations.is_some() && !attachments.has_ended
     }

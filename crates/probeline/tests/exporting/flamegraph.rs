@@ -159,6 +159,7 @@ fn a_difference_has_the_mean_weight_of_each_side() {
     assert!(lines[0].ends_with(" 100000000 0"), "{lines:?}");
     let lines = folded(&place, "--base base.data --new base.data perf.data --reverse");
     assert_eq!(lines[2], "parse;main 100000000 250000000");
+    place.refuses("flamegraph --base base.data perf.data", "name the new side");
     place.refuses("flamegraph --base base.data --combine", "cannot be used with");
 }
 

@@ -63,6 +63,13 @@ impl Session {
         }
     }
 
+    /// Closes the terminal, as a lost connection does, and waits for the program to end.
+    #[allow(dead_code, reason = "not every test binary uses it")]
+    pub fn hang_up(mut self) -> ExitStatus {
+        drop(self.keyboard);
+        self.child.wait().unwrap()
+    }
+
     /// Waits for the browser to go, and checks that the terminal is as it was.
     pub fn end(mut self, keys: &str) -> ExitStatus {
         self.press(keys, &[], &["Samples"]);

@@ -5,7 +5,7 @@ mod sides;
 
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use probeline_output::diff::{self, Comparison};
 
 pub use self::args::Args;
@@ -14,8 +14,6 @@ use super::Ending;
 use crate::{input, messages};
 
 const OVER_THE_LIMIT: u8 = 1;
-/// A recording that has lost more than one sample in so many gets no verdict.
-const SAMPLES_FOR_EACH_LOSS: u64 = 100;
 
 pub fn run(args: &Args) -> Result<Ending> {
     let ((base, new), grouping) = (args.paths()?, args.grouping()?);
@@ -31,15 +29,15 @@ pub fn run(args: &Args) -> Result<Ending> {
 
     sides.forget_builds();
     let (events, warnings) = sides.events()?;
-    if args.fail_above.is_some() {
-        check_losses(&sides)?;
-    }
     let comparisons = events.iter().map(|event| Comparison::new(event, &grouping, args.fail_above));
     let comparisons: Vec<_> = comparisons.filter(|it| !it.is_empty()).collect();
     ensure!(
         !comparisons.is_empty(),
         "no sample is in the objects and functions that -d and -S name"
     );
+    if args.fail_above.is_some() {
+        check_for_verdict(&sides, &comparisons)?;
+    }
     print(|out| match args.json {
         true => diff::write_json(out, &comparisons, sides.both(), args.fail_above, &warnings),
         false => {
@@ -65,13 +63,18 @@ fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     input::unless_pipe_closed(messages::print_with(write))
 }
 
-fn check_losses(sides: &Sides) -> Result<()> {
-    for (recorded, &lost) in sides.recordings.iter().zip(&sides.lost) {
-        ensure!(
-            lost <= recorded.profile.samples() / SAMPLES_FOR_EACH_LOSS,
-            "{} lost {lost} samples, which are too many for a verdict; \
-             record it again with larger buffers (-m) or fewer samples",
-            recorded.name
+/// Missing samples look like a quicker run, which must not pass.
+fn check_for_verdict(sides: &Sides, comparisons: &[Comparison<'_>]) -> Result<()> {
+    if let Some(shortfall) = &sides.shortfall {
+        bail!(
+            "there is no verdict, because {shortfall}\n\
+             Record it again to its end, with larger buffers (-m) or fewer samples."
+        );
+    }
+    if let Some(event) = comparisons.iter().find_map(Comparison::vanished_event) {
+        bail!(
+            "there is no verdict, because only the base has selected samples of '{event}'\n\
+             Check that the new program ran, and that -C, -d and -S name it too."
         );
     }
     Ok(())

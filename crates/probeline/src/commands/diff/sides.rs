@@ -16,8 +16,8 @@ pub struct Sides {
     pub recordings: Vec<Recorded>,
     /// How many of them are the base.
     bases: usize,
-    /// For each recording, how many samples it has lost.
-    pub lost: Vec<u64>,
+    /// Why a recording would pass for a quicker run than it was, if one would.
+    pub shortfall: Option<String>,
     /// The description of the last recording.
     pub metadata: Metadata,
     /// All that is missing from the profiles.
@@ -47,7 +47,11 @@ impl Sides {
         }
         profile.warnings.iter().cloned().for_each(input::warn);
         self.caveats.extend(caveats.iter().map(|caveat| format!("{name}: {caveat}")));
-        self.lost.push(walked.walk.lost_samples());
+        let shortfall = diff::shortfall(&profile, walked.reader.metadata(), walked.walk.losses())
+            .or_else(|| walked.is_unfinished_pipe().then(|| "ends too early".into()));
+        if let Some(shortfall) = shortfall {
+            self.shortfall.get_or_insert(format!("{name} {shortfall}"));
+        }
         self.metadata.header.command_line.clone_from(&walked.reader.metadata().header.command_line);
         self.recordings.push(Recorded { name, profile });
         walked.finish()

@@ -6,14 +6,15 @@ use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Sender, channel};
-use std::thread::{self, JoinHandle};
-use std::{env, io};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, ensure};
+use probeline_host::diagnostics::warn_of_loss;
 use rustix::fs::{Access, access};
 
-use crate::messages::{note, warn};
+use crate::messages::note;
 use crate::signals::wait_patiently;
 
 /// Stands for the file in the command's arguments.
@@ -81,7 +82,8 @@ fn find_program(name: &str) -> Option<PathBuf> {
 pub struct Handover {
     queue: Sender<PathBuf>,
     counts: Arc<Counts>,
-    thread: JoinHandle<()>,
+    /// The thread closes this as it ends.
+    ending: Receiver<()>,
 }
 
 #[derive(Default)]
@@ -94,7 +96,7 @@ struct Counts {
 impl Counts {
     fn fail(&self, file: &Path, reason: impl std::fmt::Display) {
         self.failed.fetch_add(1, Ordering::Relaxed);
-        warn(format_args!("--switch-command failed for '{}': {reason:#}", file.display()));
+        warn_of_loss(format_args!("--switch-command failed for '{}': {reason:#}", file.display()));
     }
 }
 
@@ -102,14 +104,16 @@ impl Handover {
     pub fn start(command: FileCommand) -> Result<Self> {
         let ((queue, files), counts) = (channel::<PathBuf>(), Arc::<Counts>::default());
         let shared = Arc::clone(&counts);
+        let (is_working, ending) = channel();
         let work = move || {
             for file in files {
                 command.run(&file).unwrap_or_else(|error| shared.fail(&file, error));
                 shared.waiting.fetch_sub(1, Ordering::Relaxed);
             }
+            drop(is_working);
         };
-        let thread = thread::Builder::new().spawn(work).context("cannot start a thread")?;
-        Ok(Self { queue, counts, thread })
+        thread::Builder::new().spawn(work).context("cannot start a thread")?;
+        Ok(Self { queue, counts, ending })
     }
 
     /// A function that queues a file, and never waits.
@@ -127,17 +131,22 @@ impl Handover {
 
     /// Waits until the command has had every file.
     pub fn finish(self) {
-        let Self { queue, counts, thread } = self;
+        let Self { queue, counts, ending } = self;
         drop(queue);
-        // The last file always waits for a moment, which is not worth a message.
-        if let waiting @ 2.. = counts.waiting.load(Ordering::Relaxed) {
-            note(format_args!("waiting for --switch-command to finish with {waiting} files"));
-        }
-        // A panic has printed its own message.
-        let _ = wait_patiently(|| thread.join());
+        wait_patiently(|| {
+            // The last file always waits for a moment, which is not worth a message.
+            if ending.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                let waiting = counts.waiting.load(Ordering::Relaxed);
+                let plural = if waiting == 1 { "" } else { "s" };
+                note(format_args!(
+                    "waiting for --switch-command to finish with {waiting} file{plural}"
+                ));
+                let _ = ending.recv();
+            }
+        });
         if let failed @ 1.. = counts.failed.load(Ordering::Relaxed) {
             let files = counts.files.load(Ordering::Relaxed);
-            warn(format_args!("--switch-command failed for {failed} of {files} files"));
+            warn_of_loss(format_args!("--switch-command failed for {failed} of {files} files"));
         }
     }
 }
