@@ -57,9 +57,9 @@ fn server(rounds: usize) -> Result<()> {
 fn leaks(rounds: usize) -> Result<()> {
     const WORK: &str = "./this allocations 5000";
     const PAIRING: &str = "\
-        uprobe:libc:malloc /pid == cpid/ { @size[tid] = arg0; } \
-        uretprobe:libc:malloc /@size[tid]/ { @live[retval] = (@size[tid], ustack); delete(@size[tid]); } \
-        uprobe:libc:free /pid == cpid/ { delete(@live[arg0]); }";
+        uprobe:/lib/x86_64-linux-gnu/libc.so.6:malloc /pid == cpid/ { @size[tid] = arg0; } \
+        uretprobe:/lib/x86_64-linux-gnu/libc.so.6:malloc /@size[tid]/ { @live[retval] = (@size[tid], ustack); delete(@size[tid]); } \
+        uprobe:/lib/x86_64-linux-gnu/libc.so.6:free /pid == cpid/ { delete(@live[arg0]); }";
     let of = |line: &str, answer: &str| {
         let mut text = run::run(line).and_then(|_| run::printed())?;
         if fs::exists(DATA)? {

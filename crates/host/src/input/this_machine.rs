@@ -135,11 +135,10 @@ impl Host for ThisMachine {
         let is_program = |file: &File| build_id_of(file).as_deref() == program.build_id();
         let file = open_regular(&self.local(program.path())).ok().filter(is_program);
         let recorded_by = ran.into_iter().chain(self.recorded_by).min();
-        let build = Build {
-            file: file.and_then(|it| it.metadata().ok()),
-            recorded_by,
-            has_chosen_source: self.source_folder.is_some(),
-        };
+        // The image of the kernel has no path of its own. It is one that was chosen or installed.
+        let has_chosen_source = self.source_folder.is_some() || program.path() == "/";
+        let build =
+            Build { file: file.and_then(|it| it.metadata().ok()), recorded_by, has_chosen_source };
         let moved = self.source_folder.as_ref().map(|folder| folder.locate(path));
         let copied = Some(self.local(path)).filter(|copy| copy.exists());
         source_files::read(moved.or(copied).as_deref().unwrap_or(path), &build, self.force)
