@@ -14,6 +14,8 @@ const NEAR_FRAMES: usize = 6;
 pub enum Purpose {
     /// Another thread holds what it needs.
     Lock,
+    /// Another thread is running Python.
+    InterpreterLock,
     /// It has nothing to do until another thread says so.
     Idle,
     /// Its stack has too few names to tell.
@@ -99,7 +101,9 @@ pub fn purpose(frames: &[NamedFrame<'_>]) -> Purpose {
     match own.first() {
         _ if system.iter().any(|it| it.locks()) => Purpose::Lock,
         // The interpreter's own lock is the only condition variable that it waits on.
-        Some(first) if first.is_in(&["python", "libpython"]) && is_on_condition => Purpose::Lock,
+        Some(first) if first.is_in(&["python", "libpython"]) && is_on_condition => {
+            Purpose::InterpreterLock
+        }
         Some(first) if first.is_in(&["python", "libpython"]) => in_python(own),
         Some(first) if first.is_in(&["libjvm"]) => in_java(own),
         _ => in_native_code(own, is_on_condition),
@@ -194,13 +198,14 @@ mod tests {
             "libc.so.6:pthread_cond_wait;app:boost::shared_mutex::lock_shared()",
             "libc.so.6:;postgres:PGSemaphoreLock.part.0;postgres:LWLockAcquire",
             "libc.so.6:syscall;app:take_lock.lto_priv.0",
-            "libc.so.6:pthread_cond_timedwait;python3.11:;app.py:work",
             "libc.so.6:;python3.11:PyThread_acquire_lock_timed;app.py:wait",
             "libc.so.6:pthread_cond_wait;libjvm.so:os::PlatformEvent::park;libjvm.so:ObjectMonitor::EnterI",
             "libc.so.6:pthread_cond_wait;libjvm.so:Parker::park;map:void j.u.c.locks.ReentrantLock.lock()",
         ] {
             assert_eq!(purpose_of(stack), Purpose::Lock, "{stack}");
         }
+        let global = "libc.so.6:pthread_cond_timedwait;python3.11:;app.py:work";
+        assert_eq!(purpose_of(global), Purpose::InterpreterLock);
     }
 
     #[test]

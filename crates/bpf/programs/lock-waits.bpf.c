@@ -66,7 +66,7 @@ int BPF_PROG(on_release, struct task_struct *task)
 	struct wait *wait = present_wait(task);
 	struct interruption *now = wait && is_wanted(wait) ? interruption() : 0;
 
-	if (now && who_runs(ctx, now) == thread)
+	if (now && who_runs(ctx, now) == thread && !is_cut_short(task, wait))
 		report_wakeup(ctx, &lock_releases, task, wait);
 	return 0;
 }

@@ -4,7 +4,11 @@ use probeline_kernel_tests::*;
 
 use crate::reading::*;
 
-cases![a_longer_run_fails_at_another_rate, waits_are_compared_and_annotated_at_their_calls];
+cases![
+    a_longer_run_fails_at_another_rate,
+    stripped_functions_match_only_in_one_build,
+    waits_are_compared_and_annotated_at_their_calls
+];
 
 fn a_longer_run_fails_at_another_rate() {
     sh("cp /usr/bin/spin app && probeline record -F 499 -e cpu-clock -o base.data ./app 500").ok();
@@ -21,6 +25,19 @@ fn a_longer_run_fails_at_another_rate() {
     assert_has(&alone.stderr, "instructions and source text are not shown");
     let hottest = |text: &str| text.lines().find(|it| it.contains("hottest")).map(String::from);
     assert_eq!(hottest(&alone.stdout).expect("a line"), hottest(&annotation).expect("a line"));
+}
+
+fn stripped_functions_match_only_in_one_build() {
+    let record =
+        |file| sh(format!("probeline record -F 499 -e cpu-clock -o {file} ./app 300")).ok();
+    sh("cp /usr/bin/spin-stripped app").ok();
+    record("base.data");
+    record("same.data");
+    assert_has(&sh("probeline diff base.data same.data").ok().stdout, "[app+0x");
+    sh("rm app && cp /usr/bin/spin app").ok();
+    record("other.data");
+    let text = sh("probeline diff base.data other.data").ok().stdout;
+    assert!(text.contains("[app]") && !text.contains("[app+0x"), "{text}");
 }
 
 fn waits_are_compared_and_annotated_at_their_calls() {

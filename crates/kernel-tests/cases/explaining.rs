@@ -16,6 +16,7 @@ cases![
     a_slow_peer,
     a_sleep_and_plain_computing,
     a_deadlock_pulls_the_trigger_and_is_a_cycle,
+    the_sender_of_a_signal_has_released_no_lock,
     slow_calls_are_compared_with_typical_ones,
     another_tasks_story_is_never_told,
     a_recording_without_switches_gets_its_command,
@@ -138,6 +139,26 @@ fn a_deadlock_pulls_the_trigger_and_is_a_cycle() {
     ))
     .ok();
     assert_has(&sh("probeline explain -c stalls").ok().stdout, CYCLE);
+}
+
+fn the_sender_of_a_signal_has_released_no_lock() {
+    let trigger = format!("--trigger slow-calls/{HANDLER},min=500ms/");
+    let recorder = start_recorder(&format!("-a --explain -e lock-waits/min=400ms/ {trigger}"));
+    let stuck = spawn("stalls deadlock");
+    next_dump(&recorder);
+    stuck.signal(Signal::TERM);
+    assert_eq!(stuck.wait().signal, Some(Signal::TERM));
+    stop_recorder(recorder);
+    let read = |command| {
+        sh(format!("for file in perf.data.*; do probeline {command} -i $file; done")).ok().stdout
+    };
+    assert_has(
+        &read("script -c stalls,other -e lock-waits"),
+        r#"releaser_tid=0 releaser="[signal]""#,
+    );
+    let text = read("explain -c stalls");
+    assert_has(&text, "until a signal cut that short");
+    assert!(!text.contains("released by"), "{text}");
 }
 
 fn slow_calls_are_compared_with_typical_ones() {

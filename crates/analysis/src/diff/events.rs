@@ -32,7 +32,7 @@ pub struct SharedEvent<'a> {
 #[expect(missing_docs, reason = "each message documents its variant")]
 pub enum Mismatch {
     #[error(
-        "the recordings have no event with samples in common; `probeline evlist -i FILE` lists a recording's events"
+        "the recordings have no event with samples in common; check any options that choose samples, and list a recording's events with `probeline evlist -i FILE`"
     )]
     NoEvent,
     #[error("'{0}' has one kind of weight in {1} and another in {2}; choose one with --weight")]

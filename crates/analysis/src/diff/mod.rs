@@ -11,7 +11,7 @@ mod rows;
 mod shortfall;
 
 pub use self::events::{Mismatch, Recorded, SharedEvent, shared_events};
-pub use self::names::{forget_builds, original_name};
+pub use self::names::{forget_builds, original_name, same_builds};
 pub use self::noise::{Change, Direction, Measurement};
 pub use self::rows::{Grouping, Row, Rows};
 pub use self::shortfall::shortfall;

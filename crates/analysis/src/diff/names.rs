@@ -1,15 +1,29 @@
 //! Names of functions that stay the same when a program is built again.
 
+use std::collections::BTreeSet;
+
+use crate::inventory::Inventory;
 use crate::profile::Profile;
-use crate::text::COPY_SUFFIXES;
+use crate::text::{COPY_SUFFIXES, escaped};
 
 const GENERATED_CODE: &str = "[JIT]";
 
-/// Removes what belongs to one build from the labels of a profile's frames. All code without a name
-/// in one file then has one label, since its addresses mean nothing in another build.
-pub fn forget_builds(profile: &mut Profile) {
+/// The paths, escaped, of the files that all these recordings have in one and the same build.
+pub fn same_builds(inventories: &[Inventory]) -> BTreeSet<String> {
+    let (same, differing): (Vec<_>, Vec<_>) = inventories
+        .iter()
+        .flatten()
+        .partition(|file| inventories.iter().all(|it| it.contains(*file)));
+    let paths =
+        |files: Vec<&(Vec<u8>, _)>| BTreeSet::from_iter(files.iter().map(|it| escaped(&it.0)));
+    &paths(same) - &paths(differing)
+}
+
+/// Removes what belongs to one build from the labels of a profile's frames. Addresses mean nothing
+/// in another build, so all unnamed code in a file then has one label, unless it is among `same_builds`.
+pub fn forget_builds(profile: &mut Profile, same_builds: &BTreeSet<String>) {
     for frame in &mut profile.frames {
-        frame.has_bounds = false;
+        frame.has_bounds &= frame.object.as_ref().is_some_and(|it| same_builds.contains(it));
         // The name of a process's generated code has its pid, which differs from run to run.
         if frame.object_name().starts_with(GENERATED_CODE) {
             frame.object = Some(GENERATED_CODE.into());

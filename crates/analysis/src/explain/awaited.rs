@@ -9,9 +9,11 @@ use crate::locks::Purpose;
 pub enum Awaited {
     /// A lock of the program's or of the kernel's.
     Lock,
+    /// The lock that lets one thread at a time run Python.
+    InterpreterLock,
     /// A condition variable, a semaphore or a thread's end.
     Condition,
-    /// One of those two, in a wait that was too short for a stack or whose stack has no names.
+    /// One of those, in a wait that was too short for a stack or whose stack has no names.
     Futex,
     /// A disk.
     Disk,
@@ -69,6 +71,7 @@ impl Awaited {
             _ if block.in_iowait || is_in(DISK) => Self::Disk,
             _ if block.lock != 0 || is_in(FUTEX) => match purpose() {
                 Purpose::Lock => Self::Lock,
+                Purpose::InterpreterLock => Self::InterpreterLock,
                 _ if block.woken_by == WokenBy::Timer => Self::Timer,
                 Purpose::Idle => Self::Condition,
                 Purpose::Unknown => Self::Futex,

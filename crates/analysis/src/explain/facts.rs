@@ -147,6 +147,7 @@ fn woken_by(word: &str) -> WokenBy {
         "timer" => WokenBy::Timer,
         "disk" => WokenBy::Disk,
         "network" => WokenBy::Network,
+        "signal" | "signalled" => WokenBy::Signalled,
         _ => WokenBy::Device,
     }
 }

@@ -44,7 +44,8 @@ pub struct Explained {
     pub deadlock: Vec<(Thread, Option<CallStack>)>,
 }
 
-/// All calls of a recording, each list with its slowest first. Waits that may be idle come last.
+/// All calls of a recording, each list with its slowest first. Waits that may be idle come last, and
+/// so do calls whose time a flight recorder has overwritten.
 pub struct Explanation {
     /// The calls that need an explanation.
     pub slow: Vec<Explained>,
@@ -84,7 +85,13 @@ impl Explanation {
             .zip(thresholds)
             .map(|(call, least)| (call.duration() >= least, explain(call, schedule)));
         let mut explained: Vec<_> = explained.collect();
-        explained.sort_by_key(|(_, it)| (it.call.may_be_idle, Reverse(it.call.duration())));
+        let is_overwritten = |it: &Explained| {
+            let unrecorded_ns = it.story.as_ref().map_or(0, |story| story.unrecorded_ns);
+            schedule.is_overwritten && unrecorded_ns > it.call.duration() / 10 * 9
+        };
+        explained.sort_by_key(|(_, it)| {
+            (it.call.may_be_idle || is_overwritten(it), Reverse(it.call.duration()))
+        });
         let slow = explained.extract_if(.., |(is_slow, _)| *is_slow).map(|(_, it)| it).collect();
         Self { slow, typical: explained.into_iter().map(|(_, it)| it).collect() }
     }

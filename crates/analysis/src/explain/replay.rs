@@ -163,6 +163,6 @@ impl Replay {
             };
             self.run(cpu, [start, last], tid);
         }
-        self.schedule
+        Schedule { is_overwritten: !is_complete, ..self.schedule }
     }
 }

@@ -12,6 +12,8 @@ pub type Window = [u64; 2];
 /// The history of a machine's threads. Where it has a hole, nothing is known.
 #[derive(Default)]
 pub struct Schedule {
+    /// Whether rings have overwritten its start.
+    pub(super) is_overwritten: bool,
     pub(super) threads: FxHashMap<i32, ThreadHistory>,
     /// By CPU, the thread that had it in each window, in order.
     pub(super) cpus: FxHashMap<i32, Vec<(Window, i32)>>,
@@ -55,6 +57,7 @@ pub(super) enum WokenBy {
     Disk,
     Network,
     Device,
+    Signalled,
 }
 
 /// A wait in which a thread could not have run.

@@ -72,6 +72,8 @@ pub enum Waker {
     Nobody,
     /// A timer did.
     Timer,
+    /// A signal cut it short.
+    Signal,
     /// Another interrupt did, whose name is in brackets.
     Interrupt(String),
     /// A thread did, or was holding the lock at the end.
@@ -236,6 +238,7 @@ impl<'a> Teller<'a> {
             }
             WokenBy::Nothing | WokenBy::Thread => Waker::Nobody,
             WokenBy::Timer => Waker::Timer,
+            WokenBy::Signalled => Waker::Signal,
             WokenBy::Disk => Waker::Interrupt(block.waker_name.clone().unwrap_or("[disk]".into())),
             WokenBy::Network => Waker::Interrupt("[network]".into()),
             WokenBy::Device => {

@@ -4,7 +4,7 @@
 
 #include <probeline/syscalls.h>
 
-enum woken_by { nothing, thread, timer, disk, network, device, interrupt };
+enum woken_by { nothing, thread, timer, disk, network, device, interrupt, signalled };
 
 struct irqaction {
 	const char *name;

@@ -80,6 +80,18 @@ struct task_struct___io {
 	unsigned int in_iowait : 1;
 } RELOCATED;
 
+struct signal_struct___signals {
+	struct sigpending___syscalls shared_pending;
+} RELOCATED;
+
+struct task_struct___signals {
+	struct signal_struct___signals *signal;
+	struct sigpending___syscalls pending;
+	struct {
+		unsigned long sig[1];
+	} blocked;
+} RELOCATED;
+
 static __always_inline enum state state_of(unsigned int bits)
 {
 	enum { UNINTERRUPTIBLE = 0x2, STOPPED = 0x4, TRACED = 0x8, DEAD = 0x80, NOLOAD = 0x400 };
@@ -154,6 +166,8 @@ static __always_inline void name_waker(struct waker *waker, enum woken_by source
 			waker->name[size] = ']';
 	} else if (source == timer) {
 		__builtin_memcpy(waker->name, "[timer]", 7);
+	} else if (source == signalled) {
+		__builtin_memcpy(waker->name, "[signal]", 8);
 	} else if (source == disk) {
 		__builtin_memcpy(waker->name, "[disk]", 6);
 	} else if (source == network) {
@@ -161,6 +175,31 @@ static __always_inline void name_waker(struct waker *waker, enum woken_by source
 	} else {
 		__builtin_memcpy(waker->name, "[interrupt]", 11);
 	}
+}
+
+// Programs wait for signals in these calls, so the sender of one is who they waited for.
+static __always_inline bool awaits_signals(enum syscall call)
+{
+#ifndef __TARGET_ARCH_arm64
+	if (call == select)
+		return true;
+#endif
+	return call == wait4 || call == waitid || call == pause || call == rt_sigsuspend ||
+	       call == rt_sigtimedwait || call == poll || call == ppoll ||
+	       call == pselect6 || call == epoll_wait || call == epoll_pwait;
+}
+
+// Whether a signal is cutting the wait short. Its sender has released no lock and sent no data.
+static __always_inline bool is_cut_short(struct task_struct *task, const struct wait *wait)
+{
+	enum { KILL_BIT = 1 << 8 };
+	struct task_struct___signals *own = (void *)task;
+
+	if (wait->what != sleeping)
+		return false;
+	__u64 pending = FIELD(own, pending.signal.sig[0]) | BPF_CORE_READ(own, signal, shared_pending.signal.sig[0]);
+	pending &= ~FIELD(own, blocked.sig[0]);
+	return pending && (pending & KILL_BIT || !awaits_signals(wait->details.syscall));
 }
 
 // For sched_waking, which runs in the waker. Returns the wait that this ends, if there is one.
@@ -172,6 +211,8 @@ static __always_inline struct wait *note_waker(void *ctx, struct task_struct *ta
 	if (!now || wait->what == runnable)
 		return 0;
 	enum woken_by source = who_runs(ctx, now);
+	if (source == thread && is_cut_short(task, wait))
+		source = signalled;
 	wait->details.woken_at = bpf_ktime_get_ns();
 	wait->details.woken_by = source == device && wait->details.in_iowait ? disk : source;
 	name_waker(&wait->details.waker, source, now->action);

@@ -221,6 +221,11 @@ impl Builder<'_, '_> {
         let first = self.evlist.events.next_idx();
         let found = match program {
             Some(program) => {
+                if self.is_trigger && program.is(&LEAKS) {
+                    return Err(span.error(
+                        "leaks has no samples until a file ends, so it cannot be a trigger\nGive it to -e instead.",
+                    ));
+                }
                 let threshold = program.threshold_ns(&typed.terms);
                 self.shortest_call_ns = self.shortest_call_ns.into_iter().chain(threshold).min();
                 let mut found = self.plan(&span, program, &terms, first, &settings)?;

@@ -15,11 +15,8 @@ pub struct StackCounts {
 }
 
 impl StackCounts {
-    /// Returns how many such stacks there are now.
-    pub(super) fn count(&mut self, mark: Option<CutMark>) -> u64 {
-        let count = mark.map_or(&mut self.whole, |mark| self.cut.entry(mark).or_default());
-        *count += 1;
-        *count
+    pub(super) fn count(&mut self, mark: Option<CutMark>) {
+        *mark.map_or(&mut self.whole, |mark| self.cut.entry(mark).or_default()) += 1;
     }
 
     pub(super) fn add(&mut self, mut more: Self) {

@@ -54,6 +54,7 @@ pub struct Unwinder {
     code: CodeMap,
     python: Python,
     rules: Cache,
+    own_pid: i32,
     /// The samples that were past the last horizon.
     held: Vec<u8>,
     /// Room for the parts of one sample's chain.
@@ -70,6 +71,7 @@ impl Unwinder {
         let code = CodeMap::new(Purpose::Unwinding, clock, has_snapshots);
         Self {
             python: Python::new(&events, clock),
+            own_pid: std::process::id().cast_signed(),
             events,
             index,
             code,
@@ -135,8 +137,12 @@ impl Unwinder {
             }
         }
         let event = &self.events[event];
-        let is_first = unwound.counts.count(mark) == 1;
-        if is_first && mark == Some(CutMark::EndOfCopy) && attr.sample_stack_user < LARGEST_STACK {
+        unwound.counts.count(mark);
+        // The recorder's own stacks are no reason to copy more.
+        if mark == Some(CutMark::EndOfCopy)
+            && attr.sample_stack_user < LARGEST_STACK
+            && fields.origin.pid != self.own_pid
+        {
             let size =
                 if event.has_whole_stacks() { format!(",{LARGEST_STACK}") } else { String::new() };
             unwound.counts.remarks.insert(format!("some stacks go on past the part that was copied; --call-graph full{size} copies more"));

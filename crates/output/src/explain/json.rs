@@ -100,6 +100,7 @@ fn story(story: &Story) -> Value {
 fn wait(wait: &Wait) -> Value {
     let awaited = match wait.awaited {
         Awaited::Lock => "lock",
+        Awaited::InterpreterLock => "interpreter_lock",
         Awaited::Condition => "condition",
         Awaited::Futex => "futex",
         Awaited::Disk => "disk",
@@ -114,6 +115,7 @@ fn wait(wait: &Wait) -> Value {
     let waker = match &wait.waker {
         Waker::Nobody => Value::Null,
         Waker::Timer => json!({"interrupt": "[timer]"}),
+        Waker::Signal => json!({"interrupt": "[signal]"}),
         Waker::Interrupt(name) => json!({"interrupt": name}),
         Waker::Thread(waker) => json!({
             "thread": thread(&waker.thread),

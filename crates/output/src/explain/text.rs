@@ -25,7 +25,7 @@ pub fn write(explanation: &Explanation, shows_all: bool, out: &mut dyn Write) ->
     let (slow, groups) = (&explanation.slow, groups(&explanation.slow));
     match slow.first() {
         Some(slowest) => writeln!(out, "{}", words::headline(slowest))?,
-        None => writeln!(out, "No call in the recording was slow enough to explain.")?,
+        None => writeln!(out, "No selected call was slow enough to explain.")?,
     }
     if slow.len() > 1 {
         writeln!(out, "\n{}, by cause:", counted(slow.len(), "slow call"))?;
@@ -153,7 +153,7 @@ fn write_wait(out: &mut dyn Write, indent: usize, wait: &Wait) -> io::Result<()>
     let indent = indent + 2;
     write_stack(out, indent + 2, wait.stack.as_ref())?;
     match &wait.waker {
-        Waker::Nobody | Waker::Timer => Ok(()),
+        Waker::Nobody | Waker::Timer | Waker::Signal => Ok(()),
         Waker::Interrupt(name) => writeln!(out, "{:indent$}The interrupt {name} woke it.", ""),
         Waker::Thread(waker) => {
             let deed = match waker.overtakers {

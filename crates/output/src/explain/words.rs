@@ -64,6 +64,7 @@ fn wait(wait: &Wait, follows: bool) -> String {
     let place = place.map(|name| format!(" in `{name}`")).unwrap_or_default();
     let what = match wait.awaited {
         Awaited::Lock => "waiting for a lock",
+        Awaited::InterpreterLock => "waiting for Python's global lock",
         Awaited::Condition => "waiting on a condition",
         Awaited::Futex => "waiting on a futex",
         Awaited::Disk => "waiting for the disk",
@@ -77,7 +78,11 @@ fn wait(wait: &Wait, follows: bool) -> String {
     };
     let waker = match (&wait.waker, wait.awaited) {
         (Waker::Thread(waker), awaited) if awaited != Awaited::Disk => waker,
-        (Waker::Timer, awaited) if awaited != Awaited::Timer => {
+        (Waker::Signal, _) => return format!("{what}{place} until a signal cut that short"),
+        // The interpreter waits for its lock a few milliseconds at a time.
+        (Waker::Timer, awaited)
+            if !matches!(awaited, Awaited::Timer | Awaited::InterpreterLock) =>
+        {
             return format!("{what}{place} until a timeout");
         }
         (Waker::Interrupt(name), Awaited::Other) => {
@@ -89,6 +94,7 @@ fn wait(wait: &Wait, follows: bool) -> String {
     let mut text = match wait.awaited {
         Awaited::Lock if waker.still_holds => format!("{what} held by `{name}`"),
         Awaited::Lock => format!("{what} released by `{name}`"),
+        Awaited::InterpreterLock => format!("{what}, released by `{name}`"),
         Awaited::Child => format!("{what} for its child `{name}`"),
         Awaited::Timer | Awaited::Continuation | Awaited::Other => {
             format!("{what}{place} until woken by `{name}`")

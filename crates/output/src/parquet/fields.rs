@@ -85,12 +85,19 @@ impl FieldColumns {
         let mut slots: Vec<_> = events.iter().map(|_| Slots::default()).collect();
         let mut taken = FxHashSet::default();
         for Leaf { event, path, kind } in leaves {
-            let place = &mut slots[event].slot(&path).columns[kind as usize];
+            let columns = &mut slots[event].slot(&path).columns;
+            let (has_column, renamings) =
+                (columns.iter().any(Option::is_some), self.renamings.len());
+            let place = &mut columns[kind as usize];
             if place.is_none() {
                 let is_free = |column| !taken.contains(&(event, column));
                 let column = self.column(events[event].0, &path, kind, is_free);
                 taken.insert((event, column));
                 *place = Some(column);
+                // A further type of the same field has not been displaced by another field.
+                if has_column {
+                    self.renamings.truncate(renamings);
+                }
             }
             if self.kinds.len() > MAX_COLUMNS {
                 return Err(format!(

@@ -41,6 +41,11 @@ pub fn explain(error: &Error, words: &[OsString]) -> Option<Error> {
     let advice = match (command, word) {
         ("top", "--by" | "--sum") => "It has --sort and --weight instead",
         ("stat", "--sort" | "-g") => "It has --by instead, as in --by comm or --by stack",
+        ("data" | "evlist" | "explain" | "flamegraph" | "report" | "script", _)
+            if word.contains(".data") =>
+        {
+            "To read that file, put -i before it"
+        }
         _ => return error_if_absent(command, word),
     };
     Some(Error::raw(ErrorKind::UnknownArgument, format!("{command} has no '{word}'\n{advice}.\n")))

@@ -99,10 +99,16 @@ impl Args {
         self.dsos.is_empty() || self.dsos.contains(&spot.frame().object_name())
     }
 
-    /// A name also stands for the copies that a compiler has made of its function.
+    /// A name also stands for the copies that a compiler has made of its function, and for every
+    /// list of parameters.
     fn is_named(&self, spot: &Spot) -> bool {
         let label = spot.frame().label();
-        self.name().is_none_or(|name| name == label || name == original_name(&label))
+        let is_its_name = |name| {
+            original_name(&label)
+                .strip_prefix(name)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        };
+        self.name().is_none_or(|name| name == label || is_its_name(name))
     }
 
     fn functions<'a>(
@@ -173,7 +179,8 @@ fn explain_absence(args: &Args, profile: &Profile) -> Result<()> {
     let Some(name) = args.name().filter(|_| !spots().any(|spot| args.is_named(spot))) else {
         bail!("no function reaches --percent-limit; lower it, or name a function");
     };
-    let functions = annotate::functions(spots().filter(|spot| spot.is_sampled));
+    let is_likely = |spot: &&Spot| spot.is_sampled || spot.frame().label().contains(name);
+    let functions = annotate::functions(spots().filter(is_likely));
     let mut labels: Vec<_> = functions.iter().map(|it| it.frame().label()).collect();
     labels.sort_by_key(|label| !label.contains(name));
     labels.dedup();

@@ -13,7 +13,7 @@ use probeline_perf_data::attachment::Gap;
 use probeline_syntax::number;
 
 use crate::input::{self, ReadingArgs};
-use crate::messages::print_with;
+use crate::messages::{note, print_with};
 
 const EXAMPLE: &str =
     "probeline record --explain -e slow-calls/func=FILE:FUNCTION,min=10ms/ -p PID";
@@ -100,6 +100,12 @@ pub fn run(args: &Args) -> Result<()> {
         true => explain::write_json(&explanation, out),
         false => explain::write_text(&explanation, args.all, out),
     })?;
+    if explanation.slow.is_empty() {
+        note(match explanation.typical.is_empty() {
+            true => "check any options that choose samples, or record again with a lower min=",
+            false => "a lower --min would include some",
+        });
+    }
     // Each stack that is shown says if it is cut, and those of the machine's other threads do not matter.
     walked.finish_with(|warning| !matches!(warning, Warning::TruncatedStacks { .. }))
 }

@@ -63,7 +63,9 @@ impl Summary {
         }
         if had_full_rings {
             let pages = source.ring_sizes().pages * 4;
-            summary.warnings.push(format!("use larger rings, such as -m {pages}, or record less"));
+            summary
+                .warnings
+                .push(format!("use larger rings, such as -m {pages} (in pages), or record less"));
         }
         // An evicted event has a warning of its own.
         let gaps = accounting.events.iter_enumerated().map(|(id, losses)| (id, losses.gap_in_run));

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use probeline_analysis::diff::{self, Recorded, SharedEvent};
+use probeline_analysis::inventory::{self, Inventory};
 use probeline_analysis::profile::Options;
 use probeline_perf_data::Metadata;
 
@@ -14,6 +15,8 @@ use crate::messages::{self, UsageError};
 #[derive(Default)]
 pub struct Sides {
     pub recordings: Vec<Recorded>,
+    /// The files of each.
+    inventories: Vec<Inventory>,
     /// How many of them are the base.
     bases: usize,
     /// Why a recording would pass for a quicker run than it was, if one would.
@@ -53,13 +56,15 @@ impl Sides {
             self.shortfall.get_or_insert(format!("{name} {shortfall}"));
         }
         self.metadata.header.command_line.clone_from(&walked.reader.metadata().header.command_line);
+        self.inventories.push(inventory::listed(walked.reader.metadata()));
         self.recordings.push(Recorded { name, profile });
         walked.finish()
     }
 
     /// Lets the functions of different builds match.
     pub fn forget_builds(&mut self) {
-        self.recordings.iter_mut().for_each(|it| diff::forget_builds(&mut it.profile));
+        let same = diff::same_builds(&self.inventories);
+        self.recordings.iter_mut().for_each(|it| diff::forget_builds(&mut it.profile, &same));
     }
 
     /// The base, and the new recordings.

@@ -138,7 +138,8 @@ impl<'a> Symbols<'a> {
         let advice = match self.module {
             Some(module) if self.functions().next().is_none() => {
                 format!(
-                    "The module {module} is not loaded. Load it, or if it is built in leave out module=."
+                    "The module {module} is not loaded. Load it, or if it is built in leave it out.\n\
+                     For a program of that name, give its path, as in ./{module}."
                 )
             }
             _ => names
