@@ -276,6 +276,11 @@ impl<'a> Parser<'a> {
             // The slashes of the file in FILE:FUNCTION do not end the terms.
             if starts_as_path(self.rest()) && self.peek_until(",").contains(':') {
                 self.take_until(":");
+            } else if let Some(path) =
+                self.peek_until(",").strip_suffix('/').filter(|it| starts_as_path(it))
+            {
+                // Nor do those of a path that is the last term.
+                self.at += path.len();
             }
             self.take_until(",/");
             return Ok(self.text[start..self.at].trim().to_owned());
@@ -342,6 +347,14 @@ mod tests {
             let event = single(text);
             assert_eq!((event.source, event.modifiers.as_str()), (source, modifiers), "{text}");
             assert_eq!(event.span, 0..text.len());
+        }
+    }
+
+    #[test]
+    fn the_last_term_can_be_a_path() {
+        for path in ["./a", "/opt/lib/a.so", "../a b"] {
+            assert_eq!(terms(&format!("cs/x={path}/")), [("x".into(), Some(path.into()))]);
+            assert_eq!(items(&format!("cs/x={path}/,cs//")).unwrap().len(), 2);
         }
     }
 
