@@ -19,6 +19,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/sdt.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <ucontext.h>
 
@@ -184,17 +185,17 @@ static void start_peer(void)
 // Says so once both others sleep, which they do only on their locks.
 static void *watch(void *unused)
 {
-	char path[64], status[256];
+	char path[64], status[256] = "";
 
 	await_stage(3);
 	for (int tid = getpid(), asleep = 0; asleep < 2; tid = tid == gettid() ? getpid() : tid + 1) {
-		snprintf(path, sizeof(path), "/proc/self/task/%d/wchan", tid);
+		snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", tid);
 		int file = open(path, O_RDONLY);
 
 		if (tid == getpid())
 			asleep = 0;
-		if (file >= 0 && read(file, status, sizeof(status)) > 5)
-			asleep += !strncmp(status, "futex", 5) || !strncmp(status, "__futex", 7);
+		if (file >= 0 && read(file, status, sizeof(status) - 1) > 5)
+			asleep += atoi(status) == SYS_futex;
 		close(file);
 	}
 	say("stuck");
