@@ -23,7 +23,9 @@ pub fn run(trial: Trial, rounds: usize) -> Result<()> {
 }
 
 /// With one client, each request is two wake-ups and two context switches, which is the worst case.
-const LOAD: &str = "sh -c 'redis-benchmark -s redis.sock -c 1 -n 10000 -t get --csv >rate'";
+/// Only the second run counts, since a recorder loads its tables during the first.
+const LOAD: &str =
+    "sh -c 'for run in 1 2; do redis-benchmark -s redis.sock -c 1 -n 15000 -t get --csv >rate; done'";
 
 fn server(rounds: usize) -> Result<()> {
     let of = |recorder: &str| {

@@ -154,6 +154,17 @@ static __always_inline __u64 *cached(void *cache, __u64 hash)
 	return bpf_map_lookup_elem(cache, &index);
 }
 
+// Moves to the innermost frame of the thread at hand, which is 0 if it runs no Python.
+static __always_inline __u64 start_frames(struct walk *walk)
+{
+	__u32 version = walk->process.layout.minor_version;
+
+	walk->frame = walk->c_frame = word_at(walk->thread + walk->process.layout.top_frame);
+	if (version < 13)
+		walk->frame = word_at(walk->c_frame + (version == 11 ? C_FRAME_TOP : 0));
+	return walk->frame;
+}
+
 // The functions that loops call are global, so that the verifier follows each only once.
 // Each returns 1 to end its loop.
 
@@ -161,7 +172,8 @@ __noinline int try_next_thread(__u32 kind)
 {
 	struct walk *walk = bpf_map_lookup_elem(&walks, &kind);
 
-	if (!walk || word_at(walk->thread + walk->process.layout.thread_id) == walk->own_tid)
+	// Until a new thread runs, its state has the id of its creator, but no frames.
+	if (!walk || (word_at(walk->thread + walk->process.layout.thread_id) == walk->own_tid && start_frames(walk)))
 		return 1;
 	__u64 next = word_at(walk->thread + THREAD_NEXT);
 	if (next)
@@ -294,11 +306,7 @@ static __always_inline void send_stack(__u32 kind)
 	walk->own_tid = own.pid;
 	walk->count = 0;
 	if (find_thread(walk, kind, own.pid == own.tgid)) {
-		__u32 version = process->layout.minor_version;
-
-		walk->frame = walk->c_frame = word_at(walk->thread + process->layout.top_frame);
-		if (version < 13)
-			walk->frame = word_at(walk->c_frame + (version == 11 ? C_FRAME_TOP : 0));
+		start_frames(walk);
 		for (int added = 0; added < MOST_STEPS && !add_frame(kind); added++)
 			;
 	}

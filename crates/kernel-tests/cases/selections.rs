@@ -12,6 +12,7 @@ pub const SELECTIONS: Selections = Selections {
         "explaining::a_lock_behind_a_lock",
         "explaining::a_throttled_cgroup",
         "explaining::arguments_are_kept_from_the_entry",
+        "explaining::pythons_locks_are_told_from_its_idle_waits",
         "explaining::the_sender_of_a_signal_has_released_no_lock",
         "leaks::glibcs_leaks_are_exact",
         "filters::cgroups_and_times",
