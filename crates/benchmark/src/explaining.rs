@@ -24,8 +24,7 @@ pub fn run(trial: Trial, rounds: usize) -> Result<()> {
 
 /// With one client, each request is two wake-ups and two context switches, which is the worst case.
 /// Only the second run counts, since a recorder loads its tables during the first.
-const LOAD: &str =
-    "sh -c 'for run in 1 2; do redis-benchmark -s redis.sock -c 1 -n 15000 -t get --csv >rate; done'";
+const LOAD: &str = "sh -c 'for run in 1 2; do redis-benchmark -s redis.sock -c 1 -n 15000 -t get --csv >rate; done'";
 
 fn server(rounds: usize) -> Result<()> {
     let of = |recorder: &str| {
