@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use probeline_perf_data::attr::{Flags, SampleType, pmu, software};
 
 use super::noise::{Change, Measurement, deviations};
-use crate::profile::{Profile, ProfileEvent, Stack, Unit, Weight};
+use crate::profile::{Profile, ProfileEvent, Stack, Weight};
 
 /// The profile of one recording.
 pub struct Recorded {
@@ -114,7 +114,7 @@ fn is_sampled(ProfileEvent { attr, .. }: &ProfileEvent) -> bool {
     attr.sample_period != 1
         || attr.flags.contains(Flags::FREQ)
         || attr.sample_type.contains(SampleType::READ)
-        || Unit::of_period(attr) == Unit::Nanoseconds
+        || attr.is_clock()
 }
 
 impl SharedEvent<'_> {

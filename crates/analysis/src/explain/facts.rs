@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 use super::schedule::{Block, WokenBy};
 use crate::calls::{CallStack, StackTable};
 use crate::field_names::{OFF_CPU, RELEASER, UNFINISHED, WAITER, WAKER};
-use crate::profile::Unit;
 use crate::walk::{Consumer, Error, ResolvedSample, SideBandRecord};
 use crate::{EventFields, EventList, ResolvedField, escaped};
 
@@ -217,8 +216,7 @@ impl Consumer for FactReader {
     fn prepare(&mut self, metadata: &Metadata, list: &EventList, _: &[bool]) -> Result<(), Error> {
         let roles = metadata.events.iter().zip(&list.fields).map(|(event, fields)| {
             let attr = &event.attr;
-            let is_profile = (attr.pmu, attr.config) == (pmu::HARDWARE, 0)
-                || Unit::of_period(attr) == Unit::Nanoseconds;
+            let is_profile = (attr.pmu, attr.config) == (pmu::HARDWARE, 0) || attr.is_clock();
             role(fields, is_profile && attr.sample_type.contains(SampleType::CALLCHAIN))
         });
         self.roles = roles.collect();

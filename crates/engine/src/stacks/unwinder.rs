@@ -1,5 +1,6 @@
 //! Unwinds batches of samples.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use probeline_ctypes::arch::Architecture;
@@ -44,6 +45,8 @@ pub struct Unwound {
     /// The frames of interpreted code that have the next numbers.
     pub script_frames: Vec<ScriptFrame>,
     pub counts: StackCounts,
+    /// The events for which `counts` already advises a larger copy.
+    advised_events: BTreeSet<usize>,
     /// A program that has been loaded, and is to run on samples from now on.
     pub program_for_samples: Option<Program>,
 }
@@ -136,12 +139,13 @@ impl Unwinder {
                 mark = Some(CutMark::FrameLimit);
             }
         }
-        let event = &self.events[event];
+        let (index, event) = (event, &self.events[event]);
         unwound.counts.count(mark);
         // The recorder's own stacks are no reason to copy more.
         if mark == Some(CutMark::EndOfCopy)
             && attr.sample_stack_user < LARGEST_STACK
             && fields.origin.pid != self.own_pid
+            && unwound.advised_events.insert(index)
         {
             let size =
                 if event.has_whole_stacks() { format!(",{LARGEST_STACK}") } else { String::new() };

@@ -86,18 +86,15 @@ impl FieldColumns {
         let mut taken = FxHashSet::default();
         for Leaf { event, path, kind } in leaves {
             let columns = &mut slots[event].slot(&path).columns;
-            let (has_column, renamings) =
-                (columns.iter().any(Option::is_some), self.renamings.len());
+            let has_column = columns.iter().any(Option::is_some);
             let place = &mut columns[kind as usize];
             if place.is_none() {
                 let is_free = |column| !taken.contains(&(event, column));
-                let column = self.column(events[event].0, &path, kind, is_free);
+                let (column, renaming) = self.column(events[event].0, &path, kind, is_free);
                 taken.insert((event, column));
                 *place = Some(column);
                 // A further type of the same field has not been displaced by another field.
-                if has_column {
-                    self.renamings.truncate(renamings);
-                }
+                self.renamings.extend(renaming.filter(|_| !has_column));
             }
             if self.kinds.len() > MAX_COLUMNS {
                 return Err(format!(
@@ -108,20 +105,21 @@ impl FieldColumns {
         Ok(slots)
     }
 
+    /// Finds or adds a column. A new one that lacks its field's name comes with a sentence that says so.
     fn column(
         &mut self,
         event: &str,
         path: &[&str],
         kind: Kind,
         is_free: impl Fn(usize) -> bool,
-    ) -> usize {
+    ) -> (usize, Option<String>) {
         // SQL ignores the case of names.
         let is_odd = |character: char| !character.is_ascii_alphanumeric();
         let wanted = path.join("_").replace(is_odd, "_").to_ascii_lowercase();
         let (mut name, mut attempts) = (wanted.clone(), 0);
         while let Some((column, _, &other)) = self.kinds.get_full(&name) {
             if other == kind && is_free(column) {
-                return column;
+                return (column, None);
             }
             attempts += 1;
             name = match attempts {
@@ -129,13 +127,11 @@ impl FieldColumns {
                 _ => format!("{wanted}_{}_{attempts}", kind.suffix()),
             };
         }
-        if attempts > 0 {
+        let renaming = (attempts > 0).then(|| {
             let field = escaped(path.join("."));
-            self.renamings.push(format!(
-                "the field {field} of {event} is in fields.{name}, because another has fields.{wanted}"
-            ));
-        }
-        self.kinds.insert_full(name, kind).0
+            format!("the field {field} of {event} is in fields.{name}, because another has fields.{wanted}")
+        });
+        (self.kinds.insert_full(name, kind).0, renaming)
     }
 }
 
